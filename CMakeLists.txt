@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.20)
+project(troika VERSION 0.1.0 LANGUAGES C)
+
+option(TROIKA_WERROR "Treat warnings in the source as errors" OFF)
+option(TROIKA_TESTS "Build the tests" ON)
+set(TROIKA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Only an explicit fused multiply-add may skip a rounding: equal bits from different loops depend on it.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TK_VERSION="${PROJECT_VERSION}")
+if(TROIKA_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${TROIKA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TROIKA_SANITIZE})
+endif()
+
+set(TROIKA_WARNINGS -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
+if(TROIKA_WERROR)
+  list(APPEND TROIKA_WARNINGS -Werror)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc hwloc libxxhash libcurl)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel)/")
+add_library(troika_core STATIC ${core_sources})
+target_include_directories(troika_core PUBLIC src)
+target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
+target_link_libraries(troika_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(cli_sources)
+  add_executable(troika ${cli_sources})
+  target_compile_options(troika PRIVATE ${TROIKA_WARNINGS})
+  target_link_libraries(troika PRIVATE troika_core PkgConfig::LIBEDIT)
+endif()
+
+if(TROIKA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,31 @@
+/* A small seeded generator (SplitMix64) that gives the same stream on every machine. */
+#ifndef TK_RANDOM_H
+#define TK_RANDOM_H
+
+#include <stdint.h>
+
+typedef struct {
+    uint64_t state; /* any value is a good seed */
+} tk_random;
+
+static inline uint64_t tk_random_next(tk_random *random)
+{
+    uint64_t z = random->state += 0x9e3779b97f4a7c15U;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
+    return z ^ (z >> 31);
+}
+
+/* In [0, 1). */
+static inline double tk_random_unit(tk_random *random)
+{
+    return (double)(tk_random_next(random) >> 11) * 0x1p-53;
+}
+
+/* In [low, high]. */
+static inline int tk_random_int(tk_random *random, int low, int high)
+{
+    return (int)(low + (int64_t)(tk_random_next(random) % (uint64_t)((int64_t)high - low + 1)));
+}
+
+#endif

@@ -1,0 +1,19 @@
+/* Which cores to compute on. */
+#ifndef TK_TOPOLOGY_H
+#define TK_TOPOLOGY_H
+
+#include <sched.h>
+#include <stdbool.h>
+
+typedef struct {
+    int threads;   /* at least 1 */
+    bool confined; /* the threads must be kept on `cpus`, away from slow cores */
+    cpu_set_t cpus;
+    char reason[96]; /* why that count, for the user: "4 big cores of 8" */
+} tk_cores;
+
+/* With `threads` 0: one thread for each fast physical core in the affinity mask, within the cgroup's CPU quota.
+ * Otherwise that many threads, confined to the fast cores if they fit there. Never fails. */
+tk_cores tk_cores_choose(int threads);
+
+#endif

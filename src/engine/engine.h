@@ -1,0 +1,86 @@
+/* A loaded model on its devices, and the sequences that run through it. One thread uses an engine at a time. */
+#ifndef TK_ENGINE_H
+#define TK_ENGINE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "format/checkpoint.h"
+#include "model/model.h"
+
+typedef struct tk_engine tk_engine;
+typedef struct tk_sequence tk_sequence;
+
+#define TK_MAX_THREADS 256
+#define TK_MAX_MICRO_BATCH 8192
+#define TK_MAX_DEVICES 8
+
+/* Zero gives every default. */
+typedef struct {
+    int threads;
+    int context;              /* tokens in one sequence; by default the most that the model and the budget allow */
+    size_t memory_bytes;      /* the one budget: weights, working buffers, then KV pages */
+    const char *quant;        /* "q8_0" or "q4_0", for matrices that are not quantised yet */
+    const char *devices;      /* as --devices */
+    const char *policy;       /* as --policy */
+    const int *micro_batches; /* sizes in order; the last one repeats */
+    int n_micro_batches;
+    bool trace;
+    tk_progress progress; /* of loading the weights */
+} tk_engine_options;
+
+typedef struct {
+    int context;
+    const char *context_reason; /* "the model's limit", "what fits in memory", "as asked" */
+    size_t budget_bytes, weight_bytes, kv_bytes_per_token;
+    int quantized_matrices; /* how many `quant` applied to */
+    int n_devices;
+    const char *device_names[TK_MAX_DEVICES];        /* "cpu" */
+    const char *device_descriptions[TK_MAX_DEVICES]; /* "2 threads (all cores), avx2" */
+    const char *evidence;                            /* how timings are obtained: "measured" */
+} tk_engine_info;
+
+/* Checks the words in `quant`, `devices` and `policy` without loading anything. TK_INVALID is wrong usage; other
+ * failures mean that this machine cannot do what they ask. */
+tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err);
+
+/* The checkpoint must outlive the engine. Sequences are destroyed before their engine. */
+tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,
+                           tk_error *err);
+void tk_engine_destroy(tk_engine *engine);
+
+const tk_engine_info *tk_engine_describe(const tk_engine *engine);
+const tk_model *tk_engine_model(const tk_engine *engine);
+
+tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err);
+void tk_sequence_destroy(tk_sequence *sequence);
+int tk_sequence_length(const tk_sequence *sequence);
+const int32_t *tk_sequence_tokens(const tk_sequence *sequence); /* valid until the next forward pass */
+void tk_sequence_truncate(tk_sequence *sequence, int length);   /* gives back the pages past `length` */
+
+typedef struct {
+    tk_sequence *sequence; /* at most once in a pass */
+    const int32_t *tokens;
+    int n_tokens;
+    int n_logits; /* wanted for the last this many tokens */
+} tk_input;
+
+typedef struct {
+    const tk_input *inputs;
+    int n_inputs;
+    float *logits;             /* out: n_vocab floats for each wanted token, in the inputs' order */
+    double *multiply_adds;     /* if not NULL, each device's matmul work is added to its entry */
+    const atomic_bool *cancel; /* if not NULL, setting it (from a signal handler too) soon ends the pass */
+} tk_pass;
+
+/* Appends each input's tokens to its sequence, in as many micro-batches as it takes. On failure, which includes
+ * TK_CONTEXT_FULL and TK_CANCELLED, every sequence is as it was. */
+tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *err);
+
+/* Writes the tasks run so far as Chrome trace JSON. Needs the `trace` option. */
+tk_status tk_engine_write_trace(const tk_engine *engine, const char *path, tk_error *err);
+
+#endif

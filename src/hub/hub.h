@@ -1,0 +1,21 @@
+/* From what the user typed as MODEL to local files, downloading them if need be. */
+#ifndef TK_HUB_H
+#define TK_HUB_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/progress.h"
+
+typedef struct {
+    bool refresh; /* ask the hub even if a whole copy is here, as `pull` does */
+    tk_progress progress;
+    /* Lets a model that cannot run be refused before its weights are downloaded. May be NULL. */
+    tk_status (*check_architecture)(const char *name, tk_error *err);
+} tk_hub_options;
+
+/* `name` is a path, or owner/repo[:quant]. An existing path, or a hub name with a whole local copy, opens no
+ * connection. The caller frees *path, a GGUF file or a folder. */
+tk_status tk_hub_resolve(const char *name, const tk_hub_options *options, char **path, tk_error *err);
+
+#endif

@@ -1,0 +1,41 @@
+/* Text to token ids and back: byte-level BPE and SentencePiece. A tokenizer is immutable, so threads may share it. */
+#ifndef TK_TOKENIZER_H
+#define TK_TOKENIZER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "format/checkpoint.h"
+#include "text/prompt.h"
+
+typedef struct tk_tokenizer tk_tokenizer;
+
+/* Start from {0}; release `ids` with tk_free(). */
+typedef struct {
+    int32_t *ids;
+    size_t count, capacity;
+} tk_tokens;
+
+/* From GGUF metadata or a folder's tokenizer.json. Keeps nothing of the checkpoint. */
+tk_status tk_tokenizer_create(const tk_checkpoint *checkpoint, tk_tokenizer **out, tk_error *err);
+void tk_tokenizer_destroy(tk_tokenizer *tokenizer);
+
+/* Appends the prompt's tokens to `out`. With `add_bos`, a model that asks for a BOS gets exactly one, whether or not
+ * the text starts with it. */
+tk_status tk_tokenizer_encode(const tk_tokenizer *tokenizer, const tk_prompt *prompt, bool add_bos, tk_tokens *out,
+                              tk_error *err);
+
+/* The bytes that a token stands for, which may be part of a character; a control token gives its spelling. Empty
+ * for an id outside the vocabulary, as a model's padding rows are. Not NUL-terminated. */
+const char *tk_tokenizer_piece(const tk_tokenizer *tokenizer, int32_t id, size_t *size_bytes);
+
+int32_t tk_tokenizer_size(const tk_tokenizer *tokenizer);
+int32_t tk_tokenizer_bos(const tk_tokenizer *tokenizer); /* -1 if there is none */
+int32_t tk_tokenizer_eos(const tk_tokenizer *tokenizer); /* -1 if there is none */
+bool tk_tokenizer_adds_bos(const tk_tokenizer *tokenizer);
+bool tk_tokenizer_adds_space(const tk_tokenizer *tokenizer); /* SentencePiece's space before the first word */
+bool tk_tokenizer_is_control(const tk_tokenizer *tokenizer, int32_t id);
+bool tk_tokenizer_ends_turn(const tk_tokenizer *tokenizer, int32_t id); /* the EOS, or any end-of-turn token */
+
+#endif
