@@ -14,3 +14,11 @@ foreach(source ${unit_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# Each file in probes/ lets the Python tests reach a part of the library that no command exposes.
+file(GLOB probe_sources CONFIGURE_DEPENDS probes/*.c)
+foreach(source ${probe_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE troika_core)
+endforeach()
