@@ -19,6 +19,9 @@ typedef struct {
 /* Parses the first `size_bytes` of a file, copying what it keeps. If they end inside the header, it fails with
  * *needs_more set. The tensors have no file yet: `fd` is -1, and nothing says that the file reaches their end. */
 tk_status tk_gguf_parse(const void *data, size_t size_bytes, tk_gguf **out, bool *needs_more, tk_error *err);
+
+/* The same for an open file of `size_bytes`, of which it reads little more than the header. */
+tk_status tk_gguf_read(int fd, uint64_t size_bytes, tk_gguf **out, tk_error *err);
 void tk_gguf_destroy(tk_gguf *gguf);
 
 size_t tk_gguf_tensor_count(const tk_gguf *gguf);

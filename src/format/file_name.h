@@ -1,0 +1,21 @@
+/* What the name of a model's file says about it. */
+#ifndef TK_FILE_NAME_H
+#define TK_FILE_NAME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    size_t stem_bytes;
+    int number, count; /* the number is from 1 to the count */
+} tk_part_name;
+
+bool tk_name_ends_with(const char *name, const char *suffix); /* in either case */
+
+/* Whether `name` is STEM-00002-of-00003 followed by `extension`. */
+bool tk_name_is_part(const char *name, const char *extension, tk_part_name *out);
+
+/* The name of another part of the same model. Released with tk_free(); NULL if memory runs out. */
+char *tk_name_of_part(const char *name, const tk_part_name *part, int number);
+
+#endif
