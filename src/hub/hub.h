@@ -9,6 +9,7 @@
 
 typedef struct {
     bool refresh; /* ask the hub even if a whole copy is here, as `pull` does */
+    /* The total is 0 while waiting for the hub. */
     tk_progress progress;
     /* Lets a model that cannot run be refused before its weights are downloaded. May be NULL. */
     tk_status (*check_architecture)(const char *name, tk_error *err);
