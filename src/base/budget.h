@@ -7,4 +7,7 @@
 /* What the system, the cgroup and the address-space limit leave free now, less headroom. */
 size_t tk_budget_default_bytes(void);
 
+/* For tests: the same on a machine whose /proc and /sys are under `root`. */
+size_t tk_budget_default_bytes_under(const char *root);
+
 #endif

@@ -16,4 +16,8 @@ typedef struct {
  * Otherwise that many threads, confined to the fast cores if they fit there. Never fails. */
 tk_cores tk_cores_choose(int threads);
 
+/* For tests: the same for a mask that is not empty, on a machine whose /proc and /sys are under `root`. hwloc takes
+ * its root only from the environment, so HWLOC_FSROOT must name the same folder. */
+tk_cores tk_cores_choose_under(const char *root, const cpu_set_t *allowed, int threads);
+
 #endif
