@@ -42,14 +42,14 @@ typedef enum {
 typedef struct {
     tk_op_kind kind;
     tk_stage stage;
-    int layer;        /* the embedding counts with the first layer, the output head with the last */
-    const char *name; /* static; for traces: "attn_q" */
-    tk_slot in, other, out;
+    int layer;              /* the embedding counts with the first layer, the output head with the last */
+    const char *name;       /* static; for traces: "attn_q" */
+    tk_slot in, other, out; /* `other` is `in` for an operation with one input */
     /* Runs only on rows whose logits are wanted: true from the first TK_OP_SELECT on, which follows the last
      * layer's KV write. */
     bool outputs_only;
 
-    int matrix; /* index in tk_model.matrices; a tied output head has the embedding's */
+    int matrix; /* index in tk_model.matrices; a tied output head has the embedding's; -1 for none */
     const float *vector;
     int norm_width;
     int rope;
@@ -61,6 +61,10 @@ typedef struct {
     bool adjacent;      /* frequency j turns the pair (2j, 2j + 1); otherwise (j, j + dims/2) */
     float magnitude;    /* multiplies sine and cosine */
     float *frequencies; /* dims/2, in radians per position, with any scaling applied */
+
+    /* LongRoPE: what tk_model_set_context() puts in `frequencies` for a context past `short_context`; or NULL. */
+    float *long_frequencies;
+    int short_context;
 } tk_rope;
 
 typedef struct {
@@ -68,6 +72,9 @@ typedef struct {
 } tk_layer;
 
 #define TK_MAX_ROPES 2
+#define TK_MAX_LAYERS 1024
+#define TK_MAX_HEAD_DIM 512
+#define TK_MAX_CONTEXT (1 << 24) /* a float holds every position exactly */
 
 typedef struct {
     const char *architecture; /* static */

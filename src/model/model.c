@@ -1,0 +1,103 @@
+/* Picks a checkpoint's architecture and runs its builder. */
+#include "model/model.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/util.h"
+#include "model/architectures.h"
+
+typedef struct {
+    const char *name;  /* general.architecture or model_type */
+    const char *alias; /* another model_type, or NULL */
+    void (*build)(tk_builder *);
+} architecture;
+
+static const architecture architectures[] = {
+    {"llama", NULL, tk_llama_build}, {"mistral", NULL, tk_mistral_build}, {"qwen2", NULL, tk_qwen2_build},
+    {"qwen3", NULL, tk_qwen3_build}, {"phi3", NULL, tk_phi3_build},       {"gemma3", "gemma3_text", tk_gemma3_build},
+};
+
+static const architecture *find_architecture(const char *name)
+{
+    for (const architecture *entry = architectures; entry < architectures + TK_COUNT(architectures); entry++)
+        if (strcmp(name, entry->name) == 0 || (entry->alias && strcmp(name, entry->alias) == 0)) return entry;
+    return NULL;
+}
+
+tk_status tk_model_check_architecture(const char *name, tk_error *err)
+{
+    if (find_architecture(name)) return TK_OK;
+    char supported[TK_COUNT(architectures) * 32];
+    size_t used = 0;
+    for (size_t i = 0; i < TK_COUNT(architectures); i++)
+        used += snprintf(supported + used, sizeof supported - used, "%s%s", i ? ", " : "", architectures[i].name);
+    return tk_fail(err, TK_UNSUPPORTED, "architecture \"%.64s\" is not supported: troika runs %s", name, supported);
+}
+
+static void build(const tk_checkpoint *checkpoint, const tk_settings *top, tk_model *model)
+{
+    tk_first_error *first = top->first;
+    const char *name_key = tk_settings_key(top, "general.architecture", "model_type");
+    if (!tk_settings_has(top, name_key)) tk_settings_refuse(top, name_key, TK_INVALID, "want an architecture's name");
+    const tk_word name = tk_settings_word(top, name_key, "");
+    if (first->status == TK_OK) first->status = tk_model_check_architecture(name.text, first->err);
+    if (first->status != TK_OK) return;
+
+    const architecture *chosen = find_architecture(name.text);
+    model->architecture = chosen->name;
+    tk_builder builder = {.settings = *top, .model = model};
+    if (top->gguf)
+        snprintf(builder.settings.prefix, sizeof builder.settings.prefix, "%s.", name.text);
+    else if (strcmp(name.text, "gemma3") == 0 && tk_settings_has(top, "text_config"))
+        builder.settings = tk_settings_within(top, "text_config");
+    tk_bind_start(&builder.binder, checkpoint, top);
+    chosen->build(&builder);
+    tk_bind_check_all_used(&builder.binder, chosen->name);
+    tk_bind_release(&builder.binder);
+}
+
+tk_status tk_model_create(const tk_checkpoint *checkpoint, tk_model **out, tk_error *err)
+{
+    *out = NULL;
+    const tk_gguf *gguf = tk_checkpoint_gguf(checkpoint);
+    json_t *config = NULL;
+    if (!gguf) TK_TRY(tk_checkpoint_read_json(checkpoint, "config.json", &config, err));
+
+    tk_first_error first = {TK_OK, err};
+    tk_model *model = tk_calloc(1, sizeof *model);
+    if (model)
+        build(checkpoint, &(tk_settings){.gguf = gguf, .json = config, .first = &first}, model);
+    else
+        TK_FAIL_FIRST_MEMORY(&first);
+    json_decref(config);
+    if (first.status == TK_OK) {
+        *out = model;
+        return TK_OK;
+    }
+    tk_model_destroy(model);
+    /* A failed read names its file already. */
+    return first.status == TK_IO ? TK_IO : tk_fail_within(err, first.status, "%s", tk_checkpoint_path(checkpoint));
+}
+
+void tk_model_destroy(tk_model *model)
+{
+    if (!model) return;
+    for (int i = 0; i < model->n_ops; i++) tk_free((float *)model->ops[i].vector);
+    for (int i = 0; i < model->n_ropes; i++) {
+        tk_free(model->ropes[i].frequencies);
+        tk_free(model->ropes[i].long_frequencies);
+    }
+    tk_free(model->ops);
+    tk_free(model->matrices);
+    tk_free(model->layers);
+    tk_free(model);
+}
+
+void tk_model_set_context(tk_model *model, int context)
+{
+    for (tk_rope *rope = model->ropes; rope < model->ropes + model->n_ropes; rope++)
+        if (rope->long_frequencies && context > rope->short_context)
+            memcpy(rope->frequencies, rope->long_frequencies, rope->dims / 2 * sizeof *rope->frequencies);
+}
