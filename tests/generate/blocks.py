@@ -1,0 +1,54 @@
+"""Writes tests/fixtures/blocks.bin: random blocks of each quantised type, and their values by the gguf package.
+
+For each of TYPES in order: the blocks of 512 weights, then 512 little-endian float32 values.
+"""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+# Where a block keeps its f16 scale, and then its f16 minimum if it has one.
+TYPES = {
+    "Q4_0": [0],
+    "Q4_1": [0, 2],
+    "Q5_0": [0],
+    "Q5_1": [0, 2],
+    "Q8_0": [0],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
+}
+
+
+def random_blocks(rng, name, n_weights):
+    """One row of random bytes for each block. Its scales are not yet numbers: see set_scale."""
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+    return rng.integers(0, 256, (n_weights // block_weights, block_bytes), dtype=np.uint8)
+
+
+def set_scale(blocks, offset, values):
+    blocks[:, offset : offset + 2] = np.asarray(values, "<f2").reshape(-1, 1).view(np.uint8)
+
+
+def dequantize(blocks, name):
+    return gguf.quants.dequantize(blocks, gguf.GGMLQuantizationType[name])
+
+
+def main():
+    rng = np.random.default_rng(1)
+    with open(Path(__file__).resolve().parents[1] / "fixtures" / "blocks.bin", "wb") as out:
+        for name, offsets in TYPES.items():
+            blocks = random_blocks(rng, name, 512)
+            for offset in offsets:
+                signs = rng.permutation([-1, 1] * (len(blocks) // 2))
+                set_scale(blocks, offset, signs * rng.uniform(0.001, 0.1, len(blocks)))
+            out.write(blocks.tobytes() + dequantize(blocks, name).astype("<f4").tobytes())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""What each tiny model is. Between them they use every option that docs/models.md lists."""
+
+from dataclasses import dataclass
+
+import model_tokenizer
+
+
+@dataclass
+class Spec:
+    config: dict  # in transformers 4's spelling
+    storage: str = "F32"
+    resave_config: bool = False  # let transformers 5 write config.json in its own spelling
+    gguf: bool = True
+    sharded: bool = False  # the folder has shards, and the GGUF also comes as NAME-split-0000N-of-00003.gguf
+    repeat_head: bool = False  # a tied head is stored again
+    awq_group: int = 0
+
+
+def text(model_type, **options):
+    return {
+        "model_type": model_type,
+        "vocab_size": len(model_tokenizer.TOKENS),
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-4,  # large enough to matter
+        "rope_theta": 500.0,  # small enough that every frequency turns within 80 tokens
+        "tie_word_embeddings": False,
+        "bos_token_id": model_tokenizer.BOS,
+        "eos_token_id": model_tokenizer.EOS,
+        "pad_token_id": None,
+    } | options
+
+
+def gemma(**options):
+    shape = {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
+    attention = {"sliding_window": 24, "query_pre_attn_scalar": 16, "rope_local_base_freq": 100.0}
+    scaling = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    return text("gemma3_text", tie_word_embeddings=True) | shape | attention | scaling | options
+
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+LONGROPE = {
+    "type": "longrope",
+    "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
+    "long_factor": [1.2, 2.0, 4.0, 7.0, 12.0, 20.0],
+}
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256}
+VISION = {
+    "hidden_size": 4,
+    "intermediate_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 4,
+    "patch_size": 2,
+    "vision_use_head": False,
+}
+
+SPECS = {
+    "llama": Spec(text("llama", rope_scaling=LLAMA3)),
+    "qwen2": Spec(
+        text("qwen2", num_key_value_heads=1, tie_word_embeddings=True, sliding_window=16, use_sliding_window=False)
+    ),
+    "qwen3": Spec(text("qwen3", head_dim=24, intermediate_size=32), resave_config=True),
+    "phi3": Spec(
+        text(
+            "phi3",
+            num_attention_heads=2,
+            num_key_value_heads=1,
+            partial_rotary_factor=0.75,
+            sliding_window=40,
+            original_max_position_embeddings=96,
+            rope_scaling=LONGROPE,
+        )
+    ),
+    "gemma3": Spec(gemma(num_hidden_layers=6), resave_config=True),
+    "mistral": Spec(
+        text("mistral", num_attention_heads=2, num_key_value_heads=1, head_dim=64, sliding_window=24),
+        storage="BF16",
+        sharded=True,
+    ),
+    "llama-bias": Spec(
+        text(
+            "llama",
+            intermediate_size=40,
+            num_key_value_heads=4,
+            attention_bias=True,
+            mlp_bias=True,
+            tie_word_embeddings=True,
+            rope_scaling={"type": "linear", "factor": 4.0},
+        ),
+        storage="F16",
+        repeat_head=True,
+    ),
+    "qwen2-yarn": Spec(
+        text(
+            "qwen2",
+            num_attention_heads=2,
+            tie_word_embeddings=True,
+            rope_scaling=YARN,
+            use_sliding_window=True,
+            sliding_window=24,
+            max_window_layers=1,
+        ),
+        storage="F16",
+        resave_config=True,
+    ),
+    "gemma3-multimodal": Spec(
+        {
+            "model_type": "gemma3",
+            "text_config": gemma(num_hidden_layers=3, sliding_window_pattern=2, query_pre_attn_scalar=24),
+            "vision_config": VISION,
+            "mm_tokens_per_image": 4,
+            "eos_token_id": model_tokenizer.EOS,
+        },
+        storage="BF16",
+        gguf=False,
+    ),
+    "qwen2-awq128": Spec(
+        text("qwen2", hidden_size=128, intermediate_size=256, num_hidden_layers=1, tie_word_embeddings=True),
+        storage="F16",
+        gguf=False,
+        awq_group=128,
+    ),
+    "phi3-awq32": Spec(text("phi3", hidden_size=64, intermediate_size=96), storage="F16", gguf=False, awq_group=32),
+}
