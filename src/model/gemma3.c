@@ -29,7 +29,7 @@ static void layer(tk_builder *b)
 static double query_pre_attn_scalar(const tk_builder *b)
 {
     const tk_hyperparameters *p = &b->parameters;
-    if (!b->settings.gguf) return tk_settings_positive(&b->settings, "query_pre_attn_scalar", 256);
+    if (!b->settings.gguf) return tk_settings_never_null(&b->settings, "query_pre_attn_scalar", 256);
     return p->n_layers == LAYERS_OF_27B ? (double)p->width / p->n_heads : p->head_dim;
 }
 

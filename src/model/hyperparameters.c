@@ -101,8 +101,8 @@ void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
     read_heads(settings, p);
 
     p->norm_epsilon =
-        tk_settings_positive(settings, tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps"),
-                             settings->gguf ? TK_REQUIRED : p->norm_epsilon);
+        tk_settings_never_null(settings, tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps"),
+                               settings->gguf ? TK_REQUIRED : p->norm_epsilon);
     p->attention_scale = 1 / sqrt(p->head_dim);
     p->tied = settings->gguf || tk_settings_flag(settings, "tie_word_embeddings", p->tied);
 }

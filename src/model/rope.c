@@ -115,10 +115,11 @@ static tk_settings find_json_scaling(const tk_settings *settings, const tk_rope_
         tk_settings_refuse(settings, "rope_parameters", TK_UNSUPPORTED,
                            "an entry for each layer type is supported only for gemma3");
     }
-    *theta = tk_settings_positive(settings, options->theta_key ? options->theta_key : "rope_theta", *theta);
-    *theta = tk_settings_positive(&new, "rope_theta", *theta);
+    if (!tk_settings_has(&new, "rope_theta"))
+        *theta = tk_settings_never_null(settings, options->theta_key ? options->theta_key : "rope_theta", *theta);
+    *theta = tk_settings_never_null(&new, "rope_theta", *theta);
     if (options->unscaled || !json_object_size(old.json)) return new;
-    *theta = tk_settings_positive(&old, "rope_theta", *theta);
+    *theta = tk_settings_never_null(&old, "rope_theta", *theta);
     return old;
 }
 

@@ -155,6 +155,11 @@ double tk_settings_positive(const tk_settings *settings, const char *key, double
     return 1;
 }
 
+double tk_settings_never_null(const tk_settings *settings, const char *key, double fallback)
+{
+    return tk_settings_positive(settings, key, tk_settings_is_null(settings, key) ? TK_REQUIRED : fallback);
+}
+
 bool tk_settings_flag(const tk_settings *settings, const char *key, bool fallback)
 {
     const value found = find(settings, key);

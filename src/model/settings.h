@@ -33,6 +33,8 @@ bool tk_settings_is_list(const tk_settings *settings, const char *key);
 
 int tk_settings_int(const tk_settings *settings, const char *key, int fallback, int min, int max);
 double tk_settings_positive(const tk_settings *settings, const char *key, double fallback); /* also as a float */
+/* The same, but null, which is also how NaN reads, is an error. */
+double tk_settings_never_null(const tk_settings *settings, const char *key, double fallback);
 bool tk_settings_flag(const tk_settings *settings, const char *key, bool fallback);
 
 /* True if the key holds anything but zero or false. */

@@ -108,7 +108,7 @@ SPECS = {
             tie_word_embeddings=True,
             rope_scaling=YARN,
             use_sliding_window=True,
-            sliding_window=24,
+            sliding_window=9,
             max_window_layers=1,
         ),
         storage="F16",

@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save_file
 FOLDER = Path(__file__).resolve().parents[1] / "fixtures" / "models"
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 TOKENS = np.random.default_rng(0).integers(0, len(model_tokenizer.TOKENS), 80).tolist()
-POSITIONS = [0, 1, 9, 23, 24, 39, 40, 63, 64, 65, 79]  # both sides of each window's edge and of the KV page's
+POSITIONS = [0, 1, 8, 9, 23, 24, 39, 40, 63, 64, 65, 79]  # both sides of each window's edge and of the KV page's
 LEAST_MISTAKE = 0.02
 LOGIT_DEVIATION = 0.113  # what transformers' initial weights, of deviation 0.02, give at width 32
 
