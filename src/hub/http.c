@@ -191,11 +191,16 @@ static tk_status explain(const transfer *t, CURLcode result, bool *may_pass)
     const tk_http *http = t->http;
     const long code = t->response.code;
     const char *detail = http->detail[0] ? http->detail : curl_easy_strerror(result);
-    if (code >= 300 && !is_success(code) && (result == CURLE_OK || result == CURLE_WRITE_ERROR)) {
+    if (code >= 300 && (result == CURLE_OK || result == CURLE_WRITE_ERROR)) {
         *may_pass = code == 408 || code == 429 || code >= 500;
         return explain_refusal(t);
     }
     *may_pass = http->answered;
+    long proxy_code = 0;
+    curl_easy_getinfo(http->curl, CURLINFO_HTTP_CONNECTCODE, &proxy_code);
+    if (proxy_code >= 400)
+        return tk_fail(t->err, TK_IO, "the proxy would not connect to %s (HTTP %ld): check https_proxy", http->host,
+                       proxy_code);
     if (t->stalled) return tk_fail(t->err, TK_IO, "%s sent nothing for %d s", http->host, http->timeout_s);
     switch (result) {
     case CURLE_COULDNT_RESOLVE_PROXY:
@@ -216,7 +221,7 @@ static tk_status explain(const transfer *t, CURLcode result, bool *may_pass)
     case CURLE_RECV_ERROR:
     case CURLE_HTTP2:
     case CURLE_HTTP2_STREAM:
-        *may_pass = code < 400;
+        *may_pass = true;
         return tk_fail(t->err, TK_IO, "the connection to %s dropped (%s)", http->host,
                        result == CURLE_OK ? "the reply ended early" : detail);
     case CURLE_SSL_CONNECT_ERROR: break;
@@ -356,6 +361,7 @@ static tk_status configure(tk_http *http, tk_error *err)
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)CURL_MAX_READ_SIZE);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)http->timeout_s);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, http->detail);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
