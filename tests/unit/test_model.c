@@ -114,8 +114,9 @@ static tk_status load_metadata(const char *architecture, const char *settings)
     uint64_t n_keys = 1;
     for (char *key = strtok(text, "= "); key; key = strtok(NULL, "= ")) {
         char *value = strtok(NULL, " "), *end;
+        snprintf(name, sizeof name, "%s=", key);
+        if (key >= text + strlen(settings) && strstr(settings, name)) continue;
         snprintf(name, sizeof name, "%s.%s", architecture, key);
-        if (key >= text + strlen(settings) && strstr(settings, key)) continue;
         const float number = strtof(value, &end);
         gguf_put_key(&file, name, *end ? GGUF_STRING : GGUF_F32);
         if (*end)
