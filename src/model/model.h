@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "format/checkpoint.h"
+#include "kernel/attention.h"
 #include "weights/matrix.h"
 
 typedef enum { TK_STAGE_G1, TK_STAGE_ATTENTION, TK_STAGE_G2 } tk_stage;
@@ -73,7 +74,6 @@ typedef struct {
 
 #define TK_MAX_ROPES 2
 #define TK_MAX_LAYERS 1024
-#define TK_MAX_HEAD_DIM 512
 #define TK_MAX_CONTEXT (1 << 24) /* a float holds every position exactly */
 
 typedef struct {

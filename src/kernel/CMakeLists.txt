@@ -1,0 +1,25 @@
+# The kernels need only the C library, so that they cross-compile without a target's packages.
+add_library(troika_kernels STATIC attention.c block.c kernels.c ref/ref.c)
+target_include_directories(troika_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(troika_kernels PRIVATE ${TROIKA_WARNINGS})
+target_link_libraries(troika_kernels PUBLIC m)
+if(TROIKA_SANITIZE)
+  target_compile_definitions(troika_kernels PRIVATE TK_ROLLED)
+endif()
+
+# Only these files may use more than the architecture's baseline; kernels.c picks among them at run time.
+function(add_variant source)
+  target_sources(troika_kernels PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  # Generic tuning splits unaligned 256-bit loads in two.
+  add_variant(avx2/avx2.c ${avx2} -mtune=haswell)
+  add_variant(avx512/avx512.c ${avx512} -mtune=skylake-avx512)
+  add_variant(avx512/avx512_vnni.c ${avx512} -mavx512vnni -mtune=icelake-server)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_variant(neon/neon_dotprod.c -march=armv8.2-a+dotprod -mtune=cortex-a76)
+endif()

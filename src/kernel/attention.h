@@ -1,0 +1,53 @@
+/* Attention of some query rows over the pages of one KV head.
+ *
+ * Each page gives each row a partial result that depends on nothing else, and a row's partials are merged in page
+ * order. So pages may be computed by different threads, and rows in any grouping, with the same bits. */
+#ifndef TK_ATTENTION_H
+#define TK_ATTENTION_H
+
+#include "base/util.h"
+#include "kernel/kernels.h"
+
+enum { TK_MAX_HEAD_DIM = 512, TK_ATTENTION_ROWS = 48 };
+
+/* A head's page is two F16 matrices in panels: keys with a column for each token, then values with a column for each
+ * dimension. Unwritten tokens may hold anything. */
+TK_INLINE int tk_padded_head(int head_dim)
+{
+    return TK_ROUND_UP(head_dim, TK_PANEL_COLUMNS);
+}
+
+TK_INLINE size_t tk_head_page_bytes(int head_dim)
+{
+    return (size_t)(head_dim + tk_padded_head(head_dim)) * TK_PAGE_TOKENS * sizeof(uint16_t);
+}
+
+void tk_head_page_write(const tk_kernels *kernels, uint8_t *page, int head_dim, int token, const float *key,
+                        const float *value);
+
+/* One row's result, whole or partial: tk_padded_head() weighted sums, then the softmax they are weighted by. */
+TK_INLINE int tk_partial_floats(int head_dim)
+{
+    return tk_padded_head(head_dim) + TK_PANEL_COLUMNS;
+}
+
+typedef struct {
+    const tk_kernels *kernels;
+    int head_dim;
+    float scale;
+    int n_rows;           /* at most TK_ATTENTION_ROWS */
+    const float *queries; /* n_rows of head_dim */
+    struct {
+        int begin, end;
+    } visible[TK_ATTENTION_ROWS]; /* positions; neither bound decreases from row to row */
+} tk_attention;
+
+/* Fills one partial for each row from the page that starts at `position`. `next` is a page to prefetch. */
+void tk_attention_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next,
+                       float *partials);
+
+void tk_attention_start(const tk_attention *job, float *totals);
+void tk_attention_merge(const tk_attention *job, const float *partials, float *totals);
+void tk_attention_finish(const tk_attention *job, const float *totals, int row, float *out);
+
+#endif

@@ -1,0 +1,61 @@
+/* The table of CPU kernels. They are pure functions on buffers: no allocation, locks or threads.
+ *
+ * Each output depends only on its own row and column, and is summed along K in one fixed order, so it has the same
+ * bits however the work is cut up. Matmuls and quantisation also give the same bits in every table. */
+#ifndef TK_KERNELS_H
+#define TK_KERNELS_H
+
+#include "kernel/layout.h"
+
+enum { TK_PAGE_TOKENS = 64 };
+
+/* Softmax weights below e^this are zero, since arithmetic on subnormal floats is slow. */
+#define TK_SMALLEST_EXPONENT (-60.0F)
+
+typedef struct {
+    const uint8_t *weights; /* the first panel, at the first input */
+    size_t panel_bytes;     /* from one panel to the next */
+    int n_panels;           /* even for quantised types */
+    int k;
+    int m;
+    const void *inputs;  /* float rows, or the first token's first tk_record */
+    size_t input_stride; /* floats from row to row, or records from slab to slab */
+    float *out;          /* overwritten: m rows of 16 * n_panels */
+    size_t out_stride;
+    const uint8_t *next; /* weights that the caller will use next, to prefetch; any address will do */
+} tk_matmul;
+
+/* The running state of a softmax: its largest exponent, and the sum of the weights relative to that. */
+typedef struct {
+    float largest, sum;
+} tk_softmax;
+
+typedef struct {
+    const char *name;
+
+    /* Quantises one token's k inputs into records[0], records[stride] and so on. Not for TK_INPUT_FLOAT. */
+    void (*quantize[TK_INPUT_FORMAT_COUNT])(const float *in, int k, tk_record *records, size_t stride);
+    void (*matmul[TK_TYPE_COUNT])(const tk_matmul *job);
+
+    /* In these, `out` may be the same as an input. */
+    void (*rms_norm)(float *out, const float *in, const float *weights, int n, float epsilon);
+    void (*add)(float *out, const float *a, const float *b, int n);
+    void (*blend)(float *out, const float *a, float a_share, const float *b, float b_share, int n);
+    void (*swiglu)(float *out, const float *gate, const float *up, int n);
+    void (*geglu)(float *out, const float *gate, const float *up, int n);
+    void (*to_f16)(uint16_t *out, const float *in, int n);
+
+    /* x[i] = x[i] * cosines[i] + x[partner of i] * sines[i], for i < dims. Partners are neighbours, or dims/2 apart. */
+    void (*rope_adjacent)(float *x, const float *cosines, const float *sines, int dims);
+    void (*rope_halves)(float *x, const float *cosines, const float *sines, int dims);
+
+    /* Turns one page's scores into e^(scale * score - largest) in [begin, end), which is not empty, and 0 outside. */
+    tk_softmax (*page_weights)(float scores[TK_PAGE_TOKENS], int begin, int end, float scale);
+} tk_kernels;
+
+extern const tk_kernels tk_kernels_ref;
+
+/* The tables that this CPU can run, the reference first and the fastest last; NULL past the end. */
+const tk_kernels *tk_kernels_available(int index);
+
+#endif

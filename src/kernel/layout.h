@@ -1,0 +1,122 @@
+/* How weights and activations lie in memory for the matmul kernels. Neither depends on the instruction set.
+ *
+ * Weights: a panel is 16 outputs ("columns") over all of K. It is the file's own blocks, transposed: for each block,
+ * every 16-bit field of the 16 columns side by side, then every 32-bit word side by side. So a panel is exactly as
+ * large as its rows in the file, one vector lane owns one column, and a lane's word holds the codes of 4 inputs, which
+ * is what the dot-product instructions take. Q5_0 and Q5_1 also have their fifth bits reordered (block.c). */
+#ifndef TK_LAYOUT_H
+#define TK_LAYOUT_H
+
+#include <stdint.h>
+
+#include "format/tensor_type.h"
+
+#define TK_INLINE static inline __attribute__((always_inline))
+
+enum {
+    TK_PANEL_COLUMNS = 16,
+    TK_COLUMN_STEP = 32, /* a packed matrix is padded with zeros to a multiple of this many columns */
+    TK_GROUP = 32,       /* inputs that share a float scale in the 32-input types */
+    TK_SLAB = 256,       /* inputs in one record of quantised activations */
+    TK_SLAB_GROUPS = TK_SLAB / TK_GROUP,
+};
+
+/* How a matmul wants its activations. In the paired forms, inputs 2i and 2i + 1 also sum to at most 128 in magnitude.
+ * That costs a fraction of a bit, and lets x86's byte multiply take 8-bit weights without saturating, in three
+ * instructions where moving signs takes four. Every CPU uses them, so that all give the same products. */
+typedef enum {
+    TK_INPUT_FLOAT,
+    TK_INPUT_PER_GROUP,
+    TK_INPUT_PER_GROUP_PAIRED,
+    TK_INPUT_PER_SLAB,
+    TK_INPUT_PER_SLAB_PAIRED,
+    TK_INPUT_FORMAT_COUNT,
+} tk_input_format;
+
+/* One token's activations over one slab. A matrix of them is slab-major: all tokens' first slab, then their second.
+ * The last slab may have fewer groups. The sums take the weights' offsets out of the inner loops. */
+typedef struct {
+    _Alignas(64) int8_t codes[TK_SLAB]; /* within +-127 */
+    union {
+        struct {
+            float scales[TK_SLAB_GROUPS];
+            int32_t negated_sums[TK_SLAB_GROUPS];
+        } group;
+        struct {
+            int16_t sums_of_16[16], sums_of_32[8];
+            float scale;
+        } slab;
+    };
+} tk_record;
+
+/* A weight is scale * sub_scale * (code - zero), plus or minus a minimum in some types. */
+typedef struct {
+    int halves_at, n_halves; /* the block's 16-bit fields; the rest of it is words */
+    int words_at;
+    int largest_code; /* 255 where the codes are whole signed bytes */
+    int zero;
+    int sub_block; /* inputs that share an integer scale; 0 in types without those */
+    bool has_minimum;
+} tk_block_layout;
+
+TK_INLINE tk_block_layout tk_layout_of(tk_type type)
+{
+    static const tk_block_layout layouts[TK_TYPE_COUNT] = {
+        [TK_F32] = {0, 0, 0, 0, 0, 0, false},       [TK_F16] = {0, 1, 0, 0, 0, 0, false},
+        [TK_BF16] = {0, 1, 0, 0, 0, 0, false},      [TK_Q4_0] = {0, 1, 2, 15, 8, 0, false},
+        [TK_Q4_1] = {0, 2, 4, 15, 0, 0, true},      [TK_Q5_0] = {0, 1, 2, 31, 16, 0, false},
+        [TK_Q5_1] = {0, 2, 4, 31, 0, 0, true},      [TK_Q8_0] = {0, 1, 2, 255, 0, 0, false},
+        [TK_Q2_K] = {80, 2, 0, 3, 0, 16, true},     [TK_Q3_K] = {108, 1, 0, 7, 4, 16, false},
+        [TK_Q4_K] = {0, 2, 4, 15, 0, 32, true},     [TK_Q5_K] = {0, 2, 4, 31, 0, 32, true},
+        [TK_Q6_K] = {208, 1, 0, 63, 32, 16, false}, [TK_IQ4_NL] = {0, 1, 2, 255, 0, 0, false},
+        [TK_IQ4_XS] = {0, 2, 4, 255, 0, 32, false}, [TK_AWQ32] = {0, 2, 4, 15, 0, 0, true},
+        [TK_AWQ128] = {0, 2, 4, 15, 0, 0, true},
+    };
+    return layouts[type];
+}
+
+TK_INLINE tk_input_format tk_input_format_of(tk_type type)
+{
+    const tk_block_layout layout = tk_layout_of(type);
+    if (tk_type_is_float(type)) return TK_INPUT_FLOAT;
+    if (layout.largest_code == 255) return layout.sub_block ? TK_INPUT_PER_SLAB_PAIRED : TK_INPUT_PER_GROUP_PAIRED;
+    return layout.sub_block ? TK_INPUT_PER_SLAB : TK_INPUT_PER_GROUP;
+}
+
+TK_INLINE bool tk_input_is_per_slab(tk_input_format format)
+{
+    return format == TK_INPUT_PER_SLAB || format == TK_INPUT_PER_SLAB_PAIRED;
+}
+
+TK_INLINE bool tk_input_is_paired(tk_input_format format)
+{
+    return format == TK_INPUT_PER_GROUP_PAIRED || format == TK_INPUT_PER_SLAB_PAIRED;
+}
+
+/* What activations are multiplied by to become codes, given their largest magnitude. Zero where that would overflow. */
+TK_INLINE float tk_input_gain(float largest)
+{
+    return largest > 1e-30F ? 127.0F / largest : 0.0F;
+}
+
+TK_INLINE size_t tk_panel_bytes(tk_type type, int k)
+{
+    return TK_PANEL_COLUMNS * tk_type_row_bytes(type, (size_t)k);
+}
+
+/* Where a column's half or word lies in a packed block, given its offset in the file's block. */
+TK_INLINE int tk_packed_half(tk_type type, int offset, int column)
+{
+    return (offset - tk_layout_of(type).halves_at) * TK_PANEL_COLUMNS + column * 2;
+}
+
+TK_INLINE int tk_packed_word(tk_type type, int offset, int column)
+{
+    const tk_block_layout layout = tk_layout_of(type);
+    return (layout.n_halves * 2 + offset - layout.words_at) * TK_PANEL_COLUMNS + column * 4;
+}
+
+/* The values that IQ4_NL's and IQ4_XS's codes stand for. */
+#define TK_IQ4_VALUES -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+
+#endif

@@ -1,0 +1,122 @@
+/* The steps between matmuls. A row's last, partial vector goes through the same arithmetic as the others. */
+#ifndef TK_SIMD_ROWWISE_H
+#define TK_SIMD_ROWWISE_H
+
+#include <math.h>
+
+#include "base/util.h"
+#include "kernel/kernels.h"
+
+/* e^x = 2^n * e^r with |r| <= ln(2)/2, where the Taylor series to r^6 is good to 2e-7. A NaN stays one. */
+TK_INLINE vf vf_exp(vf x)
+{
+    const float ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+    const vf bounded = vf_min(vf_splat(88), vf_max(vf_splat(TK_SMALLEST_EXPONENT), x));
+    const vi n = vi_round(bounded * (float)M_LOG2E);
+    const vf r = vf_fma(vf_from(n), vf_splat(-ln2_low), vf_fma(vf_from(n), vf_splat(-ln2_high), bounded));
+    static const float terms[] = {1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 1 / 2.0F, 1, 1};
+    vf series = vf_splat(1 / 720.0F);
+    UNROLL
+    for (size_t i = 0; i < TK_COUNT(terms); i++) series = vf_fma(series, r, vf_splat(terms[i]));
+    return vf_select(x < TK_SMALLEST_EXPONENT, vf_splat(0), series * (vf)(((vu)n + 127) << 23));
+}
+
+static void rms_norm(float *out, const float *in, const float *weights, int n, float epsilon)
+{
+    vf squares = vf_splat(0);
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = vf_load_some(in + i, n - i);
+        squares = vf_fma(x, x, squares);
+    }
+    const float gain = 1 / sqrtf(vf_sum(squares) / (float)n + epsilon);
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, vf_load_some(in + i, n - i) * gain * vf_load_some(weights + i, n - i), n - i);
+}
+
+static void add(float *out, const float *a, const float *b, int n)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, vf_load_some(a + i, n - i) + vf_load_some(b + i, n - i), n - i);
+}
+
+static void blend(float *out, const float *a, float a_share, const float *b, float b_share, int n)
+{
+    for (int i = 0; i < n; i += LANES) {
+        const vf sum = vf_fma(vf_load_some(a + i, n - i), vf_splat(a_share), vf_load_some(b + i, n - i) * b_share);
+        vf_store_some(out + i, sum, n - i);
+    }
+}
+
+static void swiglu(float *out, const float *gate, const float *up, int n)
+{
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = vf_load_some(gate + i, n - i);
+        vf_store_some(out + i, x / (1 + vf_exp(-x)) * vf_load_some(up + i, n - i), n - i);
+    }
+}
+
+/* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
+static void geglu(float *out, const float *gate, const float *up, int n)
+{
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = vf_load_some(gate + i, n - i);
+        const vf twice_u = (float)(M_2_SQRTPI * M_SQRT2) * x * vf_fma(x * x, vf_splat(0.044715F), vf_splat(1));
+        vf_store_some(out + i, x / (1 + vf_exp(-twice_u)) * vf_load_some(up + i, n - i), n - i);
+    }
+}
+
+static void to_f16(uint16_t *out, const float *in, int n)
+{
+    int i = 0;
+    for (; i + LANES <= n; i += LANES) vf_store_f16(out + i, vf_load(in + i));
+    if (i == n) return;
+    uint16_t rest[LANES];
+    vf_store_f16(rest, vf_load_some(in + i, n - i));
+    memcpy(out + i, rest, (size_t)(n - i) * sizeof *out);
+}
+
+TK_INLINE vf rotated(vf x, vf partner, const float *cosines, const float *sines, int count)
+{
+    return vf_fma(x, vf_load_some(cosines, count), partner * vf_load_some(sines, count));
+}
+
+static void rope_adjacent(float *x, const float *cosines, const float *sines, int dims)
+{
+    for (int i = 0; i < dims; i += LANES) {
+        const vf pairs = vf_load_some(x + i, dims - i);
+        vf_store_some(x + i, rotated(pairs, vf_swap_pairs(pairs), cosines + i, sines + i, dims - i), dims - i);
+    }
+}
+
+static void rope_halves(float *x, const float *cosines, const float *sines, int dims)
+{
+    for (int i = 0, j = dims / 2; j < dims; i += LANES, j += LANES) {
+        const vf first = vf_load_some(x + i, dims - j), second = vf_load_some(x + j, dims - j);
+        vf_store_some(x + i, rotated(first, second, cosines + i, sines + i, dims - j), dims - j);
+        vf_store_some(x + j, rotated(second, first, cosines + j, sines + j, dims - j), dims - j);
+    }
+}
+
+static tk_softmax page_weights(float scores[TK_PAGE_TOKENS], int begin, int end, float scale)
+{
+    vf exponents[TK_PAGE_TOKENS / LANES], largest = vf_splat(-INFINITY), sum = vf_splat(0);
+    UNROLL
+    for (int v = 0; v < TK_PAGE_TOKENS / LANES; v++) {
+        exponents[v] = vf_load(scores + v * LANES) * scale;
+        if (end - begin < TK_PAGE_TOKENS) {
+            const vi position = vi_lane_numbers() + v * LANES;
+            exponents[v] = vf_select((position >= begin) & (position < end), exponents[v], vf_splat(-INFINITY));
+        }
+        largest = vf_max(largest, exponents[v]);
+    }
+    const float top = vf_largest(largest);
+    UNROLL
+    for (int v = 0; v < TK_PAGE_TOKENS / LANES; v++) {
+        const vf weights = vf_exp(exponents[v] - top);
+        vf_store(scores + v * LANES, weights);
+        sum += weights;
+    }
+    return (tk_softmax){top, vf_sum(sum)};
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* Defines a kernel table from the static functions of the including file, which names it with TABLE and TABLE_NAME.
+ * Each type's and format's entry is the generic function with that argument fixed, for the compiler to specialise. */
+#include "kernel/kernels.h"
+
+#define X(NAME, name, inputs, bytes)                \
+    static void matmul_##name(const tk_matmul *job) \
+    {                                               \
+        matmul_float(TK_##NAME, job);               \
+    }
+TK_EACH_FLOAT_TYPE(X)
+#undef X
+
+#define X(NAME, name, inputs, bytes)                \
+    static void matmul_##name(const tk_matmul *job) \
+    {                                               \
+        matmul_quantized(TK_##NAME, job);           \
+    }
+TK_EACH_QUANTIZED_TYPE(X)
+#undef X
+
+#define EACH_FORMAT(X)                    \
+    X(PER_GROUP, per_group)               \
+    X(PER_GROUP_PAIRED, per_group_paired) \
+    X(PER_SLAB, per_slab)                 \
+    X(PER_SLAB_PAIRED, per_slab_paired)
+
+#define X(NAME, name)                                                                      \
+    static void quantize_##name(const float *in, int k, tk_record *records, size_t stride) \
+    {                                                                                      \
+        quantize(TK_INPUT_##NAME, in, k, records, stride);                                 \
+    }
+EACH_FORMAT(X)
+#undef X
+
+#define QUANTIZE_ENTRY(NAME, name) [TK_INPUT_##NAME] = quantize_##name,
+#define MATMUL_ENTRY(NAME, name, inputs, bytes) [TK_##NAME] = matmul_##name,
+
+const tk_kernels TABLE = {
+    .name = TABLE_NAME,
+    .quantize = {EACH_FORMAT(QUANTIZE_ENTRY)},
+    .matmul = {TK_EACH_TYPE(MATMUL_ENTRY)},
+    .rms_norm = rms_norm,
+    .add = add,
+    .blend = blend,
+    .swiglu = swiglu,
+    .geglu = geglu,
+    .to_f16 = to_f16,
+    .rope_adjacent = rope_adjacent,
+    .rope_halves = rope_halves,
+    .page_weights = page_weights,
+};

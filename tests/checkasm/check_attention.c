@@ -1,0 +1,75 @@
+/* Paged attention against the formula in double precision, and its rows against themselves taken one at a time. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "checkasm.h"
+#include "kernel/attention.h"
+
+static double stored(float value)
+{
+    return tk_f16_to_float(tk_f16_from_float(value));
+}
+
+static void by_formula(const tk_attention *job, const float *keys, const float *values, int row, float *out)
+{
+    const int dim = job->head_dim;
+    double sums[TK_MAX_HEAD_DIM] = {0}, total = 0;
+    for (int token = job->visible[row].begin; token < job->visible[row].end; token++) {
+        double score = 0;
+        for (int d = 0; d < dim; d++) score += job->queries[row * dim + d] * stored(keys[token * dim + d]);
+        const double weight = exp(score * job->scale);
+        total += weight;
+        for (int d = 0; d < dim; d++) sums[d] += weight * stored(values[token * dim + d]);
+    }
+    for (int d = 0; d < dim; d++) out[d] = (float)(sums[d] / total);
+}
+
+static void by_pages(const tk_attention *job, const uint8_t *pages, int n_pages, float *scratch, float *out)
+{
+    float *totals = scratch, *partials = scratch + TK_ATTENTION_ROWS * tk_partial_floats(job->head_dim);
+    tk_attention_start(job, totals);
+    for (int page = 0; page < n_pages; page++) {
+        tk_attention_page(job, pages + page * tk_head_page_bytes(job->head_dim), page * TK_PAGE_TOKENS, pages,
+                          partials);
+        tk_attention_merge(job, partials, totals);
+    }
+    for (int row = 0; row < job->n_rows; row++) tk_attention_finish(job, totals, row, out + row * job->head_dim);
+}
+
+bool check_attention(check *c, int unused)
+{
+    (void)unused;
+    const int dim = c->timing ? 128 : 2 * tk_random_int(&c->random, 1, 40);
+    const int n_rows = c->timing ? TK_ATTENTION_ROWS : tk_random_int(&c->random, 1, 20),
+              group = tk_random_int(&c->random, 1, 4);
+    const int n_tokens = c->timing ? 1024 : tk_random_int(&c->random, n_rows, 200),
+              n_pages = TK_CEIL_DIV(n_tokens, TK_PAGE_TOKENS);
+    const int window = c->timing || tk_random_int(&c->random, 0, 1) ? n_tokens : tk_random_int(&c->random, 1, 100);
+    snprintf(c->shape, sizeof c->shape, "%d rows, %d keys of %d", n_rows, window, dim);
+
+    const float *keys = random_floats(c, (size_t)n_tokens * dim, 2),
+                *values = random_floats(c, (size_t)n_tokens * dim, 2);
+    const size_t page_bytes = tk_head_page_bytes(dim), out_bytes = (size_t)n_rows * dim * sizeof(float);
+    uint8_t *pages = memset(allocate(n_pages * page_bytes), 0xff, n_pages * page_bytes); /* unwritten tokens are NaN */
+    for (int token = 0; token < n_tokens; token++)
+        tk_head_page_write(c->variant, pages + token / TK_PAGE_TOKENS * page_bytes, dim, token % TK_PAGE_TOKENS,
+                           keys + token * dim, values + token * dim);
+
+    tk_attention job = {c->variant, dim, 1 / sqrtf((float)dim), n_rows, random_floats(c, (size_t)n_rows * dim, 2),
+                        {{0}}};
+    for (int row = 0; row < n_rows; row++) {
+        job.visible[row].end = n_tokens - (n_rows - 1 - row) / group;
+        job.visible[row].begin = TK_MAX(job.visible[row].end - window, 0);
+    }
+    float *scratch = allocate(2 * sizeof(float) * TK_ATTENTION_ROWS * tk_partial_floats(dim));
+    float *found = allocate(out_bytes), *wanted = allocate(out_bytes), *singly = allocate(out_bytes);
+    TIMED (c, 2.0 * n_rows * n_tokens * dim, "G multiply-adds/s") by_pages(&job, pages, n_pages, scratch, found);
+    for (int row = 0; row < n_rows; row++) {
+        by_formula(&job, keys, values, row, wanted + row * dim);
+        const tk_attention one = {c->variant, dim, job.scale, 1, job.queries + row * dim, {job.visible[row]}};
+        by_pages(&one, pages, n_pages, scratch, singly + row * dim);
+    }
+    return close_floats(c, found, wanted, (size_t)n_rows * dim, 2e-5F) && same_bytes(c, singly, found, out_bytes);
+}

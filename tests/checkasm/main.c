@@ -1,0 +1,144 @@
+/* Compares every kernel variant with the reference on seeded random shapes, and times them on request.
+ *
+ *     checkasm [--seed N] [--bench] [FILTER]
+ *
+ * FILTER picks the checks whose "variant/kernel" name contains it. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "checkasm.h"
+
+enum { CASES = 24, MAX_ALLOCATIONS = 32, TIMING_NS = 200000000 };
+
+/* Present only for the variants that the building machine lacks. */
+extern const tk_kernels emulated_avx2 __attribute__((weak)), emulated_avx512 __attribute__((weak)),
+    emulated_avx512_vnni __attribute__((weak));
+
+static const struct {
+    const char *name;
+    bool (*run)(check *c, int argument);
+    int argument;
+} checks[] = {{"quantize_per_group", check_quantize, TK_INPUT_PER_GROUP},
+              {"quantize_per_group_paired", check_quantize, TK_INPUT_PER_GROUP_PAIRED},
+              {"quantize_per_slab", check_quantize, TK_INPUT_PER_SLAB},
+              {"quantize_per_slab_paired", check_quantize, TK_INPUT_PER_SLAB_PAIRED},
+              {"add", check_combine, COMBINE_ADD},
+              {"blend", check_combine, COMBINE_BLEND},
+              {"swiglu", check_combine, COMBINE_SWIGLU},
+              {"geglu", check_combine, COMBINE_GEGLU},
+              {"rms_norm", check_rms_norm, 0},
+              {"to_f16", check_to_f16, 0},
+              {"rope_adjacent", check_rope, true},
+              {"rope_halves", check_rope, false},
+              {"page_weights", check_page_weights, 0},
+              {"attention", check_attention, 0},
+#define X(NAME, name, inputs, bytes) {"matmul_" #name, check_matmul, TK_##NAME},
+              TK_EACH_TYPE(X)
+#undef X
+};
+
+static struct {
+    uint64_t seed;
+    bool timing;
+    const char *filter;
+} options = {1, false, ""};
+
+static char running[96];
+static void *allocations[MAX_ALLOCATIONS];
+static int n_allocations, n_passed, n_failed;
+
+void *allocate(size_t size_bytes)
+{
+    void *memory;
+    if (n_allocations == MAX_ALLOCATIONS || posix_memalign(&memory, 64, size_bytes)) abort();
+    allocations[n_allocations++] = memory;
+    return memset(memory, 0, size_bytes);
+}
+
+float *random_floats(check *c, size_t count, float spread)
+{
+    float *values = allocate(count * sizeof *values);
+    const int signs = tk_random_int(&c->random, 0, 3); /* all negative, all positive, alternating, or random */
+    for (size_t i = 0; i < count; i++) {
+        const float value = (float)(2 * tk_random_unit(&c->random) - 1);
+        const bool positive = signs == 1 || (signs == 2 && i % 2) || (signs == 3 && value > 0);
+        values[i] = spread * (c->extreme ? (positive ? 1.0F : -1.0F) : value);
+    }
+    return values;
+}
+
+bool same_bytes(const check *c, const void *found, const void *wanted, size_t size_bytes)
+{
+    const uint8_t *a = found, *b = wanted;
+    for (size_t i = 0; i < size_bytes; i++)
+        if (a[i] != b[i]) return printf("%s, %s: byte %zu is %d, not %d\n", running, c->shape, i, a[i], b[i]) < 0;
+    return true;
+}
+
+bool close_floats(const check *c, const float *found, const float *wanted, size_t count, float tolerance)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(found[i] - wanted[i]) <= tolerance * fmaxf(1, fabsf(wanted[i]))))
+            return printf("%s, %s: value %zu is %.9g, not %.9g\n", running, c->shape, i, found[i], wanted[i]) < 0;
+    return true;
+}
+
+bool lap(const check *c, stopwatch *watch, double work, const char *unit)
+{
+    const int64_t now_ns = tk_now_ns();
+    if (watch->runs++ == 0) {
+        *watch = (stopwatch){1, now_ns, now_ns, INT64_MAX};
+        return true;
+    }
+    if (!c->timing) return false;
+    watch->best_ns = TK_MIN(watch->best_ns, now_ns - watch->last_ns);
+    watch->last_ns = now_ns;
+    if (now_ns - watch->began_ns < TIMING_NS) return true;
+    printf("%-40s %-26s %8.2f %s\n", running, c->shape, work / (double)watch->best_ns, unit);
+    return false;
+}
+
+static void check_variant(const tk_kernels *variant, bool emulated)
+{
+    const int before = n_passed + n_failed;
+    for (size_t i = 0; i < TK_COUNT(checks); i++) {
+        snprintf(running, sizeof running, "%s/%s", variant->name, checks[i].name);
+        if (!strstr(running, options.filter)) continue;
+        check c = {.variant = variant, .random = {options.seed * 1000 + i}, .timing = options.timing};
+        bool passed = true;
+        for (int round = 0; passed && round < (options.timing ? 1 : CASES); round++) {
+            c.extreme = round % 4 == 3;
+            passed = checks[i].run(&c, checks[i].argument);
+            while (n_allocations) free(allocations[--n_allocations]);
+        }
+        ++*(passed ? &n_passed : &n_failed);
+    }
+    if (n_passed + n_failed > before)
+        printf("%s: checked %s\n", variant->name, emulated ? "through SIMDe" : "on this CPU");
+}
+
+int main(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--bench") == 0) {
+            options.timing = true;
+        } else if (strcmp(argv[i], "--seed") == 0 && i + 1 < argc) {
+            options.seed = strtoull(argv[++i], NULL, 10);
+        } else if (argv[i][0] != '-') {
+            options.filter = argv[i];
+        } else {
+            fputs("usage: checkasm [--seed N] [--bench] [FILTER]\n", stderr);
+            return 2;
+        }
+    }
+    for (int i = 1; tk_kernels_available(i); i++) check_variant(tk_kernels_available(i), false);
+    const tk_kernels *const emulated[] = {&emulated_avx2, &emulated_avx512, &emulated_avx512_vnni};
+    for (size_t i = 0; i < TK_COUNT(emulated) && !options.timing; i++)
+        if (emulated[i]) check_variant(emulated[i], true);
+    printf("checkasm: %d passed, %d failed\n", n_passed, n_failed);
+    return n_failed || !n_passed;
+}
