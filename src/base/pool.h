@@ -1,0 +1,27 @@
+/* Threads that share out a range of work by claiming parts of it, so that a slow or busy core takes less.
+ *
+ * There is no barrier: a call waits only for parts that were claimed, never for a thread that is late. */
+#ifndef TK_POOL_H
+#define TK_POOL_H
+
+#include "base/error.h"
+#include "base/topology.h"
+
+typedef struct tk_pool tk_pool;
+
+/* Does units [first, end). `thread` is below the pool's count, and no two running calls share one. */
+typedef void tk_pool_work(void *context, int first, int end, int thread);
+
+/* Starts cores->threads - 1 workers; the caller of tk_pool_run() is thread 0. */
+tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err);
+void tk_pool_destroy(tk_pool *pool);
+
+/* Returns when all units are done. Claims start at no more than `largest_claim` units and shrink towards one, so that
+ * the threads finish together. One caller at a time. */
+void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *work, void *context);
+
+/* Brackets a series of runs, keeping the calling thread on the pool's cores meanwhile. */
+void tk_pool_enter(tk_pool *pool);
+void tk_pool_leave(tk_pool *pool);
+
+#endif

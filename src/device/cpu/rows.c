@@ -1,0 +1,134 @@
+/* The operations that stay within one token's row. A run of them is one step, with the row in cache throughout. */
+#include <math.h>
+#include <string.h>
+
+#include "device/cpu/internal.h"
+
+typedef struct {
+    tk_cpu *cpu;
+    const tk_op *first, *end;
+    const tk_op *matmul; /* whose input to quantise afterwards; or NULL */
+    int n_rows;
+} rows_job;
+
+static float *rotation_of(const tk_cpu *cpu, int rope, int row)
+{
+    return cpu->rotations[rope] + (size_t)row * 2 * cpu->model->ropes[rope].dims;
+}
+
+/* Once for all layers and heads. The angle is a float product, as in the models' training. */
+static void compute_rotations(const tk_cpu *cpu, int row)
+{
+    for (int i = 0; i < cpu->model->n_ropes; i++) {
+        const tk_rope *rope = &cpu->model->ropes[i];
+        float *cosines = rotation_of(cpu, i, row), *sines = cosines + rope->dims;
+        for (int j = 0; j < rope->dims / 2; j++) {
+            const float angle = (float)cpu->rows[row].position * rope->frequencies[j];
+            const int first = rope->adjacent ? 2 * j : j, second = rope->adjacent ? 2 * j + 1 : j + rope->dims / 2;
+            const float cosine = cosf(angle) * rope->magnitude, sine = sinf(angle) * rope->magnitude;
+            cosines[first] = cosines[second] = cosine;
+            sines[first] = -sine;
+            sines[second] = sine;
+        }
+    }
+}
+
+static void embed(tk_cpu *cpu, const tk_op *op, int row, int thread)
+{
+    const tk_matrix *matrix = &cpu->model->matrices[op->matrix];
+    float *out = tk_cpu_row_of(cpu, op->out, row);
+    tk_error err;
+    tk_cpu_note(
+        cpu,
+        tk_matrix_row(matrix, &cpu->weights[op->matrix], cpu->rows[row].token, tk_cpu_scratch(cpu, thread), out, &err),
+        &err);
+    for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
+    compute_rotations(cpu, row);
+}
+
+static void rotate(const tk_cpu *cpu, const tk_op *op, int row)
+{
+    const tk_rope *rope = &cpu->model->ropes[op->rope];
+    const float *cosines = rotation_of(cpu, op->rope, row);
+    for (int at = 0; at < cpu->model->slot_widths[op->out]; at += cpu->model->head_dim)
+        (rope->adjacent ? cpu->kernels->rope_adjacent : cpu->kernels->rope_halves)(
+            tk_cpu_row_of(cpu, op->out, row) + at, cosines, cosines + rope->dims, rope->dims);
+}
+
+static void write_kv(const tk_cpu *cpu, const tk_op *op, int row)
+{
+    const tk_kv_shape shape = tk_kv_shape_of(cpu->model);
+    const int position = cpu->rows[row].position;
+    uint8_t *page = cpu->rows[row].pages[position / TK_PAGE_TOKENS];
+    for (int head = 0; head < shape.n_kv_heads; head++)
+        tk_head_page_write(cpu->kernels, page + tk_kv_head_offset(shape, op->layer, head), shape.head_dim,
+                           position % TK_PAGE_TOKENS, tk_cpu_row_of(cpu, op->in, row) + head * shape.head_dim,
+                           tk_cpu_row_of(cpu, op->other, row) + head * shape.head_dim);
+}
+
+static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
+{
+    const tk_kernels *kernels = cpu->kernels;
+    const int width = cpu->model->slot_widths[op->out];
+    switch (op->kind) {
+    case TK_OP_EMBED: embed(cpu, op, row, thread); break;
+    case TK_OP_ROPE: rotate(cpu, op, row); break;
+    case TK_OP_KV_WRITE: write_kv(cpu, op, row); break;
+    case TK_OP_NORM:
+        for (int at = 0; at < width; at += op->norm_width)
+            kernels->rms_norm(tk_cpu_row_of(cpu, op->out, row) + at, tk_cpu_row_of(cpu, op->in, row) + at, op->vector,
+                              op->norm_width, cpu->model->norm_epsilon);
+        break;
+    default:
+        tk_cpu_combiner_of(cpu, op)(tk_cpu_row_of(cpu, op->out, row), tk_cpu_row_of(cpu, op->in, row),
+                                    tk_cpu_row_of(cpu, op->other, row), width);
+    }
+}
+
+/* Rows go out in sixteens where there are enough, since that many tokens share each cache line of keys. */
+static int rows_in_unit(const rows_job *job)
+{
+    return job->n_rows >= 2 * TK_PANEL_COLUMNS * job->cpu->n_threads ? TK_PANEL_COLUMNS : 1;
+}
+
+static void run_rows(void *context, int first, int end, int thread)
+{
+    const rows_job *job = context;
+    tk_cpu *cpu = job->cpu;
+    for (int row = first * rows_in_unit(job); row < TK_MIN(end * rows_in_unit(job), job->n_rows); row++) {
+        for (const tk_op *op = job->first; op < job->end; op++) run_op(cpu, op, row, thread);
+        if (job->matmul)
+            cpu->kernels->quantize[tk_cpu_input_format(cpu, job->matmul)](tk_cpu_row_of(cpu, job->matmul->in, row),
+                                                                          cpu->weights[job->matmul->matrix].k,
+                                                                          cpu->records + row, (size_t)job->n_rows);
+    }
+}
+
+static bool stays_within_row(const tk_op *op)
+{
+    return op->kind != TK_OP_MATMUL && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT;
+}
+
+const tk_op *tk_cpu_rows_step(tk_cpu *cpu, const tk_op *op, const tk_op *end)
+{
+    rows_job job = {.cpu = cpu, .first = op, .end = op, .n_rows = tk_rows_for(cpu->batch, op)};
+    while (job.end < end && stays_within_row(job.end)) job.end++;
+    if (job.end < end && job.end->kind == TK_OP_MATMUL && tk_cpu_input_format(cpu, job.end) != TK_INPUT_FLOAT)
+        job.matmul = job.end;
+    if (job.end > op || job.matmul)
+        tk_pool_run(cpu->pool, TK_CEIL_DIV(job.n_rows, rows_in_unit(&job)), job.n_rows, run_rows, &job);
+    return job.end;
+}
+
+const tk_op *tk_cpu_select_step(tk_cpu *cpu, const tk_op *op)
+{
+    int from = 0, to = 0;
+    for (const tk_span *span = cpu->batch->spans; span < cpu->batch->spans + cpu->batch->n_spans; span++) {
+        from += span->length;
+        if (from - span->n_logits != to)
+            memmove(tk_cpu_row_of(cpu, op->out, to), tk_cpu_row_of(cpu, op->out, from - span->n_logits),
+                    span->n_logits * cpu->slots[op->out].stride * sizeof(float));
+        to += span->n_logits;
+    }
+    return op + 1;
+}

@@ -1,0 +1,40 @@
+/* Keys and values, in pages of TK_PAGE_TOKENS tokens that are taken from the budget as they are used. A page holds
+ * every layer, and within a layer every KV head, in kernel/attention.h's layout. */
+#ifndef TK_KV_H
+#define TK_KV_H
+
+#include "base/error.h"
+#include "kernel/attention.h"
+
+typedef struct {
+    int n_layers, n_kv_heads, head_dim;
+} tk_kv_shape;
+
+static inline size_t tk_kv_head_offset(tk_kv_shape shape, int layer, int kv_head)
+{
+    return ((size_t)layer * shape.n_kv_heads + kv_head) * tk_head_page_bytes(shape.head_dim);
+}
+
+static inline size_t tk_kv_page_bytes(tk_kv_shape shape)
+{
+    return tk_kv_head_offset(shape, shape.n_layers, 0);
+}
+
+typedef struct tk_kv_pool tk_kv_pool;
+
+/* One sequence's pages, in order. Start from {0}. */
+typedef struct {
+    uint8_t **pages;
+    size_t count, capacity;
+} tk_kv_pages;
+
+tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err);
+void tk_kv_pool_destroy(tk_kv_pool *pool);
+
+/* Takes pages until `n_tokens` fit. On failure the pages taken so far stay. */
+tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err);
+
+/* Gives back the pages that `n_tokens` do not need; at zero, the list's own memory too. */
+void tk_kv_shrink(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens);
+
+#endif
