@@ -1,0 +1,33 @@
+/* What a command tells main.c about itself. */
+#ifndef TK_COMMAND_H
+#define TK_COMMAND_H
+
+#include "cli/options.h"
+
+/* The first member of every command's settings. */
+typedef struct {
+    const char *model;
+    const char *text; /* the operand after MODEL, or NULL */
+    bool json;
+} tk_common_settings;
+
+extern const tk_option tk_common_options[];
+
+typedef struct {
+    const char *name;
+    const char *operands; /* for the usage line */
+    const char *summary;  /* one line */
+    const char *details;  /* whole lines, for --help */
+    bool takes_text;      /* an operand may follow MODEL */
+    const tk_option_group *groups;
+    const void *defaults; /* the settings before any option is read */
+    size_t settings_bytes;
+
+    /* Checks and completes the settings, opening nothing. TK_INVALID is wrong usage. May be NULL. */
+    tk_status (*prepare)(void *settings, tk_error *err);
+    tk_status (*execute)(const void *settings, tk_error *err);
+} tk_command;
+
+extern const tk_command tk_run_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command, tk_pull_command;
+
+#endif

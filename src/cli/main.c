@@ -1,0 +1,129 @@
+/* The program: picks the command, reads its options, and turns its status into one line and an exit status. */
+#include <signal.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/util.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+static const tk_command *const commands[] = {
+    &tk_bench_command,
+    &tk_pull_command,
+};
+
+static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
+
+const tk_option tk_common_options[] = {
+    {"-m, --model", "MODEL", tk_option_text, offsetof(tk_common_settings, model), .help = "the model, as an option"},
+    {"--json", NULL, tk_option_flag, offsetof(tk_common_settings, json), .help = "print the result as JSON"},
+    {0},
+};
+
+static int finish(tk_status status, const tk_error *err)
+{
+    /* A reader that leaves early, as `head` does, has had all that it wanted. */
+    if (status == TK_OK || tk_output_reader_left()) {
+        tk_output_release_notes();
+        return EXIT_OK;
+    }
+    tk_output_failure(err);
+    return EXIT_FAILED;
+}
+
+/* `command` may be NULL. */
+static int wrong_usage(const tk_command *command, tk_error *err)
+{
+    tk_fail(err, TK_INVALID, "%s; see 'troika %s%s--help'", err->message, command ? command->name : "",
+            command ? " " : "");
+    tk_output_failure(err);
+    return EXIT_USAGE;
+}
+
+static tk_status print_overview(tk_error *err)
+{
+    tk_buffer help = {0};
+    tk_buffer_append_text(&help, "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n"
+                                 "Commands:\n");
+    for (size_t i = 0; i < TK_COUNT(commands); i++)
+        tk_buffer_printf(&help, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+    tk_buffer_printf(&help,
+                     "\n%s'troika COMMAND --help' lists a command's options; 'troika --version' prints the version.\n",
+                     model_help);
+    return tk_output_buffer(&help, err);
+}
+
+static tk_status print_help(const tk_command *command, tk_error *err)
+{
+    tk_buffer help = {0};
+    tk_buffer_printf(&help, "Usage: troika %s %s [options]\n\n%s%s", command->name, command->operands, command->details,
+                     model_help);
+    tk_options_describe(command->groups, command->defaults, &help);
+    return tk_output_buffer(&help, err);
+}
+
+static tk_status take_operands(const tk_command *command, const tk_operands *operands, tk_common_settings *common,
+                               tk_error *err)
+{
+    int used = 0;
+    if (!common->model && used < operands->count) common->model = operands->values[used++];
+    if (!common->model || !*common->model) return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
+    if (command->takes_text && used < operands->count) common->text = operands->values[used++];
+    if (used < operands->count)
+        return tk_fail(err, TK_INVALID, "unexpected argument \"%.80s\"%s", operands->values[used],
+                       command->takes_text ? " (quote a text of several words)" : "");
+    return TK_OK;
+}
+
+static int parse_and_execute(const tk_command *command, int argc, char **argv, void *settings)
+{
+    tk_error err;
+    tk_operands operands;
+    memcpy(settings, command->defaults, command->settings_bytes);
+    tk_status status = tk_options_parse(command->groups, argc, argv, settings, &operands, &err);
+    if (status == TK_OK && operands.help) return finish(print_help(command, &err), &err);
+    if (status == TK_OK) status = take_operands(command, &operands, settings, &err);
+    if (status == TK_OK && command->prepare) status = command->prepare(settings, &err);
+    if (status == TK_INVALID) return wrong_usage(command, &err);
+    if (status == TK_OK) status = command->execute(settings, &err);
+    return finish(status, &err);
+}
+
+static const tk_command *find_command(const char *name)
+{
+    for (size_t i = 0; i < TK_COUNT(commands); i++)
+        if (!strcmp(name, commands[i]->name)) return commands[i];
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    /* The write that caused either fails instead, and is dealt with where it was made. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    tk_error err;
+    if (argc < 2) {
+        tk_fail(&err, TK_INVALID, "no command given");
+        return wrong_usage(NULL, &err);
+    }
+    const char *word = argv[1];
+    if (!strcmp(word, "--version")) return finish(tk_output_text("troika " TK_VERSION "\n", &err), &err);
+    if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help")) {
+        const tk_command *topic = argc > 2 ? find_command(argv[2]) : NULL;
+        return finish(topic ? print_help(topic, &err) : print_overview(&err), &err);
+    }
+    const tk_command *command = find_command(word);
+    if (!command) {
+        tk_fail(&err, TK_INVALID, "unknown command \"%.80s\"", word);
+        return wrong_usage(NULL, &err);
+    }
+
+    void *settings = tk_malloc(command->settings_bytes);
+    if (!settings) return finish(tk_fail_memory(&err, "starting"), &err);
+    const int exit_status = parse_and_execute(command, argc - 2, argv + 2, settings);
+    tk_free(settings);
+    return exit_status;
+}

@@ -1,0 +1,83 @@
+#include "cli/planning.h"
+
+#include <unistd.h>
+
+#include "base/util.h"
+#include "cli/output.h"
+
+#define FIELD(name) offsetof(tk_planning, name)
+
+const tk_option tk_planning_options[] = {
+    {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "CPU threads (default: one for each fast core)", -1,
+     TK_MAX_THREADS},
+    {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
+     .help = "the most memory to take, such as 4G (default: what is free)"},
+    {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
+    {"--devices", "LIST", tk_option_text, FIELD(engine.devices), .help = "use only these devices, such as cpu"},
+    {"--policy", "POLICY", tk_option_text, FIELD(engine.policy),
+     .help = "how devices share the work, such as only:cpu (default: auto)"},
+    {"--micro-batch", "SIZES", tk_option_int_list, FIELD(micro_batches),
+     "tokens in each micro-batch: one size, or a list whose last repeats", 1, TK_MAX_MICRO_BATCH},
+    {"--trace", "FILE", tk_option_text, FIELD(trace_path), .help = "write a Chrome trace of every task"},
+    {0},
+};
+
+static tk_engine_options engine_options(const tk_planning *planning)
+{
+    tk_engine_options options = planning->engine;
+    options.threads = TK_MAX(options.threads, 0); /* llama.cpp spells the default -1 */
+    options.micro_batches = planning->micro_batches.values;
+    options.n_micro_batches = planning->micro_batches.count;
+    options.trace = planning->trace_path != NULL;
+    options.progress = tk_output_byte_progress();
+    return options;
+}
+
+tk_status tk_planning_check(const tk_planning *planning, tk_error *err)
+{
+    const tk_engine_options options = engine_options(planning);
+    return tk_engine_check_options(&options, err);
+}
+
+tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning, tk_error *err)
+{
+    const tk_engine_options options = engine_options(planning);
+    runner->trace_path = planning->trace_path;
+    TK_TRY(tk_engine_create(checkpoint, &options, &runner->engine, err));
+    /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */
+    if (runner->trace_path) TK_TRY(tk_engine_write_trace(runner->engine, runner->trace_path, err));
+    return tk_sequence_create(runner->engine, &runner->sequence, err);
+}
+
+tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
+{
+    if (status == TK_OK && runner->trace_path) status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
+    tk_sequence_destroy(runner->sequence);
+    tk_engine_destroy(runner->engine);
+    *runner = (tk_runner){0};
+    return status;
+}
+
+void tk_runner_announce(const tk_runner *runner, const char *model, const tk_planning *planning)
+{
+    const tk_engine_info *info = tk_engine_describe(runner->engine);
+    tk_buffer devices = {0};
+    for (int i = 0; i < info->n_devices; i++)
+        tk_buffer_printf(&devices, "%s: %s; ", info->device_names[i], info->device_descriptions[i]);
+    tk_output_note("%s (%s, %.1f MiB); %scontext %d (%s)", model, tk_engine_model(runner->engine)->architecture,
+                   (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context, info->context_reason);
+    tk_buffer_free(&devices);
+    if (planning->engine.quant && info->quantized_matrices == 0)
+        tk_output_note("note: --quant %s had nothing to quantise; the weights run as they are stored",
+                       planning->engine.quant);
+
+    /* Someone is waiting at a terminal. A log can wait for the first result, in case the first pass fails. */
+    if (isatty(STDERR_FILENO)) tk_output_release_notes();
+}
+
+tk_status tk_runner_forward(const tk_runner *runner, const int32_t *tokens, int n_tokens, float *logits, int n_logits,
+                            tk_error *err)
+{
+    const tk_input input = {.sequence = runner->sequence, .tokens = tokens, .n_tokens = n_tokens, .n_logits = n_logits};
+    return tk_engine_forward(runner->engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, err);
+}

@@ -1,0 +1,47 @@
+/* What every command that runs a model shares: its options, loading by them, and saying what they led to. */
+#ifndef TK_PLANNING_H
+#define TK_PLANNING_H
+
+#include "cli/options.h"
+#include "engine/engine.h"
+
+typedef struct {
+    tk_engine_options engine;
+    tk_int_list micro_batches;
+    const char *trace_path;
+} tk_planning;
+
+/* Without -c, whose meaning differs between commands: each has a row from TK_CONTEXT_OPTION. */
+extern const tk_option tk_planning_options[];
+
+#define TK_MAX_TOKENS_OPTION (1 << 30)
+#define TK_CONTEXT_OPTION(offset, min, help)                                          \
+    {                                                                                 \
+        "-c, --ctx-size", "N", tk_option_int, offset, help, min, TK_MAX_TOKENS_OPTION \
+    }
+
+/* For a command's `prepare`. */
+tk_status tk_planning_check(const tk_planning *planning, tk_error *err);
+
+/* An engine with one sequence. Start from {0}. */
+typedef struct {
+    tk_engine *engine;
+    tk_sequence *sequence;
+    const char *trace_path;
+} tk_runner;
+
+/* The runner is closed after a failure too. */
+tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning,
+                         tk_error *err);
+
+/* If `status`, the work's own, is TK_OK, writes the trace that was asked for. Returns the first failure. */
+tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err);
+
+/* Notes the model, the devices and the context. Call it once the command's input has been accepted. */
+void tk_runner_announce(const tk_runner *runner, const char *model, const tk_planning *planning);
+
+/* Appends tokens to the sequence, and fills `logits` for the last `n_logits`. */
+tk_status tk_runner_forward(const tk_runner *runner, const int32_t *tokens, int n_tokens, float *logits, int n_logits,
+                            tk_error *err);
+
+#endif
