@@ -9,6 +9,8 @@
 #include "format/checkpoint.h"
 #include "text/prompt.h"
 
+#define TK_TOKENIZER_MAX_TEXT_BYTES ((size_t)32 << 20)
+
 typedef struct tk_tokenizer tk_tokenizer;
 
 /* Start from {0}; release `ids` with tk_free(). */
@@ -22,7 +24,8 @@ tk_status tk_tokenizer_create(const tk_checkpoint *checkpoint, tk_tokenizer **ou
 void tk_tokenizer_destroy(tk_tokenizer *tokenizer);
 
 /* Appends the prompt's tokens to `out`. With `add_bos`, a model that asks for a BOS gets exactly one, whether or not
- * the text starts with it. */
+ * the text starts with it. The text may hold any bytes, up to TK_TOKENIZER_MAX_TEXT_BYTES of them (TK_LIMIT beyond).
+ * On failure `out` keeps its count. */
 tk_status tk_tokenizer_encode(const tk_tokenizer *tokenizer, const tk_prompt *prompt, bool add_bos, tk_tokens *out,
                               tk_error *err);
 

@@ -1,0 +1,258 @@
+/* A tokenizer from GGUF metadata. The file only names its pre-tokenizer, so what each name means is listed here. */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "text/tokenizer/parts.h"
+
+#define KEY(name) "tokenizer.ggml." name
+
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
+#define WHITESPACE "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define PLAIN_WORDS(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" WHITESPACE
+#define CASED_WORDS(ending, digits)                                                                       \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS "[\\r\\n/" \
+               "]*|" WHITESPACE
+
+typedef struct {
+    const char *names[4];
+    const char *patterns[6]; /* each cuts up the words of the one before */
+    bool nfc, whole_words, adds_bos;
+} known_pre_tokenizer;
+
+static const known_pre_tokenizer known_pre_tokenizers[] = {
+    {.names = {"llama-bpe", "llama3", "llama-v3"},
+     .patterns = {PLAIN_WORDS("\\p{N}{1,3}")},
+     .whole_words = true,
+     .adds_bos = true},
+    {.names = {"dbrx", "smaug-bpe"}, .patterns = {PLAIN_WORDS("\\p{N}{1,3}")}},
+    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {PLAIN_WORDS("\\p{N}")}, .nfc = true},
+    {.names = {"tekken", "pixtral"}, .patterns = {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
+    {.names = {"gpt-4o"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"smollm", "starcoder"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
+    {.names = {"gpt-2"}, .patterns = {TK_GPT2_PATTERN}},
+    {.names = {"deepseek-coder"},
+     .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", TK_DIGIT_PATTERN},
+     .adds_bos = true},
+};
+
+enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
+
+typedef struct {
+    char text[128];
+} short_text;
+
+/* Empty if the key is absent or no string. */
+static short_text read_name(const tk_gguf *gguf, const char *key)
+{
+    short_text name;
+    tk_gguf_string value = {"", 0};
+    tk_gguf_text(tk_gguf_find(gguf, key), 0, &value);
+    snprintf(name.text, sizeof name.text, "%.*s", (int)TK_MIN(value.size, sizeof name.text - 1), value.data);
+    return name;
+}
+
+static bool read_flag(const tk_gguf *gguf, const char *key, bool fallback)
+{
+    int64_t value = fallback;
+    tk_gguf_int(tk_gguf_find(gguf, key), 0, &value);
+    return value != 0;
+}
+
+/* Leaves *id alone if the key is absent. */
+static tk_status read_id(const tk_gguf *gguf, const char *key, const tk_vocab *vocab, int32_t *id, tk_error *err)
+{
+    const tk_gguf_value *value = tk_gguf_find(gguf, key);
+    int64_t number;
+    if (!value) return TK_OK;
+    if (!tk_gguf_int(value, 0, &number)) return tk_fail(err, TK_INVALID, "%s is not an integer", key);
+    const bool none = number == -1 || number == UINT32_MAX;
+    if (!none && (number < 0 || number >= vocab->size))
+        return tk_fail(err, TK_INVALID, "%s is %lld, outside the vocabulary of %d tokens", key, (long long)number,
+                       vocab->size);
+    *id = none ? -1 : (int32_t)number;
+    return TK_OK;
+}
+
+static tk_status choose_pre_tokenizer(const tk_gguf *gguf, const known_pre_tokenizer **out, tk_error *err)
+{
+    const short_text name = read_name(gguf, KEY("pre"));
+    char supported[512] = "";
+    for (size_t i = 0; i < TK_COUNT(known_pre_tokenizers); i++) {
+        *out = &known_pre_tokenizers[i];
+        for (const char *const *known = (*out)->names; *known; known++) {
+            if (strcmp(*known, name.text) == 0) return TK_OK;
+            const size_t used = strlen(supported);
+            snprintf(supported + used, sizeof supported - used, "%s%s", used ? ", " : "", *known);
+        }
+    }
+    if (!name.text[0])
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "the pre-tokenizer is not named in " KEY("pre") ": convert the model again");
+    return tk_fail(err, TK_UNSUPPORTED, "pre-tokenizer \"%s\" is not supported; these are: %s", name.text, supported);
+}
+
+static tk_status set_up_byte_level(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const known_pre_tokenizer *known;
+    TK_TRY(choose_pre_tokenizer(gguf, &known, err));
+    tokenizer->bpe.byte_level = true;
+    tokenizer->bpe.whole_words = known->whole_words;
+    tokenizer->adds_bos = known->adds_bos;
+    if (read_flag(gguf, KEY("normalizer.nfc"), known->nfc))
+        TK_TRY(tk_pipeline_add(&tokenizer->normalizer, (tk_step){TK_STEP_NORMALIZE, .form = TK_NFC}, err));
+    for (const char *const *pattern = known->patterns; *pattern; pattern++)
+        TK_TRY(tk_pipeline_add(&tokenizer->pre_tokenizer, (tk_step){TK_STEP_SPLIT, .pattern = *pattern}, err));
+    return TK_OK;
+}
+
+static tk_status set_up_sentencepiece(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
+    tokenizer->adds_bos = true;
+    TK_TRY(tk_pipeline_add_metaspace(&tokenizer->normalizer, "never", err));
+    if (!read_flag(gguf, KEY("add_space_prefix"), true)) return TK_OK;
+    const short_text scheme = read_name(gguf, KEY("metaspace.prepend_scheme"));
+    if (scheme.text[0]) return tk_pipeline_add_metaspace(&tokenizer->pre_tokenizer, scheme.text, err);
+    const tk_step prefix = {TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = TK_PREFIX_ALWAYS};
+    return tk_pipeline_add(&tokenizer->pre_tokenizer, prefix, err);
+}
+
+/* Converters fill the vocabulary up to the model's size with these, and old ones gave them other types. */
+static bool is_padding(tk_gguf_string spelling, int32_t id)
+{
+    char padding[32];
+    const size_t size = (size_t)snprintf(padding, sizeof padding, "[PAD%d]", id);
+    return spelling.size == size && memcmp(spelling.data, padding, size) == 0;
+}
+
+/* Converters turn the marks in Gemma's runs of spaces into plain spaces. This turns them back, and has the token match
+ * either way. */
+static tk_status spell_with_marks(tk_vocab *vocab, int32_t id, tk_gguf_string spelling, tk_error *err)
+{
+    tk_buffer marked = {0};
+    for (size_t i = 0; i < spelling.size; i++)
+        if (spelling.data[i] == ' ')
+            tk_buffer_append_text(&marked, TK_SPACE_MARK);
+        else
+            tk_buffer_append(&marked, spelling.data + i, 1);
+    const tk_status status = marked.failed ? tk_fail_memory(err, "reading the vocabulary")
+                                           : tk_vocab_spell(vocab, id, marked.data, marked.size, err);
+    tk_buffer_free(&marked);
+    vocab->tokens[id].matches_normalized = true;
+    return status;
+}
+
+static tk_status read_token(tk_tokenizer *tokenizer, int32_t id, tk_gguf_string spelling, int64_t type, tk_error *err)
+{
+    tk_vocab *vocab = &tokenizer->vocab;
+    if (type == TYPE_NORMAL || type == TYPE_BYTE) return tk_vocab_spell(vocab, id, spelling.data, spelling.size, err);
+    if (type == TYPE_UNUSED || is_padding(spelling, id)) return TK_OK;
+    if (type != TYPE_UNKNOWN && type != TYPE_CONTROL && type != TYPE_USER_DEFINED)
+        return tk_fail(err, TK_INVALID, "token %d has type %lld: want 1 to 6", id, (long long)type);
+    if (type == TYPE_USER_DEFINED && !tokenizer->bpe.byte_level && memchr(spelling.data, ' ', spelling.size))
+        TK_TRY(spell_with_marks(vocab, id, spelling, err));
+    else
+        TK_TRY(tk_vocab_spell(vocab, id, spelling.data, spelling.size, err));
+    tk_vocab_mark_added(vocab, id, type != TYPE_USER_DEFINED);
+    return TK_OK;
+}
+
+static tk_status read_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const tk_gguf_value *tokens = tk_gguf_find(gguf, KEY("tokens")), *types = tk_gguf_find(gguf, KEY("token_type"));
+    if (!tokens) return tk_fail(err, TK_INVALID, KEY("tokens") " is missing");
+    TK_TRY(tk_vocab_init(&tokenizer->vocab, tk_gguf_length(tokens), err));
+    for (int32_t id = 0; id < tokenizer->vocab.size; id++) {
+        tk_gguf_string spelling;
+        int64_t type = TYPE_NORMAL;
+        if (!tk_gguf_text(tokens, (size_t)id, &spelling))
+            return tk_fail(err, TK_INVALID, KEY("tokens") " is not a list of strings");
+        if (types && !tk_gguf_int(types, (size_t)id, &type))
+            return tk_fail(err, TK_INVALID, KEY("token_type") " has no integer for token %d", id);
+        TK_TRY(read_token(tokenizer, id, spelling, type, err));
+    }
+    return TK_OK;
+}
+
+static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    tk_vocab *vocab = &tokenizer->vocab;
+    if (!tokenizer->bpe.byte_level) {
+        tokenizer->bos = tk_vocab_find(vocab, "<s>", 3);
+        tokenizer->eos = tk_vocab_find(vocab, "</s>", 4);
+        tokenizer->bpe.unknown = tk_vocab_find(vocab, "<unk>", 5);
+        TK_TRY(read_id(gguf, KEY("unknown_token_id"), vocab, &tokenizer->bpe.unknown, err));
+    }
+    TK_TRY(read_id(gguf, KEY("bos_token_id"), vocab, &tokenizer->bos, err));
+    TK_TRY(read_id(gguf, KEY("eos_token_id"), vocab, &tokenizer->eos, err));
+    int32_t ends[] = {tokenizer->eos, -1, -1};
+    TK_TRY(read_id(gguf, KEY("eot_token_id"), vocab, &ends[1], err));
+    TK_TRY(read_id(gguf, KEY("eom_token_id"), vocab, &ends[2], err));
+    for (size_t i = 0; i < TK_COUNT(ends); i++)
+        if (ends[i] >= 0) tk_vocab_mark_end(vocab, ends[i]);
+    if (tokenizer->bos >= 0) tk_vocab_mark_named(vocab, tokenizer->bos);
+    tokenizer->adds_bos = tokenizer->bos >= 0 && read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos);
+    return TK_OK;
+}
+
+/* Phi-3's added tokens swallow the whitespace after them, which GGUF has no field for. Some conversions call its
+ * architecture llama, so the model's name counts too. */
+static void restore_phi3_stripping(tk_vocab *vocab, const tk_gguf *gguf)
+{
+    const short_text name = read_name(gguf, "general.name"), architecture = read_name(gguf, "general.architecture");
+    if (strcmp(architecture.text, "phi3") != 0 && !strcasestr(name.text, "phi-3") && !strcasestr(name.text, "phi 3") &&
+        !strcasestr(name.text, "phi3"))
+        return;
+    for (int32_t id = 0; id < vocab->size; id++)
+        vocab->tokens[id].strips_right = vocab->tokens[id].matches_raw && !tk_vocab_is_spelled(vocab, id, "<unk>") &&
+                                         !tk_vocab_is_spelled(vocab, id, "<s>") &&
+                                         !tk_vocab_is_spelled(vocab, id, "<|endoftext|>");
+}
+
+static tk_status read_merges(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const tk_gguf_value *merges = tk_gguf_find(gguf, KEY("merges"));
+    if (!merges) return tk_fail(err, TK_INVALID, KEY("merges") " is missing");
+    const size_t count = tk_gguf_length(merges);
+    TK_TRY(tk_bpe_reserve_merges(&tokenizer->bpe, count, err));
+    for (size_t i = 0; i < count; i++) {
+        tk_gguf_string line;
+        if (!tk_gguf_text(merges, i, &line)) return tk_fail(err, TK_INVALID, KEY("merges") " is not a list of strings");
+        TK_TRY(tk_bpe_add_merge_line(&tokenizer->bpe, &tokenizer->vocab, line.data, line.size, err));
+    }
+    return TK_OK;
+}
+
+static tk_status read_scores(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const tk_gguf_value *scores = tk_gguf_find(gguf, KEY("scores"));
+    TK_TRY(tk_bpe_reserve_scores(&tokenizer->bpe, &tokenizer->vocab, err));
+    for (int32_t id = 0; id < tokenizer->vocab.size; id++) {
+        double score;
+        if (!tk_gguf_number(scores, (size_t)id, &score) || isnan(score))
+            return tk_fail(err, TK_INVALID, KEY("scores") " has no number for token %d", id);
+        tk_bpe_set_score(&tokenizer->bpe, id, (float)score);
+    }
+    return TK_OK;
+}
+
+tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const short_text model = read_name(gguf, KEY("model"));
+    const bool byte_level = strcmp(model.text, "gpt2") == 0;
+    if (!model.text[0]) return tk_fail(err, TK_INVALID, "there is no tokenizer: " KEY("model") " is missing");
+    if (!byte_level && strcmp(model.text, "llama") != 0)
+        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama", model.text);
+    TK_TRY(byte_level ? set_up_byte_level(tokenizer, gguf, err) : set_up_sentencepiece(tokenizer, gguf, err));
+    TK_TRY(read_tokens(tokenizer, gguf, err));
+    tk_bpe_find_bytes(&tokenizer->bpe, &tokenizer->vocab);
+    TK_TRY(read_named_tokens(tokenizer, gguf, err));
+    if (byte_level) return read_merges(tokenizer, gguf, err);
+    restore_phi3_stripping(&tokenizer->vocab, gguf);
+    return read_scores(tokenizer, gguf, err);
+}
