@@ -1,48 +1,7 @@
-/* Sequences, and the forward pass that extends them: cut into micro-batches, made into task graphs, and run. */
-#include <string.h>
-
+/* The forward pass: inputs are cut into micro-batches, made into task graphs, and run. */
 #include "base/memory.h"
 #include "engine/internal.h"
-
-struct tk_sequence {
-    tk_engine *engine;
-    tk_kv_pages kv;
-    int32_t *tokens;
-    size_t token_capacity;
-    int length;
-};
-
-tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err)
-{
-    *out = tk_calloc(1, sizeof **out);
-    if (!*out) return tk_fail_memory(err, "starting a sequence");
-    (*out)->engine = engine;
-    return TK_OK;
-}
-
-void tk_sequence_destroy(tk_sequence *sequence)
-{
-    if (!sequence) return;
-    tk_sequence_truncate(sequence, 0);
-    tk_free(sequence->tokens);
-    tk_free(sequence);
-}
-
-int tk_sequence_length(const tk_sequence *sequence)
-{
-    return sequence->length;
-}
-
-const int32_t *tk_sequence_tokens(const tk_sequence *sequence)
-{
-    return sequence->tokens;
-}
-
-void tk_sequence_truncate(tk_sequence *sequence, int length)
-{
-    sequence->length = TK_MAX(TK_MIN(length, sequence->length), 0);
-    tk_kv_shrink(sequence->engine->kv, &sequence->kv, sequence->length);
-}
+#include "engine/sequence.h"
 
 static tk_status make_room(tk_engine *engine, const tk_input *input, tk_error *err)
 {
@@ -56,10 +15,7 @@ static tk_status make_room(tk_engine *engine, const tk_input *input, tk_error *e
         if (input->tokens[i] < 0 || input->tokens[i] >= engine->model->n_vocab)
             return tk_fail(err, TK_INVALID, "token %d is outside the model's vocabulary of %d", input->tokens[i],
                            engine->model->n_vocab);
-    const int length = sequence->length + input->n_tokens;
-    if (!tk_reserve(&sequence->tokens, &sequence->token_capacity, (size_t)length, sizeof *sequence->tokens))
-        return tk_fail_memory(err, "extending a sequence");
-    return tk_kv_grow(engine->kv, &sequence->kv, length, err);
+    return tk_sequence_reserve(sequence, input->n_tokens, err);
 }
 
 /* How far the cutting has come. */
@@ -127,13 +83,10 @@ tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *er
 {
     const tk_status status = run_pass(engine, pass, err);
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
-        tk_sequence *sequence = input->sequence;
-        if (status != TK_OK) {
-            tk_sequence_truncate(sequence, sequence->length);
-        } else if (input->n_tokens) {
-            memcpy(sequence->tokens + sequence->length, input->tokens, (size_t)input->n_tokens * sizeof *input->tokens);
-            sequence->length += input->n_tokens;
-        }
+        if (status == TK_OK)
+            tk_sequence_commit(input->sequence, input->tokens, input->n_tokens, true);
+        else
+            tk_sequence_truncate(input->sequence, input->sequence->length);
     }
     return status;
 }

@@ -1,4 +1,4 @@
-/* What loading (engine.c) and running (forward.c) share. */
+/* What the files of the engine share. */
 #ifndef TK_ENGINE_INTERNAL_H
 #define TK_ENGINE_INTERNAL_H
 
