@@ -1,0 +1,100 @@
+/* Every tiny model, as a folder and as a GGUF, against transformers' logits (see tests/generate/models.py). */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/util.h"
+#include "engine/engine.h"
+#include "support/test.h"
+
+#define FLOAT_TOLERANCE 1e-3 /* the F16 KV cache takes up to 6e-4 of it */
+#define AWQ_TOLERANCE 2e-2   /* activations are rounded to 8 bits */
+
+typedef struct {
+    const char *model, *golden;
+    double tolerance;
+    int context; /* 0 for the model's own */
+} fixture;
+
+/* The layout of a .logits file. The tokens are followed by the positions, and those by each one's logits. */
+typedef struct {
+    int32_t n_tokens, n_positions, n_vocab;
+    int32_t tokens[];
+} golden;
+
+static void matches_transformers(void **state)
+{
+    const fixture *test = *state;
+    tk_error err;
+    char path[1024];
+    snprintf(path, sizeof path, FIXTURE("models/%s.logits"), test->golden);
+    tk_buffer file = {0};
+    assert_ok(tk_file_read(path, TK_MIB, &file, &err));
+    const golden *expected = (const golden *)file.data;
+    const int n_vocab = expected->n_vocab;
+    const int32_t *positions = expected->tokens + expected->n_tokens;
+    const float *values = (const float *)(positions + expected->n_positions);
+    assert_ptr_equal(values + expected->n_positions * n_vocab, file.data + file.size);
+
+    snprintf(path, sizeof path, FIXTURE("models/%s"), test->model);
+    tk_checkpoint *checkpoint;
+    tk_engine *engine;
+    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
+    assert_ok(tk_engine_create(checkpoint, &(tk_engine_options){.context = test->context}, &engine, &err));
+    assert_int_equal(tk_engine_model(engine)->n_vocab, n_vocab);
+    tk_input input = {.tokens = expected->tokens, .n_tokens = expected->n_tokens, .n_logits = expected->n_tokens};
+    assert_ok(tk_sequence_create(engine, &input.sequence, &err));
+    float *logits = tk_calloc(input.n_logits, n_vocab * sizeof *logits);
+    assert_non_null(logits);
+    assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
+
+    double worst = 0;
+    for (int i = 0; i < expected->n_positions * n_vocab; i++) {
+        const int position = positions[i / n_vocab], token = i % n_vocab;
+        const double found = logits[position * n_vocab + token], error = fabs(found - values[i]);
+        if (!(error <= test->tolerance))
+            fail_msg("position %d, token %d: logit %g, want %g", position, token, found, values[i]);
+        worst = fmax(worst, error);
+    }
+    print_message("largest error %.1e\n", worst);
+
+    tk_free(logits);
+    tk_sequence_destroy(input.sequence);
+    tk_engine_destroy(engine);
+    tk_checkpoint_destroy(checkpoint);
+    tk_buffer_free(&file);
+}
+
+int main(void)
+{
+    static fixture fixtures[] = {
+        {"llama", "llama", FLOAT_TOLERANCE, 0},
+        {"llama.gguf", "llama", FLOAT_TOLERANCE, 0},
+        {"llama-bias", "llama-bias", FLOAT_TOLERANCE, 0},
+        {"llama-bias.gguf", "llama-bias", FLOAT_TOLERANCE, 0},
+        {"mistral", "mistral", FLOAT_TOLERANCE, 0},
+        {"mistral.gguf", "mistral", FLOAT_TOLERANCE, 0},
+        {"mistral-split-00001-of-00003.gguf", "mistral", FLOAT_TOLERANCE, 0},
+        {"qwen2", "qwen2", FLOAT_TOLERANCE, 0},
+        {"qwen2.gguf", "qwen2", FLOAT_TOLERANCE, 0},
+        {"qwen2-yarn", "qwen2-yarn", FLOAT_TOLERANCE, 0},
+        {"qwen2-yarn.gguf", "qwen2-yarn", FLOAT_TOLERANCE, 0},
+        {"qwen2-awq128", "qwen2-awq128", AWQ_TOLERANCE, 0},
+        {"qwen3", "qwen3", FLOAT_TOLERANCE, 0},
+        {"qwen3.gguf", "qwen3", FLOAT_TOLERANCE, 0},
+        {"phi3", "phi3", FLOAT_TOLERANCE, 0},
+        {"phi3.gguf", "phi3", FLOAT_TOLERANCE, 0},
+        {"phi3", "phi3-short", FLOAT_TOLERANCE, 96},
+        {"phi3.gguf", "phi3-short", FLOAT_TOLERANCE, 96},
+        {"phi3-awq32", "phi3-awq32", AWQ_TOLERANCE, 0},
+        {"gemma3", "gemma3", FLOAT_TOLERANCE, 0},
+        {"gemma3.gguf", "gemma3", FLOAT_TOLERANCE, 0},
+        {"gemma3-multimodal", "gemma3-multimodal", FLOAT_TOLERANCE, 0},
+    };
+    struct CMUnitTest tests[TK_COUNT(fixtures)];
+    for (size_t i = 0; i < TK_COUNT(fixtures); i++)
+        tests[i] = (struct CMUnitTest){
+            .name = fixtures[i].model, .test_func = matches_transformers, .initial_state = &fixtures[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
