@@ -12,6 +12,7 @@ typedef enum {
     TK_IO,
     TK_NO_MEMORY,
     TK_CANCELLED,
+    TK_BUSY, /* no room now; the same call may succeed later */
 } tk_status;
 
 typedef struct {
