@@ -1,0 +1,41 @@
+/* Splits a reply, as it arrives, into reasoning, content and tool calls. Made by text/turn.h. Where the text is cut
+ * into pieces changes only where the events' text is cut. */
+#ifndef TK_REPLY_H
+#define TK_REPLY_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct tk_reply tk_reply;
+
+typedef enum {
+    TK_REPLY_REASONING,
+    TK_REPLY_CONTENT,
+    TK_REPLY_CALL, /* sent once, when the call is whole: one that is cut off yields no event at all */
+} tk_reply_kind;
+
+/* Its strings last until the handler returns. */
+typedef struct {
+    tk_reply_kind kind;
+    const char *text; /* more text, or a call's arguments as a JSON object; never empty, not NUL-terminated */
+    size_t size_bytes;
+    int call_index; /* from 0 */
+    const char *call_id, *call_name;
+} tk_reply_event;
+
+typedef void tk_reply_handler(void *context, const tk_reply_event *event);
+
+/* Reads the reply's next whole UTF-8 characters; events hold whole characters too. Fails only for lack of memory. */
+tk_status tk_reply_feed(tk_reply *reply, const char *text, size_t size_bytes, tk_reply_handler *handler, void *context,
+                        tk_error *err);
+
+/* The reply has ended, for whatever reason: sends the text that was held back in case it began a marker. */
+tk_status tk_reply_finish(tk_reply *reply, tk_reply_handler *handler, void *context, tk_error *err);
+
+/* The calls sent so far. A reply with calls that the token limit did not cut has the finish reason "tool_calls". */
+int tk_reply_call_count(const tk_reply *reply);
+
+void tk_reply_destroy(tk_reply *reply);
+
+#endif
