@@ -1,5 +1,5 @@
 /* One turn of a chat, from an OpenAI-shaped request to the three things that generating needs: the prompt, the
- * steering of the sampler, and the parser of the reply. */
+ * constraint on the sampler, and the parser of the reply. */
 #ifndef TK_TURN_H
 #define TK_TURN_H
 
@@ -10,9 +10,9 @@
 
 #include "base/error.h"
 #include "text/chat.h"
+#include "text/constraint.h"
 #include "text/prompt.h"
 #include "text/reply.h"
-#include "text/steering.h"
 #include "text/tokenizer.h"
 
 #define TK_REASONING_UNLIMITED (-1)
@@ -31,14 +31,14 @@ typedef struct {
     int reasoning_budget;          /* in tokens; 0 turns thinking off; or TK_REASONING_UNLIMITED */
 } tk_turn_request;
 
-/* The parts share nothing, so the steering and the reply may be used on different threads. */
+/* The parts share nothing, so the constraint and the reply may be used on different threads. */
 typedef struct {
     tk_prompt prompt;
-    tk_steering *steering; /* NULL when every token is allowed */
+    tk_constraint *constraint; /* NULL when every token is allowed */
     tk_reply *reply;
 } tk_turn;
 
-/* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_steer() is of use. */
+/* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_constrain() is of use. */
 tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_tokenizer *tokenizer, tk_dialect **out,
                             tk_error *err);
 void tk_dialect_destroy(tk_dialect *dialect);
@@ -50,8 +50,8 @@ const char *tk_dialect_call_format(const tk_dialect *dialect);
  * control token may be fed to it. */
 bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token);
 
-/* Steering for a completion without a template: the whole output is one JSON value that fits `schema`. */
-tk_status tk_dialect_steer(const tk_dialect *dialect, const json_t *schema, tk_steering **out, tk_error *err);
+/* The constraint for a completion without a template: the whole output is one JSON value that fits `schema`. */
+tk_status tk_dialect_constrain(const tk_dialect *dialect, const json_t *schema, tk_constraint **out, tk_error *err);
 
 /* Keeps nothing of the request; the dialect must outlive the turn. TK_INVALID, TK_UNSUPPORTED and TK_LIMIT are the
  * client's fault, and the message names the field. On failure `out` is left empty. */
