@@ -124,7 +124,7 @@ static void draw_bar(const char *what, uint64_t done, uint64_t total, const char
     char cells[BAR_CELLS + 1] = {0};
     memset(cells, '#', (size_t)(fraction * BAR_CELLS));
     tk_error line;
-    tk_fail(&line, TK_OK, "[%-*s] %3d%%  %s  %s", BAR_CELLS, cells, (int)(fraction * 100), amount, what);
+    tk_fail(&line, TK_OK, "[%-*s] %3d%%  %s %s", BAR_CELLS, cells, (int)(fraction * 100), amount, what);
 
     /* A line that wrapped could not be drawn over. */
     struct winsize window;
@@ -145,8 +145,9 @@ static bool report_bytes(void *context, const char *what, uint64_t done_bytes, u
 {
     (void)context;
     if (!bar_is_due()) return true;
-    char amount[48];
-    snprintf(amount, sizeof amount, "%.1f of %.1f MiB", (double)done_bytes / TK_MIB, (double)total_bytes / TK_MIB);
+    char amount[48] = "waiting for";
+    if (total_bytes)
+        snprintf(amount, sizeof amount, "%.1f of %.1f MiB:", (double)done_bytes / TK_MIB, (double)total_bytes / TK_MIB);
     draw_bar(what, done_bytes, total_bytes, amount);
     return true;
 }

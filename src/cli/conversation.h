@@ -1,0 +1,10 @@
+/* The chat of `troika run`. */
+#ifndef TK_CONVERSATION_H
+#define TK_CONVERSATION_H
+
+#include "cli/responder.h"
+
+/* Returns when the user leaves, or on a failure that the next turn would meet again. `system` may be NULL. */
+tk_status tk_conversation_run(tk_responder *responder, const char *system, tk_error *err);
+
+#endif

@@ -1,0 +1,153 @@
+#include "cli/editor.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include <histedit.h>
+
+#include "base/memory.h"
+#include "cli/input.h"
+
+#define HISTORY_ENTRIES 1000
+#define FENCE "\"\"\""
+
+/* Once asked to, a terminal brackets what is pasted, so that its line ends can be told from the Enter key. */
+#define BRACKETS_ON "\033[?2004h"
+#define BRACKETS_OFF "\033[?2004l"
+#define PASTE_START L"\033[200~"
+#define PASTE_END L"\033[201~"
+
+struct tk_editor {
+    const atomic_bool *interrupted;
+    EditLine *line; /* NULL unless a person is typing */
+    History *history;
+    bool brackets;
+    bool continuing; /* the message has had its first line */
+};
+
+static char *prompt(EditLine *line)
+{
+    tk_editor *editor;
+    el_get(line, EL_CLIENTDATA, &editor);
+    return editor->continuing ? ". " : "> ";
+}
+
+static unsigned char insert_paste(EditLine *line, wint_t key)
+{
+    (void)key;
+    size_t matched = 0; /* of PASTE_END; another escape sequence is dropped as far as it matches */
+    for (wchar_t previous = 0, next; PASTE_END[matched] && el_wgetc(line, &next) == 1; previous = next) {
+        matched = next == PASTE_END[matched] ? matched + 1 : next == PASTE_END[0];
+        if (matched == 0 && !(previous == L'\r' && next == L'\n'))
+            el_winsertstr(line, (wchar_t[]){next == L'\r' ? L'\n' : next, 0});
+    }
+    return CC_REFRESH;
+}
+
+static bool start_editing(tk_editor *editor)
+{
+    /* libedit decodes by the locale, which is often plain C over ssh and in containers. */
+    if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0) setlocale(LC_CTYPE, "C.UTF-8");
+    editor->line = el_init("troika", stdin, stderr, stderr);
+    editor->history = history_init();
+    if (!editor->line || !editor->history) return false;
+
+    HistEvent event;
+    history(editor->history, &event, H_SETSIZE, HISTORY_ENTRIES);
+    history(editor->history, &event, H_SETUNIQUE, 1);
+    el_set(editor->line, EL_CLIENTDATA, editor);
+    el_set(editor->line, EL_PROMPT, prompt);
+    el_set(editor->line, EL_EDITOR, "emacs");
+    el_set(editor->line, EL_SIGNAL, 1);
+    el_set(editor->line, EL_HIST, history, editor->history);
+    el_set(editor->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+    el_set(editor->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
+    el_source(editor->line, NULL);
+    el_wset(editor->line, EL_ADDFN, L"troika-paste", L"Insert pasted text", insert_paste);
+    el_wset(editor->line, EL_BIND, PASTE_START, L"troika-paste", NULL);
+
+    const char *terminal = getenv("TERM");
+    editor->brackets = terminal && strcmp(terminal, "dumb") != 0 && isatty(STDERR_FILENO);
+    return true;
+}
+
+tk_status tk_editor_create(const atomic_bool *interrupted, tk_editor **out, tk_error *err)
+{
+    *out = tk_calloc(1, sizeof **out);
+    if (*out) (*out)->interrupted = interrupted;
+    if (*out && (!isatty(STDIN_FILENO) || start_editing(*out))) return TK_OK;
+    tk_editor_destroy(*out);
+    *out = NULL;
+    return tk_fail_memory(err, "starting the line editor");
+}
+
+void tk_editor_destroy(tk_editor *editor)
+{
+    if (!editor) return;
+    if (editor->line) el_end(editor->line);
+    if (editor->history) history_end(editor->history);
+    tk_free(editor);
+}
+
+static bool append_typed_line(tk_editor *editor, tk_buffer *message)
+{
+    int size;
+    if (editor->brackets) fputs(BRACKETS_ON, stderr);
+    const char *text = el_gets(editor->line, &size);
+    if (editor->brackets) fputs(BRACKETS_OFF, stderr);
+    if (text)
+        tk_buffer_append_text(message, text);
+    else
+        fputs("\n", stderr); /* leaves the prompt's line */
+    return text != NULL;
+}
+
+static bool append_piped_line(tk_buffer *message)
+{
+    const size_t start = message->size;
+    clearerr(stdin);
+    for (int byte = 0; byte != '\n' && !message->failed && (byte = getchar()) != EOF;)
+        tk_buffer_append(message, &(char){(char)byte}, 1);
+    return message->size > start;
+}
+
+static bool drop_suffix(tk_buffer *text, size_t start, const char *suffix)
+{
+    const size_t size = strlen(suffix);
+    if (text->size < start + size || memcmp(text->data + text->size - size, suffix, size) != 0) return false;
+    tk_buffer_truncate(text, text->size - size);
+    return true;
+}
+
+tk_edit_result tk_editor_read(tk_editor *editor, tk_buffer *message)
+{
+    tk_buffer_truncate(message, 0);
+    bool fenced = false;
+    for (editor->continuing = false; !message->failed; editor->continuing = true) {
+        const size_t start = message->size;
+        if (!(editor->line ? append_typed_line(editor, message) : append_piped_line(message))) {
+            if (atomic_load(editor->interrupted)) return TK_EDIT_INTERRUPTED;
+            if (!editor->continuing) return TK_EDIT_END;
+            tk_input_drop_last_line_end(message);
+            break;
+        }
+        drop_suffix(message, start, "\n");
+        drop_suffix(message, start, "\r");
+        tk_input_drop_prefix(message, TK_UTF8_MARK);
+        if (!editor->continuing && tk_input_drop_prefix(message, FENCE)) {
+            fenced = true;
+            if (message->size == 0) continue;
+        }
+        if (fenced ? drop_suffix(message, start, FENCE) : !drop_suffix(message, start, "\\")) {
+            if (fenced) tk_input_drop_last_line_end(message);
+            break;
+        }
+        tk_buffer_append_text(message, "\n");
+    }
+    if (editor->line && message->size > 0) history(editor->history, &(HistEvent){0}, H_ENTER, message->data);
+    return TK_EDIT_MESSAGE;
+}

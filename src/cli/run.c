@@ -1,0 +1,166 @@
+/* troika run: one answer, or a chat. */
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/conversation.h"
+#include "cli/input.h"
+#include "cli/locate.h"
+#include "cli/responder.h"
+
+typedef struct {
+    tk_common_settings common;
+    tk_planning planning;
+    tk_sampling sampling;
+    const char *prompt, *file, *system, *template_file;
+    bool raw, conversation;
+} run_settings;
+
+#define FIELD(name) offsetof(run_settings, name)
+
+static const tk_option options[] = {
+    {"-p, --prompt", "PROMPT", tk_option_text, FIELD(prompt), .help = "the prompt, as an option"},
+    {"-f, --file", "FILE", tk_option_text, FIELD(file), .help = "read the prompt from a file; - is standard input"},
+    {"--raw", NULL, tk_option_flag, FIELD(raw), .help = "continue the prompt as it is, with no chat template"},
+    {"-sys, --system, --system-prompt", "TEXT", tk_option_text, FIELD(system), .help = "the system message"},
+    {"--chat-template-file", "FILE", tk_option_text, FIELD(template_file),
+     .help = "a Jinja template to use in place of the model's"},
+    {"-cnv, --conversation", NULL, tk_option_flag, FIELD(conversation),
+     .help = "chat even if standard input is not a terminal: a message a line"},
+    TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
+                      "tokens of context (default: the most that the model and memory allow)"),
+    {0},
+};
+
+static tk_status prepare(void *data, tk_error *err)
+{
+    run_settings *settings = data;
+    const int n_prompts = !!settings->common.text + !!settings->prompt + !!settings->file;
+    if (n_prompts > 1) return tk_fail(err, TK_INVALID, "give only one of PROMPT, -p and -f");
+    if (n_prompts > 0 && settings->conversation) return tk_fail(err, TK_INVALID, "--conversation takes no prompt");
+    if (settings->raw && (settings->system || settings->template_file))
+        return tk_fail(err, TK_INVALID, "--raw uses no chat template, so it cannot go with %s",
+                       settings->system ? "--system" : "--chat-template-file");
+
+    if (!settings->prompt) settings->prompt = settings->common.text;
+    if (n_prompts == 0 && isatty(STDIN_FILENO)) settings->conversation = true;
+    if (n_prompts == 0 && !settings->conversation) settings->file = "-";
+    if (settings->raw && settings->conversation) return tk_fail(err, TK_INVALID, "--raw needs a prompt");
+    return tk_planning_check(&settings->planning, err);
+}
+
+static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_error *err)
+{
+    if (settings->system) TK_TRY(tk_input_check("the system message", settings->system, strlen(settings->system), err));
+    if (settings->conversation) return TK_OK;
+    if (settings->prompt) {
+        tk_buffer_append_text(text, settings->prompt);
+        if (text->failed) return tk_fail_memory(err, "reading the prompt");
+        return tk_input_check("the prompt", text->data, text->size, err);
+    }
+    TK_TRY(tk_input_read_text(settings->file, text, err));
+    tk_input_unify_line_ends(text);
+    tk_input_drop_last_line_end(text);
+    if (text->size > 0) return TK_OK;
+    return tk_fail(err, TK_INVALID, "no prompt: %s is empty", tk_input_name(settings->file));
+}
+
+static tk_status load_template(const char *file, const tk_checkpoint *checkpoint, tk_responder *responder,
+                               tk_error *err)
+{
+    if (!file) {
+        const tk_status status =
+            tk_chat_template_create(checkpoint, responder->tokenizer, NULL, &responder->chat_template, err);
+        if (status != TK_NOT_FOUND) return status;
+        return tk_fail(err, status, "%s has no chat template: use --raw to continue a text, or --chat-template-file",
+                       tk_checkpoint_path(checkpoint));
+    }
+    tk_buffer source = {0};
+    tk_status status = tk_input_read_text(file, &source, err);
+    if (status == TK_OK) {
+        tk_input_unify_line_ends(&source);
+        status = tk_chat_template_create(checkpoint, responder->tokenizer, tk_buffer_text(&source),
+                                         &responder->chat_template, err);
+        if (status != TK_OK) tk_fail_within(err, status, "%s", file);
+    }
+    tk_buffer_free(&source);
+    return status;
+}
+
+static tk_status encode_prompt(const run_settings *settings, const tk_responder *responder, const tk_prompt *prompt,
+                               tk_tokens *tokens, tk_error *err)
+{
+    if (settings->raw) return tk_tokenizer_encode(responder->tokenizer, prompt, true, tokens, err);
+    json_t *messages = json_array();
+    tk_status status = tk_messages_add(messages, "user", tk_buffer_text(&prompt->text), prompt->text.size, err);
+    if (status == TK_OK) status = tk_responder_encode(responder, settings->system, messages, tokens, err);
+    json_decref(messages);
+    return status;
+}
+
+static tk_status answer(const run_settings *settings, tk_responder *responder, const tk_prompt *prompt, tk_error *err)
+{
+    tk_tokens tokens = {0};
+    tk_generation *generation = NULL;
+    tk_status status = encode_prompt(settings, responder, prompt, &tokens, err);
+    if (status == TK_OK) status = tk_responder_start(responder, &tokens, &generation, err);
+    if (status == TK_OK) {
+        tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
+        status = tk_responder_reply(responder, generation, NULL, err);
+    }
+    tk_generation_destroy(generation);
+    tk_free(tokens.ids);
+    return status;
+}
+
+static tk_status chat(const run_settings *settings, tk_responder *responder, tk_error *err)
+{
+    tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
+    return tk_conversation_run(responder, settings->system, err);
+}
+
+static tk_status execute(const void *data, tk_error *err)
+{
+    const run_settings *settings = data;
+    tk_prompt prompt = {0};
+    tk_checkpoint *checkpoint = NULL;
+    tk_responder responder = {.sampling = &settings->sampling, .json = settings->common.json};
+
+    tk_status status = read_prompt(settings, &prompt.text, err);
+    if (status == TK_OK) status = tk_locate_runnable(settings->common.model, &checkpoint, err);
+    if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &responder.tokenizer, err);
+    if (status == TK_OK && !settings->raw) status = load_template(settings->template_file, checkpoint, &responder, err);
+    if (status == TK_OK) status = tk_runner_open(&responder.runner, checkpoint, &settings->planning, err);
+    if (status == TK_OK)
+        status = settings->conversation ? chat(settings, &responder, err) : answer(settings, &responder, &prompt, err);
+
+    status = tk_runner_close(&responder.runner, status, err);
+    tk_chat_template_destroy(responder.chat_template);
+    tk_tokenizer_destroy(responder.tokenizer);
+    tk_checkpoint_destroy(checkpoint);
+    tk_prompt_free(&prompt);
+    return status;
+}
+
+static const tk_option_group groups[] = {
+    {"Options", tk_common_options, 0},
+    {NULL, options, 0},
+    {"Sampling", tk_sampling_options, FIELD(sampling)},
+    {"Devices and memory", tk_planning_options, FIELD(planning)},
+    {0},
+};
+
+static const run_settings defaults = {.sampling = TK_SAMPLING_DEFAULTS};
+
+const tk_command tk_run_command = {
+    .name = "run",
+    .operands = "MODEL [PROMPT]",
+    .summary = "answer a prompt, or chat",
+    .details = "Streams the model's answer to PROMPT. With no prompt it chats, or answers what is piped in.\n",
+    .takes_text = true,
+    .groups = groups,
+    .defaults = &defaults,
+    .settings_bytes = sizeof defaults,
+    .prepare = prepare,
+    .execute = execute,
+};

@@ -1,0 +1,251 @@
+#include "engine/generate.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "engine/logits.h"
+#include "text/stop.h"
+#include "text/utf8.h"
+
+struct tk_generation {
+    tk_engine *engine;
+    const tk_tokenizer *tokenizer;
+    tk_sequence *sequence;
+    int n_vocab;
+    int64_t start_ns;
+
+    tk_sampler *sampler;
+    int max_tokens;
+    tk_finish finish_at_max; /* which limit that is */
+    int32_t *tokens;         /* the prompt, then the reply */
+    double *logprobs;
+
+    /* Each token's bytes pass through `utf8` into `text`, and `stop` says how much of that may be shown. */
+    bool drop_space;
+    tk_utf8_stream utf8;
+    tk_buffer text;
+    size_t searched_bytes;
+    tk_stop *stop;
+
+    tk_reply reply;
+};
+
+const char *tk_finish_name(tk_finish finish)
+{
+    static const char *const names[] = {
+        [TK_FINISH_END_OF_TURN] = "stop",    [TK_FINISH_STOP_STRING] = "stop",    [TK_FINISH_MAX_TOKENS] = "length",
+        [TK_FINISH_CONTEXT_FULL] = "length", [TK_FINISH_CANCELLED] = "cancelled",
+    };
+    return names[finish];
+}
+
+double tk_reply_share(const tk_reply *reply, tk_phase phase, int device)
+{
+    double total = 0;
+    for (int i = 0; i < TK_MAX_DEVICES; i++) total += reply->multiply_adds[phase][i];
+    return total > 0 ? reply->multiply_adds[phase][device] / total : 0;
+}
+
+static tk_status create_sampler(tk_generation *generation, const tk_generation_options *options, tk_error *err)
+{
+    TK_TRY(tk_sampler_create(&options->sampling, generation->n_vocab, &generation->sampler, err));
+    for (int i = 0; i < options->n_biases; i++)
+        TK_TRY(tk_sampler_add_bias(generation->sampler, options->biases[i].token, options->biases[i].bias, err));
+    if (!options->ignore_eos) return TK_OK;
+    for (int32_t token = 0; token < generation->n_vocab; token++)
+        if (tk_tokenizer_ends_turn(generation->tokenizer, token))
+            TK_TRY(tk_sampler_add_bias(generation->sampler, token, -INFINITY, err));
+    return TK_OK;
+}
+
+static tk_status take_prompt(tk_generation *generation, const tk_tokens *prompt, const tk_generation_options *options,
+                             tk_error *err)
+{
+    const tk_engine_info *info = tk_engine_describe(generation->engine);
+    if (prompt->count == 0) return tk_fail(err, TK_INVALID, "the prompt is empty");
+    if (prompt->count > (size_t)info->context)
+        return tk_fail(err, TK_CONTEXT_FULL, "the prompt has %zu tokens, but the context holds %d (%s)", prompt->count,
+                       info->context, info->context_reason);
+
+    const int room = info->context - (int)prompt->count;
+    const bool fits = options->max_tokens >= 0 && options->max_tokens <= room;
+    generation->max_tokens = fits ? options->max_tokens : room;
+    generation->finish_at_max = fits ? TK_FINISH_MAX_TOKENS : TK_FINISH_CONTEXT_FULL;
+    generation->tokens = tk_calloc(prompt->count + (size_t)generation->max_tokens, sizeof *generation->tokens);
+    if (options->logprobs) generation->logprobs = tk_calloc((size_t)generation->max_tokens, sizeof(double));
+    if (!generation->tokens || (options->logprobs && !generation->logprobs))
+        return tk_fail_memory(err, "starting a reply");
+    memcpy(generation->tokens, prompt->ids, prompt->count * sizeof *prompt->ids);
+    generation->reply = (tk_reply){
+        .text = "",
+        .tokens = generation->tokens + prompt->count,
+        .logprobs = generation->logprobs,
+        .prompt_tokens = (int)prompt->count,
+    };
+    return TK_OK;
+}
+
+/* The prompt's last token always runs, since its logits are not kept. */
+static void reuse_prefix(tk_generation *generation)
+{
+    const int32_t *cached = tk_sequence_tokens(generation->sequence);
+    const int most = TK_MIN(tk_sequence_length(generation->sequence), generation->reply.prompt_tokens - 1);
+    int shared = 0;
+    while (shared < most && cached[shared] == generation->tokens[shared]) shared++;
+    tk_sequence_truncate(generation->sequence, shared);
+    generation->reply.cached_tokens = tk_sequence_length(generation->sequence);
+}
+
+tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,
+                               const tk_tokens *prompt, const tk_generation_options *options, tk_generation **out,
+                               tk_error *err)
+{
+    *out = NULL;
+    tk_generation *generation = tk_malloc(sizeof *generation);
+    if (!generation) return tk_fail_memory(err, "starting a reply");
+    *generation = (tk_generation){
+        .engine = engine,
+        .tokenizer = tokenizer,
+        .sequence = sequence,
+        .n_vocab = tk_engine_model(engine)->n_vocab,
+        .start_ns = tk_now_ns(),
+        .drop_space = options->starts_text && tk_tokenizer_adds_space(tokenizer),
+    };
+    tk_status status = take_prompt(generation, prompt, options, err);
+    if (status == TK_OK) status = create_sampler(generation, options, err);
+    if (status == TK_OK) status = tk_stop_create(options->stops, options->n_stops, &generation->stop, err);
+    if (status != TK_OK) {
+        tk_generation_destroy(generation);
+        return status;
+    }
+    reuse_prefix(generation);
+    *out = generation;
+    return TK_OK;
+}
+
+void tk_generation_destroy(tk_generation *generation)
+{
+    if (!generation) return;
+    tk_sampler_destroy(generation->sampler);
+    tk_stop_destroy(generation->stop);
+    tk_buffer_free(&generation->text);
+    tk_free(generation->tokens);
+    tk_free(generation->logprobs);
+    tk_free(generation);
+}
+
+const tk_reply *tk_generation_reply(const tk_generation *generation)
+{
+    return &generation->reply;
+}
+
+static int known_tokens(const tk_generation *generation)
+{
+    return generation->reply.prompt_tokens + generation->reply.n_tokens;
+}
+
+tk_input tk_generation_input(const tk_generation *generation)
+{
+    assert(generation->reply.finish == TK_FINISH_NONE);
+    const int done = tk_sequence_length(generation->sequence);
+    return (tk_input){
+        .sequence = generation->sequence,
+        .tokens = generation->tokens + done,
+        .n_tokens = known_tokens(generation) - done,
+        .n_logits = 1,
+    };
+}
+
+double *tk_generation_work(tk_generation *generation)
+{
+    return generation->reply.multiply_adds[generation->reply.n_tokens == 0 ? TK_PHASE_PREFILL : TK_PHASE_DECODE];
+}
+
+static void append_piece(tk_generation *generation, int32_t token)
+{
+    size_t size;
+    const char *piece = tk_tokenizer_piece(generation->tokenizer, token, &size);
+    if (size == 0 || tk_tokenizer_is_control(generation->tokenizer, token)) return;
+    const size_t skipped = generation->drop_space && piece[0] == ' ';
+    generation->drop_space = false;
+    tk_utf8_feed(&generation->utf8, piece + skipped, size - skipped, &generation->text);
+}
+
+/* Brings the reply up to date with the text, and ends it if `finish` or a stop string says so. */
+static tk_status publish(tk_generation *generation, tk_finish finish, tk_error *err)
+{
+    tk_reply *reply = &generation->reply;
+    tk_buffer *text = &generation->text;
+    if (finish != TK_FINISH_NONE) tk_utf8_finish(&generation->utf8, text);
+    reply->text = tk_buffer_text(text);
+    if (text->failed) return tk_fail_memory(err, "writing a reply");
+
+    const size_t searched = generation->searched_bytes;
+    const bool stopped = tk_stop_feed(generation->stop, reply->text + searched, text->size - searched);
+    generation->searched_bytes = text->size;
+    reply->text_bytes = stopped || finish == TK_FINISH_NONE ? tk_stop_clear_bytes(generation->stop) : text->size;
+    reply->finish = stopped ? TK_FINISH_STOP_STRING : finish;
+    reply->total_ms = (double)(tk_now_ns() - generation->start_ns) / 1e6;
+    if (reply->first_token_ms == 0) reply->first_token_ms = reply->total_ms;
+    return TK_OK;
+}
+
+tk_status tk_generation_accept(tk_generation *generation, const float *logits, tk_error *err)
+{
+    tk_reply *reply = &generation->reply;
+    const int known = known_tokens(generation);
+    assert(reply->finish == TK_FINISH_NONE);
+    if (generation->max_tokens == 0) return publish(generation, generation->finish_at_max, err);
+
+    int32_t token;
+    TK_TRY(tk_sampler_choose(generation->sampler, logits, generation->tokens, known, &token, err));
+    generation->tokens[known] = token;
+    if (generation->logprobs)
+        generation->logprobs[reply->n_tokens] = logits[token] - tk_logits_log_total(logits, generation->n_vocab);
+    reply->n_tokens++;
+
+    if (tk_tokenizer_ends_turn(generation->tokenizer, token)) return publish(generation, TK_FINISH_END_OF_TURN, err);
+    append_piece(generation, token);
+    const bool at_max = reply->n_tokens == generation->max_tokens;
+    return publish(generation, at_max ? generation->finish_at_max : TK_FINISH_NONE, err);
+}
+
+tk_status tk_generation_cancel(tk_generation *generation, tk_error *err)
+{
+    assert(generation->reply.finish == TK_FINISH_NONE);
+    return publish(generation, TK_FINISH_CANCELLED, err);
+}
+
+static tk_status step(tk_generation *generation, float *logits, const atomic_bool *cancel, tk_error *err)
+{
+    if (cancel && atomic_load(cancel)) return tk_generation_cancel(generation, err);
+    const tk_input input = tk_generation_input(generation);
+    const tk_pass pass = {
+        .inputs = &input,
+        .n_inputs = 1,
+        .logits = logits,
+        .multiply_adds = tk_generation_work(generation),
+        .cancel = cancel,
+    };
+    const tk_status status = tk_engine_forward(generation->engine, &pass, err);
+    if (status == TK_CANCELLED) return tk_generation_cancel(generation, err);
+    return status == TK_OK ? tk_generation_accept(generation, logits, err) : status;
+}
+
+tk_status tk_generation_run(tk_generation *generation, const tk_listener *listener, tk_error *err)
+{
+    const tk_reply *reply = &generation->reply;
+    float *logits = tk_calloc((size_t)generation->n_vocab, sizeof *logits);
+    tk_status status = logits ? TK_OK : tk_fail_memory(err, "starting a reply");
+    while (status == TK_OK && reply->finish == TK_FINISH_NONE) {
+        const size_t shown = reply->text_bytes;
+        status = step(generation, logits, listener->cancel, err);
+        if (status == TK_OK && listener->on_text && reply->text_bytes > shown)
+            status = listener->on_text(listener->context, reply->text + shown, reply->text_bytes - shown, err);
+    }
+    tk_free(logits);
+    return status;
+}

@@ -1,0 +1,94 @@
+/* One reply, as a state that is fed logits step by step:
+ *
+ *     while (reply->finish == TK_FINISH_NONE)
+ *         run tk_generation_input() through the engine, alone or with others; tk_generation_accept() its logits
+ *
+ * tk_generation_run() is that loop for a reply that has the engine to itself. */
+#ifndef TK_GENERATE_H
+#define TK_GENERATE_H
+
+#include "engine/engine.h"
+#include "engine/sampler.h"
+#include "text/tokenizer.h"
+
+typedef struct tk_generation tk_generation;
+
+typedef struct {
+    int32_t token;
+    float bias;
+} tk_logit_bias;
+
+typedef struct {
+    tk_sampler_options sampling;
+    const tk_logit_bias *biases;
+    int n_biases;
+    const char *const *stops;
+    int n_stops;
+    int max_tokens;   /* negative: until the context is full */
+    bool ignore_eos;  /* bans every end-of-turn token */
+    bool starts_text; /* the reply does not continue the prompt, so SentencePiece's first space is dropped */
+    bool logprobs;
+} tk_generation_options;
+
+typedef enum {
+    TK_FINISH_NONE,
+    TK_FINISH_END_OF_TURN,
+    TK_FINISH_STOP_STRING,
+    TK_FINISH_MAX_TOKENS,
+    TK_FINISH_CONTEXT_FULL, /* the prompt and the reply together fill it */
+    TK_FINISH_CANCELLED,
+} tk_finish;
+
+/* "stop", "length" or "cancelled"; NULL for TK_FINISH_NONE. */
+const char *tk_finish_name(tk_finish finish);
+
+typedef enum { TK_PHASE_PREFILL, TK_PHASE_DECODE, TK_PHASE_COUNT } tk_phase;
+
+typedef struct {
+    /* What may be shown so far: valid UTF-8 that only grows, with no control token and no part of a stop string. It
+     * may hold NUL, and may move at each step. */
+    const char *text;
+    size_t text_bytes;
+    const int32_t *tokens;  /* every token chosen, so also those that ended the reply */
+    const double *logprobs; /* of each, under the raw logits; NULL unless asked for */
+    int n_tokens;
+    int prompt_tokens, cached_tokens; /* the cached ones were in the sequence already */
+    tk_finish finish;
+    double first_token_ms, total_ms; /* since tk_generation_create() */
+    double multiply_adds[TK_PHASE_COUNT][TK_MAX_DEVICES];
+} tk_reply;
+
+/* The fraction of a phase's multiply-adds that one device did; 0 if the phase had none. */
+double tk_reply_share(const tk_reply *reply, tk_phase phase, int device);
+
+/* Cuts `sequence` back to what it shares with the prompt; a failure leaves it whole. TK_CONTEXT_FULL if the prompt is
+ * longer than the context. Copies the prompt and the options, and borrows the rest. */
+tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,
+                               const tk_tokens *prompt, const tk_generation_options *options, tk_generation **out,
+                               tk_error *err);
+void tk_generation_destroy(tk_generation *generation);
+
+const tk_reply *tk_generation_reply(const tk_generation *generation);
+
+/* The tokens that the sequence lacks. A caller may run only the first few, without logits, and ask again. */
+tk_input tk_generation_input(const tk_generation *generation);
+
+/* Where that pass's work is counted: for tk_pass.multiply_adds. */
+double *tk_generation_work(tk_generation *generation);
+
+/* Chooses the next token from the logits of the input's last. The token that ends a reply is never an input. */
+tk_status tk_generation_accept(tk_generation *generation, const float *logits, tk_error *err);
+
+/* Ends an unfinished reply where it is. */
+tk_status tk_generation_cancel(tk_generation *generation, tk_error *err);
+
+typedef struct {
+    /* Gets each new part of the text, in whole characters. Its failure ends the run. May be NULL. */
+    tk_status (*on_text)(void *context, const char *text, size_t size_bytes, tk_error *err);
+    void *context;
+    const atomic_bool *cancel; /* as in tk_pass; the run then succeeds, with TK_FINISH_CANCELLED */
+} tk_listener;
+
+tk_status tk_generation_run(tk_generation *generation, const tk_listener *listener, tk_error *err);
+
+#endif
