@@ -1,0 +1,138 @@
+#include "support/random_model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/half.h"
+#include "base/random.h"
+#include "base/util.h"
+#include "support/gguf_writer.h"
+#include "support/test.h"
+
+enum { LAYERS = 3, WIDTH = 256, FFN = 512, HEADS = 4, KV_HEADS = 2, KV_WIDTH = WIDTH / HEADS * KV_HEADS };
+
+/* Each type's number in GGUF, and a scale that gives its weights a deviation near 0.05. */
+static const struct {
+    tk_type type;
+    uint32_t id;
+    float scale;
+} types[] = {
+    {TK_Q6_K, 14, 4e-5F}, {TK_Q4_K, 12, 2e-4F},   {TK_Q5_K, 13, 1e-4F},   {TK_Q8_0, 8, 7e-4F}, {TK_Q4_0, 2, 1e-2F},
+    {TK_Q4_1, 3, 5e-3F},  {TK_Q5_0, 6, 5e-3F},    {TK_Q5_1, 7, 3e-3F},    {TK_F16, 1, 0.1F},   {TK_Q2_K, 10, 3e-3F},
+    {TK_Q3_K, 11, 1e-3F}, {TK_IQ4_NL, 20, 7e-4F}, {TK_IQ4_XS, 23, 4e-5F}, {TK_BF16, 30, 0.1F}, {TK_F32, 0, 0.1F},
+};
+
+typedef struct {
+    tk_buffer header, data;
+    tk_random random;
+    size_t n_matrices;
+} writer;
+
+static void put_block(writer *w, tk_type type, float scale)
+{
+    uint8_t block[256];
+    for (int i = 0; i < tk_type_describe(type).block_bytes; i++) block[i] = (uint8_t)tk_random_next(&w->random);
+    for (int i = 0; i < 1 + tk_layout_of(type).has_minimum; i++) {
+        const float value = scale * (float)(2 * tk_random_unit(&w->random) - 1);
+        const uint16_t half = type == TK_BF16 ? (uint16_t)(tk_float_bits(value) >> 16) : tk_f16_from_float(value);
+        memcpy(block + tk_layout_of(type).halves_at + 2 * i, type == TK_F32 ? (const void *)&value : &half,
+               type == TK_F32 ? 4 : 2);
+    }
+    tk_buffer_append(&w->data, block, (size_t)tk_type_describe(type).block_bytes);
+}
+
+static void begin_tensor(writer *w, const char *prefix, const char *name, int k, int n, uint32_t type_id)
+{
+    char full[64];
+    snprintf(full, sizeof full, "%s%s.weight", prefix, name);
+    gguf_put_data(&w->data, 0, 0);
+    gguf_put_matrix(&w->header, full, k, n, type_id, w->data.size);
+}
+
+static void put_matrix(writer *w, const char *prefix, const char *name, int k, int n)
+{
+    const size_t which = w->n_matrices++ % TK_COUNT(types);
+    begin_tensor(w, prefix, name, k, n, types[which].id);
+    for (int i = 0; i < k * n; i += tk_type_describe(types[which].type).block_inputs)
+        put_block(w, types[which].type, types[which].scale);
+}
+
+static void put_norm(writer *w, const char *prefix, const char *name)
+{
+    begin_tensor(w, prefix, name, WIDTH, 1, 0);
+    for (int i = 0; i < WIDTH; i++) gguf_put(&w->data, tk_float_bits(0.5F + (float)tk_random_unit(&w->random)), 4);
+}
+
+const char *random_model_path(void)
+{
+    static char path[4096];
+    if (path[0]) return path;
+    writer w = {.random = {1}};
+    gguf_begin(&w.header, 2 + 9 * LAYERS, 8);
+    gguf_put_key(&w.header, "general.architecture", GGUF_STRING);
+    gguf_put_string(&w.header, "llama");
+    gguf_put_u32_key(&w.header, "llama.block_count", LAYERS);
+    gguf_put_u32_key(&w.header, "llama.context_length", 4096);
+    gguf_put_u32_key(&w.header, "llama.embedding_length", WIDTH);
+    gguf_put_u32_key(&w.header, "llama.feed_forward_length", FFN);
+    gguf_put_u32_key(&w.header, "llama.attention.head_count", HEADS);
+    gguf_put_u32_key(&w.header, "llama.attention.head_count_kv", KV_HEADS);
+    gguf_put_key(&w.header, "llama.attention.layer_norm_rms_epsilon", GGUF_F32);
+    gguf_put(&w.header, tk_float_bits(1e-5F), 4);
+
+    put_matrix(&w, "", "token_embd", WIDTH, RANDOM_MODEL_VOCAB);
+    put_norm(&w, "", "output_norm");
+    for (int layer = 0; layer < LAYERS; layer++) {
+        char prefix[16];
+        snprintf(prefix, sizeof prefix, "blk.%d.", layer);
+        put_norm(&w, prefix, "attn_norm");
+        put_matrix(&w, prefix, "attn_q", WIDTH, WIDTH);
+        put_matrix(&w, prefix, "attn_k", WIDTH, KV_WIDTH);
+        put_matrix(&w, prefix, "attn_v", WIDTH, KV_WIDTH);
+        put_matrix(&w, prefix, "attn_output", WIDTH, WIDTH);
+        put_norm(&w, prefix, "ffn_norm");
+        put_matrix(&w, prefix, "ffn_gate", WIDTH, FFN);
+        put_matrix(&w, prefix, "ffn_up", WIDTH, FFN);
+        put_matrix(&w, prefix, "ffn_down", FFN, WIDTH);
+    }
+    gguf_put_data(&w.header, 0, 0);
+    tk_buffer_append(&w.header, w.data.data, w.data.size);
+    snprintf(path, sizeof path, "%s", scratch_write("random-model.gguf", w.header.data, w.header.size));
+    tk_buffer_free(&w.header);
+    tk_buffer_free(&w.data);
+    return path;
+}
+
+loaded_model load_model(const char *path, tk_engine_options options)
+{
+    tk_error err;
+    loaded_model model;
+    assert_ok(tk_checkpoint_open(path, &model.checkpoint, &err));
+    assert_ok(tk_engine_create(model.checkpoint, &options, &model.engine, &err));
+    return model;
+}
+
+void unload_model(loaded_model *model)
+{
+    tk_engine_destroy(model->engine);
+    tk_checkpoint_destroy(model->checkpoint);
+}
+
+int32_t *random_tokens(int count, int n_vocab, uint64_t seed)
+{
+    tk_random random = {seed};
+    int32_t *tokens = calloc((size_t)count, sizeof *tokens);
+    for (int i = 0; i < count; i++) tokens[i] = tk_random_int(&random, 0, n_vocab - 1);
+    return tokens;
+}
+
+float *all_logits(tk_engine *engine, const int32_t *tokens, int count)
+{
+    tk_error err;
+    tk_input input = {.tokens = tokens, .n_tokens = count, .n_logits = count};
+    float *logits = calloc((size_t)count * tk_engine_model(engine)->n_vocab, sizeof *logits);
+    assert_ok(tk_sequence_create(engine, &input.sequence, &err));
+    assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
+    tk_sequence_destroy(input.sequence);
+    return logits;
+}
