@@ -1,0 +1,201 @@
+"""troika's logits against transformers': the real model, every tensor type, rare options, and converted GGUFs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "generate"))
+
+import blocks
+import model_gguf
+import model_specs
+import models
+
+PROBES = Path(os.environ.get("TROIKA_PROBES", "build/tests"))
+TOLERANCE = 1e-3
+PROMPT = (
+    "The lighthouse keeper climbed 214 steps each evening. In 1893 a storm broke the lamp, so she kept a fire "
+    "burning on the gallery until dawn. Three ships passed safely that night. Write a short poem about her, then "
+    "a Python function that counts the steps she climbed in a leap year."
+)
+# The converter knows tokenizers by a list of hashes, which lacks the tiny one. The logits do not need it.
+CONVERT_WITHOUT_VOCABULARY = """
+import json, pathlib, runpy, sys
+import conversion
+output, *folders = map(pathlib.Path, sys.argv[1:])
+for folder in folders:
+    architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
+    conversion.get_model_class(architecture).set_vocab = lambda self: None
+    sys.argv[1:] = [str(folder), "--outtype", "f32", "--outfile", f"{output / folder.name}.gguf"]
+    runpy.run_path("convert_hf_to_gguf.py", run_name="__main__")
+"""
+CONVERTIBLE = [name for name, spec in model_specs.SPECS.items() if spec.gguf]
+
+
+def troika(path, tokens, context=0):
+    command = [PROBES / "logits", path, str(context), *map(str, tokens)]
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
+
+
+def assert_close(found, expected, tolerance):
+    assert found.shape == expected.shape
+    error = np.abs(found - expected).max()
+    print(f"largest error {error:.1e}")
+    assert error <= tolerance
+
+
+def assert_matches_transformers(path, folder, tokens):
+    """With the KV cache rounded on both sides, so that the tolerance is left for faults."""
+    expected = models.logits(models.load(folder), tokens, models.HalfCache())
+    assert_close(troika(path, tokens, len(tokens)), expected, TOLERANCE)
+
+
+def run_in_llama_cpp(*arguments):
+    if not os.environ.get("LLAMA_CPP"):
+        pytest.skip("LLAMA_CPP does not name a llama.cpp checkout")
+    subprocess.run([sys.executable, "-B", *arguments], cwd=os.environ["LLAMA_CPP"], check=True)
+
+
+@pytest.fixture(scope="module")
+def converted_fixtures(tmp_path_factory):
+    output = tmp_path_factory.mktemp("converted")
+    run_in_llama_cpp("-c", CONVERT_WITHOUT_VOCABULARY, output, *(models.FOLDER / name for name in CONVERTIBLE))
+    return output
+
+
+@pytest.fixture(scope="module")
+def real():
+    """The real model's folder, and the tokens of a chat."""
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    chat = tokenizer.apply_chat_template([{"role": "user", "content": PROMPT}], add_generation_prompt=True)
+    return folder, chat["input_ids"]
+
+
+def test_real_model(real):
+    folder, tokens = real
+    model = models.load(folder)
+    found, expected = troika(folder, tokens), models.logits(model, tokens)
+    # Rounding the KV cache to F16 moves a trained model's logits past 1e-3 in transformers too: allow twice that much.
+    rounding = np.abs(models.logits(model, tokens, models.HalfCache()) - expected).max()
+    print(f"an F16 cache moves transformers by {rounding:.1e}")
+    assert_close(found, expected, 2 * rounding)
+    ours, theirs = (torch.tensor(values, dtype=torch.float64).log_softmax(-1) for values in (found, expected))
+    divergence = (theirs.exp() * (theirs - ours)).sum(-1).mean().item()
+    print(f"mean KL divergence {divergence:.1e}")
+    assert divergence < 1e-5
+    assert (found.argmax(-1) == expected.argmax(-1)).all()
+
+
+def test_real_model_converted(real, tmp_path):
+    folder, tokens = real
+    converted = tmp_path / "model.gguf"
+    run_in_llama_cpp("convert_hf_to_gguf.py", folder, "--outtype", "f32", "--outfile", converted)
+    found, expected = troika(converted, tokens), troika(folder, tokens)
+    converted.unlink()
+    # Reordered heads sum in another order, which flips a few roundings in the KV cache.
+    assert_close(found, expected, 0.05)
+
+
+@pytest.mark.parametrize("name", CONVERTIBLE)
+def test_fixture_converted(name, converted_fixtures):
+    folder, config = models.FOLDER / name, model_specs.SPECS[name].config
+    # The converter drops these two windows, so the sequence must fit in them.
+    tokens = models.TOKENS[: config["sliding_window"]] if name in ("mistral", "qwen2-yarn") else models.TOKENS
+    assert_matches_transformers(converted_fixtures / f"{name}.gguf", folder, tokens)
+
+
+def round_inputs(module, kind):
+    """Makes a matmul round its input to 8 bits, with a scale for each block of the weights' type."""
+
+    def hook(_, inputs):
+        groups = inputs[0].unflatten(-1, (-1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]))
+        bounded = groups
+        if kind in ("Q8_0", "IQ4_NL", "IQ4_XS"):  # each pair's sum must fit too: see src/kernel/layout.h
+            bounded = torch.cat([groups, groups[..., 0::2] + groups[..., 1::2]], -1)
+        scales = bounded.abs().amax(-1, keepdim=True) / 127
+        return ((groups / scales).round() * scales).flatten(-2)
+
+    module.register_forward_pre_hook(hook)
+
+
+def random_matrix(rng, kind, like):
+    """Blocks of random codes, scaled to weights with no mean and the deviation of those in `like`."""
+    data = blocks.random_blocks(rng, kind, like.numel())
+    offsets = blocks.TYPES[kind]
+
+    def values(*scales):
+        for offset, scale in zip(offsets, scales, strict=False):
+            blocks.set_scale(data, offset, np.broadcast_to(scale, len(data)))
+        return blocks.dequantize(data, kind)
+
+    minimum = -values(1, 0).mean() / values(0, 1).mean() if len(offsets) == 2 else 0
+    scales = rng.choice([-1.2, -0.8, 0.8, 1.2], len(data)) * like.std().item() / values(1, minimum).std()
+    weights = values(scales, scales * minimum).reshape(like.shape)
+    return data.reshape(len(like), -1), torch.from_numpy(weights)
+
+
+@pytest.mark.parametrize("kinds", [[kind] for kind in blocks.TYPES] + [list(blocks.TYPES)], ids="+".join)
+def test_quantized_types(kinds, tmp_path):
+    rng = np.random.default_rng(2)
+    model = models.create(model_specs.text("qwen3", hidden_size=256, intermediate_size=512, head_dim=64))
+    models.randomize(model, rng)
+    stored = {}
+    for name, value in model.named_parameters():
+        if value.ndim == 2:
+            kind = kinds[len(stored) % len(kinds)]
+            data, value.data = random_matrix(rng, kind, value.data)
+            stored[name] = kind, data
+    model_gguf.write(model, tmp_path / "model.gguf", blocks=stored)
+    found, expected = troika(tmp_path / "model.gguf", models.TOKENS), models.logits(model, models.TOKENS)
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.Linear):
+            round_inputs(module, stored[f"{name}.weight"][0])
+    rounded = models.logits(model, models.TOKENS)
+    error, rounding = (np.linalg.norm(values - expected) / np.linalg.norm(expected) for values in (found, rounded))
+    print(f"relative error {error:.2%}; 8-bit activations move transformers by {rounding:.2%}")
+    assert error < 1.25 * rounding
+
+
+YARN, LONGROPE = model_specs.YARN, model_specs.LONGROPE
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("llama", {"rope_scaling": None, "rope_theta": "-", "rms_norm_eps": "-"}),
+        ("llama", {"rope_scaling": "-", "rope_theta": "-", "rope_parameters": model_specs.LLAMA3 | {"rope_theta": 90}}),
+        ("llama", {"rope_scaling": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False}}),
+        ("llama", {"rope_scaling": YARN | {"attention_factor": 0.9}}),
+        ("llama", {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}}),
+        ("llama", {"rope_scaling": {"type": "yarn", "factor": 2.0}}),
+        ("llama", {"tie_word_embeddings": True}),
+        ("mistral", {"sliding_window": None}),
+        ("mistral", {"layer_types": ["sliding_attention", "full_attention"]}),
+        ("phi3", {"rope_scaling": LONGROPE | {"type": "su"}}),
+        ("phi3", {"rope_scaling": LONGROPE | {"type": "yarn", "factor": 4.0}}),
+        ("phi3", {"rope_scaling": LONGROPE | {"attention_factor": 1.1}}),
+        ("phi3", {"original_max_position_embeddings": 64}),
+        ("gemma3", {"rope_parameters": "-", "layer_types": "-", "query_pre_attn_scalar": "-"}),
+        ("gemma3", {"rope_parameters": {"full_attention": YARN, "sliding_attention": {"type": "linear", "factor": 2}}}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(value),
+)
+def test_options(name, changes, tmp_path):
+    """A fixture's weights under another config.json; "-" removes a key."""
+    folder = shutil.copytree(models.FOLDER / name, tmp_path / name)
+    config = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value != "-"}))
+    assert_matches_transformers(folder, folder, models.TOKENS)
