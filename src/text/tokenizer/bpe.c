@@ -1,6 +1,5 @@
 #include "text/tokenizer/bpe.h"
 
-#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "text/utf8.h"
 
 #define MAX_MERGES 16000000
+#define MERGE_BATCH (TK_VOCAB_BATCH / 3)
 #define QUOTED_BYTES 80 /* of a spelling, in a message */
 
 /* Ranks start at 1, and the lowest merges first. 0 is an empty slot, or a pair that does not merge. */
@@ -64,57 +64,84 @@ void tk_bpe_find_bytes(tk_bpe *bpe, tk_vocab *vocab)
     }
 }
 
-tk_status tk_bpe_reserve_merges(tk_bpe *bpe, size_t count, tk_error *err)
+static size_t home_slot(const tk_bpe *bpe, int32_t left, int32_t right)
 {
-    if (count > MAX_MERGES) return tk_fail(err, TK_LIMIT, "there are %zu merges: the limit is %d", count, MAX_MERGES);
-    bpe->n_merge_slots = count + count / 2 + 1;
-    bpe->merges = tk_calloc(bpe->n_merge_slots, sizeof *bpe->merges);
-    return bpe->merges ? TK_OK : tk_fail_memory(err, "reading the merges");
+    uint64_t hash = ((uint64_t)(uint32_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15U;
+    hash = (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9U;
+    return (size_t)((hash >> 32) * bpe->n_merge_slots >> 32);
 }
 
 /* The pair's slot, or the empty one where it belongs. */
 static merge *find_merge(const tk_bpe *bpe, int32_t left, int32_t right)
 {
-    uint64_t hash = ((uint64_t)(uint32_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15U;
-    hash = (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9U;
-    const size_t n_slots = bpe->n_merge_slots;
-    for (size_t at = (size_t)((hash >> 32) * n_slots >> 32);; at = at + 1 == n_slots ? 0 : at + 1) {
+    for (size_t at = home_slot(bpe, left, right);; at = at + 1 == bpe->n_merge_slots ? 0 : at + 1) {
         merge *slot = &bpe->merges[at];
         if (!slot->rank || (slot->left == left && slot->right == right)) return slot;
     }
 }
 
-tk_status tk_bpe_add_merge(tk_bpe *bpe, const tk_vocab *vocab, const char *left, size_t left_size, const char *right,
-                           size_t right_size, tk_error *err)
+/* Takes merges from `first` on, each as three spellings in a row: left, right, and both joined. */
+static tk_status insert_merges(tk_bpe *bpe, const tk_vocab *vocab, const tk_spelling *spellings, size_t first,
+                               size_t count, tk_error *err)
 {
-    assert(bpe->n_merges + 1 < bpe->n_merge_slots);
-    merge entry = {.left = tk_vocab_find(vocab, left, left_size),
-                   .right = tk_vocab_find(vocab, right, right_size),
-                   .result = -1,
-                   .rank = ++bpe->n_merges};
-    char joined[TK_VOCAB_MAX_SPELLING_BYTES];
-    if (left_size + right_size <= sizeof joined) {
-        memcpy(joined, left, left_size);
-        memcpy(joined + left_size, right, right_size);
-        entry.result = tk_vocab_find(vocab, joined, left_size + right_size);
+    int32_t ids[TK_VOCAB_BATCH];
+    tk_vocab_find_batch(vocab, spellings, 3 * count, ids);
+    for (size_t i = 0; i < 3 * count; i++)
+        if (ids[i] < 0)
+            return tk_fail(err, TK_INVALID, "merge %zu needs \"%.*s\", which is not in the vocabulary",
+                           first + i / 3 + 1, (int)TK_MIN(spellings[i].size, QUOTED_BYTES), spellings[i].data);
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(&bpe->merges[home_slot(bpe, ids[3 * i], ids[3 * i + 1])]);
+    for (size_t i = 0; i < count; i++) {
+        const merge entry = {ids[3 * i], ids[3 * i + 1], ids[3 * i + 2], (uint32_t)(first + i + 1)};
+        /* Quoted text must not reach a control token by merging. */
+        if (vocab->tokens[entry.result].kind != TK_TOKEN_CONTROL) *find_merge(bpe, entry.left, entry.right) = entry;
     }
-    if (entry.left < 0 || entry.right < 0 || entry.result < 0)
-        return tk_fail(err, TK_INVALID, "merge %u joins \"%.*s\" and \"%.*s\", but the vocabulary lacks %s", entry.rank,
-                       (int)TK_MIN(left_size, QUOTED_BYTES), left, (int)TK_MIN(right_size, QUOTED_BYTES), right,
-                       entry.left < 0 ? "the first" : (entry.right < 0 ? "the second" : "the result"));
-    /* Quoted text must not reach a control token by merging. */
-    if (vocab->tokens[entry.result].kind != TK_TOKEN_CONTROL) *find_merge(bpe, entry.left, entry.right) = entry;
     return TK_OK;
 }
 
-tk_status tk_bpe_add_merge_line(tk_bpe *bpe, const tk_vocab *vocab, const char *line, size_t size, tk_error *err)
+/* Fills in three spellings for each merge of a batch. `joined` has room for the longest results. */
+static tk_status spell_merges(tk_merge_reader read, const void *list, size_t first, size_t count,
+                              tk_spelling *spellings, char *joined, tk_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        tk_spelling *parts = &spellings[3 * i];
+        if (!read(list, first + i, parts))
+            return tk_fail(err, TK_INVALID, "merge %zu is not a pair of tokens", first + i + 1);
+        parts[2] = (tk_spelling){joined, parts[0].size + parts[1].size};
+        if (parts[2].size > TK_VOCAB_MAX_SPELLING_BYTES)
+            return tk_fail(err, TK_INVALID, "merge %zu is longer than any token", first + i + 1);
+        memcpy(joined, parts[0].data, parts[0].size);
+        memcpy(joined + parts[0].size, parts[1].data, parts[1].size);
+        joined += parts[2].size;
+    }
+    return TK_OK;
+}
+
+tk_status tk_bpe_read_merges(tk_bpe *bpe, const tk_vocab *vocab, tk_merge_reader read, const void *list, size_t count,
+                             tk_error *err)
+{
+    if (count > MAX_MERGES) return tk_fail(err, TK_LIMIT, "there are %zu merges: the limit is %d", count, MAX_MERGES);
+    bpe->n_merge_slots = count + count / 2 + 1;
+    bpe->merges = tk_map(bpe->n_merge_slots * sizeof *bpe->merges, true);
+    char *joined = tk_malloc((size_t)MERGE_BATCH * TK_VOCAB_MAX_SPELLING_BYTES);
+    tk_status status = bpe->merges && joined ? TK_OK : tk_fail_memory(err, "reading the merges");
+    for (size_t first = 0; first < count && status == TK_OK; first += MERGE_BATCH) {
+        const size_t batch = TK_MIN(count - first, MERGE_BATCH);
+        tk_spelling spellings[TK_VOCAB_BATCH];
+        status = spell_merges(read, list, first, batch, spellings, joined, err);
+        if (status == TK_OK) status = insert_merges(bpe, vocab, spellings, first, batch, err);
+    }
+    tk_free(joined);
+    return status;
+}
+
+bool tk_bpe_split_merge(const char *line, size_t size, tk_spelling pair[2])
 {
     const char *space = size > 2 ? memchr(line + 1, ' ', size - 2) : NULL;
-    if (!space)
-        return tk_fail(err, TK_INVALID, "merge %u is \"%.*s\": want two tokens with a space between", bpe->n_merges + 1,
-                       (int)TK_MIN(size, QUOTED_BYTES), line);
-    const size_t left_size = (size_t)(space - line);
-    return tk_bpe_add_merge(bpe, vocab, line, left_size, space + 1, size - left_size - 1, err);
+    if (!space) return false;
+    pair[0] = (tk_spelling){line, (size_t)(space - line)};
+    pair[1] = (tk_spelling){space + 1, size - pair[0].size - 1};
+    return true;
 }
 
 tk_status tk_bpe_reserve_scores(tk_bpe *bpe, const tk_vocab *vocab, tk_error *err)
@@ -134,7 +161,7 @@ void tk_bpe_set_score(tk_bpe *bpe, int32_t id, float score)
 
 void tk_bpe_free(tk_bpe *bpe)
 {
-    tk_free(bpe->merges);
+    tk_unmap(bpe->merges, bpe->n_merge_slots * sizeof *bpe->merges);
     tk_free(bpe->token_ranks);
 }
 
@@ -257,8 +284,8 @@ static bool emit_symbols(const word_state *word, tk_tokens *out)
 
 static int32_t find_whole_word(const tk_bpe *bpe, const tk_vocab *vocab, const char *word, size_t size)
 {
-    if (!bpe->byte_level) return find_text_token(vocab, word, size);
     if (size > TK_VOCAB_MAX_SPELLING_BYTES) return -1;
+    if (!bpe->byte_level) return find_text_token(vocab, word, size);
     char spelling[2 * TK_VOCAB_MAX_SPELLING_BYTES];
     size_t spelling_size = 0;
     for (size_t i = 0; i < size; i++)

@@ -17,7 +17,6 @@ typedef struct {
     int32_t byte_tokens[256]; /* -1 where the vocabulary has none */
     struct tk_bpe_merge *merges;
     size_t n_merge_slots;
-    uint32_t n_merges;
     uint32_t *token_ranks; /* by id; only with scores */
 } tk_bpe;
 
@@ -31,11 +30,13 @@ typedef struct {
 /* Finds the token of each byte. With byte fallback, it makes those TK_TOKEN_BYTE. */
 void tk_bpe_find_bytes(tk_bpe *bpe, tk_vocab *vocab);
 
-tk_status tk_bpe_reserve_merges(tk_bpe *bpe, size_t count, tk_error *err);
-/* The next best merge, as two spellings or as one line with a space between them. */
-tk_status tk_bpe_add_merge(tk_bpe *bpe, const tk_vocab *vocab, const char *left, size_t left_size, const char *right,
-                           size_t right_size, tk_error *err);
-tk_status tk_bpe_add_merge_line(tk_bpe *bpe, const tk_vocab *vocab, const char *line, size_t size, tk_error *err);
+/* Gives the two spellings of merge `index`, where 0 is the best. False if it is not a pair. */
+typedef bool (*tk_merge_reader)(const void *list, size_t index, tk_spelling pair[2]);
+tk_status tk_bpe_read_merges(tk_bpe *bpe, const tk_vocab *vocab, tk_merge_reader read, const void *list, size_t count,
+                             tk_error *err);
+
+/* Splits a merge that is written as one line, with a space between its halves. */
+bool tk_bpe_split_merge(const char *line, size_t size, tk_spelling pair[2]);
 
 tk_status tk_bpe_reserve_scores(tk_bpe *bpe, const tk_vocab *vocab, tk_error *err);
 void tk_bpe_set_score(tk_bpe *bpe, int32_t id, float score);

@@ -120,6 +120,7 @@ static tk_status read_tokens(tk_vocab *vocab, json_t *const files[N_FILES], tk_e
             is_free_for(vocab, id, json_string_value(content), json_string_length(content)))
             TK_TRY(read_added_token(vocab, id, value, err));
     }
+    tk_vocab_index(vocab);
     return TK_OK;
 }
 
@@ -168,7 +169,7 @@ static tk_status read_bos_and_ends(tk_tokenizer *tokenizer, json_t *const files[
     return TK_OK;
 }
 
-static tk_status read_options(tk_tokenizer *tokenizer, const json_t *model, tk_error *err)
+static void read_options(tk_tokenizer *tokenizer, const json_t *model)
 {
     tk_bpe *bpe = &tokenizer->bpe;
     bpe->byte_fallback = is_flagged(model, "byte_fallback");
@@ -176,37 +177,31 @@ static tk_status read_options(tk_tokenizer *tokenizer, const json_t *model, tk_e
     bpe->fuse_unknown = is_flagged(model, "fuse_unk");
     bpe->unknown = find_spelled(&tokenizer->vocab, json_object_get(model, "unk_token"));
     tk_bpe_find_bytes(bpe, &tokenizer->vocab);
-    return tk_bpe_reserve_merges(bpe, json_array_size(json_object_get(model, "merges")), err);
 }
 
-static tk_status read_merges(tk_tokenizer *tokenizer, const json_t *merges, tk_error *err)
+/* Older files write "a b", newer ones ["a", "b"]. */
+static bool read_merge(const void *list, size_t index, tk_spelling pair[2])
 {
-    tk_bpe *bpe = &tokenizer->bpe;
-    for (size_t i = 0; i < json_array_size(merges); i++) {
-        const json_t *merge = json_array_get(merges, i);
-        const json_t *left = json_array_get(merge, 0), *right = json_array_get(merge, 1);
-        if (json_is_string(merge))
-            TK_TRY(tk_bpe_add_merge_line(bpe, &tokenizer->vocab, json_string_value(merge), json_string_length(merge),
-                                         err));
-        else if (json_array_size(merge) == 2 && json_is_string(left) && json_is_string(right))
-            TK_TRY(tk_bpe_add_merge(bpe, &tokenizer->vocab, json_string_value(left), json_string_length(left),
-                                    json_string_value(right), json_string_length(right), err));
-        else
-            return tk_fail(err, TK_INVALID, "merge %zu is neither a string nor a pair of strings", i + 1);
+    const json_t *merge = json_array_get(list, index);
+    if (json_is_string(merge)) return tk_bpe_split_merge(json_string_value(merge), json_string_length(merge), pair);
+    for (size_t i = 0; i < 2; i++) {
+        const json_t *half = json_array_get(merge, i);
+        pair[i] = (tk_spelling){json_string_value(half), json_string_length(half)};
     }
-    return TK_OK;
+    return json_array_size(merge) == 2 && pair[0].data && pair[1].data;
 }
 
 static tk_status read_files(tk_tokenizer *tokenizer, json_t *const files[N_FILES], tk_error *err)
 {
-    const json_t *model = json_object_get(files[TOKENIZER], "model");
+    const json_t *model = json_object_get(files[TOKENIZER], "model"), *merges = json_object_get(model, "merges");
     tk_status status = check_model(model, err);
     if (status == TK_OK) status = read_tokens(&tokenizer->vocab, files, err);
     if (status == TK_OK) status = tk_tokenizer_read_steps(tokenizer, files[TOKENIZER], err);
-    if (status == TK_OK) status = read_options(tokenizer, model, err);
     if (status == TK_OK) {
-        TK_TRY(read_bos_and_ends(tokenizer, files, err));
-        status = read_merges(tokenizer, json_object_get(model, "merges"), err);
+        read_options(tokenizer, model);
+        TK_TRY(read_bos_and_ends(tokenizer, files, err)); /* names its own files */
+        status =
+            tk_bpe_read_merges(&tokenizer->bpe, &tokenizer->vocab, read_merge, merges, json_array_size(merges), err);
     }
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", file_names[TOKENIZER]);
 }

@@ -176,6 +176,7 @@ static tk_status read_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_er
             return tk_fail(err, TK_INVALID, KEY("token_type") " has no integer for token %d", id);
         TK_TRY(read_token(tokenizer, id, spelling, type, err));
     }
+    tk_vocab_index(&tokenizer->vocab);
     return TK_OK;
 }
 
@@ -214,18 +215,17 @@ static void restore_phi3_stripping(tk_vocab *vocab, const tk_gguf *gguf)
                                          !tk_vocab_is_spelled(vocab, id, "<|endoftext|>");
 }
 
+static bool read_merge(const void *list, size_t index, tk_spelling pair[2])
+{
+    tk_gguf_string line;
+    return tk_gguf_text(list, index, &line) && tk_bpe_split_merge(line.data, line.size, pair);
+}
+
 static tk_status read_merges(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
 {
     const tk_gguf_value *merges = tk_gguf_find(gguf, KEY("merges"));
     if (!merges) return tk_fail(err, TK_INVALID, KEY("merges") " is missing");
-    const size_t count = tk_gguf_length(merges);
-    TK_TRY(tk_bpe_reserve_merges(&tokenizer->bpe, count, err));
-    for (size_t i = 0; i < count; i++) {
-        tk_gguf_string line;
-        if (!tk_gguf_text(merges, i, &line)) return tk_fail(err, TK_INVALID, KEY("merges") " is not a list of strings");
-        TK_TRY(tk_bpe_add_merge_line(&tokenizer->bpe, &tokenizer->vocab, line.data, line.size, err));
-    }
-    return TK_OK;
+    return tk_bpe_read_merges(&tokenizer->bpe, &tokenizer->vocab, read_merge, merges, tk_gguf_length(merges), err);
 }
 
 static tk_status read_scores(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)

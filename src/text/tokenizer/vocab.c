@@ -49,23 +49,83 @@ bool tk_vocab_is_spelled(const tk_vocab *vocab, int32_t id, const char *spelling
     return has_spelling(vocab, id, spelling, strlen(spelling));
 }
 
-/* The slot that has this spelling, or the empty one where it belongs. */
-static uint32_t *find_slot(const tk_vocab *vocab, const char *spelling, size_t size, uint32_t *tag)
+static size_t home_slot(const tk_vocab *vocab, uint64_t hash)
 {
-    const uint64_t hash = XXH3_64bits(spelling, size);
-    *tag = (uint32_t)hash & ~ID_MASK;
-    for (size_t at = (size_t)((hash >> 32) * vocab->n_slots >> 32);; at = at + 1 == vocab->n_slots ? 0 : at + 1) {
-        const uint32_t slot = vocab->slots[at];
-        if (!slot || ((slot & ~ID_MASK) == *tag && has_spelling(vocab, (int32_t)(slot & ID_MASK) - 1, spelling, size)))
-            return &vocab->slots[at];
+    return (size_t)((hash >> 32) * vocab->n_slots >> 32);
+}
+
+static size_t next_slot(const tk_vocab *vocab, size_t at)
+{
+    return at + 1 == vocab->n_slots ? 0 : at + 1;
+}
+
+static int32_t id_in_slot(const tk_vocab *vocab, size_t at)
+{
+    return (int32_t)(vocab->slots[at] & ID_MASK) - 1;
+}
+
+/* The first slot from `at` that is empty or has this hash's bits. */
+static size_t candidate_slot(const tk_vocab *vocab, size_t at, uint64_t hash)
+{
+    while (vocab->slots[at] && (vocab->slots[at] ^ (uint32_t)hash) > ID_MASK) at = next_slot(vocab, at);
+    return at;
+}
+
+/* The first slot from `at` that is empty or has this spelling. */
+static size_t exact_slot(const tk_vocab *vocab, size_t at, uint64_t hash, tk_spelling spelling)
+{
+    for (;; at = next_slot(vocab, at)) {
+        at = candidate_slot(vocab, at, hash);
+        if (!vocab->slots[at] || has_spelling(vocab, id_in_slot(vocab, at), spelling.data, spelling.size)) return at;
     }
+}
+
+static uint64_t hash_and_prefetch(const tk_vocab *vocab, tk_spelling spelling)
+{
+    const uint64_t hash = XXH3_64bits(spelling.data, spelling.size);
+    __builtin_prefetch(&vocab->slots[home_slot(vocab, hash)]);
+    return hash;
 }
 
 int32_t tk_vocab_find(const tk_vocab *vocab, const char *spelling, size_t size)
 {
-    uint32_t tag;
-    if (size > TK_VOCAB_MAX_SPELLING_BYTES) return -1;
-    return (int32_t)(*find_slot(vocab, spelling, size, &tag) & ID_MASK) - 1;
+    const uint64_t hash = XXH3_64bits(spelling, size);
+    return id_in_slot(vocab, exact_slot(vocab, home_slot(vocab, hash), hash, (tk_spelling){spelling, size}));
+}
+
+void tk_vocab_find_batch(const tk_vocab *vocab, const tk_spelling *spellings, size_t count, int32_t *ids)
+{
+    uint64_t hashes[TK_VOCAB_BATCH];
+    size_t slots[TK_VOCAB_BATCH];
+    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(vocab, spellings[i]);
+    for (size_t i = 0; i < count; i++) {
+        slots[i] = candidate_slot(vocab, home_slot(vocab, hashes[i]), hashes[i]);
+        ids[i] = id_in_slot(vocab, slots[i]);
+        if (ids[i] >= 0) __builtin_prefetch(&vocab->tokens[ids[i]]);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] >= 0) __builtin_prefetch(tk_vocab_spelling(vocab, ids[i]));
+    for (size_t i = 0; i < count; i++) ids[i] = id_in_slot(vocab, exact_slot(vocab, slots[i], hashes[i], spellings[i]));
+}
+
+static tk_spelling spelling_of(const tk_vocab *vocab, int32_t id)
+{
+    return (tk_spelling){tk_vocab_spelling(vocab, id), vocab->tokens[id].spelling_size};
+}
+
+void tk_vocab_index(tk_vocab *vocab)
+{
+    for (int32_t first = 0; first < vocab->size; first += TK_VOCAB_BATCH) {
+        const int32_t end = TK_MIN(first + TK_VOCAB_BATCH, vocab->size);
+        uint64_t hashes[TK_VOCAB_BATCH];
+        for (int32_t id = first; id < end; id++) hashes[id - first] = hash_and_prefetch(vocab, spelling_of(vocab, id));
+        for (int32_t id = first; id < end; id++) {
+            if (vocab->tokens[id].kind == TK_TOKEN_UNUSED) continue;
+            const uint64_t hash = hashes[id - first];
+            uint32_t *slot = &vocab->slots[exact_slot(vocab, home_slot(vocab, hash), hash, spelling_of(vocab, id))];
+            if (!*slot) *slot = ((uint32_t)hash & ~ID_MASK) | (uint32_t)(id + 1);
+        }
+    }
 }
 
 tk_status tk_vocab_spell(tk_vocab *vocab, int32_t id, const char *spelling, size_t size, tk_error *err)
@@ -76,11 +136,7 @@ tk_status tk_vocab_spell(tk_vocab *vocab, int32_t id, const char *spelling, size
     vocab->tokens[id] =
         (tk_token){.spelling_at = (uint32_t)vocab->text.size, .spelling_size = (uint16_t)size, .kind = TK_TOKEN_NORMAL};
     tk_buffer_append(&vocab->text, spelling, size);
-    if (vocab->text.failed) return tk_fail_memory(err, "reading the vocabulary");
-    uint32_t tag;
-    uint32_t *slot = find_slot(vocab, spelling, size, &tag);
-    if (!*slot) *slot = tag | (uint32_t)(id + 1);
-    return TK_OK;
+    return vocab->text.failed ? tk_fail_memory(err, "reading the vocabulary") : TK_OK;
 }
 
 static bool is_enclosed(const tk_vocab *vocab, int32_t id, const char *open, const char *close)

@@ -10,6 +10,7 @@
 
 #define TK_VOCAB_MAX_TOKENS 4000000
 #define TK_VOCAB_MAX_SPELLING_BYTES 16384
+#define TK_VOCAB_BATCH 96
 #define TK_SPACE_MARK "\xe2\x96\x81" /* U+2581, which is how SentencePiece spells a space */
 
 typedef enum {
@@ -29,6 +30,11 @@ typedef struct {
     bool matches_raw : 1, matches_normalized : 1;
 } tk_token;
 
+typedef struct {
+    const char *data; /* not NUL-terminated */
+    size_t size;
+} tk_spelling;
+
 /* Start from {0}. */
 typedef struct {
     tk_token *tokens;
@@ -42,8 +48,11 @@ typedef struct {
 tk_status tk_vocab_init(tk_vocab *vocab, size_t size, tk_error *err);
 void tk_vocab_free(tk_vocab *vocab);
 
-/* Spells an unused token and makes it TK_TOKEN_NORMAL. Of two with one spelling, the first is the one found. */
+/* Spells an unused token and makes it TK_TOKEN_NORMAL. */
 tk_status tk_vocab_spell(tk_vocab *vocab, int32_t id, const char *spelling, size_t size, tk_error *err);
+
+/* Makes the tokens findable, once all are spelled. Of two with one spelling, the first is the one found. */
+void tk_vocab_index(tk_vocab *vocab);
 
 /* Makes a token added or control. One that is spelled like a control token becomes one whatever its file says, since
  * some models leave their role markers unflagged. */
@@ -57,6 +66,8 @@ void tk_vocab_mark_end(tk_vocab *vocab, int32_t id);
 tk_status tk_vocab_make_pieces(tk_vocab *vocab, bool byte_level, tk_error *err);
 
 int32_t tk_vocab_find(const tk_vocab *vocab, const char *spelling, size_t size); /* -1 if absent */
+/* The same for up to TK_VOCAB_BATCH spellings. A lookup is three cache misses in a row; here they overlap. */
+void tk_vocab_find_batch(const tk_vocab *vocab, const tk_spelling *spellings, size_t count, int32_t *ids);
 bool tk_vocab_is_spelled(const tk_vocab *vocab, int32_t id, const char *spelling);
 
 /* Not NUL-terminated; lasts until the vocabulary next changes. */
