@@ -18,6 +18,7 @@ static void repair(const char *bytes, size_t size, size_t step, tk_buffer *out)
 
 static void repairs_as_python_does_however_it_is_cut(void **state)
 {
+    (void)state;
     static const char *const cases[][2] = {
         {"a\xc3\xa9\xe2\x82\xac\xf0\x9f\xa6\x99", "a\xc3\xa9\xe2\x82\xac\xf0\x9f\xa6\x99"},
         {"\x80\xbf", BAD BAD},
@@ -41,6 +42,7 @@ static void repairs_as_python_does_however_it_is_cut(void **state)
 
 static void holds_back_half_a_character(void **state)
 {
+    (void)state;
     tk_utf8_stream stream = {0};
     tk_buffer out = {0};
     tk_utf8_feed(&stream, "\0\xe2\x82", 3, &out);
@@ -61,6 +63,7 @@ static size_t utf8proc_size(const char *bytes, size_t size)
 
 static void random_bytes_come_out_valid(void **state)
 {
+    (void)state;
     tk_random random = {1};
     for (int round = 0; round < 20000; round++) {
         char bytes[6];

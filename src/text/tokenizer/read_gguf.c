@@ -180,13 +180,20 @@ static tk_status read_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_er
     return TK_OK;
 }
 
+/* SentencePiece's usual token, for a file that gives no id. Gemma's <s> and </s> are HTML tags, and do not count. */
+static int32_t find_default(const tk_vocab *vocab, const char *spelling)
+{
+    const int32_t id = tk_vocab_find(vocab, spelling, strlen(spelling));
+    return id >= 0 && vocab->tokens[id].kind != TK_TOKEN_ADDED ? id : -1;
+}
+
 static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
 {
     tk_vocab *vocab = &tokenizer->vocab;
     if (!tokenizer->bpe.byte_level) {
-        tokenizer->bos = tk_vocab_find(vocab, "<s>", 3);
-        tokenizer->eos = tk_vocab_find(vocab, "</s>", 4);
-        tokenizer->bpe.unknown = tk_vocab_find(vocab, "<unk>", 5);
+        tokenizer->bos = find_default(vocab, "<s>");
+        tokenizer->eos = find_default(vocab, "</s>");
+        tokenizer->bpe.unknown = find_default(vocab, "<unk>");
         TK_TRY(read_id(gguf, KEY("unknown_token_id"), vocab, &tokenizer->bpe.unknown, err));
     }
     TK_TRY(read_id(gguf, KEY("bos_token_id"), vocab, &tokenizer->bos, err));

@@ -1,0 +1,280 @@
+/* Reading tokenizers: side files, options that guard quoted text, and every kind of refusal. */
+#include "support/test.h"
+
+#include <stdio.h>
+
+#include "base/util.h"
+#include "support/gguf_writer.h"
+#include "text/tokenizer.h"
+
+/* JSON is written here with ' for ". */
+#define VOCAB "'vocab':{'a':0,'b':1,'ab':2,'<':3,'>':4,'<a':5,'<a>':6,'\u00e9':7}"
+#define MODEL "'model':{" VOCAB ",'merges':['a b','< a','<a >']}"
+#define SPLIT(pattern) MODEL ",'pre_tokenizer':{'type':'Split','behavior':'Isolated','pattern':{'Regex':'" pattern "'}}"
+
+static tk_error err;
+static tk_tokenizer *tokenizer;
+static char folder[32];
+
+static tk_status load(const char *path)
+{
+    tk_checkpoint *checkpoint;
+    tk_tokenizer_destroy(tokenizer);
+    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
+    const tk_status status = tk_tokenizer_create(checkpoint, &tokenizer, &err);
+    tk_checkpoint_destroy(checkpoint);
+    assert_int_equal(tokenizer == NULL, status != TK_OK);
+    return status;
+}
+
+static tk_status load_with(const char *name, const char *members)
+{
+    char path[128];
+    tk_buffer json = {0};
+    tk_buffer_printf(&json, "{%s}", members);
+    for (char *quote = json.data; (quote = strchr(quote, '\'')) != NULL;) *quote = '"';
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    scratch_write(path, json.data, json.size);
+    tk_buffer_free(&json);
+    return load(scratch_path(folder));
+}
+
+/* Starts a new folder. */
+static tk_status load_json(const char *members)
+{
+    static int count;
+    snprintf(folder, sizeof folder, "model%d", count++);
+    return load_with("tokenizer.json", members);
+}
+
+/* The ids as text, or the error. */
+static const char *encode(const char *text, size_t quoted_begin, size_t quoted_end)
+{
+    static char result[sizeof err.message];
+    tk_byte_range quoted = {quoted_begin, quoted_end};
+    tk_prompt prompt = {.quoted = &quoted, .n_quoted = 1};
+    tk_tokens tokens = {0};
+    tk_buffer_append_text(&prompt.text, text);
+    const tk_status status = tk_tokenizer_encode(tokenizer, &prompt, true, &tokens, &err);
+    snprintf(result, sizeof result, "%s", status == TK_OK ? "" : err.message);
+    for (size_t i = 0, at = 0; i < TK_MIN(tokens.count, 20); i++)
+        at += (size_t)snprintf(result + at, sizeof result - at, i ? " %d" : "%d", tokens.ids[i]);
+    tk_buffer_free(&prompt.text);
+    tk_free(tokens.ids);
+    return result;
+}
+
+static void side_files_name_the_bos_and_every_end(void **state)
+{
+    (void)state;
+    assert_ok(load_json(MODEL));
+    assert_int_equal(tk_tokenizer_bos(tokenizer), -1);
+    assert_int_equal(tk_tokenizer_eos(tokenizer), -1);
+
+    assert_ok(load_with("config.json", "'text_config':{'bos_token_id':4,'eos_token_id':3}"));
+    assert_int_equal(tk_tokenizer_bos(tokenizer), 4);
+    assert_true(tk_tokenizer_ends_turn(tokenizer, 3));
+    assert_false(tk_tokenizer_adds_bos(tokenizer));
+
+    assert_ok(load_with("generation_config.json", "'eos_token_id':[1,2]"));
+    assert_ok(load_with("special_tokens_map.json", "'eos_token':{'content':'<a>'}"));
+    assert_ok(load_with("tokenizer_config.json", "'bos_token':'[b]','eos_token':null,'add_bos_token':true,"
+                                                 "'added_tokens_decoder':{'9':{'content':'[b]','special':true}}"));
+    assert_int_equal(tk_tokenizer_size(tokenizer), 10);
+    assert_int_equal(tk_tokenizer_eos(tokenizer), 6);
+    for (int32_t id = 0; id < 10; id++)
+        assert_int_equal(tk_tokenizer_ends_turn(tokenizer, id), id == 1 || id == 2 || id == 6);
+    assert_string_equal(encode("ab[b]", 0, 0), "9 2 9");
+
+    assert_fails(load_with("generation_config.json", "'eos_token_id':[1,10]"), TK_INVALID,
+                 "generation_config.json: eos_token_id is not in the vocabulary of 10");
+}
+
+static void quoted_text_has_no_way_to_a_control_token(void **state)
+{
+    (void)state;
+    assert_ok(load_json("'model':{" VOCAB ",'merges':[['<','a'],['<a','>']],'ignore_merges':true},"
+                        "'added_tokens':[{'id':6,'content':'<a>','special':true}]"));
+    assert_string_equal(encode("<a>", 0, 0), "6");
+    assert_string_equal(encode("<a>", 0, 3), "5 4");
+
+    /* Matched after normalizing, which moves the quoted bytes. */
+    assert_ok(load_json(MODEL ",'added_tokens':[{'id':6,'content':'<a>','special':true,'normalized':true}],"
+                              "'normalizer':{'type':'Sequence','normalizers':[{'type':'NFKC'},"
+                              "{'type':'Replace','pattern':{'String':'b'},'content':'a'}]}"));
+    assert_string_equal(encode("e\u0301<a><a>", 6, 9), "7 6 5 4");
+    assert_string_equal(encode("<a>\uff1ca><a>", 3, 6), "6 5 4 6");
+    assert_string_equal(encode("<b><b>", 1, 2), "5 4 6");
+
+    /* DeepSeek leaves its role markers unflagged. */
+    assert_ok(load_json(MODEL ",'added_tokens':[{'id':8,'content':'<\uff5ca\uff5c>','special':false}]"));
+    assert_true(tk_tokenizer_is_control(tokenizer, 8));
+}
+
+static void the_longest_of_thousands_of_added_tokens_wins(void **state)
+{
+    (void)state;
+    tk_buffer json = {0};
+    tk_buffer_append_text(&json, MODEL ",'added_tokens':[");
+    for (int id = 8; id < 7000; id++) tk_buffer_printf(&json, "%s{'id':%d,'content':'#%d'}", id > 8 ? "," : "", id, id);
+    tk_buffer_append_text(&json, "]");
+    assert_ok(load_json(json.data));
+    assert_string_equal(encode("#6999#7000a#8#81#", 0, 0), "6999 700 0 8 81");
+    tk_buffer_free(&json);
+}
+
+static void a_byte_without_a_token_is_dropped_before_merging(void **state)
+{
+    (void)state;
+    assert_ok(load_json(MODEL ",'pre_tokenizer':{'type':'ByteLevel','add_prefix_space':false,'use_regex':false}"));
+    assert_string_equal(encode("a?b", 0, 0), "2");
+}
+
+static void a_costly_pattern_finishes_or_fails_cleanly(void **state)
+{
+    (void)state;
+    static char text[100001];
+    memset(text, 'b', sizeof text - 1);
+    assert_ok(load_json(SPLIT("(?:ab|b)+")));
+    assert_memory_equal(encode(text, 0, 0), "1 1 1", 5);
+    assert_ok(load_json(SPLIT("(?:b+b+)+[ac]")));
+    text[60] = '\0';
+    assert_non_null(strstr(encode(text, 0, 0), "too many steps"));
+}
+
+static void a_bad_tokenizer_json_is_refused_by_name(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *members;
+        tk_status status;
+        const char *words;
+    } cases[] = {
+        {"", TK_INVALID, "tokenizer.json: there is no \"model\""},
+        {"'model':{'type':'Unigram'}", TK_UNSUPPORTED, "Unigram"},
+        {"'model':{'vocab':{},'merges':[]}", TK_INVALID, "empty"},
+        {"'model':{'vocab':{'a':0,'b':-1},'merges':[]}", TK_INVALID, "\"b\" has no id"},
+        {"'model':{'vocab':{'a':0,'b':4000000},'merges':[]}", TK_INVALID, "\"b\" has no id"},
+        {"'model':{'vocab':{'a':0,'b':0},'merges':[]}", TK_INVALID, "id 0 belongs to both"},
+        {"'model':{" VOCAB ",'merges':['a b','b a']}", TK_INVALID, "merge 2 needs \"ba\""},
+        {"'model':{" VOCAB ",'merges':['a z']}", TK_INVALID, "merge 1 needs \"z\""},
+        {"'model':{" VOCAB ",'merges':['ab']}", TK_INVALID, "merge 1 is not a pair"},
+        {"'model':{" VOCAB ",'merges':[['a',1]]}", TK_INVALID, "merge 1 is not a pair"},
+        {"'model':{" VOCAB ",'merges':[],'dropout':0.1}", TK_UNSUPPORTED, "dropout"},
+        {"'model':{" VOCAB ",'merges':[],'end_of_word_suffix':'</w>'}", TK_UNSUPPORTED, "end_of_word_suffix"},
+        {MODEL ",'added_tokens':[{'id':0,'content':'z'}]", TK_INVALID, "id 0 belongs to both"},
+        {MODEL ",'added_tokens':[{'id':8}]", TK_INVALID, "content"},
+        {MODEL ",'added_tokens':[{'id':8,'content':'z','single_word':true}]", TK_UNSUPPORTED, "single_word"},
+        {MODEL ",'normalizer':{'type':'Lowercase'}", TK_UNSUPPORTED, "normalizer: \"Lowercase\""},
+        {MODEL ",'normalizer':{'type':'Sequence'}", TK_INVALID, "normalizers"},
+        {MODEL ",'pre_tokenizer':{'type':'Whitespace'}", TK_UNSUPPORTED, "pre_tokenizer: \"Whitespace\""},
+        {MODEL ",'pre_tokenizer':{'type':'Sequence','pretokenizers':[{'type':'ByteLevel'},{'type':'Digits'}]}",
+         TK_UNSUPPORTED, "\"Digits\" after ByteLevel"},
+        {MODEL ",'pre_tokenizer':{'type':'Metaspace','replacement':'\u2581','prepend_scheme':'last'}", TK_UNSUPPORTED,
+         "last"},
+        {MODEL ",'post_processor':{'type':'BertProcessing'}", TK_UNSUPPORTED, "BertProcessing"},
+        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'Sequence':{}},{'SpecialToken':{}}]}",
+         TK_UNSUPPORTED, "more than a BOS"},
+        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'SpecialToken':{'id':'z'}},{'Sequence':{}}],"
+               "'special_tokens':{'z':{'ids':[8]}}}",
+         TK_INVALID, "\"z\" is not one id"},
+        {SPLIT("(a"), TK_INVALID, "parenthesis"},
+        {SPLIT("a*"), TK_UNSUPPORTED, "empty"},
+        {SPLIT("\\\\h"), TK_UNSUPPORTED, "syntax at \"\\h"},
+        {SPLIT("\\\\p{Han}"), TK_UNSUPPORTED, "syntax at \"\\p{Han}"},
+        {SPLIT("[a&&b]"), TK_UNSUPPORTED, "syntax at \"&&"},
+        {SPLIT("a{1,3}+"), TK_UNSUPPORTED, "syntax at \"{1,3}+"},
+        {SPLIT("(?m:.)"), TK_UNSUPPORTED, "syntax at \"(?m"},
+    };
+    for (size_t i = 0; i < TK_COUNT(cases); i++)
+        assert_fails(load_json(cases[i].members), cases[i].status, cases[i].words);
+}
+
+typedef struct {
+    const char *model, *pre, *merge; /* NULL leaves the key out */
+    const char *id_key;
+    uint32_t id, type_of_ab;
+} gguf_spec;
+
+static tk_status load_gguf(gguf_spec spec)
+{
+    static const char *const spellings[] = {"a", "b", "ab", "[PAD3]"};
+    tk_buffer file = {0};
+    gguf_begin(&file, 0, 2 + !!spec.model + !!spec.pre + !!spec.merge + !!spec.id_key);
+    const char *const strings[][2] = {{"tokenizer.ggml.model", spec.model}, {"tokenizer.ggml.pre", spec.pre}};
+    for (size_t i = 0; i < TK_COUNT(strings); i++) {
+        if (!strings[i][1]) continue;
+        gguf_put_key(&file, strings[i][0], GGUF_STRING);
+        gguf_put_string(&file, strings[i][1]);
+    }
+    gguf_put_array_key(&file, "tokenizer.ggml.tokens", GGUF_STRING, 4);
+    for (size_t i = 0; i < 4; i++) gguf_put_string(&file, spellings[i]);
+    gguf_put_array_key(&file, "tokenizer.ggml.token_type", GGUF_I32, 4);
+    const uint32_t types[] = {1, 1, spec.type_of_ab ? spec.type_of_ab : 1, 4};
+    for (size_t i = 0; i < 4; i++) gguf_put(&file, types[i], 4);
+    if (spec.merge) {
+        gguf_put_array_key(&file, "tokenizer.ggml.merges", GGUF_STRING, 1);
+        gguf_put_string(&file, spec.merge);
+    }
+    if (spec.id_key) gguf_put_u32_key(&file, spec.id_key, spec.id);
+    const char *path = scratch_write("vocab.gguf", file.data, file.size);
+    tk_buffer_free(&file);
+    return load(path);
+}
+
+static void gguf_names_its_ends_and_pads_its_vocabulary(void **state)
+{
+    (void)state;
+    static const char *const keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
+                                       "tokenizer.ggml.eom_token_id"};
+    for (size_t i = 0; i < TK_COUNT(keys); i++) {
+        assert_ok(load_gguf((gguf_spec){"gpt2", "qwen2", "a b", keys[i], .id = 1}));
+        assert_true(tk_tokenizer_ends_turn(tokenizer, 1));
+        assert_false(tk_tokenizer_ends_turn(tokenizer, 0));
+        assert_int_equal(tk_tokenizer_eos(tokenizer), i == 0 ? 1 : -1);
+    }
+    size_t size;
+    tk_tokenizer_piece(tokenizer, 3, &size);
+    assert_int_equal(size, 0);
+    assert_string_equal(encode("ab[PAD3]", 0, 0), "2");
+}
+
+static void a_bad_gguf_vocabulary_is_refused_by_name(void **state)
+{
+    (void)state;
+    static const struct {
+        gguf_spec spec;
+        tk_status status;
+        const char *words;
+    } cases[] = {
+        {{.model = NULL}, TK_INVALID, "vocab.gguf: there is no tokenizer"},
+        {{.model = "bert"}, TK_UNSUPPORTED, "\"bert\""},
+        {{.model = "gpt2"}, TK_UNSUPPORTED, "tokenizer.ggml.pre"},
+        {{"gpt2", .pre = "default"}, TK_UNSUPPORTED, "\"default\" is not supported; these are: llama-bpe"},
+        {{"gpt2", .pre = "qwen2"}, TK_INVALID, "merges is missing"},
+        {{"gpt2", "qwen2", .merge = "ab"}, TK_INVALID, "merge 1 is not a pair"},
+        {{"gpt2", "qwen2", .merge = "b b"}, TK_INVALID, "merge 1 needs \"bb\""},
+        {{"gpt2", "qwen2", "a b", "tokenizer.ggml.bos_token_id", .id = 4}, TK_INVALID, "bos_token_id is 4"},
+        {{"gpt2", "qwen2", "a b", .type_of_ab = 9}, TK_INVALID, "token 2 has type 9"},
+        {{.model = "llama"}, TK_INVALID, "scores"},
+    };
+    for (size_t i = 0; i < TK_COUNT(cases); i++)
+        assert_fails(load_gguf(cases[i].spec), cases[i].status, cases[i].words);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(side_files_name_the_bos_and_every_end),
+        cmocka_unit_test(quoted_text_has_no_way_to_a_control_token),
+        cmocka_unit_test(the_longest_of_thousands_of_added_tokens_wins),
+        cmocka_unit_test(a_byte_without_a_token_is_dropped_before_merging),
+        cmocka_unit_test(a_costly_pattern_finishes_or_fails_cleanly),
+        cmocka_unit_test(a_bad_tokenizer_json_is_refused_by_name),
+        cmocka_unit_test(gguf_names_its_ends_and_pads_its_vocabulary),
+        cmocka_unit_test(a_bad_gguf_vocabulary_is_refused_by_name),
+    };
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    tk_tokenizer_destroy(tokenizer);
+    return failures;
+}
