@@ -2,8 +2,11 @@
 
 #include <langinfo.h>
 #include <locale.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 #include <wchar.h>
 
@@ -22,28 +25,39 @@
 #define PASTE_END L"\033[201~"
 
 struct tk_editor {
-    const atomic_bool *interrupted;
+    atomic_bool *interrupted;
     EditLine *line; /* NULL unless a person is typing */
     History *history;
     bool brackets;
     bool continuing; /* the message has had its first line */
 };
 
+static tk_editor *editor_of(EditLine *line)
+{
+    void *editor;
+    el_get(line, EL_CLIENTDATA, &editor);
+    return editor;
+}
+
 static char *prompt(EditLine *line)
 {
-    tk_editor *editor;
-    el_get(line, EL_CLIENTDATA, &editor);
-    return editor->continuing ? ". " : "> ";
+    return editor_of(line)->continuing ? ". " : "> ";
+}
+
+static unsigned char drop_line(EditLine *line, wint_t key)
+{
+    (void)key;
+    atomic_store(editor_of(line)->interrupted, true);
+    return CC_EOF;
 }
 
 static unsigned char insert_paste(EditLine *line, wint_t key)
 {
     (void)key;
     size_t matched = 0; /* of PASTE_END; another escape sequence is dropped as far as it matches */
-    for (wchar_t previous = 0, next; PASTE_END[matched] && el_wgetc(line, &next) == 1; previous = next) {
+    for (wchar_t next; PASTE_END[matched] && el_wgetc(line, &next) == 1;) {
         matched = next == PASTE_END[matched] ? matched + 1 : next == PASTE_END[0];
-        if (matched == 0 && !(previous == L'\r' && next == L'\n'))
-            el_winsertstr(line, (wchar_t[]){next == L'\r' ? L'\n' : next, 0});
+        if (matched == 0) el_winsertstr(line, (wchar_t[]){next == L'\r' ? L'\n' : next, 0});
     }
     return CC_REFRESH;
 }
@@ -69,13 +83,15 @@ static bool start_editing(tk_editor *editor)
     el_source(editor->line, NULL);
     el_wset(editor->line, EL_ADDFN, L"troika-paste", L"Insert pasted text", insert_paste);
     el_wset(editor->line, EL_BIND, PASTE_START, L"troika-paste", NULL);
+    el_wset(editor->line, EL_ADDFN, L"troika-drop", L"Drop the message", drop_line);
+    el_wset(editor->line, EL_BIND, L"^C", L"troika-drop", NULL);
 
     const char *terminal = getenv("TERM");
     editor->brackets = terminal && strcmp(terminal, "dumb") != 0 && isatty(STDERR_FILENO);
     return true;
 }
 
-tk_status tk_editor_create(const atomic_bool *interrupted, tk_editor **out, tk_error *err)
+tk_status tk_editor_create(atomic_bool *interrupted, tk_editor **out, tk_error *err)
 {
     *out = tk_calloc(1, sizeof **out);
     if (*out) (*out)->interrupted = interrupted;
@@ -93,8 +109,30 @@ void tk_editor_destroy(tk_editor *editor)
     tk_free(editor);
 }
 
+/* A Ctrl-D typed during a reply waits as an empty line, which the change of mode would turn into a NUL. */
+static bool end_was_typed_ahead(void)
+{
+    int waiting_bytes;
+    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 1 &&
+           ioctl(STDIN_FILENO, FIONREAD, &waiting_bytes) == 0 && waiting_bytes == 0 &&
+           read(STDIN_FILENO, &(char){0}, 1) <= 0;
+}
+
+/* Before the prompt shows, so that no key is taken in the old mode. Ctrl-C becomes a key, since libedit misses a
+ * signal that comes between two reads. It restores the terminal itself. */
+static void enter_editing_mode(EditLine *line)
+{
+    el_set(line, EL_PREP_TERM, 1);
+    struct termios mode;
+    if (tcgetattr(STDIN_FILENO, &mode) != 0 || mode.c_lflag & ICANON) return; /* editing is off */
+    mode.c_cc[VINTR] = _POSIX_VDISABLE;
+    tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+}
+
 static bool append_typed_line(tk_editor *editor, tk_buffer *message)
 {
+    if (end_was_typed_ahead()) return false;
+    enter_editing_mode(editor->line);
     int size;
     if (editor->brackets) fputs(BRACKETS_ON, stderr);
     const char *text = el_gets(editor->line, &size);

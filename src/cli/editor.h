@@ -9,8 +9,8 @@
 
 typedef struct tk_editor tk_editor;
 
-/* The caller's SIGINT handler sets `interrupted`, and does not restart reads. */
-tk_status tk_editor_create(const atomic_bool *interrupted, tk_editor **out, tk_error *err);
+/* The caller's SIGINT handler sets `interrupted`, and does not restart reads. Ctrl-C at the prompt sets it too. */
+tk_status tk_editor_create(atomic_bool *interrupted, tk_editor **out, tk_error *err);
 void tk_editor_destroy(tk_editor *editor);
 
 typedef enum { TK_EDIT_MESSAGE, TK_EDIT_INTERRUPTED, TK_EDIT_END } tk_edit_result;
