@@ -167,6 +167,7 @@ class Prompts(RunTest):
     def test_sentencepieces_first_space_is_dropped_from_an_answer_but_not_from_a_continuation(self):
         model = self.llama_with(bos_token=None, eos_token=None, chat_template="{{ messages[0].content }}")
         vocabulary = {"▁": 0, "A": 1, "▁A": 2} | {f"<0x{byte:02X}>": 3 + byte for byte in range(256)}
+        vocabulary |= {f"<unused{token}>": token for token in range(len(vocabulary), TURN_END + 1)}
         tokenizer = {
             "model": {"type": "BPE", "vocab": vocabulary, "merges": ["▁ A"], "byte_fallback": True},
             "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False},
