@@ -12,7 +12,7 @@
 #include "cli/planning.h"
 #include "engine/logits.h"
 
-#define MAX_TEST_TOKENS (TK_MAX_TOKENS_OPTION / 2)
+#define MAX_TEST_TOKENS (1 << 29) /* a depth and a length add up within an int */
 #define MAX_REPETITIONS 1000
 
 typedef struct {

@@ -83,7 +83,7 @@ static void weigh_by_sorting(const tk_sampler_options *options, const float *log
     }
     const int k = options->top_k > 0 ? TK_MIN(options->top_k, n_vocab) : n_vocab;
     double total = 0, so_far = 0;
-    for (int i = 0; i < k; i++) total += exp(logits[order[i]]);
+    for (int i = 0; i < k; i++) total += exp((double)logits[order[i]]);
     for (int i = 0; i < k && so_far < options->top_p; i++) {
         const double logit = logits[order[i]];
         so_far += exp(logit) / total;
