@@ -1,0 +1,340 @@
+/* The reply parser. Text waits in one buffer until its meaning cannot change, whatever follows. */
+#include "text/reply.h"
+
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "format/json.h"
+#include "text/tools/parser.h"
+
+enum { MAX_HEADER_BYTES = 2 * TK_MAX_TOOL_NAME_BYTES, LONG_ID_LENGTH = 24 };
+
+typedef enum {
+    BEFORE_REASONING,
+    IN_REASONING,
+    BEFORE_CONTENT,
+    IN_CONTENT,
+    IN_CALL,
+    AFTER_CALL,
+} phase;
+
+/* Finds the end of the JSON object in a call. Offsets count from the call's marker. */
+typedef struct {
+    size_t header, object; /* where the text after the marker starts, and the object */
+    size_t inner, inner_end, n_inner; /* the object's last member that is a container, and how many are */
+    size_t at, depth;
+    bool in_string, escaped;
+} call_scan;
+
+struct tk_reply {
+    tk_reply_syntax syntax;
+    json_t *names;
+    phase phase;
+    bool drops_space; /* whitespace at the start of the waiting text only set off a marker */
+    tk_buffer waiting;
+    call_scan scan;
+    int n_calls;
+    tk_random ids;
+};
+
+typedef struct {
+    tk_reply *reply;
+    const char *text; /* what is waiting */
+    size_t size;
+    bool is_last;
+    tk_reply_handler *handler;
+    void *context;
+    tk_status status;
+} pass;
+
+typedef enum { NO, NOT_YET, YES } verdict;
+
+void tk_call_id_spell(uint64_t seed, char *id, size_t length)
+{
+    static const char SYMBOLS[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    tk_random random = {seed};
+    for (size_t i = 0; i < length; i++) id[i] = SYMBOLS[tk_random_int(&random, 0, sizeof SYMBOLS - 2)];
+    id[length] = '\0';
+}
+
+tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply **out, tk_error *err)
+{
+    tk_reply *reply = *out = tk_calloc(1, sizeof *reply);
+    if (!reply) return tk_fail_memory(err, "making a reply parser");
+    reply->syntax = *syntax;
+    reply->syntax.names = NULL;
+    if (json_object_size(syntax->names) == 0) return TK_OK;
+    reply->names = json_deep_copy(syntax->names);
+    if (reply->names && getentropy(&reply->ids, sizeof reply->ids) == 0) return TK_OK;
+    const bool has_names = reply->names != NULL;
+    tk_reply_destroy(reply);
+    *out = NULL;
+    return has_names ? tk_fail(err, TK_IO, "the system gives no random bytes for the ids of tool calls")
+                     : tk_fail_memory(err, "making a reply parser");
+}
+
+void tk_reply_destroy(tk_reply *reply)
+{
+    if (!reply) return;
+    json_decref(reply->names);
+    tk_buffer_free(&reply->waiting);
+    tk_free(reply);
+}
+
+int tk_reply_call_count(const tk_reply *reply)
+{
+    return reply->n_calls;
+}
+
+bool tk_reply_is_reasoning(const tk_reply *reply)
+{
+    return reply->phase == IN_REASONING || (reply->phase == BEFORE_REASONING && reply->syntax.starts_reasoning);
+}
+
+static bool is_space(char byte)
+{
+    return byte && strchr(TK_SPACES, byte);
+}
+
+static size_t leading_space(const pass *self)
+{
+    return strspn(self->text, TK_SPACES);
+}
+
+static void drop(pass *self, size_t size)
+{
+    self->text += size;
+    self->size -= size;
+}
+
+static void send_text(pass *self, tk_reply_kind kind, size_t size)
+{
+    if (size > 0) self->handler(self->context, &(tk_reply_event){.kind = kind, .text = self->text, .size_bytes = size});
+    drop(self, size);
+}
+
+/* Returns true, so that a phase can end with it. */
+static bool enter(pass *self, phase next, size_t n_dropped, bool drops_space)
+{
+    drop(self, n_dropped);
+    self->reply->phase = next;
+    self->reply->drops_space = drops_space;
+    return true;
+}
+
+static bool enter_call(pass *self, size_t n_dropped, size_t marker_bytes)
+{
+    self->reply->scan = (call_scan){.header = marker_bytes, .at = marker_bytes};
+    return enter(self, IN_CALL, n_dropped, false);
+}
+
+static verdict continues_with(const pass *self, size_t at, const char *marker, bool skips_space)
+{
+    for (; *marker; at++) {
+        if (at == self->size) return self->is_last ? NO : NOT_YET;
+        if (!(skips_space && is_space(self->text[at])) && self->text[at] != *marker++) return NO;
+    }
+    return YES;
+}
+
+/* Sends the text before the marker, less the whitespace that touches it. Returns true if the marker was found, and is
+ * now at the start; otherwise whatever may yet lead up to one is left waiting. */
+static bool send_up_to(pass *self, tk_reply_kind kind, const char *marker)
+{
+    size_t at = 0;
+    verdict found = NO;
+    while (at < self->size && (found = continues_with(self, at, marker, false)) == NO) at++;
+    size_t end = at;
+    const bool keeps_space = found == NO && self->is_last && kind == TK_REPLY_CONTENT;
+    while (!keeps_space && end > 0 && is_space(self->text[end - 1])) end--;
+    send_text(self, kind, end);
+    if (found == YES) drop(self, at - end);
+    return found == YES;
+}
+
+static bool read_opening_tag(pass *self)
+{
+    const tk_reply_syntax *syntax = &self->reply->syntax;
+    const size_t space = leading_space(self);
+    const verdict opens = continues_with(self, space, syntax->think.open, false);
+    if (opens == NOT_YET) return false;
+    if (opens == YES) return enter(self, IN_REASONING, space + strlen(syntax->think.open), true);
+    return enter(self, syntax->starts_reasoning ? IN_REASONING : BEFORE_CONTENT, 0, syntax->starts_reasoning);
+}
+
+static bool read_reasoning(pass *self)
+{
+    const char *tag = self->reply->syntax.think.close;
+    return send_up_to(self, TK_REPLY_REASONING, tag) && enter(self, BEFORE_CONTENT, strlen(tag), true);
+}
+
+static bool read_content_start(pass *self)
+{
+    const tk_reply *reply = self->reply;
+    if (!reply->names) return enter(self, IN_CONTENT, 0, false);
+    const char *const starts[] = {tk_call_marker(reply->syntax.format), TK_LLAMA3_SHORT_START, TK_LLAMA3_LONG_START};
+    const size_t space = leading_space(self), n_starts = reply->syntax.format == TK_CALLS_LLAMA3 ? 3 : 1;
+    for (size_t i = 0; i < n_starts; i++) {
+        const verdict starts_call = continues_with(self, space, starts[i], i > 0);
+        if (starts_call == NOT_YET) return false;
+        if (starts_call == YES) return enter_call(self, space, i == 0 ? strlen(starts[0]) : 0);
+    }
+    return enter(self, IN_CONTENT, 0, false);
+}
+
+static bool read_content(pass *self)
+{
+    const tk_reply *reply = self->reply;
+    const char *marker = tk_call_marker(reply->syntax.format);
+    if (reply->names && !reply->syntax.content_is_json)
+        return send_up_to(self, TK_REPLY_CONTENT, marker) && enter_call(self, 0, strlen(marker));
+    send_text(self, TK_REPLY_CONTENT, self->size);
+    return false;
+}
+
+/* Moves the scan past the call's object (YES), or past too much text without one (NO). */
+static verdict scan_call(call_scan *scan, const char *text, size_t size)
+{
+    while (scan->at < size) {
+        const char byte = text[scan->at++];
+        if (scan->depth == 0) {
+            scan->object = scan->at - 1;
+            scan->depth = byte == '{';
+            const bool ends_character = scan->at == size || (text[scan->at] & 0xc0) != 0x80;
+            if (byte != '{' && scan->at > MAX_HEADER_BYTES && ends_character) return NO;
+        } else if (scan->in_string) {
+            scan->in_string = scan->escaped || byte != '"';
+            scan->escaped = !scan->escaped && byte == '\\';
+        } else if (byte == '"') {
+            scan->in_string = true;
+        } else if (byte == '{' || byte == '[') {
+            if (++scan->depth > 2) continue;
+            scan->inner = scan->at - 1;
+            scan->n_inner++;
+        } else if (byte == '}' || byte == ']') {
+            if (--scan->depth == 0) return YES;
+            if (scan->depth == 1) scan->inner_end = scan->at;
+        }
+    }
+    return NOT_YET;
+}
+
+/* Fills in the name and the arguments, as the model wrote them, if the scanned text is a call of a known tool. */
+static bool describe_call(const pass *self, const json_t *object, tk_reply_event *event)
+{
+    const tk_reply *reply = self->reply;
+    const call_scan *scan = &reply->scan;
+    const char *header = self->text + scan->header, *name;
+    size_t name_bytes, begin = scan->object, end = scan->at;
+    if (reply->syntax.format == TK_CALLS_MISTRAL_ARGS) {
+        name = header + strspn(header, TK_SPACES);
+        name_bytes = strcspn(name, "[{");
+        if (name[name_bytes] != '[') return false;
+    } else {
+        const char *filler = reply->syntax.format == TK_CALLS_MISTRAL ? TK_SPACES "[" : TK_SPACES;
+        const json_t *arguments = json_object_get(object, "arguments");
+        if (!arguments) arguments = json_object_get(object, "parameters");
+        if (header[strspn(header, filler)] != '{' || !json_is_object(arguments) || scan->n_inner != 1) return false;
+        name = json_string_value(json_object_get(object, "name"));
+        name_bytes = json_string_length(json_object_get(object, "name"));
+        begin = scan->inner;
+        end = scan->inner_end;
+    }
+    const char *known;
+    json_t *unused;
+    json_object_foreach (reply->names, known, unused) {
+        if (name && strlen(known) == name_bytes && memcmp(known, name, name_bytes) == 0) event->call_name = known;
+    }
+    event->text = self->text + begin;
+    event->size_bytes = end - begin;
+    return event->call_name != NULL;
+}
+
+static bool send_call(pass *self)
+{
+    tk_reply *reply = self->reply;
+    json_t *object = NULL;
+    tk_error ignored;
+    const tk_status status =
+        tk_json_parse(self->text + reply->scan.object, reply->scan.at - reply->scan.object, &object, &ignored);
+    if (status == TK_NO_MEMORY) self->status = status;
+    char id[sizeof "call_" + LONG_ID_LENGTH] = "call_";
+    tk_reply_event event = {.kind = TK_REPLY_CALL, .call_index = reply->n_calls, .call_id = id};
+    const bool is_call = status == TK_OK && describe_call(self, object, &event);
+    json_decref(object);
+    if (!is_call) return false;
+    if (reply->syntax.format == TK_CALLS_MISTRAL || reply->syntax.format == TK_CALLS_MISTRAL_ARGS)
+        tk_call_id_spell(tk_random_next(&reply->ids), id, TK_MISTRAL_ID_LENGTH);
+    else
+        tk_call_id_spell(tk_random_next(&reply->ids), id + strlen(id), LONG_ID_LENGTH);
+    reply->n_calls++;
+    self->handler(self->context, &event);
+    return true;
+}
+
+static bool read_call(pass *self)
+{
+    call_scan *scan = &self->reply->scan;
+    const verdict ended = scan_call(scan, self->text, self->size);
+    /* A call that was cut off is dropped, unless it may as well be the JSON that was asked for. */
+    const bool may_be_content =
+        self->reply->syntax.content_is_json && self->reply->syntax.format == TK_CALLS_LLAMA3 && scan->header == 0;
+    if (ended == NOT_YET && !(self->is_last && may_be_content)) return false;
+    if (ended == YES && send_call(self)) return enter(self, AFTER_CALL, scan->at, true);
+    send_text(self, TK_REPLY_CONTENT, scan->at);
+    return enter(self, IN_CONTENT, 0, false);
+}
+
+/* Drops what closes a call or joins it to the next, even if it is cut off. */
+static bool read_call_end(pass *self)
+{
+    const tk_call_format format = self->reply->syntax.format;
+    const char *marker = tk_call_marker(format);
+    const char *closer = format == TK_CALLS_HERMES ? TK_HERMES_CLOSE : format == TK_CALLS_MISTRAL ? "]" : NULL;
+    if (format == TK_CALLS_MISTRAL && self->text[0] == ',') return enter_call(self, 1, 0);
+    pass unfinished = *self;
+    unfinished.is_last = false;
+    const verdict closes = closer ? continues_with(&unfinished, 0, closer, false) : NO;
+    const verdict opens = continues_with(&unfinished, 0, marker, false);
+    if (closes == YES) return enter(self, AFTER_CALL, strlen(closer), true);
+    if (opens == YES) return enter_call(self, 0, strlen(marker));
+    return closes == NO && opens == NO && enter(self, IN_CONTENT, 0, false);
+}
+
+/* Each returns true if the phase has changed, and false if it must wait for more text. */
+static bool (*const READERS[])(pass *) = {
+    [BEFORE_REASONING] = read_opening_tag,
+    [IN_REASONING] = read_reasoning,
+    [BEFORE_CONTENT] = read_content_start,
+    [IN_CONTENT] = read_content,
+    [IN_CALL] = read_call,
+    [AFTER_CALL] = read_call_end,
+};
+
+static tk_status run(tk_reply *reply, bool is_last, tk_reply_handler *handler, void *context, tk_error *err)
+{
+    tk_buffer *buffer = &reply->waiting;
+    pass self = {reply, tk_buffer_text(buffer), buffer->size, is_last, handler, context, TK_OK};
+    do {
+        if (reply->drops_space) drop(&self, leading_space(&self));
+        if (self.size > 0) reply->drops_space = false;
+    } while (self.size > 0 && READERS[reply->phase](&self));
+    if (self.size < buffer->size) memmove(buffer->data, self.text, self.size);
+    tk_buffer_truncate(buffer, self.size);
+    return self.status == TK_OK && !buffer->failed ? TK_OK : tk_fail_memory(err, "reading a reply");
+}
+
+tk_status tk_reply_feed(tk_reply *reply, const char *text, size_t size_bytes, tk_reply_handler *handler, void *context,
+                        tk_error *err)
+{
+    tk_buffer_append(&reply->waiting, text, size_bytes);
+    return run(reply, false, handler, context, err);
+}
+
+tk_status tk_reply_finish(tk_reply *reply, tk_reply_handler *handler, void *context, tk_error *err)
+{
+    return run(reply, true, handler, context, err);
+}

@@ -1,0 +1,219 @@
+/* Gathers the keywords for strings and numbers from all facets. */
+#include "text/schema/scalars.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "text/schema/number.h"
+#include "text/schema/regex.h"
+
+enum { MAX_DIVISOR = 1000 };
+
+typedef struct {
+    uint64_t least, most;
+    bool has_pattern;
+    tk_automaton pattern; /* all patterns and formats, and the lengths too */
+} string_rules;
+
+static uint64_t count_of(const json_t *number)
+{
+    return json_number_value(number) < 0x1p53 ? (uint64_t)json_number_value(number) : UINT64_MAX;
+}
+
+void tk_scalars_counts(const tk_facets *facets, const char *least_name, const char *most_name, uint64_t *least,
+                       uint64_t *most)
+{
+    *least = 0;
+    *most = UINT64_MAX;
+    for (size_t i = 0; i < facets->count; i++) {
+        const json_t *low = tk_facet_get(facets, i, least_name), *high = tk_facet_get(facets, i, most_name);
+        if (low) *least = TK_MAX(*least, count_of(low));
+        if (high) *most = TK_MIN(*most, count_of(high));
+    }
+}
+
+/* Narrows the rules to the strings of `more`, which it frees. After a failure they are as they were. */
+static tk_status narrow(const tk_schema_reader *reader, string_rules *rules, tk_automaton *more, tk_status status,
+                        const char *keyword)
+{
+    if (status == TK_OK && rules->has_pattern) {
+        tk_automaton_intersect(more, &rules->pattern);
+        tk_automaton_simplify(more);
+        status = tk_automaton_check(more, reader->err);
+    }
+    const size_t n_edges = (size_t)more->n_edges;
+    if (status == TK_OK) {
+        tk_automaton_free(&rules->pattern);
+        rules->pattern = *more;
+        rules->has_pattern = true;
+    } else {
+        tk_automaton_free(more);
+        if (reader->strict || status == TK_NO_MEMORY) return tk_fail_within(reader->err, status, "%s", keyword);
+    }
+    return tk_schema_spend(reader, status == TK_LIMIT ? TK_AUTOMATON_MAX_EDGES : n_edges);
+}
+
+static tk_status add_pattern(const tk_schema_reader *reader, string_rules *rules, const char *pattern, size_t size,
+                             const char *keyword)
+{
+    tk_automaton more;
+    tk_automaton_init(&more);
+    return narrow(reader, rules, &more, tk_regex_compile(pattern, size, &more, reader->err), keyword);
+}
+
+/* The caller frees the pattern, also after a failure. */
+static tk_status read_string_rules(const tk_schema_reader *reader, const tk_facets *facets, string_rules *rules)
+{
+    tk_scalars_counts(facets, "minLength", "maxLength", &rules->least, &rules->most);
+    for (size_t i = 0; i < facets->count; i++) {
+        const json_t *pattern = tk_facet_get(facets, i, "pattern");
+        const char *format = json_string_value(tk_facet_get(facets, i, "format"));
+        const char *of_format = format ? tk_regex_of_format(format) : NULL;
+        if (format && !of_format && reader->strict)
+            return tk_fail(reader->err, TK_UNSUPPORTED, "the \"format\" \"%.100s\" cannot be enforced", format);
+        if (of_format) TK_TRY(add_pattern(reader, rules, of_format, strlen(of_format), "\"format\""));
+        if (pattern)
+            TK_TRY(add_pattern(reader, rules, json_string_value(pattern), json_string_length(pattern), "\"pattern\""));
+    }
+    if (!rules->has_pattern || (rules->least == 0 && rules->most == UINT64_MAX)) return TK_OK;
+    tk_automaton lengths;
+    tk_automaton_init(&lengths);
+    tk_automaton_lengths(&lengths, rules->least, rules->most);
+    return narrow(reader, rules, &lengths, TK_OK, "\"minLength\" or \"maxLength\" with a pattern or format");
+}
+
+tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                            tk_node_id *out)
+{
+    string_rules rules = {0};
+    const tk_status status = read_string_rules(reader, facets, &rules);
+    if (status == TK_OK && rules.has_pattern) {
+        const tk_node_id end = tk_grammar_text(text->grammar, "\"", TK_NODE_RETURN);
+        *out = tk_grammar_text(text->grammar, "\"", tk_json_text_automaton(text, &rules.pattern, end));
+    } else {
+        *out = tk_json_text_string(text, rules.least, rules.most, TK_NODE_RETURN);
+    }
+    tk_automaton_free(&rules.pattern);
+    return status;
+}
+
+/* `sign` is 1 for a lower bound and -1 for an upper. */
+static void tighten(long double *bound, bool *exclusive, const json_t *value, bool value_exclusive, int sign)
+{
+    if (!json_is_number(value)) return;
+    const long double number = tk_schema_number(value);
+    if (number == *bound) *exclusive |= value_exclusive;
+    if (sign * number <= sign * *bound) return;
+    *bound = number;
+    *exclusive = value_exclusive;
+}
+
+static tk_status add_divisor(const tk_schema_reader *reader, tk_number_range *range, double divisor)
+{
+    int32_t common = range->divisor;
+    const bool usable = divisor >= 1 && divisor <= MAX_DIVISOR && divisor == floor(divisor);
+    while (usable && common % (int32_t)divisor != 0) common += range->divisor;
+    if (usable && common <= MAX_DIVISOR) {
+        range->divisor = common;
+        range->whole = true;
+    } else if (reader->strict) {
+        return tk_fail(reader->err, TK_UNSUPPORTED, "\"multipleOf\" can be enforced only for whole numbers from 1 to %d",
+                       MAX_DIVISOR);
+    }
+    return TK_OK;
+}
+
+static tk_status read_range(const tk_schema_reader *reader, const tk_facets *facets, tk_number_range *range)
+{
+    *range = (tk_number_range){-INFINITY, INFINITY, .whole = !(tk_facets_types(facets) & TK_JSON_FRACTION), .divisor = 1};
+    for (size_t i = 0; i < facets->count; i++) {
+        /* In draft 4 the exclusive keywords are flags on the other two. */
+        const json_t *above = tk_facet_get(facets, i, "exclusiveMinimum");
+        const json_t *below = tk_facet_get(facets, i, "exclusiveMaximum");
+        tighten(&range->least, &range->above_least, tk_facet_get(facets, i, "minimum"), json_is_true(above), 1);
+        tighten(&range->least, &range->above_least, above, true, 1);
+        tighten(&range->most, &range->below_most, tk_facet_get(facets, i, "maximum"), json_is_true(below), -1);
+        tighten(&range->most, &range->below_most, below, true, -1);
+        const json_t *divisor = tk_facet_get(facets, i, "multipleOf");
+        if (divisor) TK_TRY(add_divisor(reader, range, json_number_value(divisor)));
+    }
+    return TK_OK;
+}
+
+tk_status tk_scalars_number(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                            tk_node_id *out)
+{
+    tk_number_range range;
+    TK_TRY(read_range(reader, facets, &range));
+    if (isinf(range.least) && isinf(range.most) && range.divisor == 1) {
+        *out = tk_json_text_number(text, range.whole, TK_NODE_RETURN);
+        return TK_OK;
+    }
+    tk_automaton spellings;
+    tk_automaton_init(&spellings);
+    tk_number_spellings(&range, &spellings);
+    tk_status status = tk_automaton_check(&spellings, reader->err);
+    if (status == TK_LIMIT) tk_fail_within(reader->err, status, "\"multipleOf\"");
+    if (status == TK_OK) status = tk_schema_spend(reader, (size_t)spellings.n_edges);
+    if (status == TK_OK) *out = tk_json_text_automaton(text, &spellings, TK_NODE_RETURN);
+    tk_automaton_free(&spellings);
+    return status;
+}
+
+static tk_status string_fits(const tk_schema_reader *reader, const string_rules *rules, const json_t *value, bool *fits)
+{
+    const char *bytes = json_string_value(value);
+    const size_t size = json_string_length(value);
+    uint64_t length = 0;
+    for (size_t i = 0; i < size; i++) length += (bytes[i] & 0xc0) != 0x80;
+    *fits = length >= rules->least && length <= rules->most;
+    if (!*fits || !rules->has_pattern) return TK_OK;
+    TK_TRY(tk_schema_spend(reader, size + (size_t)rules->pattern.n_edges));
+    return tk_automaton_matches(&rules->pattern, bytes, size, fits, reader->err);
+}
+
+static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facets *facets)
+{
+    static const char *const NAMES[] = {"properties",  "required", "additionalProperties", "items",
+                                        "prefixItems", "minItems", "maxItems"};
+    for (size_t i = 0; reader->strict && i < TK_COUNT(NAMES); i++) {
+        if (tk_facets_find(facets, NAMES[i]))
+            return tk_fail(reader->err, TK_UNSUPPORTED,
+                           "\"%s\" cannot be enforced beside an object or array in \"enum\" or \"const\"", NAMES[i]);
+    }
+    return TK_OK;
+}
+
+static tk_status add_values(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                            string_rules *rules, tk_node_id *out)
+{
+    const size_t count = tk_facets_count_values(facets);
+    if (count > TK_SCHEMA_MAX_VALUES)
+        return tk_fail(reader->err, TK_LIMIT, "\"enum\" has %zu values: the limit is %d", count, TK_SCHEMA_MAX_VALUES);
+    tk_number_range range;
+    TK_TRY(read_range(reader, facets, &range));
+    if (tk_facets_types(facets) & TK_JSON_STRING) TK_TRY(read_string_rules(reader, facets, rules));
+    for (size_t i = 0; i < count; i++) {
+        const json_t *value = tk_facets_value(facets, i);
+        bool fits = tk_facets_allow_value(reader, facets, facets, i);
+        if (fits && json_is_string(value)) TK_TRY(string_fits(reader, rules, value, &fits));
+        if (fits && json_is_number(value)) fits = tk_number_in_range(&range, tk_schema_number(value));
+        if (fits && (json_is_array(value) || json_is_object(value))) TK_TRY(refuse_structure(reader, facets));
+        const tk_node_id before = text->grammar->count;
+        if (fits) *out = tk_grammar_either(text->grammar, *out, tk_json_text_literal(text, value, TK_NODE_RETURN));
+        TK_TRY(tk_schema_spend(reader, 1 + (size_t)(text->grammar->count - before)));
+        if (text->grammar->status != TK_OK) break;
+    }
+    return TK_OK;
+}
+
+tk_status tk_scalars_listed(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                            tk_node_id *out)
+{
+    string_rules rules = {0};
+    *out = TK_NODE_FAIL;
+    const tk_status status = add_values(reader, text, facets, &rules, out);
+    tk_automaton_free(&rules.pattern);
+    return status;
+}

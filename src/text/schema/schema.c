@@ -1,0 +1,317 @@
+/* One rule for each distinct list of facets. Rules are built from a queue, so neither recursion in a schema nor its
+ * depth becomes recursion here. */
+#include "text/schema/schema.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/util.h"
+#include "text/schema/one_of.h"
+#include "text/schema/scalars.h"
+
+enum { MAX_RULES = 50000, MAX_PROPERTIES = 5000, MAX_UNORDERED_PROPERTIES = 64 /* the bits of a counter */ };
+
+typedef struct {
+    tk_schema_reader reader;
+    tk_json_text text;
+    tk_grammar *grammar;
+    bool any_order;
+    tk_intern lists; /* of facets */
+    tk_node_id *rules;
+    size_t rules_capacity;
+} compiler;
+
+typedef struct {
+    const char *name;
+    bool required;
+    tk_node_id value;
+} property;
+
+typedef struct {
+    property *items;
+    size_t count, capacity;
+    tk_intern names;
+    tk_node_id other_name, other_value; /* the rules for a property that is not listed, or TK_NODE_FAIL */
+} property_list;
+
+static tk_status rule_for(compiler *self, const tk_facets *facets, tk_node_id *rule)
+{
+    *rule = TK_NODE_FAIL;
+    if (facets->impossible) return TK_OK;
+    const int32_t count = self->lists.count;
+    const bool has_room = tk_reserve(&self->rules, &self->rules_capacity, (size_t)count + 1, sizeof *self->rules);
+    const int32_t id = has_room ? tk_intern_add(&self->lists, facets->items, facets->count * sizeof(tk_facet)) : -1;
+    if (id < 0) return tk_fail_memory(self->reader.err, "compiling a schema");
+    if (id == MAX_RULES) return tk_fail(self->reader.err, TK_LIMIT, "too large: the limit is %d subschemas", MAX_RULES);
+    if (id == count) self->rules[id] = tk_grammar_choice(self->grammar);
+    *rule = self->rules[id];
+    return TK_OK;
+}
+
+static tk_status rule_for_property(compiler *self, const tk_facets *of, const char *name, tk_node_id *rule)
+{
+    tk_facets facets = {0};
+    TK_TRY(tk_facets_add_property(&self->reader, &facets, of, name));
+    return rule_for(self, &facets, rule);
+}
+
+static tk_status rule_for_item(compiler *self, const tk_facets *of, size_t index, tk_node_id *rule)
+{
+    tk_facets facets = {0};
+    TK_TRY(tk_facets_add_item(&self->reader, &facets, of, index));
+    return rule_for(self, &facets, rule);
+}
+
+static tk_status list_property(compiler *self, const tk_facets *facets, property_list *list, const char *name,
+                               size_t name_bytes, bool required)
+{
+    if (!name || strlen(name) != name_bytes) {
+        if (!self->reader.strict) return TK_OK;
+        return tk_fail(self->reader.err, TK_INVALID, "\"properties\" and \"required\" take strings without NUL as names");
+    }
+    const bool has_room = tk_reserve(&list->items, &list->capacity, list->count + 1, sizeof *list->items);
+    const int32_t id = has_room ? tk_intern_add(&list->names, name, name_bytes) : -1;
+    if (id < 0) return tk_fail_memory(self->reader.err, "compiling a schema");
+    if (id == MAX_PROPERTIES)
+        return tk_fail(self->reader.err, TK_LIMIT, "an object has more than %d \"properties\"", MAX_PROPERTIES);
+    if ((size_t)id == list->count) {
+        list->items[list->count++] = (property){.name = name};
+        TK_TRY(rule_for_property(self, facets, name, &list->items[id].value));
+    }
+    list->items[id].required |= required;
+    return tk_schema_spend(&self->reader, 1 + name_bytes);
+}
+
+static tk_status list_others(compiler *self, const tk_facets *facets, property_list *list)
+{
+    TK_TRY(rule_for_property(self, facets, NULL, &list->other_value));
+    if (list->other_value == TK_NODE_FAIL) return TK_OK;
+    if (list->count == 0) {
+        list->other_name = tk_json_text_string(&self->text, 0, UINT64_MAX, TK_NODE_RETURN);
+        return TK_OK;
+    }
+    const char **listed = tk_calloc(list->count, sizeof *listed);
+    if (!listed) return tk_fail_memory(self->reader.err, "compiling a schema");
+    for (size_t i = 0; i < list->count; i++) listed[i] = list->items[i].name;
+    tk_automaton names;
+    tk_automaton_init(&names);
+    tk_automaton_all_but(&names, listed, list->count);
+    const tk_status status = tk_automaton_check(&names, self->reader.err);
+    if (status == TK_OK) {
+        const tk_node_id end = tk_grammar_text(self->grammar, "\"", TK_NODE_RETURN);
+        list->other_name = tk_grammar_text(self->grammar, "\"", tk_json_text_automaton(&self->text, &names, end));
+    }
+    tk_automaton_free(&names);
+    tk_free(listed);
+    return status;
+}
+
+static tk_status list_properties(compiler *self, const tk_facets *facets, property_list *list)
+{
+    for (size_t i = 0; i < facets->count; i++) {
+        const char *name;
+        size_t size;
+        json_t *schema;
+        json_object_keylen_foreach ((json_t *)tk_facet_get(facets, i, "properties"), name, size, schema)
+            TK_TRY(list_property(self, facets, list, name, size, false));
+    }
+    for (size_t i = 0; i < facets->count; i++) {
+        size_t index;
+        json_t *name;
+        json_array_foreach (tk_facet_get(facets, i, "required"), index, name)
+            TK_TRY(list_property(self, facets, list, json_string_value(name), json_string_length(name), true));
+    }
+    return tk_facets_write_unlisted(facets) ? list_others(self, facets, list) : TK_OK;
+}
+
+static tk_node_id member(compiler *self, const property *listed, tk_node_id next)
+{
+    json_t *name = json_string(listed->name);
+    next = tk_json_text_colon(&self->text, tk_grammar_call(self->grammar, listed->value, next));
+    next = tk_json_text_literal(&self->text, name, next);
+    json_decref(name);
+    return next;
+}
+
+/* Lets any number of unlisted members come at `rest`, the choice after a member. Gives the way into the first. */
+static tk_node_id add_other_members(compiler *self, const property_list *list, tk_node_id rest)
+{
+    const tk_node_id value = tk_json_text_colon(&self->text, tk_grammar_call(self->grammar, list->other_value, rest));
+    const tk_node_id other = tk_grammar_call(self->grammar, list->other_name, value);
+    tk_grammar_add_way(self->grammar, rest, tk_json_text_comma(&self->text, other));
+    return other;
+}
+
+/* Two chains run through the properties: `first` while none is written, and `rest`, which needs commas. */
+static tk_node_id members_in_order(compiler *self, const property_list *list, tk_node_id end)
+{
+    tk_grammar *grammar = self->grammar;
+    tk_node_id rest = tk_grammar_choice(grammar);
+    tk_grammar_add_way(grammar, rest, tk_json_text_space(&self->text, end));
+    tk_node_id first = tk_grammar_either(grammar, end, add_other_members(self, list, rest));
+    for (size_t i = list->count; i-- > 0;) {
+        const tk_node_id written = member(self, &list->items[i], rest);
+        if (list->items[i].required) first = rest = TK_NODE_FAIL;
+        first = tk_grammar_either(grammar, first, written);
+        rest = tk_grammar_either(grammar, rest, tk_json_text_comma(&self->text, written));
+    }
+    return first;
+}
+
+/* The counter holds a bit for each property that is written. */
+static tk_node_id members_in_any_order(compiler *self, const property_list *list, tk_node_id end)
+{
+    tk_grammar *grammar = self->grammar;
+    const tk_node_id rest = tk_grammar_choice(grammar);
+    tk_node_id first = add_other_members(self, list, rest), closing = tk_json_text_space(&self->text, end);
+    uint64_t required = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        const uint64_t bit = (uint64_t)1 << i;
+        const tk_node_id written = member(self, &list->items[i], rest);
+        const tk_node_id later = tk_json_text_comma(&self->text, written);
+        first = tk_grammar_either(grammar, first, tk_grammar_counter(grammar, TK_STEP_CLAIM, bit, written));
+        tk_grammar_add_way(grammar, rest, tk_grammar_counter(grammar, TK_STEP_CLAIM, bit, later));
+        if (!list->items[i].required) continue;
+        required |= bit;
+        closing = tk_grammar_needs(grammar, list->items[i].value, closing);
+    }
+    tk_grammar_add_way(grammar, rest, tk_grammar_counter(grammar, TK_STEP_HOLDS, required, closing));
+    return required ? first : tk_grammar_either(grammar, first, end);
+}
+
+static tk_status build_object(compiler *self, const tk_facets *facets, tk_node_id *out)
+{
+    property_list list = {0};
+    const tk_status status = list_properties(self, facets, &list);
+    if (status == TK_OK) {
+        const tk_node_id end = tk_grammar_text(self->grammar, "}", TK_NODE_RETURN);
+        const tk_node_id members = self->any_order && list.count <= MAX_UNORDERED_PROPERTIES
+                                       ? members_in_any_order(self, &list, end)
+                                       : members_in_order(self, &list, end);
+        *out = tk_grammar_text(self->grammar, "{", tk_json_text_space(&self->text, members));
+    }
+    tk_free(list.items);
+    tk_intern_free(&list.names);
+    return status;
+}
+
+/* The items that have a schema of their own, and at least the first, are spelt out. The counter counts the others. */
+static tk_status build_array(compiler *self, const tk_facets *facets, tk_node_id *out)
+{
+    tk_grammar *grammar = self->grammar;
+    uint64_t least, most;
+    tk_scalars_counts(facets, "minItems", "maxItems", &least, &most);
+    *out = TK_NODE_FAIL;
+    if (least > most) return TK_OK;
+    size_t n_spelt = 1;
+    for (size_t i = 0; i < facets->count; i++) {
+        n_spelt = TK_MAX(n_spelt, json_array_size(tk_facet_get(facets, i, "prefixItems")));
+        n_spelt = TK_MAX(n_spelt, json_array_size(tk_facet_get(facets, i, "items")));
+    }
+    n_spelt = TK_MIN(n_spelt, most);
+    const uint64_t least_more = least - TK_MIN(least, n_spelt), most_more = most == UINT64_MAX ? most : most - n_spelt;
+
+    tk_node_id item;
+    TK_TRY(rule_for_item(self, facets, n_spelt, &item));
+    const tk_node_id end = tk_grammar_text(grammar, "]", TK_NODE_RETURN), closing = tk_json_text_space(&self->text, end);
+    const tk_node_id loop = tk_grammar_choice(grammar);
+    const tk_node_id another = tk_json_text_comma(&self->text, tk_grammar_call(grammar, item, loop));
+    tk_grammar_add_way(grammar, loop, tk_json_text_count(&self->text, least_more, most_more, another));
+    tk_grammar_add_way(grammar, loop, tk_grammar_counter(grammar, TK_STEP_AT_LEAST, least_more, closing));
+    tk_node_id next = least_more ? tk_grammar_needs(grammar, item, loop) : loop;
+    for (size_t i = n_spelt; i-- > 0;) {
+        TK_TRY(rule_for_item(self, facets, i, &item));
+        next = tk_grammar_call(grammar, item, next);
+        if (i > 0) next = tk_json_text_comma(&self->text, next);
+        if (i >= least) next = tk_grammar_either(grammar, next, i > 0 ? closing : end);
+    }
+    *out = tk_grammar_text(grammar, "[", tk_json_text_space(&self->text, n_spelt ? next : end));
+    return TK_OK;
+}
+
+static tk_status build_branches(compiler *self, const tk_facets *facets, tk_node_id rule, bool *has_branches)
+{
+    tk_facets with_branch = *facets;
+    uint32_t *taken;
+    const json_t *branches = tk_facets_open_choice(&with_branch, &taken);
+    *has_branches = branches != NULL;
+    for (size_t i = 0; i < json_array_size(branches); i++) {
+        tk_node_id branch;
+        with_branch = *facets;
+        *taken = (uint32_t)i + 1;
+        TK_TRY(tk_facets_add(&self->reader, &with_branch, json_array_get(branches, i)));
+        TK_TRY(rule_for(self, &with_branch, &branch));
+        tk_grammar_add_way(self->grammar, rule, branch);
+    }
+    return TK_OK;
+}
+
+static tk_status build_rule(compiler *self, const tk_facets *facets, tk_node_id rule)
+{
+    bool has_branches;
+    TK_TRY(build_branches(self, facets, rule, &has_branches));
+    if (has_branches) return TK_OK;
+    if (self->reader.strict) TK_TRY(tk_one_of_check(&self->reader, facets));
+
+    tk_node_id ways[7] = {0};
+    const bool is_listed = tk_facets_count_values(facets) != SIZE_MAX;
+    const unsigned types = is_listed ? 0 : tk_facets_written_types(facets);
+    if (is_listed) TK_TRY(tk_scalars_listed(&self->reader, &self->text, facets, &ways[0]));
+    if (types & TK_JSON_NULL) ways[0] = tk_grammar_text(self->grammar, "null", TK_NODE_RETURN);
+    if (types & TK_JSON_BOOLEAN) ways[1] = tk_grammar_text(self->grammar, "true", TK_NODE_RETURN);
+    if (types & TK_JSON_BOOLEAN) ways[2] = tk_grammar_text(self->grammar, "false", TK_NODE_RETURN);
+    if (types & TK_JSON_INTEGER) TK_TRY(tk_scalars_number(&self->reader, &self->text, facets, &ways[3]));
+    if (types & TK_JSON_STRING) TK_TRY(tk_scalars_string(&self->reader, &self->text, facets, &ways[4]));
+    if (types & TK_JSON_ARRAY) TK_TRY(build_array(self, facets, &ways[5]));
+    if (types & TK_JSON_OBJECT) TK_TRY(build_object(self, facets, &ways[6]));
+    for (size_t i = 0; i < TK_COUNT(ways); i++) tk_grammar_add_way(self->grammar, rule, ways[i]);
+    return TK_OK;
+}
+
+static tk_status build_all(compiler *self, const json_t *outer, tk_node_id *rule)
+{
+    tk_facets facets = {0};
+    TK_TRY(tk_facets_add(&self->reader, &facets, outer));
+    TK_TRY(tk_facets_add(&self->reader, &facets, self->reader.root));
+    TK_TRY(rule_for(self, &facets, rule));
+    for (int32_t id = 0; id < self->lists.count && self->grammar->status == TK_OK; id++) {
+        size_t size;
+        const void *items = tk_intern_key(&self->lists, id, &size);
+        memcpy(facets.items, items, size);
+        facets.count = size / sizeof(tk_facet);
+        const tk_node_id before = self->grammar->count;
+        TK_TRY(build_rule(self, &facets, self->rules[id]));
+        TK_TRY(tk_schema_spend(&self->reader, (size_t)(self->grammar->count - before)));
+    }
+    TK_TRY(tk_grammar_seal(self->grammar, self->reader.err));
+    if (self->grammar->nodes[*rule].live) return TK_OK;
+    return tk_fail(self->reader.err, TK_INVALID, "no %s satisfies the schema", outer ? "object" : "value");
+}
+
+static tk_status compile(tk_grammar *grammar, const json_t *schema, tk_schema_options options, size_t *work,
+                         tk_node_id *rule, tk_error *err)
+{
+    compiler self = {.reader = {schema, options.strict, work, err},
+                     .text = {.grammar = grammar},
+                     .grammar = grammar,
+                     .any_order = options.is_arguments};
+    json_t *outer = options.is_arguments ? json_pack("{ss}", "type", "object") : NULL;
+    if (options.is_arguments && !outer) return tk_fail_memory(err, "compiling a schema");
+    const tk_status status = build_all(&self, outer, rule);
+    json_decref(outer);
+    tk_json_text_free(&self.text);
+    tk_intern_free(&self.lists);
+    tk_free(self.rules);
+    return status;
+}
+
+tk_status tk_schema_compile(tk_grammar *grammar, const json_t *schema, tk_schema_options options, tk_node_id *rule,
+                            tk_error *err)
+{
+    const tk_node_id count = grammar->count;
+    const tk_status status = compile(grammar, schema, options, &grammar->work, rule, err);
+    if (status == TK_OK || status == TK_NO_MEMORY || options.strict) return status;
+    size_t work = 0; /* the grammar's allowance may be spent, and this takes little */
+    tk_grammar_rewind(grammar, count);
+    return compile(grammar, NULL, options, &work, rule, err);
+}

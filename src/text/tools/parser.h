@@ -1,0 +1,30 @@
+/* Making a reply parser, and what else this folder needs of one. */
+#ifndef TK_TOOLS_PARSER_H
+#define TK_TOOLS_PARSER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <jansson.h>
+
+#include "text/reply.h"
+#include "text/tools/syntax.h"
+
+typedef struct {
+    tk_think_tags think;
+    bool starts_reasoning; /* the prompt ends with the opening tag */
+    tk_call_format format;
+    const json_t *names;  /* an object whose keys are the tools that may be called; NULL or empty for no calls */
+    bool content_is_json; /* so a marker inside it is only text */
+} tk_reply_syntax;
+
+/* Copies the names; the tags must outlive it. */
+tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply **out, tk_error *err);
+
+/* Whether the text so far ends inside the reasoning. */
+bool tk_reply_is_reasoning(const tk_reply *reply);
+
+/* Writes `length` letters and digits that depend on the seed, and a NUL. */
+void tk_call_id_spell(uint64_t seed, char *id, size_t length);
+
+#endif
