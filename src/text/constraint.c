@@ -99,7 +99,8 @@ static bool keep_only(const uint64_t *set, size_t n_words, float *logits, size_t
     bool any = false;
     for (size_t first = 0; first < n_logits; first += 64) {
         const size_t count = TK_MIN(n_logits - first, 64);
-        const uint64_t present = UINT64_MAX >> (64 - count), word = first / 64 < n_words ? set[first / 64] & present : 0;
+        const uint64_t present = UINT64_MAX >> (64 - count),
+                       word = first / 64 < n_words ? set[first / 64] & present : 0;
         any |= word != 0;
         if (word == 0) {
             for (size_t i = 0; i < count; i++) logits[first + i] = -INFINITY;

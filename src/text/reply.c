@@ -23,7 +23,7 @@ typedef enum {
 
 /* Finds the end of the JSON object in a call. Offsets count from the call's marker. */
 typedef struct {
-    size_t header, object; /* where the text after the marker starts, and the object */
+    size_t header, object;            /* where the text after the marker starts, and the object */
     size_t inner, inner_end, n_inner; /* the object's last member that is a container, and how many are */
     size_t at, depth;
     bool in_string, escaped;
@@ -306,12 +306,8 @@ static bool read_call_end(pass *self)
 
 /* Each returns true if the phase has changed, and false if it must wait for more text. */
 static bool (*const READERS[])(pass *) = {
-    [BEFORE_REASONING] = read_opening_tag,
-    [IN_REASONING] = read_reasoning,
-    [BEFORE_CONTENT] = read_content_start,
-    [IN_CONTENT] = read_content,
-    [IN_CALL] = read_call,
-    [AFTER_CALL] = read_call_end,
+    [BEFORE_REASONING] = read_opening_tag, [IN_REASONING] = read_reasoning, [BEFORE_CONTENT] = read_content_start,
+    [IN_CONTENT] = read_content,           [IN_CALL] = read_call,           [AFTER_CALL] = read_call_end,
 };
 
 static tk_status run(tk_reply *reply, bool is_last, tk_reply_handler *handler, void *context, tk_error *err)

@@ -246,7 +246,8 @@ void tk_automaton_simplify(tk_automaton *automaton)
                 const tk_edge edge = automaton->edges[i];
                 if (!useful[edge.to]) continue;
                 const int32_t to = past_relays(automaton, useful, edge.to);
-                if (to != TK_STATE_START && !new_states[to]) old_states[new_states[to] = tk_automaton_state(&result)] = to;
+                if (to != TK_STATE_START && !new_states[to])
+                    old_states[new_states[to] = tk_automaton_state(&result)] = to;
                 tk_automaton_edge(&result, from, edge.low, edge.high, new_states[to]);
             }
         }

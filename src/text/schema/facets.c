@@ -229,7 +229,8 @@ static tk_status add(const tk_schema_reader *reader, tk_facets *facets, const js
         TK_TRY(resolve(reader, json_string_value(reference), &target));
         TK_TRY(add(reader, facets, target, depth + 1));
     }
-    for (size_t i = 0; i < json_array_size(parts); i++) TK_TRY(add(reader, facets, json_array_get(parts, i), depth + 1));
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        TK_TRY(add(reader, facets, json_array_get(parts, i), depth + 1));
     return TK_OK;
 }
 
@@ -345,7 +346,8 @@ static bool same_value(const json_t *a, const json_t *b)
     return same;
 }
 
-bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source, size_t index)
+bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source,
+                           size_t index)
 {
     const json_t *value = tk_facets_value(source, index);
     const json_t *own = tk_facets_find(source, "const") ? NULL : tk_facets_find(source, "enum"); /* needs no search */

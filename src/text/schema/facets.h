@@ -71,7 +71,8 @@ size_t tk_facets_count_values(const tk_facets *facets);
 const json_t *tk_facets_value(const tk_facets *facets, size_t index);
 
 /* Whether that value of `source` passes every type, const and enum of `facets`. */
-bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source, size_t index);
+bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source,
+                           size_t index);
 
 long double tk_schema_number(const json_t *number);
 

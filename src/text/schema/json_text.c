@@ -75,7 +75,8 @@ tk_node_id tk_json_text_number(tk_json_text *text, bool whole, tk_node_id next)
     if (!*rule) {
         const tk_node_id rest = whole ? TK_NODE_RETURN : fraction_and_exponent(grammar);
         const tk_node_id zero = tk_grammar_text(grammar, "0", rest);
-        *rule = up_to(grammar, 1, "--", tk_grammar_either(grammar, zero, digits(grammar, "19", MAX_WHOLE_DIGITS, rest)));
+        *rule =
+            up_to(grammar, 1, "--", tk_grammar_either(grammar, zero, digits(grammar, "19", MAX_WHOLE_DIGITS, rest)));
     }
     return tk_grammar_call(grammar, *rule, next);
 }
@@ -162,7 +163,8 @@ static tk_node_id any_escape(tk_grammar *grammar)
 {
     static const char HEX[] = "09afAF";
     const tk_node_id last_two = one_of(grammar, HEX, one_of(grammar, HEX, TK_NODE_RETURN));
-    const tk_node_id second = tk_grammar_text(grammar, "\\u", one_of(grammar, "ddDD", one_of(grammar, "cfCF", last_two)));
+    const tk_node_id second =
+        tk_grammar_text(grammar, "\\u", one_of(grammar, "ddDD", one_of(grammar, "cfCF", last_two)));
     const tk_node_id pair = one_of(grammar, "89abAB", one_of(grammar, HEX, one_of(grammar, HEX, second)));
     const tk_node_id after_d = tk_grammar_either(grammar, pair, one_of(grammar, "07", last_two));
     const tk_node_id without_d = one_of(grammar, "09acefACEF", one_of(grammar, HEX, last_two));

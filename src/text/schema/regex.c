@@ -8,7 +8,13 @@
 #include "base/memory.h"
 #include "base/util.h"
 
-enum { MAX_PATTERN_BYTES = 16384, MAX_DEPTH = 64, MAX_CLASS_RANGES = 512, UNBOUNDED = INT32_MAX };
+enum {
+    MAX_PATTERN_BYTES = 16384,
+    MAX_EXPANDED_BYTES = 1000000,
+    MAX_DEPTH = 64,
+    MAX_CLASS_RANGES = 512,
+    UNBOUNDED = INT32_MAX
+};
 
 /* Anchors are read as two further characters, until their order has been checked. */
 enum { AT_START = TK_LAST_CHARACTER + 1, AT_END };
@@ -27,6 +33,7 @@ typedef struct {
     tk_automaton *automaton;
     character_class set; /* the one being read; they do not nest */
     int depth;
+    size_t expanded_bytes; /* read again for counted repetitions */
     tk_error *err;
 } parser;
 
@@ -80,7 +87,7 @@ static tk_status read_unicode_escape(parser *self, int32_t *character)
 {
     TK_TRY(read_hex(self, 4, character));
     const char *after = self->at;
-    int32_t low;
+    int32_t low = 0;
     if (*character >> 10 == 0xd800 >> 10 && take(self, "\\u") && read_hex(self, 4, &low) == TK_OK &&
         low >> 10 == 0xdc00 >> 10)
         *character = 0x10000 + ((*character & 0x3ff) << 10) + (low & 0x3ff);
@@ -228,6 +235,10 @@ static tk_status parse_repetition(parser *self, int32_t *state)
     const int32_t n_copies = times.high == UNBOUNDED ? TK_MAX(times.low, 1) : times.high;
     for (int32_t copy = 0; copy < n_copies; copy++) {
         if (copy > 0) {
+            self->expanded_bytes += (size_t)(after - atom);
+            if (self->expanded_bytes > MAX_EXPANDED_BYTES)
+                return tk_fail(self->err, TK_LIMIT, "too large: its counts repeat more than %d bytes",
+                               MAX_EXPANDED_BYTES);
             self->at = atom;
             from = tk_automaton_state(automaton);
             to = tk_automaton_state(automaton);
@@ -288,7 +299,7 @@ tk_status tk_regex_compile(const char *pattern, size_t size_bytes, tk_automaton 
 }
 
 #define LEAP "([2468][048]|[13579][26])"
-#define DATE                                                                                                   \
+#define DATE                                                                                                  \
     "([1-9]\\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|([1-9]" \
     "\\d(0[48]|" LEAP ")|" LEAP "00)-02-29)"
 #define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
@@ -317,7 +328,8 @@ const char *tk_regex_of_format(const char *format)
         {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
         {"ipv6", "^(" GROUP "(:" GROUP "){7}|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(1) "::" GROUPS(4) ")$"},
         {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$"},
-        {"uri", "^[a-z][a-z0-9+.-]{0,15}:(//[\\w.~-]*(:\\d{1,5})?(/" URI_TEXT("") ")?|\\w" URI_TEXT("") ")" URI_END "$"},
+        {"uri",
+         "^[a-z][a-z0-9+.-]{0,15}:(//[\\w.~-]*(:\\d{1,5})?(/" URI_TEXT("") ")?|\\w" URI_TEXT("") ")" URI_END "$"},
     };
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
         if (strcmp(format, FORMATS[i][0]) == 0) return FORMATS[i][1];

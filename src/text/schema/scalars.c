@@ -8,7 +8,7 @@
 #include "text/schema/number.h"
 #include "text/schema/regex.h"
 
-enum { MAX_DIVISOR = 1000 };
+enum { MAX_DIVISOR = 500 }; /* each remainder is a state at each digit, and all must fit an automaton */
 
 typedef struct {
     uint64_t least, most;
@@ -118,15 +118,16 @@ static tk_status add_divisor(const tk_schema_reader *reader, tk_number_range *ra
         range->divisor = common;
         range->whole = true;
     } else if (reader->strict) {
-        return tk_fail(reader->err, TK_UNSUPPORTED, "\"multipleOf\" can be enforced only for whole numbers from 1 to %d",
-                       MAX_DIVISOR);
+        return tk_fail(reader->err, TK_UNSUPPORTED,
+                       "\"multipleOf\" can be enforced only for whole numbers from 1 to %d", MAX_DIVISOR);
     }
     return TK_OK;
 }
 
 static tk_status read_range(const tk_schema_reader *reader, const tk_facets *facets, tk_number_range *range)
 {
-    *range = (tk_number_range){-INFINITY, INFINITY, .whole = !(tk_facets_types(facets) & TK_JSON_FRACTION), .divisor = 1};
+    *range =
+        (tk_number_range){-INFINITY, INFINITY, .whole = !(tk_facets_types(facets) & TK_JSON_FRACTION), .divisor = 1};
     for (size_t i = 0; i < facets->count; i++) {
         /* In draft 4 the exclusive keywords are flags on the other two. */
         const json_t *above = tk_facet_get(facets, i, "exclusiveMinimum");
@@ -175,8 +176,8 @@ static tk_status string_fits(const tk_schema_reader *reader, const string_rules 
 
 static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facets *facets)
 {
-    static const char *const NAMES[] = {"properties",  "required", "additionalProperties", "items",
-                                        "prefixItems", "minItems", "maxItems"};
+    static const char *const NAMES[] = {"properties", "required", "additionalProperties", "items", "prefixItems",
+                                        "minItems",   "maxItems"};
     for (size_t i = 0; reader->strict && i < TK_COUNT(NAMES); i++) {
         if (tk_facets_find(facets, NAMES[i]))
             return tk_fail(reader->err, TK_UNSUPPORTED,

@@ -67,7 +67,8 @@ static tk_status list_property(compiler *self, const tk_facets *facets, property
 {
     if (!name || strlen(name) != name_bytes) {
         if (!self->reader.strict) return TK_OK;
-        return tk_fail(self->reader.err, TK_INVALID, "\"properties\" and \"required\" take strings without NUL as names");
+        return tk_fail(self->reader.err, TK_INVALID,
+                       "\"properties\" and \"required\" take strings without NUL as names");
     }
     const bool has_room = tk_reserve(&list->items, &list->capacity, list->count + 1, sizeof *list->items);
     const int32_t id = has_room ? tk_intern_add(&list->names, name, name_bytes) : -1;
@@ -213,7 +214,8 @@ static tk_status build_array(compiler *self, const tk_facets *facets, tk_node_id
 
     tk_node_id item;
     TK_TRY(rule_for_item(self, facets, n_spelt, &item));
-    const tk_node_id end = tk_grammar_text(grammar, "]", TK_NODE_RETURN), closing = tk_json_text_space(&self->text, end);
+    const tk_node_id end = tk_grammar_text(grammar, "]", TK_NODE_RETURN),
+                     closing = tk_json_text_space(&self->text, end);
     const tk_node_id loop = tk_grammar_choice(grammar);
     const tk_node_id another = tk_json_text_comma(&self->text, tk_grammar_call(grammar, item, loop));
     tk_grammar_add_way(grammar, loop, tk_json_text_count(&self->text, least_more, most_more, another));

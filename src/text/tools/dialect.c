@@ -8,13 +8,13 @@
 #include "text/tools/parser.h"
 
 #define QUESTION "{\"role\": \"user\", \"content\": \"probe_question\"}"
-#define CALL(id)                                                                    \
+#define CALL(id)                                                                             \
     "{\"id\": \"" id "\", \"type\": \"function\", \"function\": {\"name\": \"probe_tool\", " \
     "\"arguments\": \"{\\\"probe_key\\\": 1}\"}}"
 #define CALLS(calls) "{\"role\": \"assistant\", \"tool_calls\": [" calls "]}"
 #define RESULT(id) "{\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"content\": \"probe_result\"}"
-#define TOOLS                                                                                                        \
-    "[{\"type\": \"function\", \"function\": {\"name\": \"probe_tool\", \"description\": \"probe_purpose\", "        \
+#define TOOLS                                                                                                          \
+    "[{\"type\": \"function\", \"function\": {\"name\": \"probe_tool\", \"description\": \"probe_purpose\", "          \
     "\"parameters\": {\"type\": \"object\", \"properties\": {\"probe_key\": {\"type\": \"integer\", \"description\": " \
     "\"A key.\"}}, \"required\": [\"probe_key\"]}}}]"
 
@@ -65,7 +65,8 @@ static int count_calls(prober *self, const char *text, tk_call_format format)
 /* `opening` is the prompt from the question on, which a Llama 3 call must follow directly. */
 static bool find_format(prober *self, const tk_history_habits *habits, const char *opening)
 {
-    const char *text = render(self, "[" QUESTION "," CALLS(CALL("probe0001")) "," RESULT("probe0001") "]", habits, true);
+    const char *text =
+        render(self, "[" QUESTION "," CALLS(CALL("probe0001")) "," RESULT("probe0001") "]", habits, true);
     const char *turn = strstr(text, "probe_question");
     if (!turn || !strstr(text, "probe_purpose") || !strstr(turn, "probe_result")) return false;
     if (strncmp(turn, opening, strlen(opening)) == 0) turn += strlen(opening);
@@ -91,7 +92,8 @@ static void probe_tools(prober *self)
     if (!found) return;
 
     const char *two_calls =
-        "[" QUESTION "," CALLS(CALL("probe0001") "," CALL("probe0002")) "," RESULT("probe0001") "," RESULT("probe0002") "]";
+        "[" QUESTION
+        "," CALLS(CALL("probe0001") "," CALL("probe0002")) "," RESULT("probe0001") "," RESULT("probe0002") "]";
     const char *turn = strstr(render(self, two_calls, &habits, true), "probe_question");
     habits.one_call_per_turn = !turn || count_calls(self, turn, self->dialect->format) != 2;
     habits.short_ids = self->dialect->format == TK_CALLS_MISTRAL || self->dialect->format == TK_CALLS_MISTRAL_ARGS;
@@ -102,10 +104,12 @@ static void probe_tools(prober *self)
 static bool probe_reasoning(prober *self)
 {
     const tk_dialect *dialect = self->dialect;
-    const char *with_field = "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"x\"}]";
+    const char *with_field =
+        "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"x\"}]";
     if (strstr(render(self, with_field, &dialect->habits, false), dialect->think.open)) return true;
     const char *with_tags =
-        "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"<think>probe_thought</think>probe_answer\"}," QUESTION "]";
+        "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"<think>probe_thought</think>probe_answer\"}," QUESTION
+        "]";
     const char *text = render(self, with_tags, &dialect->habits, false);
     return strstr(text, "probe_answer") && !strstr(text, "probe_thought");
 }

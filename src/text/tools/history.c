@@ -148,7 +148,8 @@ static tk_status add_plain(json_t *list, const json_t *given, const tk_history_h
     return adapt_calls(message, habits, err);
 }
 
-/* Of the results from `first` on, the one that names the call, or else the first. Clients may send them in any order. */
+/* Of the results from `first` on, the one that names the call, or else the first. Clients may send them in any order.
+ */
 static size_t find_result(const json_t *messages, size_t first, const json_t *call)
 {
     for (size_t at = first; at < first + MAX_RESULTS_SEARCHED && has_role(json_array_get(messages, at), "tool"); at++) {
@@ -231,7 +232,8 @@ static bool spell_out_tools(const json_t *messages, json_t *out)
         tk_buffer text = {0};
         append_spelt_out(&text, message);
         for (; (next = json_array_get(messages, at)); message = next, at++) {
-            if (strcmp(speaker(message), speaker(next)) != 0 || !(involves_tools(message) || involves_tools(next))) break;
+            if (strcmp(speaker(message), speaker(next)) != 0 || !(involves_tools(message) || involves_tools(next)))
+                break;
             append_spelt_out(&text, next);
         }
         if (!set_text(turn, "content", &text)) return false;
@@ -247,10 +249,11 @@ static void append_description(tk_buffer *text, const json_t *tools)
         append_json(text, json_object_get(json_array_get(tools, i), "function"));
         tk_buffer_append_text(text, "\n");
     }
-    tk_buffer_append_text(text, "\nTo use a tool, write its name and its arguments as JSON in this form:\n" TK_HERMES_OPEN
-                                "\n{\"name\": \"tool_name\", \"arguments\": {\"parameter\": \"value\"}}\n" TK_HERMES_CLOSE
-                                "\nThe result comes back between <tool_response> and </tool_response>. "
-                                "If no tool is needed, answer directly.");
+    tk_buffer_append_text(text,
+                          "\nTo use a tool, write its name and its arguments as JSON in this form:\n" TK_HERMES_OPEN
+                          "\n{\"name\": \"tool_name\", \"arguments\": {\"parameter\": \"value\"}}\n" TK_HERMES_CLOSE
+                          "\nThe result comes back between <tool_response> and </tool_response>. "
+                          "If no tool is needed, answer directly.");
 }
 
 /* The description ends the system turn. Where there can be none, that whole turn opens the user's first. */
@@ -272,7 +275,8 @@ static bool describe_tools(json_t *messages, const json_t *tools, bool knows_sys
     return set_text(first, "content", &text);
 }
 
-static tk_status reshape(json_t *plain, const json_t *tools, const tk_history_habits *habits, json_t *out, tk_error *err)
+static tk_status reshape(json_t *plain, const json_t *tools, const tk_history_habits *habits, json_t *out,
+                         tk_error *err)
 {
     bool done;
     if (!habits->knows_tools)

@@ -136,7 +136,8 @@ static tk_node_id object(builder *self, tk_node_id from_name)
 {
     tk_node_id members = key(self, "\"name\"", from_name);
     if (self->format == TK_CALLS_LLAMA3) {
-        const tk_node_id kind = tk_grammar_text(self->grammar, "\"function\"", tk_json_text_comma(&self->text, members));
+        const tk_node_id kind =
+            tk_grammar_text(self->grammar, "\"function\"", tk_json_text_comma(&self->text, members));
         members = tk_grammar_either(self->grammar, members, key(self, "\"type\"", kind));
     }
     return spaced(self, "{", tk_json_text_space(&self->text, members));
@@ -153,7 +154,8 @@ static tk_node_id calls(builder *self, tk_node_id *from_name)
         after = spaced(self, "]", after);
         after = tk_grammar_either(grammar, after, tk_grammar_text(grammar, ",", again));
     } else if (self->format != TK_CALLS_LLAMA3) {
-        after = tk_json_text_space(&self->text, tk_grammar_either(grammar, after, tk_grammar_text(grammar, marker, again)));
+        after =
+            tk_json_text_space(&self->text, tk_grammar_either(grammar, after, tk_grammar_text(grammar, marker, again)));
         if (self->demands->single_call) after = TK_NODE_RETURN;
         if (self->format == TK_CALLS_HERMES) after = spaced(self, TK_HERMES_CLOSE, after);
     }
@@ -225,7 +227,10 @@ tk_status tk_reply_grammar_build(const tk_reply_demands *demands, tk_call_format
 {
     tk_grammar *grammar = &out->grammar;
     tk_grammar_init(grammar);
-    builder self = {grammar, {.grammar = grammar}, demands, format,
+    builder self = {grammar,
+                    {.grammar = grammar},
+                    demands,
+                    format,
                     tk_calloc(json_object_size(demands->callable), sizeof(tk_node_id))};
     tk_node_id json = TK_NODE_FAIL;
     tk_status status = self.arguments && grammar->status == TK_OK ? compile_schemas(&self, &json, err)
@@ -233,7 +238,8 @@ tk_status tk_reply_grammar_build(const tk_reply_demands *demands, tk_call_format
     if (status == TK_OK) {
         byte_table unused;
         out->answer = answer(&self, json);
-        out->reasoning = text_until(grammar, think.close, out->answer, !demands->must_call && !demands->schema, &unused);
+        out->reasoning =
+            text_until(grammar, think.close, out->answer, !demands->must_call && !demands->schema, &unused);
         out->either = tk_grammar_either(grammar, out->answer, spaced(&self, think.open, out->reasoning));
         status = tk_grammar_seal(grammar, err);
     }

@@ -45,7 +45,8 @@ static tk_status read_tools(const json_t *tools, tk_reply_demands *out, tk_error
 {
     if (tk_request_given(tools) && !json_is_array(tools)) return tk_fail(err, TK_INVALID, "tools must be an array");
     const size_t count = json_array_size(tools);
-    if (count > TK_MAX_TOOLS) return tk_fail(err, TK_LIMIT, "tools has %zu entries: the limit is %d", count, TK_MAX_TOOLS);
+    if (count > TK_MAX_TOOLS)
+        return tk_fail(err, TK_LIMIT, "tools has %zu entries: the limit is %d", count, TK_MAX_TOOLS);
     out->has_tools = count > 0;
     if (out->has_tools && !(out->callable = json_object())) return tk_fail_memory(err, "reading the tools");
     for (size_t i = 0; i < count; i++) {
