@@ -7,6 +7,7 @@
 #include "cli/input.h"
 #include "cli/locate.h"
 #include "cli/responder.h"
+#include "cli/template.h"
 
 typedef struct {
     tk_common_settings common;
@@ -68,23 +69,10 @@ static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_e
 static tk_status load_template(const char *file, const tk_checkpoint *checkpoint, tk_responder *responder,
                                tk_error *err)
 {
-    if (!file) {
-        const tk_status status =
-            tk_chat_template_create(checkpoint, responder->tokenizer, NULL, &responder->chat_template, err);
-        if (status != TK_NOT_FOUND) return status;
-        return tk_fail(err, status, "%s has no chat template: use --raw to continue a text, or --chat-template-file",
-                       tk_checkpoint_path(checkpoint));
-    }
-    tk_buffer source = {0};
-    tk_status status = tk_input_read_text(file, &source, err);
-    if (status == TK_OK) {
-        tk_input_unify_line_ends(&source);
-        status = tk_chat_template_create(checkpoint, responder->tokenizer, tk_buffer_text(&source),
-                                         &responder->chat_template, err);
-        if (status != TK_OK) tk_fail_within(err, status, "%s", file);
-    }
-    tk_buffer_free(&source);
-    return status;
+    const tk_status status = tk_template_load(file, checkpoint, responder->tokenizer, &responder->chat_template, err);
+    if (file || status != TK_NOT_FOUND) return status;
+    return tk_fail(err, status, "%s has no chat template: use --raw to continue a text, or --chat-template-file",
+                   tk_checkpoint_path(checkpoint));
 }
 
 static tk_status encode_prompt(const run_settings *settings, const tk_responder *responder, const tk_prompt *prompt,

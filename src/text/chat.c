@@ -21,6 +21,7 @@ static const struct {
 
 struct tk_chat_template {
     tk_jinja *programs[N_VARIANTS]; /* at least one */
+    char *source;                   /* of the first of them */
     json_t *special_tokens;         /* bos_token and the like: a string, or null where the model says it has none */
     json_t *unquoted;               /* a string for each of ordinary_roles, then the special tokens */
 };
@@ -53,8 +54,9 @@ static tk_status compile(tk_chat_template *self, variant which, const char *sour
 {
     if (self->programs[which]) return TK_OK;
     const tk_status status = tk_jinja_compile(source, size, &self->programs[which], err);
-    if (status == TK_OK) return TK_OK;
-    return tk_fail_within(err, status, "%schat template", which == TOOL_USE ? "tool_use " : "");
+    if (status != TK_OK) return tk_fail_within(err, status, "%schat template", which == TOOL_USE ? "tool_use " : "");
+    if (!self->source) self->source = tk_strndup(source, size);
+    return self->source ? TK_OK : no_memory(err);
 }
 
 static tk_status compile_from_gguf(tk_chat_template *self, const tk_gguf *gguf, tk_error *err)
@@ -221,7 +223,13 @@ void tk_chat_template_destroy(tk_chat_template *chat_template)
     for (variant which = DEFAULT; which < N_VARIANTS; which++) tk_jinja_destroy(chat_template->programs[which]);
     json_decref(chat_template->special_tokens);
     json_decref(chat_template->unquoted);
+    tk_free(chat_template->source);
     tk_free(chat_template);
+}
+
+const char *tk_chat_template_source(const tk_chat_template *chat_template)
+{
+    return chat_template->source;
 }
 
 static bool copy_unless_null(json_t *to, const json_t *from)

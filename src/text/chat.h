@@ -25,6 +25,7 @@ typedef struct {
 tk_status tk_chat_template_create(const tk_checkpoint *checkpoint, const tk_tokenizer *tokenizer, const char *source,
                                   tk_chat_template **out, tk_error *err);
 void tk_chat_template_destroy(tk_chat_template *chat_template);
+const char *tk_chat_template_source(const tk_chat_template *chat_template);
 
 /* Fills the empty `out`, marking as quoted whatever came from the chat's strings. A conversation that the template
  * rejects is TK_INVALID, with the template's reason. */
