@@ -27,10 +27,10 @@ struct tk_constraint {
     uint64_t *sets; /* one for each of those */
     uint64_t n_uses;
 
-    tk_reply *parser;     /* tells where the reasoning starts and ends */
-    int reasoning_left;   /* in tokens; negative for no limit */
-    char closing[32];     /* the text that is forced once none are left */
-    size_t closing_bytes; /* of it, those written */
+    tk_reply_parser *parser; /* tells where the reasoning starts and ends */
+    int reasoning_left;      /* in tokens; negative for no limit */
+    char closing[32];        /* the text that is forced once none are left */
+    size_t closing_bytes;    /* of it, those written */
 };
 
 static tk_status start(tk_constraint *self, const tk_reply_demands *demands, tk_thinking thinking, tk_error *err)

@@ -29,7 +29,7 @@ typedef struct {
     bool in_string, escaped;
 } call_scan;
 
-struct tk_reply {
+struct tk_reply_parser {
     tk_reply_syntax syntax;
     json_t *names;
     phase phase;
@@ -41,7 +41,7 @@ struct tk_reply {
 };
 
 typedef struct {
-    tk_reply *reply;
+    tk_reply_parser *reply;
     const char *text; /* what is waiting */
     size_t size;
     bool is_last;
@@ -60,9 +60,9 @@ void tk_call_id_spell(uint64_t seed, char *id, size_t length)
     id[length] = '\0';
 }
 
-tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply **out, tk_error *err)
+tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, tk_error *err)
 {
-    tk_reply *reply = *out = tk_calloc(1, sizeof *reply);
+    tk_reply_parser *reply = *out = tk_calloc(1, sizeof *reply);
     if (!reply) return tk_fail_memory(err, "making a reply parser");
     reply->syntax = *syntax;
     reply->syntax.names = NULL;
@@ -76,7 +76,7 @@ tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply **out, tk_erro
                      : tk_fail_memory(err, "making a reply parser");
 }
 
-void tk_reply_destroy(tk_reply *reply)
+void tk_reply_destroy(tk_reply_parser *reply)
 {
     if (!reply) return;
     json_decref(reply->names);
@@ -84,12 +84,12 @@ void tk_reply_destroy(tk_reply *reply)
     tk_free(reply);
 }
 
-int tk_reply_call_count(const tk_reply *reply)
+int tk_reply_call_count(const tk_reply_parser *reply)
 {
     return reply->n_calls;
 }
 
-bool tk_reply_is_reasoning(const tk_reply *reply)
+bool tk_reply_is_reasoning(const tk_reply_parser *reply)
 {
     return reply->phase == IN_REASONING || (reply->phase == BEFORE_REASONING && reply->syntax.starts_reasoning);
 }
@@ -173,7 +173,7 @@ static bool read_reasoning(pass *self)
 
 static bool read_content_start(pass *self)
 {
-    const tk_reply *reply = self->reply;
+    const tk_reply_parser *reply = self->reply;
     if (!reply->names) return enter(self, IN_CONTENT, 0, false);
     const char *const starts[] = {tk_call_marker(reply->syntax.format), TK_LLAMA3_SHORT_START, TK_LLAMA3_LONG_START};
     const size_t space = leading_space(self), n_starts = reply->syntax.format == TK_CALLS_LLAMA3 ? 3 : 1;
@@ -187,7 +187,7 @@ static bool read_content_start(pass *self)
 
 static bool read_content(pass *self)
 {
-    const tk_reply *reply = self->reply;
+    const tk_reply_parser *reply = self->reply;
     const char *marker = tk_call_marker(reply->syntax.format);
     if (reply->names && !reply->syntax.content_is_json)
         return send_up_to(self, TK_REPLY_CONTENT, marker) && enter_call(self, 0, strlen(marker));
@@ -225,7 +225,7 @@ static verdict scan_call(call_scan *scan, const char *text, size_t size)
 /* Fills in the name and the arguments, as the model wrote them, if the scanned text is a call of a known tool. */
 static bool describe_call(const pass *self, const json_t *object, tk_reply_event *event)
 {
-    const tk_reply *reply = self->reply;
+    const tk_reply_parser *reply = self->reply;
     const call_scan *scan = &reply->scan;
     const char *header = self->text + scan->header, *name;
     size_t name_bytes, begin = scan->object, end = scan->at;
@@ -255,7 +255,7 @@ static bool describe_call(const pass *self, const json_t *object, tk_reply_event
 
 static bool send_call(pass *self)
 {
-    tk_reply *reply = self->reply;
+    tk_reply_parser *reply = self->reply;
     json_t *object = NULL;
     tk_error ignored;
     const tk_status status =
@@ -310,7 +310,7 @@ static bool (*const READERS[])(pass *) = {
     [IN_CONTENT] = read_content,           [IN_CALL] = read_call,           [AFTER_CALL] = read_call_end,
 };
 
-static tk_status run(tk_reply *reply, bool is_last, tk_reply_handler *handler, void *context, tk_error *err)
+static tk_status run(tk_reply_parser *reply, bool is_last, tk_reply_handler *handler, void *context, tk_error *err)
 {
     tk_buffer *buffer = &reply->waiting;
     pass self = {reply, tk_buffer_text(buffer), buffer->size, is_last, handler, context, TK_OK};
@@ -323,14 +323,14 @@ static tk_status run(tk_reply *reply, bool is_last, tk_reply_handler *handler, v
     return self.status == TK_OK && !buffer->failed ? TK_OK : tk_fail_memory(err, "reading a reply");
 }
 
-tk_status tk_reply_feed(tk_reply *reply, const char *text, size_t size_bytes, tk_reply_handler *handler, void *context,
-                        tk_error *err)
+tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_reply_handler *handler,
+                        void *context, tk_error *err)
 {
     tk_buffer_append(&reply->waiting, text, size_bytes);
     return run(reply, false, handler, context, err);
 }
 
-tk_status tk_reply_finish(tk_reply *reply, tk_reply_handler *handler, void *context, tk_error *err)
+tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, void *context, tk_error *err)
 {
     return run(reply, true, handler, context, err);
 }

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-typedef struct tk_reply tk_reply;
+typedef struct tk_reply_parser tk_reply_parser;
 
 typedef enum {
     TK_REPLY_REASONING,
@@ -27,15 +27,15 @@ typedef struct {
 typedef void tk_reply_handler(void *context, const tk_reply_event *event);
 
 /* Reads the reply's next whole UTF-8 characters; events hold whole characters too. Fails only for lack of memory. */
-tk_status tk_reply_feed(tk_reply *reply, const char *text, size_t size_bytes, tk_reply_handler *handler, void *context,
-                        tk_error *err);
+tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_reply_handler *handler,
+                        void *context, tk_error *err);
 
 /* The reply has ended, for whatever reason: sends the text that was held back in case it began a marker. */
-tk_status tk_reply_finish(tk_reply *reply, tk_reply_handler *handler, void *context, tk_error *err);
+tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, void *context, tk_error *err);
 
 /* The calls sent so far. A reply with calls that the token limit did not cut has the finish reason "tool_calls". */
-int tk_reply_call_count(const tk_reply *reply);
+int tk_reply_call_count(const tk_reply_parser *reply);
 
-void tk_reply_destroy(tk_reply *reply);
+void tk_reply_destroy(tk_reply_parser *reply);
 
 #endif

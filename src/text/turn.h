@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
     tk_prompt prompt;
     tk_constraint *constraint; /* NULL when every token is allowed */
-    tk_reply *reply;
+    tk_reply_parser *reply;
 } tk_turn;
 
 /* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_constrain() is of use. */

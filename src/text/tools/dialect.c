@@ -52,7 +52,7 @@ static void count_probe_calls(void *count, const tk_reply_event *event)
 static int count_calls(prober *self, const char *text, tk_call_format format)
 {
     tk_error ignored;
-    tk_reply *reply = NULL;
+    tk_reply_parser *reply = NULL;
     int count = 0;
     const tk_reply_syntax syntax = {.think = self->dialect->think, .format = format, .names = self->names};
     tk_status status = tk_reply_create(&syntax, &reply, &ignored);

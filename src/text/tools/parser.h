@@ -19,10 +19,10 @@ typedef struct {
 } tk_reply_syntax;
 
 /* Copies the names; the tags must outlive it. */
-tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply **out, tk_error *err);
+tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, tk_error *err);
 
 /* Whether the text so far ends inside the reasoning. */
-bool tk_reply_is_reasoning(const tk_reply *reply);
+bool tk_reply_is_reasoning(const tk_reply_parser *reply);
 
 /* Writes `length` letters and digits that depend on the seed, and a NUL. */
 void tk_call_id_spell(uint64_t seed, char *id, size_t length);
