@@ -14,11 +14,12 @@ typedef struct {
 extern const tk_option tk_common_options[];
 
 typedef struct {
-    const char *name;
+    const char *name;     /* one word, or two */
     const char *operands; /* for the usage line */
     const char *summary;  /* one line */
     const char *details;  /* whole lines, for --help */
     bool takes_text;      /* an operand may follow MODEL */
+    bool takes_files;     /* its operands are files, in `model` and `text`, which `prepare` checks */
     const tk_option_group *groups;
     const void *defaults; /* the settings before any option is read */
     size_t settings_bytes;
@@ -29,5 +30,6 @@ typedef struct {
 } tk_command;
 
 extern const tk_command tk_run_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command, tk_pull_command;
+extern const tk_command tk_route_fit_command, tk_route_eval_command;
 
 #endif

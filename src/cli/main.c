@@ -10,7 +10,8 @@
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 static const tk_command *const commands[] = {
-    &tk_run_command, &tk_tokenize_command, &tk_bench_command, &tk_perplexity_command, &tk_pull_command,
+    &tk_run_command,  &tk_tokenize_command,  &tk_bench_command,      &tk_perplexity_command,
+    &tk_pull_command, &tk_route_fit_command, &tk_route_eval_command,
 };
 
 static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
@@ -47,7 +48,7 @@ static tk_status print_overview(tk_error *err)
     tk_buffer_append_text(&help, "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n"
                                  "Commands:\n");
     for (size_t i = 0; i < TK_COUNT(commands); i++)
-        tk_buffer_printf(&help, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+        tk_buffer_printf(&help, "  %-17s%s\n", commands[i]->name, commands[i]->summary);
     tk_buffer_printf(&help,
                      "\n%s'troika COMMAND --help' lists a command's options; 'troika --version' prints the version.\n",
                      model_help);
@@ -58,7 +59,7 @@ static tk_status print_help(const tk_command *command, tk_error *err)
 {
     tk_buffer help = {0};
     tk_buffer_printf(&help, "Usage: troika %s %s [options]\n\n%s%s", command->name, command->operands, command->details,
-                     model_help);
+                     command->takes_files ? "" : model_help);
     tk_options_describe(command->groups, command->defaults, &help);
     return tk_output_buffer(&help, err);
 }
@@ -68,11 +69,12 @@ static tk_status take_operands(const tk_command *command, const tk_operands *ope
 {
     int used = 0;
     if (!common->model && used < operands->count) common->model = operands->values[used++];
-    if (!common->model || !*common->model) return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
+    if (!command->takes_files && (!common->model || !*common->model))
+        return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
     if (command->takes_text && used < operands->count) common->text = operands->values[used++];
     if (used < operands->count)
         return tk_fail(err, TK_INVALID, "unexpected argument \"%.80s\"%s", operands->values[used],
-                       command->takes_text ? " (quote a text of several words)" : "");
+                       command->takes_text && !command->takes_files ? " (quote a text of several words)" : "");
     return TK_OK;
 }
 
@@ -90,11 +92,42 @@ static int parse_and_execute(const tk_command *command, int argc, char **argv, v
     return finish(status, &err);
 }
 
-static const tk_command *find_command(const char *name)
+/* What follows `word` in the command's name: "", its second word, or NULL if the name starts otherwise. */
+static const char *name_after(const tk_command *command, const char *word)
 {
-    for (size_t i = 0; i < TK_COUNT(commands); i++)
-        if (!strcmp(name, commands[i]->name)) return commands[i];
+    const size_t size = strcspn(command->name, " ");
+    if (strlen(word) != size || memcmp(word, command->name, size) != 0) return NULL;
+    return command->name + size + (command->name[size] == ' ');
+}
+
+/* `words` ends with NULL, and has at least one before it. */
+static const tk_command *find_command(char **words)
+{
+    for (size_t i = 0; i < TK_COUNT(commands); i++) {
+        const char *rest = name_after(commands[i], words[0]);
+        if (rest && (!*rest || (words[1] && !strcmp(rest, words[1])))) return commands[i];
+    }
     return NULL;
+}
+
+static int unknown_command(const char *word, tk_error *err)
+{
+    tk_buffer endings = {0};
+    for (size_t i = 0; i < TK_COUNT(commands); i++) {
+        const char *rest = name_after(commands[i], word);
+        if (rest) tk_buffer_printf(&endings, "%s%s", endings.size ? ", " : "", rest);
+    }
+    if (endings.size)
+        tk_fail(err, TK_INVALID, "%s needs one of: %s", word, endings.data);
+    else
+        tk_fail(err, TK_INVALID, "unknown command \"%.80s\"", word);
+    tk_buffer_free(&endings);
+    return wrong_usage(NULL, err);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
 }
 
 int main(int argc, char **argv)
@@ -110,19 +143,18 @@ int main(int argc, char **argv)
     }
     const char *word = argv[1];
     if (!strcmp(word, "--version")) return finish(tk_output_text("troika " TK_VERSION "\n", &err), &err);
-    if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help")) {
-        const tk_command *topic = argc > 2 ? find_command(argv[2]) : NULL;
+    if (asks_for_help(word)) {
+        const tk_command *topic = argc > 2 ? find_command(argv + 2) : NULL;
         return finish(topic ? print_help(topic, &err) : print_overview(&err), &err);
     }
-    const tk_command *command = find_command(word);
-    if (!command) {
-        tk_fail(&err, TK_INVALID, "unknown command \"%.80s\"", word);
-        return wrong_usage(NULL, &err);
-    }
+    const tk_command *command = find_command(argv + 1);
+    if (!command && argc > 2 && asks_for_help(argv[2])) return finish(print_overview(&err), &err);
+    if (!command) return unknown_command(word, &err);
+    const int used = strchr(command->name, ' ') ? 3 : 2;
 
     void *settings = tk_malloc(command->settings_bytes);
     if (!settings) return finish(tk_fail_memory(&err, "starting"), &err);
-    const int exit_status = parse_and_execute(command, argc - 2, argv + 2, settings);
+    const int exit_status = parse_and_execute(command, argc - used, argv + used, settings);
     tk_free(settings);
     return exit_status;
 }
