@@ -168,7 +168,8 @@ static tkj_value to_int(tkj_context *ctx, const tkj_call *call)
     if (tkj_is_integer(call->self)) return tkj_int(call->self.integer);
     const bool is_string = call->self.kind == TKJ_STRING;
     int64_t integer;
-    if (is_string && read_integer(ctx, call->self, tkj_as_int(ctx, tkj_or(call->arg[1], tkj_int(10))), &integer))
+    const tkj_value base = tkj_or(call->arg[1], tkj_int(10));
+    if (is_string && tkj_is_integer(base) && read_integer(ctx, call->self, base.integer, &integer))
         return tkj_int(integer);
     double real;
     if (!read_float(ctx, call->self, &real) || isnan(real) || (is_string && isinf(real)))

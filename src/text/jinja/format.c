@@ -24,11 +24,15 @@ typedef struct {
     int64_t width, precision;
 } spec;
 
+static bool is_at(const reader *r, const char *choices)
+{
+    return r->offset < r->text->size && r->text->bytes[r->offset] && strchr(choices, r->text->bytes[r->offset]);
+}
+
 /* Takes the next byte if it is one of `choices`; else returns 0. */
 static char accept(reader *r, const char *choices)
 {
-    if (r->offset == r->text->size || !r->text->bytes[r->offset] || !strchr(choices, r->text->bytes[r->offset]))
-        return 0;
+    if (!is_at(r, choices)) return 0;
     tkj_spend(r->ctx, 1);
     return r->text->bytes[r->offset++];
 }
@@ -36,7 +40,7 @@ static char accept(reader *r, const char *choices)
 static tkj_text *read_until(reader *r, const char *stops)
 {
     const size_t begin = r->offset;
-    while (r->offset < r->text->size && !memchr(stops, r->text->bytes[r->offset], strlen(stops))) r->offset++;
+    while (r->offset < r->text->size && !is_at(r, stops)) r->offset++;
     tkj_spend(r->ctx, r->offset - begin);
     return tkj_substring(r->ctx, r->text, begin, r->offset);
 }

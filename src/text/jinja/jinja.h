@@ -17,7 +17,7 @@
 #define TK_JINJA_MAX_SOURCE_BYTES TK_MIB
 #define TK_JINJA_MAX_SYNTAX_DEPTH 400 /* nested tags, brackets and operators */
 #define TK_JINJA_MAX_DATA_DEPTH 256   /* of the variables' JSON */
-#define TK_JINJA_MAX_RUN_DEPTH 2000   /* tags, expressions and values in progress, through all macro calls */
+#define TK_JINJA_MAX_RUN_DEPTH 1000   /* tags, expressions and values in progress, through all macro calls */
 
 typedef struct {
     uint64_t steps; /* one per tag or operator; work on strings and lists counts by their size */
@@ -25,7 +25,8 @@ typedef struct {
     size_t text_bytes; /* of the output, and of any one string */
 } tk_jinja_limits;
 
-#define TK_JINJA_DEFAULT_LIMITS ((tk_jinja_limits){200000000, 512 * TK_MIB, 64 * TK_MIB})
+/* Of llama.cpp's collection of templates, the costliest take 20 million steps and 56 MiB for 2,000 messages (4 MB). */
+#define TK_JINJA_DEFAULT_LIMITS ((tk_jinja_limits){100000000, 512 * TK_MIB, 64 * TK_MIB})
 
 typedef struct {
     const json_t *variables; /* an object */

@@ -44,8 +44,9 @@ static double calculate_floats(tkj_context *ctx, tkj_operator op, double a, doub
     case TKJ_DIVIDE: return a / b;
     case TKJ_POWER: {
         const double power = pow(a, b);
-        if (!isfinite(power) && isfinite(a) && isfinite(b))
-            tkj_fail(ctx, TK_INVALID, "%g ** %g is not a finite real number", a, b);
+        if (isnan(power) && isfinite(a) && isfinite(b))
+            tkj_fail(ctx, TK_UNSUPPORTED, "complex numbers are not supported");
+        if (!isfinite(power) && isfinite(a) && isfinite(b)) tkj_fail(ctx, TK_INVALID, "%g ** %g is out of range", a, b);
         return power;
     }
     default: break;
@@ -161,6 +162,7 @@ bool tkj_holds(tkj_context *ctx, tkj_operator op, tkj_value a, tkj_value b)
 static tkj_value find_attribute(tkj_context *ctx, tkj_value object, tkj_value name)
 {
     if (object.kind == TKJ_NAMESPACE) return tkj_dict_get(ctx, object.dict, name);
+    if (object.kind == TKJ_STRING) tkj_spend(ctx, 4); /* its table of methods is long */
     const tkj_text *text = tkj_as_text(ctx, name);
     const tkj_builtin *method = tkj_find_method(object, text);
     if (method) return method->run == tkj_refuse_change ? tkj_undefined(text) : tkj_bind(ctx, method, object);

@@ -60,7 +60,7 @@ static tkj_node *parse_constant(tkj_parser *p)
     if (value.kind == TKJ_STRING) {
         while (p->token.value.kind == TKJ_STRING)
             value.text = tkj_concat(p->ctx, value.text, tkj_advance(p).value.text);
-        /* Threads share the tree, so no render may find this still to be flattened, or with room to grow into. */
+        /* Threads share the tree, so no render may find this still to be flattened. */
         tkj_flatten(p->ctx, value.text);
         tkj_dict_set(p->ctx, &p->tree->literals, value, tkj_none());
     }

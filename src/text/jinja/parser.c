@@ -148,6 +148,9 @@ static tkj_node *parse_scope(tkj_parser *p, tkj_node *parameters, bool in_loop)
 
 static tkj_node *parse_variable(tkj_parser *p)
 {
+    static const char *const constants[] = {"true", "True", "false", "False", "none", "None"};
+    for (size_t i = 0; i < TK_COUNT(constants); i++)
+        if (tkj_at(p, constants[i])) tkj_fail_expected(p, "a variable");
     return tkj_named_node(p, TKJ_NODE_STORE, tkj_expect_name(p), NULL);
 }
 

@@ -8,6 +8,18 @@
 
 #include "text/jinja/unicode.h"
 
+/* Below a power of two, doubles lie closer together than above it. So where the nearest decimal is too low to read
+ * back, the next one up may do. */
+static bool adjust_to_read_back(char *text, double real)
+{
+    if (strtod(text, NULL) == real) return true;
+    char *last_digit = strchr(text, 'e') - 1;
+    int exponent;
+    if (fabs(frexp(real, &exponent)) != 0.5 || *last_digit == '9') return false;
+    ++*last_digit;
+    return strtod(text, NULL) == real;
+}
+
 /* The fewest digits that read back as the same number, laid out as Python does. */
 static void write_finite(tkj_context *ctx, double real)
 {
@@ -16,7 +28,7 @@ static void write_finite(tkj_context *ctx, double real)
     do {
         tkj_spend(ctx, 32);
         snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (strtod(text, NULL) != real);
+    } while (!adjust_to_read_back(text, real));
     const int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16)
         tkj_write_literal(ctx, text);

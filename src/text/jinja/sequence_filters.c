@@ -128,7 +128,7 @@ static tkj_value sort(tkj_context *ctx, const tkj_call *call)
         const tkj_list column = keys_of(ctx, items, attributes.items[a], !tkj_truth(call->arg[1]));
         for (size_t i = 0; i < items.count; i++) keys.items[i].list->items[a] = column.items[i];
     }
-    return tkj_sequence(ctx, TKJ_LIST, tkj_sort(ctx, items, keys.items, tkj_truth(call->arg[0])));
+    return tkj_sequence(ctx, TKJ_LIST, tkj_sort(ctx, items, keys.items, tkj_as_flag(ctx, call->arg[0])));
 }
 
 static tkj_value dictsort(tkj_context *ctx, const tkj_call *call)
@@ -139,7 +139,7 @@ static tkj_value dictsort(tkj_context *ctx, const tkj_call *call)
     if (by && !by_value && !tkj_text_is(by, "key")) tkj_fail(ctx, TK_INVALID, "'dictsort' sorts by key or value");
     const tkj_list pairs = tkj_dict_pairs(ctx, call->self.dict);
     const tkj_list keys = keys_of(ctx, pairs, tkj_int(by_value), !tkj_truth(call->arg[0]));
-    return tkj_sequence(ctx, TKJ_LIST, tkj_sort(ctx, pairs, keys.items, tkj_truth(call->arg[2])));
+    return tkj_sequence(ctx, TKJ_LIST, tkj_sort(ctx, pairs, keys.items, tkj_as_flag(ctx, call->arg[2])));
 }
 
 /* The rest return generators. Each is written as the function that produces all the items. */

@@ -180,7 +180,7 @@ tkj_list tkj_split_lines(tkj_context *ctx, tkj_value string, bool keep_ends)
 
 static tkj_value splitlines(tkj_context *ctx, const tkj_call *call)
 {
-    return tkj_sequence(ctx, TKJ_LIST, tkj_split_lines(ctx, call->self, tkj_truth(call->arg[0])));
+    return tkj_sequence(ctx, TKJ_LIST, tkj_split_lines(ctx, call->self, tkj_as_flag(ctx, call->arg[0])));
 }
 
 static tkj_value join(tkj_context *ctx, const tkj_call *call)

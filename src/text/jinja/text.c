@@ -6,6 +6,8 @@
 
 #include <utf8proc.h>
 
+#include "text/utf8.h"
+
 /* A shorter concatenation is copied at once, which takes about as much memory as the node that would defer it. */
 #define MIN_LAZY_BYTES 32
 
@@ -37,13 +39,7 @@ tkj_text *tkj_literal(tkj_context *ctx, const char *c_string)
 size_t tkj_valid_utf8_bytes(const char *bytes, size_t size)
 {
     size_t offset = 0;
-    while (offset < size) {
-        utf8proc_int32_t code;
-        const utf8proc_ssize_t used =
-            utf8proc_iterate((const utf8proc_uint8_t *)bytes + offset, (utf8proc_ssize_t)(size - offset), &code);
-        if (used < 1) break;
-        offset += (size_t)used;
-    }
+    for (size_t used; offset < size && (used = tk_utf8_char_size(bytes + offset, size - offset));) offset += used;
     return offset;
 }
 
@@ -155,7 +151,8 @@ size_t tkj_find(tkj_context *ctx, const tkj_text *text, size_t from, const tkj_t
 {
     const char *found = memmem(text->bytes + from, text->size - from, needle->bytes, needle->size);
     const size_t offset = found ? (size_t)(found - text->bytes) : text->size;
-    tkj_spend_bytes(ctx, offset - from + needle->size);
+    /* On repetitive text, glibc compares up to 256 bytes of the needle at each position. */
+    tkj_spend_bytes(ctx, (offset - from) * (1 + TK_MIN(needle->size, 256) / 32) + needle->size);
     return found ? offset : TKJ_NOWHERE;
 }
 

@@ -5,7 +5,9 @@
 
 #define DOTTED_CAPITAL_I 0x130
 #define COMBINING_DOT 0x307
+#define COMBINING_IOTA 0x345
 #define CAPITAL_SIGMA 0x3A3
+#define IOTA 0x3B9
 #define FINAL_SIGMA 0x3C2
 
 #define CATEGORY(name) (1U << UTF8PROC_CATEGORY_##name)
@@ -71,20 +73,24 @@ static bool is_case_ignorable(int32_t code)
            is_in(code, CATEGORY(MN) | CATEGORY(ME) | CATEGORY(CF) | CATEGORY(LM) | CATEGORY(SK));
 }
 
-static bool has_cased_neighbour(const tkj_text *text, size_t offset, bool after)
+static bool has_cased_neighbour(const tkj_text *text, size_t offset, size_t limit)
 {
-    while (offset != (after ? text->size : 0)) {
-        const int32_t code = after ? tkj_next_char(text->bytes, &offset) : tkj_previous_char(text->bytes, &offset);
+    while (offset != limit) {
+        const int32_t code =
+            offset < limit ? tkj_next_char(text->bytes, &offset) : tkj_previous_char(text->bytes, &offset);
         if (!is_case_ignorable(code)) return tkj_is_cased(code);
     }
     return false;
 }
 
-static void write_lower(tkj_context *ctx, const tkj_text *text, size_t begin, size_t end, int32_t code)
+/* A sigma is final if a letter comes before it, no further back than `visible`, and none after. */
+static void write_lower(tkj_context *ctx, const tkj_text *text, size_t visible, size_t begin)
 {
+    size_t end = begin;
+    const int32_t code = tkj_next_char(text->bytes, &end);
     const bool quoted = tkj_is_quoted(text, begin);
-    const bool final_sigma =
-        code == CAPITAL_SIGMA && has_cased_neighbour(text, begin, false) && !has_cased_neighbour(text, end, true);
+    const bool final_sigma = code == CAPITAL_SIGMA && has_cased_neighbour(text, begin, visible) &&
+                             !has_cased_neighbour(text, end, text->size);
     tkj_write_char(ctx, final_sigma ? FINAL_SIGMA : utf8proc_tolower(code), quoted);
     if (code == DOTTED_CAPITAL_I) tkj_write_char(ctx, COMBINING_DOT, quoted);
 }
@@ -104,7 +110,8 @@ static void write_capital(tkj_context *ctx, int32_t code, bool title, bool quote
     }
     bool capital = true;
     for (utf8proc_ssize_t i = 0; i < count; i++) {
-        tkj_write_char(ctx, capital ? utf8proc_toupper(folded[i]) : folded[i], quoted);
+        const int32_t small = folded[i] == IOTA ? COMBINING_IOTA : folded[i];
+        tkj_write_char(ctx, capital ? utf8proc_toupper(folded[i]) : small, quoted);
         if (title && tkj_is_cased(folded[i])) capital = false;
     }
 }
@@ -136,13 +143,15 @@ tkj_text *tkj_change_case(tkj_context *ctx, tkj_text *text, tkj_case to)
     tkj_spend(ctx, 2 * text->length);
     const size_t draft = tkj_begin(ctx);
     int32_t previous = ' ';
-    for (size_t end = 0; end < text->size;) {
+    for (size_t end = 0, visible = 0; end < text->size;) {
         const size_t begin = end;
         const int32_t code = tkj_next_char(text->bytes, &end);
-        if (wants_capital(to, begin == 0, previous))
+        if (wants_capital(to, begin == 0, previous)) {
             write_capital(ctx, code, to == TKJ_CAPITALIZE || to == TKJ_TITLE, tkj_is_quoted(text, begin));
-        else
-            write_lower(ctx, text, begin, end, code);
+            if (to == TKJ_TITLE_WORDS) visible = end; /* the filter lowers the rest of a word by itself */
+        } else {
+            write_lower(ctx, text, visible, begin);
+        }
         previous = code;
     }
     return tkj_end(ctx, draft);

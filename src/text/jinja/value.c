@@ -69,6 +69,11 @@ double tkj_as_float(tkj_context *ctx, tkj_value value)
     return value.kind == TKJ_FLOAT ? value.real : (double)value.integer;
 }
 
+bool tkj_as_flag(tkj_context *ctx, tkj_value value)
+{
+    return tkj_as_int(ctx, tkj_or(value, tkj_bool(false))) != 0;
+}
+
 static bool fits_integer(double real)
 {
     return real >= -0x1p63 && real < 0x1p63;

@@ -148,6 +148,7 @@ noreturn void tkj_fail_overflow(tkj_context *ctx);
 tkj_text *tkj_as_text(tkj_context *ctx, tkj_value value); /* flat */
 int64_t tkj_as_int(tkj_context *ctx, tkj_value value);
 double tkj_as_float(tkj_context *ctx, tkj_value value);
+bool tkj_as_flag(tkj_context *ctx, tkj_value value); /* a bool or an integer; false if missing */
 
 int64_t tkj_truncate(tkj_context *ctx, double real);
 bool tkj_truth(tkj_value value);
