@@ -151,6 +151,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes : tk_budget_default_bytes();
     tk_device_setup setup = {.model = engine->model, .types = engine->types};
     setup.max_rows = largest_micro_batch(engine, options, setup);
+    engine->info.micro_batch = setup.max_rows;
     TK_TRY(share_out_budget(engine, options, &setup, err));
 
     TK_TRY(tk_plan_serial(&setup, engine->devices, n_devices,

@@ -36,6 +36,7 @@ typedef struct {
     int context;
     const char *context_reason; /* "the model's limit", "what fits in memory", "as asked" */
     size_t budget_bytes, weight_bytes, kv_bytes_per_token;
+    int micro_batch;        /* the most rows in one */
     int quantized_matrices; /* how many `quant` applied to */
     int n_devices;
     const char *device_names[TK_MAX_DEVICES];        /* "cpu" */

@@ -25,6 +25,8 @@ struct tk_generation {
 
     /* Each token's bytes pass through `utf8` into `text`, and `stop` says how much of that may be shown. */
     bool drop_space;
+    int32_t *shown; /* control tokens that are text all the same */
+    int n_shown;
     tk_utf8_stream utf8;
     tk_buffer text;
     size_t searched_bytes;
@@ -134,7 +136,23 @@ void tk_generation_destroy(tk_generation *generation)
     tk_buffer_free(&generation->text);
     tk_free(generation->tokens);
     tk_free(generation->logprobs);
+    tk_free(generation->shown);
     tk_free(generation);
+}
+
+void tk_generation_set_mask(tk_generation *generation, tk_mask mask)
+{
+    tk_sampler_set_mask(generation->sampler, mask);
+}
+
+tk_status tk_generation_show(tk_generation *generation, const int32_t *tokens, int count, tk_error *err)
+{
+    int32_t *shown = tk_realloc(generation->shown, (size_t)count, sizeof *shown);
+    if (!shown) return tk_fail_memory(err, "starting a reply");
+    for (int i = 0; i < count; i++) shown[i] = tokens[i];
+    generation->shown = shown;
+    generation->n_shown = count;
+    return TK_OK;
 }
 
 const tk_reply *tk_generation_reply(const tk_generation *generation)
@@ -164,11 +182,19 @@ double *tk_generation_work(tk_generation *generation)
     return generation->reply.multiply_adds[generation->reply.n_tokens == 0 ? TK_PHASE_PREFILL : TK_PHASE_DECODE];
 }
 
+static bool is_hidden(const tk_generation *generation, int32_t token)
+{
+    if (!tk_tokenizer_is_control(generation->tokenizer, token)) return false;
+    for (int i = 0; i < generation->n_shown; i++)
+        if (generation->shown[i] == token) return false;
+    return true;
+}
+
 static void append_piece(tk_generation *generation, int32_t token)
 {
     size_t size;
     const char *piece = tk_tokenizer_piece(generation->tokenizer, token, &size);
-    if (size == 0 || tk_tokenizer_is_control(generation->tokenizer, token)) return;
+    if (size == 0 || is_hidden(generation, token)) return;
     const size_t skipped = generation->drop_space && piece[0] == ' ';
     generation->drop_space = false;
     tk_utf8_feed(&generation->utf8, piece + skipped, size - skipped, &generation->text);

@@ -68,6 +68,10 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
                                tk_error *err);
 void tk_generation_destroy(tk_generation *generation);
 
+/* Both are for before the first token. The second names control tokens whose spelling goes into the text. */
+void tk_generation_set_mask(tk_generation *generation, tk_mask mask);
+tk_status tk_generation_show(tk_generation *generation, const int32_t *tokens, int count, tk_error *err);
+
 const tk_reply *tk_generation_reply(const tk_generation *generation);
 
 /* The tokens that the sequence lacks. A caller may run only the first few, without logits, and ask again. */

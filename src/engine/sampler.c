@@ -23,6 +23,7 @@ struct tk_sampler {
     int n_vocab;
     candidate *biases; /* the score is what to add */
     size_t n_biases, biases_capacity;
+    tk_mask mask;
 
     /* Scratch, each of n_vocab. */
     float *scores;
@@ -72,6 +73,11 @@ tk_status tk_sampler_add_bias(tk_sampler *sampler, int32_t token, float bias, tk
         return tk_fail_memory(err, "preparing the sampler");
     sampler->biases[sampler->n_biases++] = (candidate){bias, token};
     return TK_OK;
+}
+
+void tk_sampler_set_mask(tk_sampler *sampler, tk_mask mask)
+{
+    sampler->mask = mask;
 }
 
 /* Keeps a score finite unless it is a ban, which is final. */
@@ -194,6 +200,8 @@ tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int3
     const tk_sampler_options *options = &sampler->options;
     TK_TRY(tk_logits_check(logits, sampler->n_vocab, err));
     memcpy(sampler->scores, logits, (size_t)sampler->n_vocab * sizeof *logits);
+    const tk_mask *mask = &sampler->mask;
+    if (mask->apply) TK_TRY(mask->apply(mask->context, sampler->scores, sampler->n_vocab, err));
     for (size_t i = 0; i < sampler->n_biases; i++) {
         float *score = &sampler->scores[sampler->biases[i].token];
         adjust(score, *score + sampler->biases[i].score);
@@ -204,7 +212,8 @@ tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int3
     const int k = greedy ? 1 : options->top_k > 0 ? options->top_k : sampler->n_vocab;
     candidate *kept = sampler->candidates;
     const int count = keep_top_k(sampler->scores, sampler->n_vocab, k, kept);
-    if (count == 0) return tk_fail(err, TK_INVALID, "the logit biases ban every token");
+    if (count == 0)
+        return tk_fail(err, TK_INVALID, "the logit biases ban every token%s", mask->apply ? " that may come next" : "");
 
     float best = kept[0].score;
     for (int i = 1; i < count; i++) best = TK_MAX(best, kept[i].score);

@@ -32,6 +32,15 @@ void tk_sampler_destroy(tk_sampler *sampler);
 /* Adds `bias` to the token's logit in every later choice. -INFINITY bans the token, whatever else is added. */
 tk_status tk_sampler_add_bias(tk_sampler *sampler, int32_t token, float bias, tk_error *err);
 
+/* Before each choice, sets to -INFINITY the scores of the tokens that may not come next. Its failure is the choice's.
+ */
+typedef struct {
+    tk_status (*apply)(void *context, float *scores, int n_vocab, tk_error *err);
+    void *context;
+} tk_mask;
+
+void tk_sampler_set_mask(tk_sampler *sampler, tk_mask mask);
+
 /* `history` is the sequence so far, prompt included; its ids are within the vocabulary. Allocates nothing. TK_INVALID
  * if a logit is not finite, or every token is banned. */
 tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int32_t *history, int n_history,

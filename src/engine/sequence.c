@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -38,11 +39,43 @@ void tk_sequence_truncate(tk_sequence *sequence, int length)
     tk_kv_shrink(sequence->engine->kv, &sequence->kv, sequence->length);
 }
 
+static bool writes_shared_page(const tk_sequence *sequence, int n_more)
+{
+    return n_more > 0 && sequence->length % TK_PAGE_TOKENS &&
+           tk_kv_is_shared(sequence->kv.pages[sequence->length / TK_PAGE_TOKENS]);
+}
+
+size_t tk_sequence_pages_needed(const tk_sequence *sequence, int n_more)
+{
+    const size_t n_pages = TK_CEIL_DIV((size_t)sequence->length + n_more, TK_PAGE_TOKENS);
+    return n_pages - sequence->kv.count + writes_shared_page(sequence, n_more);
+}
+
+tk_status tk_sequence_adopt(tk_sequence *sequence, int index, uint8_t *page, const int32_t *tokens, int n_tokens,
+                            int n_exact, tk_error *err)
+{
+    tk_kv_pages *kv = &sequence->kv;
+    const int start = index * TK_PAGE_TOKENS;
+    assert(start <= sequence->length && n_tokens > 0);
+    if (!tk_reserve(&sequence->tokens, &sequence->token_capacity, (size_t)start + n_tokens, sizeof *tokens) ||
+        !tk_reserve(&kv->pages, &kv->capacity, (size_t)index + 1, sizeof page))
+        return tk_fail_memory(err, "extending a sequence");
+    tk_kv_retain(page);
+    while (kv->count > (size_t)index) tk_kv_release(sequence->engine->kv, kv->pages[--kv->count]);
+    kv->pages[kv->count++] = page;
+    memcpy(sequence->tokens + start, tokens, (size_t)n_tokens * sizeof *tokens);
+    sequence->length = start + n_tokens;
+    if (sequence->exact_length >= start) sequence->exact_length = start + n_exact;
+    return TK_OK;
+}
+
 tk_status tk_sequence_reserve(tk_sequence *sequence, int n_more, tk_error *err)
 {
     const int length = sequence->length + n_more;
     if (!tk_reserve(&sequence->tokens, &sequence->token_capacity, (size_t)length, sizeof *sequence->tokens))
         return tk_fail_memory(err, "extending a sequence");
+    if (writes_shared_page(sequence, n_more))
+        TK_TRY(tk_kv_own(sequence->engine->kv, &sequence->kv.pages[sequence->length / TK_PAGE_TOKENS], err));
     return tk_kv_grow(sequence->engine->kv, &sequence->kv, length, err);
 }
 

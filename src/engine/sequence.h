@@ -14,8 +14,22 @@ struct tk_sequence {
     int exact_length; /* the leading tokens whose state has the CPU's own bits: no accelerator or K split made it */
 };
 
-/* Makes the next n_more positions writable. Truncating to the present length undoes it. */
+/* How many of the first n_tokens of page `index` are exact. */
+static inline int tk_sequence_exact_in_page(const tk_sequence *sequence, int index, int n_tokens)
+{
+    return TK_MIN(TK_MAX(sequence->exact_length - index * TK_PAGE_TOKENS, 0), n_tokens);
+}
+
+/* Makes the next n_more positions writable, copying a shared page. Truncating to the present length undoes it. */
 tk_status tk_sequence_reserve(tk_sequence *sequence, int n_more, tk_error *err);
+
+/* How many pages that would take from the pool. */
+size_t tk_sequence_pages_needed(const tk_sequence *sequence, int n_more);
+
+/* Becomes a holder of `page`, as its page `index`, and ends after that page's first n_tokens, of which n_exact are
+ * exact. The pages before it must be full. On failure the sequence is as it was. */
+tk_status tk_sequence_adopt(tk_sequence *sequence, int index, uint8_t *page, const int32_t *tokens, int n_tokens,
+                            int n_exact, tk_error *err);
 
 /* Appends tokens whose state a pass has written. */
 void tk_sequence_commit(tk_sequence *sequence, const int32_t *tokens, int n_tokens, bool exact);

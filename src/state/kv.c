@@ -1,5 +1,6 @@
 #include "state/kv.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -7,18 +8,34 @@
 /* Address space is mapped several pages at a time, so that small pages too lie in huge ones. */
 #define CHUNK_BYTES (32 * TK_MIB)
 
+/* Lies before each page, in a cache line of its own. */
+typedef struct {
+    _Alignas(64) size_t holders;
+    uint8_t *next_returned;
+} page_header;
+
 typedef struct {
     uint8_t *memory;
     size_t n_pages;
 } chunk;
 
 struct tk_kv_pool {
-    size_t page_bytes, max_pages, mapped_pages;
+    size_t page_bytes, max_pages, mapped_pages, used_pages;
     chunk *chunks;
     size_t n_chunks, chunk_capacity;
     size_t used_in_last_chunk;
-    uint8_t *returned; /* a list, linked through each page's first bytes */
+    uint8_t *returned;
 };
+
+static page_header *header_of(const uint8_t *page)
+{
+    return (page_header *)page - 1;
+}
+
+static size_t slot_bytes(const tk_kv_pool *pool)
+{
+    return sizeof(page_header) + pool->page_bytes;
+}
 
 tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err)
 {
@@ -33,9 +50,14 @@ void tk_kv_pool_destroy(tk_kv_pool *pool)
 {
     if (!pool) return;
     for (size_t i = 0; i < pool->n_chunks; i++)
-        tk_unmap(pool->chunks[i].memory, pool->chunks[i].n_pages * pool->page_bytes);
+        tk_unmap(pool->chunks[i].memory, pool->chunks[i].n_pages * slot_bytes(pool));
     tk_free(pool->chunks);
     tk_free(pool);
+}
+
+tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool)
+{
+    return (tk_kv_usage){pool->page_bytes, pool->max_pages, pool->used_pages};
 }
 
 static tk_status add_chunk(tk_kv_pool *pool, tk_error *err)
@@ -47,7 +69,7 @@ static tk_status add_chunk(tk_kv_pool *pool, tk_error *err)
                        pool->max_pages * TK_PAGE_TOKENS);
     if (!tk_reserve(&pool->chunks, &pool->chunk_capacity, pool->n_chunks + 1, sizeof(chunk)))
         return tk_fail_memory(err, "growing the KV cache");
-    uint8_t *memory = tk_map(n_pages * pool->page_bytes, true);
+    uint8_t *memory = tk_map(n_pages * slot_bytes(pool), true);
     if (!memory)
         return tk_fail(err, TK_NO_MEMORY, "out of memory for the KV cache after %zu tokens",
                        pool->mapped_pages * TK_PAGE_TOKENS);
@@ -57,17 +79,59 @@ static tk_status add_chunk(tk_kv_pool *pool, tk_error *err)
     return TK_OK;
 }
 
-static tk_status take_page(tk_kv_pool *pool, uint8_t **page, tk_error *err)
+tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err)
 {
     if (pool->returned) {
         *page = pool->returned;
-        memcpy(&pool->returned, *page, sizeof pool->returned);
-        return TK_OK;
+        pool->returned = header_of(*page)->next_returned;
+    } else {
+        if (!pool->n_chunks || pool->used_in_last_chunk == pool->chunks[pool->n_chunks - 1].n_pages)
+            TK_TRY(add_chunk(pool, err));
+        uint8_t *slot = pool->chunks[pool->n_chunks - 1].memory + pool->used_in_last_chunk++ * slot_bytes(pool);
+        *page = slot + sizeof(page_header);
     }
-    if (!pool->n_chunks || pool->used_in_last_chunk == pool->chunks[pool->n_chunks - 1].n_pages)
-        TK_TRY(add_chunk(pool, err));
-    *page = pool->chunks[pool->n_chunks - 1].memory + pool->used_in_last_chunk++ * pool->page_bytes;
+    header_of(*page)->holders = 1;
+    pool->used_pages++;
     return TK_OK;
+}
+
+void tk_kv_retain(uint8_t *page)
+{
+    header_of(page)->holders++;
+}
+
+void tk_kv_release(tk_kv_pool *pool, uint8_t *page)
+{
+    page_header *header = header_of(page);
+    assert(header->holders > 0);
+    if (--header->holders) return;
+    header->next_returned = pool->returned;
+    pool->returned = page;
+    pool->used_pages--;
+}
+
+bool tk_kv_is_shared(const uint8_t *page)
+{
+    return header_of(page)->holders > 1;
+}
+
+tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err)
+{
+    if (!tk_kv_is_shared(*page)) return TK_OK;
+    uint8_t *copy;
+    TK_TRY(tk_kv_take(pool, &copy, err));
+    memcpy(copy, *page, pool->page_bytes);
+    tk_kv_release(pool, *page);
+    *page = copy;
+    return TK_OK;
+}
+
+void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token)
+{
+    static const float zeros[TK_MAX_HEAD_DIM];
+    for (size_t head = 0; head < tk_kv_page_bytes(shape); head += tk_head_page_bytes(shape.head_dim))
+        for (int token = first_token; token < TK_PAGE_TOKENS; token++)
+            tk_head_page_write(&tk_kernels_ref, page + head, shape.head_dim, token, zeros, zeros);
 }
 
 tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err)
@@ -75,17 +139,14 @@ tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_erro
     const size_t wanted = TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS);
     if (!tk_reserve(&pages->pages, &pages->capacity, wanted, sizeof *pages->pages))
         return tk_fail_memory(err, "growing the KV cache");
-    for (; pages->count < wanted; pages->count++) TK_TRY(take_page(pool, &pages->pages[pages->count], err));
+    for (; pages->count < wanted; pages->count++) TK_TRY(tk_kv_take(pool, &pages->pages[pages->count], err));
     return TK_OK;
 }
 
 void tk_kv_shrink(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens)
 {
-    while (pages->count > TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS)) {
-        uint8_t *page = pages->pages[--pages->count];
-        memcpy(page, &pool->returned, sizeof pool->returned);
-        pool->returned = page;
-    }
+    while (pages->count > TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS))
+        tk_kv_release(pool, pages->pages[--pages->count]);
     if (n_tokens) return;
     tk_free(pages->pages);
     *pages = (tk_kv_pages){0};

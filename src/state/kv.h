@@ -1,7 +1,10 @@
 /* Keys and values, in pages of TK_PAGE_TOKENS tokens that are taken from the budget as they are used. A page holds
- * every layer, and within a layer every KV head, in kernel/attention.h's layout. */
+ * every layer, and within a layer every KV head, in kernel/attention.h's layout. Pages count their holders, and
+ * one with several is never written. One thread uses a pool at a time. */
 #ifndef TK_KV_H
 #define TK_KV_H
+
+#include <stdbool.h>
 
 #include "base/error.h"
 #include "kernel/attention.h"
@@ -31,10 +34,28 @@ typedef struct {
 tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err);
 void tk_kv_pool_destroy(tk_kv_pool *pool);
 
+typedef struct {
+    size_t page_bytes, max_pages, used_pages;
+} tk_kv_usage;
+
+tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool);
+
+/* A page with one holder and any content. It goes back to the pool when its last holder releases it. */
+tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err);
+void tk_kv_retain(uint8_t *page);
+void tk_kv_release(tk_kv_pool *pool, uint8_t *page);
+bool tk_kv_is_shared(const uint8_t *page);
+
+/* Makes the page writable: a shared one is replaced by a copy. */
+tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err);
+
+/* Zeroes the state of a page's tokens from `first_token` on. `page` may be a copy outside any pool. */
+void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token);
+
 /* Takes pages until `n_tokens` fit. On failure the pages taken so far stay. */
 tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err);
 
-/* Gives back the pages that `n_tokens` do not need; at zero, the list's own memory too. */
+/* Releases the pages that `n_tokens` do not need; at zero, the list's own memory too. */
 void tk_kv_shrink(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens);
 
 #endif

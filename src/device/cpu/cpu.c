@@ -87,7 +87,7 @@ static void destroy(tk_device *device)
     tk_free(cpu);
 }
 
-static tk_status choose_kernels(const tk_kernels **out, tk_error *err)
+tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err)
 {
     const char *wanted = getenv("TROIKA_KERNELS");
     char names[128] = "";
@@ -106,7 +106,7 @@ tk_status tk_cpu_create(const tk_cores *cores, tk_device **out, tk_error *err)
     static const tk_device_methods methods = {takes, tk_cpu_memory_needed, tk_cpu_prepare, submit, work, destroy};
     *out = NULL;
     const tk_kernels *kernels;
-    TK_TRY(choose_kernels(&kernels, err));
+    TK_TRY(tk_cpu_choose_kernels(&kernels, err));
     tk_cpu *cpu = tk_calloc(1, sizeof *cpu);
     if (!cpu) return tk_fail_memory(err, "creating the CPU device");
     cpu->device = (tk_device){.methods = &methods, .name = "cpu"};

@@ -1,0 +1,35 @@
+/* The prefix cache in memory: a tree of KV pages, each under the full page that came before it. It holds the same pages
+ * as the sequences do, so adding and reusing copy nothing. For the thread that uses the engine. */
+#ifndef TK_PREFIX_CACHE_H
+#define TK_PREFIX_CACHE_H
+
+#include "engine/sequence.h"
+
+typedef struct tk_prefix_cache tk_prefix_cache;
+
+/* Holds at most `max_pages` of the pool's pages; with `exact_only`, only state with the CPU's own bits. */
+tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, bool exact_only, tk_prefix_cache **out,
+                                 tk_error *err);
+void tk_prefix_cache_destroy(tk_prefix_cache *cache);
+
+/* `sequence` holds a prefix of `tokens`. Lengthens it to the longest one that is cached. */
+tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
+                                 tk_error *err);
+
+/* Adds the sequence's first n_tokens, which become the most recently used. Short of memory, it adds fewer. */
+void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens);
+
+/* Returns to the pool the least recently used page that ends a prefix and that nothing else holds. False if none. */
+bool tk_prefix_cache_evict(tk_prefix_cache *cache);
+
+/* Lets go of every page, also those that sequences hold. */
+void tk_prefix_cache_clear(tk_prefix_cache *cache);
+
+typedef struct {
+    size_t n_pages;
+    uint64_t evicted_tokens, comparisons;
+} tk_prefix_cache_usage;
+
+tk_prefix_cache_usage tk_prefix_cache_measure(const tk_prefix_cache *cache);
+
+#endif

@@ -1,0 +1,67 @@
+/* What the disk tier's two threads share. */
+#ifndef TK_PREFIX_DISK_INTERNAL_H
+#define TK_PREFIX_DISK_INTERNAL_H
+
+#include <sys/queue.h>
+
+#include "base/thread.h"
+#include "engine/prefix_disk.h"
+#include "engine/prefix_folder.h"
+
+/* A file of this fingerprint, as last seen. */
+typedef struct {
+    tk_page_label label;
+    tk_prefix_id id;
+    int64_t used_ns;
+} tk_stored_page;
+
+/* A page whose file is to be marked as used, or written if it is absent. */
+typedef struct tk_due_page {
+    tk_stored_page file;
+    uint8_t *page;        /* held; NULL once the engine's thread has taken it back */
+    bool must_write;      /* the file is absent, or less exact */
+    tk_prefix_id shorter; /* a file that holds only the start of this page; or zero */
+    STAILQ_ENTRY(tk_due_page) link;
+} tk_due_page;
+
+typedef STAILQ_HEAD(tk_due_pages, tk_due_page) tk_due_pages;
+
+enum { TK_READ_SAMPLES = 5 };
+
+struct tk_prefix_disk {
+    tk_prefix_disk_setup setup; /* with the defaults filled in */
+    tk_prefix_folder folder;
+    pthread_t writer;
+    bool has_writer;
+    uint8_t *copy; /* the page that the writer is writing */
+
+    /* The engine's thread's: how long the latest pages took to read. */
+    int64_t read_ns[TK_READ_SAMPLES], last_read_at_ns;
+    uint64_t n_reads;
+
+    pthread_mutex_t mutex; /* guards the rest, and is never held across a system call on a file */
+    pthread_cond_t changed;
+    tk_prefix_set index;                    /* of tk_stored_page */
+    tk_due_pages waiting, writing, written; /* only the writer changes the second list */
+    int64_t resting_until_ns;               /* after a limit or a fault, nothing is kept for a while */
+    bool hurry, stopping;
+    tk_prefix_disk_usage usage;
+};
+
+static inline int64_t tk_calendar_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* These take the mutex themselves. */
+void tk_prefix_disk_report(tk_prefix_disk *disk, const char *consequence, const tk_error *fault);
+void tk_prefix_disk_forget(tk_prefix_disk *disk, const tk_page_key *key);
+
+/* Brings the folder within its budget, and the index up to date with it. For before the writer starts. */
+tk_status tk_prefix_disk_tidy(tk_prefix_disk *disk, tk_error *err);
+
+void *tk_prefix_disk_run_writer(void *argument);
+
+#endif

@@ -1,0 +1,80 @@
+#include "engine/prefix_fingerprint.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include <xxhash.h>
+
+#include "device/cpu/cpu.h"
+#include "engine/internal.h"
+
+enum {
+    /* Raise it with any change to a kernel's rounding or to the layout within a page. */
+    ARITHMETIC_VERSION = 1,
+    SAMPLE_BYTES = 4096,
+    SAMPLES = 3, /* of each tensor: its start, middle and end */
+};
+
+static void mix(uint64_t *hash, const void *data, size_t size_bytes)
+{
+    *hash = XXH3_64bits_withSeed(data, size_bytes, *hash);
+}
+
+#define MIX_NUMBERS(hash, ...)                  \
+    do {                                        \
+        const double numbers[] = {__VA_ARGS__}; \
+        mix(hash, numbers, sizeof numbers);     \
+    } while (0)
+
+static tk_status mix_tensor(uint64_t *hash, const tk_tensor *tensor, tk_error *err)
+{
+    if (!tensor) return TK_OK;
+    struct stat file;
+    if (fstat(tensor->fd, &file) != 0) return tk_fail(err, TK_IO, "cannot read %s: %s", tensor->path, strerror(errno));
+    MIX_NUMBERS(hash, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, tensor->offset, tensor->size_bytes);
+
+    uint8_t sample[SAMPLE_BYTES];
+    const size_t size = (size_t)TK_MIN(sizeof sample, tensor->size_bytes);
+    for (int i = 0; i < SAMPLES; i++) {
+        TK_TRY(tk_tensor_read(tensor, (tensor->size_bytes - size) * i / (SAMPLES - 1), size, sample, err));
+        mix(hash, sample, size);
+    }
+    return TK_OK;
+}
+
+static void mix_operations(uint64_t *hash, const tk_model *model)
+{
+    MIX_NUMBERS(hash, model->n_layers, model->n_heads, model->n_kv_heads, model->head_dim, model->norm_epsilon);
+    for (int i = 0; i < model->n_layers; i++) MIX_NUMBERS(hash, model->layers[i].window);
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        MIX_NUMBERS(hash, op->kind, op->in, op->other, op->out, op->matrix, op->norm_width, op->rope, op->scale);
+        if (!op->vector) continue;
+        const int width = op->kind == TK_OP_NORM ? op->norm_width : model->matrices[op->matrix].n;
+        mix(hash, op->vector, (size_t)width * sizeof *op->vector);
+    }
+    for (const tk_rope *rope = model->ropes; rope < model->ropes + model->n_ropes; rope++) {
+        MIX_NUMBERS(hash, rope->dims, rope->adjacent, rope->magnitude);
+        mix(hash, rope->frequencies, (size_t)rope->dims / 2 * sizeof *rope->frequencies);
+    }
+}
+
+tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err)
+{
+    const tk_model *model = engine->model;
+    const tk_kernels *kernels;
+    TK_TRY(tk_cpu_choose_kernels(&kernels, err));
+    uint64_t hash = 0;
+    mix(&hash, kernels->name, strlen(kernels->name));
+    MIX_NUMBERS(&hash, ARITHMETIC_VERSION, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
+    mix_operations(&hash, model);
+    for (int i = 0; i < model->n_matrices; i++) {
+        const tk_matrix *matrix = &model->matrices[i];
+        MIX_NUMBERS(&hash, matrix->type, engine->types[i], matrix->k, matrix->n, matrix->first_row);
+        TK_TRY(mix_tensor(&hash, matrix->tensor, err));
+        TK_TRY(mix_tensor(&hash, matrix->awq_zeros, err));
+        TK_TRY(mix_tensor(&hash, matrix->awq_scales, err));
+    }
+    *out = hash ? hash : 1;
+    return TK_OK;
+}

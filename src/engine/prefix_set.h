@@ -1,0 +1,45 @@
+/* Finds, among the pages that follow one prefix, the one that starts most like some tokens. The keys are kept sorted,
+ * so that page is a neighbour of where the tokens would go: one binary search, however many conversations there are. */
+#ifndef TK_PREFIX_SET_H
+#define TK_PREFIX_SET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernel/kernels.h"
+
+/* Stands for a whole prefix. Zero is the empty one. */
+typedef struct {
+    uint64_t words[2];
+} tk_prefix_id;
+
+typedef struct {
+    tk_prefix_id parent; /* the full pages before this one */
+    int32_t n_tokens;
+    int32_t tokens[TK_PAGE_TOKENS]; /* zero past n_tokens */
+} tk_page_key;
+
+/* Borrows its keys, which are the first members of the owner's records. Start from {0}; release with tk_free(keys). */
+typedef struct {
+    tk_page_key **keys;
+    size_t count, capacity;
+    uint64_t comparisons; /* so far */
+} tk_prefix_set;
+
+/* The key of page `index` of n_tokens tokens. */
+tk_page_key tk_page_key_of(tk_prefix_id parent, const int32_t *tokens, int n_tokens, int index);
+
+int tk_common_tokens(const int32_t *a, const int32_t *b, int most);
+
+/* The key with wanted's parent that shares most leading tokens with it, and how many; NULL and 0 if none shares any.
+ * Of several that hold all of `wanted`, the first in order. */
+tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted, int *n_common);
+
+/* The key must not be in the set. False if memory ran out. */
+bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key *key);
+
+/* Takes out the key that equals `key`, and returns it; NULL if there is none. */
+tk_page_key *tk_prefix_set_remove(tk_prefix_set *set, const tk_page_key *key);
+
+#endif
