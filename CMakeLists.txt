@@ -38,12 +38,15 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc hwloc libxxhash libcurl nettle)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc hwloc libxxhash libcurl nettle
+                  libmicrohttpd)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel)/")
 add_library(troika_core STATIC ${core_sources})
+include(cmake/embed.cmake)
+troika_embed(troika_core tk_page ${PROJECT_SOURCE_DIR}/src/server/page.html)
 target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads)

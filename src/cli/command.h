@@ -29,7 +29,8 @@ typedef struct {
     tk_status (*execute)(const void *settings, tk_error *err);
 } tk_command;
 
-extern const tk_command tk_run_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command, tk_pull_command;
+extern const tk_command tk_run_command, tk_serve_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command,
+    tk_pull_command;
 extern const tk_command tk_route_fit_command, tk_route_eval_command;
 
 #endif

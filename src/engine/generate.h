@@ -46,7 +46,7 @@ typedef enum { TK_PHASE_PREFILL, TK_PHASE_DECODE, TK_PHASE_COUNT } tk_phase;
 
 typedef struct {
     /* What may be shown so far: valid UTF-8 that only grows, with no control token and no part of a stop string. It
-     * may hold NUL, and may move at each step. */
+     * may hold NUL, and may move at each step. A stop string that ended the reply follows it, before a last NUL. */
     const char *text;
     size_t text_bytes;
     const int32_t *tokens;  /* every token chosen, so also those that ended the reply */

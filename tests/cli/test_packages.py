@@ -24,6 +24,7 @@ PACKAGES = {
     "libxxhash": ("libxxhash-dev", "xxhash-devel", "xxhash"),
     "libcurl": ("libcurl4-openssl-dev", "libcurl-devel", "curl"),
     "nettle": ("nettle-dev", "nettle-devel", "nettle"),
+    "libmicrohttpd": ("libmicrohttpd-dev", "libmicrohttpd-devel", "libmicrohttpd"),
     "libedit": ("libedit-dev", "libedit-devel", "libedit"),
     "cmocka": ("libcmocka-dev", "libcmocka-devel", "cmocka"),
     "simde": ("libsimde-dev", "simde-devel", "simde"),

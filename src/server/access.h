@@ -1,0 +1,19 @@
+/* Who may use the server. Any web page can make a browser send requests to loopback: the Origin check stops those from
+ * another site, and the Host check those from a site that has pointed its own name at 127.0.0.1. */
+#ifndef TK_ACCESS_H
+#define TK_ACCESS_H
+
+#include <stdbool.h>
+
+/* The lists are comma-separated, or NULL. In `hosts` and `origins`, "*" allows all. */
+typedef struct {
+    const char *keys, *hosts, *origins;
+    bool loopback; /* the server listens there */
+} tk_access;
+
+/* Each takes the values of headers, NULL where one is absent. */
+bool tk_access_allows_host(const tk_access *access, const char *host);
+bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host);
+bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key);
+
+#endif

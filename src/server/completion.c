@@ -1,0 +1,234 @@
+#include "server/completion.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "server/values.h"
+
+static void make_id(char *id, size_t capacity)
+{
+    static atomic_uint made;
+    tk_random random = {(uint64_t)tk_now_ns() ^ (uint64_t)getpid() << 40};
+    snprintf(id, capacity, "%016jx%08x", (uintmax_t)tk_random_next(&random), atomic_fetch_add(&made, 1));
+}
+
+tk_completion *tk_completion_create(const tk_service *service)
+{
+    tk_completion *completion = tk_malloc(sizeof *completion);
+    if (!completion) return NULL;
+    *completion = (tk_completion){.service = service, .created_s = time(NULL), .calls = json_array()};
+    make_id(completion->id, sizeof completion->id);
+    tk_api_request_init(&completion->request, service);
+    if (completion->calls) return completion;
+    tk_completion_destroy(completion);
+    return NULL;
+}
+
+void tk_completion_destroy(tk_completion *completion)
+{
+    if (!completion) return;
+    tk_job_release(completion->job); /* first, since the job uses the turn's constraint */
+    tk_turn_free(&completion->turn);
+    tk_api_request_free(&completion->request);
+    tk_buffer_free(&completion->content);
+    tk_buffer_free(&completion->reasoning);
+    json_decref(completion->calls);
+    tk_free(completion->steps);
+    tk_free(completion->tops);
+    tk_free(completion);
+}
+
+static tk_status mask_logits(void *constraint, float *logits, int n_vocab, tk_error *err)
+{
+    return tk_constraint_mask(constraint, logits, n_vocab, err);
+}
+
+static tk_status accept_token(void *constraint, int32_t token, tk_error *err)
+{
+    return tk_constraint_accept(constraint, token, err);
+}
+
+static void build_prompt(tk_completion *completion, tk_fault *fault)
+{
+    const tk_service *service = completion->service;
+    tk_api_request *request = &completion->request;
+    tk_turn *turn = &completion->turn;
+    tk_error err;
+    if (request->chat.messages) {
+        tk_prepare_turn(service, request, turn, fault);
+        if (tk_faulted(fault)) return;
+        const tk_status status = tk_tokenizer_encode(service->tokenizer, &turn->prompt, true, &request->prompt, &err);
+        tk_fault_check(fault, status, &err, "messages");
+        tk_prompt_free(&turn->prompt);
+        request->generation.starts_text = true;
+    } else if (request->schema) {
+        const tk_status status = tk_dialect_constrain(service->dialect, request->schema, &turn->constraint, &err);
+        tk_fault_check(fault, status, &err, "json_schema");
+    }
+}
+
+void tk_completion_start(tk_completion *completion, tk_fault *fault)
+{
+    build_prompt(completion, fault);
+    if (tk_faulted(fault)) return;
+    const tk_service *service = completion->service;
+    const tk_api_request *request = &completion->request;
+    tk_request job = {
+        .prompt = &request->prompt,
+        .generation = request->generation,
+        .top_logprobs = request->top_logprobs,
+        .shown_tokens = service->markers.ids,
+        .n_shown_tokens = completion->turn.reply ? (int)service->markers.count : 0,
+        .no_cache = request->no_cache,
+    };
+    if (completion->turn.constraint)
+        job.steering = (tk_steering){mask_logits, accept_token, completion->turn.constraint};
+    completion->prompt_tokens = (int)request->prompt.count;
+
+    tk_error err;
+    const tk_status status = tk_scheduler_submit(service->scheduler, &job, &completion->job, &err);
+    const char *prompt_field = request->chat.messages ? "messages" : "prompt";
+    tk_fault_check(fault, status, &err, status == TK_CONTEXT_FULL ? prompt_field : NULL);
+}
+
+static void take_part(void *context, const tk_reply_event *part)
+{
+    tk_completion *completion = context;
+    if (part->kind != TK_REPLY_CALL) {
+        tk_buffer *text = part->kind == TK_REPLY_REASONING ? &completion->reasoning : &completion->content;
+        tk_buffer_append(text, part->text, part->size_bytes);
+        return;
+    }
+    completion->n_calls++;
+    json_t *call = json_pack("{s:i, s:s, s:s, s:s%}", "index", part->call_index, "id", part->call_id, "name",
+                             part->call_name, "arguments", part->text, part->size_bytes);
+    if (json_array_append_new(completion->calls, call) != 0) completion->out_of_memory = true;
+}
+
+static void take_text(tk_completion *completion, const tk_event *event)
+{
+    if (event->text_bytes == 0) return;
+    for (size_t i = 0; i < event->text_bytes; i++) completion->characters += (event->text[i] & 0xc0) != 0x80;
+    if (!completion->turn.reply)
+        tk_buffer_append(&completion->content, event->text, event->text_bytes);
+    else if (tk_reply_feed(completion->turn.reply, event->text, event->text_bytes, take_part, completion,
+                           &(tk_error){0}) != TK_OK)
+        completion->out_of_memory = true;
+}
+
+static void hold_step(tk_completion *completion, const tk_event *event)
+{
+    const size_t index = completion->n_steps + completion->n_held_steps, n_top = (size_t)event->n_top;
+    if (!tk_reserve(&completion->steps, &completion->step_capacity, index + 1, sizeof *completion->steps) ||
+        !tk_reserve(&completion->tops, &completion->top_capacity, completion->n_tops + n_top, sizeof *event->top)) {
+        completion->out_of_memory = true;
+        return;
+    }
+    completion->steps[index] = (tk_step){event->chosen, completion->n_tops, event->n_top, completion->characters};
+    for (size_t i = 0; i < n_top; i++) completion->tops[completion->n_tops++] = event->top[i];
+    completion->n_held_steps++;
+}
+
+static void release_steps(tk_completion *completion)
+{
+    completion->n_steps += completion->n_held_steps;
+    completion->n_held_steps = 0;
+}
+
+static void take_token(tk_completion *completion, const tk_event *event)
+{
+    const bool every_token = completion->request.every_token;
+    completion->n_tokens++;
+    if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->chosen.token))
+        hold_step(completion, event);
+    if (every_token || event->text_bytes > 0) release_steps(completion);
+    take_text(completion, event);
+}
+
+static void take_end(tk_completion *completion, const tk_event *event, tk_fault *fault)
+{
+    if (event->reply->finish == TK_FINISH_CANCELLED) {
+        tk_fault_set(fault, 503, "shutting_down", NULL, "the server shut down before the reply was finished");
+        return;
+    }
+    take_text(completion, event);
+    if (completion->turn.reply &&
+        tk_reply_finish(completion->turn.reply, take_part, completion, &(tk_error){0}) != TK_OK)
+        completion->out_of_memory = true;
+    if (event->reply->finish != TK_FINISH_STOP_STRING) release_steps(completion);
+    completion->reply = event->reply;
+    completion->queued_ms = event->queued_ms;
+}
+
+void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault)
+{
+    tk_event event;
+    tk_job_wait(completion->job, timeout_ms, &event);
+    if (event.kind == TK_EVENT_TOKEN) take_token(completion, &event);
+    if (event.kind == TK_EVENT_END) take_end(completion, &event, fault);
+    if (event.kind == TK_EVENT_ERROR) {
+        tk_error err;
+        tk_fault_check(fault, tk_fail(&err, event.status, "%s", event.message), &err, NULL);
+    }
+    if (completion->out_of_memory || completion->content.failed || completion->reasoning.failed) tk_fault_memory(fault);
+}
+
+void tk_completion_clear(tk_completion *completion)
+{
+    completion->started = true;
+    tk_buffer_truncate(&completion->content, 0);
+    tk_buffer_truncate(&completion->reasoning, 0);
+    json_array_clear(completion->calls);
+    /* Steps are released all at once, and a stream clears after each event, so none is held behind released ones. */
+    if (completion->n_held_steps == 0) completion->n_steps = completion->n_tops = 0;
+}
+
+const char *tk_completion_finish_reason(const tk_completion *completion)
+{
+    const char *reason = tk_finish_name(completion->reply->finish);
+    return completion->n_calls > 0 && !strcmp(reason, "stop") ? "tool_calls" : reason;
+}
+
+static json_t *share(const tk_completion *completion, tk_phase phase)
+{
+    const tk_engine_info *info = tk_engine_describe(completion->service->engine);
+    json_t *devices = json_object();
+    for (int i = 0; i < info->n_devices; i++)
+        devices = tk_with(devices, info->device_names[i], json_real(tk_reply_share(completion->reply, phase, i)));
+    return devices;
+}
+
+static double ratio(double top, double bottom)
+{
+    return top > 0 && bottom > 0 ? top / bottom : 0;
+}
+
+json_t *tk_completion_timings(const tk_completion *completion)
+{
+    const tk_reply *reply = completion->reply;
+    const int computed = reply->prompt_tokens - reply->cached_tokens;
+    const int decoded = reply->n_tokens - 1; /* the first token comes from the prompt's pass */
+    const double prompt_ms = reply->first_token_ms - completion->queued_ms;
+    const double decode_ms = reply->total_ms - reply->first_token_ms;
+    /* clang-format off */
+    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:s, s:{s:o, s:o}}",
+                     "cache_n", reply->cached_tokens,
+                     "prompt_n", computed,
+                     "prompt_ms", prompt_ms,
+                     "prompt_per_token_ms", ratio(prompt_ms, computed),
+                     "prompt_per_second", ratio(1e3 * computed, prompt_ms),
+                     "predicted_n", reply->n_tokens,
+                     "predicted_ms", decode_ms,
+                     "predicted_per_token_ms", ratio(decode_ms, decoded),
+                     "predicted_per_second", ratio(1e3 * decoded, decode_ms),
+                     "queued_ms", completion->queued_ms,
+                     "first_token_ms", reply->first_token_ms,
+                     "evidence", tk_engine_describe(completion->service->engine)->evidence,
+                     "share", "prefill", share(completion, TK_PHASE_PREFILL),
+                              "decode", share(completion, TK_PHASE_DECODE));
+    /* clang-format on */
+}

@@ -1,0 +1,58 @@
+/* A request being answered: its job in the scheduler, and what that has produced, sorted into the parts of a reply.
+ * A stream formats and clears the parts after each step; any other reply formats them once, at the end. */
+#ifndef TK_COMPLETION_H
+#define TK_COMPLETION_H
+
+#include "server/request.h"
+
+typedef struct {
+    tk_token_logprob chosen;
+    size_t first_top; /* in the completion's `tops` */
+    int n_top;
+    size_t offset; /* the characters of text before it */
+} tk_step;
+
+typedef struct {
+    const tk_service *service;
+    tk_api_request request;
+    char id[25]; /* random */
+    int64_t created_s;
+
+    /* New since the last tk_completion_clear(). */
+    tk_buffer content, reasoning;
+    json_t *calls;  /* of {"index", "id", "name", "arguments"}, each whole */
+    tk_step *steps; /* the first `n_steps` may be reported; the rest may yet prove part of a stop string */
+    size_t n_steps;
+    tk_token_logprob *tops;
+
+    bool started;          /* it has been cleared before */
+    int n_tokens, n_calls; /* so far */
+    int prompt_tokens;
+    const tk_reply *reply; /* NULL until the end */
+    double queued_ms;
+
+    /* Private. */
+    tk_turn turn;
+    tk_job *job;
+    size_t n_held_steps, step_capacity, n_tops, top_capacity, characters;
+    bool out_of_memory;
+} tk_completion;
+
+/* NULL if memory runs out. The caller fills in the request, then starts it. */
+tk_completion *tk_completion_create(const tk_service *service);
+void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
+
+/* Builds the prompt and queues the job. */
+void tk_completion_start(tk_completion *completion, tk_fault *fault);
+
+/* Takes in the job's next event, if one comes within `timeout_ms`. */
+void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault);
+void tk_completion_clear(tk_completion *completion);
+
+/* The rest need the reply to have ended. */
+const char *tk_completion_finish_reason(const tk_completion *completion); /* "stop", "length" or "tool_calls" */
+
+/* llama-server's `timings`, with the wait in the queue and the share per device. NULL if memory runs out. */
+json_t *tk_completion_timings(const tk_completion *completion);
+
+#endif

@@ -1,0 +1,185 @@
+/* llama-server's own endpoints, in its shapes. */
+#include <string.h>
+
+#include "server/api.h"
+#include "server/values.h"
+
+enum { MAX_LISTED_TOKENS = 1 << 20 };
+
+static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    tk_read_generation(service, body, request);
+    tk_read_top_logprobs(body, "n_probs", request);
+    request->generation.logprobs = request->top_logprobs > 0;
+    request->every_token = true;
+    tk_field_bool(body, "return_tokens", &request->return_tokens);
+    tk_read_prompt(service, body, request);
+}
+
+static json_t *settings(const tk_generation_options *generation, json_int_t seed)
+{
+    const tk_sampler_options *sampling = &generation->sampling;
+    /* clang-format off */
+    return json_pack("{s:i, s:I, s:f, s:i, s:f, s:f, s:i, s:f, s:f, s:f, s:b}",
+                     "n_predict", generation->max_tokens,
+                     "seed", seed,
+                     "temperature", sampling->temperature,
+                     "top_k", sampling->top_k,
+                     "top_p", sampling->top_p,
+                     "min_p", sampling->min_p,
+                     "repeat_last_n", sampling->penalty_window,
+                     "repeat_penalty", sampling->repeat_penalty,
+                     "presence_penalty", sampling->presence_penalty,
+                     "frequency_penalty", sampling->frequency_penalty,
+                     "ignore_eos", generation->ignore_eos);
+    /* clang-format on */
+}
+
+/* What every chunk has, and so does the whole reply. */
+static json_t *news(const tk_completion *completion)
+{
+    const tk_api_request *request = &completion->request;
+    json_t *tokens = json_array();
+    for (size_t i = 0; i < completion->n_steps && (request->stream || request->return_tokens); i++)
+        tokens = tk_with_item(tokens, json_integer(completion->steps[i].chosen.token));
+    json_t *value = json_pack("{s:i, s:o, s:o, s:b, s:i, s:i}", "index", 0, "content",
+                              tk_text_value(&completion->content), "tokens", tokens, "stop", completion->reply != NULL,
+                              "tokens_predicted", completion->n_tokens, "tokens_evaluated", completion->prompt_tokens);
+    if (!request->generation.logprobs || completion->n_steps == 0) return value;
+    return tk_with(value, "completion_probabilities", tk_openai_logprobs(completion, true));
+}
+
+static const char *stop_type(tk_finish finish)
+{
+    return finish == TK_FINISH_END_OF_TURN ? "eos" : finish == TK_FINISH_STOP_STRING ? "word" : "limit";
+}
+
+/* The text goes on past what may be shown, and the stop string starts there. The shortest one ended first. */
+static const char *stopping_word(const tk_completion *completion)
+{
+    const tk_generation_options *generation = &completion->request.generation;
+    const tk_reply *reply = completion->reply;
+    const char *found = "";
+    for (int i = 0; i < generation->n_stops && reply->finish == TK_FINISH_STOP_STRING; i++) {
+        const char *stop = generation->stops[i];
+        if (!strncmp(reply->text + reply->text_bytes, stop, strlen(stop)) && (!*found || strlen(stop) < strlen(found)))
+            found = stop;
+    }
+    return found;
+}
+
+static json_t *whole_completion(const tk_completion *completion)
+{
+    const tk_generation_options *generation = &completion->request.generation;
+    const tk_reply *reply = completion->reply;
+    json_t *value = tk_with(news(completion), "model", json_string(completion->service->model_name));
+    value = tk_with(value, "stop_type", json_string(stop_type(reply->finish)));
+    value = tk_with(value, "stopping_word", json_string(stopping_word(completion)));
+    value = tk_with(value, "truncated", json_boolean(reply->finish == TK_FINISH_CONTEXT_FULL));
+    value = tk_with(value, "tokens_cached", json_integer(reply->cached_tokens));
+    value = tk_with(value, "generation_settings", settings(generation, (json_int_t)generation->sampling.seed));
+    return tk_with(value, "timings", tk_completion_timings(completion));
+}
+
+static void stream_completion(const tk_completion *completion, tk_buffer *out)
+{
+    tk_write_event(out, completion->reply ? whole_completion(completion) : news(completion));
+}
+
+const tk_api tk_llama_completion = {read_completion, whole_completion, stream_completion};
+
+static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
+{
+    size_t size;
+    const char *piece = tk_tokenizer_piece(tokenizer, id, &size);
+    return json_pack("{s:i, s:o}", "id", id, "piece",
+                     tk_is_utf8(piece, size) ? tk_piece_value(tokenizer, id) : tk_piece_bytes_value(tokenizer, id));
+}
+
+json_t *tk_llama_tokenize(const tk_service *service, const tk_fields *body)
+{
+    bool add_special = false, parse_special = true, with_pieces = false;
+    tk_field_bool(body, "add_special", &add_special);
+    tk_field_bool(body, "parse_special", &parse_special);
+    tk_field_bool(body, "with_pieces", &with_pieces);
+    tk_field_require(body, "content");
+    tk_tokens tokens = {0};
+    tk_read_tokens(service, body, "content", (tk_token_rules){add_special, !parse_special}, &tokens);
+    if (tokens.count > MAX_LISTED_TOKENS)
+        tk_field_refuse(body, "content", "has %zu tokens; the limit is %d", tokens.count, MAX_LISTED_TOKENS);
+
+    json_t *list = tk_faulted(body->fault) ? NULL : json_array();
+    for (size_t i = 0; i < tokens.count && list; i++)
+        list = tk_with_item(list, with_pieces ? token_with_piece(service->tokenizer, tokens.ids[i])
+                                              : json_integer(tokens.ids[i]));
+    tk_free(tokens.ids);
+    return json_pack("{s:o}", "tokens", list);
+}
+
+json_t *tk_llama_detokenize(const tk_service *service, const tk_fields *body)
+{
+    tk_field_require(body, "tokens");
+    const json_t *ids = tk_field_array(body, "tokens");
+    if (json_array_size(ids) > MAX_LISTED_TOKENS)
+        tk_field_refuse(body, "tokens", "has %zu ids; the limit is %d", json_array_size(ids), MAX_LISTED_TOKENS);
+    for (size_t i = 0; i < json_array_size(ids) && !tk_faulted(body->fault); i++)
+        if (!json_is_integer(json_array_get(ids, i))) tk_field_refuse(body, "tokens", "must hold only token ids");
+    tk_tokens tokens = {0};
+    tk_read_tokens(service, body, "tokens", (tk_token_rules){0}, &tokens);
+
+    tk_buffer bytes = {0};
+    for (size_t i = 0; i < tokens.count; i++) {
+        size_t size;
+        const char *piece = tk_tokenizer_piece(service->tokenizer, tokens.ids[i], &size);
+        tk_buffer_append(&bytes, piece, size);
+    }
+    json_t *content = bytes.failed ? NULL : tk_repaired_value(tk_buffer_text(&bytes), bytes.size);
+    tk_buffer_free(&bytes);
+    tk_free(tokens.ids);
+    return json_pack("{s:o}", "content", content);
+}
+
+json_t *tk_llama_apply_template(const tk_service *service, const tk_fields *body)
+{
+    tk_api_request request;
+    tk_turn turn = {0};
+    tk_api_request_init(&request, service);
+    tk_openai_chat.read(service, body, &request);
+    tk_prepare_turn(service, &request, &turn, body->fault);
+    json_t *prompt = tk_repaired_value(tk_buffer_text(&turn.prompt.text), turn.prompt.text.size);
+    tk_turn_free(&turn);
+    tk_api_request_free(&request);
+    return json_pack("{s:o}", "prompt", prompt);
+}
+
+json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
+{
+    (void)body;
+    const tk_engine_info *info = tk_engine_describe(service->engine);
+    const char *source = service->chat_template ? tk_chat_template_source(service->chat_template) : "";
+    const json_int_t seed = service->fixed_seed ? (json_int_t)service->defaults.sampling.seed : -1;
+    json_t *devices = json_object();
+    for (int i = 0; i < info->n_devices; i++)
+        devices = tk_with(devices, info->device_names[i], json_string(info->device_descriptions[i]));
+    /* clang-format off */
+    return json_pack("{s:{s:i, s:o}, s:i, s:s, s:o, s:{s:b, s:b}, s:o, s:s, s:o, s:o, s:s, s:o}",
+                     "default_generation_settings", "n_ctx", info->context,
+                                                    "params", settings(&service->defaults, seed),
+                     "total_slots", service->max_streams,
+                     "model_alias", service->model_name,
+                     "model_path", tk_repaired_value(service->model_path, strlen(service->model_path)),
+                     "modalities", "vision", false, "audio", false,
+                     "chat_template", tk_repaired_value(source, strlen(source)),
+                     "tool_call_format", tk_dialect_call_format(service->dialect),
+                     "bos_token", tk_piece_value(service->tokenizer, tk_tokenizer_bos(service->tokenizer)),
+                     "eos_token", tk_piece_value(service->tokenizer, tk_tokenizer_eos(service->tokenizer)),
+                     "build_info", "troika-" TK_VERSION,
+                     "devices", devices);
+    /* clang-format on */
+}
+
+json_t *tk_llama_health(const tk_service *service, const tk_fields *body)
+{
+    (void)service, (void)body;
+    return json_pack("{s:s}", "status", "ok");
+}

@@ -1,0 +1,55 @@
+/* The scheduler's figures for Prometheus. Those that llama-server has keep its names, so its dashboards work. */
+#include "server/api.h"
+
+static void write_metric(tk_buffer *out, const char *type, const char *name, double value, const char *help)
+{
+    tk_buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n%s %.15g\n", name, help, name, type, name, value);
+}
+
+static void counter(tk_buffer *out, const char *name, double value, const char *help)
+{
+    write_metric(out, "counter", name, value, help);
+}
+
+static void gauge(tk_buffer *out, const char *name, double value, const char *help)
+{
+    write_metric(out, "gauge", name, value, help);
+}
+
+static double mean(double total, double count)
+{
+    return count > 0 ? total / count : 0;
+}
+
+void tk_write_metrics(const tk_service *service, tk_buffer *out)
+{
+    const tk_scheduler_metrics now = tk_scheduler_measure(service->scheduler);
+    counter(out, "llamacpp:prompt_tokens_total", now.prompt_tokens, "Prompt tokens computed.");
+    counter(out, "llamacpp:prompt_seconds_total", now.prompt_seconds, "Time spent computing prompts.");
+    gauge(out, "llamacpp:prompt_tokens_seconds", mean(now.prompt_tokens, now.prompt_seconds),
+          "Prompt tokens per second, since the start.");
+    counter(out, "llamacpp:tokens_predicted_total", now.generated_tokens, "Tokens generated.");
+    counter(out, "llamacpp:tokens_predicted_seconds_total", now.generation_seconds, "Time spent generating.");
+    gauge(out, "llamacpp:predicted_tokens_seconds", mean(now.generated_tokens, now.generation_seconds),
+          "Generated tokens per second, since the start.");
+    gauge(out, "llamacpp:requests_processing", now.running, "Requests running.");
+    gauge(out, "llamacpp:requests_deferred", now.queued, "Requests waiting in the queue.");
+    counter(out, "llamacpp:n_decode_total", now.passes, "Forward passes.");
+    gauge(out, "llamacpp:n_busy_slots_per_decode", mean(now.pass_inputs, now.passes), "Mean requests in a pass.");
+
+    counter(out, "troika_requests_accepted_total", now.accepted, "Requests that entered the queue.");
+    counter(out, "troika_requests_refused_total", now.refused, "Requests that the queue refused.");
+    counter(out, "troika_requests_completed_total", now.completed, "Requests answered to the end.");
+    counter(out, "troika_requests_cancelled_total", now.cancelled, "Requests whose client left.");
+    counter(out, "troika_requests_failed_total", now.failed, "Requests that failed while running.");
+    counter(out, "troika_requests_preempted_total", now.preempted, "Times that a request gave up its KV memory.");
+    counter(out, "troika_cached_tokens_total", now.cached_tokens, "Prompt tokens taken from the prefix cache.");
+    counter(out, "troika_evicted_tokens_total", now.evicted_tokens, "Tokens evicted from the prefix cache.");
+    gauge(out, "troika_cache_tokens", now.cache_tokens, "Tokens in the prefix cache's pages.");
+    gauge(out, "troika_kv_tokens", now.kv_tokens, "Tokens in the KV pages in use.");
+    gauge(out, "troika_kv_capacity_tokens", now.kv_capacity_tokens, "Tokens that the KV memory can hold.");
+    gauge(out, "troika_disk_bytes", now.disk_bytes, "Size of the disk cache.");
+    counter(out, "troika_disk_loaded_tokens_total", now.disk_loaded_tokens, "Tokens loaded from the disk cache.");
+    counter(out, "troika_disk_written_bytes_total", now.disk_written_bytes, "Bytes written to the disk cache.");
+    counter(out, "troika_disk_faults_total", now.disk_faults, "Failed reads and writes of the disk cache.");
+}

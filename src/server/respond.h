@@ -1,0 +1,15 @@
+/* Answers an exchange with a completion, whole or streamed, for as long as the client stays. */
+#ifndef TK_RESPOND_H
+#define TK_RESPOND_H
+
+#include "server/api.h"
+#include "server/http.h"
+
+/* Replies, sets the exchange's fault, or finds that the client has left. Keeps a reference to `body`. */
+void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange);
+
+/* Appends the reply's counts and times, for the log. Both accept an exchange that tk_respond() never saw. */
+void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out);
+void tk_respond_end(tk_exchange *exchange);
+
+#endif
