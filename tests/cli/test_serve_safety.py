@@ -1,0 +1,159 @@
+"""Who may call the server, its limits, and what it logs."""
+
+import contextlib
+import fcntl
+import os
+import re
+
+from harness import LLAMA, ROOT
+from serving import CHAT, HELLO, ServerTest, wait_for
+
+SHORT = {"messages": HELLO, "max_tokens": 1}
+
+
+def read_to_end(connection):
+    data = b""
+    with contextlib.suppress(ConnectionResetError):
+        while part := connection.recv(1 << 16):
+            data += part
+    return data
+
+
+class Access(ServerTest):
+    def test_it_listens_on_loopback_and_a_taken_port_fails_before_loading(self):
+        server = self.serve()
+        self.assertEqual(server.url, f"http://127.0.0.1:{server.port}")
+        self.assertIn(f"listening on {server.url}\n", server.log())
+        self.fails("in use; choose another with --port", "serve", "absent.gguf", "--port", server.port)
+        self.assertRegex(self.succeeds("serve", "--help").stdout, r"--port N .*\(default: 8080\)")
+
+    def test_wrong_usage(self):
+        for option, value in [("--api-key", ""), ("--api-key", ","), ("--port", 65536), ("--alias", b"\xff")]:
+            self.fails(option, "serve", LLAMA, option, value, status=2)
+        self.fails("absent.jinja", "serve", LLAMA, "--port", 0, "--chat-template-file", "absent.jinja")
+
+    def test_the_manual_names_every_option(self):
+        manuals = (ROOT / "docs/server.md").read_text() + (ROOT / "docs/commands.md").read_text()
+        for name in re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds("serve", "--help").stdout, re.MULTILINE):
+            self.assertTrue(re.search(f"`{name}[` ]", manuals), name)
+
+    def test_api_keys(self):
+        server = self.serve("--api-key", "red,green", "--api-key", "blue")
+        for key in ["red", "green", "blue"]:
+            server.json(CHAT, SHORT, headers={"Authorization": f"bearer {key}"})
+            server.json("/v1/models", headers={"X-Api-Key": key})
+        for wrong in ["", "Bearer", "Bearer re", "Bearer redred", "Bearer RED", "Bearer red,green", "Basic red", "red"]:
+            self.refused(server.request(CHAT, SHORT, {"Authorization": wrong}), 401, "invalid_api_key")
+        for path, status in {"/health": 200, "/": 200, "/metrics": 401, "/props": 401, "/absent": 401}.items():
+            self.assertEqual(server.request(path).status, status, path)
+        self.assertNotIn("red", server.log().split())
+
+    def test_a_key_from_the_environment(self):
+        self.environment["TROIKA_API_KEY"] = "red"
+        server = self.serve()
+        self.assertEqual(
+            [server.request("/props", None, {"X-Api-Key": key}).status for key in ["red", "x"]], [200, 401]
+        )
+
+    def test_foreign_hosts_are_refused(self):
+        server = self.serve("--allow-host", "board.test")
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:1", "[::1]:8080", "app.localhost", "Board.test:8080"]:
+            self.assertEqual(server.request("/health", headers={"Host": host}).status, 200, host)
+        for host in ["other.test", "localhost.other.test", "127.0.0.1.other.test", "localhost:80@other.test", "[::1"]:
+            self.refused(server.request(CHAT, SHORT, {"Host": host}), 403, "host_not_allowed", "--allow-host")
+        self.assertEqual(server.metric("requests_accepted_total"), 0)
+        self.assertEqual(self.serve("--allow-host", "*").request("/", headers={"Host": "other.test"}).status, 200)
+
+    def test_foreign_origins_are_refused(self):
+        server = self.serve("--allow-origin", "https://chat.test/", "--allow-host", "board.test")
+        for origin in [server.url, "http://localhost:3000", "https://chat.test"]:
+            reply = server.request(CHAT, SHORT | {"stream": True}, {"Origin": origin})
+            self.assertEqual((reply.status, reply.headers["Access-Control-Allow-Origin"]), (200, origin))
+        server.json(CHAT, SHORT, headers={"Origin": "https://board.test", "Host": "board.test"})
+        for origin in ["null", "http://chat.test", "https://chat.test.other.test", "http://localhost.other.test"]:
+            for method in ["POST", "OPTIONS"]:
+                reply = server.request(CHAT, SHORT, {"Origin": origin}, method)
+                self.refused(reply, 403, "origin_not_allowed", "--allow-origin")
+                self.assertNotIn("Access-Control-Allow-Origin", reply.headers)
+
+    def test_a_preflight_needs_no_key(self):
+        server = self.serve("--api-key", "red", "--allow-origin", "*")
+        asked = {"Origin": "https://chat.test", "Access-Control-Request-Headers": "authorization,x-app"}
+        reply = server.request(CHAT, headers=asked, method="OPTIONS")
+        self.assertEqual((reply.status, reply.headers["Access-Control-Allow-Headers"]), (204, "authorization,x-app"))
+        reply = server.request(CHAT, SHORT, asked)
+        self.assertEqual((reply.status, reply.headers["Access-Control-Allow-Origin"]), (401, "https://chat.test"))
+
+
+class Limits(ServerTest):
+    def test_body_size(self):
+        server = self.serve("--max-body", "1K")
+        body = b'{"content": "A"}'.ljust(1024)
+        for data in [body, iter([body[:9], body[9:]])]:  # an iterator goes in chunks, with no declared length
+            server.json("/tokenize", data)
+        for data in [body + b" ", iter([body, b" "])]:
+            self.refused(server.request("/tokenize", data), 413, "request_too_large", "1024 bytes")
+        for head in [b"Content-Length: 1025\r\nExpect: 100-continue", b"Content-Length: 99999999999999"]:
+            with server.socket() as connection:  # refused without waiting for the body
+                connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n" + head + b"\r\n\r\n")
+                self.assertRegex(read_to_end(connection), rb"\AHTTP/1.1 413 ")
+
+    def test_unfinished_bodies_share_one_budget(self):
+        server = self.serve("--max-body", "1K")
+        body = b'{"content": "A"}'.ljust(1024)
+        with contextlib.ExitStack() as stack:
+            for _ in range(4):
+                connection = stack.enter_context(server.socket())
+                connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 901\r\n\r\n")
+                connection.sendall(body[:900])
+            wait_for(lambda: server.request("/tokenize", body).status == 503, "the budget to fill")
+            server.json("/health")
+        wait_for(lambda: server.request("/tokenize", body).status == 200, "the budget to empty")
+
+    def test_connections_and_idle_time(self):
+        server = self.serve("--max-connections", 2, "--timeout", 1)
+        with server.socket() as silent, server.socket() as stalled, server.socket() as extra:
+            stalled.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+            extra.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            self.assertEqual([read_to_end(connection) for connection in [extra, silent, stalled]], [b""] * 3)
+
+        def healthy():
+            with contextlib.suppress(ConnectionError):
+                return server.request("/health").status == 200
+
+        wait_for(healthy, "a free connection")
+
+    def test_one_connection_serves_many_requests(self):
+        with contextlib.closing(self.serve().connect()) as connection:
+            sockets = set()
+            for body, status in [('{"prompt":"A","n_predict":2,"stream":true}', 200), ("{", 400)] * 2:
+                connection.request("POST", "/completion", body)
+                sockets.add(connection.sock)
+                response = connection.getresponse()
+                self.assertEqual((response.status, bool(response.read())), (status, True))
+            self.assertEqual(len(sockets), 1)
+
+
+class Log(ServerTest):
+    def test_nothing_that_a_client_wrote_is_logged(self):
+        template = "{{ raise_exception(messages[0].content) if messages[1] is defined }}{{ messages[0].content }}"
+        server = self.serve("--chat-template-file", self.write("t.jinja", template))
+        secret = [{"role": "user", "content": "SECRET"}]
+        server.json(CHAT, {"messages": secret, "model": "SECRET", "max_tokens": 6, "logit_bias": [["Q", 100]]})
+        self.assertIn("SECRET", server.request(CHAT, {"messages": secret * 2}).text)
+        server.request("/SECRET?q=SECRET")
+        server.request("/health", headers={"Host": "SECRET"})
+        server.stop()
+        self.assertNotRegex(server.log(), "SECRET|QQ")
+        self.assertIn(f"{CHAT}: 200, prompt 6 tokens (0 cached), reply 6 (length)", server.log())
+        self.assertIn(f"{CHAT}: 400 invalid_value", server.log())
+
+    def test_a_log_that_nobody_reads_stops_nothing(self):
+        reader, writer = os.pipe()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, writer)
+        capacity = fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 8192)
+        server = self.serve(stderr=writer)
+        for _ in range(capacity // 30):  # each line is longer than that
+            self.assertEqual(server.request("/absent").status, 404)
+        server.stop()
