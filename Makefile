@@ -40,6 +40,7 @@ test:
 
 oracle:
 	$(call compile,build test venv,ON)
+	@scripts/install-packages web >&2 || echo "The page's tests will be skipped." >&2
 	@scripts/make-venv "$(BUILD)/oracle-venv" tests/oracle/requirements.txt
 	TROIKA="$$(realpath "$(BUILD)/troika")" TROIKA_PROBES="$$(realpath "$(BUILD)/tests")" \
 		"$(BUILD)/oracle-venv/bin/python" -m pytest tests/oracle $(PYTEST_ARGS)

@@ -98,6 +98,13 @@ class Limits(ServerTest):
                 connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n" + head + b"\r\n\r\n")
                 self.assertRegex(read_to_end(connection), rb"\AHTTP/1.1 413 ")
 
+    def test_header_size(self):
+        server = self.serve()
+        server.json("/health", headers={"Cookie": "A" * 16_000})
+        with server.socket() as connection:
+            connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nX-Filler: ".ljust(1 << 16, b"A"))
+            self.assertRegex(read_to_end(connection), rb"\AHTTP/1.1 431 ")
+
     def test_unfinished_bodies_share_one_budget(self):
         server = self.serve("--max-body", "1K")
         body = b'{"content": "A"}'.ljust(1024)
