@@ -33,6 +33,7 @@ struct tk_job {
     int n_reused;    /* the leading tokens that the disk tier has yet to hear were reused */
     bool preempted;  /* ever: what it then finds in the cache is its own work */
     bool waits;      /* in this step, for the disk or for another job's prefill */
+    int rank;        /* the tokens that it, or a job that waits for it, still lacks */
     int n_rows;      /* in this step's pass */
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */

@@ -48,24 +48,25 @@ static void publish(tk_scheduler *scheduler, tk_job *job, bool all)
     job->n_reused = 0;
 }
 
-/* Whether an older job is about to compute what this one needs next. */
-static bool follows_another(const tk_scheduler *scheduler, int index)
+/* An older job that is about to compute what this one needs next, or NULL. */
+static tk_job *find_leader(const tk_scheduler *scheduler, int index)
 {
     const tk_job *job = scheduler->running[index];
     const int wanted = job->sequence->length + MIN_SHARED;
     for (int i = 0; i < index && wanted < known_tokens(job); i++) {
-        const tk_job *older = scheduler->running[i];
+        tk_job *older = scheduler->running[i];
         if (older->uses_cache && !is_decoding(older) && older->n_published < wanted && wanted <= known_tokens(older) &&
             tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted)
-            return true;
+            return older;
     }
-    return false;
+    return NULL;
 }
 
 static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
 {
     tk_job *job = scheduler->running[index];
     job->waits = false;
+    job->rank = missing_tokens(job);
     if (!job->uses_cache || missing_tokens(job) == 1) return;
 
     tk_sequence *sequence = job->sequence;
@@ -76,7 +77,12 @@ static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
     if (scheduler->disk)
         job->waits =
             tk_prefix_disk_extend(scheduler->disk, sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
-    job->waits = job->waits || follows_another(scheduler, index);
+    job->rank = missing_tokens(job);
+    tk_job *leader = find_leader(scheduler, index);
+    if (leader) {
+        job->waits = true;
+        leader->rank = TK_MIN(leader->rank, job->rank);
+    }
     if (sequence->length == before) return;
 
     publish(scheduler, job, false);
@@ -199,8 +205,7 @@ static tk_job *shortest_unserved(const tk_scheduler *scheduler)
     tk_job *shortest = NULL;
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
-        if (!job->waits && job->n_rows < missing_tokens(job) &&
-            (!shortest || missing_tokens(job) < missing_tokens(shortest)))
+        if (!job->waits && job->n_rows < missing_tokens(job) && (!shortest || job->rank < shortest->rank))
             shortest = job;
     }
     return shortest;
@@ -220,7 +225,7 @@ static void share_out(const tk_scheduler *scheduler)
         if (!n_prefilling++) oldest = job;
     }
     if (!oldest) return;
-    int left = prefill_rows(scheduler, n_decoding, n_prefilling, missing_tokens(shortest_unserved(scheduler)));
+    int left = prefill_rows(scheduler, n_decoding, n_prefilling, shortest_unserved(scheduler)->rank);
     oldest->n_rows = TK_MIN(TK_CEIL_DIV(left, 4), missing_tokens(oldest));
     left -= oldest->n_rows;
     for (tk_job *job; left && (job = shortest_unserved(scheduler));) {

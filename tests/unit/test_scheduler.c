@@ -287,6 +287,24 @@ static void a_job_goes_on_when_the_one_it_waits_for_is_cancelled(void **state)
     stop_serving(&server);
 }
 
+static void a_short_job_hurries_the_long_one_that_it_waits_for(void **state)
+{
+    (void)state;
+    served server = start((tk_scheduler_options){0});
+    const prompt book = prompt_of(1, 800, 0, 0), longer = prompt_of(2, 900, 0, 0), question = prompt_of(2, 40, 0, 5);
+    brake held;
+    hold(&held, &server, 8);
+    tk_job *first = submit_prompt(&server, &book, 1), *second = submit_prompt(&server, &longer, 1);
+    tk_job *asking = submit_prompt(&server, &question, 1);
+    run_passes(&held, 5);
+    assert_int_equal(latest_event(asking).kind, TK_EVENT_TOKEN);
+    tk_job_release(first);
+    tk_job_release(second);
+    tk_job_release(asking);
+    let_go(&held);
+    stop_serving(&server);
+}
+
 static void the_queue_is_bounded_and_draining_refuses_but_finishes(void **state)
 {
     (void)state;
@@ -579,6 +597,7 @@ int main(void)
         cmocka_unit_test(decodes_share_a_pass_and_a_lone_prefill_fills_its_micro_batches),
         cmocka_unit_test(a_long_prefill_lets_others_by_and_keeps_its_work_when_cancelled),
         cmocka_unit_test(a_job_goes_on_when_the_one_it_waits_for_is_cancelled),
+        cmocka_unit_test(a_short_job_hurries_the_long_one_that_it_waits_for),
         cmocka_unit_test(the_queue_is_bounded_and_draining_refuses_but_finishes),
         cmocka_unit_test(cancelling_all_ends_running_and_queued_jobs),
         cmocka_unit_test(bad_requests_are_refused_at_once),
