@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(troika VERSION 0.1.0 LANGUAGES C)
 
 option(TROIKA_WERROR "Treat warnings in the source as errors" OFF)
@@ -51,12 +51,13 @@ target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads)
 
+include(cmake/profiles.cmake)
+embed_profiles(troika_core)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(cli_sources)
-  add_executable(troika ${cli_sources})
-  target_compile_options(troika PRIVATE ${TROIKA_WARNINGS})
-  target_link_libraries(troika PRIVATE troika_core PkgConfig::LIBEDIT)
-endif()
+add_executable(troika ${cli_sources})
+target_compile_options(troika PRIVATE ${TROIKA_WARNINGS})
+target_link_libraries(troika PRIVATE troika_core PkgConfig::LIBEDIT)
 
 if(TROIKA_TESTS)
   add_subdirectory(tests)

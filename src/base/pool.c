@@ -1,18 +1,12 @@
 #include "base/pool.h"
 
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <string.h>
-
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "base/util.h"
 
 enum {
-    SPINS_PER_YIELD = 256,
-    AWAKE_NS = 5000000, /* longer than sampling and printing a token, so that workers never sleep within a reply */
-    STACK_BYTES = 1 << 20,
+    AWAKE_NS = 5000000,   /* longer than sampling and printing a token, so that workers never sleep within a reply */
+    PATIENCE_NS = 300000, /* a claim that takes longer than this may belong to a thread that has lost its core */
 };
 
 typedef struct {
@@ -47,19 +41,6 @@ static size_t pool_bytes(int threads)
     return sizeof(tk_pool) + (size_t)threads * sizeof(worker);
 }
 
-/* Yielding now and then lets a thread that holds a claim run when there are more threads than cores. */
-static bool spin(unsigned *count)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-    if (++*count % SPINS_PER_YIELD) return false;
-    sched_yield();
-    return true;
-}
-
 static void work_while_offered(tk_pool *pool, int thread)
 {
     uint64_t offer = atomic_load(&pool->offer);
@@ -82,17 +63,14 @@ static bool is_needed(tk_pool *pool)
 
 static void wait_until_needed(tk_pool *pool)
 {
-    int64_t sleep_at_ns = 0;
-    for (unsigned spins = 0; !is_needed(pool);) {
-        if (!spin(&spins)) continue;
-        if (!sleep_at_ns) sleep_at_ns = tk_now_ns() + AWAKE_NS;
-        if (tk_now_ns() < sleep_at_ns) continue;
+    for (tk_spin spin = {0}; !is_needed(pool);) {
+        if (tk_spin_on(&spin, AWAKE_NS, true)) continue;
         pthread_mutex_lock(&pool->mutex);
         atomic_fetch_add(&pool->sleepers, 1);
         if (!is_needed(pool)) pthread_cond_wait(&pool->wake, &pool->mutex);
         atomic_fetch_sub(&pool->sleepers, 1);
         pthread_mutex_unlock(&pool->mutex);
-        sleep_at_ns = 0;
+        spin = (tk_spin){0};
     }
 }
 
@@ -108,33 +86,11 @@ static void *worker_main(void *argument)
 {
     const worker *self = argument;
     tk_pool *pool = self->pool;
-    if (pool->cores.confined) sched_setaffinity(0, sizeof pool->cores.cpus, &pool->cores.cpus);
     while (!atomic_load(&pool->stopping)) {
         work_while_offered(pool, self->index);
         wait_until_needed(pool);
     }
     return NULL;
-}
-
-/* Workers inherit a full signal mask, so that signals reach the program's own threads. */
-static int start_workers(tk_pool *pool)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    int failure = 0;
-    while (!failure && pool->n_workers < pool->cores.threads - 1) {
-        worker *next = &pool->workers[pool->n_workers];
-        *next = (worker){.pool = pool, .index = pool->n_workers + 1};
-        failure = pthread_create(&next->id, &attributes, worker_main, next);
-        if (!failure) pool->n_workers++;
-    }
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
 }
 
 tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err)
@@ -145,11 +101,15 @@ tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err)
     pool->cores = *cores;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
-    const int failure = start_workers(pool);
-    if (failure) {
-        tk_pool_destroy(pool);
-        return tk_fail(err, TK_NO_MEMORY, "cannot start %d threads (%s): too little memory, or a limit on processes",
-                       cores->threads, strerror(failure));
+    for (; pool->n_workers < cores->threads - 1; pool->n_workers++) {
+        worker *next = &pool->workers[pool->n_workers];
+        *next = (worker){.pool = pool, .index = pool->n_workers + 1};
+        const tk_status status = tk_thread_start(&next->id, worker_main, next, err);
+        if (status != TK_OK) {
+            tk_pool_destroy(pool);
+            return status;
+        }
+        tk_thread_confine(next->id, cores);
     }
     *out = pool;
     return TK_OK;
@@ -180,7 +140,9 @@ void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *wo
     atomic_store(&pool->offer, (uint64_t)largest_claim << 32 | (uint64_t)n_units);
     wake_sleepers(pool);
     work_while_offered(pool, 0);
-    for (unsigned spins = 0; atomic_load(&pool->finished_units) < n_units;) spin(&spins);
+    /* Yielding here would give a whole time slice to another program; a nap gives the core back soon. */
+    for (tk_spin spin = {0}; atomic_load(&pool->finished_units) < n_units;)
+        if (!tk_spin_on(&spin, PATIENCE_NS, false)) nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
 void tk_pool_enter(tk_pool *pool)

@@ -4,6 +4,8 @@
 #ifndef TK_POOL_H
 #define TK_POOL_H
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 #include "base/topology.h"
 
@@ -19,6 +21,26 @@ void tk_pool_destroy(tk_pool *pool);
 /* Returns when all units are done. Claims start at no more than `largest_claim` units and shrink towards one, so that
  * the threads finish together. One caller at a time. */
 void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *work, void *context);
+
+/* The first failure among a pool's threads. Start from {0}. */
+typedef struct {
+    atomic_int status;
+    tk_error error;
+} tk_first_failure;
+
+static inline void tk_failure_note(tk_first_failure *failure, tk_status status, const tk_error *err)
+{
+    int none = TK_OK;
+    if (status != TK_OK && atomic_compare_exchange_strong(&failure->status, &none, (int)status)) failure->error = *err;
+}
+
+/* After the run: gives the failure, if there was one, and forgets it. */
+static inline tk_status tk_failure_take(tk_first_failure *failure, tk_error *err)
+{
+    if (!atomic_load(&failure->status)) return TK_OK;
+    *err = failure->error;
+    return (tk_status)atomic_exchange(&failure->status, TK_OK);
+}
 
 /* Brackets a series of runs, keeping the calling thread on the pool's cores meanwhile. */
 void tk_pool_enter(tk_pool *pool);

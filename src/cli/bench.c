@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
@@ -101,10 +100,10 @@ static tk_status time_once(const bench *b, test t, double *tokens_per_second, tk
 {
     TK_TRY(reach_depth(b, t.depth, err));
     const int pass_tokens = t.decode ? 1 : t.n_tokens;
-    const int64_t start_ns = tk_now_ns();
+    const int64_t start_ns = tk_engine_now_ns(b->runner.engine);
     for (int done = 0; done < t.n_tokens; done += pass_tokens)
         TK_TRY(tk_runner_forward(&b->runner, b->tokens + t.depth + done, pass_tokens, b->logits, 1, err));
-    *tokens_per_second = t.n_tokens * 1e9 / (double)(tk_now_ns() - start_ns);
+    *tokens_per_second = t.n_tokens * 1e9 / (double)(tk_engine_now_ns(b->runner.engine) - start_ns);
     return tk_logits_check(b->logits, b->n_vocab, err);
 }
 
@@ -193,7 +192,7 @@ static const tk_option_group groups[] = {
     {0},
 };
 
-static const bench_settings defaults = {.repetitions = 3};
+static const bench_settings defaults = {.planning.times_only = true, .repetitions = 3};
 
 const tk_command tk_bench_command = {
     .name = "bench",

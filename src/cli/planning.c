@@ -13,14 +13,29 @@ const tk_option tk_planning_options[] = {
     {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
      .help = "the most memory to take, such as 4G (default: what is free)"},
     {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
-    {"--devices", "LIST", tk_option_text, FIELD(engine.devices), .help = "use only these devices, such as cpu"},
+    {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
+     .help = "use only these: cpu, gpu, npu, or groups of cores such as cpu:0-3"},
     {"--policy", "POLICY", tk_option_text, FIELD(engine.policy),
-     .help = "how devices share the work, such as only:cpu (default: auto)"},
+     .help = "auto (default), only:DEVICE, gate:ROWS, npu-first, split or overlap"},
+    {"--emulate", "CHIP", tk_option_text, FIELD(engine.emulate),
+     .help = "pace real arithmetic to a chip: rk3588, ryzen-ai-370, ... or a profile file"},
+    {"--stretch", "FACTOR", tk_option_float, FIELD(engine.stretch),
+     "slow emulated time by this (default: so that the host keeps up)", 1e-3, 1e6},
+    {"--simulate", "CHIP", tk_option_text, FIELD(engine.simulate),
+     .help = "time a chip on a virtual clock, with no arithmetic"},
     {"--micro-batch", "SIZES", tk_option_int_list, FIELD(micro_batches),
      "tokens in each micro-batch: one size, or a list whose last repeats", 1, TK_MAX_MICRO_BATCH},
     {"--trace", "FILE", tk_option_text, FIELD(trace_path), .help = "write a Chrome trace of every task"},
     {0},
 };
+
+#define NOTABLE_LATENESS 0.05
+
+static void print_line(void *context, const char *line)
+{
+    (void)context;
+    tk_output_note("%s", line);
+}
 
 static tk_engine_options engine_options(const tk_planning *planning)
 {
@@ -29,12 +44,15 @@ static tk_engine_options engine_options(const tk_planning *planning)
     options.micro_batches = planning->micro_batches.values;
     options.n_micro_batches = planning->micro_batches.count;
     options.trace = planning->trace_path != NULL;
+    options.log = (tk_log){print_line, NULL};
     options.progress = tk_output_byte_progress();
     return options;
 }
 
 tk_status tk_planning_check(const tk_planning *planning, tk_error *err)
 {
+    if (planning->engine.simulate && !planning->times_only)
+        return tk_fail(err, TK_INVALID, "--simulate computes nothing, and this command needs results: use --emulate");
     const tk_engine_options options = engine_options(planning);
     return tk_engine_check_options(&options, err);
 }
@@ -52,6 +70,10 @@ tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, con
 tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
 {
     if (status == TK_OK && runner->trace_path) status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
+    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > NOTABLE_LATENESS)
+        tk_output_note(
+            "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",
+            100 * tk_engine_lateness(runner->engine));
     tk_sequence_destroy(runner->sequence);
     tk_engine_destroy(runner->engine);
     *runner = (tk_runner){0};
@@ -63,7 +85,8 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
     const tk_engine_info *info = tk_engine_describe(runner->engine);
     tk_buffer devices = {0};
     for (int i = 0; i < info->n_devices; i++)
-        tk_buffer_printf(&devices, "%s: %s; ", info->device_names[i], info->device_descriptions[i]);
+        if (info->devices_in_use >> i & 1)
+            tk_buffer_printf(&devices, "%s: %s; ", info->device_names[i], info->device_descriptions[i]);
     tk_output_note("%s (%s, %.1f MiB); %scontext %d (%s)", model, tk_engine_model(runner->engine)->architecture,
                    (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context, info->context_reason);
     tk_buffer_free(&devices);

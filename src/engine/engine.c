@@ -1,17 +1,16 @@
-/* Loads a model: chooses devices and weight types, shares out the memory budget, and makes the plan. */
+/* Loads a model: chooses devices and weight types, and shares out the memory budget. */
 #include <strings.h>
 
 #include "base/budget.h"
 #include "base/memory.h"
-#include "device/cpu/cpu.h"
 #include "engine/internal.h"
-#include "plan/policy.h"
 
 enum {
-    DEFAULT_MICRO_BATCH = 512,
     SMALLEST_MICRO_BATCH = 32, /* below this, prefill slows by more than the memory saved is worth */
     WORKING_CONTEXT = 4096,    /* the default micro-batch shrinks to leave room for this many tokens */
 };
+
+#define SIMULATED_BUDGET_BYTES ((size_t)1 << 40) /* a profile does not say how much memory its chip has */
 
 static tk_status parse_quant(const char *name, tk_type *type, tk_error *err)
 {
@@ -22,7 +21,7 @@ static tk_status parse_quant(const char *name, tk_type *type, tk_error *err)
     return *type != TK_TYPE_OTHER ? TK_OK : tk_fail(err, TK_INVALID, "--quant \"%s\": want q8_0 or q4_0", name);
 }
 
-tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err)
+static tk_status check_numbers(const tk_engine_options *options, tk_error *err)
 {
     if (options->threads < 0 || options->threads > TK_MAX_THREADS)
         return tk_fail(err, TK_INVALID, "%d threads: want 1 to %d", options->threads, TK_MAX_THREADS);
@@ -32,15 +31,30 @@ tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *er
         if (options->micro_batches[i] < 1 || options->micro_batches[i] > TK_MAX_MICRO_BATCH)
             return tk_fail(err, TK_INVALID, "micro-batch of %d tokens: want 1 to %d", options->micro_batches[i],
                            TK_MAX_MICRO_BATCH);
-    tk_type quant;
-    TK_TRY(parse_quant(options->quant, &quant, err));
-    unsigned kinds;
-    TK_TRY(tk_policy_required_kinds(options->devices, options->policy, &kinds, err));
-    for (int kind = 0; kind < TK_KIND_COUNT; kind++)
-        if (kind != TK_KIND_CPU && kinds >> kind & 1)
-            return tk_fail(err, TK_UNSUPPORTED, "there is no %s device: this build of troika drives the cpu only",
-                           tk_device_kind_name((tk_device_kind)kind));
     return TK_OK;
+}
+
+/* Everything that can be settled without the model. */
+static tk_status take_options(tk_engine *engine, const tk_engine_options *options, tk_error *err)
+{
+    tk_type quant;
+    tk_policy policy;
+    TK_TRY(check_numbers(options, err));
+    TK_TRY(parse_quant(options->quant, &quant, err));
+    TK_TRY(tk_policy_parse(options->policy, &policy, err));
+    TK_TRY(tk_machine_describe(&engine->machine, options, err));
+    if (options->profile) engine->machine.profile = *options->profile;
+    engine->placer.planner.costs.profile = &engine->machine.profile;
+    engine->placer.allowed = engine->machine.in_use;
+    return tk_engine_set_policy(engine, options->policy, err);
+}
+
+tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err)
+{
+    tk_engine *engine = tk_calloc(1, sizeof *engine);
+    const tk_status status = engine ? take_options(engine, options, err) : tk_fail_memory(err, "checking the options");
+    tk_engine_destroy(engine);
+    return status;
 }
 
 static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_error *err)
@@ -63,28 +77,23 @@ static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_erro
     return TK_OK;
 }
 
-static tk_status create_devices(tk_engine *engine, const tk_engine_options *options, tk_error *err)
+static void describe_devices(tk_engine *engine)
 {
-    const tk_cores cores = tk_cores_choose(options->threads);
-    TK_TRY(tk_cpu_create(&cores, &engine->devices[0], err));
-    engine->info.device_names[0] = engine->devices[0]->name;
-    engine->info.device_descriptions[0] = engine->devices[0]->description;
-    engine->info.n_devices = 1;
-    engine->info.evidence = "measured";
-    return TK_OK;
+    const tk_machine *machine = &engine->machine;
+    engine->info.n_devices = machine->profile.n_devices;
+    for (int d = 0; d < machine->profile.n_devices; d++) {
+        engine->info.device_names[d] = machine->profile.devices[d].name;
+        engine->info.device_descriptions[d] = machine->descriptions[d];
+    }
+    engine->info.evidence = tk_evidence_name(machine->evidence);
 }
 
 /* What the devices need, before any KV page. */
-static size_t fixed_bytes(tk_engine *engine, const tk_device_setup *setup)
+static size_t fixed_bytes(tk_engine *engine, const tk_setup *setup)
 {
-    size_t working_bytes = 0;
-    engine->info.weight_bytes = 0;
-    for (int i = 0; i < engine->info.n_devices; i++) {
-        const tk_device_memory needed = engine->devices[i]->methods->memory_needed(engine->devices[i], setup);
-        engine->info.weight_bytes += needed.weight_bytes;
-        working_bytes += needed.working_bytes;
-    }
-    return engine->info.weight_bytes + working_bytes;
+    const tk_host_size size = tk_machine_memory_needed(&engine->machine, setup);
+    engine->info.weight_bytes = size.weight_bytes;
+    return size.weight_bytes + size.working_bytes;
 }
 
 static size_t kv_bytes(const tk_engine *engine, int n_tokens)
@@ -92,22 +101,23 @@ static size_t kv_bytes(const tk_engine *engine, int n_tokens)
     return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
 }
 
-static int largest_micro_batch(tk_engine *engine, const tk_engine_options *options, tk_device_setup setup)
+/* Room for the micro-batches in flight: one on a single device, several otherwise. */
+static int workspace_rows(tk_engine *engine, const tk_engine_options *options, tk_setup setup)
 {
-    setup.max_rows = 0;
-    for (int i = 0; i < options->n_micro_batches; i++)
-        setup.max_rows = TK_MAX(setup.max_rows, options->micro_batches[i]);
-    if (setup.max_rows) return setup.max_rows;
+    const int in_flight = setup.n_copies > 1 ? TK_MAX_IN_FLIGHT : 1;
+    int largest = 0;
+    for (int i = 0; i < options->n_micro_batches; i++) largest = TK_MAX(largest, options->micro_batches[i]);
+    if (largest) return largest * in_flight;
 
     const int context = options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
-    setup.max_rows = DEFAULT_MICRO_BATCH;
+    setup.max_rows = TK_SERIAL_MICRO_BATCH * in_flight;
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
            fixed_bytes(engine, &setup) + kv_bytes(engine, context) > engine->info.budget_bytes)
         setup.max_rows /= 2;
     return setup.max_rows;
 }
 
-static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *options, const tk_device_setup *setup,
+static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *options, const tk_setup *setup,
                                   tk_error *err)
 {
     tk_engine_info *info = &engine->info;
@@ -134,33 +144,45 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
                                                 : "what fits in memory";
     info->kv_bytes_per_token = page_bytes / TK_PAGE_TOKENS;
     tk_model_set_context(engine->model, info->context);
-    return tk_kv_pool_create(tk_kv_shape_of(engine->model), n_pages, &engine->kv, err);
+    /* Simulated pages are counted like real ones, but hold nothing. */
+    const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
+    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2} : tk_kv_shape_of(engine->model), n_pages,
+                             &engine->kv, err);
 }
 
 static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const tk_engine_options *options,
                       tk_error *err)
 {
-    TK_TRY(tk_engine_check_options(options, err));
+    TK_TRY(take_options(engine, options, err));
+    const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
     TK_TRY(tk_model_create(checkpoint, &engine->model, err));
-    if (!engine->model->matrices[0].tensor)
-        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
+    if (!engine->model->matrices[0].tensor && !is_simulated)
+        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run, only simulated",
+                       tk_checkpoint_path(checkpoint));
     TK_TRY(choose_types(engine, options->quant, err));
-    TK_TRY(create_devices(engine, options, err));
-    const int n_devices = engine->info.n_devices;
+    TK_TRY(tk_machine_open(&engine->machine, err));
+    describe_devices(engine);
+    engine->log = options->log;
+    engine->is_tracing = options->trace;
 
-    engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes : tk_budget_default_bytes();
-    tk_device_setup setup = {.model = engine->model, .types = engine->types};
-    setup.max_rows = largest_micro_batch(engine, options, setup);
+    engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes
+                                : is_simulated        ? SIMULATED_BUDGET_BYTES
+                                                      : tk_budget_default_bytes();
+    tk_setup setup = {engine->model, engine->types,
+                      .n_copies = __builtin_popcount(engine->machine.in_use | engine->info.devices_in_use)};
+    setup.max_rows = workspace_rows(engine, options, setup);
     engine->info.micro_batch = setup.max_rows;
     TK_TRY(share_out_budget(engine, options, &setup, err));
 
-    TK_TRY(tk_plan_serial(&setup, engine->devices, n_devices,
-                          options->n_micro_batches ? options->micro_batches : &setup.max_rows,
-                          TK_MAX(options->n_micro_batches, 1), &engine->plan, err));
-    for (int i = 0; i < n_devices; i++)
-        TK_TRY(engine->devices[i]->methods->prepare(engine->devices[i], &setup, &options->progress, err));
-    return tk_executor_create(engine->model, engine->devices, n_devices, options->trace ? &engine->trace : NULL,
-                              &engine->executor, err);
+    engine->micro_batches = tk_calloc((size_t)options->n_micro_batches, sizeof(int));
+    if (!engine->micro_batches) return tk_fail_memory(err, "loading the model");
+    for (int i = 0; i < options->n_micro_batches; i++) engine->micro_batches[i] = options->micro_batches[i];
+    engine->placer.planner = (tk_planner){{&engine->machine.profile, engine->model, engine->types},
+                                          engine->placer.planner.devices,
+                                          setup.max_rows,
+                                          engine->micro_batches,
+                                          options->n_micro_batches};
+    return tk_machine_load(&engine->machine, &setup, options->trace, &options->progress, err);
 }
 
 tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,
@@ -180,15 +202,15 @@ tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_opti
 void tk_engine_destroy(tk_engine *engine)
 {
     if (!engine) return;
-    tk_executor_destroy(engine->executor);
-    for (int i = 0; i < engine->info.n_devices; i++) engine->devices[i]->methods->destroy(engine->devices[i]);
+    tk_machine_close(&engine->machine);
     tk_kv_pool_destroy(engine->kv);
     tk_trace_free(&engine->trace);
     tk_graph_free(&engine->graph);
-    tk_plan_free(&engine->plan);
+    tk_placer_free(&engine->placer);
     tk_model_destroy(engine->model);
     tk_free(engine->spans);
     tk_free(engine->types);
+    tk_free(engine->micro_batches);
     tk_free(engine);
 }
 
@@ -202,7 +224,24 @@ const tk_model *tk_engine_model(const tk_engine *engine)
     return engine->model;
 }
 
+tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err)
+{
+    TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
+    engine->info.devices_in_use = engine->placer.planner.devices;
+    return TK_OK;
+}
+
+int64_t tk_engine_now_ns(const tk_engine *engine)
+{
+    return (int64_t)(tk_machine_now_s(&engine->machine) * 1e9);
+}
+
+double tk_engine_lateness(const tk_engine *engine)
+{
+    return engine->machine.emulator ? tk_emulator_lateness(engine->machine.emulator) : 0;
+}
+
 tk_status tk_engine_write_trace(const tk_engine *engine, const char *path, tk_error *err)
 {
-    return tk_trace_write(&engine->trace, engine->model, engine->devices, engine->info.n_devices, path, err);
+    return tk_trace_write(&engine->trace, &engine->placer.planner.costs, engine->info.evidence, path, err);
 }

@@ -7,16 +7,16 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "format/checkpoint.h"
-#include "model/model.h"
+#include "plan/plan.h"
 
 typedef struct tk_engine tk_engine;
 typedef struct tk_sequence tk_sequence;
 
 #define TK_MAX_THREADS 256
 #define TK_MAX_MICRO_BATCH 8192
-#define TK_MAX_DEVICES 8
 
 /* Zero gives every default. */
 typedef struct {
@@ -28,7 +28,11 @@ typedef struct {
     const char *policy;       /* as --policy */
     const int *micro_batches; /* sizes in order; the last one repeats */
     int n_micro_batches;
+    const char *emulate, *simulate; /* a chip's name, or a profile file; a simulated pass gives logits of zero */
+    float stretch;                  /* of emulated time */
+    const tk_profile *profile;      /* to plan by, instead of the chip's own or an estimate; it has the same devices */
     bool trace;
+    tk_log log;           /* hears of a device that is dropped */
     tk_progress progress; /* of loading the weights */
 } tk_engine_options;
 
@@ -36,15 +40,16 @@ typedef struct {
     int context;
     const char *context_reason; /* "the model's limit", "what fits in memory", "as asked" */
     size_t budget_bytes, weight_bytes, kv_bytes_per_token;
-    int micro_batch;        /* the most rows in one */
+    int micro_batch;        /* the most rows that are in flight at once */
     int quantized_matrices; /* how many `quant` applied to */
     int n_devices;
-    const char *device_names[TK_MAX_DEVICES];        /* "cpu" */
+    const char *device_names[TK_MAX_DEVICES];        /* "cpu"; those that --devices leaves out too */
     const char *device_descriptions[TK_MAX_DEVICES]; /* "2 threads (all cores), avx2" */
-    const char *evidence;                            /* how timings are obtained: "measured" */
+    unsigned devices_in_use;                         /* a bit for each */
+    const char *evidence;                            /* how timings are obtained: "measured", "emulated", "simulated" */
 } tk_engine_info;
 
-/* Checks the words in `quant`, `devices` and `policy` without loading anything. TK_INVALID is wrong usage; other
+/* Checks the options against this machine or the chip, without loading anything. TK_INVALID is wrong usage; other
  * failures mean that this machine cannot do what they ask. */
 tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err);
 
@@ -55,6 +60,15 @@ void tk_engine_destroy(tk_engine *engine);
 
 const tk_engine_info *tk_engine_describe(const tk_engine *engine);
 const tk_model *tk_engine_model(const tk_engine *engine);
+
+/* As the option, from the next pass on. */
+tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err);
+
+/* The clock to time passes by: the real one, or an emulated or simulated chip's. Thread-safe unless simulated. */
+int64_t tk_engine_now_ns(const tk_engine *engine);
+
+/* How much longer emulated work has taken than its profile says, as a share: the host was not keeping up. */
+double tk_engine_lateness(const tk_engine *engine);
 
 tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err);
 void tk_sequence_destroy(tk_sequence *sequence);
@@ -75,6 +89,7 @@ typedef struct {
     float *logits;             /* out: n_vocab floats for each wanted token, in the inputs' order */
     double *multiply_adds;     /* if not NULL, each device's matmul work is added to its entry */
     const atomic_bool *cancel; /* if not NULL, setting it (from a signal handler too) soon ends the pass */
+    const tk_plan *plan; /* if not NULL, used instead of the policy's: of exactly these tokens, within the workspace */
 } tk_pass;
 
 /* Appends each input's tokens to its sequence, in as many micro-batches as it takes. On failure, which includes

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/util.h"
 #include "engine/logits.h"
 #include "text/stop.h"
@@ -113,7 +112,7 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         .tokenizer = tokenizer,
         .sequence = sequence,
         .n_vocab = tk_engine_model(engine)->n_vocab,
-        .start_ns = tk_now_ns(),
+        .start_ns = tk_engine_now_ns(engine),
         .drop_space = options->starts_text && tk_tokenizer_adds_space(tokenizer),
     };
     tk_status status = take_prompt(generation, prompt, options, err);
@@ -214,7 +213,7 @@ static tk_status publish(tk_generation *generation, tk_finish finish, tk_error *
     generation->searched_bytes = text->size;
     reply->text_bytes = stopped || finish == TK_FINISH_NONE ? tk_stop_clear_bytes(generation->stop) : text->size;
     reply->finish = stopped ? TK_FINISH_STOP_STRING : finish;
-    reply->total_ms = (double)(tk_now_ns() - generation->start_ns) / 1e6;
+    reply->total_ms = (double)(tk_engine_now_ns(generation->engine) - generation->start_ns) / 1e6;
     if (reply->first_token_ms == 0) reply->first_token_ms = reply->total_ms;
     return TK_OK;
 }

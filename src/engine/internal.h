@@ -1,22 +1,27 @@
-/* What the files of the engine share. */
+/* What the files of the engine share, and what the tools that study its plans may look at. */
 #ifndef TK_ENGINE_INTERNAL_H
 #define TK_ENGINE_INTERNAL_H
 
 #include "engine/engine.h"
-#include "exec/executor.h"
+#include "engine/machine.h"
+#include "engine/placer.h"
+#include "exec/trace.h"
 
 struct tk_engine {
     tk_engine_info info;
+    tk_log log;
     tk_model *model;
     tk_type *types;
-    tk_device *devices[TK_MAX_DEVICES];
+    int *micro_batches;
+    tk_machine machine;
+    tk_placer placer;
     tk_kv_pool *kv;
-    tk_plan plan;
-    tk_executor *executor;
+    bool is_tracing;
     tk_trace trace;
+    double planning_s; /* real time spent on plans and graphs */
 
     /* Kept from pass to pass, so that a token allocates nothing. */
-    tk_graph graph;
+    tk_graph graph; /* the last that ran, with each task's times */
     tk_span *spans;
     size_t span_capacity;
 };

@@ -1,13 +1,209 @@
 #include "plan/graph.h"
 
-#include <assert.h>
+#include <math.h>
 
 #include "base/memory.h"
 
-void tk_graph_reset(tk_graph *graph, const tk_plan *plan)
+enum {
+    MAX_SIBLINGS = 3, /* matmuls of one input */
+    MAX_SLICES = 64,
+    MOST_TASKS_IN_STEP = MAX_SIBLINGS * TK_MAX_DEVICES * (MAX_SLICES + 2) + MAX_SIBLINGS,
+};
+
+/* Adds the tasks of one micro-batch. */
+typedef struct {
+    tk_graph *graph;
+    int micro_batch;
+    int phase_begin;
+    int home;      /* the device of the last operation that was not a matmul */
+    int kv_cursor; /* in the previous micro-batch, where the search for its next KV write resumes */
+} builder;
+
+static tk_task *add_task(builder *b, int device, const tk_work *work, double bubble_s)
 {
+    tk_task *task = &b->graph->tasks[b->graph->n_tasks++];
+    *task =
+        (tk_task){.work = *work, .micro_batch = b->micro_batch, .device = device, .after = -1, .bubble_s = bubble_s};
+    task->seconds = tk_work_cost(b->graph->costs, device, work).seconds;
+    return task;
+}
+
+static void end_phase(builder *b)
+{
+    for (; b->phase_begin < b->graph->n_tasks; b->phase_begin++)
+        b->graph->tasks[b->phase_begin].phase_end = b->graph->n_tasks;
+}
+
+/* A long attention is cut by tokens and a long matmul by outputs, so that the device can feed an accelerator between.
+ */
+static void add_in_slices(builder *b, int device, const tk_work *work, double bubble_s)
+{
+    tk_graph *graph = b->graph;
+    const tk_op_kind kind = graph->costs->model->ops[work->op].kind;
+    const double seconds = add_task(b, device, work, bubble_s)->seconds, slice_s = graph->plan->slice_s;
+    if (!slice_s || seconds < 2 * slice_s || device != b->home || (kind != TK_OP_MATMUL && kind != TK_OP_ATTENTION))
+        return;
+
+    graph->n_tasks--;
+    tk_work slice = *work;
+    tk_range *range = kind == TK_OP_MATMUL ? &slice.n : &slice.m;
+    const tk_device_profile *profile = &graph->costs->profile->devices[device];
+    const int end = range->end, step = kind == TK_OP_MATMUL ? TK_MAX(4 * TK_COLUMN_STEP, profile->n_step) : 8;
+    const int size = TK_ROUND_UP(TK_CEIL_DIV(tk_range_size(*range), (int)fmin(seconds / slice_s, MAX_SLICES)), step);
+    for (; range->begin < end; range->begin = range->end) {
+        range->end = TK_MIN(range->begin + size, end);
+        add_task(b, device, &slice, bubble_s);
+    }
+}
+
+typedef struct {
+    int n_ops, n_parts[MAX_SIBLINGS];
+    tk_part parts[MAX_SIBLINGS][TK_MAX_DEVICES];
+    double bubbles_s[MAX_SIBLINGS];
+} siblings;
+
+static const tk_part *part_on(const siblings *group, int op, int device)
+{
+    for (int i = 0; i < group->n_parts[op]; i++)
+        if (group->parts[op][i].device == device) return &group->parts[op][i];
+    return NULL;
+}
+
+static tk_range hull(tk_range a, tk_range b)
+{
+    return a.end ? (tk_range){TK_MIN(a.begin, b.begin), TK_MAX(a.end, b.end)} : b;
+}
+
+/* Siblings share one conversion of their input. */
+static void add_conversions(builder *b, const siblings *group, tk_work_kind kind)
+{
+    const tk_profile *profile = b->graph->costs->profile;
+    for (int d = 0; d < profile->n_devices; d++) {
+        if (!(kind == TK_WORK_CONVERT_IN ? profile->devices[d].convert_in_ns : profile->devices[d].convert_out_ns))
+            continue;
+        tk_work all = {0};
+        for (int op = 0; op < group->n_ops; op++) {
+            const tk_part *part = part_on(group, op, d);
+            if (!part) continue;
+            tk_work work = part->work;
+            work.kind = kind;
+            work.accelerator = d;
+            if (kind == TK_WORK_CONVERT_OUT) add_task(b, 0, &work, 0);
+            work.m = hull(all.m, work.m);
+            work.k = hull(all.k, work.k);
+            all = work;
+        }
+        if (kind == TK_WORK_CONVERT_IN && all.batch) add_task(b, 0, &all, 0);
+    }
+    end_phase(b);
+}
+
+/* Returns how many operations it took. */
+static int add_matmuls(builder *b, const tk_micro_batch *batch, int first_op)
+{
+    const tk_costs *costs = b->graph->costs;
+    const tk_op *ops = costs->model->ops;
+    siblings group;
+    group.n_ops = 0;
+    for (int op = first_op; op < costs->model->n_ops && group.n_ops < MAX_SIBLINGS && ops[op].kind == TK_OP_MATMUL &&
+                            ops[op].in == ops[first_op].in;
+         op++) {
+        const tk_work whole = tk_whole_work(costs->model, batch, op);
+        const tk_placement gated = tk_place_on(tk_device_takes(costs, b->home, &ops[op]) ? b->home : 0);
+        const tk_placement *placement =
+            whole.m.end < b->graph->plan->gate_rows ? &gated : tk_plan_placement(b->graph->plan, b->micro_batch, op);
+        group.bubbles_s[group.n_ops] = placement->bubble_us * 1e-6;
+        group.n_parts[group.n_ops] = tk_placement_parts(costs, placement, &whole, group.parts[group.n_ops]);
+        group.n_ops++;
+    }
+
+    add_conversions(b, &group, TK_WORK_CONVERT_IN);
+    for (int d = 0; d < costs->profile->n_devices; d++)
+        for (int op = 0; op < group.n_ops; op++)
+            if (part_on(&group, op, d)) add_in_slices(b, d, &part_on(&group, op, d)->work, group.bubbles_s[op]);
+    end_phase(b);
+    add_conversions(b, &group, TK_WORK_CONVERT_OUT);
+    for (int op = 0; op < group.n_ops; op++) {
+        tk_work sum = tk_whole_work(costs->model, batch, first_op + op);
+        sum.kind = TK_WORK_REDUCE;
+        sum.partial = group.parts[op][group.n_parts[op] - 1].work.partial;
+        if (sum.partial) add_task(b, b->home, &sum, 0);
+    }
+    end_phase(b);
+    return group.n_ops;
+}
+
+static void add_other(builder *b, const tk_micro_batch *batch, int op)
+{
+    tk_graph *graph = b->graph;
+    const tk_placement *placement = tk_plan_placement(graph->plan, b->micro_batch, op);
+    const tk_work whole = tk_whole_work(graph->costs->model, batch, op);
+    tk_task *first = &graph->tasks[graph->n_tasks];
+    b->home = tk_placement_device(placement);
+    add_in_slices(b, b->home, &whole, placement->bubble_us * 1e-6);
+    end_phase(b);
+
+    const int predecessor = b->micro_batch - graph->plan->in_flight;
+    if (op == 0 && predecessor >= 0) first->after = graph->chains[predecessor].end_task - 1;
+    if (graph->costs->model->ops[op].kind == TK_OP_KV_WRITE && b->micro_batch > 0) {
+        while (graph->tasks[b->kv_cursor].work.op != op) b->kv_cursor++;
+        first->after = b->kv_cursor;
+    }
+}
+
+static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_error *err)
+{
+    const tk_model *model = graph->costs->model;
+    const int index = graph->n_chains++;
+    tk_chain *chain = &graph->chains[index];
+    *chain = (tk_chain){.batch = *batch, .first_task = graph->n_tasks, .phase = graph->n_tasks};
+    chain->batch.first_row = tk_plan_first_row(graph->plan, index);
+    builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0};
+    for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
+        if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))
+            return tk_fail_memory(err, "planning");
+        if (model->ops[op].kind == TK_OP_MATMUL)
+            op += add_matmuls(&b, &chain->batch, op);
+        else
+            add_other(&b, &chain->batch, op++);
+    }
+    chain->end_task = graph->n_tasks;
+    return TK_OK;
+}
+
+/* Backwards through one chain. A task's path_s starts as the longest path of those in later chains that wait for it. */
+static void measure_paths(tk_graph *graph, const tk_chain *chain)
+{
+    double next_path_s = 0, next_lead_s = INFINITY;
+    for (int end = chain->end_task, i = end - 1; i >= chain->first_task; end = i + 1) {
+        double queued_s[TK_MAX_DEVICES] = {0}, path_s = 0, longest_s = 0;
+        bool is_accelerated = false;
+        for (; i >= chain->first_task && graph->tasks[i].phase_end == end; i--) {
+            tk_task *task = &graph->tasks[i];
+            queued_s[task->device] += task->seconds;
+            task->path_s = queued_s[task->device] + TK_MAX(next_path_s, task->path_s);
+            task->lead_s = queued_s[task->device] + next_lead_s;
+            if (task->after >= 0)
+                graph->tasks[task->after].path_s = TK_MAX(graph->tasks[task->after].path_s, task->path_s);
+            path_s = TK_MAX(path_s, task->path_s);
+            longest_s = TK_MAX(longest_s, queued_s[task->device]);
+            is_accelerated |= graph->costs->profile->devices[task->device].matmul_only;
+        }
+        next_path_s = path_s;
+        next_lead_s = is_accelerated ? 0 : next_lead_s + longest_s;
+    }
+}
+
+tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *plan, const tk_micro_batch *batches,
+                         tk_error *err)
+{
+    graph->costs = costs;
     graph->plan = plan;
-    graph->n_tasks = graph->n_chains = 0;
+    graph->n_tasks = graph->n_chains = graph->first_open_chain = 0;
+    for (int d = 0; d < TK_MAX_DEVICES; d++) graph->configurations[d] = graph->times_bypassed[d] = 0;
+    for (int i = 0; i < plan->n_micro_batches; i++) TK_TRY(add_chain(graph, &batches[i], err));
+    for (int i = graph->n_chains - 1; i >= 0; i--) measure_paths(graph, &graph->chains[i]);
+    return TK_OK;
 }
 
 void tk_graph_free(tk_graph *graph)
@@ -16,61 +212,9 @@ void tk_graph_free(tk_graph *graph)
     *graph = (tk_graph){0};
 }
 
-static int earlier_task(const tk_graph *graph, int micro_batch, int op)
+bool tk_graph_is_exact(const tk_graph *graph)
 {
-    const tk_plan *plan = graph->plan;
-    if (op == 0 && micro_batch >= plan->in_flight) return graph->chains[micro_batch - plan->in_flight].end_task - 1;
-    if (plan->model->ops[op].kind == TK_OP_KV_WRITE && micro_batch > 0)
-        return graph->chains[micro_batch - 1].first_task + op;
-    return -1;
-}
-
-tk_status tk_graph_add(tk_graph *graph, const tk_micro_batch *batch, tk_error *err)
-{
-    assert(graph->n_chains < TK_GRAPH_MICRO_BATCHES);
-    const tk_model *model = graph->plan->model;
-    if (!tk_reserve(&graph->tasks, &graph->task_capacity, (size_t)graph->n_tasks + model->n_ops, sizeof(tk_task)))
-        return tk_fail_memory(err, "planning");
-    const int index = graph->n_chains++, first = graph->n_tasks;
-    for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]); op++)
-        graph->tasks[graph->n_tasks++] =
-            (tk_task){op, index, graph->plan->op_devices[op], earlier_task(graph, index, op)};
-    graph->chains[index] = (tk_chain){*batch, first, graph->n_tasks, first, first};
-    return TK_OK;
-}
-
-static bool can_start(const tk_graph *graph, const tk_task *task, int device)
-{
-    if (task->device != device) return false;
-    return task->after < 0 || task->after < graph->chains[graph->tasks[task->after].micro_batch].finished_until;
-}
-
-tk_run tk_graph_dispatch(tk_graph *graph, int device)
-{
-    for (tk_chain *chain = graph->chains; chain < graph->chains + graph->n_chains; chain++) {
-        const int first = chain->finished_until;
-        if (chain->started_until > first) continue;
-        while (chain->started_until < chain->end_task && can_start(graph, &graph->tasks[chain->started_until], device))
-            chain->started_until++;
-        if (chain->started_until > first) return (tk_run){first, chain->started_until - first};
-    }
-    return (tk_run){0};
-}
-
-void tk_graph_finish(tk_graph *graph, tk_run run)
-{
-    graph->chains[graph->tasks[run.first_task].micro_batch].finished_until = run.first_task + run.n_tasks;
-}
-
-int tk_task_rows(const tk_graph *graph, const tk_task *task)
-{
-    return tk_rows_for(&graph->chains[task->micro_batch].batch, &graph->plan->model->ops[task->op]);
-}
-
-double tk_task_multiply_adds(const tk_graph *graph, const tk_task *task)
-{
-    const tk_model *model = graph->plan->model;
-    const tk_op *op = &model->ops[task->op];
-    if (op->kind != TK_OP_MATMUL) return 0;
-    return (double)tk_task_rows(graph, task) * model->matrices[op->matrix].k * model->matrices[op->matrix].n;
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++)
+        if (task->work.partial || graph->costs->profile->devices[task->device].kind != TK_KIND_CPU) return false;
+    return true;
 }

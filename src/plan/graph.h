@@ -1,53 +1,61 @@
-/* The task graph of some micro-batches, and the rule that hands its tasks to devices. No I/O, threads or clock.
+/* The task graph of a plan's micro-batches.
  *
- * A task is one operation on one micro-batch. It follows the task before it in its micro-batch, and at most one task of
- * an earlier micro-batch: a KV write follows that layer's previous KV write, which puts every attention after all the
- * keys it reads; and a micro-batch's first task follows the last task of the one whose activations it replaces. */
+ * A micro-batch is a chain of phases. The tasks of a phase are independent (the parts of a split; Q, K and V), and all
+ * follow the phase before. Between micro-batches there are two kinds of edge: a KV write follows that layer's previous
+ * KV write, which puts every attention after all the keys it reads; and a micro-batch's first task follows the end of
+ * the one whose activations it takes over. */
 #ifndef TK_GRAPH_H
 #define TK_GRAPH_H
 
 #include "plan/plan.h"
 
-/* A longer pass runs as several graphs, so that their memory does not grow with the prompt. */
-enum { TK_GRAPH_MICRO_BATCHES = 64 };
+typedef enum { TK_TASK_WAITING, TK_TASK_STARTED, TK_TASK_FINISHED } tk_task_state;
 
 typedef struct {
-    int op, micro_batch, device;
-    int after; /* a task of an earlier micro-batch, or -1 */
+    tk_work work;
+    int micro_batch, device;
+    int phase_end; /* the first task of the next phase */
+    int after;     /* a task of an earlier micro-batch; or -1 */
+    double bubble_s;
+
+    /* Predicted: its own time, the longest path from its start to the graph's end, and the time from its start until
+     * its micro-batch has work for an accelerator. */
+    double seconds, path_s, lead_s;
+
+    tk_task_state state;
+    int next_in_run;       /* once started; -1 for the last */
+    double start_s, end_s; /* once finished, on the clock of whatever ran it */
 } tk_task;
 
 typedef struct {
     tk_micro_batch batch;
     int first_task, end_task;
-    int finished_until, started_until; /* tasks before these have finished, and have been dispatched */
+    int phase;       /* the first task of the earliest unfinished phase */
+    double opened_s; /* when the phase before it finished */
 } tk_chain;
 
+/* Start from {0}. Tasks point into it, so it must not move. */
 typedef struct {
+    const tk_costs *costs;
     const tk_plan *plan;
     tk_task *tasks;
-    size_t task_capacity;
+    size_t capacity;
     int n_tasks;
-    tk_chain chains[TK_GRAPH_MICRO_BATCHES];
+    tk_chain chains[TK_PLAN_MICRO_BATCHES];
     int n_chains;
+
+    /* The dispatch rule's. */
+    int first_open_chain;
+    int configurations[TK_MAX_DEVICES], times_bypassed[TK_MAX_DEVICES];
 } tk_graph;
 
-/* Consecutive tasks of one micro-batch for one device. */
-typedef struct {
-    int first_task, n_tasks;
-} tk_run;
-
-/* Start from {0}. A graph keeps its memory when it is reset. */
-void tk_graph_reset(tk_graph *graph, const tk_plan *plan);
+/* Reuses the graph's memory. There is a micro-batch for each of the plan's, of at most its size; the costs, the plan
+ * and the spans must last until the graph has run. A micro-batch without outputs ends at its last KV write. */
+tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *plan, const tk_micro_batch *batches,
+                         tk_error *err);
 void tk_graph_free(tk_graph *graph);
 
-/* Adds a micro-batch, whose spans must last until it has run. Without outputs it ends at its last KV write. */
-tk_status tk_graph_add(tk_graph *graph, const tk_micro_batch *batch, tk_error *err);
-
-/* The longest run that an idle device can start now, from the earliest micro-batch that has one; empty if none. */
-tk_run tk_graph_dispatch(tk_graph *graph, int device);
-void tk_graph_finish(tk_graph *graph, tk_run run);
-
-int tk_task_rows(const tk_graph *graph, const tk_task *task);
-double tk_task_multiply_adds(const tk_graph *graph, const tk_task *task);
+/* Whether the graph gives the CPU's own bits: nothing runs on another kind of device, and no K is split. */
+bool tk_graph_is_exact(const tk_graph *graph);
 
 #endif

@@ -1,32 +1,76 @@
 #include "plan/plan.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 
-tk_status tk_plan_serial(const tk_device_setup *setup, tk_device *const *devices, int n_devices, const int *sizes,
-                         int n_sizes, tk_plan *out, tk_error *err)
+static size_t count_of(const tk_plan *plan)
 {
-    const tk_model *model = setup->model;
-    *out = (tk_plan){model, tk_calloc((size_t)model->n_ops, sizeof(int)), tk_calloc((size_t)n_sizes, sizeof(int)),
-                     n_sizes, 1};
-    if (!out->op_devices || !out->sizes) return tk_fail_memory(err, "planning");
-    for (int i = 0; i < n_sizes; i++) out->sizes[i] = sizes[i];
-    for (int i = 0; i < model->n_ops; i++) {
-        int device = 0;
-        while (device < n_devices && !devices[device]->methods->takes(devices[device], setup, &model->ops[i])) device++;
-        if (device == n_devices) return tk_fail(err, TK_UNSUPPORTED, "no device in use can run %s", model->ops[i].name);
-        out->op_devices[i] = device;
-    }
+    return (size_t)plan->n_micro_batches * plan->n_ops;
+}
+
+tk_status tk_plan_reserve(tk_plan *plan, tk_error *err)
+{
+    if (!tk_reserve(&plan->placements, &plan->capacity, count_of(plan), sizeof *plan->placements))
+        return tk_fail_memory(err, "planning");
+    return TK_OK;
+}
+
+tk_status tk_plan_copy(tk_plan *to, const tk_plan *from, tk_error *err)
+{
+    const tk_plan before = *to;
+    *to = *from;
+    to->placements = before.placements;
+    to->capacity = before.capacity;
+    TK_TRY(tk_plan_reserve(to, err));
+    memcpy(to->placements, from->placements, count_of(from) * sizeof *to->placements);
     return TK_OK;
 }
 
 void tk_plan_free(tk_plan *plan)
 {
-    tk_free(plan->op_devices);
-    tk_free(plan->sizes);
+    tk_free(plan->placements);
     *plan = (tk_plan){0};
 }
 
-int tk_plan_size(const tk_plan *plan, int micro_batch)
+static int tokens_before(const tk_plan *plan, int micro_batch)
 {
-    return plan->sizes[TK_MIN(micro_batch, plan->n_sizes - 1)];
+    int count = 0;
+    for (int i = 0; i < micro_batch; i++) count += plan->sizes[i];
+    return count;
+}
+
+int tk_plan_tokens(const tk_plan *plan)
+{
+    return tokens_before(plan, plan->n_micro_batches);
+}
+
+/* The micro-batches that succeed one another form a lane, which is as wide as its largest. */
+static int rows_of_lanes(const tk_plan *plan, int n_lanes)
+{
+    int rows = 0;
+    for (int lane = 0; lane < n_lanes; lane++) {
+        int widest = 0;
+        for (int i = lane; i < plan->n_micro_batches; i += plan->in_flight) widest = TK_MAX(widest, plan->sizes[i]);
+        rows += widest;
+    }
+    return rows;
+}
+
+int tk_plan_first_row(const tk_plan *plan, int micro_batch)
+{
+    return rows_of_lanes(plan, micro_batch % plan->in_flight);
+}
+
+int tk_plan_workspace_rows(const tk_plan *plan)
+{
+    return rows_of_lanes(plan, plan->in_flight);
+}
+
+tk_micro_batch tk_plan_micro_batch(const tk_plan *plan, tk_pass_shape shape, int micro_batch, tk_span *span)
+{
+    const int before = tokens_before(plan, micro_batch), size = plan->sizes[micro_batch];
+    const int wanted = shape.n_outputs - (shape.n_tokens - before - size);
+    *span = (tk_span){.position = shape.depth + before, .length = size, .n_logits = TK_MAX(TK_MIN(wanted, size), 0)};
+    return (tk_micro_batch){.spans = span, .n_spans = 1, .n_rows = size, .n_outputs = span->n_logits};
 }

@@ -1,23 +1,52 @@
-/* A plan is data: how large the micro-batches are, and where each of the model's operations runs. */
+/* A plan is data: how a pass is cut into micro-batches, and where each operation of each one runs. */
 #ifndef TK_PLAN_H
 #define TK_PLAN_H
 
-#include "device/device.h"
+#include "plan/placement.h"
 
+/* A longer pass takes several plans in turn, so that their memory does not grow with the prompt. */
+enum { TK_PLAN_MICRO_BATCHES = 64 };
+
+/* A pass, as far as planning cares. Several sequences count as one. */
 typedef struct {
-    const tk_model *model;
-    int *op_devices;
-    int *sizes; /* of a pass's micro-batches, in order; the last one repeats */
-    int n_sizes;
-    int in_flight; /* how many micro-batches may hold activations at once */
+    int n_tokens;
+    int n_outputs; /* the last this many tokens want logits */
+    int depth;     /* tokens before the first */
+} tk_pass_shape;
+
+/* Start from {0}. */
+typedef struct {
+    char name[48]; /* how it was made, for people */
+    int n_micro_batches;
+    int sizes[TK_PLAN_MICRO_BATCHES];
+    int in_flight; /* micro-batch i takes over the activations of micro-batch i - in_flight */
+
+    int n_ops;
+    tk_placement *placements; /* n_ops for each micro-batch */
+    size_t capacity;
+
+    int gate_rows;   /* a matmul of fewer rows stays with the operations around it, wherever it is placed */
+    double slice_s;  /* a device that feeds an accelerator does other work in pieces this long; 0 for whole */
+    bool queues_npu; /* an accelerator's queue groups matmuls by configuration, and joins those of one weight */
 } tk_plan;
 
-/* One micro-batch at a time, with each operation on the first device that takes it. Copies `sizes`, of which none is
- * above the setup's max_rows. `out` is to be freed even after a failure. */
-tk_status tk_plan_serial(const tk_device_setup *setup, tk_device *const *devices, int n_devices, const int *sizes,
-                         int n_sizes, tk_plan *out, tk_error *err);
+/* Makes room for the placements of n_micro_batches, leaving them unset. */
+tk_status tk_plan_reserve(tk_plan *plan, tk_error *err);
+tk_status tk_plan_copy(tk_plan *to, const tk_plan *from, tk_error *err);
 void tk_plan_free(tk_plan *plan);
 
-int tk_plan_size(const tk_plan *plan, int micro_batch);
+static inline tk_placement *tk_plan_placement(const tk_plan *plan, int micro_batch, int op)
+{
+    return &plan->placements[(size_t)micro_batch * plan->n_ops + op];
+}
+
+int tk_plan_tokens(const tk_plan *plan);
+
+/* Where a micro-batch's activations start in the workspace. */
+int tk_plan_first_row(const tk_plan *plan, int micro_batch);
+int tk_plan_workspace_rows(const tk_plan *plan);
+
+/* The micro-batch that the plan cuts from a pass of this shape, without tokens or pages. `span` backs it. */
+tk_micro_batch tk_plan_micro_batch(const tk_plan *plan, tk_pass_shape shape, int micro_batch, tk_span *span);
 
 #endif

@@ -1,62 +1,51 @@
 #include "plan/policy.h"
 
-#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-const char *tk_device_kind_name(tk_device_kind kind)
+static bool names_device(const char *name)
 {
-    static const char *const names[TK_KIND_COUNT] = {"cpu", "gpu", "npu"};
-    return names[kind];
+    for (int kind = 0; kind < TK_KIND_COUNT; kind++)
+        if (strncasecmp(name, tk_device_kind_name((tk_device_kind)kind), 3) == 0) return !name[3] || name[3] == ':';
+    return false;
 }
 
-/* The kind's bit, or 0. */
-static unsigned kind_named(const char *word, size_t size)
+static bool parse_rows(const char *text, int *rows)
 {
-    for (int kind = 0; kind < TK_KIND_COUNT; kind++) {
-        const char *name = tk_device_kind_name((tk_device_kind)kind);
-        if (size == strlen(name) && strncasecmp(word, name, size) == 0) return 1U << kind;
+    const size_t digits = strspn(text, "0123456789");
+    *rows = digits && digits < 10 && !text[digits] ? (int)strtol(text, NULL, 10) : 0;
+    return *rows > 0;
+}
+
+tk_status tk_policy_parse(const char *text, tk_policy *out, tk_error *err)
+{
+    *out = (tk_policy){0};
+    if (!text || strcasecmp(text, "auto") == 0) return TK_OK;
+    if (strcasecmp(text, "split") == 0) out->kind = TK_POLICY_SPLIT;
+    if (strcasecmp(text, "overlap") == 0) out->kind = TK_POLICY_OVERLAP;
+    if (strcasecmp(text, "npu-first") == 0) *out = (tk_policy){TK_POLICY_NPU_FIRST, "npu", 0};
+    int rows;
+    if (strncasecmp(text, "gate:", 5) == 0 && parse_rows(text + 5, &rows))
+        *out = (tk_policy){TK_POLICY_GATE, "npu", rows};
+    if (strncasecmp(text, "only:", 5) == 0 && names_device(text + 5) && strlen(text + 5) < sizeof out->device) {
+        out->kind = TK_POLICY_ONLY;
+        snprintf(out->device, sizeof out->device, "%s", text + 5);
     }
-    return 0;
+    if (out->kind != TK_POLICY_AUTO) return TK_OK;
+    return tk_fail(err, TK_INVALID,
+                   "--policy \"%s\": want auto, only:cpu, only:gpu, only:npu, gate:ROWS, npu-first, split or overlap",
+                   text);
 }
 
-static tk_status parse_devices(const char *list, unsigned *kinds, tk_error *err)
+int tk_find_device(const tk_profile *profile, unsigned among, const char *name)
 {
-    for (const char *word = list;; word++) {
-        word += strspn(word, " ");
-        const size_t size = strcspn(word, ", ");
-        const unsigned kind = kind_named(word, size);
-        word += size + strspn(word + size, " ");
-        if (!kind || (*word && *word != ','))
-            return tk_fail(err, TK_INVALID, "--devices \"%s\": want a comma list of cpu, gpu and npu", list);
-        *kinds |= kind;
-        if (!*word) return TK_OK;
+    int of_kind = -1;
+    for (int d = profile->n_devices - 1; d >= 0; d--) {
+        if (!(among >> d & 1)) continue;
+        if (strcasecmp(name, profile->devices[d].name) == 0) return d;
+        if (strcasecmp(name, tk_device_kind_name(profile->devices[d].kind)) == 0) of_kind = d;
     }
-}
-
-static bool is_gate(const char *policy)
-{
-    if (strncasecmp(policy, "gate:", 5) != 0) return false;
-    const char *rows = policy + 5 + strspn(policy + 5, "0");
-    return *rows && !rows[strspn(rows, "0123456789")];
-}
-
-tk_status tk_policy_required_kinds(const char *devices, const char *policy, unsigned *kinds, tk_error *err)
-{
-    *kinds = 0;
-    if (devices) TK_TRY(parse_devices(devices, kinds, err));
-    if (!policy || !strcasecmp(policy, "auto") || !strcasecmp(policy, "split") || !strcasecmp(policy, "overlap"))
-        return TK_OK;
-
-    unsigned needed = 0;
-    if (strncasecmp(policy, "only:", 5) == 0) needed = kind_named(policy + 5, strlen(policy + 5));
-    if (is_gate(policy) || !strcasecmp(policy, "npu-first")) needed = 1U << TK_KIND_NPU;
-    if (!needed)
-        return tk_fail(
-            err, TK_INVALID,
-            "--policy \"%s\": want auto, only:cpu, only:gpu, only:npu, gate:ROWS, npu-first, split or overlap", policy);
-    if (devices && !(*kinds & needed))
-        return tk_fail(err, TK_INVALID, "--policy %s needs a device that --devices %s leaves out", policy, devices);
-    *kinds |= needed;
-    return TK_OK;
+    return of_kind;
 }

@@ -1,15 +1,29 @@
-/* What the user asked of the planner: --devices and --policy. */
+/* What the user asked of the planner, as in --policy. */
 #ifndef TK_POLICY_H
 #define TK_POLICY_H
 
 #include "base/error.h"
+#include "cost/profile.h"
 
-typedef enum { TK_KIND_CPU, TK_KIND_GPU, TK_KIND_NPU, TK_KIND_COUNT } tk_device_kind;
+typedef enum {
+    TK_POLICY_AUTO,
+    TK_POLICY_ONLY,
+    TK_POLICY_GATE,
+    TK_POLICY_NPU_FIRST,
+    TK_POLICY_SPLIT,
+    TK_POLICY_OVERLAP,
+} tk_policy_kind;
 
-const char *tk_device_kind_name(tk_device_kind kind);
+typedef struct {
+    tk_policy_kind kind;
+    char device[32]; /* that it cannot do without; or empty */
+    int gate_rows;
+} tk_policy;
 
-/* Gives, as a bit for each kind, the devices that the two name and so cannot do without. Either may be NULL. TK_INVALID
- * if one is misspelt, or they contradict each other. */
-tk_status tk_policy_required_kinds(const char *devices, const char *policy, unsigned *kinds, tk_error *err);
+/* NULL is auto. TK_INVALID if it is misspelt. */
+tk_status tk_policy_parse(const char *text, tk_policy *out, tk_error *err);
+
+/* The profile's device of that name, or else its first of that kind, among those whose bit is in `among`; or -1. */
+int tk_find_device(const tk_profile *profile, unsigned among, const char *name);
 
 #endif

@@ -8,6 +8,7 @@
 typedef struct {
     const tk_cpu *cpu;
     const tk_op *op;
+    tk_range rows; /* the tokens to do, counted through the spans */
     int group;     /* query heads for each KV head */
     int max_pages; /* that any tile reads */
     int max_rows;  /* that any tile has */
@@ -18,7 +19,7 @@ typedef struct {
     uint8_t *const *pages;
     size_t head_offset;
     int first_page, end_page;
-    int slot_row, kv_head, first_row; /* the span's first row in the slots; the tile's first row in the span */
+    int slot_row, kv_head, first_row; /* the first of the span's tokens in the slots; the tile's first row among them */
 } tile;
 
 static size_t partials_bytes(const tk_model *model, int n_rows)
@@ -38,14 +39,16 @@ static float *scratch_part(const attention_job *job, int thread, int part)
                      part * partials_bytes(job->cpu->model, TK_ATTENTION_ROWS));
 }
 
-static int tokens_in(const attention_job *job, const tk_span *span)
+/* The job's tokens within a span whose first is at `span_row`; perhaps none. */
+static tk_range tokens_in(const attention_job *job, const tk_span *span, int span_row)
 {
-    return job->op->outputs_only ? span->n_logits : span->length;
+    const int begin = TK_MAX(job->rows.begin, span_row);
+    return (tk_range){begin, TK_MAX(begin, TK_MIN(job->rows.end, span_row + tk_span_rows(span, job->op)))};
 }
 
-static int tiles_per_head(const attention_job *job, const tk_span *span)
+static int tiles_per_head(const attention_job *job, const tk_span *span, int span_row)
 {
-    return TK_CEIL_DIV(tokens_in(job, span) * job->group, TK_ATTENTION_ROWS);
+    return TK_CEIL_DIV(tk_range_size(tokens_in(job, span, span_row)) * job->group, TK_ATTENTION_ROWS);
 }
 
 static float *head_in(const attention_job *job, const tile *t, tk_slot slot, int row)
@@ -58,12 +61,13 @@ static void find_tile(const attention_job *job, int index, tile *t)
 {
     const tk_model *model = job->cpu->model;
     const tk_span *span = job->cpu->batch->spans;
-    for (t->slot_row = 0; index >= tiles_per_head(job, span) * model->n_kv_heads; span++) {
-        index -= tiles_per_head(job, span) * model->n_kv_heads;
-        t->slot_row += tokens_in(job, span);
-    }
+    int span_row = 0;
+    for (; index >= tiles_per_head(job, span, span_row) * model->n_kv_heads; span_row += tk_span_rows(span++, job->op))
+        index -= tiles_per_head(job, span, span_row) * model->n_kv_heads;
+    const tk_range tokens = tokens_in(job, span, span_row);
+    t->slot_row = tokens.begin;
     /* A head's late tiles read the most pages, so they go first. */
-    const int per_head = tiles_per_head(job, span);
+    const int per_head = tiles_per_head(job, span, span_row);
     t->kv_head = index / per_head;
     t->first_row = (per_head - 1 - index % per_head) * TK_ATTENTION_ROWS;
     t->pages = span->pages;
@@ -73,9 +77,9 @@ static void find_tile(const attention_job *job, int index, tile *t)
     rows->kernels = job->cpu->kernels;
     rows->head_dim = model->head_dim;
     rows->scale = job->op->scale;
-    rows->n_rows = TK_MIN(TK_ATTENTION_ROWS, tokens_in(job, span) * job->group - t->first_row);
-    const int first_position = span->position + span->length - tokens_in(job, span),
-              window = model->layers[job->op->layer].window;
+    rows->n_rows = TK_MIN(TK_ATTENTION_ROWS, tk_range_size(tokens) * job->group - t->first_row);
+    const int first_position = span->position + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
+    const int window = model->layers[job->op->layer].window;
     for (int row = 0; row < rows->n_rows; row++) {
         const int end = first_position + (t->first_row + row) / job->group + 1;
         rows->visible[row].begin = window ? TK_MAX(end - window, 0) : 0;
@@ -172,17 +176,18 @@ static bool should_share_pages(attention_job *job, int n_tiles)
     return job->max_pages > 2 && needed_bytes <= TK_CPU_PARTIAL_BYTES;
 }
 
-const tk_op *tk_cpu_attention_step(tk_cpu *cpu, const tk_op *op)
+void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work)
 {
-    attention_job job = {.cpu = cpu, .op = op, .group = cpu->model->n_heads / cpu->model->n_kv_heads};
+    const tk_model *model = cpu->model;
+    attention_job job = {
+        .cpu = cpu, .op = &model->ops[work->op], .rows = work->m, .group = model->n_heads / model->n_kv_heads};
     int n_tiles = 0;
-    for (int i = 0; i < cpu->batch->n_spans; i++)
-        n_tiles += tiles_per_head(&job, &cpu->batch->spans[i]) * cpu->model->n_kv_heads;
+    for (int i = 0, row = 0; i < cpu->batch->n_spans; row += tk_span_rows(&cpu->batch->spans[i++], job.op))
+        n_tiles += tiles_per_head(&job, &cpu->batch->spans[i], row) * model->n_kv_heads;
     if (should_share_pages(&job, n_tiles)) {
         tk_pool_run(cpu->pool, n_tiles * job.max_pages, job.max_pages, run_pages, &job);
         tk_pool_run(cpu->pool, n_tiles, 1, merge_pages, &job);
     } else {
         tk_pool_run(cpu->pool, n_tiles, 4, run_tiles, &job);
     }
-    return op + 1;
 }

@@ -1,68 +1,112 @@
 /* The CPU device's life, and the loop over a submission's steps. */
 #include "device/cpu/cpu.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/region.h"
 #include "device/cpu/internal.h"
 
-static bool takes(const tk_device *device, const tk_device_setup *setup, const tk_op *op)
+static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
 {
-    (void)device, (void)setup, (void)op;
-    return true;
+    const tk_model *model = setup->model;
+    const size_t rows = (size_t)setup->max_rows, embedding_bytes = (size_t)model->matrices[0].k * sizeof(float);
+    int longest_input = 0;
+    for (int i = 0; i < model->n_matrices; i++)
+        if (!tk_type_is_float(setup->types[i])) longest_input = TK_MAX(longest_input, model->matrices[i].k);
+    cpu->scratch_bytes = TK_MAX(tk_cpu_matmul_scratch_bytes(), tk_cpu_attention_scratch_bytes(model));
+    cpu->scratch_bytes = TK_ROUND_UP(TK_MAX(cpu->scratch_bytes, embedding_bytes), 4096);
+
+    tk_region all = {cpu->memory, 0};
+    cpu->scratch = tk_region_take(&all, (size_t)cpu->n_threads * cpu->scratch_bytes);
+    cpu->rows = tk_region_take(&all, rows * sizeof(tk_cpu_row));
+    cpu->records = tk_region_take(&all, rows * TK_CEIL_DIV(longest_input, TK_SLAB) * sizeof(tk_record));
+    cpu->partials = tk_region_take(&all, cpu->n_threads > 1 ? TK_CPU_PARTIAL_BYTES : 0);
+    return all.used_bytes;
 }
 
-static void submit(tk_device *device, tk_submission *submission)
+static size_t memory_needed(const tk_device *device, const tk_setup *setup)
 {
-    ((tk_cpu *)device)->submission = submission;
+    return lay_out(&(tk_cpu){.n_threads = ((const tk_cpu *)device)->n_threads}, setup);
 }
 
-static void list_rows(tk_cpu *cpu)
+static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
+    tk_cpu *cpu = (tk_cpu *)device;
+    cpu->host = host;
+    cpu->model = host->setup.model;
+    cpu->memory_bytes = memory_needed(device, &host->setup);
+    cpu->memory = tk_map(cpu->memory_bytes, true);
+    if (!cpu->memory) return tk_fail_memory(err, "preparing the CPU's buffers");
+    lay_out(cpu, &host->setup);
+    return TK_OK;
+}
+
+static void bind(tk_cpu *cpu, const tk_micro_batch *batch)
+{
+    cpu->batch = batch;
+    cpu->quantized = (tk_cpu_input){0};
     tk_cpu_row *row = cpu->rows;
-    for (const tk_span *span = cpu->batch->spans; span < cpu->batch->spans + cpu->batch->n_spans; span++)
+    for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; span++)
         for (int i = 0; i < span->length; i++) *row++ = (tk_cpu_row){span->pages, span->tokens[i], span->position + i};
 }
 
-static const tk_op *run_step(tk_cpu *cpu, const tk_op *op, const tk_op *end, bool *input_is_ready)
+static int count_whole(const tk_model *model, const tk_work *work, int n_work)
 {
-    const bool was_ready = *input_is_ready;
-    *input_is_ready = false;
-    if (op->kind == TK_OP_ATTENTION) return tk_cpu_attention_step(cpu, op);
-    if (op->kind == TK_OP_SELECT) return tk_cpu_select_step(cpu, op);
-    if (op->kind == TK_OP_MATMUL) {
-        if (!was_ready) tk_cpu_rows_step(cpu, op, end);
-        return tk_cpu_matmul_step(cpu, op, end);
+    int count = 0;
+    while (count < n_work && work[count].batch == work->batch && work[count].op == work->op + count &&
+           tk_work_is_whole(model, &work[count]))
+        count++;
+    return count;
+}
+
+/* Returns how many pieces of work it did. */
+static int run_step(tk_cpu *cpu, const tk_work *work, int n_whole)
+{
+    const tk_op *op = &cpu->model->ops[work->op];
+    switch (work->kind) {
+    case TK_WORK_CONVERT_IN:
+    case TK_WORK_CONVERT_OUT: return 1; /* an emulated accelerator reads and writes the host's own form */
+    case TK_WORK_REDUCE: tk_cpu_reduce_step(cpu, work); return 1;
+    case TK_WORK_COMPUTE: break;
     }
-    *input_is_ready = true;
-    return tk_cpu_rows_step(cpu, op, end);
+    switch (op->kind) {
+    case TK_OP_MATMUL: return tk_cpu_matmul_step(cpu, work, n_whole);
+    case TK_OP_ATTENTION: tk_cpu_attention_step(cpu, work); return 1;
+    case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
+    default: return tk_cpu_rows_step(cpu, work, n_whole);
+    }
 }
 
 static tk_status run(tk_cpu *cpu, const tk_submission *submission, tk_error *err)
 {
-    cpu->batch = submission->batch;
-    cpu->slots[TK_SLOT_LOGITS] = (tk_cpu_slot){cpu->batch->logits, (size_t)cpu->model->n_vocab};
-    list_rows(cpu);
-
-    const tk_op *first = cpu->model->ops + submission->first_op, *end = first + submission->n_ops;
-    bool input_is_ready = false;
-    for (const tk_op *op = first, *next; op < end; op = next) {
+    for (int i = 0, whole_end = 0; i < submission->n_work;) {
         if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
+        const tk_work *work = &submission->work[i];
+        if (i == 0 || work->batch != cpu->batch) bind(cpu, work->batch);
+        if (i >= whole_end) whole_end = i + count_whole(cpu->model, work, submission->n_work - i);
+
         const int64_t start_ns = submission->times ? tk_now_ns() : 0;
-        next = run_step(cpu, op, end, &input_is_ready);
-        if (atomic_load(&cpu->failure)) {
-            *err = cpu->error;
-            return (tk_status)atomic_exchange(&cpu->failure, TK_OK);
-        }
-        if (!submission->times) continue;
-        const tk_interval interval = {start_ns, tk_now_ns()};
-        for (; op < next; op++) submission->times[op - first] = interval;
+        const int end = i + run_step(cpu, work, whole_end - i);
+        TK_TRY(tk_failure_take(&cpu->failure, err));
+        for (const int64_t end_ns = submission->times ? tk_now_ns() : 0; i < end; i++)
+            if (submission->times) submission->times[i] = (tk_interval){start_ns, end_ns};
     }
     return TK_OK;
+}
+
+static void complete(tk_device *device, tk_submission *submission)
+{
+    submission->status = run((tk_cpu *)device, submission, &submission->error);
+    submission->done(submission);
+}
+
+static void submit(tk_device *device, tk_submission *submission)
+{
+    tk_cpu *cpu = (tk_cpu *)device;
+    if (cpu->queue)
+        tk_queue_submit(cpu->queue, submission);
+    else
+        cpu->submission = submission;
 }
 
 static void work(tk_device *device)
@@ -70,51 +114,34 @@ static void work(tk_device *device)
     tk_cpu *cpu = (tk_cpu *)device;
     tk_submission *submission = cpu->submission;
     if (!submission) return;
-    tk_pool_enter(cpu->pool);
-    submission->status = run(cpu, submission, &submission->error);
-    tk_pool_leave(cpu->pool);
     cpu->submission = NULL;
-    submission->done(submission);
+    tk_pool_enter(cpu->pool);
+    complete(device, submission);
+    tk_pool_leave(cpu->pool);
 }
 
 static void destroy(tk_device *device)
 {
     tk_cpu *cpu = (tk_cpu *)device;
+    tk_queue_destroy(cpu->queue);
     tk_pool_destroy(cpu->pool);
-    tk_unmap(cpu->weight_memory, cpu->mapped.weight_bytes);
-    tk_unmap(cpu->working_memory, cpu->mapped.working_bytes);
-    tk_free(cpu->weights);
+    tk_unmap(cpu->memory, cpu->memory_bytes);
     tk_free(cpu);
 }
 
-tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err)
+tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
+                        tk_error *err)
 {
-    const char *wanted = getenv("TROIKA_KERNELS");
-    char names[128] = "";
+    static const tk_device_methods borrowing = {memory_needed, prepare, submit, work, NULL, destroy};
+    static const tk_device_methods threaded = {memory_needed, prepare, submit, NULL, NULL, destroy};
     *out = NULL;
-    const tk_kernels *table;
-    for (int i = 0; (table = tk_kernels_available(i)); i++) {
-        if (!wanted || !*wanted || strcasecmp(wanted, table->name) == 0) *out = table;
-        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", i ? ", " : "", table->name);
-    }
-    if (!*out) return tk_fail(err, TK_UNSUPPORTED, "TROIKA_KERNELS is \"%s\", but this CPU runs: %s", wanted, names);
-    return TK_OK;
-}
-
-tk_status tk_cpu_create(const tk_cores *cores, tk_device **out, tk_error *err)
-{
-    static const tk_device_methods methods = {takes, tk_cpu_memory_needed, tk_cpu_prepare, submit, work, destroy};
-    *out = NULL;
-    const tk_kernels *kernels;
-    TK_TRY(tk_cpu_choose_kernels(&kernels, err));
     tk_cpu *cpu = tk_calloc(1, sizeof *cpu);
     if (!cpu) return tk_fail_memory(err, "creating the CPU device");
-    cpu->device = (tk_device){.methods = &methods, .name = "cpu"};
-    snprintf(cpu->device.description, sizeof cpu->device.description, "%d thread%s (%s), %s", cores->threads,
-             cores->threads == 1 ? "" : "s", cores->reason, kernels->name);
+    cpu->device.methods = own_thread ? &threaded : &borrowing;
     cpu->kernels = kernels;
     cpu->n_threads = cores->threads;
-    const tk_status status = tk_pool_create(cores, &cpu->pool, err);
+    tk_status status = tk_pool_create(cores, &cpu->pool, err);
+    if (status == TK_OK && own_thread) status = tk_queue_create(&cpu->device, complete, cores, &cpu->queue, err);
     if (status == TK_OK)
         *out = &cpu->device;
     else

@@ -2,13 +2,16 @@
 #ifndef TK_CPU_H
 #define TK_CPU_H
 
-#include "base/topology.h"
 #include "device/device.h"
 
-/* Uses the fastest kernels that the CPU can run, or the table that the variable TROIKA_KERNELS names. */
-tk_status tk_cpu_create(const tk_cores *cores, tk_device **out, tk_error *err);
-
-/* That table. */
+/* The fastest kernels that the CPU can run, or the table that the variable TROIKA_KERNELS names. */
 tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err);
+
+/* Without `own_thread`, the caller of its `work` method is one of the threads. */
+tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
+                        tk_error *err);
+
+/* A rough profile of such cores, for until they are calibrated. */
+tk_device_profile tk_cpu_estimate(const tk_kernels *kernels, int threads);
 
 #endif

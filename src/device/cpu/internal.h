@@ -6,13 +6,7 @@
 #define TK_CPU_INTERNAL_H
 
 #include "base/pool.h"
-#include "device/device.h"
-#include "weights/pack.h"
-
-typedef struct {
-    float *rows;
-    size_t stride;
-} tk_cpu_slot;
+#include "device/queue.h"
 
 typedef struct {
     uint8_t *const *pages;
@@ -20,37 +14,48 @@ typedef struct {
     int position;
 } tk_cpu_row;
 
+/* A matmul's input, as it is to be quantised. */
+typedef struct {
+    tk_input_format format;
+    tk_slot slot;
+    tk_range m, k;
+} tk_cpu_input;
+
 typedef struct {
     tk_device device;
     const tk_kernels *kernels;
     tk_pool *pool;
     int n_threads;
+    tk_queue *queue; /* NULL without a thread of its own */
+    const tk_host *host;
     const tk_model *model;
 
-    tk_packed *weights; /* one for each matrix; an embedding that no matmul uses has no panels */
-    uint8_t *weight_memory, *working_memory;
-    tk_device_memory mapped;
-
-    /* In the working memory. */
-    tk_cpu_slot slots[TK_SLOT_COUNT];
+    uint8_t *memory; /* of its own, holding what follows */
+    size_t memory_bytes;
     tk_cpu_row *rows;
-    float *rotations[TK_MAX_ROPES]; /* for each row, its cosines and then its signed sines */
-    tk_record *records;             /* the next matmuls' input */
-    float *partials;                /* TK_CPU_PARTIAL_BYTES */
-    uint8_t *scratch;               /* scratch_bytes for each thread */
+    tk_record *records;
+    float *partials;  /* TK_CPU_PARTIAL_BYTES */
+    uint8_t *scratch; /* scratch_bytes for each thread */
     size_t scratch_bytes;
 
     tk_submission *submission;
     const tk_micro_batch *batch;
-    atomic_int failure; /* the first tk_status that a thread met; `error` is its message */
-    tk_error error;
+    tk_cpu_input quantized; /* what `records` holds; {0} for nothing */
+    tk_first_failure failure;
 } tk_cpu;
 
 #define TK_CPU_PARTIAL_BYTES (8 * TK_MIB)
 
+static inline float *tk_cpu_row_of_copy(const tk_cpu *cpu, int copy, tk_slot slot, int row)
+{
+    if (slot == TK_SLOT_LOGITS) return cpu->batch->logits + (size_t)row * cpu->model->n_vocab;
+    const tk_rows *rows = &cpu->host->slots[copy][slot];
+    return rows->rows + (size_t)(cpu->batch->first_row + row) * rows->stride;
+}
+
 static inline float *tk_cpu_row_of(const tk_cpu *cpu, tk_slot slot, int row)
 {
-    return cpu->slots[slot].rows + (size_t)row * cpu->slots[slot].stride;
+    return tk_cpu_row_of_copy(cpu, 0, slot, row);
 }
 
 static inline void *tk_cpu_scratch(const tk_cpu *cpu, int thread)
@@ -60,7 +65,7 @@ static inline void *tk_cpu_scratch(const tk_cpu *cpu, int thread)
 
 static inline tk_input_format tk_cpu_input_format(const tk_cpu *cpu, const tk_op *matmul)
 {
-    return tk_input_format_of(cpu->weights[matmul->matrix].type);
+    return tk_input_format_of(cpu->host->weights[matmul->matrix].type);
 }
 
 typedef void tk_cpu_combiner(float *out, const float *in, const float *other, int n);
@@ -76,24 +81,15 @@ static inline tk_cpu_combiner *tk_cpu_combiner_of(const tk_cpu *cpu, const tk_op
     }
 }
 
-/* Keeps the first failure among the threads. */
-static inline void tk_cpu_note(tk_cpu *cpu, tk_status status, const tk_error *err)
-{
-    int none = TK_OK;
-    if (status != TK_OK && atomic_compare_exchange_strong(&cpu->failure, &none, (int)status)) cpu->error = *err;
-}
+/* These may go on into the first `n_whole` pieces of work, which are whole, consecutive operations. They return how
+ * many pieces they did. A rows step also quantises the input of a matmul that comes next. */
+int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_whole);
+int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole);
 
-tk_device_memory tk_cpu_memory_needed(const tk_device *device, const tk_device_setup *setup);
-tk_status tk_cpu_prepare(tk_device *device, const tk_device_setup *setup, const tk_progress *progress, tk_error *err);
-
-/* Each step starts at `op`, and returns the first operation before `end` that it did not do. */
-
-/* Also quantises the input of a matmul that comes next, so it precedes every matmul step, if need be doing only that.
- */
-const tk_op *tk_cpu_rows_step(tk_cpu *cpu, const tk_op *op, const tk_op *end);
-const tk_op *tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
-const tk_op *tk_cpu_matmul_step(tk_cpu *cpu, const tk_op *op, const tk_op *end);
-const tk_op *tk_cpu_attention_step(tk_cpu *cpu, const tk_op *op);
+void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul); /* unless that is done already */
+void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
+void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
+void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
 
 size_t tk_cpu_matmul_scratch_bytes(void);
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model);

@@ -7,13 +7,13 @@
 typedef struct {
     tk_cpu *cpu;
     const tk_op *first, *end;
-    const tk_op *matmul; /* whose input to quantise afterwards; or NULL */
-    int n_rows;
+    tk_range rows;
+    tk_cpu_input input; /* to quantise afterwards, unless its format is TK_INPUT_FLOAT */
 } rows_job;
 
 static float *rotation_of(const tk_cpu *cpu, int rope, int row)
 {
-    return cpu->rotations[rope] + (size_t)row * 2 * cpu->model->ropes[rope].dims;
+    return cpu->host->rotations[rope] + (size_t)(cpu->batch->first_row + row) * 2 * cpu->model->ropes[rope].dims;
 }
 
 /* Once for all layers and heads. The angle is a float product, as in the models' training. */
@@ -38,10 +38,9 @@ static void embed(tk_cpu *cpu, const tk_op *op, int row, int thread)
     const tk_matrix *matrix = &cpu->model->matrices[op->matrix];
     float *out = tk_cpu_row_of(cpu, op->out, row);
     tk_error err;
-    tk_cpu_note(
-        cpu,
-        tk_matrix_row(matrix, &cpu->weights[op->matrix], cpu->rows[row].token, tk_cpu_scratch(cpu, thread), out, &err),
-        &err);
+    const tk_status status = tk_matrix_row(matrix, &cpu->host->weights[op->matrix], cpu->rows[row].token,
+                                           tk_cpu_scratch(cpu, thread), out, &err);
+    tk_failure_note(&cpu->failure, status, &err);
     for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
     compute_rotations(cpu, row);
 }
@@ -88,20 +87,42 @@ static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
 /* Rows go out in sixteens where there are enough, since that many tokens share each cache line of keys. */
 static int rows_in_unit(const rows_job *job)
 {
-    return job->n_rows >= 2 * TK_PANEL_COLUMNS * job->cpu->n_threads ? TK_PANEL_COLUMNS : 1;
+    return tk_range_size(job->rows) >= 2 * TK_PANEL_COLUMNS * job->cpu->n_threads ? TK_PANEL_COLUMNS : 1;
 }
 
 static void run_rows(void *context, int first, int end, int thread)
 {
     const rows_job *job = context;
     tk_cpu *cpu = job->cpu;
-    for (int row = first * rows_in_unit(job); row < TK_MIN(end * rows_in_unit(job), job->n_rows); row++) {
+    const tk_cpu_input *input = &job->input;
+    const int n_rows = tk_range_size(job->rows);
+    for (int i = first * rows_in_unit(job); i < TK_MIN(end * rows_in_unit(job), n_rows); i++) {
+        const int row = job->rows.begin + i;
         for (const tk_op *op = job->first; op < job->end; op++) run_op(cpu, op, row, thread);
-        if (job->matmul)
-            cpu->kernels->quantize[tk_cpu_input_format(cpu, job->matmul)](tk_cpu_row_of(cpu, job->matmul->in, row),
-                                                                          cpu->weights[job->matmul->matrix].k,
-                                                                          cpu->records + row, (size_t)job->n_rows);
+        if (input->format != TK_INPUT_FLOAT)
+            cpu->kernels->quantize[input->format](tk_cpu_row_of(cpu, input->slot, row) + input->k.begin,
+                                                  tk_range_size(input->k), cpu->records + i, (size_t)n_rows);
     }
+}
+
+static void run_job(rows_job *job)
+{
+    const int n_rows = tk_range_size(job->rows);
+    tk_pool_run(job->cpu->pool, TK_CEIL_DIV(n_rows, rows_in_unit(job)), n_rows, run_rows, job);
+    job->cpu->quantized = job->input;
+}
+
+static tk_cpu_input input_of(const tk_cpu *cpu, const tk_work *matmul)
+{
+    const tk_op *op = &cpu->model->ops[matmul->op];
+    return (tk_cpu_input){tk_cpu_input_format(cpu, op), op->in, matmul->m, matmul->k};
+}
+
+void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul)
+{
+    const tk_cpu_input input = input_of(cpu, matmul);
+    if (input.format != TK_INPUT_FLOAT && memcmp(&input, &cpu->quantized, sizeof input) != 0)
+        run_job(&(rows_job){.cpu = cpu, .rows = matmul->m, .input = input});
 }
 
 static bool stays_within_row(const tk_op *op)
@@ -109,26 +130,47 @@ static bool stays_within_row(const tk_op *op)
     return op->kind != TK_OP_MATMUL && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT;
 }
 
-const tk_op *tk_cpu_rows_step(tk_cpu *cpu, const tk_op *op, const tk_op *end)
+int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_whole)
 {
-    rows_job job = {.cpu = cpu, .first = op, .end = op, .n_rows = tk_rows_for(cpu->batch, op)};
-    while (job.end < end && stays_within_row(job.end)) job.end++;
-    if (job.end < end && job.end->kind == TK_OP_MATMUL && tk_cpu_input_format(cpu, job.end) != TK_INPUT_FLOAT)
-        job.matmul = job.end;
-    if (job.end > op || job.matmul)
-        tk_pool_run(cpu->pool, TK_CEIL_DIV(job.n_rows, rows_in_unit(&job)), job.n_rows, run_rows, &job);
-    return job.end;
+    const tk_op *op = &cpu->model->ops[work->op];
+    int count = 1;
+    while (count < n_whole && stays_within_row(op + count)) count++;
+    rows_job job = {.cpu = cpu, .first = op, .end = op + count, .rows = work->m};
+    if (count < n_whole && op[count].kind == TK_OP_MATMUL) job.input = input_of(cpu, work + count);
+    run_job(&job);
+    return count;
 }
 
-const tk_op *tk_cpu_select_step(tk_cpu *cpu, const tk_op *op)
+typedef struct {
+    const tk_cpu *cpu;
+    const tk_work *work;
+} reduce_job;
+
+static void reduce_rows(void *context, int first, int end, int thread)
+{
+    (void)thread;
+    const reduce_job *job = context;
+    const tk_slot slot = job->cpu->model->ops[job->work->op].out;
+    for (int row = first; row < end; row++) {
+        float *sums = tk_cpu_row_of(job->cpu, slot, row);
+        for (int copy = 1; copy <= job->work->partial; copy++)
+            job->cpu->kernels->add(sums, sums, tk_cpu_row_of_copy(job->cpu, copy, slot, row), job->work->n.end);
+    }
+}
+
+void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work)
+{
+    tk_pool_run(cpu->pool, work->m.end, work->m.end, reduce_rows, &(reduce_job){cpu, work});
+}
+
+void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op)
 {
     int from = 0, to = 0;
     for (const tk_span *span = cpu->batch->spans; span < cpu->batch->spans + cpu->batch->n_spans; span++) {
         from += span->length;
         if (from - span->n_logits != to)
             memmove(tk_cpu_row_of(cpu, op->out, to), tk_cpu_row_of(cpu, op->out, from - span->n_logits),
-                    span->n_logits * cpu->slots[op->out].stride * sizeof(float));
+                    span->n_logits * cpu->host->slots[0][op->out].stride * sizeof(float));
         to += span->n_logits;
     }
-    return op + 1;
 }

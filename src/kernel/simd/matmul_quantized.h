@@ -81,10 +81,12 @@ TK_INLINE void prefetch_share(source from, int group)
     for (int line = 0; line < share; line++) prefetch(from.slab.at, from.ahead + (first + line) * LINE_BYTES);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declared */
 #define EACH_CELL(r, v)                   \
     UNROLL                                \
     for (int r = 0; r < rows; r++) UNROLL \
     for (int v = 0; v < vectors_in(from); v++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef vi cells[INTEGER_ROWS][STRIP_VECTORS];
 

@@ -1,0 +1,13 @@
+# Builds profiles/*.json into `target`, as rows of a C table: {name, text}.
+function(embed_profiles target)
+  file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/profiles/*.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+  foreach(profile ${profiles})
+    get_filename_component(name ${profile} NAME_WLE)
+    file(READ ${profile} bytes HEX)
+    string(REGEX REPLACE "(..)" "\\\\x\\1" escaped ${bytes})
+    string(APPEND rows "{\"${name}\", \"${escaped}\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/built_in_profiles.inc CONTENT "${rows}" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()

@@ -1,0 +1,115 @@
+#include "cost/predict.h"
+
+#include <math.h>
+
+bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    if (op->kind != TK_OP_MATMUL) return !d->matmul_only;
+    const tk_matrix *matrix = &costs->model->matrices[op->matrix];
+    return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
+           matrix->n % d->n_step == 0;
+}
+
+static double weight_bytes(const tk_costs *costs, const tk_work *work)
+{
+    const tk_type type = costs->types[costs->model->ops[work->op].matrix];
+    return (double)tk_range_size(work->n) * (double)tk_type_row_bytes(type, (size_t)tk_range_size(work->k));
+}
+
+/* Activations count at two bytes: they are read as 8-bit codes or halves, and partly stay in cache. */
+static tk_amount matmul_amount(const tk_costs *costs, const tk_work *work)
+{
+    const double activations = (double)tk_range_size(work->m) * (tk_range_size(work->k) + tk_range_size(work->n));
+    return (tk_amount){.multiply_adds = tk_work_multiply_adds(work),
+                       .bytes = weight_bytes(costs, work) + 2 * activations};
+}
+
+/* The keys that the first `count` tokens of a sequence see, summed. */
+static double keys_seen(double count, double window)
+{
+    const double growing = window ? fmin(count, window) : count;
+    return growing * (growing + 1) / 2 + (count - growing) * window;
+}
+
+static tk_amount attention_amount(const tk_model *model, const tk_work *work)
+{
+    const tk_op *op = &model->ops[work->op];
+    const int window = model->layers[op->layer].window;
+    double keys = 0, keys_read = 0;
+    for (int i = 0, row = 0; i < work->batch->n_spans; row += tk_span_rows(&work->batch->spans[i++], op)) {
+        const tk_span *span = &work->batch->spans[i];
+        const int rows = tk_span_rows(span, op), first = span->position + span->length - rows - row;
+        const int begin = first + TK_MAX(work->m.begin, row), end = first + TK_MIN(work->m.end, row + rows);
+        if (begin >= end) continue;
+        keys += keys_seen(end, window) - keys_seen(begin, window);
+        keys_read += window ? TK_MIN(end, window + end - begin) : end;
+    }
+    return (tk_amount){.multiply_adds = 2 * keys * model->n_heads * model->head_dim,
+                       .bytes = 2 * keys_read * model->n_kv_heads * model->head_dim * sizeof(uint16_t)};
+}
+
+tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
+{
+    const tk_model *model = costs->model;
+    const tk_op *op = &model->ops[work->op];
+    const double rows = tk_range_size(work->m);
+    if (work->kind == TK_WORK_CONVERT_IN) return (tk_amount){.values = rows * tk_range_size(work->k)};
+    if (work->kind == TK_WORK_CONVERT_OUT) return (tk_amount){.values = rows * tk_range_size(work->n)};
+    if (work->kind == TK_WORK_REDUCE) return (tk_amount){.values = rows * tk_range_size(work->n) * work->partial};
+    switch (op->kind) {
+    case TK_OP_MATMUL: return matmul_amount(costs, work);
+    case TK_OP_ATTENTION: return attention_amount(model, work);
+    case TK_OP_KV_WRITE: return (tk_amount){.values = 2 * rows * model->slot_widths[op->in]};
+    default: return (tk_amount){.values = rows * model->slot_widths[op->out]};
+    }
+}
+
+static tk_cost matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
+{
+    const tk_matmul_rate rate = d->rates[costs->types[costs->model->ops[work->op].matrix]];
+    const double m = TK_ROUND_UP(tk_range_size(work->m), d->m_step), k = tk_range_size(work->k),
+                 n = tk_range_size(work->n);
+    double bytes = matmul_amount(costs, work).bytes;
+    if (d->weight_bits) bytes += k * n * d->weight_bits / 8 - weight_bytes(costs, work);
+    const double ns = fmax((m + rate.half_rate_rows) * k * n / rate.gmac_per_s, bytes / d->gb_per_s) +
+                      m * (k * d->input_ns + n * d->output_ns);
+    return (tk_cost){ns * 1e-9, bytes};
+}
+
+tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
+{
+    const tk_device_profile *d = &costs->profile->devices[device],
+                            *accelerator = &costs->profile->devices[work->accelerator];
+    tk_cost cost;
+    if (work->kind == TK_WORK_COMPUTE && costs->model->ops[work->op].kind == TK_OP_MATMUL) {
+        cost = matmul_cost(costs, d, work);
+    } else {
+        const tk_amount amount = tk_work_amount(costs, work);
+        const double ns = work->kind == TK_WORK_CONVERT_IN    ? amount.values * accelerator->convert_in_ns
+                          : work->kind == TK_WORK_CONVERT_OUT ? amount.values * accelerator->convert_out_ns
+                          : amount.multiply_adds
+                              ? fmax(amount.multiply_adds / d->attention_gmac_per_s, amount.bytes / d->gb_per_s)
+                              : amount.values / d->row_gvalues_per_s;
+        cost = (tk_cost){ns * 1e-9, amount.bytes};
+    }
+    cost.seconds += d->op_us * 1e-6;
+    return cost;
+}
+
+tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    tk_cost total = {d->submit_us * 1e-6, 0};
+    for (int i = 0; i < n_work;) {
+        tk_work joined = work[i++];
+        for (; i < n_work && tk_same_weights(&joined, &work[i]); i++) joined.m.end += tk_range_size(work[i].m);
+        const tk_cost cost = tk_work_cost(costs, device, &joined);
+        total.seconds += cost.seconds;
+        total.bytes += cost.bytes;
+        if (!tk_work_multiply_adds(&joined) || *configuration == tk_range_size(joined.k)) continue;
+        *configuration = tk_range_size(joined.k);
+        total.seconds += d->reconfigure_us * 1e-6;
+    }
+    return total;
+}

@@ -1,0 +1,42 @@
+/* The time and memory traffic of work on a device that has the chip to itself. */
+#ifndef TK_PREDICT_H
+#define TK_PREDICT_H
+
+#include "cost/profile.h"
+#include "model/work.h"
+
+typedef struct {
+    const tk_profile *profile;
+    const tk_model *model;
+    const tk_type *types; /* what each of the model's matrices runs as */
+} tk_costs;
+
+typedef struct {
+    double seconds, bytes;
+} tk_cost;
+
+bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op);
+
+/* Without the submission's floor or any reconfiguring. */
+tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
+
+/* With them. Consecutive pieces that use the same weights read them once. *configuration is the K that the device is
+ * set up for, and is updated. */
+tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration);
+
+static inline bool tk_same_weights(const tk_work *a, const tk_work *b)
+{
+    return a->kind == TK_WORK_COMPUTE && b->kind == TK_WORK_COMPUTE && a->op == b->op && a->k.end &&
+           a->n.begin == b->n.begin && a->n.end == b->n.end && a->k.begin == b->k.begin && a->k.end == b->k.end;
+}
+
+/* What an operation amounts to, whatever runs it. */
+typedef struct {
+    double multiply_adds; /* of a matmul or an attention */
+    double values;        /* that any other operation produces */
+    double bytes;         /* that must come from or go to memory */
+} tk_amount;
+
+tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work);
+
+#endif

@@ -1,0 +1,169 @@
+#include "device/host.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/pool.h"
+#include "base/region.h"
+
+/* In the order of use, so that decoding reads memory from one end to the other. `weights` may be NULL. */
+static size_t lay_out_weights(const tk_setup *setup, uint8_t *memory, tk_packed *weights)
+{
+    const tk_model *model = setup->model;
+    tk_region all = {memory, 0};
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        if (op->kind != TK_OP_MATMUL) continue;
+        const tk_matrix *matrix = &model->matrices[op->matrix];
+        tk_packed packed = {setup->types[op->matrix], matrix->k, matrix->n, NULL};
+        packed.panels = tk_region_take(&all, tk_packed_bytes(&packed));
+        if (weights) weights[op->matrix] = packed;
+    }
+    return all.used_bytes;
+}
+
+/* Rows a multiple of 2 KiB apart would compete for the same cache sets. */
+static size_t row_stride(int width)
+{
+    const size_t stride = TK_ROUND_UP((size_t)width, 16);
+    return stride % 512 ? stride : stride + 16;
+}
+
+static size_t lay_out_activations(tk_host *host, uint8_t *memory)
+{
+    const tk_model *model = host->setup.model;
+    const size_t rows = (size_t)host->setup.max_rows;
+    bool is_product[TK_SLOT_COUNT] = {false};
+    for (int i = 0; i < model->n_ops; i++)
+        if (model->ops[i].kind == TK_OP_MATMUL) is_product[model->ops[i].out] = true;
+
+    tk_region all = {memory, 0};
+    for (int i = 0; i < model->n_ropes; i++)
+        host->rotations[i] = tk_region_take(&all, rows * 2 * model->ropes[i].dims * sizeof(float));
+    for (int copy = 0; copy < host->setup.n_copies; copy++)
+        for (int slot = 0; slot < TK_SLOT_COUNT; slot++) {
+            if (slot == TK_SLOT_LOGITS || (copy && !is_product[slot])) continue;
+            const size_t stride = row_stride(model->slot_widths[slot]);
+            host->slots[copy][slot] = (tk_rows){tk_region_take(&all, rows * stride * sizeof(float)), stride};
+        }
+    return all.used_bytes;
+}
+
+tk_host_size tk_host_measure(const tk_setup *setup)
+{
+    return (tk_host_size){lay_out_weights(setup, NULL, NULL), lay_out_activations(&(tk_host){.setup = *setup}, NULL)};
+}
+
+typedef struct {
+    const tk_host *host;
+    int first_matrix;
+    uint8_t *scratch;
+    size_t scratch_bytes; /* for each thread */
+    tk_first_failure failure;
+} pack_job;
+
+static int parts_of(const tk_host *host, int index)
+{
+    const tk_matrix *matrix = &host->setup.model->matrices[index];
+    return !host->weights[index].panels ? 0 : matrix->tensor ? tk_pack_parts(matrix) : 1;
+}
+
+static void pack_parts(void *context, int first, int end, int thread)
+{
+    pack_job *job = context;
+    const tk_host *host = job->host;
+    for (int unit = first, index = job->first_matrix, before = 0; unit < end && !atomic_load(&job->failure.status);
+         unit++) {
+        while (unit >= before + parts_of(host, index)) before += parts_of(host, index++);
+        const tk_matrix *matrix = &host->setup.model->matrices[index];
+        const tk_packed *packed = &host->weights[index];
+        tk_error err;
+        if (matrix->tensor)
+            tk_failure_note(
+                &job->failure,
+                tk_pack_part(matrix, packed, unit - before, job->scratch + thread * job->scratch_bytes, &err), &err);
+        else /* untouched pages would all be one page of zeros, and stay in cache */
+            memset(packed->panels, 0, tk_packed_bytes(packed));
+    }
+}
+
+/* Several matrices at a time, in long claims: threads then fault in different huge pages, and read the file in long
+ * runs. */
+static tk_status pack_in_rounds(pack_job *job, tk_pool *pool, const tk_progress *progress, tk_error *err)
+{
+    const tk_host *host = job->host;
+    const int n_matrices = host->setup.model->n_matrices;
+    size_t done_bytes = 0, total_bytes = 0;
+    for (int i = 0; i < n_matrices; i++) total_bytes += tk_packed_bytes(&host->weights[i]);
+    for (int index = 0;;) {
+        if (!tk_progress_report(progress, "loading", done_bytes, total_bytes))
+            return tk_fail(err, TK_CANCELLED, "cancelled");
+        if (index == n_matrices) return TK_OK;
+        job->first_matrix = index;
+        int n_parts = 0;
+        for (const size_t goal = done_bytes + 128 * TK_MIB; index < n_matrices && done_bytes < goal; index++) {
+            n_parts += parts_of(host, index);
+            done_bytes += tk_packed_bytes(&host->weights[index]);
+        }
+        tk_pool_run(pool, n_parts, n_parts, pack_parts, job);
+        TK_TRY(tk_failure_take(&job->failure, err));
+    }
+}
+
+static tk_status pack_weights(const tk_host *host, const tk_cores *cores, const tk_progress *progress, tk_error *err)
+{
+    const tk_model *model = host->setup.model;
+    pack_job job = {.host = host};
+    for (int i = 0; i < model->n_matrices; i++)
+        if (model->matrices[i].tensor)
+            job.scratch_bytes =
+                TK_MAX(job.scratch_bytes, TK_ROUND_UP(tk_pack_scratch_bytes(&model->matrices[i]), 4096));
+    job.scratch = tk_map(cores->threads * job.scratch_bytes, false);
+    tk_pool *pool = NULL;
+    tk_status status = job.scratch ? tk_pool_create(cores, &pool, err) : tk_fail_memory(err, "loading the weights");
+    if (status == TK_OK) {
+        tk_pool_enter(pool);
+        status = pack_in_rounds(&job, pool, progress, err);
+        tk_pool_leave(pool);
+    }
+    tk_pool_destroy(pool);
+    tk_unmap(job.scratch, cores->threads * job.scratch_bytes);
+    return status;
+}
+
+static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *progress, tk_error *err)
+{
+    host->size = tk_host_measure(&host->setup);
+    host->weights = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->weights);
+    host->weight_memory = tk_map(host->size.weight_bytes, true);
+    host->working_memory = tk_map(host->size.working_bytes, true);
+    if (!host->weights || !host->weight_memory || !host->working_memory)
+        return tk_fail(err, TK_NO_MEMORY, "out of memory: the system refused the %zu MiB that the model needs",
+                       TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
+    lay_out_weights(&host->setup, host->weight_memory, host->weights);
+    lay_out_activations(host, host->working_memory);
+    return pack_weights(host, cores, progress, err);
+}
+
+tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_progress *progress, tk_host **out,
+                         tk_error *err)
+{
+    *out = NULL;
+    tk_host *host = tk_calloc(1, sizeof *host);
+    if (!host) return tk_fail_memory(err, "loading the weights");
+    host->setup = *setup;
+    const tk_status status = fill(host, cores, progress, err);
+    if (status == TK_OK)
+        *out = host;
+    else
+        tk_host_destroy(host);
+    return status;
+}
+
+void tk_host_destroy(tk_host *host)
+{
+    if (!host) return;
+    tk_unmap(host->weight_memory, host->size.weight_bytes);
+    tk_unmap(host->working_memory, host->size.working_bytes);
+    tk_free(host->weights);
+    tk_free(host);
+}

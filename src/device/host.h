@@ -1,0 +1,46 @@
+/* What the devices share in the host's memory: the packed weights, and the activations of the micro-batches in flight.
+ */
+#ifndef TK_HOST_H
+#define TK_HOST_H
+
+#include "base/progress.h"
+#include "base/topology.h"
+#include "cost/profile.h"
+#include "model/work.h"
+#include "weights/pack.h"
+
+typedef struct {
+    const tk_model *model;
+    const tk_type *types; /* what each of the model's matrices runs as */
+    int max_rows;         /* of all micro-batches in flight */
+    int n_copies;         /* of each matmul's output: one for each part that a K split may have */
+} tk_setup;
+
+typedef struct {
+    float *rows;
+    size_t stride;
+} tk_rows;
+
+typedef struct {
+    size_t weight_bytes, working_bytes;
+} tk_host_size;
+
+typedef struct {
+    tk_setup setup;
+    tk_packed *weights; /* one for each matrix; an embedding that no matmul uses has no panels */
+    tk_rows slots[TK_MAX_DEVICES][TK_SLOT_COUNT]; /* by copy; the logits are the caller's */
+    float *rotations[TK_MAX_ROPES];               /* for each row, its cosines and then its signed sines */
+
+    uint8_t *weight_memory, *working_memory;
+    tk_host_size size;
+} tk_host;
+
+tk_host_size tk_host_measure(const tk_setup *setup);
+
+/* Packs the weights, on threads of its own. A matrix without a tensor is zeros, which time like any weights. The
+ * setup's model and types outlive the host. */
+tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_progress *progress, tk_host **out,
+                         tk_error *err);
+void tk_host_destroy(tk_host *host);
+
+#endif

@@ -1,0 +1,172 @@
+#include "engine/machine.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "cost/profile_file.h"
+#include "device/cpu/cpu.h"
+#include "engine/device_list.h"
+#include "plan/policy.h"
+
+const char *tk_evidence_name(tk_evidence evidence)
+{
+    static const char *const names[] = {
+        [TK_MEASURED] = "measured", [TK_EMULATED] = "emulated", [TK_SIMULATED] = "simulated"};
+    return names[evidence];
+}
+
+static tk_status take_group(const tk_listed_device *listed, tk_cores *cores, tk_error *err)
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    *cores = (tk_cores){.threads = listed->last_core - listed->first_core + 1, .confined = true, .reason = "as asked"};
+    for (int core = listed->first_core; core <= listed->last_core; core++) {
+        if (!CPU_ISSET(core, &allowed))
+            return tk_fail(err, TK_UNSUPPORTED, "--devices %s: core %d is not among the %d that this process may use",
+                           listed->name, core, CPU_COUNT(&allowed));
+        CPU_SET(core, &cores->cpus);
+    }
+    return TK_OK;
+}
+
+static tk_status describe_real(tk_machine *machine, const tk_device_list *list, tk_error *err)
+{
+    tk_profile *profile = &machine->profile;
+    *profile = (tk_profile){.name = "this machine, estimated", .sharing_slowdown = 1};
+    for (int i = 0; i < TK_MAX(list->count, 1); i++) {
+        const tk_listed_device *listed =
+            list->count ? &list->devices[i] : &(tk_listed_device){"cpu", TK_KIND_CPU, -1, -1};
+        if (listed->kind != TK_KIND_CPU)
+            return tk_fail(err, TK_UNSUPPORTED, "there is no %s device: this build of troika drives the cpu only",
+                           listed->name);
+        tk_cores *cores = &machine->cores[i];
+        *cores = machine->all_cores;
+        if (listed->first_core >= 0) TK_TRY(take_group(listed, cores, err));
+        tk_device_profile *device = &profile->devices[profile->n_devices++];
+        *device = tk_cpu_estimate(machine->kernels, cores->threads);
+        snprintf(device->name, sizeof device->name, "%s", listed->name);
+        snprintf(machine->descriptions[i], sizeof machine->descriptions[i], "%d thread%s (%s), %s", cores->threads,
+                 cores->threads == 1 ? "" : "s", cores->reason, machine->kernels->name);
+        machine->in_use |= 1U << i;
+    }
+    return TK_OK;
+}
+
+/* The host's cores are shared out among the devices in use. With more devices than cores, time stretches further. */
+static void share_host(tk_machine *machine, double stretch)
+{
+    const int n_in_use = __builtin_popcount(machine->in_use), n_cores = machine->all_cores.threads;
+    for (int d = 0; d < machine->actual.n_devices; d++) {
+        machine->cores[d] = machine->all_cores;
+        machine->cores[d].threads = TK_MAX(n_cores / n_in_use, 1);
+    }
+    const tk_device_profile host = tk_cpu_estimate(machine->kernels, machine->cores[0].threads);
+    machine->stretch =
+        stretch ? stretch
+                : tk_emulator_stretch_for(&machine->actual, machine->in_use, &host) * TK_CEIL_DIV(n_in_use, n_cores);
+}
+
+static tk_status describe_chip(tk_machine *machine, const char *chip, const tk_device_list *list, double stretch,
+                               tk_error *err)
+{
+    const tk_profile *actual = &machine->actual;
+    TK_TRY(tk_profile_find(chip, &machine->actual, err));
+    machine->profile = *actual;
+    const unsigned all = (1U << actual->n_devices) - 1;
+    machine->in_use = list->count ? 0 : all;
+    for (int i = 0; i < list->count; i++) {
+        const int device = tk_find_device(actual, all, list->devices[i].name);
+        if (device < 0)
+            return tk_fail(err, TK_UNSUPPORTED, "there is no %s device in the profile of %s", list->devices[i].name,
+                           actual->name);
+        machine->in_use |= 1U << device;
+    }
+    if (machine->evidence == TK_EMULATED) share_host(machine, stretch);
+    for (int d = 0; d < actual->n_devices; d++) {
+        char *text = machine->descriptions[d];
+        const int size =
+            snprintf(text, sizeof machine->descriptions[d], "%s %s", tk_evidence_name(machine->evidence), actual->name);
+        if (machine->evidence == TK_EMULATED)
+            snprintf(text + size, sizeof machine->descriptions[d] - (size_t)size, ", time stretched %gx",
+                     machine->stretch);
+    }
+    return TK_OK;
+}
+
+tk_status tk_machine_describe(tk_machine *machine, const tk_engine_options *options, tk_error *err)
+{
+    if (options->emulate && options->simulate)
+        return tk_fail(err, TK_INVALID, "give --emulate or --simulate, not both");
+    if (options->stretch && !options->emulate) return tk_fail(err, TK_INVALID, "--stretch needs --emulate");
+    tk_device_list list;
+    TK_TRY(tk_device_list_parse(options->devices, &list, err));
+    machine->evidence = options->emulate ? TK_EMULATED : options->simulate ? TK_SIMULATED : TK_MEASURED;
+    machine->stretch = 1;
+    if (machine->evidence != TK_SIMULATED) {
+        machine->all_cores = tk_cores_choose(options->threads);
+        TK_TRY(tk_cpu_choose_kernels(&machine->kernels, err));
+    }
+    if (machine->evidence == TK_MEASURED) return describe_real(machine, &list, err);
+    return describe_chip(machine, options->emulate ? options->emulate : options->simulate, &list, options->stretch,
+                         err);
+}
+
+/* A device that is not in use is opened too: the CPU converts for accelerators, and is what a failure falls back to. */
+tk_status tk_machine_open(tk_machine *machine, tk_error *err)
+{
+    const int n_devices = machine->profile.n_devices;
+    machine->chip = tk_chip_rested(&machine->actual);
+    if (machine->evidence == TK_EMULATED)
+        TK_TRY(tk_emulator_create(&machine->actual, machine->stretch, &machine->emulator, err));
+    for (int d = 0; d < n_devices && machine->evidence != TK_SIMULATED; d++)
+        TK_TRY(machine->emulator
+                   ? tk_emulated_create(machine->emulator, d, &machine->cores[d], machine->kernels,
+                                        &machine->devices[d], err)
+                   : tk_cpu_create(&machine->cores[d], machine->kernels, n_devices > 1, &machine->devices[d], err));
+    return TK_OK;
+}
+
+void tk_machine_close(tk_machine *machine)
+{
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if (machine->devices[d]) machine->devices[d]->methods->destroy(machine->devices[d]);
+    tk_executor_destroy(machine->executor);
+    tk_emulator_destroy(machine->emulator);
+    tk_host_destroy(machine->host);
+    tk_simulator_free(&machine->simulator);
+    *machine = (tk_machine){0};
+}
+
+tk_host_size tk_machine_memory_needed(const tk_machine *machine, const tk_setup *setup)
+{
+    tk_host_size size = tk_host_measure(setup);
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if (machine->devices[d])
+            size.working_bytes += machine->devices[d]->methods->memory_needed(machine->devices[d], setup);
+    return size;
+}
+
+tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
+                          tk_error *err)
+{
+    if (machine->evidence == TK_SIMULATED) return TK_OK;
+    TK_TRY(tk_host_create(setup, &machine->all_cores, progress, &machine->host, err));
+    for (int d = 0; d < machine->profile.n_devices; d++)
+        TK_TRY(machine->devices[d]->methods->prepare(machine->devices[d], machine->host, err));
+    return tk_executor_create(machine->devices, machine->profile.n_devices, machine->stretch, fine_times,
+                              &machine->executor, err);
+}
+
+tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err)
+{
+    if (machine->evidence != TK_SIMULATED) return tk_executor_run(machine->executor, graph, cancel, failed, err);
+    *failed = -1;
+    if (cancel && atomic_load(cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
+    return tk_simulate(&machine->simulator, graph, &machine->chip, err);
+}
+
+double tk_machine_now_s(const tk_machine *machine)
+{
+    return machine->evidence == TK_SIMULATED ? machine->chip.now_s : (double)tk_now_ns() * 1e-9 / machine->stretch;
+}

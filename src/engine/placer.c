@@ -1,0 +1,102 @@
+#include "engine/placer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void tk_placer_free(tk_placer *placer)
+{
+    tk_chooser_free(&placer->chooser);
+    for (int i = 0; i < TK_KEPT_PLANS; i++) tk_plan_free(&placer->kept[i].plan);
+}
+
+static void use(tk_placer *placer, const tk_policy *policy, unsigned devices)
+{
+    placer->policy = *policy;
+    placer->planner.devices = devices;
+    if (tk_planner_home(&placer->planner) < 0) placer->planner.devices |= 1;
+    for (int i = 0; i < TK_KEPT_PLANS; i++) placer->kept[i].shape.n_tokens = 0;
+}
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* As in the paper's back end, a gate of 0 lets every matmul through. */
+static tk_status gate_from_variable(const char *rows, tk_policy *policy, tk_error *err)
+{
+    char text[32];
+    snprintf(text, sizeof text, "gate:%s", strcmp(rows, "0") == 0 ? "1" : rows);
+    if (tk_policy_parse(text, policy, err) == TK_OK) return TK_OK;
+    return tk_fail(err, TK_UNSUPPORTED, "ORK_MINM is \"%s\": want a number of rows", rows);
+}
+
+tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *err)
+{
+    const tk_profile *profile = placer->planner.costs.profile;
+    tk_policy policy;
+    TK_TRY(tk_policy_parse(text, &policy, err));
+    unsigned devices = placer->allowed & ~placer->dropped;
+    const int npu = tk_find_device(profile, devices, "npu");
+    const bool is_off = npu >= 0 && variable("ORK_OFF") && strcmp(variable("ORK_OFF"), "0") != 0;
+    if (is_off) {
+        if (policy.kind == TK_POLICY_ONLY && tk_find_device(profile, devices, policy.device) == npu)
+            return tk_fail(err, TK_UNSUPPORTED, "--policy %s cannot be followed while ORK_OFF is set", text);
+        if (policy.kind == TK_POLICY_GATE || policy.kind == TK_POLICY_NPU_FIRST) policy = (tk_policy){0};
+        devices &= ~(1U << npu);
+    } else if (npu >= 0 && !text && variable("ORK_MINM")) {
+        TK_TRY(gate_from_variable(variable("ORK_MINM"), &policy, err));
+    }
+
+    if (policy.device[0] && tk_find_device(profile, devices, policy.device) < 0) {
+        if (tk_find_device(profile, placer->dropped, policy.device) >= 0)
+            return tk_fail(err, TK_IO, "--policy %s needs the %s, which has failed", text, policy.device);
+        if (tk_find_device(profile, ~0U, policy.device) >= 0)
+            return tk_fail(err, TK_INVALID, "--policy %s needs a device that --devices leaves out", text);
+        return tk_fail(err, TK_UNSUPPORTED, "--policy %s: there is no %s device", text, policy.device);
+    }
+    use(placer, &policy, devices);
+    return TK_OK;
+}
+
+bool tk_placer_drop(tk_placer *placer, int device)
+{
+    placer->dropped |= 1U << device;
+    if (device == 0 || placer->policy.kind == TK_POLICY_ONLY) return false;
+    const unsigned devices = placer->planner.devices & ~(1U << device);
+    const bool policy_holds =
+        !placer->policy.device[0] || tk_find_device(placer->planner.costs.profile, devices, placer->policy.device) >= 0;
+    use(placer, policy_holds ? &placer->policy : &(tk_policy){0}, devices);
+    return true;
+}
+
+/* Depths within a quarter of each other share a plan, so that a reply is planned a few times and not for each token. */
+static int rounded_depth(int depth)
+{
+    int step = 256;
+    while (step * 8 <= depth) step *= 2;
+    return (depth + step / 2) / step * step;
+}
+
+tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err)
+{
+    const unsigned lost = placer->dropped & (placer->planner.devices | 1);
+    if (lost)
+        return tk_fail(err, TK_IO, "the %s has failed, and is needed",
+                       placer->planner.costs.profile->devices[__builtin_ctz(lost)].name);
+    shape.depth = rounded_depth(shape.depth);
+    int slot = 0;
+    while (slot < TK_KEPT_PLANS && memcmp(&placer->kept[slot].shape, &shape, sizeof shape) != 0) slot++;
+    if (slot == TK_KEPT_PLANS) {
+        slot = placer->next_kept;
+        placer->next_kept = (slot + 1) % TK_KEPT_PLANS;
+        placer->kept[slot].shape.n_tokens = 0;
+        TK_TRY(
+            tk_choose_plan(&placer->chooser, &placer->planner, &placer->policy, shape, &placer->kept[slot].plan, err));
+        placer->kept[slot].shape = shape;
+    }
+    *out = &placer->kept[slot].plan;
+    return TK_OK;
+}

@@ -1,0 +1,35 @@
+/* Gives each pass its plan: by the policy, for the devices that still work, and from memory if its shape has been seen.
+ */
+#ifndef TK_PLACER_H
+#define TK_PLACER_H
+
+#include "sim/choose.h"
+
+enum { TK_KEPT_PLANS = 16 };
+
+/* Start from {0}, and fill the planner but for its devices. */
+typedef struct {
+    tk_planner planner;
+    tk_policy policy;
+    unsigned allowed, dropped; /* a bit for each device */
+    tk_chooser chooser;
+    struct {
+        tk_pass_shape shape; /* of no tokens if unused */
+        tk_plan plan;
+    } kept[TK_KEPT_PLANS];
+    int next_kept;
+} tk_placer;
+
+void tk_placer_free(tk_placer *placer);
+
+/* `text` is as in --policy; for NULL, auto unless ORK_MINM sets a gate. ORK_OFF takes the NPU out of use. TK_INVALID is
+ * wrong usage. A failure changes nothing. */
+tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *err);
+
+/* Stops using a device that failed. False if there is no going on without it; later plans then fail too. */
+bool tk_placer_drop(tk_placer *placer, int device);
+
+/* The plan lasts until the placer is next called. */
+tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err);
+
+#endif

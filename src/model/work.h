@@ -1,0 +1,88 @@
+/* Tokens on their way through a model, and the pieces of work on them that planners price and devices do. */
+#ifndef TK_WORK_H
+#define TK_WORK_H
+
+#include "model/model.h"
+#include "state/kv.h"
+
+/* Consecutive tokens of one sequence. Prefill, batched decode and scoring differ only in their spans. */
+typedef struct {
+    uint8_t *const *pages; /* the sequence's KV pages, enough for position + length tokens */
+    const int32_t *tokens;
+    int position, length;
+    int n_logits; /* wanted for the last this many tokens */
+} tk_span;
+
+typedef struct {
+    const tk_span *spans;
+    int n_spans;
+    int n_rows, n_outputs; /* the spans' lengths, and their n_logits, summed */
+    float *logits;         /* n_outputs rows of n_vocab */
+    int first_row;         /* where its activations lie in the workspace */
+} tk_micro_batch;
+
+static inline int tk_rows_for(const tk_micro_batch *batch, const tk_op *op)
+{
+    return op->outputs_only ? batch->n_outputs : batch->n_rows;
+}
+
+static inline int tk_span_rows(const tk_span *span, const tk_op *op)
+{
+    return op->outputs_only ? span->n_logits : span->length;
+}
+
+typedef struct {
+    int begin, end;
+} tk_range;
+
+static inline int tk_range_size(tk_range range)
+{
+    return range.end - range.begin;
+}
+
+typedef enum {
+    TK_WORK_COMPUTE,
+    TK_WORK_CONVERT_IN,  /* the host puts a matmul's input into an accelerator's form */
+    TK_WORK_CONVERT_OUT, /* and takes its result back */
+    TK_WORK_REDUCE,      /* adds a K split's partial results to the first */
+} tk_work_kind;
+
+/* An operation, or a box of it: a matmul's tokens, outputs and inputs, or some tokens of an attention. */
+typedef struct {
+    const tk_micro_batch *batch;
+    int op;
+    tk_work_kind kind;
+    tk_range m, n, k;
+    int partial;     /* which copy of the output a K part writes, the real one being 0; how many a reduction adds */
+    int accelerator; /* the device that a conversion is for */
+} tk_work;
+
+static inline tk_work tk_whole_work(const tk_model *model, const tk_micro_batch *batch, int op)
+{
+    tk_work work = {.batch = batch, .op = op, .m = {0, tk_rows_for(batch, &model->ops[op])}};
+    if (model->ops[op].kind == TK_OP_MATMUL) {
+        work.n.end = model->matrices[model->ops[op].matrix].n;
+        work.k.end = model->matrices[model->ops[op].matrix].k;
+    }
+    return work;
+}
+
+static inline bool tk_work_is_whole(const tk_model *model, const tk_work *work)
+{
+    const tk_work whole = tk_whole_work(model, work->batch, work->op);
+    return work->kind == TK_WORK_COMPUTE && tk_range_size(work->m) == whole.m.end &&
+           tk_range_size(work->n) == whole.n.end && tk_range_size(work->k) == whole.k.end;
+}
+
+static inline double tk_work_multiply_adds(const tk_work *work)
+{
+    if (work->kind != TK_WORK_COMPUTE) return 0;
+    return (double)tk_range_size(work->m) * tk_range_size(work->n) * tk_range_size(work->k);
+}
+
+static inline tk_kv_shape tk_kv_shape_of(const tk_model *model)
+{
+    return (tk_kv_shape){model->n_layers, model->n_kv_heads, model->head_dim};
+}
+
+#endif

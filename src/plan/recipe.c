@@ -1,0 +1,288 @@
+#include "plan/recipe.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "plan/balance.h"
+
+/* An accelerator waits for its host at most about this share of its time on a layer. */
+#define SLICES_PER_LAYER 48
+
+static bool is_in_use(const tk_planner *planner, int device)
+{
+    return planner->devices >> device & 1;
+}
+
+int tk_planner_home(const tk_planner *planner)
+{
+    int home = -1;
+    for (int d = 0; d < planner->costs.profile->n_devices; d++) {
+        const tk_device_profile *device = &planner->costs.profile->devices[d];
+        if (is_in_use(planner, d) && !device->matmul_only && (home < 0 || device->kind == TK_KIND_GPU)) home = d;
+    }
+    return home;
+}
+
+int tk_planner_accelerator(const tk_planner *planner)
+{
+    for (int d = 0; d < planner->costs.profile->n_devices; d++)
+        if (is_in_use(planner, d) && planner->costs.profile->devices[d].matmul_only) return d;
+    return -1;
+}
+
+/* The first of these that takes the operation. */
+static int taker(const tk_planner *planner, int op, int device, int home)
+{
+    const tk_op *wanted = &planner->costs.model->ops[op];
+    return tk_device_takes(&planner->costs, device, wanted) ? device
+           : tk_device_takes(&planner->costs, home, wanted) ? home
+                                                            : 0;
+}
+
+/* Cuts the pass into the user's sizes, or else into `size`. */
+static void cut_evenly(const tk_planner *planner, tk_pass_shape shape, int size, tk_plan *plan)
+{
+    plan->n_micro_batches = 0;
+    for (int left = shape.n_tokens; left > 0 && plan->n_micro_batches < TK_PLAN_MICRO_BATCHES;) {
+        const int index = plan->n_micro_batches++;
+        const int wanted = planner->n_sizes ? planner->sizes[TK_MIN(index, planner->n_sizes - 1)] : size;
+        plan->sizes[index] = TK_MIN(TK_MIN(wanted, planner->max_rows), left);
+        left -= plan->sizes[index];
+    }
+}
+
+static void place_on_device(const tk_planner *planner, tk_plan *plan, int micro_batch, int device)
+{
+    const int home = tk_planner_home(planner);
+    for (int op = 0; op < plan->n_ops; op++)
+        *tk_plan_placement(plan, micro_batch, op) = tk_place_on(taker(planner, op, device, home));
+}
+
+/* Layers repeat, so a matmul is placed like the last one of its name if that had the same type, shape and rows. */
+typedef struct {
+    struct {
+        const tk_op *op;
+        int rows;
+        tk_placement placement;
+    } entries[32];
+    int count;
+} memo;
+
+static tk_placement place_matmul(const tk_planner *planner, tk_site site, tk_placement_options options, memo *seen)
+{
+    const tk_costs *costs = &planner->costs;
+    const tk_op *op = &costs->model->ops[site.op];
+    const tk_matrix *matrix = &costs->model->matrices[op->matrix];
+    for (int i = 0; i < TK_MIN(seen->count, (int)TK_COUNT(seen->entries)); i++) {
+        const tk_op *other = seen->entries[i].op;
+        const tk_matrix *its = &costs->model->matrices[other->matrix];
+        if (seen->entries[i].rows == site.rows && other->out == op->out && other->in == op->in && its->k == matrix->k &&
+            its->n == matrix->n && costs->types[other->matrix] == costs->types[op->matrix])
+            return seen->entries[i].placement;
+    }
+    options.devices |= 1U << taker(planner, site.op, site.home, site.home);
+    const size_t slot = (size_t)seen->count++ % TK_COUNT(seen->entries);
+    seen->entries[slot].op = op;
+    seen->entries[slot].rows = site.rows;
+    return seen->entries[slot].placement = tk_placement_best(costs, site, options);
+}
+
+static void place_each_matmul(const tk_planner *planner, tk_pass_shape shape, tk_plan *plan, int micro_batch,
+                              tk_placement_options options, memo *seen)
+{
+    const tk_model *model = planner->costs.model;
+    const int home = tk_planner_home(planner);
+    tk_span span;
+    const tk_micro_batch batch = tk_plan_micro_batch(plan, shape, micro_batch, &span);
+    for (int op = 0; op < plan->n_ops; op++) {
+        const tk_site site = {op, TK_MAX(tk_rows_for(&batch, &model->ops[op]), 1), home};
+        *tk_plan_placement(plan, micro_batch, op) =
+            model->ops[op].kind == TK_OP_MATMUL ? place_matmul(planner, site, options, seen) : tk_place_on(home);
+    }
+}
+
+static tk_placement_options any_split(const tk_planner *planner)
+{
+    return (tk_placement_options){planner->devices, (1U << TK_DIM_COUNT) - 1, -1};
+}
+
+static tk_status plan_serial(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+                             tk_error *err)
+{
+    const char *device = planner->costs.profile->devices[recipe->device].name;
+    const bool whole = recipe->kind == TK_RECIPE_ONLY;
+    cut_evenly(planner, shape, whole ? TK_SERIAL_MICRO_BATCH : planner->max_rows, plan);
+    TK_TRY(tk_plan_reserve(plan, err));
+    tk_placement_options options = any_split(planner);
+    if (recipe->kind == TK_RECIPE_NPU_FIRST)
+        options = (tk_placement_options){planner->devices, 1U << TK_DIM_N, recipe->device};
+    memo seen = {0};
+    for (int i = 0; i < plan->n_micro_batches; i++) {
+        if (whole)
+            place_on_device(planner, plan, i, recipe->device);
+        else
+            place_each_matmul(planner, shape, plan, i, options, &seen);
+    }
+    plan->gate_rows = recipe->gate_rows;
+    if (recipe->gate_rows)
+        snprintf(plan->name, sizeof plan->name, "gate:%d", recipe->gate_rows);
+    else
+        snprintf(plan->name, sizeof plan->name,
+                 whole                             ? "only:%s"
+                 : recipe->kind == TK_RECIPE_SPLIT ? "split"
+                                                   : "%s-first",
+                 device);
+    return TK_OK;
+}
+
+/* The few rows that want logits come when the other micro-batches are done, so they are placed as if alone. */
+static void place_outputs(const tk_planner *planner, tk_pass_shape shape, tk_plan *plan, int micro_batch, memo *seen)
+{
+    const tk_model *model = planner->costs.model;
+    tk_span span;
+    const tk_micro_batch batch = tk_plan_micro_batch(plan, shape, micro_batch, &span);
+    if (batch.n_outputs == batch.n_rows) return;
+    const int home = tk_planner_home(planner);
+    for (int op = plan->n_ops - 1; model->ops[op].outputs_only; op--)
+        *tk_plan_placement(plan, micro_batch, op) =
+            model->ops[op].kind == TK_OP_MATMUL
+                ? place_matmul(planner, (tk_site){op, TK_MAX(batch.n_outputs, 1), home}, any_split(planner), seen)
+                : tk_place_on(home);
+}
+
+static void finish_overlap(const tk_planner *planner, tk_pass_shape shape, tk_plan *plan)
+{
+    while (tk_plan_workspace_rows(plan) > planner->max_rows) plan->in_flight--;
+    memo seen = {0};
+    for (int i = 0; i < plan->n_micro_batches; i++) place_outputs(planner, shape, plan, i, &seen);
+    const int accelerator = tk_planner_accelerator(planner);
+    if (accelerator < 0) return;
+    const int rows = TK_MIN(tk_plan_workspace_rows(plan), shape.n_tokens);
+    plan->slice_s = tk_layer_load(planner, rows, shape.depth).matmuls_s[accelerator] / SLICES_PER_LAYER;
+    plan->queues_npu = true;
+}
+
+/* Along M, each device reads all the weights; along N, all the input. The one that costs less in total is taken. */
+static tk_placement shared_placement(const tk_planner *planner, const tk_micro_batch *batch, int op,
+                                     const double shares[TK_MAX_DEVICES])
+{
+    const tk_costs *costs = &planner->costs;
+    const int home = tk_planner_home(planner);
+    if (costs->model->ops[op].kind != TK_OP_MATMUL) return tk_place_on(home);
+    tk_placement placement = {0}, best = {0};
+    for (int d = 0; d < costs->profile->n_devices; d++)
+        placement.shares[taker(planner, op, d, home)] += (float)shares[d];
+    double least_s = INFINITY;
+    for (placement.dim = TK_DIM_M; placement.dim <= TK_DIM_N; placement.dim++) {
+        const tk_work whole = tk_whole_work(costs->model, batch, op);
+        tk_part parts[TK_MAX_DEVICES];
+        double seconds = 0;
+        for (int i = tk_placement_parts(costs, &placement, &whole, parts) - 1; i >= 0; i--)
+            seconds = fmax(seconds, tk_work_cost(costs, parts[i].device, &parts[i].work).seconds);
+        if (seconds < least_s) best = placement;
+        least_s = fmin(least_s, seconds);
+    }
+    return best;
+}
+
+static int waves_for(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape)
+{
+    return TK_CEIL_DIV(shape.n_tokens, TK_MIN(recipe->rows, planner->max_rows));
+}
+
+static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+                             tk_error *err)
+{
+    plan->in_flight = recipe->in_flight;
+    cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape) * recipe->in_flight),
+               plan);
+    TK_TRY(tk_plan_reserve(plan, err));
+    double shares[TK_MAX_DEVICES];
+    for (int i = 0; i < plan->n_micro_batches; i++) {
+        tk_span span;
+        tk_micro_batch batch = tk_plan_micro_batch(plan, shape, i, &span);
+        batch.n_outputs = batch.n_rows;
+        /* The micro-batches in flight together are balanced as one, at their mean depth. */
+        const int together = TK_MIN(recipe->in_flight, plan->n_micro_batches - i);
+        if (i % recipe->in_flight == 0)
+            tk_balance_splits(planner,
+                              tk_layer_load(planner, span.length, span.position + (together - 1) * span.length / 2),
+                              recipe->bias, shares);
+        for (int op = 0; op < plan->n_ops; op++)
+            *tk_plan_placement(plan, i, op) = shared_placement(planner, &batch, op, shares);
+    }
+    snprintf(plan->name, sizeof plan->name, "overlap of %d, split matmuls", recipe->in_flight);
+    return TK_OK;
+}
+
+/* An accelerator's lanes come first: the other devices' can then lag without holding it up. */
+static int list_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape,
+                      int lanes[2 * TK_MAX_IN_FLIGHT])
+{
+    double shares[TK_MAX_DEVICES];
+    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape)),
+              accelerator = tk_planner_accelerator(planner);
+    tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth), recipe->bias, shares);
+    int n_lanes = 0;
+    for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < recipe->in_flight; i++)
+        lanes[n_lanes++] = accelerator;
+    for (int d = 0; d < planner->costs.profile->n_devices; d++)
+        if (d != accelerator && shares[d] > 0) lanes[n_lanes++] = d;
+    return n_lanes;
+}
+
+/* A wave is one micro-batch in each lane. A lane whose device has no time to spare gets a single token. */
+static void cut_into_waves(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, const int *lanes,
+                           tk_plan *plan)
+{
+    const int n_lanes = plan->in_flight, n_waves = waves_for(planner, recipe, shape),
+              accelerator = tk_planner_accelerator(planner);
+    plan->n_micro_batches = 0;
+    for (int wave = 0, done = 0; wave < n_waves && plan->n_micro_batches + n_lanes <= TK_PLAN_MICRO_BATCHES; wave++) {
+        const int rows = (shape.n_tokens - done) / (n_waves - wave);
+        double shares[TK_MAX_DEVICES], share = 0, total = 0;
+        tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth + done), recipe->bias, shares);
+        if (accelerator >= 0) shares[accelerator] /= recipe->in_flight;
+        for (int lane = 0; lane < n_lanes; lane++) total += shares[lanes[lane]];
+        for (int lane = 0, begin = 0; lane < n_lanes && begin < rows; lane++) {
+            share += total > 0 ? shares[lanes[lane]] / total : 1.0 / n_lanes;
+            const int step = planner->costs.profile->devices[lanes[lane]].m_step;
+            const int end =
+                lane == n_lanes - 1
+                    ? rows
+                    : TK_MAX(TK_MIN((int)lround(share * rows / step) * step, rows - (n_lanes - 1 - lane)), begin + 1);
+            plan->sizes[plan->n_micro_batches++] = end - begin;
+            begin = end;
+        }
+        done += rows;
+    }
+}
+
+static tk_status plan_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+                            tk_error *err)
+{
+    int lanes[2 * TK_MAX_IN_FLIGHT];
+    const int n_lanes = plan->in_flight = list_lanes(planner, recipe, shape, lanes);
+    if (recipe->equal || planner->n_sizes)
+        cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape) * n_lanes), plan);
+    else
+        cut_into_waves(planner, recipe, shape, lanes, plan);
+    TK_TRY(tk_plan_reserve(plan, err));
+    for (int i = 0; i < plan->n_micro_batches; i++) place_on_device(planner, plan, i, lanes[i % n_lanes]);
+    snprintf(plan->name, sizeof plan->name, "overlap of %d, a device each", n_lanes);
+    return TK_OK;
+}
+
+tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+                         tk_error *err)
+{
+    *plan = (tk_plan){.in_flight = 1,
+                      .n_ops = planner->costs.model->n_ops,
+                      .placements = plan->placements,
+                      .capacity = plan->capacity};
+    if (recipe->kind != TK_RECIPE_SHARED && recipe->kind != TK_RECIPE_LANES)
+        return plan_serial(planner, recipe, shape, plan, err);
+    TK_TRY((recipe->kind == TK_RECIPE_SHARED ? plan_shared : plan_lanes)(planner, recipe, shape, plan, err));
+    finish_overlap(planner, shape, plan);
+    return TK_OK;
+}

@@ -1,0 +1,47 @@
+/* The ways of making a plan from predicted costs. */
+#ifndef TK_RECIPE_H
+#define TK_RECIPE_H
+
+#include "plan/plan.h"
+
+enum { TK_SERIAL_MICRO_BATCH = 512, TK_MAX_IN_FLIGHT = 4 };
+
+typedef struct {
+    tk_costs costs;
+    unsigned
+        devices;  /* a bit for each in use; at least one takes every operation. Conversions go to device 0 anyway. */
+    int max_rows; /* of the workspace, for all micro-batches in flight */
+    const int *sizes; /* the user's micro-batch sizes, the last repeating; none above max_rows */
+    int n_sizes;
+} tk_planner;
+
+typedef enum {
+    /* One micro-batch at a time. */
+    TK_RECIPE_ONLY,      /* all that `device` takes, from gate_rows up */
+    TK_RECIPE_NPU_FIRST, /* `device` keeps at least half of each matmul, split by weights, in large micro-batches */
+    TK_RECIPE_SPLIT,     /* each matmul where it is fastest */
+    /* Several at once, with the devices' loads in balance. */
+    TK_RECIPE_SHARED, /* equal micro-batches; every matmul is split in the same proportion */
+    TK_RECIPE_LANES,  /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
+} tk_recipe_kind;
+
+typedef struct {
+    tk_recipe_kind kind;
+    int device, gate_rows;
+    int in_flight; /* for SHARED; for LANES, how many of them an accelerator has */
+    int rows;      /* about how many tokens are in flight together */
+    double bias;   /* scales the balanced share of the device that also does an accelerator's other operations */
+    bool equal;
+} tk_recipe;
+
+/* Plans the pass, or as much of its start as one plan holds. Reuses the plan's memory. */
+tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+                         tk_error *err);
+
+/* Where operations go that a device does not take: the GPU if one is in use, else the CPU. */
+int tk_planner_home(const tk_planner *planner);
+
+/* The first device in use that takes only matmuls; or -1. */
+int tk_planner_accelerator(const tk_planner *planner);
+
+#endif

@@ -1,0 +1,115 @@
+#include "sim/choose.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* The search stops once it has cost this share of the pass. Its cost is counted in tasks, so that the same pass always
+ * gets the same plan; a task took 0.6 us to plan, build and simulate on a busy 2 GHz Skylake. */
+#define SEARCH_SHARE 0.005
+#define SECONDS_PER_TASK 0.6e-6
+
+enum { FEWEST_ROWS_TO_OVERLAP = 16 };
+
+typedef struct {
+    tk_chooser *chooser;
+    const tk_planner *planner;
+    tk_pass_shape shape;
+    tk_plan *best;
+    double best_s, spent_s;
+    tk_recipe best_recipe;
+} search;
+
+void tk_chooser_free(tk_chooser *chooser)
+{
+    tk_simulator_free(&chooser->simulator);
+    tk_plan_free(&chooser->trial);
+}
+
+static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
+{
+    tk_chooser *chooser = s->chooser;
+    tk_chip chip = tk_chip_rested(s->planner->costs.profile);
+    TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, &chooser->trial, s->shape, &chip, err));
+    s->spent_s += chooser->simulator.graph.n_tasks * SECONDS_PER_TASK;
+    /* Plans for a very long pass may cover different amounts of it. */
+    tk_candidate *candidate = &chooser->candidates[chooser->n_candidates++];
+    *candidate = (tk_candidate){*recipe, "", chip.now_s * s->shape.n_tokens / tk_plan_tokens(&chooser->trial)};
+    snprintf(candidate->name, sizeof candidate->name, "%s", chooser->trial.name);
+    if (candidate->seconds >= s->best_s) return TK_OK;
+    s->best_s = candidate->seconds;
+    s->best_recipe = *recipe;
+    return tk_plan_copy(s->best, &chooser->trial, err);
+}
+
+static tk_status try_recipe(search *s, tk_recipe recipe, tk_error *err)
+{
+    TK_TRY(tk_recipe_plan(s->planner, &recipe, s->shape, &s->chooser->trial, err));
+    return try_plan(s, &recipe, err);
+}
+
+static tk_status try_if_affordable(search *s, tk_recipe recipe, tk_error *err)
+{
+    return s->spent_s < SEARCH_SHARE * s->best_s && s->chooser->n_candidates < TK_MAX_CANDIDATES
+               ? try_recipe(s, recipe, err)
+               : TK_OK;
+}
+
+/* The likeliest come first, since the search may not reach the end. */
+static tk_status try_overlaps(search *s, bool plain, tk_error *err)
+{
+    const bool has_accelerator = tk_planner_accelerator(s->planner) >= 0;
+    const int most_rows = s->planner->max_rows;
+    static const struct {
+        tk_recipe_kind kind;
+        int in_flight;
+    } forms[] = {{TK_RECIPE_LANES, 3},  {TK_RECIPE_LANES, 2}, {TK_RECIPE_SHARED, 3},
+                 {TK_RECIPE_SHARED, 2}, {TK_RECIPE_LANES, 1}, {TK_RECIPE_SHARED, 4}};
+    for (size_t i = 0; i < TK_COUNT(forms); i++)
+        if (has_accelerator || forms[i].in_flight == 2)
+            TK_TRY(try_if_affordable(s,
+                                     (tk_recipe){.kind = forms[i].kind,
+                                                 .in_flight = forms[i].in_flight,
+                                                 .rows = most_rows,
+                                                 .bias = 1,
+                                                 .equal = plain},
+                                     err));
+    if (!s->best_recipe.in_flight) return TK_OK;
+
+    tk_recipe recipe = s->best_recipe;
+    recipe.rows /= 2;
+    if (recipe.rows >= FEWEST_ROWS_TO_OVERLAP && recipe.rows < s->shape.n_tokens)
+        TK_TRY(try_if_affordable(s, recipe, err));
+    static const double biases[] = {0.8, 0.5, 0, 1.15, 0.9};
+    for (size_t i = 0; !plain && i < TK_COUNT(biases); i++) {
+        recipe = s->best_recipe;
+        recipe.bias = biases[i];
+        TK_TRY(try_if_affordable(s, recipe, err));
+    }
+    return TK_OK;
+}
+
+static tk_status search_all(search *s, tk_error *err)
+{
+    for (int d = 0; d < s->planner->costs.profile->n_devices; d++)
+        if (s->planner->devices >> d & 1) TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_ONLY, .device = d}, err));
+    TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_SPLIT}, err));
+    return s->shape.n_tokens >= FEWEST_ROWS_TO_OVERLAP ? try_overlaps(s, false, err) : TK_OK;
+}
+
+tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,
+                         tk_plan *plan, tk_error *err)
+{
+    chooser->n_candidates = 0;
+    search s = {chooser, planner, shape, plan, .best_s = INFINITY};
+    tk_recipe recipe = {.kind = TK_RECIPE_ONLY, .gate_rows = policy->gate_rows};
+    recipe.device = policy->device[0] ? tk_find_device(planner->costs.profile, planner->devices, policy->device)
+                                      : tk_planner_home(planner);
+    if (planner->devices & (planner->devices - 1)) {
+        if (policy->kind == TK_POLICY_AUTO) return search_all(&s, err);
+        if (policy->kind == TK_POLICY_OVERLAP && shape.n_tokens >= FEWEST_ROWS_TO_OVERLAP)
+            return try_overlaps(&s, true, err);
+        if (policy->kind == TK_POLICY_OVERLAP || policy->kind == TK_POLICY_SPLIT) recipe.kind = TK_RECIPE_SPLIT;
+        if (policy->kind == TK_POLICY_NPU_FIRST) recipe.kind = TK_RECIPE_NPU_FIRST;
+    }
+    return tk_recipe_plan(planner, &recipe, shape, plan, err);
+}

@@ -1,0 +1,31 @@
+/* From a policy to a plan. Where a policy leaves a choice, each way is simulated and the fastest is taken. */
+#ifndef TK_CHOOSE_H
+#define TK_CHOOSE_H
+
+#include "plan/policy.h"
+#include "plan/recipe.h"
+#include "sim/simulate.h"
+
+enum { TK_MAX_CANDIDATES = 48 };
+
+typedef struct {
+    tk_recipe recipe;
+    char name[48];
+    double seconds; /* predicted for the whole pass */
+} tk_candidate;
+
+/* Start from {0}. */
+typedef struct {
+    tk_simulator simulator;
+    tk_plan trial;
+    tk_candidate candidates[TK_MAX_CANDIDATES]; /* that the last choice simulated; none if there was no choice */
+    int n_candidates;
+} tk_chooser;
+
+void tk_chooser_free(tk_chooser *chooser);
+
+/* A device that the policy names is in use. Reuses the plan's memory. */
+tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,
+                         tk_plan *plan, tk_error *err);
+
+#endif
