@@ -76,7 +76,7 @@ static double conversion_seconds(const tk_costs *costs, const tk_part *part)
     return tk_range_size(part->work.m) * ns * 1e-9;
 }
 
-double tk_placement_seconds(const tk_costs *costs, tk_site site, const tk_placement *placement)
+double tk_placement_seconds(const tk_costs *costs, tk_matmul_site site, const tk_placement *placement)
 {
     const tk_profile *profile = costs->profile;
     const tk_micro_batch batch = {.n_rows = site.rows, .n_outputs = site.rows};
@@ -107,7 +107,7 @@ typedef struct {
     double seconds;
 } candidate;
 
-static bool improve(const tk_costs *costs, tk_site site, const tk_placement_options *options, tk_placement trial,
+static bool improve(const tk_costs *costs, tk_matmul_site site, const tk_placement_options *options, tk_placement trial,
                     candidate *best)
 {
     if (options->primary >= 0 && trial.shares[options->primary] < 0.5F) return false;
@@ -119,7 +119,7 @@ static bool improve(const tk_costs *costs, tk_site site, const tk_placement_opti
 
 /* Starts from shares in proportion to speed, and moves ever smaller amounts between pairs of devices. Shares are
  * multiples of 1/256, so that they add exactly. */
-static candidate best_split(const tk_costs *costs, tk_site site, const tk_placement_options *options, tk_dim dim,
+static candidate best_split(const tk_costs *costs, tk_matmul_site site, const tk_placement_options *options, tk_dim dim,
                             const double speeds[TK_MAX_DEVICES], int fastest)
 {
     const int n = costs->profile->n_devices;
@@ -148,7 +148,7 @@ static candidate best_split(const tk_costs *costs, tk_site site, const tk_placem
     return best;
 }
 
-tk_placement tk_placement_best(const tk_costs *costs, tk_site site, tk_placement_options options)
+tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_placement_options options)
 {
     const tk_op *op = &costs->model->ops[site.op];
     if (options.primary >= 0 && !tk_device_takes(costs, options.primary, op)) options.primary = -1;

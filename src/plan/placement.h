@@ -36,10 +36,10 @@ int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, con
 typedef struct {
     int op, rows;
     int home; /* the device that runs the operations before and after it */
-} tk_site;
+} tk_matmul_site;
 
 /* Its time with nothing else running: floors, reconfiguring, contention, conversions and the reduction included. */
-double tk_placement_seconds(const tk_costs *costs, tk_site site, const tk_placement *placement);
+double tk_placement_seconds(const tk_costs *costs, tk_matmul_site site, const tk_placement *placement);
 
 typedef struct {
     unsigned devices, dims; /* a bit for each that may be used; without dims, nothing is split */
@@ -47,6 +47,6 @@ typedef struct {
 } tk_placement_options;
 
 /* The fastest placement. At least one of the devices takes the matmul. */
-tk_placement tk_placement_best(const tk_costs *costs, tk_site site, tk_placement_options options);
+tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_placement_options options);
 
 #endif

@@ -68,7 +68,8 @@ typedef struct {
     int count;
 } memo;
 
-static tk_placement place_matmul(const tk_planner *planner, tk_site site, tk_placement_options options, memo *seen)
+static tk_placement place_matmul(const tk_planner *planner, tk_matmul_site site, tk_placement_options options,
+                                 memo *seen)
 {
     const tk_costs *costs = &planner->costs;
     const tk_op *op = &costs->model->ops[site.op];
@@ -95,7 +96,7 @@ static void place_each_matmul(const tk_planner *planner, tk_pass_shape shape, tk
     tk_span span;
     const tk_micro_batch batch = tk_plan_micro_batch(plan, shape, micro_batch, &span);
     for (int op = 0; op < plan->n_ops; op++) {
-        const tk_site site = {op, TK_MAX(tk_rows_for(&batch, &model->ops[op]), 1), home};
+        const tk_matmul_site site = {op, TK_MAX(tk_rows_for(&batch, &model->ops[op]), 1), home};
         *tk_plan_placement(plan, micro_batch, op) =
             model->ops[op].kind == TK_OP_MATMUL ? place_matmul(planner, site, options, seen) : tk_place_on(home);
     }
@@ -146,7 +147,8 @@ static void place_outputs(const tk_planner *planner, tk_pass_shape shape, tk_pla
     for (int op = plan->n_ops - 1; model->ops[op].outputs_only; op--)
         *tk_plan_placement(plan, micro_batch, op) =
             model->ops[op].kind == TK_OP_MATMUL
-                ? place_matmul(planner, (tk_site){op, TK_MAX(batch.n_outputs, 1), home}, any_split(planner), seen)
+                ? place_matmul(planner, (tk_matmul_site){op, TK_MAX(batch.n_outputs, 1), home}, any_split(planner),
+                               seen)
                 : tk_place_on(home);
 }
 
