@@ -69,18 +69,16 @@ void tk_automaton_skip(tk_automaton *automaton, int32_t from, int32_t to)
     tk_automaton_edge(automaton, from, TK_NO_CHARACTER, TK_NO_CHARACTER, to);
 }
 
-void tk_automaton_lengths(tk_automaton *automaton, uint64_t least, uint64_t most)
+void tk_automaton_at_least(tk_automaton *automaton, uint64_t length)
 {
-    const uint64_t last = most == UINT64_MAX ? least : most;
     int32_t state = TK_STATE_START;
-    for (uint64_t length = 0; automaton->status == TK_OK; length++) {
-        if (length >= least) tk_automaton_skip(automaton, state, TK_STATE_ACCEPT);
-        if (length == last) break;
+    for (; length > 0 && automaton->status == TK_OK; length--) {
         const int32_t next = tk_automaton_state(automaton);
         tk_automaton_edge(automaton, state, 0, TK_LAST_CHARACTER, next);
         state = next;
     }
-    if (most == UINT64_MAX) tk_automaton_edge(automaton, state, 0, TK_LAST_CHARACTER, state);
+    tk_automaton_edge(automaton, state, 0, TK_LAST_CHARACTER, state);
+    tk_automaton_skip(automaton, state, TK_STATE_ACCEPT);
 }
 
 /* The sorted strings from `begin` to `end` share their first `depth` bytes, which lead to `state`. */
@@ -94,11 +92,13 @@ static int compare_strings(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* A trie of the strings, in which every character that leaves it leads to acceptance. */
+/* A trie of the strings, in which every character that leaves it leads to a state that takes any text. */
 static void add_complement(tk_automaton *automaton, const char **sorted, size_t count, shared_start *stack)
 {
     size_t n_stacked = 0;
-    tk_automaton_edge(automaton, TK_STATE_ACCEPT, 0, TK_LAST_CHARACTER, TK_STATE_ACCEPT);
+    const int32_t outside = tk_automaton_state(automaton);
+    tk_automaton_edge(automaton, outside, 0, TK_LAST_CHARACTER, outside);
+    tk_automaton_skip(automaton, outside, TK_STATE_ACCEPT);
     stack[n_stacked++] = (shared_start){.end = count, .state = TK_STATE_START};
     while (n_stacked > 0 && automaton->status == TK_OK) {
         const shared_start group = stack[--n_stacked];
@@ -113,11 +113,11 @@ static void add_complement(tk_automaton *automaton, const char **sorted, size_t 
             while (at < group.end && strncmp(sorted[at] + group.depth, first, size) == 0) at++;
             const int32_t state = tk_automaton_state(automaton);
             stack[n_stacked++] = (shared_start){begin, at, group.depth + size, state};
-            tk_automaton_edge(automaton, group.state, unused, character - 1, TK_STATE_ACCEPT);
+            tk_automaton_edge(automaton, group.state, unused, character - 1, outside);
             tk_automaton_edge(automaton, group.state, character, character, state);
             unused = character + 1;
         }
-        tk_automaton_edge(automaton, group.state, unused, TK_LAST_CHARACTER, TK_STATE_ACCEPT);
+        tk_automaton_edge(automaton, group.state, unused, TK_LAST_CHARACTER, outside);
     }
 }
 
@@ -190,34 +190,53 @@ void tk_automaton_intersect(tk_automaton *automaton, const tk_automaton *other)
     *automaton = self.result;
 }
 
-/* Sets `useful` for the states from which acceptance can be reached. */
-static void find_useful(tk_automaton *automaton, int32_t *useful, int32_t *stack)
+/* Gives a distance to the sources of the edges into `state` that read a character, or of those that do not. */
+static void reach_back(const tk_automaton *reversed, int32_t state, bool reading, int32_t *distances, int32_t *queue,
+                       int32_t *n_queued)
+{
+    for (int32_t i = reversed->first_edges[state]; i >= 0; i = reversed->edges[i].sibling) {
+        const tk_edge *edge = &reversed->edges[i];
+        if ((edge->low != TK_NO_CHARACTER) != reading || distances[edge->to] >= 0) continue;
+        distances[edge->to] = distances[state] + reading;
+        queue[(*n_queued)++] = edge->to;
+    }
+}
+
+int32_t *tk_automaton_distances(const tk_automaton *automaton)
 {
     tk_automaton reversed;
     tk_automaton_init(&reversed);
     while (reversed.n_states < automaton->n_states && reversed.status == TK_OK) tk_automaton_state(&reversed);
-    for (int32_t i = 0; i < automaton->n_edges; i++)
-        tk_automaton_skip(&reversed, automaton->edges[i].to, automaton->edges[i].from);
-    automaton->status = reversed.status;
-    int32_t n_stacked = 0;
-    useful[stack[n_stacked++] = TK_STATE_ACCEPT] = true;
-    while (n_stacked > 0 && reversed.status == TK_OK) {
-        for (int32_t i = reversed.first_edges[stack[--n_stacked]]; i >= 0; i = reversed.edges[i].sibling) {
-            if (!useful[reversed.edges[i].to]) useful[stack[n_stacked++] = reversed.edges[i].to] = true;
+    for (int32_t i = 0; i < automaton->n_edges; i++) {
+        const tk_edge *edge = &automaton->edges[i];
+        tk_automaton_edge(&reversed, edge->to, edge->low, edge->high, edge->from);
+    }
+    const size_t count = (size_t)reversed.n_states;
+    int32_t *distances = reversed.status == TK_OK ? tk_calloc(2 * count, sizeof *distances) : NULL;
+    if (distances) {
+        int32_t *queue = distances + count, n_queued = 0;
+        for (size_t state = 0; state < count; state++) distances[state] = -1;
+        distances[queue[n_queued++] = TK_STATE_ACCEPT] = 0;
+        for (int32_t level = 0, end; level < n_queued; level = end) {
+            for (end = level; end < n_queued; end++)
+                reach_back(&reversed, queue[end], false, distances, queue, &n_queued);
+            for (int32_t i = level; i < end; i++) reach_back(&reversed, queue[i], true, distances, queue, &n_queued);
         }
     }
     tk_automaton_free(&reversed);
+    return distances;
 }
 
-/* The first state from `state` on that does more than pass on. A useful chain of those is never a circle. */
-static int32_t past_relays(tk_automaton *automaton, const int32_t *useful, int32_t state)
+/* The first state from `state` on that does more than pass on. A chain of those that reaches acceptance is no circle.
+ */
+static int32_t past_relays(tk_automaton *automaton, const int32_t *distances, int32_t state)
 {
     tk_edge *previous = NULL;
     while (state != TK_STATE_ACCEPT) {
         tk_edge *only = NULL;
         int n_edges = 0;
         for (int32_t i = automaton->first_edges[state]; i >= 0 && n_edges < 2; i = automaton->edges[i].sibling) {
-            if (!useful[automaton->edges[i].to]) continue;
+            if (distances[automaton->edges[i].to] < 0) continue;
             only = &automaton->edges[i];
             n_edges++;
         }
@@ -229,32 +248,37 @@ static int32_t past_relays(tk_automaton *automaton, const int32_t *useful, int32
     return state;
 }
 
+/* `old_states` and `new_states` map between the two automata, and start as zeros. */
+static void copy_useful(tk_automaton *automaton, const int32_t *distances, int32_t *old_states, int32_t *new_states,
+                        tk_automaton *result)
+{
+    old_states[TK_STATE_ACCEPT] = new_states[TK_STATE_ACCEPT] = TK_STATE_ACCEPT;
+    for (int32_t from = 0; from < result->n_states && result->status == TK_OK; from++) {
+        for (int32_t i = automaton->first_edges[old_states[from]]; i >= 0; i = automaton->edges[i].sibling) {
+            const tk_edge edge = automaton->edges[i];
+            if (distances[edge.to] < 0) continue;
+            const int32_t to = past_relays(automaton, distances, edge.to);
+            if (to != TK_STATE_START && !new_states[to]) old_states[new_states[to] = tk_automaton_state(result)] = to;
+            tk_automaton_edge(result, from, edge.low, edge.high, new_states[to]);
+        }
+    }
+}
+
 void tk_automaton_simplify(tk_automaton *automaton)
 {
+    if (automaton->status != TK_OK) return;
     const size_t count = (size_t)automaton->n_states;
-    int32_t *scratch = tk_calloc(3 * count, sizeof *scratch);
-    if (!scratch) automaton->status = TK_NO_MEMORY;
-    if (automaton->status == TK_OK) find_useful(automaton, scratch, scratch + count);
-    if (automaton->status == TK_OK) {
-        int32_t *useful = scratch, *old_states = scratch + count, *new_states = scratch + 2 * count;
-        tk_automaton result;
-        tk_automaton_init(&result);
-        old_states[TK_STATE_START] = TK_STATE_START;
-        old_states[TK_STATE_ACCEPT] = new_states[TK_STATE_ACCEPT] = TK_STATE_ACCEPT;
-        for (int32_t from = 0; from < result.n_states && result.status == TK_OK; from++) {
-            for (int32_t i = automaton->first_edges[old_states[from]]; i >= 0; i = automaton->edges[i].sibling) {
-                const tk_edge edge = automaton->edges[i];
-                if (!useful[edge.to]) continue;
-                const int32_t to = past_relays(automaton, useful, edge.to);
-                if (to != TK_STATE_START && !new_states[to])
-                    old_states[new_states[to] = tk_automaton_state(&result)] = to;
-                tk_automaton_edge(&result, from, edge.low, edge.high, new_states[to]);
-            }
-        }
-        tk_automaton_free(automaton);
-        *automaton = result;
-    }
-    tk_free(scratch);
+    int32_t *distances = tk_automaton_distances(automaton), *maps = tk_calloc(2 * count, sizeof *maps);
+    tk_automaton result;
+    tk_automaton_init(&result);
+    if (distances && maps)
+        copy_useful(automaton, distances, maps, maps + count, &result);
+    else
+        result.status = TK_NO_MEMORY;
+    tk_free(distances);
+    tk_free(maps);
+    tk_automaton_free(automaton);
+    *automaton = result;
 }
 
 tk_status tk_automaton_matches(const tk_automaton *automaton, const char *text, size_t size_bytes, bool *matches,

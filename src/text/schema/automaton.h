@@ -39,8 +39,8 @@ int32_t tk_automaton_state(tk_automaton *automaton);
 void tk_automaton_edge(tk_automaton *automaton, int32_t from, int32_t low, int32_t high, int32_t to);
 void tk_automaton_skip(tk_automaton *automaton, int32_t from, int32_t to);
 
-/* Each adds to a fresh automaton: the strings of so many characters; or all but the given ones, which are UTF-8. */
-void tk_automaton_lengths(tk_automaton *automaton, uint64_t least, uint64_t most);
+/* Each adds to a fresh automaton: the strings of at least so many characters; or all but the given ones (UTF-8). */
+void tk_automaton_at_least(tk_automaton *automaton, uint64_t length);
 void tk_automaton_all_but(tk_automaton *automaton, const char *const *strings, size_t count);
 
 /* Keeps in `automaton` only the strings that `other` has too. Takes over a failure of `other`. */
@@ -48,6 +48,9 @@ void tk_automaton_intersect(tk_automaton *automaton, const tk_automaton *other);
 
 /* Keeps the same strings, without the states that cannot reach acceptance or that only pass on to one other. */
 void tk_automaton_simplify(tk_automaton *automaton);
+
+/* For each state, the fewest characters that lead to acceptance, or -1. The caller frees it; NULL if memory ran out. */
+int32_t *tk_automaton_distances(const tk_automaton *automaton);
 
 /* `text` is valid UTF-8. */
 tk_status tk_automaton_matches(const tk_automaton *automaton, const char *text, size_t size_bytes, bool *matches,

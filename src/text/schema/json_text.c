@@ -234,15 +234,24 @@ static tk_node_id character_range(tk_json_text *text, int32_t low, int32_t high,
     return tk_grammar_call(grammar, text->range_rules[id], next);
 }
 
-tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, tk_node_id next)
+/* A character is let through only if the shortest way on from it fits too, so the limit is never a dead end. */
+tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote)
 {
     tk_grammar *grammar = text->grammar;
+    int32_t *distances = tk_automaton_distances(automaton);
+    if (!distances) grammar->status = TK_NO_MEMORY;
     const tk_node_id first = grammar->count; /* state i is the node first + i */
     for (int32_t state = 0; state < automaton->n_states; state++) tk_grammar_choice(grammar);
-    for (int32_t i = 0; i < automaton->n_edges; i++) {
+    for (int32_t i = 0; i < automaton->n_edges && grammar->status == TK_OK; i++) {
         const tk_edge *edge = &automaton->edges[i];
-        tk_grammar_add_way(grammar, first + edge->from, character_range(text, edge->low, edge->high, first + edge->to));
+        if (distances[edge->to] < 0 || (uint64_t)distances[edge->to] > most) continue;
+        tk_node_id way = character_range(text, edge->low, edge->high, first + edge->to);
+        if (most != UINT64_MAX && edge->low != TK_NO_CHARACTER)
+            way = tk_grammar_counter(grammar, TK_STEP_COUNT_BELOW, most - (uint64_t)distances[edge->to], way);
+        tk_grammar_add_way(grammar, first + edge->from, way);
     }
-    tk_grammar_add_way(grammar, first + TK_STATE_ACCEPT, next);
-    return grammar->status == TK_OK ? first + TK_STATE_START : TK_NODE_FAIL;
+    tk_grammar_add_way(grammar, first + TK_STATE_ACCEPT, tk_grammar_text(grammar, quote, TK_NODE_RETURN));
+    const bool fits = grammar->status == TK_OK && (uint64_t)distances[TK_STATE_START] <= most;
+    tk_free(distances);
+    return fits ? tk_grammar_text(grammar, quote, first + TK_STATE_START) : TK_NODE_FAIL;
 }

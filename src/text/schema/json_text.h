@@ -32,8 +32,9 @@ tk_node_id tk_json_text_literal(tk_json_text *text, const json_t *value, tk_node
 /* Any string of so many characters, with every escape that JSON has, but no lone surrogate. */
 tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id next);
 
-/* The automaton's strings, unquoted, and escaped only where they must be. */
-tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, tk_node_id next);
+/* A rule for the automaton's strings of up to `most` characters, between two `quote`s, and escaped only where they
+ * must be. */
+tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote);
 
 /* The step that a repetition of `least` to `most` (UINT64_MAX: any number) takes before each item. */
 tk_node_id tk_json_text_count(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id item);

@@ -124,6 +124,13 @@ static int compare_ranges(const void *a, const void *b)
     return ((const range *)a)->low - ((const range *)b)->low;
 }
 
+static tk_status complement(parser *self)
+{
+    const character_class sorted = self->set;
+    self->set.count = 0;
+    return add_ranges(self, sorted.ranges, sorted.count, true);
+}
+
 static tk_status read_class(parser *self)
 {
     const bool negated = take(self, "^");
@@ -140,11 +147,10 @@ static tk_status read_class(parser *self)
         if (high < low) return tk_fail(self->err, TK_INVALID, "a range in a class runs backwards");
         TK_TRY(add_range(self, low, high));
     }
-    if (!negated) return TK_OK;
-    character_class listed = self->set;
-    qsort(listed.ranges, listed.count, sizeof *listed.ranges, compare_ranges);
-    self->set.count = 0;
-    return add_ranges(self, listed.ranges, listed.count, true);
+    qsort(self->set.ranges, self->set.count, sizeof *self->set.ranges, compare_ranges);
+    TK_TRY(complement(self));
+    /* A second time leaves the fewest ranges, and each range costs time in a mask. */
+    return negated ? TK_OK : complement(self);
 }
 
 static tk_status read_set(parser *self)

@@ -13,7 +13,7 @@ enum { MAX_DIVISOR = 500 }; /* each remainder is a state at each digit, and all 
 typedef struct {
     uint64_t least, most;
     bool has_pattern;
-    tk_automaton pattern; /* all patterns and formats, and the lengths too */
+    tk_automaton pattern; /* all patterns and formats, and the least length */
 } string_rules;
 
 static uint64_t count_of(const json_t *number)
@@ -76,11 +76,11 @@ static tk_status read_string_rules(const tk_schema_reader *reader, const tk_face
         if (pattern)
             TK_TRY(add_pattern(reader, rules, json_string_value(pattern), json_string_length(pattern), "\"pattern\""));
     }
-    if (!rules->has_pattern || (rules->least == 0 && rules->most == UINT64_MAX)) return TK_OK;
+    if (!rules->has_pattern || rules->least == 0) return TK_OK;
     tk_automaton lengths;
     tk_automaton_init(&lengths);
-    tk_automaton_lengths(&lengths, rules->least, rules->most);
-    return narrow(reader, rules, &lengths, TK_OK, "\"minLength\" or \"maxLength\" with a pattern or format");
+    tk_automaton_at_least(&lengths, rules->least);
+    return narrow(reader, rules, &lengths, TK_OK, "\"minLength\" with a pattern or format");
 }
 
 tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
@@ -88,12 +88,10 @@ tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, 
 {
     string_rules rules = {0};
     const tk_status status = read_string_rules(reader, facets, &rules);
-    if (status == TK_OK && rules.has_pattern) {
-        const tk_node_id end = tk_grammar_text(text->grammar, "\"", TK_NODE_RETURN);
-        *out = tk_grammar_text(text->grammar, "\"", tk_json_text_automaton(text, &rules.pattern, end));
-    } else {
+    if (status == TK_OK && rules.has_pattern)
+        *out = tk_json_text_automaton(text, &rules.pattern, rules.most, "\"");
+    else
         *out = tk_json_text_string(text, rules.least, rules.most, TK_NODE_RETURN);
-    }
     tk_automaton_free(&rules.pattern);
     return status;
 }
@@ -155,9 +153,8 @@ tk_status tk_scalars_number(const tk_schema_reader *reader, tk_json_text *text, 
     tk_automaton_init(&spellings);
     tk_number_spellings(&range, &spellings);
     tk_status status = tk_automaton_check(&spellings, reader->err);
-    if (status == TK_LIMIT) tk_fail_within(reader->err, status, "\"multipleOf\"");
     if (status == TK_OK) status = tk_schema_spend(reader, (size_t)spellings.n_edges);
-    if (status == TK_OK) *out = tk_json_text_automaton(text, &spellings, TK_NODE_RETURN);
+    if (status == TK_OK) *out = tk_json_text_automaton(text, &spellings, UINT64_MAX, "");
     tk_automaton_free(&spellings);
     return status;
 }

@@ -98,10 +98,7 @@ static tk_status list_others(compiler *self, const tk_facets *facets, property_l
     tk_automaton_init(&names);
     tk_automaton_all_but(&names, listed, list->count);
     const tk_status status = tk_automaton_check(&names, self->reader.err);
-    if (status == TK_OK) {
-        const tk_node_id end = tk_grammar_text(self->grammar, "\"", TK_NODE_RETURN);
-        list->other_name = tk_grammar_text(self->grammar, "\"", tk_json_text_automaton(&self->text, &names, end));
-    }
+    if (status == TK_OK) list->other_name = tk_json_text_automaton(&self->text, &names, UINT64_MAX, "\"");
     tk_automaton_free(&names);
     tk_free(listed);
     return status;

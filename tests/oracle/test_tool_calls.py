@@ -1,0 +1,125 @@
+"""Real chat templates: the prompt is the one transformers renders, and the calls that a template writes are read back."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
+from turn_probe import llama_cpp_file, run
+
+# A template, its format, and the pattern of the assistant's calls in what it renders.
+NATIVE = [
+    ("Qwen-Qwen2.5-7B-Instruct", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
+    ("Qwen-Qwen3-0.6B", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
+    ("Qwen-QwQ-32B", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
+    ("NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
+    ("meta-llama-Llama-3.1-8B-Instruct", "llama3", r'\n\n(\{"name": "weather".*?)<\|eot_id'),
+    ("meta-llama-Llama-3.3-70B-Instruct", "llama3", r'\n\n(\{"name": "weather".*?)<\|eot_id'),
+    ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", r"(\[TOOL_CALLS\].*?)<\|im_end"),
+    ("Mistral-Small-3.2-24B-Instruct-2506", "mistral-args", r"(\[TOOL_CALLS\].*?)<\|im_end"),
+    ("mistralai-Ministral-3-14B-Reasoning-2512", "mistral-args", r"(\[TOOL_CALLS\].*?)<\|im_end"),
+]
+DESCRIBED = [
+    "google-gemma-2-2b-it",
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+    "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
+    "microsoft-Phi-3.5-mini-instruct",
+]
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "maxLength": 9, "description": "Where."},
+        "days": {"type": "integer", "minimum": 1, "maximum": 14, "description": "How long."},
+    },
+    "required": ["city"],
+}
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "The forecast.", "parameters": PARAMETERS}}
+]
+ARGUMENTS = [{"days": 3, "city": 'Zürich}"'}, {"city": "東京"}]
+START = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Will it rain?"}]
+
+
+def template_named(name):
+    return llama_cpp_file(f"models/templates/{name}.jinja").read_text()
+
+
+def calls_of(reply):
+    return [
+        {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+        for kind, text, name, call_id in reply["events"]
+        if kind == "call"
+    ]
+
+
+def history(calls, content=None):
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": f"result {call['id']}"} for call in calls]
+    return [*START, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
+
+
+@pytest.mark.parametrize(("name", "call_format", "pattern"), NATIVE)
+def test_native_formats(name, call_format, pattern):
+    template = template_named(name)
+    arguments = ARGUMENTS[:1] if call_format == "llama3" else ARGUMENTS
+
+    def calls(convert):
+        return [
+            {"id": f"abcDEF00{index}", "type": "function", "function": {"name": "weather", "arguments": convert(value)}}
+            for index, value in enumerate(arguments)
+        ]
+
+    variables = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>", "enable_thinking": True}
+    ((expected,), _) = render_jinja_template(
+        [history(calls(dict), "")], tools=TOOLS, chat_template=template, add_generation_prompt=True, **variables
+    )
+    written = re.search(pattern, expected, re.DOTALL)[1]
+    if expected.endswith("<think>\n"):
+        written = "Let me look.\n</think>\n\n" + written
+    requests = [
+        {"messages": history(calls(json.dumps)), "tools": TOOLS, "tool_choice": choice, "texts": [written]}
+        for choice in ("auto", "required")
+    ]
+    for result in run(requests, template):
+        assert (result["format"], result["prompt"]) == (call_format, expected)
+        (reply,) = result["replies"]
+        assert reply["end"] == "stop"
+        assert [json.loads(call["function"]["arguments"]) for call in calls_of(reply)] == arguments
+        assert "content" not in [kind for kind, *_ in reply["events"]]
+
+
+@pytest.mark.parametrize("name", [row[0] for row in NATIVE] + DESCRIBED)
+def test_whatever_we_emit_is_valid_history(name):
+    template = template_named(name)
+    forced = {"tools": TOOLS, "tool_choice": "required", "budget": 4, "walks": 20, "max_tokens": 2000}
+    (result,) = run([{"messages": START, **forced}], template)
+    assert (result["format"] == "described") == (name in DESCRIBED)
+    assert "The forecast." in result["prompt"]
+    assert "Be brief." in result["prompt"]
+    replies = [calls_of(reply) for reply in result["replies"]]
+    replies.append([{**replies[0][0], "id": f"call_from_elsewhere_{index}"} for index in range(2)])
+    again = run([{"messages": history(calls), "tools": TOOLS} for calls in replies], template)
+    for calls, second in zip(replies, again, strict=True):
+        assert calls
+        for call in calls:
+            jsonschema.validate(json.loads(call["function"]["arguments"]), PARAMETERS)
+            assert f"result {call['id']}" in second["prompt"]
+
+
+@pytest.mark.parametrize("name", ["Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", *DESCRIBED[1:3]])
+def test_reasoning_on_a_real_vocabulary(name):
+    model = llama_cpp_file("models/ggml-vocab-qwen2.gguf")
+    opening = "<think>\n" if name == "Qwen-Qwen3-0.6B" else ""
+    as_json = {"response_format": {"type": "json_object"}}
+    requests = [
+        {**as_json, "texts": [opening + 'Not JSON yet.\n</think>\n\n{"a": 1}']},
+        {**as_json, "budget": 2, "texts": [opening + "One two three four\n</think>\n\n{}"]},
+        {**as_json, "budget": 0, "texts": ["{}"]},
+    ]
+    free, limited, off = run(requests, template_named(name), model)
+    events = free["replies"][0]["events"]
+    assert "".join(text for kind, text, *_ in events if kind == "reasoning") == "Not JSON yet."
+    assert "".join(text for kind, text, *_ in events if kind == "content") == '{"a": 1}'
+    assert limited["replies"][0]["end"] == "masked"
+    assert off["prompt"].rstrip().endswith("</think>")
+    assert off["replies"][0]["end"] == "stop"
