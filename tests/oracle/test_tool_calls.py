@@ -1,4 +1,4 @@
-"""Real chat templates: the prompt is the one transformers renders, and the calls that a template writes are read back."""
+"""Real chat templates: the prompt is what transformers renders, and the calls that a template writes are read back."""
 
 import json
 import re

@@ -335,7 +335,7 @@ static void limits_reasoning(void **state)
     assert_true(rig_write(&rig, "<think>yz"));
     for (int32_t token = 0; token < tk_tokenizer_size(rig.tokenizer); token++)
         assert_int_equal(rig_allows(&rig, token), token == '\n');
-    assert_true(rig_write(&rig, "\n</think>{}</s>"));
+    assert_true(rig_write(&rig, "\n</think>\n{}</s>"));
 
     expect_prompt("`budget`: 0, `chat_template_kwargs`: {`enable_thinking`: true}",
                   "(user:Hi)(assistant:<think></think>");
