@@ -71,7 +71,8 @@ static tk_status describe_chip(tk_machine *machine, const char *chip, const tk_d
                                tk_error *err)
 {
     const tk_profile *actual = &machine->actual;
-    TK_TRY(tk_profile_find(chip, &machine->actual, err));
+    const tk_status status = tk_profile_find(chip, &machine->actual, err);
+    if (status != TK_OK) return status == TK_INVALID ? TK_UNSUPPORTED : status; /* a bad file is not wrong usage */
     machine->profile = *actual;
     const unsigned all = (1U << actual->n_devices) - 1;
     machine->in_use = list->count ? 0 : all;

@@ -1,0 +1,200 @@
+"""Policies on simulated and emulated chips, and devices that fail. Simulated times are arithmetic, not timings."""
+
+import json
+import os
+import unittest
+
+from harness import LLAMA, ROOT, CommandTest
+
+QUICK = ROOT / "tests/fixtures/profiles/quick.json"
+QWEN3_1_7B = {
+    "model_type": "qwen3",
+    "hidden_size": 2048,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "intermediate_size": 6144,
+    "vocab_size": 151936,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1000000.0,
+    "rms_norm_eps": 1e-06,
+}
+PROMPT = "THE SAME ANSWER FROM ANY DEVICES " * 3
+
+
+class PlacementTest(CommandTest):
+    def simulate(self, *options, **shape):
+        """Tokens a second on the RK3588, by test."""
+        self.write("config.json", json.dumps(QWEN3_1_7B | shape))
+        rows = self.json("bench", self.folder, "--quant", "q8_0", "--simulate", "rk3588", "-r", 1, *options)
+        self.assertEqual({row["evidence"] for row in rows}, {"simulated"})
+        return {row["test"]: row["tokens_per_second"] for row in rows}
+
+    def tasks(self):
+        events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
+        return [event for event in events if event["ph"] == "X"]
+
+    def traced(self):
+        return "--trace", self.folder / "trace.json"
+
+
+class Rk3588(PlacementTest):
+    def test_the_papers_table(self):
+        for policy, published in {
+            "only:cpu": (35.49, 9.43),
+            "gate:1": (131.42, 5.03),
+            "gate:32": (135.28, 9.52),
+        }.items():
+            for ours, theirs in zip(self.simulate("--policy", policy).values(), published, strict=True):
+                self.assertAlmostEqual(ours / theirs, 1, delta=0.1, msg=policy)
+
+    def test_auto_beats_the_gate_and_keeps_the_cpus_decode(self):
+        auto, gate = self.simulate(), self.simulate("--policy", "gate:32")
+        self.assertGreaterEqual(auto["pp512"], 1.1 * gate["pp512"])
+        self.assertGreaterEqual(auto["tg128"], 0.999 * gate["tg128"])
+
+    def test_auto_never_loses_to_one_device(self):
+        lengths = ("-n", 0, "-p", ",".join(map(str, [*range(1, 41), *range(47, 512, 29), 512])))
+        auto, cpu, npu = (self.simulate("--policy", policy, *lengths) for policy in ("auto", "only:cpu", "gate:1"))
+        for test, rate in auto.items():
+            self.assertGreaterEqual(rate, 0.99 * max(cpu[test], npu[test]), test)
+
+    def on_npu(self, *options, **shape):
+        self.simulate("-n", 0, *self.traced(), *options, **shape)
+        return [task for task in self.tasks() if task["args"]["device"] == "npu"]
+
+    def test_the_gate_is_on_rows_alone(self):
+        self.assertEqual(self.on_npu("--policy", "gate:32", "-p", 31), [])
+        passed = self.on_npu("--policy", "gate:32", "-p", 32)
+        self.assertEqual({tuple(task["args"]["split"]["m"]) for task in passed}, {(0, 32)})
+        self.assertEqual(len(self.on_npu("--policy", "gate:1", "-p", 1)), 2 * 197)  # the warm-up, and one token
+
+    def test_a_misaligned_matmul_stays_on_the_cpu(self):
+        names = {task["name"] for task in self.on_npu("--policy", "gate:1", "-p", 64, intermediate_size=6144 + 32)}
+        self.assertIn("ffn_down", names)  # K needs a multiple of 32
+        self.assertNotIn("ffn_up", names)  # and N of 64
+
+    def test_ork_variables(self):
+        short = ("-p", 40, "-n", 2)
+        expected = {policy: self.simulate("--policy", policy, *short) for policy in ("gate:1", "gate:41", "only:cpu")}
+        for rows in (1, 41):
+            self.environment["ORK_MINM"] = str(rows)
+            self.assertEqual(self.simulate(*short), expected[f"gate:{rows}"])
+        self.assertEqual(self.simulate("--policy", "gate:1", *short), expected["gate:1"])
+        self.environment["ORK_OFF"] = "1"
+        self.assertEqual(self.simulate(*short), expected["only:cpu"])
+        self.fails("ORK_OFF", "bench", self.folder, "--simulate", "rk3588", "--policy", "only:npu")
+        self.environment |= {"ORK_OFF": "0", "ORK_MINM": "many"}
+        self.fails("ORK_MINM", "bench", self.folder, "--simulate", "rk3588")
+
+    def test_a_slow_device_is_left_unused(self):
+        profile = json.loads((ROOT / "profiles/rk3588.json").read_text())
+        profile["devices"][1] |= {"rates": {"any": {"gmac_per_s": 0.5}}, "gb_per_s": 0.1}
+        slow = self.write("slow.json", json.dumps(profile))
+        self.assertEqual(self.on_npu("--simulate", slow, "-p", "1,64,512"), [])
+
+    def test_activations_do_not_grow_with_the_prompt(self):
+        self.simulate("-n", 0, "-p", 9000, *self.traced(), num_hidden_layers=2)
+        lives = {}
+        for task in self.tasks():
+            start, end, rows = lives.get(task["args"]["micro_batch"], (task["ts"], 0, 0))
+            lives[task["args"]["micro_batch"]] = (
+                start,
+                task["ts"] + task["dur"],
+                max(rows, task["args"]["split"]["m"][1]),
+            )
+        for now, _, _ in lives.values():
+            self.assertLessEqual(sum(rows for start, end, rows in lives.values() if start <= now + 0.01 < end), 2048)
+
+
+class Answers(PlacementTest):
+    def answer(self, *options):
+        return self.json("run", LLAMA, "--raw", PROMPT, "--temp", 0, "-n", 6, "--ignore-eos", *options)
+
+    def assert_right(self, reply):
+        plain = self.answer()
+        self.assertEqual(reply["tokens"], plain["tokens"])
+        for found, wanted in zip(reply["logprobs"], plain["logprobs"], strict=True):
+            self.assertAlmostEqual(found, wanted, delta=1e-4)
+
+    def test_every_policy_when_emulated(self):
+        for policy in ("auto", "only:npu", "only:cpu:little", "gate:32", "npu-first", "split", "overlap"):
+            reply = self.answer("--emulate", QUICK, "--policy", policy)
+            self.assert_right(reply)
+            self.assertEqual(reply["evidence"], "emulated")
+            self.assertAlmostEqual(sum(reply["share"]["prefill"].values()), 1)
+        gated = self.answer("--emulate", QUICK, "--policy", "gate:32")["share"]
+        self.assertGreater(gated["prefill"]["npu"], 0.5)
+        self.assertEqual(gated["decode"]["cpu"], 1)
+
+    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs two cores")
+    def test_two_groups_of_cores_overlap(self):
+        names = [f"cpu:{core}" for core in sorted(os.sched_getaffinity(0))[:2]]
+        reply = self.answer("--devices", ",".join(names), "--policy", "overlap", *self.traced())
+        self.assert_right(reply)
+        self.assertEqual(set(reply["share"]["prefill"]), set(names))
+        self.assertGreater(min(reply["share"]["prefill"].values()), 0.2)
+        self.assertEqual({task["args"]["stage"] for task in self.tasks()}, {"g1", "attention", "g2"})
+
+    def test_a_device_that_fails_is_dropped(self):
+        for fault in ("npu:error:1", "npu:error:9", "npu:error:20", "npu:hang:20"):
+            self.environment["TROIKA_EMULATE_FAULT"] = fault
+            done = self.succeeds(
+                "run",
+                LLAMA,
+                "--raw",
+                PROMPT,
+                "--temp",
+                0,
+                "-n",
+                6,
+                "--ignore-eos",
+                "--json",
+                "--emulate",
+                QUICK,
+                "--policy",
+                "gate:1",
+            )
+            self.assertEqual(done.stderr.count("the npu failed, and is no longer used"), 1, done.stderr)
+            self.assert_right(json.loads(done.stdout))
+
+    def test_under_only_a_failure_is_an_error(self):
+        for fault, cause in {"npu:error:3": "the job failed", "npu:hang:3": "did not finish"}.items():
+            self.environment["TROIKA_EMULATE_FAULT"] = fault
+            self.fails(f"the npu failed: .*{cause}", "run", LLAMA, "hi", "--emulate", QUICK, "--policy", "only:npu")
+
+
+class Mistakes(PlacementTest):
+    def test_wrong_usage(self):
+        for cause, *options in (
+            ("not both", "--emulate", "rk3588", "--simulate", "rk3588"),
+            ("needs --emulate", "--stretch", 2),
+            ("overlap", "--devices", "cpu:0-1,cpu:1"),
+            ("groups of cores", "--devices", "cpu:1-0"),
+            ("leaves out", "--simulate", "rk3588", "--devices", "cpu", "--policy", "gate:32"),
+            ("gate:ROWS", "--policy", "gate:0"),
+        ):
+            self.fails(cause, "bench", LLAMA, *options, status=2)
+        self.fails("use --emulate", "run", LLAMA, "hi", "--simulate", "rk3588", status=2)
+
+    def test_what_is_not_there(self):
+        self.fails("unknown chip .*rk3588", "bench", LLAMA, "--simulate", "rk9999")
+        self.fails("no gpu device", "bench", LLAMA, "--simulate", "rk3588", "--devices", "gpu")
+        self.fails("core 1000 is not among", "bench", LLAMA, "--devices", "cpu:1000")
+
+    def test_a_bad_profile_is_named(self):
+        for cause, change in {
+            'device 3: unknown field "submit_ms"': {"submit_ms": 1},
+            '"k_step" must be a power of two': {"k_step": 48},
+            '"gb_per_s" must be a number': {"gb_per_s": -1},
+            "unknown type": {"rates": {"Q9": {"gmac_per_s": 1}}},
+            '"name" must be': {"name": 'npu"'},
+        }.items():
+            profile = json.loads(QUICK.read_text())
+            profile["devices"][2] |= change
+            self.fails(
+                f"bad.json: .*{cause}", "bench", LLAMA, "--simulate", self.write("bad.json", json.dumps(profile))
+            )
+        self.fails("cut.json", "bench", LLAMA, "--simulate", self.write("cut.json", QUICK.read_text()[:200]))
