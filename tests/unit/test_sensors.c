@@ -1,0 +1,72 @@
+/* Energy sensors, on a /sys made of plain files. */
+#include <stdio.h>
+
+#include "base/sensors.h"
+#include "support/test.h"
+
+static void put(const char *root, const char *file, const char *text)
+{
+    char name[256];
+    snprintf(name, sizeof name, "%s/sys/class/%s", root, file);
+    scratch_write(name, text, strlen(text));
+}
+
+static void packages_are_summed_once_and_across_a_wrap(void **state)
+{
+    (void)state;
+    put("rapl", "powercap/intel-rapl:0/name", "package-0\n");
+    put("rapl", "powercap/intel-rapl:0/energy_uj", "9000000\n");
+    put("rapl", "powercap/intel-rapl:0/max_energy_range_uj", "10000000\n");
+    put("rapl", "powercap/intel-rapl:0/constraint_0_power_limit_uw", "28000000\n");
+    put("rapl", "powercap/intel-rapl:0/constraint_0_time_window_us", "8000000\n");
+    put("rapl", "powercap/intel-rapl:1/name", "psys\n");
+    put("rapl", "powercap/intel-rapl:1/energy_uj", "0\n");
+    put("rapl", "powercap/intel-rapl:2/name", "package-1\n");
+    put("rapl", "powercap/intel-rapl:2/energy_uj", "0\n");
+    tk_energy_meter meter;
+    assert_true(tk_energy_meter_open(&meter, scratch_path("rapl"), 0));
+    assert_string_equal(meter.source, "RAPL");
+    assert_float_equal(meter.cap_watts, 28, 1e-6);
+    assert_float_equal(meter.cap_window_s, 8, 1e-6);
+
+    put("rapl", "powercap/intel-rapl:0/energy_uj", "2000000\n");
+    put("rapl", "powercap/intel-rapl:1/energy_uj", "70000000\n");
+    put("rapl", "powercap/intel-rapl:2/energy_uj", "500000\n");
+    assert_float_equal(tk_energy_meter_read(&meter, 1), 3.5, 1e-6);
+    put("rapl", "powercap/intel-rapl:2/energy_uj", "");
+    assert_float_equal(tk_energy_meter_read(&meter, 2), 3.5, 1e-6);
+}
+
+static void power_is_integrated_where_rapl_cannot_be_read(void **state)
+{
+    (void)state;
+    put("hwmon", "powercap/intel-rapl:0/name", "package-0\n");
+    put("hwmon", "hwmon/hwmon0/name", "BAT0\n");
+    put("hwmon", "hwmon/hwmon0/power1_input", "50000000\n");
+    put("hwmon", "hwmon/hwmon1/name", "k10temp\n");
+    put("hwmon", "hwmon/hwmon3/name", "amdgpu\n");
+    put("hwmon", "hwmon/hwmon3/power1_average", "10000000\n");
+    tk_energy_meter meter;
+    assert_true(tk_energy_meter_open(&meter, scratch_path("hwmon"), 100));
+    assert_string_equal(meter.source, "hwmon amdgpu");
+    put("hwmon", "hwmon/hwmon3/power1_average", "20000000\n");
+    assert_float_equal(tk_energy_meter_read(&meter, 102), 30, 1e-6);
+    assert_float_equal(tk_energy_meter_read(&meter, 103), 50, 1e-6);
+}
+
+static void a_machine_may_have_none(void **state)
+{
+    (void)state;
+    tk_energy_meter meter;
+    assert_false(tk_energy_meter_open(&meter, scratch_path("bare"), 0));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(packages_are_summed_once_and_across_a_wrap),
+        cmocka_unit_test(power_is_integrated_where_rapl_cannot_be_read),
+        cmocka_unit_test(a_machine_may_have_none),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
