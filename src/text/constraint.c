@@ -40,7 +40,7 @@ static tk_status start(tk_constraint *self, const tk_reply_demands *demands, tk_
     if (!self->sets) return tk_fail_memory(err, "making a constraint");
     const tk_reply_syntax syntax = {.think = dialect->think, .starts_reasoning = thinking == TK_THINKING_OPENED};
     TK_TRY(tk_reply_create(&syntax, &self->parser, err));
-    TK_TRY(tk_reply_grammar_build(demands, dialect->format, dialect->think, &self->rules, err));
+    TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;
     tk_node_id rule = self->rules.answer;
     if (thinking == TK_THINKING_OPENED) rule = self->rules.reasoning;

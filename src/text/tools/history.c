@@ -201,7 +201,7 @@ static void append_spelt_out(tk_buffer *text, const json_t *message)
     json_t *call;
     json_array_foreach (json_object_get(message, "tool_calls"), index, call) {
         const json_t *function = json_object_get(call, "function");
-        tk_buffer_printf(text, "%s" TK_HERMES_OPEN "\n{\"name\": ", text->size ? "\n" : "");
+        tk_buffer_printf(text, "%s" TK_HERMES_OPEN "\n{\"name\": ", text->size && index == 0 ? "\n" : "");
         append_json(text, json_object_get(function, "name"));
         tk_buffer_append_text(text, ", \"arguments\": ");
         append_string(text, json_object_get(function, "arguments"));

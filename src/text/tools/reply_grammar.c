@@ -17,6 +17,7 @@ typedef struct {
     tk_json_text text;
     const tk_reply_demands *demands;
     tk_call_format format;
+    bool is_native;        /* the model was trained on the format */
     tk_node_id *arguments; /* a rule for each tool that may be called */
 } builder;
 
@@ -154,9 +155,9 @@ static tk_node_id calls(builder *self, tk_node_id *from_name)
         after = spaced(self, "]", after);
         after = tk_grammar_either(grammar, after, tk_grammar_text(grammar, ",", again));
     } else if (self->format != TK_CALLS_LLAMA3) {
-        after =
-            tk_json_text_space(&self->text, tk_grammar_either(grammar, after, tk_grammar_text(grammar, marker, again)));
-        if (self->demands->single_call) after = TK_NODE_RETURN;
+        after = tk_grammar_either(grammar, after, tk_grammar_text(grammar, marker, again));
+        /* An untrained model writes a newline out of habit, and after one would rather call again than end. */
+        if (self->is_native && !self->demands->single_call) after = tk_json_text_space(&self->text, after);
         if (self->format == TK_CALLS_HERMES) after = spaced(self, TK_HERMES_CLOSE, after);
     }
     if (self->format == TK_CALLS_MISTRAL_ARGS) {
@@ -222,15 +223,17 @@ static tk_status compile_schemas(builder *self, tk_node_id *json, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_reply_grammar_build(const tk_reply_demands *demands, tk_call_format format, tk_think_tags think,
-                                 tk_reply_grammar *out, tk_error *err)
+tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_demands *demands, tk_reply_grammar *out,
+                                 tk_error *err)
 {
     tk_grammar *grammar = &out->grammar;
+    const tk_think_tags think = dialect->think;
     tk_grammar_init(grammar);
     builder self = {grammar,
                     {.grammar = grammar},
                     demands,
-                    format,
+                    dialect->format,
+                    dialect->habits.knows_tools,
                     tk_calloc(json_object_size(demands->callable), sizeof(tk_node_id))};
     tk_node_id json = TK_NODE_FAIL;
     tk_status status = self.arguments && grammar->status == TK_OK ? compile_schemas(&self, &json, err)

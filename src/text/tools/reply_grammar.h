@@ -3,8 +3,7 @@
 #define TK_TOOLS_REPLY_GRAMMAR_H
 
 #include "text/schema/grammar.h"
-#include "text/tools/request.h"
-#include "text/tools/syntax.h"
+#include "text/tools/dialect.h"
 
 typedef struct {
     tk_grammar grammar;
@@ -14,7 +13,7 @@ typedef struct {
 } tk_reply_grammar;
 
 /* The caller frees out->grammar, also after a failure. */
-tk_status tk_reply_grammar_build(const tk_reply_demands *demands, tk_call_format format, tk_think_tags think,
-                                 tk_reply_grammar *out, tk_error *err);
+tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_demands *demands, tk_reply_grammar *out,
+                                 tk_error *err);
 
 #endif
