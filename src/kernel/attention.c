@@ -35,6 +35,36 @@ static int within_page(int position, int page_position)
     return TK_MIN(TK_MAX(position - page_position, 0), TK_PAGE_TOKENS);
 }
 
+/* Keys from `end` on are not read, since a later micro-batch may be writing them: the panel that holds both kinds is
+ * copied without them. */
+static void score(const tk_attention *job, const uint8_t *page, int first_row, int end_row, int end, float *scores)
+{
+    const int dim = job->head_dim, rest = end % TK_PANEL_COLUMNS;
+    tk_matmul product = {
+        .weights = page,
+        .panel_bytes = tk_panel_bytes(TK_F16, dim),
+        .n_panels = end / TK_PANEL_COLUMNS,
+        .k = dim,
+        .m = end_row - first_row,
+        .inputs = job->queries + first_row * dim,
+        .input_stride = (size_t)dim,
+        .out = scores,
+        .out_stride = TK_PAGE_TOKENS,
+        .next = page + key_bytes(dim),
+    };
+    job->kernels->matmul[TK_F16](&product);
+    if (!rest) return;
+
+    _Alignas(64) uint16_t copy[TK_MAX_HEAD_DIM][TK_PANEL_COLUMNS];
+    const uint16_t *keys = (const uint16_t *)(page + product.n_panels * product.panel_bytes);
+    memset(copy, 0, product.panel_bytes);
+    for (int d = 0; d < dim; d++) memcpy(copy[d], keys + d * TK_PANEL_COLUMNS, rest * sizeof *keys);
+    product.weights = (const uint8_t *)copy;
+    product.n_panels = 1;
+    product.out += end - rest;
+    job->kernels->matmul[TK_F16](&product);
+}
+
 void tk_attention_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next, float *partials)
 {
     const tk_kernels *kernels = job->kernels;
@@ -51,18 +81,7 @@ void tk_attention_page(const tk_attention *job, const uint8_t *page, int positio
     const uint8_t *values = page + key_bytes(dim);
     _Alignas(64) float weights[TK_ATTENTION_ROWS][TK_PAGE_TOKENS];
 
-    kernels->matmul[TK_F16](&(tk_matmul){
-        .weights = page,
-        .panel_bytes = tk_panel_bytes(TK_F16, dim),
-        .n_panels = TK_PAGE_TOKENS / TK_PANEL_COLUMNS,
-        .k = dim,
-        .m = end_row - first_row,
-        .inputs = job->queries + first_row * dim,
-        .input_stride = (size_t)dim,
-        .out = weights[first_row],
-        .out_stride = TK_PAGE_TOKENS,
-        .next = values,
-    });
+    score(job, page, first_row, end_row, end, weights[first_row]);
     for (int row = first_row; row < end_row; row++)
         *softmax_of(job, partials, row) =
             kernels->page_weights(weights[row], within_page(job->visible[row].begin, position),
