@@ -99,3 +99,23 @@ void tk_chip_advance(tk_chip *chip, double to_s)
     for (double next_s; (next_s = tk_chip_next_event_s(chip)) <= to_s;) step_to(chip, next_s);
     if (to_s > chip->now_s) step_to(chip, to_s);
 }
+
+static tk_chip busy_chip(const tk_profile *profile, unsigned busy, bool is_sustained)
+{
+    tk_chip chip = tk_chip_rested(profile);
+    if (is_sustained) chip.turbo_joules = 0;
+    for (int d = 0; d < profile->n_devices; d++) chip.lanes[d].left_s = busy >> d & 1;
+    update_speeds(&chip);
+    return chip;
+}
+
+double tk_chip_speed(const tk_profile *profile, unsigned busy, bool is_sustained, int device)
+{
+    return busy_chip(profile, busy, is_sustained).lanes[device].speed;
+}
+
+double tk_chip_turbo_s(const tk_profile *profile, unsigned busy)
+{
+    const tk_chip chip = busy_chip(profile, busy, false);
+    return profile->turbo_joules ? turbo_end_s(&chip) : 0;
+}

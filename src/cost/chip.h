@@ -36,6 +36,11 @@ double tk_chip_next_event_s(const tk_chip *chip);
 /* Moves the clock on, through any events on the way. */
 void tk_chip_advance(tk_chip *chip, double to_s);
 
+/* While the devices with a bit in `busy` all work: one's speed, as a share of what it is alone and in turbo, and how
+ * long a full turbo budget lasts. */
+double tk_chip_speed(const tk_profile *profile, unsigned busy, bool is_sustained, int device);
+double tk_chip_turbo_s(const tk_profile *profile, unsigned busy);
+
 static inline bool tk_chip_is_busy(const tk_chip *chip, int device)
 {
     return chip->lanes[device].left_s > 0;

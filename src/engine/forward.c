@@ -84,11 +84,13 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
 {
     tk_graph *graph = &engine->graph;
     const int64_t planning_ns = tk_now_ns();
+    tk_placer_rest(&engine->placer, tk_machine_now_s(&engine->machine));
     TK_TRY(build_graph(engine, plan, at, err));
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
 
     const double origin_s = tk_machine_now_s(&engine->machine);
     const tk_status status = tk_machine_run(&engine->machine, graph, pass->cancel, &at->failed_device, err);
+    if (status == TK_OK) tk_placer_observe(&engine->placer, graph, tk_machine_now_s(&engine->machine));
     if (engine->is_tracing) tk_trace_add(&engine->trace, graph, origin_s);
     for (int i = 0; i < graph->n_tasks; i++)
         at->multiply_adds[graph->tasks[i].device] += tk_work_multiply_adds(&graph->tasks[i].work);

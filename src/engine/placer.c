@@ -10,12 +10,18 @@ void tk_placer_free(tk_placer *placer)
     for (int i = 0; i < TK_KEPT_PLANS; i++) tk_plan_free(&placer->kept[i].plan);
 }
 
+static void forget_plans(tk_placer *placer, int from_tokens)
+{
+    for (int i = 0; i < TK_KEPT_PLANS; i++)
+        if (placer->kept[i].shape.n_tokens >= from_tokens) placer->kept[i].shape.n_tokens = 0;
+}
+
 static void use(tk_placer *placer, const tk_policy *policy, unsigned devices)
 {
     placer->policy = *policy;
     placer->planner.devices = devices;
     if (tk_planner_home(&placer->planner) < 0) placer->planner.devices |= 1;
-    for (int i = 0; i < TK_KEPT_PLANS; i++) placer->kept[i].shape.n_tokens = 0;
+    forget_plans(placer, 0);
 }
 
 static const char *variable(const char *name)
@@ -72,6 +78,33 @@ bool tk_placer_drop(tk_placer *placer, int device)
     return true;
 }
 
+void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s)
+{
+    const bool is_prefill = tk_plan_tokens(graph->plan) >= TK_FEWEST_ROWS_TO_OVERLAP;
+    placer->busy_until_s = now_s;
+    if (is_prefill && placer->policy.kind == TK_POLICY_AUTO && tk_pace_observe(&placer->pace, graph))
+        forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
+}
+
+void tk_placer_rest(tk_placer *placer, double now_s)
+{
+    const tk_profile *profile = placer->planner.costs.profile;
+    const double regained_joules = (now_s - placer->busy_until_s) * (profile->cap_watts - profile->idle_watts);
+    if (!placer->pace.is_sustained || !profile->turbo_joules || regained_joules < profile->turbo_joules / 2) return;
+    placer->pace.is_sustained = false;
+    forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
+}
+
+static tk_status choose(tk_placer *placer, tk_pass_shape shape, tk_plan *plan, tk_error *err)
+{
+    tk_planner planner = placer->planner;
+    if (placer->policy.kind == TK_POLICY_AUTO && shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP) {
+        placer->paced = tk_pace_profile(&placer->pace, planner.costs.profile);
+        planner.costs.profile = &placer->paced;
+    }
+    return tk_choose_plan(&placer->chooser, &planner, &placer->policy, shape, plan, err);
+}
+
 /* Depths within a quarter of each other share a plan, so that a reply is planned a few times and not for each token. */
 static int rounded_depth(int depth)
 {
@@ -93,8 +126,7 @@ tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan *
         slot = placer->next_kept;
         placer->next_kept = (slot + 1) % TK_KEPT_PLANS;
         placer->kept[slot].shape.n_tokens = 0;
-        TK_TRY(
-            tk_choose_plan(&placer->chooser, &placer->planner, &placer->policy, shape, &placer->kept[slot].plan, err));
+        TK_TRY(choose(placer, shape, &placer->kept[slot].plan, err));
         placer->kept[slot].shape = shape;
     }
     *out = &placer->kept[slot].plan;

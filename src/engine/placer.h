@@ -4,6 +4,7 @@
 #define TK_PLACER_H
 
 #include "sim/choose.h"
+#include "sim/pace.h"
 
 enum { TK_KEPT_PLANS = 16 };
 
@@ -13,6 +14,9 @@ typedef struct {
     tk_policy policy;
     unsigned allowed, dropped; /* a bit for each device */
     tk_chooser chooser;
+    tk_pace pace;
+    tk_profile paced; /* what `auto` last planned a prefill by */
+    double busy_until_s;
     struct {
         tk_pass_shape shape; /* of no tokens if unused */
         tk_plan plan;
@@ -28,6 +32,11 @@ tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *er
 
 /* Stops using a device that failed. False if there is no going on without it; later plans then fail too. */
 bool tk_placer_drop(tk_placer *placer, int device);
+
+/* `auto` follows the chip's pace. The first is told of each graph that has just run to its end, and the second the time
+ * before each pass: a chip that has idled long enough to regain half of its turbo budget counts as rested. */
+void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s);
+void tk_placer_rest(tk_placer *placer, double now_s);
 
 /* The plan lasts until the placer is next called. */
 tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err);

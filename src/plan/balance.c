@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "cost/chip.h"
+
 /* A device that would do less than this is left out. */
 #define SMALLEST_SHARE 0.02
 
@@ -35,6 +37,26 @@ tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
             load.conversions_s[d] +=
                 rows * (inputs * device->convert_in_ns + work.n.end * device->convert_out_ns) * 1e-9 / n_layers;
         }
+    }
+    return load;
+}
+
+tk_load tk_paced_load(const tk_planner *planner, tk_load load, int count, double *elapsed_s)
+{
+    const tk_profile *profile = planner->costs.profile;
+    const int home = tk_planner_home(planner);
+    double speed = 0;
+    for (int d = 0; d < profile->n_devices; d++)
+        if (planner->devices >> d & 1) speed += 1 / load.matmuls_s[d];
+    const double seconds =
+        count * planner->costs.model->n_layers * (1 + load.others_s[home] / load.matmuls_s[home]) / speed;
+    const double in_turbo = fmin(fmax((tk_chip_turbo_s(profile, planner->devices) - *elapsed_s) / seconds, 0), 1);
+    *elapsed_s += seconds;
+    for (int d = 0; d < profile->n_devices; d++) {
+        const double pace = in_turbo * tk_chip_speed(profile, planner->devices, false, d) +
+                            (1 - in_turbo) * tk_chip_speed(profile, planner->devices, true, d);
+        load.matmuls_s[d] /= pace;
+        load.others_s[d] /= pace;
     }
     return load;
 }

@@ -13,6 +13,10 @@ typedef struct {
 
 tk_load tk_layer_load(const tk_planner *planner, int rows, int depth);
 
+/* The load at the clocks that the chip has while it does `count` such micro-batches, starting *elapsed_s into a pass:
+ * turbo while its budget lasts, then sustained. Moves *elapsed_s on by about their time. */
+tk_load tk_paced_load(const tk_planner *planner, tk_load load, int count, double *elapsed_s);
+
 /* Shares of each matmul, while the home device does all other operations. */
 void tk_balance_splits(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES]);
 

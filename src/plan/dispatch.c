@@ -7,6 +7,8 @@ enum {
     MOST_BYPASSES = 4,  /* of the most critical task, by ones that need no reconfiguring */
 };
 
+#define RECENT_S 0.5 /* of a device's work: many runs, yet short beside a turbo budget */
+
 tk_status tk_run_reserve(tk_run *run, const tk_graph *graph, tk_error *err)
 {
     size_t longest = TK_PLAN_MICRO_BATCHES;
@@ -58,7 +60,6 @@ static tk_task *spare_reconfiguring(tk_graph *graph, int device, tk_task *const 
         graph->times_bypassed[device]++ < MOST_BYPASSES)
         return same;
     graph->times_bypassed[device] = 0;
-    graph->configurations[device] = tk_range_size(best->work.k);
     return best;
 }
 
@@ -116,8 +117,13 @@ bool tk_dispatch(tk_graph *graph, int device, double now_s, tk_run *run, double 
     }
     if (!best) return false;
 
-    const bool is_accelerator = graph->costs->profile->devices[device].matmul_only;
+    const tk_device_profile *profile = &graph->costs->profile->devices[device];
+    const bool is_accelerator = profile->matmul_only;
     if (is_accelerator && graph->plan->queues_npu) best = spare_reconfiguring(graph, device, ready, n_ready, best);
+    const int configuration = tk_range_size(best->work.k);
+    const bool reconfigures = is_accelerator && configuration != graph->configurations[device];
+    graph->configurations[device] = configuration;
+    run->floor_s = (profile->submit_us + (reconfigures ? profile->reconfigure_us : 0)) * 1e-6;
     append(graph, run, &last, best);
     if (!is_accelerator) extend(graph, run, last);
     for (int i = 0; is_accelerator && graph->plan->queues_npu && i < n_ready; i++)
@@ -140,9 +146,17 @@ double tk_run_seconds(const tk_graph *graph, const tk_run *run)
     return seconds;
 }
 
+static void remember(tk_graph *graph, int device, double observed_s, double predicted_s)
+{
+    const double kept = RECENT_S / (RECENT_S + predicted_s);
+    graph->recent[device].observed_s = graph->recent[device].observed_s * kept + observed_s;
+    graph->recent[device].predicted_s = graph->recent[device].predicted_s * kept + predicted_s;
+}
+
 void tk_dispatch_finish(tk_graph *graph, tk_run *run, double start_s, double end_s)
 {
     const double predicted_s = tk_run_seconds(graph, run), scale = (end_s - start_s) / TK_MAX(predicted_s, 1e-15);
+    remember(graph, graph->tasks[run->first_task].device, end_s - start_s, predicted_s + run->floor_s);
     double so_far_s = 0;
     for (int i = run->first_task; i >= 0; i = graph->tasks[i].next_in_run) {
         tk_task *task = &graph->tasks[i];

@@ -11,7 +11,8 @@
 /* The tasks of a run, linked through next_in_run, and their work side by side. Start from {0}. */
 typedef struct {
     int first_task;
-    int n_work; /* 0 for no run */
+    int n_work;     /* 0 for no run */
+    double floor_s; /* predicted, for submitting and reconfiguring */
     tk_work *work;
     size_t capacity;
 } tk_run;

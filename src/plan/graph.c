@@ -1,6 +1,7 @@
 #include "plan/graph.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -171,9 +172,20 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     return TK_OK;
 }
 
+/* Paths know nothing of queues, so by them alone a short micro-batch writes its keys just in time, then finds the
+ * device taken, and all end up wanting the same device at once. Lengthening the KV edges keeps them out of step. */
+static double kv_edge_s(const tk_graph *graph, const tk_chain *chain)
+{
+    double seconds = 0;
+    for (int i = chain->first_task; graph->plan->stagger && i < chain->end_task; i++)
+        seconds += graph->tasks[i].seconds;
+    return graph->plan->stagger * seconds / graph->costs->model->n_layers;
+}
+
 /* Backwards through one chain. A task's path_s starts as the longest path of those in later chains that wait for it. */
 static void measure_paths(tk_graph *graph, const tk_chain *chain)
 {
+    const double edge_s = kv_edge_s(graph, chain);
     double next_path_s = 0, next_lead_s = INFINITY;
     for (int end = chain->end_task, i = end - 1; i >= chain->first_task; end = i + 1) {
         double queued_s[TK_MAX_DEVICES] = {0}, path_s = 0, longest_s = 0;
@@ -184,7 +196,7 @@ static void measure_paths(tk_graph *graph, const tk_chain *chain)
             task->path_s = queued_s[task->device] + TK_MAX(next_path_s, task->path_s);
             task->lead_s = queued_s[task->device] + next_lead_s;
             if (task->after >= 0)
-                graph->tasks[task->after].path_s = TK_MAX(graph->tasks[task->after].path_s, task->path_s);
+                graph->tasks[task->after].path_s = TK_MAX(graph->tasks[task->after].path_s, task->path_s + edge_s);
             path_s = TK_MAX(path_s, task->path_s);
             longest_s = TK_MAX(longest_s, queued_s[task->device]);
             is_accelerated |= graph->costs->profile->devices[task->device].matmul_only;
@@ -201,6 +213,7 @@ tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *
     graph->plan = plan;
     graph->n_tasks = graph->n_chains = graph->first_open_chain = 0;
     for (int d = 0; d < TK_MAX_DEVICES; d++) graph->configurations[d] = graph->times_bypassed[d] = 0;
+    memset(graph->recent, 0, sizeof graph->recent);
     for (int i = 0; i < plan->n_micro_batches; i++) TK_TRY(add_chain(graph, &batches[i], err));
     for (int i = graph->n_chains - 1; i >= 0; i--) measure_paths(graph, &graph->chains[i]);
     return TK_OK;

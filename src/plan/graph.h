@@ -47,6 +47,9 @@ typedef struct {
     /* The dispatch rule's. */
     int first_open_chain;
     int configurations[TK_MAX_DEVICES], times_bypassed[TK_MAX_DEVICES];
+    struct {
+        double observed_s, predicted_s;
+    } recent[TK_MAX_DEVICES]; /* each device's runs, floors included, with the older ones fading */
 } tk_graph;
 
 /* Reuses the graph's memory. There is a micro-batch for each of the plan's, of at most its size; the costs, the plan

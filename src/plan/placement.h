@@ -6,6 +6,8 @@
 
 typedef enum { TK_DIM_M, TK_DIM_N, TK_DIM_K, TK_DIM_COUNT } tk_dim;
 
+#define TK_LONGEST_BUBBLE_US 1e6F
+
 typedef struct {
     float shares[TK_MAX_DEVICES]; /* of the dimension; they sum to 1 */
     tk_dim dim;

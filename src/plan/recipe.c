@@ -164,7 +164,8 @@ static void finish_overlap(const tk_planner *planner, tk_pass_shape shape, tk_pl
     plan->queues_npu = true;
 }
 
-/* Along M, each device reads all the weights; along N, all the input. The one that costs less in total is taken. */
+/* Along M, each device reads all the weights; along N, all the input. The one that ends sooner is taken, with the
+ * shares at which it is cut, so that a graph built by a profile with finer steps cuts it there too. */
 static tk_placement shared_placement(const tk_planner *planner, const tk_micro_batch *batch, int op,
                                      const double shares[TK_MAX_DEVICES])
 {
@@ -178,10 +179,14 @@ static tk_placement shared_placement(const tk_planner *planner, const tk_micro_b
     for (placement.dim = TK_DIM_M; placement.dim <= TK_DIM_N; placement.dim++) {
         const tk_work whole = tk_whole_work(costs->model, batch, op);
         tk_part parts[TK_MAX_DEVICES];
+        tk_placement exact = {.dim = placement.dim};
         double seconds = 0;
-        for (int i = tk_placement_parts(costs, &placement, &whole, parts) - 1; i >= 0; i--)
+        for (int i = tk_placement_parts(costs, &placement, &whole, parts) - 1; i >= 0; i--) {
             seconds = fmax(seconds, tk_work_cost(costs, parts[i].device, &parts[i].work).seconds);
-        if (seconds < least_s) best = placement;
+            exact.shares[parts[i].device] =
+                (float)(tk_work_multiply_adds(&parts[i].work) / tk_work_multiply_adds(&whole));
+        }
+        if (seconds < least_s) best = exact;
         least_s = fmin(least_s, seconds);
     }
     return best;
@@ -192,24 +197,48 @@ static int waves_for(const tk_planner *planner, const tk_recipe *recipe, tk_pass
     return TK_CEIL_DIV(shape.n_tokens, TK_MIN(recipe->rows, planner->max_rows));
 }
 
+/* Every wave is cut alike, at multiples of the accelerator's step where they are large enough, as it pads the rest. */
+static void cut_tapered(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan)
+{
+    const int count = recipe->in_flight, accelerator = tk_planner_accelerator(planner);
+    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape));
+    int step = accelerator < 0 || recipe->equal ? 1 : planner->costs.profile->devices[accelerator].m_step;
+    while (step > 1 && step * count > rows) step /= 2;
+    plan->n_micro_batches = 0;
+    for (int left = shape.n_tokens, begin = 0, i = 0; left > 0 && plan->n_micro_batches < TK_PLAN_MICRO_BATCHES;
+         i = (i + 1) % count) {
+        const double through = (i + 1.0) / count;
+        const double share = through + recipe->taper * through * (1 - through) * count / TK_MAX(count - 1, 1);
+        if (i == 0) begin = 0;
+        const int end = i == count - 1 ? rows : TK_MIN((int)lround(share * rows / step) * step, rows);
+        if (end <= begin) continue;
+        left -= plan->sizes[plan->n_micro_batches++] = TK_MIN(end - begin, left);
+        begin = end;
+    }
+}
+
 static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
                              tk_error *err)
 {
     plan->in_flight = recipe->in_flight;
-    cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape) * recipe->in_flight),
-               plan);
+    if (planner->n_sizes)
+        cut_evenly(planner, shape, 0, plan);
+    else
+        cut_tapered(planner, recipe, shape, plan);
     TK_TRY(tk_plan_reserve(plan, err));
-    double shares[TK_MAX_DEVICES];
+    double shares[TK_MAX_DEVICES], elapsed_s = 0;
     for (int i = 0; i < plan->n_micro_batches; i++) {
         tk_span span;
         tk_micro_batch batch = tk_plan_micro_batch(plan, shape, i, &span);
         batch.n_outputs = batch.n_rows;
         /* The micro-batches in flight together are balanced as one, at their mean depth. */
-        const int together = TK_MIN(recipe->in_flight, plan->n_micro_batches - i);
-        if (i % recipe->in_flight == 0)
-            tk_balance_splits(planner,
-                              tk_layer_load(planner, span.length, span.position + (together - 1) * span.length / 2),
-                              recipe->bias, shares);
+        if (i % recipe->in_flight == 0) {
+            const int together = TK_MIN(recipe->in_flight, plan->n_micro_batches - i);
+            int rows = 0;
+            for (int j = 0; j < together; j++) rows += plan->sizes[i + j];
+            const tk_load load = tk_layer_load(planner, rows / together, span.position + (rows - rows / together) / 2);
+            tk_balance_splits(planner, tk_paced_load(planner, load, together, &elapsed_s), recipe->bias, shares);
+        }
         for (int op = 0; op < plan->n_ops; op++)
             *tk_plan_placement(plan, i, op) = shared_placement(planner, &batch, op, shares);
     }
@@ -239,11 +268,15 @@ static void cut_into_waves(const tk_planner *planner, const tk_recipe *recipe, t
 {
     const int n_lanes = plan->in_flight, n_waves = waves_for(planner, recipe, shape),
               accelerator = tk_planner_accelerator(planner);
+    double elapsed_s = 0;
     plan->n_micro_batches = 0;
     for (int wave = 0, done = 0; wave < n_waves && plan->n_micro_batches + n_lanes <= TK_PLAN_MICRO_BATCHES; wave++) {
         const int rows = (shape.n_tokens - done) / (n_waves - wave);
         double shares[TK_MAX_DEVICES], share = 0, total = 0;
-        tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth + done), recipe->bias, shares);
+        /* Floors and reconfiguring count once for each micro-batch, so the load is that of one. */
+        const int each = TK_CEIL_DIV(rows, n_lanes);
+        const tk_load load = tk_layer_load(planner, each, shape.depth + done + (rows - each) / 2);
+        tk_balance_lanes(planner, tk_paced_load(planner, load, n_lanes, &elapsed_s), recipe->bias, shares);
         if (accelerator >= 0) shares[accelerator] /= recipe->in_flight;
         for (int lane = 0; lane < n_lanes; lane++) total += shares[lanes[lane]];
         for (int lane = 0, begin = 0; lane < n_lanes && begin < rows; lane++) {
@@ -286,5 +319,6 @@ tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_
         return plan_serial(planner, recipe, shape, plan, err);
     TK_TRY((recipe->kind == TK_RECIPE_SHARED ? plan_shared : plan_lanes)(planner, recipe, shape, plan, err));
     finish_overlap(planner, shape, plan);
+    plan->stagger = recipe->stagger;
     return TK_OK;
 }

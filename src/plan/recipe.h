@@ -6,6 +6,10 @@
 
 enum { TK_SERIAL_MICRO_BATCH = 512, TK_MAX_IN_FLIGHT = 4 };
 
+/* In simulation, on the four built-in chips, this or half of it was nearly always best; without any, long prompts took
+ * up to half as long again. */
+#define TK_USUAL_STAGGER 0.5
+
 typedef struct {
     tk_costs costs;
     unsigned
@@ -28,9 +32,12 @@ typedef enum {
 typedef struct {
     tk_recipe_kind kind;
     int device, gate_rows;
-    int in_flight; /* for SHARED; for LANES, how many of them an accelerator has */
-    int rows;      /* about how many tokens are in flight together */
-    double bias;   /* scales the balanced share of the device that also does an accelerator's other operations */
+    int in_flight;  /* for SHARED; for LANES, how many of them an accelerator has */
+    int rows;       /* about how many tokens are in flight together */
+    double bias;    /* scales the balanced share of the device that also does an accelerator's other operations */
+    double stagger; /* the plan's */
+    double taper; /* for SHARED: of those in flight together, the first is this much above their mean size, and the last
+                     as much below, since it has more keys to attend to */
     bool equal;
 } tk_recipe;
 

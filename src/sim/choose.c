@@ -3,12 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* The search stops once it has cost this share of the pass. Its cost is counted in tasks, so that the same pass always
- * gets the same plan; a task took 0.6 us to plan, build and simulate on a busy 2 GHz Skylake. */
-#define SEARCH_SHARE 0.005
-#define SECONDS_PER_TASK 0.6e-6
-
-enum { FEWEST_ROWS_TO_OVERLAP = 16 };
+#define SEARCH_SHARE 0.005 /* the search stops once it has cost this share of the pass */
 
 typedef struct {
     tk_chooser *chooser;
@@ -23,17 +18,25 @@ void tk_chooser_free(tk_chooser *chooser)
 {
     tk_simulator_free(&chooser->simulator);
     tk_plan_free(&chooser->trial);
+    tk_plan_free(&chooser->sequel);
 }
 
+/* A plan that holds only the start of a long pass is followed by its recipe's plans for the rest. */
 static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
 {
     tk_chooser *chooser = s->chooser;
     tk_chip chip = tk_chip_rested(s->planner->costs.profile);
-    TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, &chooser->trial, s->shape, &chip, err));
-    s->spent_s += chooser->simulator.graph.n_tasks * SECONDS_PER_TASK;
-    /* Plans for a very long pass may cover different amounts of it. */
+    tk_pass_shape rest = s->shape;
+    for (const tk_plan *plan = &chooser->trial;; plan = &chooser->sequel) {
+        TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, plan, rest, &chip, err));
+        s->spent_s += chooser->simulator.graph.n_tasks * TK_SECONDS_PER_TASK;
+        rest.n_tokens -= tk_plan_tokens(plan);
+        rest.depth += tk_plan_tokens(plan);
+        if (!rest.n_tokens) break;
+        TK_TRY(tk_recipe_plan(s->planner, recipe, rest, &chooser->sequel, err));
+    }
     tk_candidate *candidate = &chooser->candidates[chooser->n_candidates++];
-    *candidate = (tk_candidate){*recipe, "", chip.now_s * s->shape.n_tokens / tk_plan_tokens(&chooser->trial)};
+    *candidate = (tk_candidate){*recipe, "", chip.now_s};
     snprintf(candidate->name, sizeof candidate->name, "%s", chooser->trial.name);
     if (candidate->seconds >= s->best_s) return TK_OK;
     s->best_s = candidate->seconds;
@@ -54,6 +57,21 @@ static tk_status try_if_affordable(search *s, tk_recipe recipe, tk_error *err)
                : TK_OK;
 }
 
+static tk_status try_variations(search *s, tk_error *err)
+{
+    static const tk_recipe changes[] = {{.bias = 0.9},  {.stagger = 0.25}, {.taper = 0.15}, {.bias = 1.1},
+                                        {.bias = 0.75}, {.stagger = 1},    {.taper = 0.3},  {.bias = 0.4}};
+    for (const tk_recipe *change = changes; change < changes + TK_COUNT(changes); change++) {
+        tk_recipe recipe = s->best_recipe;
+        if (change->taper && recipe.kind != TK_RECIPE_SHARED) continue;
+        if (change->bias) recipe.bias = change->bias;
+        if (change->stagger) recipe.stagger = change->stagger;
+        if (change->taper) recipe.taper = change->taper;
+        TK_TRY(try_if_affordable(s, recipe, err));
+    }
+    return TK_OK;
+}
+
 /* The likeliest come first, since the search may not reach the end. */
 static tk_status try_overlaps(search *s, bool plain, tk_error *err)
 {
@@ -62,29 +80,22 @@ static tk_status try_overlaps(search *s, bool plain, tk_error *err)
     static const struct {
         tk_recipe_kind kind;
         int in_flight;
-    } forms[] = {{TK_RECIPE_LANES, 3},  {TK_RECIPE_LANES, 2}, {TK_RECIPE_SHARED, 3},
-                 {TK_RECIPE_SHARED, 2}, {TK_RECIPE_LANES, 1}, {TK_RECIPE_SHARED, 4}};
-    for (size_t i = 0; i < TK_COUNT(forms); i++)
-        if (has_accelerator || forms[i].in_flight == 2)
-            TK_TRY(try_if_affordable(s,
-                                     (tk_recipe){.kind = forms[i].kind,
-                                                 .in_flight = forms[i].in_flight,
-                                                 .rows = most_rows,
-                                                 .bias = 1,
-                                                 .equal = plain},
-                                     err));
+    } forms[] = {{TK_RECIPE_LANES, 2},  {TK_RECIPE_SHARED, 2}, {TK_RECIPE_LANES, 3},
+                 {TK_RECIPE_SHARED, 4}, {TK_RECIPE_SHARED, 3}, {TK_RECIPE_LANES, 1}};
+    for (size_t i = 0; i < TK_COUNT(forms); i++) {
+        tk_recipe recipe = {forms[i].kind, .in_flight = forms[i].in_flight,         .rows = most_rows,
+                            .bias = 1,     .stagger = plain ? 0 : TK_USUAL_STAGGER, .equal = plain};
+        /* Lanes change their widths from wave to wave, and each needs room for its widest. */
+        if (recipe.kind == TK_RECIPE_LANES && !plain && s->shape.n_tokens > most_rows) recipe.rows -= most_rows / 4;
+        if (has_accelerator || recipe.in_flight == 2) TK_TRY(try_if_affordable(s, recipe, err));
+    }
     if (!s->best_recipe.in_flight) return TK_OK;
 
+    if (!plain) TK_TRY(try_variations(s, err));
     tk_recipe recipe = s->best_recipe;
     recipe.rows /= 2;
-    if (recipe.rows >= FEWEST_ROWS_TO_OVERLAP && recipe.rows < s->shape.n_tokens)
+    if (recipe.rows >= TK_FEWEST_ROWS_TO_OVERLAP && recipe.rows < s->shape.n_tokens)
         TK_TRY(try_if_affordable(s, recipe, err));
-    static const double biases[] = {0.8, 0.5, 0, 1.15, 0.9};
-    for (size_t i = 0; !plain && i < TK_COUNT(biases); i++) {
-        recipe = s->best_recipe;
-        recipe.bias = biases[i];
-        TK_TRY(try_if_affordable(s, recipe, err));
-    }
     return TK_OK;
 }
 
@@ -93,7 +104,7 @@ static tk_status search_all(search *s, tk_error *err)
     for (int d = 0; d < s->planner->costs.profile->n_devices; d++)
         if (s->planner->devices >> d & 1) TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_ONLY, .device = d}, err));
     TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_SPLIT}, err));
-    return s->shape.n_tokens >= FEWEST_ROWS_TO_OVERLAP ? try_overlaps(s, false, err) : TK_OK;
+    return s->shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP ? try_overlaps(s, false, err) : TK_OK;
 }
 
 tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,
@@ -106,7 +117,7 @@ tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const t
                                       : tk_planner_home(planner);
     if (planner->devices & (planner->devices - 1)) {
         if (policy->kind == TK_POLICY_AUTO) return search_all(&s, err);
-        if (policy->kind == TK_POLICY_OVERLAP && shape.n_tokens >= FEWEST_ROWS_TO_OVERLAP)
+        if (policy->kind == TK_POLICY_OVERLAP && shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP)
             return try_overlaps(&s, true, err);
         if (policy->kind == TK_POLICY_OVERLAP || policy->kind == TK_POLICY_SPLIT) recipe.kind = TK_RECIPE_SPLIT;
         if (policy->kind == TK_POLICY_NPU_FIRST) recipe.kind = TK_RECIPE_NPU_FIRST;

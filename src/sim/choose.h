@@ -6,7 +6,7 @@
 #include "plan/recipe.h"
 #include "sim/simulate.h"
 
-enum { TK_MAX_CANDIDATES = 48 };
+enum { TK_MAX_CANDIDATES = 48, TK_FEWEST_ROWS_TO_OVERLAP = 16 };
 
 typedef struct {
     tk_recipe recipe;
@@ -17,7 +17,7 @@ typedef struct {
 /* Start from {0}. */
 typedef struct {
     tk_simulator simulator;
-    tk_plan trial;
+    tk_plan trial, sequel;
     tk_candidate candidates[TK_MAX_CANDIDATES]; /* that the last choice simulated; none if there was no choice */
     int n_candidates;
 } tk_chooser;

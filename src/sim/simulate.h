@@ -5,6 +5,10 @@
 #include "cost/chip.h"
 #include "plan/dispatch.h"
 
+/* Searches count their own cost in tasks, so that the same pass always gets the same plan. A task took this long to
+ * plan, build and simulate on a busy 2 GHz Skylake. */
+#define TK_SECONDS_PER_TASK 0.6e-6
+
 /* Memory that lasts from one simulation to the next. Start from {0}. */
 typedef struct {
     tk_run runs[TK_MAX_DEVICES];
