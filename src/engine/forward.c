@@ -84,7 +84,7 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
 {
     tk_graph *graph = &engine->graph;
     const int64_t planning_ns = tk_now_ns();
-    tk_placer_rest(&engine->placer, tk_machine_now_s(&engine->machine));
+    tk_placer_observe(&engine->placer, NULL, tk_machine_now_s(&engine->machine));
     TK_TRY(build_graph(engine, plan, at, err));
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
 

@@ -80,19 +80,9 @@ bool tk_placer_drop(tk_placer *placer, int device)
 
 void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s)
 {
-    const bool is_prefill = tk_plan_tokens(graph->plan) >= TK_FEWEST_ROWS_TO_OVERLAP;
-    placer->busy_until_s = now_s;
-    if (is_prefill && placer->policy.kind == TK_POLICY_AUTO && tk_pace_observe(&placer->pace, graph))
-        forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
-}
-
-void tk_placer_rest(tk_placer *placer, double now_s)
-{
-    const tk_profile *profile = placer->planner.costs.profile;
-    const double regained_joules = (now_s - placer->busy_until_s) * (profile->cap_watts - profile->idle_watts);
-    if (!placer->pace.is_sustained || !profile->turbo_joules || regained_joules < profile->turbo_joules / 2) return;
-    placer->pace.is_sustained = false;
-    forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
+    const bool changed = graph ? tk_pace_observe(&placer->pace, graph, now_s)
+                               : tk_pace_rest(&placer->pace, placer->planner.costs.profile, now_s);
+    if (changed && placer->policy.kind == TK_POLICY_AUTO) forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
 }
 
 static tk_status choose(tk_placer *placer, tk_pass_shape shape, tk_plan *plan, tk_error *err)

@@ -16,7 +16,6 @@ typedef struct {
     tk_chooser chooser;
     tk_pace pace;
     tk_profile paced; /* what `auto` last planned a prefill by */
-    double busy_until_s;
     struct {
         tk_pass_shape shape; /* of no tokens if unused */
         tk_plan plan;
@@ -33,10 +32,8 @@ tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *er
 /* Stops using a device that failed. False if there is no going on without it; later plans then fail too. */
 bool tk_placer_drop(tk_placer *placer, int device);
 
-/* `auto` follows the chip's pace. The first is told of each graph that has just run to its end, and the second the time
- * before each pass: a chip that has idled long enough to regain half of its turbo budget counts as rested. */
+/* `auto` follows the chip's pace: it is told of each graph that has just run to its end, and with NULL of idle time. */
 void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s);
-void tk_placer_rest(tk_placer *placer, double now_s);
 
 /* The plan lasts until the placer is next called. */
 tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err);

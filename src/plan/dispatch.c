@@ -149,6 +149,7 @@ double tk_run_seconds(const tk_graph *graph, const tk_run *run)
 static void remember(tk_graph *graph, int device, double observed_s, double predicted_s)
 {
     const double kept = RECENT_S / (RECENT_S + predicted_s);
+    graph->busy_s[device] += observed_s;
     graph->recent[device].observed_s = graph->recent[device].observed_s * kept + observed_s;
     graph->recent[device].predicted_s = graph->recent[device].predicted_s * kept + predicted_s;
 }

@@ -213,6 +213,7 @@ tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *
     graph->plan = plan;
     graph->n_tasks = graph->n_chains = graph->first_open_chain = 0;
     for (int d = 0; d < TK_MAX_DEVICES; d++) graph->configurations[d] = graph->times_bypassed[d] = 0;
+    memset(graph->busy_s, 0, sizeof graph->busy_s);
     memset(graph->recent, 0, sizeof graph->recent);
     for (int i = 0; i < plan->n_micro_batches; i++) TK_TRY(add_chain(graph, &batches[i], err));
     for (int i = graph->n_chains - 1; i >= 0; i--) measure_paths(graph, &graph->chains[i]);

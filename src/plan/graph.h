@@ -47,6 +47,7 @@ typedef struct {
     /* The dispatch rule's. */
     int first_open_chain;
     int configurations[TK_MAX_DEVICES], times_bypassed[TK_MAX_DEVICES];
+    double busy_s[TK_MAX_DEVICES];
     struct {
         double observed_s, predicted_s;
     } recent[TK_MAX_DEVICES]; /* each device's runs, floors included, with the older ones fading */

@@ -7,6 +7,8 @@
 /* A longer pass takes several plans in turn, so that their memory does not grow with the prompt. */
 enum { TK_PLAN_MICRO_BATCHES = 64 };
 
+enum { TK_FEWEST_ROWS_TO_OVERLAP = 16 };
+
 /* A pass, as far as planning cares. Several sequences count as one. */
 typedef struct {
     int n_tokens;

@@ -6,7 +6,7 @@
 #include "plan/recipe.h"
 #include "sim/simulate.h"
 
-enum { TK_MAX_CANDIDATES = 48, TK_FEWEST_ROWS_TO_OVERLAP = 16 };
+enum { TK_MAX_CANDIDATES = 48 };
 
 typedef struct {
     tk_recipe recipe;

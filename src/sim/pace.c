@@ -20,7 +20,29 @@ void tk_slow_others(tk_device_profile *device, double factor)
     device->row_gvalues_per_s /= factor;
 }
 
-bool tk_pace_observe(tk_pace *pace, const tk_graph *graph)
+/* In eighths, so that a draining budget causes few new plans. */
+static double turbo_left(const tk_pace *pace)
+{
+    return round(8 * (1 - pace->turbo_spent)) / 8;
+}
+
+static void reckon(tk_pace *pace, const tk_profile *profile, double device_joules, double now_s)
+{
+    const double excess_joules = device_joules + (profile->idle_watts - profile->cap_watts) * (now_s - pace->now_s);
+    pace->now_s = now_s;
+    if (profile->cap_watts && profile->turbo_joules)
+        pace->turbo_spent = fmin(fmax(pace->turbo_spent + excess_joules / profile->turbo_joules, 0), 1);
+}
+
+bool tk_pace_rest(tk_pace *pace, const tk_profile *profile, double now_s)
+{
+    const double before = turbo_left(pace);
+    reckon(pace, profile, 0, now_s);
+    return turbo_left(pace) != before;
+}
+
+/* Returns whether a slowdown has changed. Only devices that worked together say anything about their balance. */
+static bool sense(tk_pace *pace, const tk_graph *graph)
 {
     const tk_profile *profile = graph->costs->profile;
     double total_s = 0;
@@ -40,8 +62,8 @@ bool tk_pace_observe(tk_pace *pace, const tk_graph *graph)
             misfit[state] += fabs(log(unexplained[state][d]));
         }
     const bool is_sustained = misfit[1] < misfit[0];
-    bool changed = is_sustained != pace->is_sustained;
-    pace->is_sustained = is_sustained;
+    if (is_sustained) pace->turbo_spent = 1;
+    bool changed = false;
     for (int d = 0; d < profile->n_devices; d++) {
         if (!(busy >> d & 1)) continue;
         const double now = unexplained[is_sustained][d], before = pace->slowdown[d] ? pace->slowdown[d] : 1;
@@ -52,10 +74,21 @@ bool tk_pace_observe(tk_pace *pace, const tk_graph *graph)
     return changed;
 }
 
+bool tk_pace_observe(tk_pace *pace, const tk_graph *graph, double now_s)
+{
+    const tk_profile *profile = graph->costs->profile;
+    const double before = turbo_left(pace);
+    double device_joules = 0;
+    for (int d = 0; d < profile->n_devices; d++) device_joules += graph->busy_s[d] * profile->devices[d].watts;
+    reckon(pace, profile, device_joules, now_s);
+    const bool is_prefill = tk_plan_tokens(graph->plan) >= TK_FEWEST_ROWS_TO_OVERLAP;
+    return (is_prefill && sense(pace, graph)) || turbo_left(pace) != before;
+}
+
 tk_profile tk_pace_profile(const tk_pace *pace, const tk_profile *profile)
 {
     tk_profile paced = *profile;
-    if (pace->is_sustained) paced.turbo_joules = 0;
+    paced.turbo_joules *= turbo_left(pace);
     for (int d = 0; d < profile->n_devices; d++) {
         if (!pace->slowdown[d]) continue;
         tk_slow_matmuls(&paced.devices[d], pace->slowdown[d]);

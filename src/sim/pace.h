@@ -6,12 +6,15 @@
 
 /* Start from {0}: a rested chip that keeps to its profile. */
 typedef struct {
-    bool is_sustained;               /* its turbo budget is spent */
+    double now_s;                    /* when it was last told anything */
+    double turbo_spent;              /* the share of the budget; at 1 the chip is in its sustained state */
     double slowdown[TK_MAX_DEVICES]; /* beyond what the profile explains; 0 for none */
 } tk_pace;
 
-/* Takes in a graph that has run on several devices. Returns whether the pace has changed enough to plan again. */
-bool tk_pace_observe(tk_pace *pace, const tk_graph *graph);
+/* The chip has been idle until now, or has been running this graph. The turbo budget is reckoned from the devices' busy
+ * times, and is spent as soon as their speeds say so. Both return whether it has changed enough to plan again. */
+bool tk_pace_rest(tk_pace *pace, const tk_profile *profile, double now_s);
+bool tk_pace_observe(tk_pace *pace, const tk_graph *graph, double now_s);
 
 /* The profile of a chip that goes on at this pace. */
 tk_profile tk_pace_profile(const tk_pace *pace, const tk_profile *profile);
