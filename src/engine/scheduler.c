@@ -59,7 +59,8 @@ static tk_status start(tk_scheduler *scheduler, const tk_scheduler_options *opti
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     const size_t cache_pages = options->cache_bytes ? options->cache_bytes / pool.page_bytes : pool.max_pages;
     TK_TRY(tk_prefix_cache_create(scheduler->pool, cache_pages, options->exact_only, &scheduler->cache, err));
-    if (!options->disk.off) open_disk(scheduler, options);
+    /* A simulation writes no state, and a real run must never load its pages. */
+    if (!options->disk.off && scheduler->engine->machine.evidence != TK_SIMULATED) open_disk(scheduler, options);
     tk_scheduler_show_counts(scheduler, 0);
     TK_TRY(tk_thread_start(&scheduler->thread, run, scheduler, err));
     scheduler->has_thread = true;

@@ -238,6 +238,17 @@ static void a_folder_that_cannot_be_made_leaves_the_cache_in_memory(void **state
     stop_serving(&server);
 }
 
+static void a_simulation_stores_nothing(void **state)
+{
+    (void)state;
+    served server = serve(load_model(LLAMA, (tk_engine_options){.simulate = "rk3588", .devices = "cpu"}),
+                          (tk_scheduler_options){.disk.floor_bytes = 1});
+    ask(&server, document(0), 200, 1);
+    assert_int_equal(ask(&server, document(0), 200, 1).cached_tokens, 199);
+    stop_serving(&server);
+    assert_int_equal(count_files(), 0);
+}
+
 static void loading_is_token_exact_and_a_growing_prefix_writes_only_its_new_pages(void **state)
 {
     (void)state;
@@ -536,6 +547,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_reused_prefix_survives_a_restart_and_no_other_is_written),
         TEST(a_folder_that_cannot_be_made_leaves_the_cache_in_memory),
+        TEST(a_simulation_stores_nothing),
         TEST(loading_is_token_exact_and_a_growing_prefix_writes_only_its_new_pages),
         TEST(a_file_holds_nothing_of_the_tokens_after_the_prefix),
         TEST(a_disk_slower_than_computing_is_neither_read_nor_written),
