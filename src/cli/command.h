@@ -20,6 +20,7 @@ typedef struct {
     const char *details;  /* whole lines, for --help */
     bool takes_text;      /* an operand may follow MODEL */
     bool takes_files;     /* its operands are files, in `model` and `text`, which `prepare` checks */
+    bool model_is_optional;
     const tk_option_group *groups;
     const void *defaults; /* the settings before any option is read */
     size_t settings_bytes;
@@ -31,6 +32,7 @@ typedef struct {
 
 extern const tk_command tk_run_command, tk_serve_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command,
     tk_pull_command;
+extern const tk_command tk_calibrate_command, tk_explain_command, tk_roofline_command;
 extern const tk_command tk_route_fit_command, tk_route_eval_command;
 
 #endif

@@ -10,8 +10,9 @@
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 static const tk_command *const commands[] = {
-    &tk_run_command,        &tk_tokenize_command, &tk_serve_command,     &tk_bench_command,
-    &tk_perplexity_command, &tk_pull_command,     &tk_route_fit_command, &tk_route_eval_command,
+    &tk_run_command,        &tk_tokenize_command,  &tk_serve_command,      &tk_bench_command,
+    &tk_perplexity_command, &tk_pull_command,      &tk_calibrate_command,  &tk_explain_command,
+    &tk_roofline_command,   &tk_route_fit_command, &tk_route_eval_command,
 };
 
 static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
@@ -69,7 +70,7 @@ static tk_status take_operands(const tk_command *command, const tk_operands *ope
 {
     int used = 0;
     if (!common->model && used < operands->count) common->model = operands->values[used++];
-    if (!command->takes_files && (!common->model || !*common->model))
+    if (!command->takes_files && (common->model ? !*common->model : !command->model_is_optional))
         return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
     if (command->takes_text && used < operands->count) common->text = operands->values[used++];
     if (used < operands->count)

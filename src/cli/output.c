@@ -156,3 +156,15 @@ tk_progress tk_output_byte_progress(void)
 {
     return (tk_progress){.report = report_bytes};
 }
+
+static bool report_count(void *context, const char *what, uint64_t done, uint64_t total)
+{
+    (void)context;
+    tk_output_progress(what, done, total);
+    return true;
+}
+
+tk_progress tk_output_count_progress(void)
+{
+    return (tk_progress){.report = report_count};
+}

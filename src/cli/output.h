@@ -26,5 +26,6 @@ void tk_output_failure(const tk_error *err);
 /* A bar on stderr if that is a terminal and the work is slow. Whatever is printed next erases it. */
 void tk_output_progress(const char *what, uint64_t done, uint64_t total);
 tk_progress tk_output_byte_progress(void);
+tk_progress tk_output_count_progress(void);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/output.h"
+#include "tune/calibration_store.h"
 
 #define FIELD(name) offsetof(tk_planning, name)
 
@@ -37,7 +38,7 @@ static void print_line(void *context, const char *line)
     tk_output_note("%s", line);
 }
 
-static tk_engine_options engine_options(const tk_planning *planning)
+tk_engine_options tk_planning_engine_options(const tk_planning *planning)
 {
     tk_engine_options options = planning->engine;
     options.threads = TK_MAX(options.threads, 0); /* llama.cpp spells the default -1 */
@@ -53,13 +54,25 @@ tk_status tk_planning_check(const tk_planning *planning, tk_error *err)
 {
     if (planning->engine.simulate && !planning->times_only)
         return tk_fail(err, TK_INVALID, "--simulate computes nothing, and this command needs results: use --emulate");
-    const tk_engine_options options = engine_options(planning);
+    const tk_engine_options options = tk_planning_engine_options(planning);
     return tk_engine_check_options(&options, err);
+}
+
+tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine, tk_error *err)
+{
+    const tk_engine_options options = tk_planning_engine_options(planning);
+    const tk_progress progress = tk_output_count_progress();
+    TK_TRY(tk_machine_describe(machine, &options, err));
+    if (machine->evidence == TK_MEASURED) tk_calibration_ensure(machine, &options, &progress);
+    return TK_OK;
 }
 
 tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning, tk_error *err)
 {
-    const tk_engine_options options = engine_options(planning);
+    tk_engine_options options = tk_planning_engine_options(planning);
+    tk_machine machine = {0};
+    TK_TRY(tk_planning_describe(planning, &machine, err));
+    if (!options.profile) options.profile = &machine.profile;
     runner->trace_path = planning->trace_path;
     TK_TRY(tk_engine_create(checkpoint, &options, &runner->engine, err));
     /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */

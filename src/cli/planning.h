@@ -3,7 +3,7 @@
 #define TK_PLANNING_H
 
 #include "cli/options.h"
-#include "engine/engine.h"
+#include "engine/machine.h"
 
 typedef struct {
     tk_engine_options engine;
@@ -23,6 +23,11 @@ extern const tk_option tk_planning_options[];
 
 /* For a command's `prepare`. */
 tk_status tk_planning_check(const tk_planning *planning, tk_error *err);
+
+tk_engine_options tk_planning_engine_options(const tk_planning *planning);
+
+/* As tk_machine_describe(), with the stored profile if the devices are real. */
+tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine, tk_error *err);
 
 /* An engine with one sequence. Start from {0}. */
 typedef struct {

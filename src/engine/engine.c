@@ -44,6 +44,10 @@ static tk_status take_options(tk_engine *engine, const tk_engine_options *option
     TK_TRY(tk_policy_parse(options->policy, &policy, err));
     TK_TRY(tk_machine_describe(&engine->machine, options, err));
     if (options->profile) engine->machine.profile = *options->profile;
+    if (options->predicts) {
+        engine->machine.actual = engine->machine.profile;
+        engine->machine.evidence = TK_SIMULATED;
+    }
     engine->placer.planner.costs.profile = &engine->machine.profile;
     engine->placer.allowed = engine->machine.in_use;
     return tk_engine_set_policy(engine, options->policy, err);

@@ -31,6 +31,7 @@ typedef struct {
     const char *emulate, *simulate; /* a chip's name, or a profile file; a simulated pass gives logits of zero */
     float stretch;                  /* of emulated time */
     const tk_profile *profile;      /* to plan by, instead of the chip's own or an estimate; it has the same devices */
+    bool predicts;                  /* simulate whatever devices these are by their profile, and load no weights */
     bool trace;
     tk_log log;           /* hears of a device that is dropped */
     tk_progress progress; /* of loading the weights */

@@ -1,0 +1,329 @@
+/* troika explain: the plans for a request, and the predicted times that decided them. */
+#include "base/clock.h"
+#include "base/memory.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/study.h"
+#include "engine/internal.h"
+
+enum { MOST_CROSSOVER_ROWS = 4096, MOST_REPLY_TOKENS = 1 << 16 };
+
+static const char *const dimension_names[TK_DIM_COUNT] = {"M", "N", "K"};
+
+typedef struct {
+    tk_common_settings common;
+    tk_planning planning;
+    int n_prompt, n_reply;
+} explain_settings;
+
+typedef struct {
+    tk_study study;
+    const tk_planner *planner;
+    tk_simulator simulator;
+    int32_t *tokens;
+    float *logits;
+    double choosing_s; /* real time, beside the engine's own planning */
+    json_t *passes;
+} explainer;
+
+#define FIELD(name) offsetof(explain_settings, name)
+
+static const tk_option options[] = {
+    {"-p, --n-prompt", "N", tk_option_int, FIELD(n_prompt), "tokens in the prompt; 0 skips", 0, TK_MAX_STUDIED_TOKENS},
+    {"-n, --n-gen", "N", tk_option_int, FIELD(n_reply), "tokens in the reply that follows it; 0 skips", 0,
+     MOST_REPLY_TOKENS},
+    {0},
+};
+
+static tk_status prepare(void *data, tk_error *err)
+{
+    const explain_settings *settings = data;
+    if (!settings->n_prompt && !settings->n_reply) return tk_fail(err, TK_INVALID, "-p and -n cannot both be 0");
+    return tk_planning_check(&settings->planning, err);
+}
+
+static bool can_run(const tk_planner *planner, int device, int op)
+{
+    return planner->devices >> device & 1 && tk_device_takes(&planner->costs, device, &planner->costs.model->ops[op]);
+}
+
+static double alone_seconds(const tk_planner *planner, int op, int rows, int device)
+{
+    const tk_placement alone = tk_place_on(device);
+    return tk_placement_seconds(&planner->costs, (tk_matmul_site){op, rows, tk_planner_home(planner)}, &alone);
+}
+
+static json_t *describe_weights(const tk_costs *costs, int op)
+{
+    const int matrix = costs->model->ops[op].matrix;
+    return json_pack("{s:s, s:i, s:i, s:s}", "name", costs->model->ops[op].name, "k", costs->model->matrices[matrix].k,
+                     "n", costs->model->matrices[matrix].n, "type", tk_type_describe(costs->types[matrix]).name);
+}
+
+static void add_alternatives(json_t **matmul, const tk_planner *planner, int op, int rows)
+{
+    const tk_costs *costs = &planner->costs;
+    const tk_matmul_site site = {op, rows, tk_planner_home(planner)};
+    double alone_s[TK_MAX_DEVICES] = {0};
+    int n_able = 0;
+    for (int d = 0; d < costs->profile->n_devices; d++) {
+        if (can_run(planner, d, op)) alone_s[d] = alone_seconds(planner, op, rows, d);
+        n_able += alone_s[d] > 0;
+    }
+    json_t *splits = json_object();
+    for (int dim = 0; n_able > 1 && dim < TK_DIM_COUNT; dim++) {
+        if (dim == TK_DIM_K && costs->model->ops[op].out == TK_SLOT_LOGITS) continue;
+        const tk_placement best =
+            tk_placement_best(costs, site, (tk_placement_options){planner->devices, 1U << dim, -1});
+        if (best.shares[tk_placement_device(&best)] < 1)
+            tk_json_put(&splits, dimension_names[dim], json_real(1e3 * tk_placement_seconds(costs, site, &best)));
+    }
+    tk_json_put(matmul, "alone_ms", tk_json_by_device(costs->profile, alone_s, 1e3));
+    tk_json_put(matmul, "split_ms", splits);
+}
+
+/* Where the graph puts the matmuls like `op`. Its M is that of their largest micro-batch. */
+static json_t *describe_matmul(const tk_planner *planner, const tk_graph *graph, const int *first_alike, int op)
+{
+    const tk_costs *costs = &planner->costs;
+    double multiply_adds[TK_MAX_DEVICES] = {0}, total = 0;
+    int rows = 0;
+    const char *split = NULL;
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
+        if (first_alike[task->work.op] != op || task->work.kind != TK_WORK_COMPUTE) continue;
+        const tk_work whole = tk_whole_work(costs->model, task->work.batch, task->work.op);
+        multiply_adds[task->device] += tk_work_multiply_adds(&task->work);
+        total += tk_work_multiply_adds(&task->work);
+        rows = TK_MAX(rows, whole.m.end);
+        /* A device's slices of a matmul are not a split. */
+        if (tk_plan_placement(graph->plan, task->micro_batch, task->work.op)->shares[task->device] >= 1) continue;
+        if (tk_range_size(task->work.m) < whole.m.end)
+            split = dimension_names[TK_DIM_M];
+        else if (tk_range_size(task->work.k) < whole.k.end)
+            split = dimension_names[TK_DIM_K];
+        else if (tk_range_size(task->work.n) < whole.n.end)
+            split = dimension_names[TK_DIM_N];
+    }
+    json_t *matmul = describe_weights(costs, op);
+    tk_json_put(&matmul, "m", json_integer(rows));
+    tk_json_put(&matmul, "share", tk_json_by_device(costs->profile, multiply_adds, 1 / total));
+    tk_json_put(&matmul, "split", split ? json_string(split) : json_null());
+    add_alternatives(&matmul, planner, op, rows);
+    return matmul;
+}
+
+static json_t *describe_matmuls(const tk_planner *planner, const tk_graph *graph)
+{
+    const tk_model *model = planner->costs.model;
+    const tk_micro_batch pass = {.n_rows = tk_plan_tokens(graph->plan), .n_outputs = 1};
+    int *first_alike = tk_calloc((size_t)model->n_ops, sizeof *first_alike);
+    json_t *matmuls = first_alike ? json_array() : NULL;
+    for (int op = 0; matmuls && op < model->n_ops; op++) first_alike[op] = tk_first_alike(&planner->costs, &pass, op);
+    for (int op = 0; matmuls && op < model->n_ops; op++)
+        if (model->ops[op].kind == TK_OP_MATMUL && first_alike[op] == op &&
+            tk_rows_for(&graph->chains[graph->n_chains - 1].batch, &model->ops[op]))
+            tk_json_put(&matmuls, NULL, describe_matmul(planner, graph, first_alike, op));
+    tk_free(first_alike);
+    return matmuls;
+}
+
+static tk_status describe_plan(explainer *e, tk_pass_shape shape, json_t **pass, tk_error *err)
+{
+    tk_placer *placer = &e->study.runner.engine->placer;
+    const tk_plan *plan;
+    placer->chooser.n_candidates = 0;
+    const int64_t start_ns = tk_now_ns();
+    TK_TRY(tk_placer_plan(placer, shape, &plan, err));
+    e->choosing_s += (double)(tk_now_ns() - start_ns) * 1e-9;
+    tk_chip chip = tk_chip_rested(e->planner->costs.profile);
+    TK_TRY(tk_simulate_plan(&e->simulator, &e->planner->costs, plan, shape, &chip, err));
+
+    json_t *sizes = json_array(), *candidates = json_array();
+    for (int i = 0; i < plan->n_micro_batches; i++) tk_json_put(&sizes, NULL, json_integer(plan->sizes[i]));
+    for (int i = 0; i < placer->chooser.n_candidates; i++) {
+        const tk_candidate *candidate = &placer->chooser.candidates[i];
+        tk_json_put(&candidates, NULL,
+                    json_pack("{s:s, s:f}", "plan", candidate->name, "ms", 1e3 * candidate->seconds));
+    }
+    tk_json_put(pass, "plan", json_string(plan->name));
+    tk_json_put(pass, "micro_batches", sizes);
+    tk_json_put(pass, "candidates", candidates);
+    tk_json_put(pass, "matmuls", describe_matmuls(e->planner, &e->simulator.graph));
+    return TK_OK;
+}
+
+/* The plan shown is that of the first pass, and the time is that of them all. */
+static tk_status explain_passes(explainer *e, const char *name, int n_passes, int n_tokens, tk_error *err)
+{
+    if (!n_passes || !n_tokens) return TK_OK;
+    const tk_runner *runner = &e->study.runner;
+    const tk_pass_shape shape = {n_tokens, 1, tk_sequence_length(runner->sequence)};
+    json_t *pass = json_pack("{s:s, s:i, s:i}", "pass", name, "tokens", n_passes * n_tokens, "depth", shape.depth);
+    tk_status status = describe_plan(e, shape, &pass, err);
+    const double start_s = tk_machine_now_s(&runner->engine->machine);
+    for (int i = 0; status == TK_OK && i < n_passes; i++)
+        status = tk_runner_forward(runner, e->tokens, n_tokens, e->logits, 1, err);
+    const double seconds = tk_machine_now_s(&runner->engine->machine) - start_s;
+    tk_json_put(&pass, "ms", json_real(1e3 * seconds));
+    tk_json_put(&pass, "tokens_per_second", json_real(n_passes * n_tokens / seconds));
+    tk_json_put(&e->passes, NULL, pass);
+    return status;
+}
+
+/* The fewest rows from which the device alone always beats the home device alone; 0 if there are none. */
+static int crossover(const tk_planner *planner, int op, int device)
+{
+    const int home = tk_planner_home(planner);
+    if (device == home || !can_run(planner, device, op) || !can_run(planner, home, op)) return 0;
+    int rows = MOST_CROSSOVER_ROWS;
+    while (rows && alone_seconds(planner, op, rows, device) < alone_seconds(planner, op, rows, home)) rows--;
+    return rows < MOST_CROSSOVER_ROWS ? rows + 1 : 0;
+}
+
+static json_t *describe_crossovers(const tk_planner *planner)
+{
+    const tk_costs *costs = &planner->costs;
+    const tk_micro_batch one_token = {.n_rows = 1, .n_outputs = 1};
+    json_t *list = json_array();
+    for (int op = 0; planner->devices & (planner->devices - 1) && op < costs->model->n_ops; op++) {
+        if (costs->model->ops[op].kind != TK_OP_MATMUL || tk_first_alike(costs, &one_token, op) != op) continue;
+        json_t *entry = describe_weights(costs, op), *rows = json_object();
+        for (int d = 0; d < costs->profile->n_devices; d++) {
+            const int least = crossover(planner, op, d);
+            if (least) tk_json_put(&rows, costs->profile->devices[d].name, json_integer(least));
+        }
+        tk_json_put(&entry, "m", rows);
+        tk_json_put(&list, NULL, entry);
+    }
+    return list;
+}
+
+static void print_weights(tk_buffer *out, const json_t *matmul)
+{
+    tk_buffer_printf(out, "  %-12s %-7s %6.0f %7.0f", tk_json_text_at(matmul, "name"), tk_json_text_at(matmul, "type"),
+                     tk_json_number_at(matmul, "k"), tk_json_number_at(matmul, "n"));
+}
+
+static void print_matmul(tk_buffer *out, const json_t *devices, const json_t *matmul)
+{
+    print_weights(out, matmul);
+    tk_buffer_printf(out, " %5.0f", tk_json_number_at(matmul, "m"));
+    tk_print_device_cells(out, devices, json_object_get(matmul, "alone_ms"), 3);
+    for (int dim = 0; json_array_size(devices) > 1 && dim < TK_DIM_COUNT; dim++)
+        tk_print_cell(out, json_object_get(matmul, "split_ms"), dimension_names[dim], 3);
+    json_t *shares = json_object_get(matmul, "share"), *share;
+    const char *device, *separator = "  ", *split = tk_json_text_at(matmul, "split");
+    json_object_foreach (shares, device, share) {
+        tk_buffer_printf(out, "%s%s", separator, device);
+        if (json_object_size(shares) > 1) tk_buffer_printf(out, " %.0f%%", 100 * json_number_value(share));
+        separator = ", ";
+    }
+    if (json_object_size(shares) > 1) tk_buffer_printf(out, " by %s", split ? split : "micro-batch");
+    tk_buffer_append_text(out, "\n");
+}
+
+static void print_pass(tk_buffer *out, const json_t *devices, const json_t *pass)
+{
+    size_t i;
+    const json_t *item;
+    tk_buffer_printf(out, "\n%s of %.0f tokens after %.0f: %.1f ms, %.2f tokens/s\n  plan: %s; micro-batches of",
+                     tk_json_text_at(pass, "pass"), tk_json_number_at(pass, "tokens"), tk_json_number_at(pass, "depth"),
+                     tk_json_number_at(pass, "ms"), tk_json_number_at(pass, "tokens_per_second"),
+                     tk_json_text_at(pass, "plan"));
+    json_array_foreach (json_object_get(pass, "micro_batches"), i, item)
+        tk_buffer_printf(out, " %.0f", json_number_value(item));
+    tk_buffer_append_text(out, "\n");
+    json_array_foreach (json_object_get(pass, "candidates"), i, item) {
+        if (!i) tk_buffer_printf(out, "\n  %-48s %12s\n", "candidate", "ms a pass");
+        tk_buffer_printf(out, "  %-48s %12.2f\n", tk_json_text_at(item, "plan"), tk_json_number_at(item, "ms"));
+    }
+    tk_buffer_printf(out, "\n  %-12s %-7s %6s %7s %5s", "matmul, ms", "type", "K", "N", "M");
+    tk_print_device_titles(out, devices);
+    for (int dim = 0; json_array_size(devices) > 1 && dim < TK_DIM_COUNT; dim++)
+        tk_buffer_printf(out, " %3s split", dimension_names[dim]);
+    tk_buffer_append_text(out, "  goes to\n");
+    json_array_foreach (json_object_get(pass, "matmuls"), i, item) print_matmul(out, devices, item);
+}
+
+static tk_status print_tables(const json_t *result, tk_error *err)
+{
+    const json_t *devices = json_object_get(result, "devices"), *item;
+    tk_buffer out = {0};
+    size_t i;
+    tk_buffer_printf(&out, "Profile: %s. All times are simulated from it.\n", tk_json_text_at(result, "profile"));
+    json_array_foreach (json_object_get(result, "passes"), i, item) print_pass(&out, devices, item);
+    json_array_foreach (json_object_get(result, "crossovers"), i, item) {
+        if (!i) {
+            tk_buffer_printf(&out, "\ncrossover: the M from which a device alone beats the %s\n  %-12s %-7s %6s %7s",
+                             tk_json_text_at(result, "home"), "matmul", "type", "K", "N");
+            tk_print_device_titles(&out, devices);
+            tk_buffer_append_text(&out, "\n");
+        }
+        print_weights(&out, item);
+        tk_print_device_cells(&out, devices, json_object_get(item, "m"), 0);
+        tk_buffer_append_text(&out, "\n");
+    }
+    tk_buffer_printf(&out, "\nPlanning took %.2f ms on this machine: %.2f%% of the request's predicted time.\n",
+                     tk_json_number_at(result, "planning_ms"), 100 * tk_json_number_at(result, "planning_share"));
+    return tk_output_buffer(&out, err);
+}
+
+static tk_status explain(explainer *e, const explain_settings *settings, tk_error *err)
+{
+    const tk_engine *engine = e->study.runner.engine;
+    const tk_profile *profile = &engine->machine.profile;
+    e->planner = &engine->placer.planner;
+    e->tokens = tk_calloc((size_t)settings->n_prompt + 1, sizeof *e->tokens);
+    e->logits = tk_calloc((size_t)engine->model->n_vocab, sizeof *e->logits);
+    e->passes = json_array();
+    if (!e->tokens || !e->logits) return tk_fail_memory(err, "planning");
+    TK_TRY(explain_passes(e, "prefill", 1, settings->n_prompt, err));
+    TK_TRY(explain_passes(e, "decode", settings->n_reply, 1, err));
+
+    const double planning_s = e->choosing_s + engine->planning_s;
+    json_t *result = json_pack("{s:s, s:s, s:o, s:s, s:O, s:o, s:f, s:f}", "profile", profile->name, "evidence",
+                               engine->info.evidence, "devices", tk_json_device_names(e->planner), "home",
+                               profile->devices[tk_planner_home(e->planner)].name, "passes", e->passes, "crossovers",
+                               describe_crossovers(e->planner), "planning_ms", 1e3 * planning_s, "planning_share",
+                               planning_s / tk_machine_now_s(&engine->machine));
+    if (!result || settings->common.json) return tk_output_json(result, err);
+    const tk_status status = print_tables(result, err);
+    json_decref(result);
+    return status;
+}
+
+static tk_status execute(const void *data, tk_error *err)
+{
+    const explain_settings *settings = data;
+    explainer e = {0};
+    tk_status status = tk_study_open(&e.study, settings->common.model, &settings->planning,
+                                     settings->n_prompt + settings->n_reply, err);
+    if (status == TK_OK) status = explain(&e, settings, err);
+    json_decref(e.passes);
+    tk_free(e.logits);
+    tk_free(e.tokens);
+    tk_simulator_free(&e.simulator);
+    return tk_study_close(&e.study, status, err);
+}
+
+static const tk_option_group groups[] = {
+    {"Options", tk_common_options, 0},
+    {NULL, options, 0},
+    {"Devices and memory", tk_planning_options, FIELD(planning)},
+    {0},
+};
+
+static const explain_settings defaults = {.planning.times_only = true, .n_prompt = 512, .n_reply = 128};
+
+const tk_command tk_explain_command = {
+    .name = "explain",
+    .operands = "MODEL",
+    .summary = "show where a request's work would go, and why",
+    .details = "Plans a prompt and its reply, and shows the plans that were tried, where each matmul goes, and the\n"
+               "predicted times that decided it. No weights are loaded: a config.json will do.\n",
+    .groups = groups,
+    .defaults = &defaults,
+    .settings_bytes = sizeof defaults,
+    .prepare = prepare,
+    .execute = execute,
+};
