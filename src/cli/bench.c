@@ -68,7 +68,10 @@ static tk_status prepare(void *data, tk_error *err)
     if (settings->prompts.count == 0) settings->prompts = (tk_int_list){{512}, 1};
     if (settings->replies.count == 0) settings->replies = (tk_int_list){{128}, 1};
     if (settings->depths.count == 0) settings->depths = (tk_int_list){{0}, 1};
-    if (settings->planning.engine.context == 0) settings->planning.engine.context = needed_context(settings);
+    if (settings->planning.engine.context == 0) {
+        settings->planning.engine.context = needed_context(settings);
+        settings->planning.context_reason = "what the tests need";
+    }
     return tk_planning_check(&settings->planning, err);
 }
 

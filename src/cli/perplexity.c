@@ -222,7 +222,10 @@ static const tk_option_group groups[] = {
     {0},
 };
 
-static const perplexity_settings defaults = {.planning.engine.context = 512, .max_chunks = -1};
+static const perplexity_settings defaults = {
+    .planning = {.engine.context = 512, .context_reason = "one chunk"},
+    .max_chunks = -1,
+};
 
 const tk_command tk_perplexity_command = {
     .name = "perplexity",

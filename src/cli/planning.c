@@ -46,7 +46,7 @@ tk_engine_options tk_planning_engine_options(const tk_planning *planning)
     options.n_micro_batches = planning->micro_batches.count;
     options.trace = planning->trace_path != NULL;
     options.log = (tk_log){print_line, NULL};
-    options.progress = tk_output_byte_progress();
+    if (!options.progress.report) options.progress = tk_output_byte_progress();
     return options;
 }
 
@@ -101,7 +101,8 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
         if (info->devices_in_use >> i & 1)
             tk_buffer_printf(&devices, "%s: %s; ", info->device_names[i], info->device_descriptions[i]);
     tk_output_note("%s (%s, %.1f MiB); %scontext %d (%s)", model, tk_engine_model(runner->engine)->architecture,
-                   (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context, info->context_reason);
+                   (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context,
+                   planning->context_reason ? planning->context_reason : info->context_reason);
     tk_buffer_free(&devices);
     if (planning->engine.quant && info->quantized_matrices == 0)
         tk_output_note("note: --quant %s had nothing to quantise; the weights run as they are stored",

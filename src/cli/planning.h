@@ -9,7 +9,8 @@ typedef struct {
     tk_engine_options engine;
     tk_int_list micro_batches;
     const char *trace_path;
-    bool times_only; /* set by a command that needs no results, and so can be simulated */
+    const char *context_reason; /* set by a command that works the context out itself */
+    bool times_only;            /* set by a command that needs no results, and so can be simulated */
 } tk_planning;
 
 /* Without -c, whose meaning differs between commands: each has a row from TK_CONTEXT_OPTION. */

@@ -2,10 +2,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "cli/command.h"
 #include "cli/conversation.h"
 #include "cli/input.h"
 #include "cli/locate.h"
+#include "cli/output.h"
 #include "cli/responder.h"
 #include "cli/template.h"
 
@@ -86,18 +88,79 @@ static tk_status encode_prompt(const run_settings *settings, const tk_responder 
     return status;
 }
 
-static tk_status answer(const run_settings *settings, tk_responder *responder, const tk_prompt *prompt, tk_error *err)
+/* Against the most that the context can be. Where memory allows less, the engine refuses the prompt later. */
+static tk_status check_length(const run_settings *settings, const tk_checkpoint *checkpoint, size_t n_tokens,
+                              tk_error *err)
 {
-    tk_tokens tokens = {0};
+    const int asked = settings->planning.engine.context;
+    if (asked) return tk_generation_check_length(n_tokens, asked, "as asked", err);
+    tk_model *model;
+    TK_TRY(tk_model_create(checkpoint, &model, err));
+    const int trained = model->trained_context;
+    tk_model_destroy(model);
+    return tk_generation_check_length(n_tokens, trained, "the model's limit", err);
+}
+
+/* The part of a start that needs no weights: the responder's tokenizer and template, and the prompt's tokens. */
+typedef struct {
+    const run_settings *settings;
+    const tk_checkpoint *checkpoint;
+    const tk_prompt *prompt;
+    tk_responder *responder;
+    tk_tokens *tokens;
+    _Atomic tk_status status;
+    tk_error err;
+} text_job;
+
+static tk_status prepare_text(const text_job *job, tk_error *err)
+{
+    const run_settings *settings = job->settings;
+    TK_TRY(tk_tokenizer_create(job->checkpoint, &job->responder->tokenizer, err));
+    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->checkpoint, job->responder, err));
+    if (settings->conversation) return TK_OK;
+    TK_TRY(encode_prompt(settings, job->responder, job->prompt, job->tokens, err));
+    return check_length(settings, job->checkpoint, job->tokens->count, err);
+}
+
+static void *run_text_job(void *argument)
+{
+    text_job *job = argument;
+    job->status = prepare_text(job, &job->err);
+    return NULL;
+}
+
+static bool report_unless_text_failed(void *context, const char *what, uint64_t done_bytes, uint64_t total_bytes)
+{
+    const text_job *job = context;
+    const tk_progress bar = tk_output_byte_progress();
+    return job->status == TK_OK && tk_progress_report(&bar, what, done_bytes, total_bytes);
+}
+
+/* A large vocabulary takes a tenth of a second to load, so the job runs beside the loading of the weights, which its
+ * failure cuts short. A fault in the model itself is the one reported, if there are two. */
+static tk_status load(text_job *job, tk_error *err)
+{
+    pthread_t thread;
+    const bool in_background = tk_thread_start(&thread, run_text_job, job, err) == TK_OK;
+    if (!in_background) run_text_job(job);
+    tk_planning planning = job->settings->planning;
+    planning.engine.progress = (tk_progress){report_unless_text_failed, job};
+    const tk_status status = tk_runner_open(&job->responder->runner, job->checkpoint, &planning, err);
+    if (in_background) pthread_join(thread, NULL);
+    if (job->status == TK_OK || (status != TK_OK && status != TK_CANCELLED)) return status;
+    *err = job->err;
+    return job->status;
+}
+
+static tk_status answer(const run_settings *settings, tk_responder *responder, const tk_tokens *prompt, tk_error *err)
+{
     tk_generation *generation = NULL;
-    tk_status status = encode_prompt(settings, responder, prompt, &tokens, err);
-    if (status == TK_OK) status = tk_responder_start(responder, &tokens, &generation, err);
+    tk_status status = tk_responder_start(responder, prompt, &generation, err);
     if (status == TK_OK) {
         tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
         status = tk_responder_reply(responder, generation, NULL, err);
     }
     tk_generation_destroy(generation);
-    tk_free(tokens.ids);
     return status;
 }
 
@@ -111,21 +174,22 @@ static tk_status execute(const void *data, tk_error *err)
 {
     const run_settings *settings = data;
     tk_prompt prompt = {0};
+    tk_tokens tokens = {0};
     tk_checkpoint *checkpoint = NULL;
     tk_responder responder = {.sampling = &settings->sampling, .json = settings->common.json};
 
     tk_status status = read_prompt(settings, &prompt.text, err);
-    if (status == TK_OK) status = tk_locate_runnable(settings->common.model, &checkpoint, err);
-    if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &responder.tokenizer, err);
-    if (status == TK_OK && !settings->raw) status = load_template(settings->template_file, checkpoint, &responder, err);
-    if (status == TK_OK) status = tk_runner_open(&responder.runner, checkpoint, &settings->planning, err);
+    if (status == TK_OK) status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
     if (status == TK_OK)
-        status = settings->conversation ? chat(settings, &responder, err) : answer(settings, &responder, &prompt, err);
+        status = load(&(text_job){settings, checkpoint, &prompt, &responder, &tokens, .status = TK_OK}, err);
+    if (status == TK_OK)
+        status = settings->conversation ? chat(settings, &responder, err) : answer(settings, &responder, &tokens, err);
 
     status = tk_runner_close(&responder.runner, status, err);
     tk_chat_template_destroy(responder.chat_template);
     tk_tokenizer_destroy(responder.tokenizer);
     tk_checkpoint_destroy(checkpoint);
+    tk_free(tokens.ids);
     tk_prompt_free(&prompt);
     return status;
 }

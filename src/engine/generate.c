@@ -62,14 +62,19 @@ static tk_status create_sampler(tk_generation *generation, const tk_generation_o
     return TK_OK;
 }
 
+tk_status tk_generation_check_length(size_t n_tokens, int context, const char *context_reason, tk_error *err)
+{
+    if (n_tokens == 0) return tk_fail(err, TK_INVALID, "the prompt is empty");
+    if (n_tokens <= (size_t)context) return TK_OK;
+    return tk_fail(err, TK_CONTEXT_FULL, "the prompt has %zu tokens, but the context holds %d (%s)", n_tokens, context,
+                   context_reason);
+}
+
 static tk_status take_prompt(tk_generation *generation, const tk_tokens *prompt, const tk_generation_options *options,
                              tk_error *err)
 {
     const tk_engine_info *info = tk_engine_describe(generation->engine);
-    if (prompt->count == 0) return tk_fail(err, TK_INVALID, "the prompt is empty");
-    if (prompt->count > (size_t)info->context)
-        return tk_fail(err, TK_CONTEXT_FULL, "the prompt has %zu tokens, but the context holds %d (%s)", prompt->count,
-                       info->context, info->context_reason);
+    TK_TRY(tk_generation_check_length(prompt->count, info->context, info->context_reason, err));
 
     const int room = info->context - (int)prompt->count;
     const bool fits = options->max_tokens >= 0 && options->max_tokens <= room;

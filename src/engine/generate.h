@@ -61,6 +61,9 @@ typedef struct {
 /* The fraction of a phase's multiply-adds that one device did; 0 if the phase had none. */
 double tk_reply_share(const tk_reply *reply, tk_phase phase, int device);
 
+/* What tk_generation_create() asks of a prompt's length, for a caller that has no engine yet. */
+tk_status tk_generation_check_length(size_t n_tokens, int context, const char *context_reason, tk_error *err);
+
 /* Cuts `sequence` back to what it shares with the prompt; a failure leaves it whole. TK_CONTEXT_FULL if the prompt is
  * longer than the context. Copies the prompt and the options, and borrows the rest. */
 tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,

@@ -6,6 +6,9 @@
 #include "base/memory.h"
 #include "text/jinja/jinja.h"
 
+/* A value earns enough for a template to scan the whole conversation once for each message. */
+enum { BASE_STEPS = 1000000, STEPS_PER_VALUE = 50000, STEPS_PER_BYTE = 100 };
+
 /* Templates build control tokens from these, as in '<|' + message.role + '|>', so they are not quoted. */
 static const char *const ordinary_roles[] = {"system", "developer", "user",    "assistant",  "model",
                                              "tool",   "function",  "ipython", "observation"};
@@ -297,6 +300,26 @@ static tk_status check_objects(const json_t *array, const char *name, tk_error *
     return TK_OK;
 }
 
+/* Takes from `*unearned` the steps that a value earns. Stopping at zero also bounds the recursion. */
+static void earn_steps(const json_t *value, uint64_t *unearned)
+{
+    *unearned -= TK_MIN(*unearned, STEPS_PER_VALUE + STEPS_PER_BYTE * (uint64_t)json_string_length(value));
+    for (size_t i = 0; *unearned && i < json_array_size(value); i++) earn_steps(json_array_get(value, i), unearned);
+    json_t *object = (json_t *)value;
+    for (void *at = json_object_iter(object); *unearned && at; at = json_object_iter_next(object, at))
+        earn_steps(json_object_iter_value(at), unearned);
+}
+
+/* The steps allowed grow with the input, so that a runaway template is refused at once on a short conversation. */
+static tk_jinja_limits limits_for(const json_t *variables)
+{
+    tk_jinja_limits limits = TK_JINJA_DEFAULT_LIMITS;
+    uint64_t unearned = limits.steps - BASE_STEPS;
+    earn_steps(variables, &unearned);
+    limits.steps -= unearned;
+    return limits;
+}
+
 tk_status tk_chat_render(const tk_chat_template *chat_template, const tk_chat *chat, tk_prompt *out, tk_error *err)
 {
     TK_TRY(check_objects(chat->messages, "messages", err));
@@ -311,7 +334,7 @@ tk_status tk_chat_render(const tk_chat_template *chat_template, const tk_chat *c
     json_t *variables = json_object();
     tk_status status;
     if (variables && fill_variables(chat_template, chat, tk_jinja_has_literal(program, "developer"), variables)) {
-        const tk_jinja_input input = {variables, chat_template->unquoted, TK_JINJA_DEFAULT_LIMITS};
+        const tk_jinja_input input = {variables, chat_template->unquoted, limits_for(variables)};
         status = tk_jinja_render(program, &input, out, err);
         if (status != TK_OK) tk_fail_within(err, status, "chat template");
     } else {

@@ -20,7 +20,8 @@ class Bench(CommandTest):
     def test_the_table_has_the_default_tests(self):
         done = self.succeeds("bench", LLAMA, "-r", 1)
         self.assertRegex(done.stdout, r"\Atest .*\npp512 +[\d.]+ +0.00 +measured\ntg128 +[\d.]+ +0.00 +measured\n\Z")
-        self.assertIn("context 512 ", done.stderr)
+        self.assertIn("context 512 (what the tests need)", done.stderr)
+        self.assertIn("context 64 (as asked)", self.succeeds("bench", LLAMA, "-p", 4, "-n", 0, "-c", 64).stderr)
 
     def test_zero_skips(self):
         self.assertEqual([result["test"] for result in self.json("bench", LLAMA, "-p", 0, "-n", 2)], ["tg2"])

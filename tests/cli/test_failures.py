@@ -50,6 +50,14 @@ class Models(CommandTest):
         shutil.copy(third, self.folder)
         self.all_refuse(second.name, shutil.copy(first, self.folder))
 
+    def test_a_fault_in_the_model_is_named_before_one_in_its_tokenizer(self):
+        model = self.llama_with()
+        (model / "tokenizer.json").write_text("{")
+        self.fails("tokenizer.json", "run", model, "A")
+        config = model / "config.json"
+        config.write_text(config.read_text().replace('"llama"', '"mamba"'))
+        self.all_refuse("mamba.*qwen3", model)
+
     def test_no_chat_template(self):
         model = self.llama_with(chat_template=None)
         self.fails("no chat template.*--raw", "run", model, "A")

@@ -174,6 +174,20 @@ static int free_tokenizer(void **state)
     return 0;
 }
 
+static void the_step_limit_grows_with_the_conversation(void **state)
+{
+    (void)state;
+    const char *source = "{% set r = range(2000) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}";
+    assert_fails(render(.source = source), TK_LIMIT, "steps");
+
+    tk_buffer messages = {0};
+    for (int i = 0; i < 100; i++)
+        tk_buffer_printf(&messages, "%s{\"role\": \"user\", \"content\": \"\"}", i ? "," : "[");
+    tk_buffer_append_text(&messages, "]");
+    assert_renders("", .source = source, .messages = tk_buffer_text(&messages));
+    tk_buffer_free(&messages);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +199,7 @@ int main(void)
         cmocka_unit_test(a_quoted_control_token_is_tokenized_as_text),
         cmocka_unit_test(messages_are_prepared_as_in_transformers),
         cmocka_unit_test(refusals_give_the_reason),
+        cmocka_unit_test(the_step_limit_grows_with_the_conversation),
     };
     return cmocka_run_group_tests(tests, load_tokenizer, free_tokenizer);
 }
