@@ -18,7 +18,8 @@ static const tk_command *const commands[] = {
 static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
 
 const tk_option tk_common_options[] = {
-    {"-m, --model", "MODEL", tk_option_text, offsetof(tk_common_settings, model), .help = "the model, as an option"},
+    {"-m, --model, -hf, --hf-repo", "MODEL", tk_option_text, offsetof(tk_common_settings, model),
+     .help = "the model, as an option"},
     {"--json", NULL, tk_option_flag, offsetof(tk_common_settings, json), .help = "print the result as JSON"},
     {0},
 };

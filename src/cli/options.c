@@ -92,11 +92,19 @@ tk_status tk_option_int_list(const tk_option *option, const char *text, void *fi
     }
 }
 
+/* As in llama.cpp, --top_k is --top-k. */
+static bool spells(const char *name, const char *word, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (name[i] != (word[i] == '_' ? '-' : word[i])) return false;
+    return true;
+}
+
 static bool is_named(const tk_option *option, const char *name, size_t name_size)
 {
     for (const char *names = option->names; *names; names += strspn(names, ", ")) {
         const size_t size = strcspn(names, ",");
-        if (size == name_size && !memcmp(names, name, size)) return true;
+        if (size == name_size && spells(names, name, size)) return true;
         names += size;
     }
     return false;

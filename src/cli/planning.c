@@ -24,7 +24,7 @@ const tk_option tk_planning_options[] = {
      "slow emulated time by this (default: so that the host keeps up)", 1e-3, 1e6},
     {"--simulate", "CHIP", tk_option_text, FIELD(engine.simulate),
      .help = "time a chip on a virtual clock, with no arithmetic"},
-    {"--micro-batch", "SIZES", tk_option_int_list, FIELD(micro_batches),
+    {"--micro-batch, -ub, --ubatch-size", "SIZES", tk_option_int_list, FIELD(micro_batches),
      "tokens in each micro-batch: one size, or a list whose last repeats", 1, TK_MAX_MICRO_BATCH},
     {"--trace", "FILE", tk_option_text, FIELD(trace_path), .help = "write a Chrome trace of every task"},
     {0},

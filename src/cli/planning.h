@@ -16,10 +16,9 @@ typedef struct {
 /* Without -c, whose meaning differs between commands: each has a row from TK_CONTEXT_OPTION. */
 extern const tk_option tk_planning_options[];
 
-#define TK_MAX_TOKENS_OPTION (1 << 30)
-#define TK_CONTEXT_OPTION(offset, min, help)                                          \
-    {                                                                                 \
-        "-c, --ctx-size", "N", tk_option_int, offset, help, min, TK_MAX_TOKENS_OPTION \
+#define TK_CONTEXT_OPTION(offset, min, help)                                    \
+    {                                                                           \
+        "-c, --ctx-size", "N", tk_option_int, offset, help, min, TK_MAX_CONTEXT \
     }
 
 /* For a command's `prepare`. */

@@ -2,7 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/budget.h"
 #include "base/thread.h"
+#include "base/util.h"
 #include "cli/command.h"
 #include "cli/conversation.h"
 #include "cli/input.h"
@@ -136,12 +138,17 @@ static bool report_unless_text_failed(void *context, const char *what, uint64_t 
     return job->status == TK_OK && tk_progress_report(&bar, what, done_bytes, total_bytes);
 }
 
+/* From here up, the budget's headroom covers a tokenizer and its thread's heap. Below, the tokenizer loads first, so
+ * that the budget counts it. */
+#define ROOMY_BUDGET_BYTES (2048 * TK_MIB)
+
 /* A large vocabulary takes a tenth of a second to load, so the job runs beside the loading of the weights, which its
  * failure cuts short. A fault in the model itself is the one reported, if there are two. */
 static tk_status load(text_job *job, tk_error *err)
 {
     pthread_t thread;
-    const bool in_background = tk_thread_start(&thread, run_text_job, job, err) == TK_OK;
+    const bool in_background =
+        tk_budget_default_bytes() >= ROOMY_BUDGET_BYTES && tk_thread_start(&thread, run_text_job, job, err) == TK_OK;
     if (!in_background) run_text_job(job);
     tk_planning planning = job->settings->planning;
     planning.engine.progress = (tk_progress){report_unless_text_failed, job};

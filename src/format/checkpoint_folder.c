@@ -11,7 +11,9 @@
 #include "format/safetensors.h"
 
 #define WEIGHTS_NAME "model.safetensors"
-#define INDEX_NAME "model.safetensors.index.json"
+#define VARIANT_STEM "model."
+#define INDEX_STEM "model.safetensors.index."
+#define INDEX_NAME INDEX_STEM "json"
 
 /* The files of one kind: how many, and the first two names in byte order. */
 typedef struct {
@@ -20,7 +22,7 @@ typedef struct {
 } candidates;
 
 typedef struct {
-    bool has_weights, has_index;
+    bool has_weights, has_index, has_variant_index;
     candidates safetensors, shards, adapters, ggufs, later_gguf_parts, pickles;
 } listing;
 
@@ -48,6 +50,8 @@ static void classify(listing *files, const char *name)
         files->has_weights = true;
     else if (strcmp(name, INDEX_NAME) == 0)
         files->has_index = true;
+    else if (strncmp(name, INDEX_STEM, strlen(INDEX_STEM)) == 0 && tk_name_ends_with(name, ".json"))
+        files->has_variant_index = true;
     else if (strcmp(name, "adapter_model.safetensors") == 0)
         note(&files->adapters, name);
     else if (tk_name_ends_with(name, ".safetensors"))
@@ -123,7 +127,8 @@ static tk_status collect_shards(json_t *weight_map, json_t *shards, tk_error *er
     return TK_OK;
 }
 
-static tk_status open_shards(tk_checkpoint *checkpoint, json_t *weight_map, json_t *shards, tk_error *err)
+static tk_status open_shards(tk_checkpoint *checkpoint, const char *index_name, json_t *weight_map, json_t *shards,
+                             tk_error *err)
 {
     const char *name;
     json_t *value;
@@ -136,27 +141,48 @@ static tk_status open_shards(tk_checkpoint *checkpoint, json_t *weight_map, json
     TK_TRY(tk_tensor_table_index(&checkpoint->table, err));
     json_object_foreach (weight_map, name, value) {
         if (!tk_checkpoint_find(checkpoint, name))
-            return tk_fail(err, TK_INVALID, "%s/%s lacks tensor %.200s, which " INDEX_NAME " lists", checkpoint->path,
-                           json_string_value(value), name);
+            return tk_fail(err, TK_INVALID, "%s/%s lacks tensor %.200s, which %s lists", checkpoint->path,
+                           json_string_value(value), name, index_name);
     }
     return TK_OK;
 }
 
-static tk_status open_indexed(tk_checkpoint *checkpoint, const char *weights_name, tk_error *err)
+static tk_status open_indexed(tk_checkpoint *checkpoint, const char *index_name, const char *weights_name,
+                              tk_error *err)
 {
     json_t *index;
-    TK_TRY(tk_checkpoint_read_json(checkpoint, INDEX_NAME, &index, err));
+    TK_TRY(tk_checkpoint_read_json(checkpoint, index_name, &index, err));
     json_t *weight_map = json_object_get(index, "weight_map"), *shards = json_object();
     tk_status status = collect_shards(weight_map, shards, err);
     if (status != TK_OK)
-        tk_fail_within(err, status, "%s/" INDEX_NAME, checkpoint->path);
+        tk_fail_within(err, status, "%s/%s", checkpoint->path, index_name);
     else if (weights_name && !json_object_get(shards, weights_name))
         status = open_single(checkpoint, weights_name, err);
     else
-        status = open_shards(checkpoint, weight_map, shards, err);
+        status = open_shards(checkpoint, index_name, weight_map, shards, err);
     json_decref(shards);
     json_decref(index);
     return status;
+}
+
+/* transformers' `variant="fp16"` gives model.fp16-00001-of-00003.safetensors and model.safetensors.index.fp16.json. */
+static bool is_variant_shard(const char *name, tk_part_name *part)
+{
+    return tk_name_is_part(name, ".safetensors", part) && part->stem_bytes > strlen(VARIANT_STEM) &&
+           strncmp(name, VARIANT_STEM, strlen(VARIANT_STEM)) == 0;
+}
+
+static tk_status open_named(tk_checkpoint *checkpoint, const listing *files, const char *name, tk_error *err)
+{
+    tk_part_name part;
+    if (files->has_variant_index && is_variant_shard(name, &part)) {
+        char index_name[NAME_MAX + 1];
+        snprintf(index_name, sizeof index_name, INDEX_STEM "%.*s.json", (int)(part.stem_bytes - strlen(VARIANT_STEM)),
+                 name + strlen(VARIANT_STEM));
+        return open_indexed(checkpoint, index_name, name, err);
+    }
+    if (files->has_index && strcmp(name, WEIGHTS_NAME) != 0) return open_indexed(checkpoint, INDEX_NAME, name, err);
+    return open_single(checkpoint, name, err);
 }
 
 static tk_status open_gguf(tk_checkpoint *checkpoint, const char *name, tk_error *err)
@@ -186,14 +212,13 @@ tk_status tk_checkpoint_fill_from_folder(tk_checkpoint *checkpoint, const char *
 
     /* As in transformers, the single file wins over an index. */
     if (!weights_name && files.has_weights) weights_name = WEIGHTS_NAME;
-    if (files.has_index && !(weights_name && strcmp(weights_name, WEIGHTS_NAME) == 0))
-        return open_indexed(checkpoint, weights_name, err);
-    if (weights_name) return open_single(checkpoint, weights_name, err);
+    if (weights_name) return open_named(checkpoint, &files, weights_name, err);
+    if (files.has_index) return open_indexed(checkpoint, INDEX_NAME, NULL, err);
 
     if (files.ggufs.count > 1) return fail_ambiguous(folder, &files.ggufs, err);
     if (files.ggufs.count) return open_gguf(checkpoint, files.ggufs.first, err);
     if (files.later_gguf_parts.count) return open_gguf(checkpoint, files.later_gguf_parts.first, err);
-    if (files.shards.count) return open_single(checkpoint, files.shards.first, err);
+    if (files.shards.count) return open_named(checkpoint, &files, files.shards.first, err);
     if (files.safetensors.count > 1) return fail_ambiguous(folder, &files.safetensors, err);
     if (files.safetensors.count) return open_single(checkpoint, files.safetensors.first, err);
     if (files.adapters.count)

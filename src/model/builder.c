@@ -60,11 +60,13 @@ static bool failed(const tk_builder *b)
 
 static void locate_language_model(tk_builder *b)
 {
-    /* A text model; then a multimodal one, as transformers saves it and as it holds it in memory. */
+    /* A text model; a multimodal one, as transformers saves it and as it holds it in memory; one saved without a head.
+     */
     static const char *const layouts[][2] = {
         {"model.", "lm_head"},
         {"language_model.model.", "language_model.lm_head"},
         {"model.language_model.", "lm_head"},
+        {"", "lm_head"},
     };
     for (size_t i = TK_COUNT(layouts); i-- > 0;) {
         b->body = layouts[i][0];

@@ -105,7 +105,10 @@ class Resources(CommandTest):
         def limit():
             resource.setrlimit(resource.RLIMIT_AS, (256 << 20, 256 << 20))
 
-        self.fails("too little memory", "run", LLAMA, "A", "-c", 4_000_000, preexec_fn=limit)
+        # A second thread's heap would take 64 MiB of the budget.
+        self.fails(
+            r"too little memory.*allows (1[5-9]|2\d)\d MiB", "run", LLAMA, "A", "-c", 4_000_000, preexec_fn=limit
+        )
         self.succeeds("run", LLAMA, "A", "-n", 1, "-t", 2, preexec_fn=limit)
 
     def test_a_trace_that_cannot_be_written_fails_before_the_work(self):

@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import os
+import shutil
 import socket
 import struct
 
@@ -24,6 +25,31 @@ class RunTest(CommandTest):
         reply = self.json("run", *arguments)
         self.assertEqual(self.succeeds("run", *arguments).stdout, reply["text"] + "\n")
         return reply["text"], reply["finish_reason"]
+
+
+class SavedModels(RunTest):
+    def test_shards_of_a_variant(self):
+        model = shutil.copytree(MODELS / "mistral", self.folder / "mistral")
+        shards = [path.rename(model / path.name.replace("model-", "model.fp16-")) for path in [*model.glob("model-*")]]
+        index = (model / "model.safetensors.index.json").rename(model / "model.safetensors.index.fp16.json")
+        index.write_text(index.read_text().replace("model-", "model.fp16-"))
+        for path in [model, shards[-1]]:
+            self.assertEqual(self.computed(path, "A"), self.computed(MODELS / "mistral", "A"))
+
+    def without_head(self, name):
+        """As transformers saves the base model: no lm_head, and no "model." before the other names."""
+        path = shutil.copytree(MODELS / name, self.folder / name) / "model.safetensors"
+        data = path.read_bytes()
+        end = 8 + struct.unpack_from("<Q", data)[0]
+        tensors = {key.removeprefix("model."): value for key, value in json.loads(data[8:end]).items()}
+        tensors.pop("lm_head.weight", None)
+        header = json.dumps(tensors, separators=(",", ":")).encode()
+        path.write_bytes(data[:8] + header.ljust(end - 8) + data[end:])
+        return path.parent
+
+    def test_a_model_without_its_head_runs_only_if_that_is_tied(self):
+        self.assertEqual(self.computed(self.without_head("gemma3"), "A"), self.computed(MODELS / "gemma3", "A"))
+        self.fails("lm_head.weight is missing", "run", self.without_head("llama"), "A")
 
 
 class Results(RunTest):

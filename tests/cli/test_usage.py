@@ -37,6 +37,7 @@ class Usage(CommandTest):
             ["--no-bos", LLAMA, "AB"],
             [LLAMA, "--no-bos", "AB"],
             ["AB", "-m", LLAMA],
+            ["AB", "-hf", LLAMA, "--no_bos"],
             [f"--model={LLAMA}", "--prompt=AB"],
             ["-p", "AB", "--", LLAMA],
         ]:
