@@ -68,8 +68,8 @@ tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
 static tk_cost matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
 {
     const tk_matmul_rate rate = d->rates[costs->types[costs->model->ops[work->op].matrix]];
-    const double m = TK_ROUND_UP(tk_range_size(work->m), d->m_step), k = tk_range_size(work->k),
-                 n = tk_range_size(work->n);
+    const int padded_rows = TK_ROUND_UP(tk_range_size(work->m), d->m_step);
+    const double m = padded_rows, k = tk_range_size(work->k), n = tk_range_size(work->n);
     double bytes = matmul_amount(costs, work).bytes;
     if (d->weight_bits) bytes += k * n * d->weight_bits / 8 - weight_bytes(costs, work);
     const double ns = fmax((m + rate.half_rate_rows) * k * n / rate.gmac_per_s, bytes / d->gb_per_s) +

@@ -129,11 +129,12 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
     const int fitting = (int)TK_MIN(n_pages, TK_MAX_CONTEXT / TK_PAGE_TOKENS) * TK_PAGE_TOKENS;
     const char *source = options->memory_bytes ? "--memory allows" : "free memory allows";
+    const bool could_quantize = tk_type_is_float(engine->types[engine->model->n_matrices - 1]) &&
+                                fixed - info->weight_bytes * 3 / 4 + page_bytes <= info->budget_bytes;
     if (!fitting)
-        return tk_fail(err, TK_NO_MEMORY, "too little memory: the model needs at least %zu MiB, and %s %zu MiB; try %s",
-                       TK_CEIL_DIV(fixed + page_bytes, TK_MIB), source, info->budget_bytes / TK_MIB,
-                       tk_type_is_float(engine->types[engine->model->n_matrices - 1]) ? "--quant q4_0"
-                                                                                      : "a smaller model or quant");
+        return tk_fail(err, TK_NO_MEMORY, "too little memory: the model needs at least %zu MiB, and %s %s%zu MiB%s",
+                       TK_CEIL_DIV(fixed + page_bytes, TK_MIB), source, info->budget_bytes < TK_MIB ? "under " : "",
+                       TK_MAX(info->budget_bytes / TK_MIB, 1), could_quantize ? "; try --quant q4_0" : "");
     if (options->context > fitting)
         return tk_fail(
             err, TK_NO_MEMORY,
@@ -161,8 +162,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
     TK_TRY(tk_model_create(checkpoint, &engine->model, err));
     if (!engine->model->matrices[0].tensor && !is_simulated)
-        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run, only simulated",
-                       tk_checkpoint_path(checkpoint));
+        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(tk_machine_open(&engine->machine, err));
     describe_devices(engine);

@@ -40,14 +40,14 @@ static tk_status describe_real(tk_machine *machine, const tk_device_list *list, 
         if (listed->kind != TK_KIND_CPU)
             return tk_fail(err, TK_UNSUPPORTED, "there is no %s device: this build of troika drives the cpu only",
                            listed->name);
-        tk_cores *cores = &machine->cores[i];
-        *cores = machine->all_cores;
-        if (listed->first_core >= 0) TK_TRY(take_group(listed, cores, err));
+        tk_cores cores = machine->all_cores;
+        if (listed->first_core >= 0) TK_TRY(take_group(listed, &cores, err));
+        machine->cores[i] = cores;
         tk_device_profile *device = &profile->devices[profile->n_devices++];
-        *device = tk_cpu_estimate(machine->kernels, cores->threads);
+        *device = tk_cpu_estimate(machine->kernels, cores.threads);
         snprintf(device->name, sizeof device->name, "%s", listed->name);
-        snprintf(machine->descriptions[i], sizeof machine->descriptions[i], "%d thread%s (%s), %s", cores->threads,
-                 cores->threads == 1 ? "" : "s", cores->reason, machine->kernels->name);
+        snprintf(machine->descriptions[i], sizeof machine->descriptions[i], "%d thread%s (%s), %s", cores.threads,
+                 cores.threads == 1 ? "" : "s", cores.reason, machine->kernels->name);
         machine->in_use |= 1U << i;
     }
     return TK_OK;
@@ -62,9 +62,9 @@ static void share_host(tk_machine *machine, double stretch)
         machine->cores[d].threads = TK_MAX(n_cores / n_in_use, 1);
     }
     const tk_device_profile host = tk_cpu_estimate(machine->kernels, machine->cores[0].threads);
+    const int devices_per_core = TK_CEIL_DIV(n_in_use, n_cores);
     machine->stretch =
-        stretch ? stretch
-                : tk_emulator_stretch_for(&machine->actual, machine->in_use, &host) * TK_CEIL_DIV(n_in_use, n_cores);
+        stretch ? stretch : tk_emulator_stretch_for(&machine->actual, machine->in_use, &host) * devices_per_core;
 }
 
 static tk_status describe_chip(tk_machine *machine, const char *chip, const tk_device_list *list, double stretch,

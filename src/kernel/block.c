@@ -90,11 +90,10 @@ static void block_to_float(tk_type type, const uint8_t *file_block, float *out)
     tk_block_decode(type, file_block, &block);
     for (int i = 0; i < tk_type_describe(type).block_inputs; i++) {
         const float value = block.values[i];
-        if (sub_block)
-            out[i] = block.scale * (float)block.sub_scales[i / sub_block] * value -
-                     block.minimum * (float)block.sub_minimums[i / sub_block];
-        else
-            out[i] = block.scale * value + block.minimum;
+        const int s = sub_block ? i / sub_block : 0;
+        out[i] = sub_block
+                     ? block.scale * (float)block.sub_scales[s] * value - block.minimum * (float)block.sub_minimums[s]
+                     : block.scale * value + block.minimum;
     }
 }
 
