@@ -128,10 +128,11 @@ static tk_status print_json(const tk_calibration *result, const char *path, tk_e
     for (int d = 0; d < result->profile.n_devices; d++)
         if (result->devices >> d & 1)
             stored &= json_object_set_new(misfit, result->profile.devices[d].name, json_real(result->errors[d])) == 0;
-    json_t *json = json_pack("{s:o, s:O, s:s, s:i, s:f, s:s?, s:o?}", "profile", tk_profile_to_json(&result->profile),
-                             "misfit", stored ? misfit : NULL, "evidence", result->evidence, "rounds", result->rounds,
-                             "seconds", result->seconds, "power_source",
-                             *result->power_source ? result->power_source : NULL, "path", json_string(path));
+    json_t *json =
+        json_pack("{s:o, s:O, s:s, s:i, s:f, s:f, s:s?, s:o?}", "profile", tk_profile_to_json(&result->profile),
+                  "misfit", stored ? misfit : NULL, "evidence", result->evidence, "rounds", result->rounds, "seconds",
+                  result->seconds, "lateness", result->lateness, "power_source",
+                  *result->power_source ? result->power_source : NULL, "path", json_string(path));
     json_decref(misfit);
     return tk_output_json(json, err);
 }

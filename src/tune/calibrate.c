@@ -260,8 +260,20 @@ static double fit_rate(calibrator *c, tk_fit *fit, tk_observation *observations)
     best->devices[fit->device].rates[fit->type] = (tk_matmul_rate){rate, 0};
     other.devices[fit->device].rates[fit->type] = (tk_matmul_rate){rate, rate / rate_in(c, &matmuls[0])};
     const double error = tk_calibration_fit(&c->rig, fit, best), other_error = tk_calibration_fit(&c->rig, fit, &other);
-    if (other_error < 0.9 * error) *best = other; /* on a near tie, the simpler account */
+    if (other_error < 0.9 * error - 1e-6) *best = other; /* on a near tie, the simpler account */
     return fmin(error, other_error);
+}
+
+/* What the stream drew, net of the floors. A CPU overlaps reading and arithmetic only in part, so a fit may put all of
+ * its time down to arithmetic, and leave the bandwidth unbounded. */
+static double streamed_gb_per_s(calibrator *c, int device)
+{
+    tk_trial *stream = &c->trials[device].stream;
+    tk_profile floors = c->result->profile;
+    floors.devices[device].gb_per_s = floors.devices[device].rates[c->reference].gmac_per_s = INFINITY;
+    const tk_cost cost = tk_trial_cost(stream, &c->rig, &floors);
+    const double seconds = seconds_of(c, stream);
+    return cost.bytes * 1e-9 / fmax(seconds - cost.seconds, 0.01 * seconds);
 }
 
 static double fit_reference(calibrator *c, int device)
@@ -269,7 +281,7 @@ static double fit_reference(calibrator *c, int device)
     device_trials *t = &c->trials[device];
     tk_device_profile *found = &c->result->profile.devices[device];
     found->submit_us = found->op_us = found->reconfigure_us = found->input_ns = found->output_ns = 0;
-    found->gb_per_s = tk_trial_cost(&t->stream, &c->rig, &c->machine.profile).bytes * 1e-9 / seconds_of(c, &t->stream);
+    found->gb_per_s = streamed_gb_per_s(c, device);
     found->attention_gmac_per_s = rate_in(c, &t->others[ATTENTION]);
     found->row_gvalues_per_s = rate_in(c, &t->others[ROWS]);
 
@@ -279,7 +291,9 @@ static double fit_reference(calibrator *c, int device)
     if (found->matmul_only) fit.terms &= ~(1U << TK_TERM_OP);
     observe(c, &t->stream, 4 * DECODE_WEIGHT, observations, &fit);
     for (int i = 0; i < CONVERT_IN; i++) observe(c, &t->others[i], 1, observations, &fit);
-    return fit_rate(c, &fit, observations);
+    const double error = fit_rate(c, &fit, observations);
+    found->gb_per_s = streamed_gb_per_s(c, device);
+    return error;
 }
 
 static void fit_device(calibrator *c, int device)

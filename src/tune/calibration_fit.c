@@ -91,6 +91,9 @@ static void step(const tk_rig *rig, const tk_fit *fit, tk_profile *profile)
         }
         tk_least_squares_add(&problem, slopes, seen->seconds - fixed_s, seen->weight / (seen->seconds * seen->seconds));
     }
+    /* Where only one height is limited by arithmetic, any half rate fits: a faint pull then settles it at none. */
+    const double pull[TK_TERM_COUNT] = {[TK_TERM_WEIGHT] = rate_of(terms[TK_TERM_MULTIPLY_ADD])};
+    tk_least_squares_add(&problem, pull, 0, 1e-9);
     tk_least_squares_solve_non_negative(&problem, solution);
     for (int t = 0; t < TK_TERM_COUNT; t++)
         if (is_felt[t])

@@ -13,7 +13,7 @@ enum {
     TK_RIG_ROW_OPS = 5,
     TK_RIG_MOST_STREAMED = 128,
     TK_RIG_MOST_MATRICES = TK_RIG_MOST_STREAMED + TK_TYPE_COUNT * TK_RIG_MATRICES_OF_TYPE,
-    TK_MOST_ROUNDS = 15,
+    TK_MOST_ROUNDS = 40,
 };
 
 /* Work for one device. Its pieces point to its batch, so it must not move. */

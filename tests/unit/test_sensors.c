@@ -1,8 +1,9 @@
 /* Energy sensors, on a /sys made of plain files. */
+#include "support/test.h"
+
 #include <stdio.h>
 
 #include "base/sensors.h"
-#include "support/test.h"
 
 static void put(const char *root, const char *file, const char *text)
 {
