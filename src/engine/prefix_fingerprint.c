@@ -10,10 +10,15 @@
 #include "engine/internal.h"
 
 enum {
-    /* Raise it with any change to a kernel's rounding or to the layout within a page. */
-    ARITHMETIC_VERSION = 1,
     SAMPLE_BYTES = 4096,
     SAMPLES = 3, /* of each tensor: its start, middle and end */
+};
+
+const tk_arithmetic_version tk_arithmetic_versions[] = {
+    {"ref", 0xb2d591c57297b509},
+    {"avx2", 0x566e4c7853f00f21},
+    {"avx512", 0x9cac01df1daddfe2},
+    {0},
 };
 
 static void mix(uint64_t *hash, const void *data, size_t size_bytes)
@@ -66,7 +71,9 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
     TK_TRY(tk_cpu_choose_kernels(&kernels, err));
     uint64_t hash = 0;
     mix(&hash, kernels->name, strlen(kernels->name));
-    MIX_NUMBERS(&hash, ARITHMETIC_VERSION, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
+    for (const tk_arithmetic_version *version = tk_arithmetic_versions; version->kernels; version++)
+        mix(&hash, &version->digest, sizeof version->digest);
+    MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
     for (int i = 0; i < model->n_matrices; i++) {
         const tk_matrix *matrix = &model->matrices[i];

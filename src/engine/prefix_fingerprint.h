@@ -4,6 +4,15 @@
 
 #include "engine/engine.h"
 
+/* A digest of the pages that a kernel table computes for some fixed models. The tests hold each to the code, and all
+ * are part of every fingerprint, so a change in rounding or in a page's layout retires what was stored before it. */
+typedef struct {
+    const char *kernels; /* NULL ends the list */
+    uint64_t digest;
+} tk_arithmetic_version;
+
+extern const tk_arithmetic_version tk_arithmetic_versions[];
+
 /* Covers the operations, the weights and the types they run as, RoPE, the CPU's kernels and the page layout. Never 0.
  * Matrices are not read whole: they count by samples, and by their file's size and modification time. */
 tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err);
