@@ -33,6 +33,6 @@ typedef struct {
 extern const tk_command tk_run_command, tk_serve_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command,
     tk_pull_command;
 extern const tk_command tk_calibrate_command, tk_explain_command, tk_roofline_command;
-extern const tk_command tk_route_fit_command, tk_route_eval_command;
+extern const tk_command tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command;
 
 #endif

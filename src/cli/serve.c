@@ -15,6 +15,7 @@
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "cli/route_options.h"
 #include "cli/sampling.h"
 #include "cli/template.h"
 #include "server/routes.h"
@@ -27,6 +28,7 @@ typedef struct {
     tk_common_settings common;
     tk_planning planning;
     tk_sampling sampling;
+    tk_routing_settings routing;
     const char *host, *alias, *template_file;
     int port, reasoning_budget, drain_s, cache_mib;
     float keep_alive_s;
@@ -104,7 +106,8 @@ static tk_status prepare(void *data, tk_error *err)
         return tk_fail_within(err, TK_INVALID, "TROIKA_API_KEY");
     if (settings->alias && (!*settings->alias || !tk_is_utf8(settings->alias, strlen(settings->alias))))
         return tk_fail(err, TK_INVALID, "--alias must be a name in UTF-8");
-    return tk_planning_check(&settings->planning, err);
+    TK_TRY(tk_planning_check(&settings->planning, err));
+    return tk_routing_complete(&settings->routing, &settings->planning, err);
 }
 
 typedef struct {
@@ -114,6 +117,7 @@ typedef struct {
     tk_chat_template *chat_template;
     tk_dialect *dialect;
     tk_runner runner;
+    tk_routing routing;
     json_t *name;
     tk_site site;
     tk_daemon *daemon;
@@ -170,9 +174,14 @@ static tk_status list_markers(tk_service *service, tk_error *err)
     return TK_OK;
 }
 
+/* That of the only local back end, if there is just one. */
 static const char *policy_name(const serve_settings *settings)
 {
-    return settings->planning.engine.policy ? settings->planning.engine.policy : "auto";
+    const tk_backend_specs *specs = &settings->routing.backends.specs;
+    const char *name = NULL;
+    for (int b = 0; b < specs->count; b++)
+        if (tk_backend_is_local(&specs->items[b])) name = name ? "auto" : specs->items[b].policy;
+    return name ? name : "auto";
 }
 
 static tk_scheduler_options scheduler_options(const serve_settings *settings)
@@ -214,13 +223,17 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
                                     list_or_null(settings->origins), self->socket.loopback};
     self->site.log.line = log_line;
     TK_TRY(list_markers(service, err));
+    TK_TRY(tk_routing_open(&self->routing, &settings->routing, service->engine, service->max_streams, self->site.log,
+                           err));
+    service->fleet = self->routing.fleet;
 
     tk_runner_announce(&self->runner, settings->common.model, &settings->planning);
     tk_output_release_notes();
     const tk_scheduler_options options = scheduler_options(settings);
     TK_TRY(tk_scheduler_create(self->runner.engine, self->tokenizer, &options, &service->scheduler, err));
     const tk_handlers handlers = tk_site_handlers(&self->site);
-    return tk_daemon_create(&self->socket, &settings->limits, &handlers, &self->daemon, err);
+    TK_TRY(tk_daemon_create(&self->socket, &settings->limits, &handlers, &self->daemon, err));
+    return tk_fleet_watch(service->fleet, err);
 }
 
 static tk_status announce(const server *self, const serve_settings *settings, tk_error *err)
@@ -273,6 +286,7 @@ static void serve_until_stopped(const server *self, int drain_s)
     if (drain(self->daemon, drain_s)) return;
     tk_scheduler_drain(self->site.service.scheduler, 0);
     tk_scheduler_cancel_all(self->site.service.scheduler);
+    atomic_store(&self->routing.fleet->cancelled, true);
     drain(self->daemon, FAREWELL_S); /* so that their clients hear why */
 }
 
@@ -291,6 +305,7 @@ static tk_status execute(const void *data, tk_error *err)
     if (status == TK_OK) serve_until_stopped(&self, settings->drain_s);
 
     tk_daemon_destroy(self.daemon);
+    tk_routing_close(&self.routing);
     tk_socket_close(&self.socket);
     tk_scheduler_destroy(self.site.service.scheduler);
     status = tk_runner_close(&self.runner, status, err);
@@ -308,6 +323,8 @@ static const tk_option_group groups[] = {
     {NULL, model_options, 0},
     {"Network", network_options, 0},
     {"Batching and the prefix cache", scheduling_options, 0},
+    {"Routing", tk_backend_options, FIELD(routing.backends)},
+    {NULL, tk_routing_options, FIELD(routing)},
     {"Sampling, where a request does not say", tk_sampling_options, FIELD(sampling)},
     {"Devices and memory", tk_planning_options, FIELD(planning)},
     {0},
@@ -315,6 +332,7 @@ static const tk_option_group groups[] = {
 
 static const serve_settings defaults = {
     .sampling = TK_SAMPLING_DEFAULTS,
+    .routing = TK_ROUTING_DEFAULTS,
     .host = "127.0.0.1",
     .port = 8080,
     .reasoning_budget = TK_REASONING_UNLIMITED,

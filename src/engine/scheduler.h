@@ -73,6 +73,9 @@ typedef struct {
     int n_shown_tokens;
     bool no_cache; /* neither reads the prefix cache nor adds to it */
     tk_steering steering;
+    /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
+     * leaves the engine's as it is. */
+    const char *policy;
 } tk_request;
 
 /* Copies the request. TK_BUSY if the queue is full, TK_CANCELLED once draining has begun, TK_CONTEXT_FULL (with both

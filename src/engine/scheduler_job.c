@@ -63,6 +63,7 @@ tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const 
     *job = (tk_job){
         .submitted_ns = tk_now_ns(),
         .uses_cache = !request->no_cache,
+        .policy = request->policy,
         .n_vocab = tk_engine_model(engine)->n_vocab,
         .holders = 1,
         .steering = request->steering,

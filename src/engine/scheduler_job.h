@@ -18,6 +18,7 @@ struct tk_job {
     uint64_t serial;
     int64_t submitted_ns;
     bool uses_cache;
+    const char *policy;
     int n_vocab, n_top;
 
     atomic_int holders; /* the owner and the scheduler */

@@ -161,15 +161,27 @@ static bool fits(const tk_scheduler *scheduler, const tk_job *job)
 {
     if (scheduler->n_running == 0) return true;
     if (scheduler->n_running == scheduler->max_streams || scheduler->crowded) return false;
+    if (job->policy != scheduler->running[0]->policy) return false;
     size_t n_pages = pages_wanted(scheduler, job, scheduler->n_running);
     for (int i = 0; i < scheduler->n_running; i++) n_pages += pages_wanted(scheduler, scheduler->running[i], i);
     return n_pages <= tk_kv_pool_usage(scheduler->pool).max_pages;
+}
+
+/* A pass has one policy, which the job that starts on an idle engine sets. False if that fails, which ends the job. */
+static bool take_policy(tk_scheduler *scheduler, tk_job *job)
+{
+    if (scheduler->n_running > 0 || !job->policy) return true;
+    tk_error err;
+    const tk_status status = tk_engine_set_policy(scheduler->engine, job->policy, &err);
+    if (status != TK_OK) end(scheduler, job, status, &err);
+    return status == TK_OK;
 }
 
 static void admit(tk_scheduler *scheduler)
 {
     for (tk_job *job; (job = STAILQ_FIRST(&scheduler->queue)) && fits(scheduler, job);) {
         STAILQ_REMOVE_HEAD(&scheduler->queue, link);
+        if (!take_policy(scheduler, job)) continue;
         scheduler->running[scheduler->n_running++] = job;
         if (!job->started_ns) job->started_ns = tk_now_ns();
     }

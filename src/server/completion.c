@@ -52,7 +52,7 @@ static tk_status accept_token(void *constraint, int32_t token, tk_error *err)
     return tk_constraint_accept(constraint, token, err);
 }
 
-static void build_prompt(tk_completion *completion, tk_fault *fault)
+void tk_completion_prepare(tk_completion *completion, tk_fault *fault)
 {
     const tk_service *service = completion->service;
     tk_api_request *request = &completion->request;
@@ -71,10 +71,8 @@ static void build_prompt(tk_completion *completion, tk_fault *fault)
     }
 }
 
-void tk_completion_start(tk_completion *completion, tk_fault *fault)
+void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault)
 {
-    build_prompt(completion, fault);
-    if (tk_faulted(fault)) return;
     const tk_service *service = completion->service;
     const tk_api_request *request = &completion->request;
     tk_request job = {
@@ -84,12 +82,15 @@ void tk_completion_start(tk_completion *completion, tk_fault *fault)
         .shown_tokens = service->markers.ids,
         .n_shown_tokens = completion->turn.reply ? (int)service->markers.count : 0,
         .no_cache = request->no_cache,
+        .policy = policy,
     };
     if (completion->turn.constraint)
         job.steering = (tk_steering){mask_logits, accept_token, completion->turn.constraint};
     completion->prompt_tokens = (int)request->prompt.count;
 
     tk_error err;
+    tk_job_release(completion->job);
+    completion->job = NULL;
     const tk_status status = tk_scheduler_submit(service->scheduler, &job, &completion->job, &err);
     const char *prompt_field = request->chat.messages ? "messages" : "prompt";
     tk_fault_check(fault, status, &err, status == TK_CONTEXT_FULL ? prompt_field : NULL);

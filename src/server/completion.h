@@ -38,12 +38,15 @@ typedef struct {
     bool out_of_memory;
 } tk_completion;
 
-/* NULL if memory runs out. The caller fills in the request, then starts it. */
+/* NULL if memory runs out. The caller fills in the request, then prepares and starts it. */
 tk_completion *tk_completion_create(const tk_service *service);
 void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
 
-/* Builds the prompt and queues the job. */
-void tk_completion_start(tk_completion *completion, tk_fault *fault);
+/* Builds the request's prompt. */
+void tk_completion_prepare(tk_completion *completion, tk_fault *fault);
+
+/* Queues the job; again, if one failed before its first token. `policy` is as in tk_request. */
+void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault);
 
 /* Takes in the job's next event, if one comes within `timeout_ms`. */
 void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault);

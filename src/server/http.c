@@ -63,9 +63,12 @@ bool tk_exchange_client_left(const tk_exchange *exchange)
 void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char *value)
 {
     transfer *self = (transfer *)exchange;
-    assert(self->n_headers < MAX_ADDED_HEADERS);
-    self->headers[self->n_headers].name = name;
-    self->headers[self->n_headers++].value = value;
+    int i = 0;
+    while (i < self->n_headers && strcmp(self->headers[i].name, name) != 0) i++;
+    assert(i < MAX_ADDED_HEADERS);
+    self->headers[i].name = name;
+    self->headers[i].value = value;
+    self->n_headers += i == self->n_headers;
 }
 
 /* The time that a handler takes is not the client's idleness. */

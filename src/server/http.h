@@ -49,7 +49,7 @@ void tk_daemon_destroy(tk_daemon *daemon);
 const char *tk_exchange_header(const tk_exchange *exchange, const char *name); /* NULL if absent */
 bool tk_exchange_client_left(const tk_exchange *exchange);
 
-/* Adds a header to the reply to come. Both strings must last until then. */
+/* Adds a header to the reply to come, in place of one with its name. Both strings must last until then. */
 void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char *value);
 
 void tk_exchange_reply(tk_exchange *exchange, int http_status, const char *content_type, const char *body,

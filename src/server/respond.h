@@ -1,4 +1,4 @@
-/* Answers an exchange with a completion, whole or streamed, for as long as the client stays. */
+/* Answers an exchange from the back end that the router picks, whole or streamed, for as long as the client stays. */
 #ifndef TK_RESPOND_H
 #define TK_RESPOND_H
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "format/json.h"
+#include "server/assignment.h"
 #include "server/page.h"
 #include "server/respond.h"
 
@@ -37,6 +38,12 @@ static void send_metrics(const tk_service *service, tk_exchange *exchange)
     tk_buffer_free(&text);
 }
 
+static json_t *describe_backends(const tk_service *service, const tk_fields *body)
+{
+    (void)body;
+    return tk_fleet_describe(service->fleet);
+}
+
 static const route routes[] = {
     {"POST", "/v1/chat/completions", .api = &tk_openai_chat},
     {"POST", "/chat/completions", .api = &tk_openai_chat},
@@ -50,6 +57,7 @@ static const route routes[] = {
     {"POST", "/detokenize", .endpoint = tk_llama_detokenize},
     {"POST", "/apply-template", .endpoint = tk_llama_apply_template},
     {"GET", "/props", .endpoint = tk_llama_props},
+    {"GET", "/route", .endpoint = describe_backends},
     {"GET", "/health", .endpoint = tk_llama_health, .open = true},
     {"GET", "/v1/health", .endpoint = tk_llama_health, .open = true},
     {"GET", "/metrics", .raw = send_metrics},
@@ -90,7 +98,10 @@ static void admit(void *context, tk_exchange *exchange)
 {
     const tk_site *site = context;
     const route *found = exchange->route = find_route(exchange->path);
-    tk_exchange_add_header(exchange, "X-Troika-Backend", site->service.backend);
+    tk_exchange_add_header(exchange, TK_BACKEND_HEADER, site->service.backend);
+    const char *via = tk_exchange_header(exchange, TK_VIA_HEADER);
+    if (via && strstr(via, site->service.fleet->id))
+        tk_fault_set(&exchange->fault, TK_HTTP_LOOP, "loop_detected", NULL, "this request has been here before");
     check_sender(&site->access, exchange);
     if (tk_faulted(&exchange->fault) || is_method(exchange, "OPTIONS")) return; /* a preflight carries no key */
 

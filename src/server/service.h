@@ -3,11 +3,12 @@
 #define TK_SERVICE_H
 
 #include "engine/scheduler.h"
+#include "route/fleet.h"
 #include "text/turn.h"
 
 typedef struct {
     const char *model_name, *model_path;
-    const char *backend; /* for X-Troika-Backend */
+    const char *backend; /* for X-Troika-Backend, in replies that are not routed */
     int64_t created_s;   /* Unix time */
     const tk_engine *engine;
     const tk_tokenizer *tokenizer;
@@ -15,6 +16,7 @@ typedef struct {
     const tk_dialect *dialect;
     tk_tokens markers; /* the control tokens that the dialect shows to its parser */
     tk_scheduler *scheduler;
+    tk_fleet *fleet;
     int max_streams;
 
     tk_generation_options defaults;

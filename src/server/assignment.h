@@ -1,0 +1,35 @@
+/* One request's way through the back ends: which may serve it, which has it now, and what is tried when that fails. */
+#ifndef TK_ASSIGNMENT_H
+#define TK_ASSIGNMENT_H
+
+#include "server/api.h"
+#include "server/http.h"
+
+#define TK_BACKEND_HEADER "X-Troika-Backend"
+
+typedef struct {
+    const tk_service *service;
+    const tk_backend_spec *backend; /* the latest that was tried; NULL before the first */
+    tk_ticket ticket;
+
+    /* Private. */
+    tk_query query;
+    bool assigned, saw_token;
+    tk_fault failure; /* what the client is told if no back end is left */
+} tk_assignment;
+
+/* Reads what the request says of its routing, and takes those fields out of the body. Borrows the request's prompt. */
+void tk_assignment_init(tk_assignment *assignment, const tk_service *service, const tk_api *api, json_t *body,
+                        const tk_api_request *request, tk_exchange *exchange);
+
+/* Takes over the exchange's fault and assigns the best untried back end, naming it in the reply's header. If there is
+ * none, sets the fault and returns false. */
+bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange);
+bool tk_assignment_has_more(const tk_assignment *assignment);
+void tk_assignment_exclude_local(tk_assignment *assignment);
+
+/* Only the first call of each, for one assignment, counts. */
+void tk_assignment_first_token(tk_assignment *assignment);
+void tk_assignment_finish(tk_assignment *assignment, tk_outcome outcome, const tk_report *report);
+
+#endif

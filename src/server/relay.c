@@ -1,0 +1,249 @@
+#include "server/relay.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "format/json.h"
+#include "server/values.h"
+
+enum {
+    WATCH_MS = 25,    /* how often to look whether the client is still there */
+    LAST_BYTES_MS = 2 /* to wait for the end of a finished stream's body, which lets its connection be used again */
+};
+
+static tk_fleet *fleet_of(const tk_relay *relay)
+{
+    return relay->assignment->service->fleet;
+}
+
+/* `reason` is logged. `detail` is the upstream's own words, which may quote the prompt; it may be NULL. */
+static void fail(tk_relay *relay, tk_exchange *exchange, tk_outcome outcome, const char *reason, const char *detail)
+{
+    tk_error line;
+    tk_fail(&line, TK_IO, "back end %s failed: %s", relay->assignment->backend->name, reason);
+    tk_log_line(&fleet_of(relay)->options.log, line.message);
+    tk_fault_set(&exchange->fault, 502, "upstream_failed", NULL, "%s%s%.400s", line.message, detail ? ": " : "",
+                 detail ? detail : "");
+    tk_assignment_finish(relay->assignment, outcome, NULL);
+}
+
+static bool names_context(const json_t *reply)
+{
+    const json_t *error = json_object_get(reply, "error");
+    const char *type = json_string_value(json_object_get(error, "type"));
+    const char *code = json_string_value(json_object_get(error, "code"));
+    return (type && !strcmp(type, "exceed_context_size_error")) || (code && !strcmp(code, "context_length_exceeded"));
+}
+
+/* An upstream that refuses this request, is busy, or has seen it before is sound. */
+static void fail_by_status(tk_relay *relay, tk_exchange *exchange, const json_t *reply)
+{
+    const int status = relay->call->http_status;
+    const char *message = tk_report_error(reply), *name = relay->assignment->backend->name;
+    if (status == 400 || status == 413 || status == 422) {
+        tk_fault_set(&exchange->fault, 400, names_context(reply) ? "context_length_exceeded" : "upstream_refused", NULL,
+                     "back end %s refused the request: %.400s", name, message ? message : "it gave no reason");
+        tk_assignment_finish(relay->assignment, TK_ABANDONED, NULL);
+    } else if (status == 429 || status == 503) {
+        tk_fault_set(&exchange->fault, 503, "upstream_busy", NULL, "back end %s is busy", name);
+        tk_assignment_finish(relay->assignment, TK_ABANDONED, NULL);
+    } else {
+        tk_error reason;
+        tk_fail(&reason, TK_IO, status == 200 ? "status %d without a completion" : "status %d", status);
+        const bool about_key = status == 401 || status == 403; /* such a message may quote the upstream's key */
+        fail(relay, exchange, status == TK_HTTP_LOOP ? TK_ABANDONED : TK_FAILED, reason.message,
+             about_key ? NULL : message);
+    }
+}
+
+static json_t *parse(const char *text, size_t size_bytes)
+{
+    json_t *value = NULL;
+    tk_json_parse(text, size_bytes, &value, &(tk_error){0});
+    return value;
+}
+
+static void read_report(tk_relay *relay, const json_t *reply)
+{
+    const tk_assignment *assignment = relay->assignment;
+    tk_report_read(assignment->backend->kind, reply, assignment->ticket.expected.prompt, &relay->report);
+}
+
+static void complete(tk_relay *relay)
+{
+    if (relay->report.output_tokens < 0 && relay->n_events > 0) relay->report.output_tokens = relay->n_events;
+    relay->complete = true;
+    tk_assignment_finish(relay->assignment, TK_SERVED, &relay->report);
+}
+
+/* For a body that is not a stream, whether or not one was wanted. */
+static void take_whole(tk_relay *relay, bool stream, tk_exchange *exchange)
+{
+    const tk_buffer *received = &relay->call->received;
+    json_t *reply = parse(tk_buffer_text(received), received->size);
+    if (stream || relay->call->http_status != 200 || !json_is_object(reply) || tk_report_error(reply)) {
+        fail_by_status(relay, exchange, reply);
+    } else {
+        read_report(relay, reply);
+        complete(relay);
+        tk_exchange_reply(exchange, 200, "application/json", received->data, received->size);
+    }
+    json_decref(reply);
+}
+
+static const char *after_prefix(const char *text, const char *prefix)
+{
+    if (strncmp(text, prefix, strlen(prefix)) != 0) return NULL;
+    return text + strlen(prefix) + (text[strlen(prefix)] == ' ');
+}
+
+static void take_data(tk_relay *relay, const char *data, size_t size_bytes, tk_exchange *exchange)
+{
+    if (after_prefix(data, "[DONE]")) {
+        complete(relay);
+        return;
+    }
+    json_t *event = parse(data, size_bytes);
+    const char *message = tk_report_error(event);
+    if (message || !json_is_object(event)) {
+        fail(relay, exchange, TK_FAILED, message ? "it sent an error" : "it sent an event that is not JSON", message);
+    } else {
+        tk_assignment_first_token(relay->assignment);
+        relay->n_events++;
+        read_report(relay, event);
+        if (relay->report.finished && !relay->ends_with_done) complete(relay);
+    }
+    json_decref(event);
+}
+
+/* `event` ends with a line end. Anything with a line that no server-sent event has is not passed on. */
+static void take_event(tk_relay *relay, const char *event, size_t size_bytes, tk_exchange *exchange)
+{
+    for (const char *line = event, *end; line < event + size_bytes && !tk_faulted(&exchange->fault); line = end + 1) {
+        end = memchr(line, '\n', (size_t)(event + size_bytes - line));
+        const char *data = after_prefix(line, "data:");
+        if (data)
+            take_data(relay, data, (size_t)(end - data), exchange);
+        else if (!strchr(":\r\n", *line) && !after_prefix(line, "event:") && !after_prefix(line, "id:") &&
+                 !after_prefix(line, "retry:"))
+            fail(relay, exchange, TK_FAILED, "its stream is not server-sent events", NULL);
+    }
+    if (!tk_faulted(&exchange->fault)) tk_buffer_append(&relay->ready, event, size_bytes);
+}
+
+static void take_events(tk_relay *relay, tk_exchange *exchange)
+{
+    tk_buffer *received = &relay->call->received;
+    const char *text = received->data;
+    size_t used = 0;
+    for (size_t at = relay->clear_bytes; at < received->size; at++) {
+        if (text[at] != '\n') continue;
+        const size_t line_end = at - (at > used && text[at - 1] == '\r');
+        if (line_end == used || text[line_end - 1] != '\n') continue;
+        take_event(relay, text + used, at + 1 - used, exchange);
+        used = at + 1;
+        if (relay->complete || tk_faulted(&exchange->fault)) break;
+    }
+    relay->clear_bytes = received->size - used;
+    if (used == 0) return;
+    memmove(received->data, text + used, received->size - used);
+    tk_buffer_truncate(received, received->size - used);
+}
+
+static void take_end_of_stream(tk_relay *relay, tk_exchange *exchange)
+{
+    tk_buffer *rest = &relay->call->received;
+    if (after_prefix(tk_buffer_text(rest), "data:")) { /* a last event may lack its empty line */
+        tk_buffer_append_text(rest, rest->data[rest->size - 1] == '\n' ? "\n" : "\n\n");
+        take_events(relay, exchange);
+    }
+    if (relay->complete || tk_faulted(&exchange->fault)) return;
+    if (relay->report.finished)
+        complete(relay);
+    else if (relay->n_events == 0)
+        take_whole(relay, true, exchange);
+    else
+        fail(relay, exchange, TK_FAILED, "its stream ended early", NULL);
+}
+
+/* Takes in what comes within WATCH_MS. False once no more will: the reply is complete, has failed, or is unwanted. */
+static bool advance(tk_relay *relay, bool stream, tk_exchange *exchange)
+{
+    if (tk_exchange_client_left(exchange)) return false;
+    if (atomic_load(&fleet_of(relay)->cancelled)) {
+        tk_fault_set(&exchange->fault, 503, "shutting_down", NULL,
+                     "the server shut down before the reply was finished");
+        return false;
+    }
+    tk_call *call = relay->call;
+    tk_error err;
+    const tk_status status = tk_call_poll(call, WATCH_MS, &err);
+    const bool events = stream && call->http_status == 200;
+    if (events) take_events(relay, exchange);
+    if (relay->complete || tk_faulted(&exchange->fault)) return false;
+    if (status != TK_OK)
+        fail(relay, exchange, status == TK_IO ? TK_FAILED : TK_ABANDONED, err.message, NULL);
+    else if (call->ended && events)
+        take_end_of_stream(relay, exchange);
+    else if (call->ended)
+        take_whole(relay, stream, exchange);
+    return status == TK_OK && !call->ended;
+}
+
+static void send_request(tk_relay *relay, const tk_api *api, json_t *body, tk_exchange *exchange)
+{
+    const tk_fleet *fleet = fleet_of(relay);
+    const char *model = relay->assignment->backend->model, *via = tk_exchange_header(exchange, TK_VIA_HEADER);
+    char *longer_via = tk_format("%s%s%s", via ? via : "", via ? ", " : "", fleet->id);
+    json_t *sent = *model ? tk_with(json_copy(body), "model", json_string(model)) : json_incref(body);
+    const tk_call_request request = {
+        .path = api == &tk_openai_chat          ? "/v1/chat/completions"
+                : api == &tk_openai_completions ? "/v1/completions"
+                                                : "/completion",
+        .body = sent,
+        .via = longer_via,
+        .timeout_s = fleet->options.timeout_s,
+    };
+    if (!longer_via || !sent ||
+        tk_call_start(fleet->upstreams[relay->assignment->ticket.backend], &request, &relay->call, &(tk_error){0}) !=
+            TK_OK)
+        tk_fault_memory(&exchange->fault);
+    json_decref(sent);
+    tk_free(longer_via);
+}
+
+bool tk_relay_start(tk_relay *relay, tk_assignment *assignment, const tk_api *api, json_t *body, bool stream,
+                    tk_exchange *exchange)
+{
+    *relay =
+        (tk_relay){.assignment = assignment, .report = TK_NO_REPORT, .ends_with_done = api != &tk_llama_completion};
+    send_request(relay, api, body, exchange);
+    if (tk_faulted(&exchange->fault)) return false;
+    while (advance(relay, stream, exchange) && relay->ready.size == 0) continue;
+    return relay->ready.size > 0 && !tk_faulted(&exchange->fault);
+}
+
+bool tk_relay_next(tk_relay *relay, tk_exchange *exchange, tk_buffer *out)
+{
+    const double silence_ms = 1e3 * relay->assignment->service->keep_alive_s;
+    const int64_t start_ns = tk_now_ns();
+    bool more = !relay->complete;
+    while (more && relay->ready.size == 0 && !relay->ready.failed) {
+        more = advance(relay, true, exchange);
+        if (more && relay->ready.size == 0 && silence_ms > 0 && (double)(tk_now_ns() - start_ns) / 1e6 >= silence_ms)
+            tk_buffer_append_text(&relay->ready, ": keep-alive\n\n");
+    }
+    tk_buffer_append(out, tk_buffer_text(&relay->ready), relay->ready.size);
+    out->failed |= relay->ready.failed;
+    tk_buffer_truncate(&relay->ready, 0);
+    if (tk_faulted(&exchange->fault)) tk_write_event(out, tk_fault_to_json(&exchange->fault));
+    return more;
+}
+
+void tk_relay_end(tk_relay *relay)
+{
+    if (relay->complete) tk_call_poll(relay->call, LAST_BYTES_MS, &(tk_error){0});
+    tk_call_end(relay->call);
+    tk_buffer_free(&relay->ready);
+    *relay = (tk_relay){0};
+}
