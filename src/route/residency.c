@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#define XXH_INLINE_ALL /* the pieces hashed are short, so a call would cost as much as the work */
 #include <xxhash.h>
 
 #include "base/util.h"
@@ -39,13 +40,20 @@ void tk_digest_make(const int32_t *tokens, int n_tokens, tk_digest *out)
     out->n_marks = n;
 }
 
-static int shared_marks(const tk_digest *a, const tk_digest *b)
+/* Each mark depends on all before it, so one comparison settles this. */
+static bool share_marks(const tk_digest *a, const tk_digest *b, int count)
 {
-    int low = 0, high = TK_MIN(a->n_marks, b->n_marks);
-    if (high == 0 || a->marks[0] != b->marks[0]) return 0;
+    return count == 0 || (count <= a->n_marks && count <= b->n_marks && a->marks[count - 1] == b->marks[count - 1]);
+}
+
+/* The marks that both have; `least` if they have no more than that. */
+static int shared_marks(const tk_digest *a, const tk_digest *b, int least)
+{
+    if (!share_marks(a, b, least + 1)) return least;
+    int low = least + 1, high = TK_MIN(a->n_marks, b->n_marks);
     while (low < high) {
         const int middle = (low + high + 1) / 2;
-        if (a->marks[middle - 1] == b->marks[middle - 1])
+        if (share_marks(a, b, middle))
             low = middle;
         else
             high = middle - 1;
@@ -83,24 +91,19 @@ void tk_residency_clear(tk_residency *cache)
     cache->count = 0;
 }
 
-static tk_match match_at(const tk_residency *cache, int position, const int32_t *tokens, const tk_digest *digest)
-{
-    const tk_resident *resident = &cache->residents[cache->order[position]];
-    const tk_digest *held = &resident->prompt;
-    const int marks = shared_marks(held, digest);
-    const bool continues =
-        marks >= stem_marks(held) && digest->n_tokens >= held->n_tokens && hash_stem(held, tokens) == resident->stem;
-    int reused = continues ? held->n_tokens + resident->reply_tokens : covered_by(marks);
-    if (cache->whole_only && (!continues || digest->n_tokens == held->n_tokens)) reused = 0;
-    return (tk_match){TK_MIN(reused, digest->n_tokens - 1), position, continues};
-}
-
 tk_lookup tk_residency_look_up(const tk_residency *cache, const int32_t *tokens, const tk_digest *digest)
 {
     tk_lookup found = {.held.position = -1, .remembered.position = -1};
+    int most_marks = 0;
     for (int position = 0; position < cache->count; position++) {
-        const tk_match match = match_at(cache, position, tokens, digest);
-        if (match.tokens > found.remembered.tokens) found.remembered = match;
+        const tk_resident *resident = &cache->residents[cache->order[position]];
+        const tk_digest *held = &resident->prompt;
+        const bool continues = digest->n_tokens >= held->n_tokens + cache->whole_only &&
+                               share_marks(held, digest, stem_marks(held)) && hash_stem(held, tokens) == resident->stem;
+        if (!cache->whole_only) most_marks = shared_marks(held, digest, most_marks);
+        const int shared = continues ? held->n_tokens + resident->reply_tokens : covered_by(most_marks);
+        const int reused = TK_MIN(shared, digest->n_tokens - 1); /* the last token gives the logits */
+        if (reused > found.remembered.tokens) found.remembered = (tk_match){reused, position, continues};
         if (position < cache->depth) found.held = found.remembered;
     }
     return found;

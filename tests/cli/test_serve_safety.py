@@ -33,7 +33,7 @@ class Access(ServerTest):
         self.fails("absent.jinja", "serve", LLAMA, "--port", 0, "--chat-template-file", "absent.jinja")
 
     def test_the_manual_names_every_option(self):
-        manuals = (ROOT / "docs/server.md").read_text() + (ROOT / "docs/commands.md").read_text()
+        manuals = "".join((ROOT / f"docs/{page}.md").read_text() for page in ["server", "commands", "routing"])
         for name in re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds("serve", "--help").stdout, re.MULTILINE):
             self.assertTrue(re.search(f"`{name}[` ]", manuals), name)
 
