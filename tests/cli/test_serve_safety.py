@@ -109,11 +109,14 @@ class Limits(ServerTest):
         server = self.serve("--max-body", "1K")
         body = b'{"content": "A"}'.ljust(1024)
         with contextlib.ExitStack() as stack:
-            for _ in range(4):
+            statuses = []
+            while 503 not in statuses:
+                self.assertLess(len(statuses), 100)
                 connection = stack.enter_context(server.socket())
                 connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 901\r\n\r\n")
                 connection.sendall(body[:900])
-            wait_for(lambda: server.request("/tokenize", body).status == 503, "the budget to fill")
+                statuses.append(server.request("/tokenize", body).status)
+            self.assertEqual(statuses[:3], [200] * 3)
             server.json("/health")
         wait_for(lambda: server.request("/tokenize", body).status == 200, "the budget to empty")
 
