@@ -167,6 +167,11 @@ class Answers(PlacementTest):
 
 
 class Mistakes(PlacementTest):
+    def test_a_fault_that_could_never_happen_is_refused(self):
+        for fault in ("npu", "npu:crash:1", "npu:error:", "npu:error:0", "npu:hang:-1", "npu:error:2x", "tpu:error:1"):
+            self.environment["TROIKA_EMULATE_FAULT"] = fault
+            self.fails("want DEVICE:error:N", "run", LLAMA, "hi", "--emulate", QUICK)
+
     def test_wrong_usage(self):
         for cause, *options in (
             ("not both", "--emulate", "rk3588", "--simulate", "rk3588"),

@@ -129,6 +129,7 @@ static void wait_for_chip(emulated *self, const tk_submission *submission, bool 
         tk_condition_wait_until(&emulator->changed, &emulator->mutex,
                                 TK_MIN(poll_ns, emulator->origin_ns + (int64_t)ceil(event_ns)));
     }
+    if (submission->status != TK_OK) return; /* a hang's wait is not the host's lateness */
     const double ended_s = emulator->chip.lanes[self->index].ended_s;
     emulator->busy_s += ended_s - self->started_s;
     emulator->late_s += emulator->chip.now_s - ended_s;
@@ -189,14 +190,28 @@ static void destroy(tk_device *device)
     tk_free(self);
 }
 
-static void read_fault(emulated *self, const char *name)
+/* A fault that could never happen is refused, or a run that met none would seem to have survived it. */
+static tk_status read_fault(emulated *self, tk_error *err)
 {
     const char *fault = getenv("TROIKA_EMULATE_FAULT");
-    if (!fault || strncmp(fault, name, strlen(name)) != 0) return;
-    fault += strlen(name);
-    self->fault_is_hang = strncmp(fault, ":hang:", 6) == 0;
-    if (self->fault_is_hang || strncmp(fault, ":error:", 7) == 0)
-        self->submissions_until_fault = strtol(strrchr(fault, ':') + 1, NULL, 10);
+    if (!fault || !*fault) return TK_OK;
+    const tk_profile *profile = self->emulator->chip.profile;
+    for (int d = 0; d < profile->n_devices; d++) {
+        const size_t size = strlen(profile->devices[d].name);
+        if (strncmp(fault, profile->devices[d].name, size) != 0) continue;
+        const bool is_hang = strncmp(fault + size, ":hang:", 6) == 0;
+        if (!is_hang && strncmp(fault + size, ":error:", 7) != 0) continue;
+        char *end;
+        const long job = strtol(strchr(fault + size + 1, ':') + 1, &end, 10);
+        if (job < 1 || *end) break;
+        self->fault_is_hang = is_hang;
+        self->submissions_until_fault = d == self->index ? job : 0;
+        return TK_OK;
+    }
+    return tk_fail(
+        err, TK_UNSUPPORTED,
+        "TROIKA_EMULATE_FAULT is \"%s\": want DEVICE:error:N or DEVICE:hang:N, for a device of %s and N from 1", fault,
+        profile->name);
 }
 
 tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *cores, const tk_kernels *kernels,
@@ -207,8 +222,8 @@ tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *c
     emulated *self = tk_calloc(1, sizeof *self);
     if (!self) return tk_fail_memory(err, "starting the emulation");
     *self = (emulated){.device = {&methods}, .emulator = emulator, .index = index};
-    read_fault(self, emulator->chip.profile->devices[index].name);
-    tk_status status = tk_cpu_create(cores, kernels, false, &self->arithmetic, err);
+    tk_status status = read_fault(self, err);
+    if (status == TK_OK) status = tk_cpu_create(cores, kernels, false, &self->arithmetic, err);
     if (status == TK_OK) status = tk_queue_create(&self->device, complete, NULL, &self->queue, err);
     if (status == TK_OK)
         *out = &self->device;
