@@ -9,6 +9,7 @@
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "engine/energy.h"
 #include "engine/logits.h"
 
 #define MAX_TEST_TOKENS (1 << 29) /* a depth and a length add up within an int */
@@ -28,6 +29,7 @@ typedef struct {
     int32_t *tokens; /* one for each position */
     float *logits;
     json_t *results;
+    tk_energy *energy;
 } bench;
 
 typedef struct {
@@ -99,27 +101,34 @@ static tk_status reach_depth(const bench *b, int depth, tk_error *err)
     return TK_OK;
 }
 
-static tk_status time_once(const bench *b, test t, double *tokens_per_second, tk_error *err)
+static tk_status time_once(const bench *b, test t, double *tokens_per_second, double *joules, tk_error *err)
 {
     TK_TRY(reach_depth(b, t.depth, err));
     const int pass_tokens = t.decode ? 1 : t.n_tokens;
+    const double start_joules = tk_energy_joules(b->energy, b->runner.engine);
     const int64_t start_ns = tk_engine_now_ns(b->runner.engine);
     for (int done = 0; done < t.n_tokens; done += pass_tokens)
         TK_TRY(tk_runner_forward(&b->runner, b->tokens + t.depth + done, pass_tokens, b->logits, 1, err));
     *tokens_per_second = t.n_tokens * 1e9 / (double)(tk_engine_now_ns(b->runner.engine) - start_ns);
+    *joules += tk_energy_joules(b->energy, b->runner.engine) - start_joules;
     return tk_logits_check(b->logits, b->n_vocab, err);
 }
 
-static tk_status print_row(const char *name, double mean, double deviation, const char *evidence, bool first,
+static tk_status print_row(const bench *b, const char *name, double mean, double deviation, double joules,
                            tk_error *err)
 {
     tk_buffer row = {0};
-    if (first) tk_buffer_printf(&row, "%-20s %12s %10s  %s\n", "test", "tokens/s", "stddev", "evidence");
-    tk_buffer_printf(&row, "%-20s %12.2f %10.2f  %s\n", name, mean, deviation, evidence);
+    if (json_array_size(b->results) == 1)
+        tk_buffer_printf(&row, "%-20s %12s %10s%s  %s\n", "test", "tokens/s", "stddev",
+                         b->energy->source ? "    J/token" : "", "evidence");
+    tk_buffer_printf(&row, "%-20s %12.2f %10.2f", name, mean, deviation);
+    if (b->energy->source) tk_buffer_printf(&row, " %10.4g", joules);
+    tk_buffer_printf(&row, "  %s\n", tk_engine_describe(b->runner.engine)->evidence);
     return tk_output_buffer(&row, err);
 }
 
-static tk_status record(const bench *b, const char *name, const double *samples, int count, tk_error *err)
+static tk_status record(const bench *b, const char *name, const double *samples, int count, double joules,
+                        tk_error *err)
 {
     double mean = 0, squares = 0;
     for (int i = 0; i < count; i++) mean += samples[i] / count;
@@ -127,14 +136,16 @@ static tk_status record(const bench *b, const char *name, const double *samples,
     const double deviation = count > 1 ? sqrt(squares / (count - 1)) : 0;
 
     const char *evidence = tk_engine_describe(b->runner.engine)->evidence;
-    json_t *result = json_pack("{s:s, s:f, s:f, s:s, s:[]}", "test", name, "tokens_per_second", mean, "stddev",
-                               deviation, "evidence", evidence, "samples");
+    json_t *result =
+        json_pack("{s:s, s:f, s:f, s:s, s:o, s:s?, s:[]}", "test", name, "tokens_per_second", mean, "stddev", deviation,
+                  "evidence", evidence, "joules_per_token", b->energy->source ? json_real(joules) : json_null(),
+                  "energy_source", b->energy->source, "samples");
     bool stored = json_array_append_new(b->results, result) == 0;
     for (int i = 0; stored && i < count; i++)
         stored = json_array_append_new(json_object_get(result, "samples"), json_real(samples[i])) == 0;
     if (!stored) return tk_fail_memory(err, "recording a result");
     if (b->settings->common.json) return TK_OK;
-    return print_row(name, mean, deviation, evidence, json_array_size(b->results) == 1, err);
+    return print_row(b, name, mean, deviation, joules, err);
 }
 
 static tk_status measure(const bench *b, test t, tk_error *err)
@@ -144,22 +155,24 @@ static tk_status measure(const bench *b, test t, tk_error *err)
     const int size = snprintf(name, sizeof name, "%s%d", t.decode ? "tg" : "pp", t.n_tokens);
     if (t.depth) snprintf(name + size, sizeof name - (size_t)size, " @ d%d", t.depth);
 
-    double samples[MAX_REPETITIONS], unused;
+    double samples[MAX_REPETITIONS], unused = 0, joules = 0;
     const test warm_up = {t.decode, t.decode ? 1 : t.n_tokens, t.depth};
-    TK_TRY(time_once(b, warm_up, &unused, err));
+    TK_TRY(time_once(b, warm_up, &unused, &unused, err));
     tk_output_release_notes();
     const int repetitions = b->settings->repetitions;
     for (int i = 0; i < repetitions; i++) {
         tk_output_progress(name, (uint64_t)i, (uint64_t)repetitions);
-        TK_TRY(time_once(b, t, &samples[i], err));
+        TK_TRY(time_once(b, t, &samples[i], &joules, err));
     }
-    return record(b, name, samples, repetitions, err);
+    return record(b, name, samples, repetitions, joules / repetitions / t.n_tokens, err);
 }
 
 static tk_status measure_all(const bench *b, tk_error *err)
 {
     const bench_settings *settings = b->settings;
     tk_runner_announce(&b->runner, settings->common.model, &settings->planning);
+    tk_energy_open(b->energy, b->runner.engine);
+    if (!b->energy->source && !settings->common.json) tk_output_note("no energy figures: %s", b->energy->lack);
     for (int d = 0; d < settings->depths.count; d++) {
         const int depth = settings->depths.values[d];
         for (int i = 0; i < settings->prompts.count; i++)
@@ -172,7 +185,8 @@ static tk_status measure_all(const bench *b, tk_error *err)
 
 static tk_status execute(const void *data, tk_error *err)
 {
-    bench b = {.settings = data};
+    tk_energy energy;
+    bench b = {.settings = data, .energy = &energy};
     tk_checkpoint *checkpoint = NULL;
 
     tk_status status = tk_locate_checkpoint(b.settings->common.model, &checkpoint, err);

@@ -166,7 +166,9 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(tk_machine_open(&engine->machine, err));
     describe_devices(engine);
-    engine->log = options->log;
+    engine->placer.log = engine->log = options->log;
+    engine->placer.chip =
+        engine->machine.evidence == TK_MEASURED ? engine->machine.descriptions[0] : engine->machine.actual.name;
     engine->is_tracing = options->trace;
 
     engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes

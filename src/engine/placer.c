@@ -4,9 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
+
 void tk_placer_free(tk_placer *placer)
 {
     tk_chooser_free(&placer->chooser);
+    tk_plan_free(&placer->tuned.plan);
+    tk_plan_free(&placer->resized);
     for (int i = 0; i < TK_KEPT_PLANS; i++) tk_plan_free(&placer->kept[i].plan);
 }
 
@@ -22,6 +26,8 @@ static void use(tk_placer *placer, const tk_policy *policy, unsigned devices)
     placer->planner.devices = devices;
     if (tk_planner_home(&placer->planner) < 0) placer->planner.devices |= 1;
     forget_plans(placer, 0);
+    placer->tuned_range = 0;
+    placer->ranges_untuned = 0;
 }
 
 static const char *variable(const char *name)
@@ -85,14 +91,52 @@ void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s)
     if (changed && placer->policy.kind == TK_POLICY_AUTO) forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
 }
 
+static bool find_tuned(tk_placer *placer, int n_tokens)
+{
+    const int range = tk_tuned_range_end(n_tokens);
+    if (range == placer->tuned_range) return true;
+    if (placer->ranges_untuned & (unsigned)range) return false;
+    const uint64_t fingerprint = tk_tuned_fingerprint(&placer->planner, placer->chip);
+    char *path = NULL;
+    tk_error err;
+    const tk_stored found = tk_tuned_path(fingerprint, n_tokens, &path, &err) == TK_OK
+                                ? tk_tuned_read(path, fingerprint, &placer->planner, &placer->tuned, &err)
+                                : TK_STORED_ABSENT;
+    tk_free(path);
+    placer->tuned_range = found == TK_STORED_OK ? range : 0;
+    if (found == TK_STORED_OK) return true;
+    placer->ranges_untuned |= (unsigned)range;
+    if (found == TK_STORED_ABSENT) return false;
+    tk_fail_within(&err, TK_INVALID, "ignoring a tuned plan");
+    tk_log_line(&placer->log, err.message);
+    return false;
+}
+
+/* A tuned plan is trusted for the pass that it was timed on, and has to win in simulation for others in its range.
+ * Candidates are compared by time, so one that saves energy is always taken. */
 static tk_status choose(tk_placer *placer, tk_pass_shape shape, tk_plan *plan, tk_error *err)
 {
     tk_planner planner = placer->planner;
-    if (placer->policy.kind == TK_POLICY_AUTO && shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP) {
-        placer->paced = tk_pace_profile(&placer->pace, planner.costs.profile);
-        planner.costs.profile = &placer->paced;
+    tk_chooser *chooser = &placer->chooser;
+    if (placer->policy.kind != TK_POLICY_AUTO || shape.n_tokens < TK_FEWEST_ROWS_TO_OVERLAP ||
+        !(planner.devices & (planner.devices - 1)))
+        return tk_choose_plan(chooser, &planner, &placer->policy, shape, plan, err);
+
+    placer->paced = tk_pace_profile(&placer->pace, planner.costs.profile);
+    planner.costs.profile = &placer->paced;
+    bool is_tuned = !planner.n_sizes && find_tuned(placer, shape.n_tokens);
+    if (is_tuned) {
+        TK_TRY(tk_plan_copy(&placer->resized, &placer->tuned.plan, err));
+        is_tuned = tk_plan_resize(&placer->resized, shape.n_tokens, planner.max_rows);
     }
-    return tk_choose_plan(&placer->chooser, &planner, &placer->policy, shape, plan, err);
+    const bool was_timed =
+        shape.n_tokens == tk_plan_tokens(&placer->tuned.plan) && !shape.depth && shape.n_outputs <= 1;
+    if (is_tuned && (was_timed || placer->tuned.saves_energy)) {
+        chooser->n_candidates = 0;
+        return tk_plan_copy(plan, &placer->resized, err);
+    }
+    TK_TRY(tk_choose_plan(chooser, &planner, &placer->policy, shape, plan, err));
+    return is_tuned ? tk_choose_again(chooser, &planner, &placer->resized, shape, plan, err) : TK_OK;
 }
 
 /* Depths within a quarter of each other share a plan, so that a reply is planned a few times and not for each token. */

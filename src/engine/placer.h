@@ -3,17 +3,25 @@
 #ifndef TK_PLACER_H
 #define TK_PLACER_H
 
+#include "base/log.h"
+#include "engine/tuned.h"
 #include "sim/choose.h"
 #include "sim/pace.h"
 
 enum { TK_KEPT_PLANS = 16 };
 
-/* Start from {0}, and fill the planner but for its devices. */
+/* Start from {0}, and fill the chip, the log, and the planner but for its devices. */
 typedef struct {
     tk_planner planner;
+    const char *chip; /* what tuned plans are stored under */
+    tk_log log;       /* hears of one that cannot be used */
     tk_policy policy;
     unsigned allowed, dropped; /* a bit for each device */
     tk_chooser chooser;
+    tk_tuned tuned;          /* the last that was read */
+    int tuned_range;         /* its range's end; or 0 */
+    unsigned ranges_untuned; /* the sum of the ends of the ranges that have no usable plan */
+    tk_plan resized;
     tk_pace pace;
     tk_profile paced; /* what `auto` last planned a prefill by */
     struct {

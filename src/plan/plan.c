@@ -45,6 +45,17 @@ int tk_plan_tokens(const tk_plan *plan)
     return tokens_before(plan, plan->n_micro_batches);
 }
 
+bool tk_plan_resize(tk_plan *plan, int n_tokens, int max_rows)
+{
+    const int64_t total = tk_plan_tokens(plan);
+    int64_t through = 0;
+    for (int i = 0, begin = 0; i < plan->n_micro_batches; begin += plan->sizes[i++]) {
+        through += plan->sizes[i];
+        plan->sizes[i] = TK_MAX((int)(through * n_tokens / total) - begin, 1);
+    }
+    return tk_plan_tokens(plan) == n_tokens && tk_plan_workspace_rows(plan) <= max_rows;
+}
+
 /* The micro-batches that succeed one another form a lane, which is as wide as its largest. */
 static int rows_of_lanes(const tk_plan *plan, int n_lanes)
 {

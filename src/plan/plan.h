@@ -45,6 +45,9 @@ static inline tk_placement *tk_plan_placement(const tk_plan *plan, int micro_bat
 
 int tk_plan_tokens(const tk_plan *plan);
 
+/* Scales the micro-batches to another number of tokens. False, spoiling the sizes, if they cannot be made to fit. */
+bool tk_plan_resize(tk_plan *plan, int n_tokens, int max_rows);
+
 /* Where a micro-batch's activations start in the workspace. */
 int tk_plan_first_row(const tk_plan *plan, int micro_batch);
 int tk_plan_workspace_rows(const tk_plan *plan);

@@ -124,3 +124,12 @@ tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const t
     }
     return tk_recipe_plan(planner, &recipe, shape, plan, err);
 }
+
+tk_status tk_choose_again(tk_chooser *chooser, const tk_planner *planner, const tk_plan *rival, tk_pass_shape shape,
+                          tk_plan *plan, tk_error *err)
+{
+    search s = {chooser, planner, shape, plan, .best_s = INFINITY};
+    for (int i = 0; i < chooser->n_candidates; i++) s.best_s = fmin(s.best_s, chooser->candidates[i].seconds);
+    TK_TRY(tk_plan_copy(&chooser->trial, rival, err));
+    return chooser->n_candidates < TK_MAX_CANDIDATES ? try_plan(&s, &(tk_recipe){0}, err) : TK_OK;
+}

@@ -28,4 +28,8 @@ void tk_chooser_free(tk_chooser *chooser);
 tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,
                          tk_plan *plan, tk_error *err);
 
+/* After a choice for the same pass: replaces its plan with `rival`, which holds the whole pass, if that is faster. */
+tk_status tk_choose_again(tk_chooser *chooser, const tk_planner *planner, const tk_plan *rival, tk_pass_shape shape,
+                          tk_plan *plan, tk_error *err);
+
 #endif
