@@ -184,11 +184,12 @@ static const char *policy_name(const serve_settings *settings)
     return name ? name : "auto";
 }
 
-static tk_scheduler_options scheduler_options(const serve_settings *settings)
+static tk_scheduler_options scheduler_options(const serve_settings *settings, const tk_engine *engine)
 {
     tk_scheduler_options options = settings->scheduling;
     options.cache_bytes = settings->cache_mib < 0 ? 0 : TK_MAX((size_t)settings->cache_mib * TK_MIB, 1);
-    options.exact_only = !strcmp(policy_name(settings), "only:cpu");
+    const bool cpu_alone = tk_engine_describe(engine)->devices_in_use == 1; /* device 0 is always a CPU */
+    options.exact_only = cpu_alone || !strcmp(policy_name(settings), "only:cpu");
     options.disk.budget_bytes = settings->disk_bytes;
     options.disk.daily_bytes = settings->disk_daily_bytes;
     options.disk.floor_bytes = settings->disk_floor_bytes;
@@ -229,7 +230,7 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
 
     tk_runner_announce(&self->runner, settings->common.model, &settings->planning);
     tk_output_release_notes();
-    const tk_scheduler_options options = scheduler_options(settings);
+    const tk_scheduler_options options = scheduler_options(settings, service->engine);
     TK_TRY(tk_scheduler_create(self->runner.engine, self->tokenizer, &options, &service->scheduler, err));
     const tk_handlers handlers = tk_site_handlers(&self->site);
     TK_TRY(tk_daemon_create(&self->socket, &settings->limits, &handlers, &self->daemon, err));

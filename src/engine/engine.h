@@ -62,6 +62,9 @@ void tk_engine_destroy(tk_engine *engine);
 const tk_engine_info *tk_engine_describe(const tk_engine *engine);
 const tk_model *tk_engine_model(const tk_engine *engine);
 
+/* Whether a device has failed that no pass can do without. Thread-safe. */
+bool tk_engine_is_broken(const tk_engine *engine);
+
 /* As the option, from the next pass on. */
 tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err);
 

@@ -111,8 +111,8 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, attempt 
         if (!engine->machine.devices[at->failed_device]->methods->abandon) return status;
 
         const char *name = engine->machine.profile.devices[at->failed_device].name;
-        if (!tk_placer_drop(&engine->placer, at->failed_device))
-            return tk_fail_within(err, status, "the %s failed", name);
+        engine->is_broken = !tk_placer_drop(&engine->placer, at->failed_device);
+        if (engine->is_broken) return tk_fail_within(err, status, "the %s failed", name);
         tk_fail_within(err, status, "the %s failed, and is no longer used", name);
         tk_log_line(&engine->log, err->message);
     }
@@ -143,4 +143,9 @@ tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *er
             tk_sequence_truncate(input->sequence, input->sequence->length);
     }
     return status;
+}
+
+bool tk_engine_is_broken(const tk_engine *engine)
+{
+    return engine->is_broken;
 }

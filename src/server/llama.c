@@ -6,8 +6,14 @@
 
 enum { MAX_LISTED_TOKENS = 1 << 20 };
 
+static const tk_unsupported unsupported_in_completion[] = {
+    {"logprobs", "false"},
+    {0},
+};
+
 static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
+    tk_fields_refuse_unsupported(body, unsupported_in_completion);
     tk_read_generation(service, body, request);
     tk_read_top_logprobs(body, "n_probs", request);
     request->generation.logprobs = request->top_logprobs > 0;
@@ -180,6 +186,7 @@ json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
 
 json_t *tk_llama_health(const tk_service *service, const tk_fields *body)
 {
-    (void)service, (void)body;
+    if (tk_engine_is_broken(service->engine))
+        tk_fault_set(body->fault, 503, "device_failed", NULL, "a device that is needed has failed: restart the server");
     return json_pack("{s:s}", "status", "ok");
 }

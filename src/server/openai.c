@@ -16,12 +16,9 @@ static const tk_unsupported unsupported_in_chat[] = {
     {"add_generation_prompt", "true"},
     {"continue_final_message", "false"},
     {"parse_tool_calls", "true"},
-    {0},
-};
-
-static const tk_unsupported unsupported_in_completions[] = {
-    {"response_format", "{\"type\": \"text\"}"},
-    {"tools", NULL},
+    {"add_special_tokens", "false"},
+    {"documents", NULL},
+    {"n_probs", "0"},
     {0},
 };
 
@@ -32,17 +29,42 @@ static void limit_reasoning(tk_turn_request *chat, int budget)
     chat->reasoning_budget = first ? budget : TK_MIN(budget, chat->reasoning_budget);
 }
 
-static void read_reasoning(const tk_fields *body, tk_turn_request *chat)
+static void read_effort(const tk_fields *fields, const char *name, tk_turn_request *chat)
 {
     static const char *const efforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL};
     static const int budgets[] = {0, 128, 512, 2048}; /* the higher efforts have no limit */
-    const int effort = tk_field_choice(body, "reasoning_effort", efforts);
+    const int effort = tk_field_choice(fields, name, efforts);
     if (effort >= 0 && effort < (int)TK_COUNT(budgets)) limit_reasoning(chat, budgets[effort]);
+}
 
+static void read_budget(const tk_fields *fields, const char *name, tk_turn_request *chat)
+{
     int budget = TK_REASONING_UNLIMITED;
-    tk_field_int(body, "thinking_budget_tokens", TK_REASONING_UNLIMITED, &budget);
-    tk_field_int(body, "reasoning_budget_tokens", TK_REASONING_UNLIMITED, &budget);
+    tk_field_int(fields, name, TK_REASONING_UNLIMITED, &budget);
     limit_reasoning(chat, budget);
+}
+
+static void read_thinking_switch(const tk_fields *fields, const char *name, tk_turn_request *chat)
+{
+    bool thinks = true;
+    tk_field_bool(fields, name, &thinks);
+    if (!thinks) limit_reasoning(chat, 0);
+}
+
+/* Clients spell this in many ways, and the lowest limit wins. */
+static void read_reasoning(const tk_fields *body, tk_turn_request *chat)
+{
+    const tk_fields reasoning = tk_field_object(body, "reasoning");
+    const tk_fields variables = tk_field_object(body, "chat_template_kwargs");
+    read_effort(body, "reasoning_effort", chat);
+    read_effort(&reasoning, "effort", chat);
+    read_thinking_switch(&reasoning, "enabled", chat);
+    read_thinking_switch(body, "enable_thinking", chat);
+    read_thinking_switch(&variables, "enable_thinking", chat);
+
+    read_budget(&reasoning, "max_tokens", chat);
+    read_budget(body, "thinking_budget_tokens", chat);
+    read_budget(body, "reasoning_budget_tokens", chat);
     tk_field_choice(body, "reasoning_format", (const char *const[]){"auto", "deepseek", NULL});
 }
 
@@ -70,7 +92,6 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
 
 static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
-    tk_fields_refuse_unsupported(body, unsupported_in_completions);
     tk_read_generation(service, body, request);
     const json_t *logprobs = tk_field(body, "logprobs");
     request->generation.logprobs = logprobs && !json_is_false(logprobs);

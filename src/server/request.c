@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "base/util.h"
 
 #define MAX_BIAS 1e6
 #define MAX_BIASES (1 << 20)
@@ -21,15 +22,12 @@ static const tk_unsupported unsupported[] = {
     {"grammar", NULL},
     {"typical_p", "1"},
     {"tfs_z", "1"},
-    {"top_n_sigma", "-1"},
     {"dynatemp_range", "0"},
     {"dry_multiplier", "0"},
     {"xtc_probability", "0"},
     {"mirostat", "0"},
     {"adaptive_target", "-1"},
-    {"min_keep", "0"},
     {"n_indent", "0"},
-    {"samplers", NULL},
     {"lora", NULL},
     {"image_data", NULL},
     {"post_sampling_probs", "false"},
@@ -46,8 +44,48 @@ static const tk_unsupported unsupported[] = {
     {"guided_regex", NULL},
     {"guided_choice", NULL},
     {"guided_grammar", NULL},
+    {"allowed_token_ids", NULL},
+    {"truncate_prompt_tokens", NULL},
+    {"skip_special_tokens", "true"},
+    {"length_penalty", "1"},
+    /* other servers' names for the samplers above, and their own */
+    {"mirostat_mode", "0"},
+    {"typical", "1"},
+    {"tfs", "1"},
+    {"top_a", "0"},
     {0},
 };
+
+static const tk_unsupported unsupported_with_prompt[] = {
+    {"response_format", "{\"type\": \"text\"}"},
+    {"tools", NULL},
+    {"add_special_tokens", "true"},
+    {0},
+};
+
+/* For a field of which every value up to `largest` is neutral. */
+static void refuse_above(const tk_fields *body, const char *name, double largest)
+{
+    const json_t *value = tk_field(body, name);
+    if (value && (!json_is_number(value) || json_number_value(value) > largest))
+        tk_field_unsupported(body, name, "is not supported: leave it out, or send %g", largest);
+}
+
+/* Front ends send llama-server's whole chain. Its other samplers do nothing, since their settings must be neutral. */
+static void check_sampler_order(const tk_fields *body)
+{
+    static const char *const order[] = {"penalties", "top_k", "top_p", "min_p", "temperature"};
+    const json_t *samplers = tk_field_array(body, "samplers");
+    size_t next = 0;
+    bool ordered = true;
+    for (size_t i = 0; i < json_array_size(samplers); i++) {
+        const char *name = json_string_value(json_array_get(samplers, i));
+        for (size_t place = 0; name && place < TK_COUNT(order); place++)
+            if (!strcmp(name, order[place])) ordered &= place == next++;
+    }
+    if (json_array_size(samplers) > 0 && (!ordered || next != TK_COUNT(order)))
+        tk_field_unsupported(body, "samplers", "must have penalties, top_k, top_p, min_p and temperature, in order");
+}
 
 /* 32 bits, so that it survives any JSON reader. */
 static uint64_t new_seed(void)
@@ -224,8 +262,10 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
 {
     tk_generation_options *generation = &request->generation;
     tk_fields_refuse_unsupported(body, unsupported);
-    if (json_number_value(tk_field(body, "t_max_predict_ms")) > 0)
-        tk_field_unsupported(body, "t_max_predict_ms", "is not supported: limit the tokens instead");
+    refuse_above(body, "t_max_predict_ms", 0);
+    refuse_above(body, "top_n_sigma", 0);
+    refuse_above(body, "min_keep", 1);
+    check_sampler_order(body);
     tk_field_word(body, "model"); /* any name will do */
 
     tk_field_int(body, "max_tokens", -1, &generation->max_tokens);
@@ -261,6 +301,7 @@ static bool is_prompt_list(const json_t *prompt)
 
 void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
+    tk_fields_refuse_unsupported(body, unsupported_with_prompt);
     request->schema = tk_field_object(body, "json_schema").object;
     tk_field_require(body, "prompt");
     const json_t *prompt = tk_field(body, "prompt");

@@ -50,6 +50,7 @@ static const route routes[] = {
     {"POST", "/v1/completions", .api = &tk_openai_completions},
     {"GET", "/v1/models", .endpoint = tk_openai_models},
     {"GET", "/models", .endpoint = tk_openai_models},
+    {"GET", "/v1/models/", .endpoint = tk_openai_models},
     {"GET", "/v1/models/*", .endpoint = tk_openai_model},
     {"POST", "/completion", .api = &tk_llama_completion},
     {"POST", "/completions", .api = &tk_llama_completion},
@@ -176,7 +177,7 @@ static void answer(void *context, tk_exchange *exchange)
 }
 
 /* Only completions and failures are logged: health checks would drown them. Messages may quote a prompt, so of a
- * failure only the code is given. */
+ * failure only the code is given, unless it is the server's own. */
 static void log_exchange(const tk_log *log, const tk_exchange *exchange)
 {
     const route *found = exchange->route;
@@ -189,6 +190,7 @@ static void log_exchange(const tk_log *log, const tk_exchange *exchange)
         tk_buffer_printf(&line, "%d", exchange->http_status);
     else
         tk_buffer_append_text(&line, "no reply");
+    if (exchange->fault.http_status == 500) tk_buffer_printf(&line, " (%s)", exchange->fault.error.message);
     tk_respond_describe(exchange, &line);
     tk_buffer_printf(&line, ", %.0f ms", (double)(tk_now_ns() - exchange->start_ns) / 1e6);
     tk_log_line(log, tk_buffer_text(&line));

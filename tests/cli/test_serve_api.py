@@ -134,16 +134,24 @@ class Fields(ServerTest):
         server = self.serve()
         in_chat = {"n": 2, "grammar": 'root ::= "a"', "mirostat": 2, "typical_p": 0.5, "functions": [{"name": "f"}]}
         in_chat |= {"modalities": ["text", "audio"], "web_search_options": {}, "guided_json": {}, "min_tokens": 5}
+        in_chat |= {"allowed_token_ids": [5], "truncate_prompt_tokens": 3, "mirostat_mode": 2, "top_a": 0.5}
+        in_chat |= {"top_n_sigma": 1, "min_keep": 2, "documents": [{"text": "A"}], "n_probs": 3}
+        in_chat |= {"samplers": ["temperature", "penalties", "top_k", "top_p", "min_p"]}
         for name, value in in_chat.items():
             reply = server.request(CHAT, {"messages": HELLO, name: value})
             self.refused(reply, 400, "unsupported_parameter", param=name)
         for name, value in {"echo": True, "suffix": "B", "best_of": 2, "prompt": ["A", "B"]}.items():
             reply = server.request("/v1/completions", {"prompt": "A", name: value})
             self.refused(reply, 400, "unsupported_parameter", param=name)
+        for name, value in {"response_format": {"type": "json_object"}, "logprobs": 2, "samplers": ["top_k"]}.items():
+            reply = server.request("/completion", {"prompt": "A", name: value})
+            self.refused(reply, 400, "unsupported_parameter", param=name)
 
     def test_what_changes_nothing_is_accepted(self):
         neutral = {"n": 1, "typical_p": 1.0, "grammar": "", "functions": [], "modalities": ["text"], "tools": []}
         neutral |= {"user": "u", "store": True, "metadata": {"a": "b"}, "stop": None, "top_k": 40.0, "x_trace": 1}
+        chain = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+        neutral |= {"samplers": chain, "top_n_sigma": 0, "min_keep": 1, "mirostat_mode": 0}
         server = self.serve()
         self.assertEqual(self.chat(server, max_tokens=5, **neutral), self.chat(server, max_tokens=5))
 
@@ -256,6 +264,7 @@ class Descriptions(ServerTest):
         (model,) = server.json("/v1/models")["data"]
         self.assertEqual((model["id"], model["object"], model["meta"]["n_ctx"]), ("tiny", "model", 96))
         self.assertEqual(server.json("/v1/models/tiny"), model)
+        self.assertEqual(server.json("/v1/models/")["data"], [model])
         props = server.json("/props")
         self.assertEqual((props["total_slots"], props["default_generation_settings"]["n_ctx"]), (3, 96))
         self.assertEqual((props["eos_token"], props["model_path"]), ("<|im_end|>", str(LLAMA)))

@@ -126,8 +126,18 @@ class Reasoning(ServerTest):
     def test_thinking_is_turned_off_in_the_template(self):
         server = self.serve(model=Script(self.folder, [], TOOL_TEMPLATE).model)
         off = [{"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}]
+        off += [{"enable_thinking": False}, {"reasoning": {"effort": "none"}}, {"reasoning": {"enabled": False}}]
+        off += [{"reasoning": {"max_tokens": 0}, "reasoning_budget_tokens": 9}]
         prompts = [server.json("/apply-template", {"messages": HELLO} | fields)["prompt"] for fields in [{}, *off]]
-        self.assertEqual([prompt.endswith("<think></think>") for prompt in prompts], [False, True, True])
+        self.assertEqual([prompt.endswith("<think></think>") for prompt in prompts], [False] + [True] * len(off))
+        reply = server.request(CHAT, {"messages": HELLO, "chat_template_kwargs": {"enable_thinking": "false"}})
+        self.refused(reply, 400, "invalid_type", param="chat_template_kwargs.enable_thinking")
+
+    def test_thinking_is_turned_off_where_the_template_has_no_switch(self):
+        script = Script(self.folder, self.PIECES)
+        fields = script.saying(*self.PIECES) | {"chat_template_kwargs": {"enable_thinking": False}}
+        message, _ = self.chat(self.serve(model=script.model), **fields)
+        self.assertNotIn("reasoning_content", message)
 
     def test_a_turn_without_its_reasoning_reuses_all_before_it(self):
         script = Script(self.folder, self.PIECES, TOOL_TEMPLATE)
