@@ -35,6 +35,5 @@ extern const tk_command tk_run_command, tk_serve_command, tk_tokenize_command, t
 extern const tk_command tk_calibrate_command, tk_explain_command, tk_roofline_command;
 extern const tk_command tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command;
 extern const tk_command tk_tune_command;
-extern const tk_command tk_route_fit_command, tk_route_eval_command;
 
 #endif
