@@ -21,11 +21,27 @@ void tk_chooser_free(tk_chooser *chooser)
     tk_plan_free(&chooser->sequel);
 }
 
+/* A step of decoding is repeated, so it finds the devices configured as the step before left them. */
+static tk_status configure_for_repeats(search *s, tk_chip *chip, tk_error *err)
+{
+    const tk_profile *profile = s->planner->costs.profile;
+    bool reconfigures = false;
+    for (int d = 0; d < profile->n_devices; d++) reconfigures |= profile->devices[d].reconfigure_us > 0;
+    if (!reconfigures || s->shape.n_outputs != s->shape.n_tokens || s->shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP ||
+        tk_plan_tokens(&s->chooser->trial) != s->shape.n_tokens)
+        return TK_OK;
+    tk_chip before = *chip;
+    TK_TRY(tk_simulate_plan(&s->chooser->simulator, &s->planner->costs, &s->chooser->trial, s->shape, &before, err));
+    for (int d = 0; d < profile->n_devices; d++) chip->lanes[d].configuration = before.lanes[d].configuration;
+    return TK_OK;
+}
+
 /* A plan that holds only the start of a long pass is followed by its recipe's plans for the rest. */
 static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
 {
     tk_chooser *chooser = s->chooser;
     tk_chip chip = tk_chip_rested(s->planner->costs.profile);
+    TK_TRY(configure_for_repeats(s, &chip, err));
     tk_pass_shape rest = s->shape;
     for (const tk_plan *plan = &chooser->trial;; plan = &chooser->sequel) {
         TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, plan, rest, &chip, err));

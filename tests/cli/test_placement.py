@@ -166,6 +166,20 @@ class Answers(PlacementTest):
             self.fails(f"the npu failed: .*{cause}", "run", LLAMA, "hi", "--emulate", QUICK, "--policy", "only:npu")
 
 
+class Reconfiguring(PlacementTest):
+    def test_a_reply_pays_once_for_configuring_the_npu(self):
+        shape = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32, "vocab_size": 32064}
+        heads = {"num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 96}
+        awq = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"}}
+        self.write("config.json", json.dumps(QWEN3_1_7B | shape | heads | awq))
+        options = ("--quant", "q4_0", "--simulate", "ryzen-ai-350", "-p", 0, "-n", 32, "-r", 1)
+        auto, split = (
+            self.json("bench", self.folder, *options, "--policy", policy)[0]["tokens_per_second"]
+            for policy in ("auto", "split")
+        )
+        self.assertGreaterEqual(auto, 0.999 * split)
+
+
 class Mistakes(PlacementTest):
     def test_a_fault_that_could_never_happen_is_refused(self):
         for fault in ("npu", "npu:crash:1", "npu:error:", "npu:error:0", "npu:hang:-1", "npu:error:2x", "tpu:error:1"):
