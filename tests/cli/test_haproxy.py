@@ -30,7 +30,8 @@ class HAProxy(ServerTest):
         reserved.close()
         addresses = {f"TROIKA_SERVER_{name[-1]}": f"127.0.0.1:{server.port}" for name, server in self.servers.items()}
         proxy = subprocess.Popen(
-            [HAPROXY, "-q", "-f", ROOT / "deploy/haproxy.cfg"], env=addresses | {"TROIKA_BIND": f"127.0.0.1:{self.port}"}
+            [HAPROXY, "-q", "-f", ROOT / "deploy/haproxy.cfg"],
+            env=addresses | {"TROIKA_BIND": f"127.0.0.1:{self.port}"},
         )
         self.addCleanup(proxy.wait)
         self.addCleanup(proxy.kill)

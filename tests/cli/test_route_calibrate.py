@@ -14,7 +14,7 @@ GRID = ["-p", "40,80", "-n", "2,6", "--reuse", "0,25,100"]
 
 
 def shared_tokens(a, b):
-    return next((i for i, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def complete(reply):
@@ -51,7 +51,7 @@ class Calibrate(CommandTest):
         self.assertTrue(all(seen.body["ignore_eos"] for seen in self.upstream.requests))
         return [
             (len(prompt), seen.body["n_predict"], shared_tokens(prompt, before))
-            for before, prompt, seen in zip(prompts, prompts[1:], self.upstream.requests)
+            for before, prompt, seen in zip(prompts[:-1], prompts[1:], self.upstream.requests, strict=True)
         ]
 
     def test_the_protocol_has_exact_counts_and_controlled_reuse(self):
@@ -79,7 +79,7 @@ class Calibrate(CommandTest):
             return [row[4] for row in self.rows()]
 
         noisy = times("--noise", 2, "--seed", 1)
-        factors = [a / b for a, b in zip(noisy, times())]
+        factors = [a / b for a, b in zip(noisy, times(), strict=True)]
         self.assertAlmostEqual(statistics.mean(factors), 1, delta=0.004)
         self.assertAlmostEqual(statistics.stdev(factors), 0.02, delta=0.003)
         self.assertEqual(times("--noise", 2, "--seed", 1), noisy)

@@ -33,7 +33,7 @@ def terms(p, g, cached):
 
 
 def predict(beta, shape):
-    return sum(b * term for b, term in zip(beta, terms(*shape)))
+    return sum(b * term for b, term in zip(beta, terms(*shape), strict=True))
 
 
 def observe(shapes, noise=0.0, repetitions=1, seed=0):
@@ -63,7 +63,7 @@ def exact_fit(table, name):
     system = [[Fraction(sum(row[i] * row[j] for row in rows)) for j in range(7)] for i in range(6)]
     for i, k in itertools.permutations(range(6), 2):
         factor = system[k][i] / system[i][i]
-        system[k] = [a - factor * b for a, b in zip(system[k], system[i])]
+        system[k] = [a - factor * b for a, b in zip(system[k], system[i], strict=True)]
     return [float(system[i][6] / system[i][i]) for i in range(6)]
 
 
@@ -83,7 +83,7 @@ def score(table, choose):
     rounds = range(len(next(iter(table.values()))["cpu"]))
     totals = [sum(on[choose(shape)][k] for shape, on in table.items()) for k in rounds]
     least = [sum(on[oracle[shape]][k] for shape, on in table.items()) for k in rounds]
-    losses = [100 * (total / best - 1) for total, best in zip(totals, least)]
+    losses = [100 * (total / best - 1) for total, best in zip(totals, least, strict=True)]
     return {
         "accuracy_pct": 100 * statistics.mean(choose(shape) == oracle[shape] for shape in table),
         "loss_pct": statistics.mean(losses),
@@ -110,7 +110,7 @@ class RouteTest(CommandTest):
 
     def assert_close(self, found, wanted):
         self.assertEqual(len(found), len(wanted))
-        for a, b in zip(found, wanted):
+        for a, b in zip(found, wanted, strict=True):
             self.assertTrue(math.isclose(a, b, rel_tol=1e-8, abs_tol=1e-9), (found, wanted))
 
     def assert_score(self, found, wanted):
@@ -160,7 +160,9 @@ class Fit(RouteTest):
             "the term cache-hit from intercept": grid([512, 1024], [64, 256], REUSE[1:]),
             "6 terms need .* not 5": DEVELOPMENT[:5] * 3,
         }.items():
-            self.refuses(f'obs.csv: cannot determine PCAR for the back end "cpu": .*{pattern}', as_text(observe(shapes)))
+            self.refuses(
+                f'obs.csv: cannot determine PCAR for the back end "cpu": .*{pattern}', as_text(observe(shapes))
+            )
         result = self.fit(as_text(observe(UNCACHED)), "--no-pcar")
         self.assertEqual((result["pcar"], len(result["psr"])), ({}, 7))
 

@@ -128,7 +128,7 @@ class Choosing(RoutingTest):
         release = threading.Event()
         upstreams = [self.mock(lambda reply: (release.wait(), reply.answer())) for _ in range(2)]
         rules = self.router_file(adaptive={"a": [1e9] + [0] * 6, "b": [1.1e9] + [0] * 6})
-        options = [f"--upstream={name}={upstream.url}" for name, upstream in zip("ab", upstreams)]
+        options = [f"--upstream={name}={upstream.url}" for name, upstream in zip("ab", upstreams, strict=True)]
         server = self.serve(*options, "--no-local", "--router", rules)
         connections = [server.send(CHAT, ASK) for _ in range(4)]
         wait_for(lambda: sum(len(upstream.requests) for upstream in upstreams) == 4, "the requests")

@@ -26,7 +26,7 @@ def test_pcar_agrees_with_numpy_on_noisy_data(tmp_path, seed):
     shapes = [(int(p), int(rng.integers(1, 4000)), int(p * rng.random()) * (i % 2)) for i, p in enumerate(prompts)]
     matrix = np.array([terms(*shape) for shape in shapes], dtype=float)
     times = {name: matrix @ beta * rng.lognormal(0, 0.1, len(shapes)) for name, beta in PAPER.items()}
-    rows = [[name, *shape, float(time)] for name in PAPER for shape, time in zip(shapes, times[name])]
+    rows = [[name, *shape, float(time)] for name in PAPER for shape, time in zip(shapes, times[name], strict=True)]
     (tmp_path / "obs.csv").write_text(as_text(rows))
     found = route("fit", tmp_path / "obs.csv")
     scales = np.linalg.norm(matrix, axis=0)
