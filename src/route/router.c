@@ -21,7 +21,7 @@ typedef struct {
     uint64_t served, failed;
     tk_queue own_queue;
     tk_residency own_cache;
-} backend;
+} member;
 
 struct tk_router {
     tk_router_options options;
@@ -30,7 +30,7 @@ struct tk_router {
     pthread_mutex_t lock;
     tk_lengths lengths;
     int count;
-    backend backends[];
+    member backends[];
 };
 
 static int find_word(const char *word, const char *const *words, int count)
@@ -73,11 +73,11 @@ static void add_backend(tk_router *router, const tk_backend_spec *spec)
 {
     const tk_rules *rules = router->options.rules;
     const int index = router->count++, fitted = rules ? tk_backend_find(&rules->backends, spec->name) : -1;
-    backend *self = &router->backends[index];
+    member *self = &router->backends[index];
     self->spec = spec;
     self->queue = &self->own_queue;
     self->cache = &self->own_cache;
-    for (const backend *other = router->backends; other < self; other++) {
+    for (const member *other = router->backends; other < self; other++) {
         if (!strcmp(other->spec->queue, spec->queue)) self->queue = other->queue;
         if (!strcmp(other->spec->cache, spec->cache)) self->cache = other->cache;
     }
@@ -111,7 +111,7 @@ tk_status tk_router_create(const tk_router_options *options, tk_router **out, tk
 {
     *out = NULL;
     const int count = options->backends->count;
-    tk_router *router = tk_calloc(1, sizeof *router + (size_t)count * sizeof(backend));
+    tk_router *router = tk_calloc(1, sizeof *router + (size_t)count * sizeof(member));
     if (!router) return tk_fail_memory(err, "starting the router");
     router->options = *options;
     pthread_mutex_init(&router->lock, NULL);
@@ -139,7 +139,7 @@ typedef struct {
     double wait_ms;
 } prospect;
 
-static prospect look_ahead(backend *self, const tk_query *query, const tk_digest *digest, int output, int64_t now_ns)
+static prospect look_ahead(member *self, const tk_query *query, const tk_digest *digest, int output, int64_t now_ns)
 {
     prospect p = {.lookup = {.held.position = -1, .remembered.position = -1}};
     if (!query->no_cache) p.lookup = tk_residency_look_up(self->cache, query->tokens, digest);
@@ -150,7 +150,7 @@ static prospect look_ahead(backend *self, const tk_query *query, const tk_digest
     return p;
 }
 
-static double cost_of(const backend *self, const prospect *p, tk_route_objective objective)
+static double cost_of(const member *self, const prospect *p, tk_route_objective objective)
 {
     /* An unknown back end is tried as soon as it is idle. */
     if (self->learner.untried && self->queue->length == 0) return -self->learner.untried;
@@ -212,7 +212,7 @@ static void assign(tk_router *router, const tk_query *query, const tk_digest *di
     for (int b = 0; b < router->count; b++)
         if (b != chosen && router->backends[b].queue->length == 0) tk_learner_pass_over(&router->backends[b].learner);
 
-    const backend *self = &router->backends[chosen];
+    const member *self = &router->backends[chosen];
     const prospect *p = &prospects[chosen];
     *ticket = (tk_ticket){chosen, p->shape, p->wait_ms, .lookup = p->lookup, .exact_output = query->exact_output};
     if (!query->no_cache) ticket->resident = tk_residency_add(self->cache, query->tokens, digest, &p->lookup);
@@ -241,7 +241,7 @@ void tk_router_first_token(tk_router *router, tk_ticket *ticket, int64_t now_ns)
     pthread_mutex_unlock(&router->lock);
 }
 
-static void learn(tk_router *router, backend *self, const tk_ticket *ticket, const tk_report *report)
+static void learn(tk_router *router, member *self, const tk_ticket *ticket, const tk_report *report)
 {
     tk_shape shape = ticket->expected;
     if (report->cached_tokens >= 0) {
@@ -262,7 +262,7 @@ static void learn(tk_router *router, backend *self, const tk_ticket *ticket, con
 }
 
 /* A server that comes back has probably been restarted. */
-static void take_down(backend *self)
+static void take_down(member *self)
 {
     if (self->health == TK_HEALTH_UP) self->health = TK_HEALTH_DOWN;
     tk_residency_clear(self->cache);
@@ -270,7 +270,7 @@ static void take_down(backend *self)
 
 void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, const tk_report *report, int64_t now_ns)
 {
-    backend *self = &router->backends[ticket->backend];
+    member *self = &router->backends[ticket->backend];
     pthread_mutex_lock(&router->lock);
     tk_queue_advance(self->queue, now_ns);
     if (outcome == TK_SERVED) {
@@ -293,9 +293,9 @@ void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, 
     pthread_mutex_unlock(&router->lock);
 }
 
-tk_health tk_router_set_health(tk_router *router, int index, tk_health found, int64_t now_ns)
+tk_health tk_router_set_health(tk_router *router, int backend, tk_health found, int64_t now_ns)
 {
-    backend *self = &router->backends[index];
+    member *self = &router->backends[backend];
     pthread_mutex_lock(&router->lock);
     if (found == TK_HEALTH_DOWN) take_down(self);
     if (found != TK_HEALTH_UP || now_ns >= self->rests_until_ns) self->health = found;
@@ -304,17 +304,17 @@ tk_health tk_router_set_health(tk_router *router, int index, tk_health found, in
     return health;
 }
 
-void tk_router_set_slots(tk_router *router, int index, int slots)
+void tk_router_set_slots(tk_router *router, int backend, int slots)
 {
-    const backend *self = &router->backends[index];
+    const member *self = &router->backends[backend];
     pthread_mutex_lock(&router->lock);
     if (self->spec->slots == 0 && slots > 0) self->queue->slots = slots;
     pthread_mutex_unlock(&router->lock);
 }
 
-tk_backend_state tk_router_describe(tk_router *router, int index)
+tk_backend_state tk_router_describe(tk_router *router, int backend)
 {
-    const backend *self = &router->backends[index];
+    const member *self = &router->backends[backend];
     pthread_mutex_lock(&router->lock);
     tk_backend_state state = {
         .health = self->health,

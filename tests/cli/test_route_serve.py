@@ -194,7 +194,8 @@ class Failing(RoutingTest):
             for stream in [False, True]:
                 with self.subTest(name, stream=stream):
                     upstream.requests.clear()
-                    server = self.serve(f"--upstream=m={upstream.url}", "--route=only:m", "--upstream-timeout=0.2")
+                    timeout = ["--upstream-timeout=0.2"] * (name == "silent")
+                    server = self.serve(f"--upstream=m={upstream.url}", "--route=only:m", *timeout)
                     reply = server.request(CHAT, ASK | {"stream": stream})
                     self.assertEqual((reply.status, reply.headers[BACKEND]), (200, "auto"), reply.text)
                     message = merge_chunks(reply.events()[:-1])[0] if stream else reply.json()["choices"][0]["message"]
