@@ -47,12 +47,10 @@ list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel)/")
 add_library(troika_core STATIC ${core_sources})
 include(cmake/embed.cmake)
 troika_embed(troika_core tk_page ${PROJECT_SOURCE_DIR}/src/server/page.html)
+troika_embed_table(troika_core built_in_profiles ${PROJECT_SOURCE_DIR}/profiles/*.json)
 target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads)
-
-include(cmake/profiles.cmake)
-embed_profiles(troika_core)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(troika ${cli_sources})

@@ -213,7 +213,8 @@ tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int3
     candidate *kept = sampler->candidates;
     const int count = keep_top_k(sampler->scores, sampler->n_vocab, k, kept);
     if (count == 0)
-        return tk_fail(err, TK_INVALID, "the logit biases ban every token%s", mask->apply ? " that may come next" : "");
+        return tk_fail(err, TK_INVALID, "the logit biases or ignore_eos ban every token%s",
+                       mask->apply ? " that may come next" : "");
 
     float best = kept[0].score;
     for (int i = 1; i < count; i++) best = TK_MAX(best, kept[i].score);
