@@ -21,6 +21,8 @@ typedef struct {
     const char *output;
 } calibrate_settings;
 
+#define NOTABLE_MISFIT 0.25
+
 #define FIELD(name) offsetof(calibrate_settings, name)
 
 static const tk_option options[] = {
@@ -150,6 +152,12 @@ static tk_status calibrate(const calibrate_settings *settings, const tk_machine 
     if (result.lateness > NOTABLE_LATENESS)
         tk_output_note("note: this machine fell %.0f%% behind the emulated chip; raise --stretch",
                        100 * result.lateness);
+    double misfit = 0;
+    for (int d = 0; d < result.profile.n_devices; d++) misfit = TK_MAX(misfit, result.errors[d]);
+    if (misfit > NOTABLE_MISFIT)
+        tk_output_note("note: this profile misses its own trials by %.0f%%; calibrate again on a quiet machine, or "
+                       "with a larger --budget",
+                       100 * misfit);
     return settings->common.json ? print_json(&result, path, err) : print_table(&result, path, err);
 }
 

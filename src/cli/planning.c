@@ -108,8 +108,9 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
         tk_output_note("note: --quant %s had nothing to quantise; the weights run as they are stored",
                        planning->engine.quant);
 
-    /* Someone is waiting at a terminal. A log can wait for the first result, in case the first pass fails. */
-    if (isatty(STDERR_FILENO)) tk_output_release_notes();
+    /* Someone is waiting at a terminal. A log can wait for the first result, in case the first pass fails,
+     * unless time is stretched and that result may be minutes away. */
+    if (isatty(STDERR_FILENO) || (planning->engine.emulate && planning->times_only)) tk_output_release_notes();
 }
 
 tk_status tk_runner_forward(const tk_runner *runner, const int32_t *tokens, int n_tokens, float *logits, int n_logits,

@@ -317,8 +317,10 @@ tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_
                       .capacity = plan->capacity};
     if (recipe->kind != TK_RECIPE_SHARED && recipe->kind != TK_RECIPE_LANES)
         return plan_serial(planner, recipe, shape, plan, err);
-    TK_TRY((recipe->kind == TK_RECIPE_SHARED ? plan_shared : plan_lanes)(planner, recipe, shape, plan, err));
-    finish_overlap(planner, shape, plan);
+    tk_planner working = *planner;
+    working.devices &= ~recipe->spared;
+    TK_TRY((recipe->kind == TK_RECIPE_SHARED ? plan_shared : plan_lanes)(&working, recipe, shape, plan, err));
+    finish_overlap(&working, shape, plan);
     plan->stagger = recipe->stagger;
     return TK_OK;
 }

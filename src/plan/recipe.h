@@ -39,6 +39,7 @@ typedef struct {
     double taper; /* for SHARED: of those in flight together, the first is this much above their mean size, and the last
                      as much below, since it has more keys to attend to */
     bool equal;
+    unsigned spared; /* a bit for each device in use that an overlap leaves idle; never the home device */
 } tk_recipe;
 
 /* Plans the pass, or as much of its start as one plan holds. Reuses the plan's memory. */

@@ -93,14 +93,18 @@ static tk_status try_overlaps(search *s, bool plain, tk_error *err)
 {
     const bool has_accelerator = tk_planner_accelerator(s->planner) >= 0;
     const int most_rows = s->planner->max_rows;
+    /* Beside a GPU and an NPU, the CPU tends to cost more power and bandwidth than it gives back, so it is tried last.
+     */
+    const unsigned spared = has_accelerator && tk_planner_home(s->planner) != 0 ? s->planner->devices & 1 : 0;
     static const struct {
         tk_recipe_kind kind;
         int in_flight;
     } forms[] = {{TK_RECIPE_LANES, 2},  {TK_RECIPE_SHARED, 2}, {TK_RECIPE_LANES, 3},
                  {TK_RECIPE_SHARED, 4}, {TK_RECIPE_SHARED, 3}, {TK_RECIPE_LANES, 1}};
     for (size_t i = 0; i < TK_COUNT(forms); i++) {
-        tk_recipe recipe = {forms[i].kind, .in_flight = forms[i].in_flight,         .rows = most_rows,
-                            .bias = 1,     .stagger = plain ? 0 : TK_USUAL_STAGGER, .equal = plain};
+        tk_recipe recipe = {forms[i].kind,   .in_flight = forms[i].in_flight,         .rows = most_rows,
+                            .bias = 1,       .stagger = plain ? 0 : TK_USUAL_STAGGER, .equal = plain,
+                            .spared = spared};
         /* Lanes change their widths from wave to wave, and each needs room for its widest. */
         if (recipe.kind == TK_RECIPE_LANES && !plain && s->shape.n_tokens > most_rows) recipe.rows -= most_rows / 4;
         if (has_accelerator || recipe.in_flight == 2) TK_TRY(try_if_affordable(s, recipe, err));
@@ -109,6 +113,9 @@ static tk_status try_overlaps(search *s, bool plain, tk_error *err)
 
     if (!plain) TK_TRY(try_variations(s, err));
     tk_recipe recipe = s->best_recipe;
+    recipe.spared = 0;
+    if (spared) TK_TRY(try_if_affordable(s, recipe, err));
+    recipe = s->best_recipe;
     recipe.rows /= 2;
     if (recipe.rows >= TK_FEWEST_ROWS_TO_OVERLAP && recipe.rows < s->shape.n_tokens)
         TK_TRY(try_if_affordable(s, recipe, err));

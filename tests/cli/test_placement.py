@@ -95,6 +95,13 @@ class Rk3588(PlacementTest):
         slow = self.write("slow.json", json.dumps(profile))
         self.assertEqual(self.on_npu("--simulate", slow, "-p", "1,64,512"), [])
 
+    def test_a_third_device_is_not_forced_on_the_others(self):
+        for chip in ("ryzen-ai-350", "ryzen-ai-395"):
+            options = ("--simulate", chip, "-p", 2048, "-n", 0)
+            self.assertGreaterEqual(
+                self.simulate(*options)["pp2048"], 0.98 * self.simulate(*options, "--devices", "gpu,npu")["pp2048"]
+            )
+
     def test_activations_do_not_grow_with_the_prompt(self):
         self.simulate("-n", 0, "-p", 9000, *self.traced(), num_hidden_layers=2)
         lives = {}
