@@ -12,8 +12,6 @@
 #include "engine/internal.h"
 #include "tune/calibration_store.h"
 
-#define NOTABLE_LATENESS 0.05
-
 typedef struct {
     tk_common_settings common;
     tk_planning planning;
@@ -149,7 +147,7 @@ static tk_status calibrate(const calibrate_settings *settings, const tk_machine 
     tk_calibration result;
     TK_TRY(tk_calibrate(&engine_options, &wanted, &result, err));
     if (path) TK_TRY(tk_calibration_save(machine, &result.profile, path, err));
-    if (result.lateness > NOTABLE_LATENESS)
+    if (result.lateness > TK_NOTABLE_LATENESS)
         tk_output_note("note: this machine fell %.0f%% behind the emulated chip; raise --stretch",
                        100 * result.lateness);
     double misfit = 0;

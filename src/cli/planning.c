@@ -30,8 +30,6 @@ const tk_option tk_planning_options[] = {
     {0},
 };
 
-#define NOTABLE_LATENESS 0.05
-
 static void print_line(void *context, const char *line)
 {
     (void)context;
@@ -83,7 +81,7 @@ tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, con
 tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
 {
     if (status == TK_OK && runner->trace_path) status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
-    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > NOTABLE_LATENESS)
+    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS)
         tk_output_note(
             "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",
             100 * tk_engine_lateness(runner->engine));

@@ -21,6 +21,8 @@ extern const tk_option tk_planning_options[];
         "-c, --ctx-size", "N", tk_option_int, offset, help, min, TK_MAX_CONTEXT \
     }
 
+#define TK_NOTABLE_LATENESS 0.05 /* of an emulation; past it, the user is told */
+
 /* For a command's `prepare`. */
 tk_status tk_planning_check(const tk_planning *planning, tk_error *err);
 

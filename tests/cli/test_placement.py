@@ -96,11 +96,13 @@ class Rk3588(PlacementTest):
         self.assertEqual(self.on_npu("--simulate", slow, "-p", "1,64,512"), [])
 
     def test_a_third_device_is_not_forced_on_the_others(self):
+        large = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}  # worth a search
         for chip in ("ryzen-ai-350", "ryzen-ai-395"):
-            options = ("--simulate", chip, "-p", 2048, "-n", 0)
-            self.assertGreaterEqual(
-                self.simulate(*options)["pp2048"], 0.98 * self.simulate(*options, "--devices", "gpu,npu")["pp2048"]
+            three, two = (
+                self.simulate("--simulate", chip, "-p", 4096, "-n", 0, "--devices", devices, **large)["pp4096"]
+                for devices in ("cpu,gpu,npu", "gpu,npu")
             )
+            self.assertGreaterEqual(three, 0.98 * two, chip)
 
     def test_activations_do_not_grow_with_the_prompt(self):
         self.simulate("-n", 0, "-p", 9000, *self.traced(), num_hidden_layers=2)
