@@ -161,10 +161,12 @@ static tk_status read_row(cursor *c, int header_cells, tk_buffer *cell, tk_table
     return TK_OK;
 }
 
-/* The size of the mark at `text` if it can only group digits: a space of any width, or an apostrophe. */
+/* The size of the mark at `text` if it can only group digits: a space of any width, or an apostrophe, in UTF-8 or in
+ * Windows-1252, which is what Excel's plain CSV is in. */
 static size_t grouping_bytes(const char *text)
 {
-    static const char *const marks[] = {" ", "'", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x89", "\xe2\x80\x99", NULL};
+    static const char *const marks[] = {" ",    "'",    "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x89", "\xe2\x80\x99",
+                                        "\xa0", "\x92", NULL};
     for (const char *const *mark = marks; *mark; mark++)
         if (!strncmp(text, *mark, strlen(*mark))) return strlen(*mark);
     return 0;
@@ -179,11 +181,13 @@ static bool read_number(const char *text, char decimal_mark, tk_column_kind kind
     if (*text == '-' || *text == '+') *out++ = *text++;
     size_t digits = strspn(text, DIGITS);
     const bool may_group = digits >= 1 && digits <= 3 && *text != '0';
+    const char *const first_mark = text + digits; /* one number groups with one mark, so 1 234,567 has decimals */
     for (;;) {
         out = mempcpy(out, text, digits);
         text += digits;
         const size_t mark = *text == (decimal_mark == '.' ? ',' : '.') ? 1 : grouping_bytes(text);
         if (!mark) break;
+        if (strncmp(text, first_mark, mark) != 0) return false;
         text += mark;
         digits = strspn(text, DIGITS);
         if (!may_group || digits != 3) return false;

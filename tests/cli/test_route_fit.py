@@ -204,12 +204,24 @@ class Spreadsheets(RouteTest):
             "thousands commas": as_text(self.respelt(lambda n: f'"{n:,}"')),
             "thousands points": as_text(self.respelt(lambda n: f"{n:,}".translate(swap)), ";"),
             "thousands spaces": as_text(self.respelt(lambda n: f"{n:_}".translate(swap).replace("_", "\u202f")), ";"),
+            "spaces and three decimals, in Windows-1252": as_text(
+                self.respelt(lambda n: f"{n:_.3f}".translate(swap).replace("_", "\xa0")), ";"
+            ).encode("cp1252"),
+            "apostrophes and three decimals, in Windows-1252": as_text(
+                self.respelt(lambda n: f"{n:_.3f}".replace("_", "\u2019")), ";"
+            ).encode("cp1252"),
             "exponents": as_text(self.respelt(lambda n: f"{n:.9E}")),
             "three decimals": as_text(self.respelt(lambda n: f"{n:.3f}")),
             "one name in two cases": plain[:500] + plain[500:].replace("cpu", "CPU"),
         }.items():
             with self.subTest(name):
                 self.assertEqual(self.fit(data), wanted)
+
+    def test_a_mark_after_other_grouping_is_the_decimal_mark(self):
+        wanted = self.fit(as_text([["cpu", 9, 1, 0, 1234.567]]), "--no-pcar")
+        for cell in ["1 234,567", "1'234.567"]:
+            with self.subTest(cell):
+                self.assertEqual(self.fit(as_text([["cpu", 9, 1, 0, cell]], ";"), "--no-pcar"), wanted)
 
     def test_a_bad_row_is_named_by_line_and_column(self):
         for row, pattern in {
