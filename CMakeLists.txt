@@ -57,6 +57,11 @@ add_executable(troika ${cli_sources})
 target_compile_options(troika PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika PRIVATE troika_core PkgConfig::LIBEDIT)
 
+# Measures the machine that builds it, so it is made only on request.
+add_executable(limits EXCLUDE_FROM_ALL bench/limits.c)
+target_compile_options(limits PRIVATE -march=native)
+target_link_libraries(limits PRIVATE Threads::Threads)
+
 if(TROIKA_TESTS)
   add_subdirectory(tests)
 endif()
