@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -70,7 +70,7 @@ def speedups(study: Study, chip: str, policy: str, over: str) -> list[float]:
     ]
 
 
-def table(title: str, heads: Sequence[str], rows: dict[str, Sequence[float]], form: str = "{:.2f}") -> None:
+def table(title: str, heads: Sequence[str], rows: Mapping[str, Sequence[float]], form: str = "{:.2f}") -> None:
     print(f"\n| {title} | {' | '.join(heads)} |\n|{'---|' * (len(heads) + 1)}")
     for name, values in rows.items():
         print(f"| {name} | {' | '.join(form.format(value) for value in values)} |", flush=True)
