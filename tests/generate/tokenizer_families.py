@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 MARK = "\u2581"
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 QWEN = CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+QWEN35 = QWEN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 LLAMA = CONTRACTION + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 LOWER_WORD = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
 UPPER_WORD = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
@@ -23,6 +24,7 @@ GPT4O = "|".join([LOWER_WORD + CONTRACTION + "?", UPPER_WORD + CONTRACTION + "?"
 CHATML = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 BYTE_LEVEL = {
     "qwen2": dict(pattern=QWEN, nfc=True, control=CHATML),
+    "qwen35": dict(pattern=QWEN35, nfc=True, control=CHATML),
     "deepseek-r1-qwen": dict(
         pattern=QWEN, nfc=True, bos=True, control=["<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"]
     ),

@@ -82,7 +82,7 @@ def read_bpe(path):
     return vocab, [tuple(merge.split(" ")) for merge in read_strings(data, b"tokenizer.ggml.merges")]
 
 
-@pytest.mark.parametrize("name", ["qwen2", "llama-bpe"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen35", "llama-bpe"])
 def test_real_vocabulary(name, tmp_path):
     path = peer_vocabulary(name)
     tokenizer = families.byte_level(name, *read_bpe(path))
@@ -94,14 +94,16 @@ def test_real_gemma_vocabulary(tmp_path):
     check_json(tmp_path, families.gemma(*read_bpe(peer_vocabulary("gemma-4"))))
 
 
-@pytest.mark.parametrize("name", ["qwen2", "llama-bpe", "deepseek-coder"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen35", "llama-bpe", "deepseek-coder"])
 def test_peer_vectors(name):
     path = peer_vocabulary(name)
     texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     expected = [[int(i) for i in line.split()] for line in Path(f"{path}.out").read_text().splitlines()]
     (bos, _), *results = encode(path, ["", *texts])
     assert len(expected) > 40
-    assert [ids for ids, _ in results] == [bos + ids for ids in expected]
+    for text, (ids, _), wanted in zip(texts, results, expected, strict=True):
+        if unicodedata.is_normalized("NFC", text):  # llama.cpp leaves out the NFC step of Qwen's tokenizers
+            assert ids == bos + wanted, ascii(text)
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])

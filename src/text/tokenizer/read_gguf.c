@@ -14,6 +14,7 @@
 #define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
 #define WHITESPACE "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define PLAIN_WORDS(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" WHITESPACE
+#define MARKED_WORDS CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" WHITESPACE
 #define CASED_WORDS(ending, digits)                                                                       \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS "[\\r\\n/" \
                "]*|" WHITESPACE
@@ -31,6 +32,7 @@ static const known_pre_tokenizer known_pre_tokenizers[] = {
      .adds_bos = true},
     {.names = {"dbrx", "smaug-bpe"}, .patterns = {PLAIN_WORDS("\\p{N}{1,3}")}},
     {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {PLAIN_WORDS("\\p{N}")}, .nfc = true},
+    {.names = {"qwen35"}, .patterns = {MARKED_WORDS}, .nfc = true},
     {.names = {"tekken", "pixtral"}, .patterns = {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
     {.names = {"gpt-4o"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
     {.names = {"smollm", "starcoder"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
