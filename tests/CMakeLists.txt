@@ -22,3 +22,10 @@ foreach(source ${probe_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE troika_core)
 endforeach()
+
+# Each folder in stand_ins/ plays a vendor's library or driver.
+file(GLOB stand_ins CONFIGURE_DEPENDS stand_ins/*/CMakeLists.txt)
+foreach(list_file ${stand_ins})
+  get_filename_component(folder ${list_file} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -261,7 +261,7 @@ static tk_status sweep(const roofline_settings *settings, json_t **result, tk_er
     tk_op ops[] = {matmul, {.kind = TK_OP_NORM}, matmul};
     const tk_model model = {
         .ops = ops, .n_ops = 3, .matrices = &(tk_matrix){type, shape.k, shape.n, .tensor = NULL}, .n_matrices = 1};
-    tk_planner planner = {{&machine.profile, &model, &type}, .devices = machine.in_use};
+    tk_planner planner = {{&machine.profile, &model, &type, NULL}, .devices = machine.in_use};
     if (tk_planner_home(&planner) < 0) planner.devices |= 1;
     const int home = tk_planner_home(&planner), accelerator = tk_planner_accelerator(&planner);
     const unsigned others = planner.devices & ~(1U << home);

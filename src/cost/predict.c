@@ -5,6 +5,7 @@
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
+    if (costs->declined && costs->declined[op - costs->model->ops] >> device & 1) return false;
     if (op->kind != TK_OP_MATMUL) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&

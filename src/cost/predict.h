@@ -8,7 +8,8 @@
 typedef struct {
     const tk_profile *profile;
     const tk_model *model;
-    const tk_type *types; /* what each of the model's matrices runs as */
+    const tk_type *types;    /* what each of the model's matrices runs as */
+    const uint8_t *declined; /* for each operation, a bit for each device that will not take it; or NULL */
 } tk_costs;
 
 typedef struct {

@@ -42,6 +42,17 @@ typedef struct {
      * touches memory that is not its own, and its own is not reused. */
     void (*abandon)(tk_device *device);
     void (*destroy)(tk_device *device);
+
+    /* The rest may be NULL. */
+
+    /* Called once, before prepare(), for a device that keeps copies of weights: it chooses those that are worth most
+     * and fit `spare_bytes` of the host's memory, and returns how much they take. */
+    size_t (*claim)(tk_device *device, const tk_setup *setup, size_t spare_bytes);
+    /* After prepare(): whether it takes this operation of the model, beyond what its profile says. */
+    bool (*takes)(const tk_device *device, int op);
+    /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at
+     * once with different rows, while the device may be busy with another micro-batch; also after abandon(). */
+    void (*convert)(tk_device *device, const tk_work *work, tk_range rows, int thread);
 } tk_device_methods;
 
 struct tk_device {

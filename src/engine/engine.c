@@ -105,6 +105,11 @@ static size_t kv_bytes(const tk_engine *engine, int n_tokens)
     return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
 }
 
+static int working_context(const tk_engine *engine, const tk_engine_options *options)
+{
+    return options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
+}
+
 /* Room for the micro-batches in flight: one on a single device, several otherwise. */
 static int workspace_rows(tk_engine *engine, const tk_engine_options *options, tk_setup setup)
 {
@@ -113,7 +118,7 @@ static int workspace_rows(tk_engine *engine, const tk_engine_options *options, t
     for (int i = 0; i < options->n_micro_batches; i++) largest = TK_MAX(largest, options->micro_batches[i]);
     if (largest) return largest * in_flight;
 
-    const int context = options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
+    const int context = working_context(engine, options);
     setup.max_rows = TK_SERIAL_MICRO_BATCH * in_flight;
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
            fixed_bytes(engine, &setup) + kv_bytes(engine, context) > engine->info.budget_bytes)
@@ -125,7 +130,9 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
                                   tk_error *err)
 {
     tk_engine_info *info = &engine->info;
-    const size_t fixed = fixed_bytes(engine, setup), page_bytes = kv_bytes(engine, 1);
+    size_t fixed = fixed_bytes(engine, setup);
+    const size_t page_bytes = kv_bytes(engine, 1), needed = fixed + kv_bytes(engine, working_context(engine, options));
+    fixed += tk_machine_grant(&engine->machine, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
     const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
     const int fitting = (int)TK_MIN(n_pages, TK_MAX_CONTEXT / TK_PAGE_TOKENS) * TK_PAGE_TOKENS;
     const char *source = options->memory_bytes ? "--memory allows" : "free memory allows";
@@ -155,6 +162,30 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
                              &engine->kv, err);
 }
 
+/* Goes on without the accelerators that have failed to start, if the policy can. */
+static tk_status do_without(tk_engine *engine, tk_error *err)
+{
+    const tk_machine *machine = &engine->machine;
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        if (!((machine->failed & ~engine->placer.dropped) >> d & 1)) continue;
+        if (!tk_placer_drop(&engine->placer, d)) return tk_fail(err, TK_IO, "%s", machine->failures[d].message);
+        tk_log_line(&engine->log, machine->failures[d].message);
+    }
+    engine->info.devices_in_use = engine->placer.planner.devices;
+    return TK_OK;
+}
+
+static void tell_absences(const tk_engine *engine)
+{
+    for (tk_device_kind kind = 0; kind < TK_KIND_COUNT; kind++) {
+        if (!(engine->machine.notable_absences >> kind & 1)) continue;
+        tk_error line;
+        tk_fail(&line, TK_OK, "the %s cannot be used: %s", tk_device_kind_name(kind),
+                engine->machine.absences[kind]->message);
+        tk_log_line(&engine->log, line.message);
+    }
+}
+
 static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const tk_engine_options *options,
                       tk_error *err)
 {
@@ -164,18 +195,21 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     if (!engine->model->matrices[0].tensor && !is_simulated)
         return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
     TK_TRY(choose_types(engine, options->quant, err));
-    TK_TRY(tk_machine_open(&engine->machine, err));
+    TK_TRY(tk_machine_open(&engine->machine, options, err));
     describe_devices(engine);
     engine->placer.log = engine->log = options->log;
     engine->placer.chip =
         engine->machine.evidence == TK_MEASURED ? engine->machine.descriptions[0] : engine->machine.actual.name;
     engine->is_tracing = options->trace;
+    tell_absences(engine);
+    TK_TRY(do_without(engine, err));
 
     engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes
                                 : is_simulated        ? SIMULATED_BUDGET_BYTES
                                                       : tk_budget_default_bytes();
     tk_setup setup = {engine->model, engine->types,
-                      .n_copies = __builtin_popcount(engine->machine.in_use | engine->info.devices_in_use)};
+                      .n_copies = __builtin_popcount((engine->machine.in_use & ~engine->machine.failed) |
+                                                     engine->info.devices_in_use)};
     setup.max_rows = workspace_rows(engine, options, setup);
     engine->info.micro_batch = setup.max_rows;
     TK_TRY(share_out_budget(engine, options, &setup, err));
@@ -183,12 +217,14 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     engine->micro_batches = tk_calloc((size_t)options->n_micro_batches, sizeof(int));
     if (!engine->micro_batches) return tk_fail_memory(err, "loading the model");
     for (int i = 0; i < options->n_micro_batches; i++) engine->micro_batches[i] = options->micro_batches[i];
-    engine->placer.planner = (tk_planner){{&engine->machine.profile, engine->model, engine->types},
-                                          engine->placer.planner.devices,
-                                          setup.max_rows,
-                                          engine->micro_batches,
-                                          options->n_micro_batches};
-    return tk_machine_load(&engine->machine, &setup, options->trace, &options->progress, err);
+    TK_TRY(tk_machine_load(&engine->machine, &setup, options->trace, &options->progress, err));
+    engine->placer.planner =
+        (tk_planner){{&engine->machine.profile, engine->model, engine->types, engine->machine.declined},
+                     engine->placer.planner.devices,
+                     setup.max_rows,
+                     engine->micro_batches,
+                     options->n_micro_batches};
+    return do_without(engine, err);
 }
 
 tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,

@@ -1,8 +1,10 @@
 #include "engine/machine.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "cost/profile_file.h"
 #include "device/cpu/cpu.h"
 #include "engine/device_list.h"
@@ -30,26 +32,63 @@ static tk_status take_group(const tk_listed_device *listed, tk_cores *cores, tk_
     return TK_OK;
 }
 
-static tk_status describe_real(tk_machine *machine, const tk_device_list *list, tk_error *err)
+static tk_status add_cpu(tk_machine *machine, const tk_listed_device *listed, tk_error *err)
 {
-    tk_profile *profile = &machine->profile;
-    *profile = (tk_profile){.name = "this machine, estimated", .sharing_slowdown = 1};
-    for (int i = 0; i < TK_MAX(list->count, 1); i++) {
-        const tk_listed_device *listed =
-            list->count ? &list->devices[i] : &(tk_listed_device){"cpu", TK_KIND_CPU, -1, -1};
-        if (listed->kind != TK_KIND_CPU)
-            return tk_fail(err, TK_UNSUPPORTED, "there is no %s device: this build of troika drives the cpu only",
-                           listed->name);
-        tk_cores cores = machine->all_cores;
-        if (listed->first_core >= 0) TK_TRY(take_group(listed, &cores, err));
-        machine->cores[i] = cores;
-        tk_device_profile *device = &profile->devices[profile->n_devices++];
-        *device = tk_cpu_estimate(machine->kernels, cores.threads);
-        snprintf(device->name, sizeof device->name, "%s", listed->name);
-        snprintf(machine->descriptions[i], sizeof machine->descriptions[i], "%d thread%s (%s), %s", cores.threads,
-                 cores.threads == 1 ? "" : "s", cores.reason, machine->kernels->name);
-        machine->in_use |= 1U << i;
+    const int index = machine->profile.n_devices++;
+    tk_cores cores = machine->all_cores;
+    if (listed->first_core >= 0) TK_TRY(take_group(listed, &cores, err));
+    machine->cores[index] = cores;
+    tk_device_profile *device = &machine->profile.devices[index];
+    *device = tk_cpu_estimate(machine->kernels, cores.threads);
+    snprintf(device->name, sizeof device->name, "%s", listed->name);
+    snprintf(machine->descriptions[index], sizeof machine->descriptions[index], "%d thread%s (%s), %s", cores.threads,
+             cores.threads == 1 ? "" : "s", cores.reason, machine->kernels->name);
+    return TK_OK;
+}
+
+static void add_accelerator(tk_machine *machine, tk_device_kind kind)
+{
+    const tk_accelerator *accelerator = tk_accelerator_find(kind, machine->are_named);
+    if (!accelerator->driver) {
+        machine->absences[kind] = &accelerator->why;
+        if (machine->are_named || accelerator->is_present) machine->notable_absences |= 1U << kind;
+        return;
     }
+    const int index = machine->profile.n_devices++;
+    machine->drivers[index] = accelerator->driver;
+    machine->profile.devices[index] = accelerator->found.estimate;
+    snprintf(machine->descriptions[index], sizeof machine->descriptions[index], "%s", accelerator->found.description);
+    machine->in_use |= 1U << index;
+}
+
+static bool is_listed(const tk_device_list *list, tk_device_kind kind)
+{
+    for (int i = 0; i < list->count; i++)
+        if (list->devices[i].kind == kind) return true;
+    return false;
+}
+
+/* Starting an accelerator takes time, memory and perhaps a machine-wide lock, so none is sought for only:cpu. */
+static tk_status describe_real(tk_machine *machine, const tk_device_list *list, const char *policy_text, tk_error *err)
+{
+    tk_policy policy;
+    TK_TRY(tk_policy_parse(policy_text, &policy, err));
+    machine->profile = (tk_profile){.name = "this machine, estimated", .sharing_slowdown = 1};
+    machine->are_named = list->count > 0;
+    for (int i = 0; i < list->count; i++)
+        if (list->devices[i].kind == TK_KIND_CPU) TK_TRY(add_cpu(machine, &list->devices[i], err));
+    machine->in_use = machine->are_named ? (1U << machine->profile.n_devices) - 1 : 1;
+    if (!machine->profile.n_devices) TK_TRY(add_cpu(machine, &(tk_listed_device){"cpu", TK_KIND_CPU, -1, -1}, err));
+
+    const bool wants_cpu_alone = tk_find_device(&machine->profile, ~0U, policy.device) >= 0;
+    for (tk_device_kind kind = TK_KIND_GPU; kind < TK_KIND_COUNT; kind++)
+        if (machine->are_named ? is_listed(list, kind) : !wants_cpu_alone) add_accelerator(machine, kind);
+
+    /* An absence is a failure where the policy names the device, or where nothing else was asked for. */
+    for (tk_device_kind kind = TK_KIND_GPU; kind < TK_KIND_COUNT; kind++)
+        if (machine->absences[kind] && (!machine->in_use || strcasecmp(policy.device, tk_device_kind_name(kind)) == 0))
+            return tk_fail(err, TK_UNSUPPORTED, "there is no %s device: %s", tk_device_kind_name(kind),
+                           machine->absences[kind]->message);
     return TK_OK;
 }
 
@@ -108,23 +147,45 @@ tk_status tk_machine_describe(tk_machine *machine, const tk_engine_options *opti
         machine->all_cores = tk_cores_choose(options->threads);
         TK_TRY(tk_cpu_choose_kernels(&machine->kernels, err));
     }
-    if (machine->evidence == TK_MEASURED) return describe_real(machine, &list, err);
+    if (machine->evidence == TK_MEASURED) return describe_real(machine, &list, options->policy, err);
     return describe_chip(machine, options->emulate ? options->emulate : options->simulate, &list, options->stretch,
                          err);
 }
 
-/* A device that is not in use is opened too: the CPU converts for accelerators, and is what a failure falls back to. */
-tk_status tk_machine_open(tk_machine *machine, tk_error *err)
+static tk_status start_device(tk_machine *machine, int d, const tk_engine_options *options, tk_error *err)
 {
-    const int n_devices = machine->profile.n_devices;
+    tk_device **device = &machine->devices[d];
+    if (machine->emulator)
+        return tk_emulated_create(machine->emulator, d, &machine->cores[d], machine->kernels, device, err);
+    if (machine->drivers[d]) {
+        const tk_driver_start start = {machine->are_named, &machine->cores[0], machine->kernels, options->log,
+                                       options->progress};
+        return machine->drivers[d]->create(&start, device, err);
+    }
+    TK_TRY(tk_cpu_create(&machine->cores[d], machine->kernels, machine->profile.n_devices > 1, device, err));
+    tk_cpu_serve(*device, machine->devices);
+    return TK_OK;
+}
+
+/* What a step in starting a device comes to: the machine can do without an accelerator. */
+static tk_status survive(tk_machine *machine, int d, tk_status status, tk_error *err)
+{
+    if (status == TK_OK || status == TK_CANCELLED || !machine->drivers[d]) return status;
+    tk_fail(&machine->failures[d], status, "the %s cannot be used: %s", machine->profile.devices[d].name, err->message);
+    machine->failed |= 1U << d;
+    if (machine->devices[d]) machine->devices[d]->methods->destroy(machine->devices[d]);
+    machine->devices[d] = NULL;
+    return TK_OK;
+}
+
+/* A device that is not in use is opened too: the CPU converts for accelerators, and is what a failure falls back to. */
+tk_status tk_machine_open(tk_machine *machine, const tk_engine_options *options, tk_error *err)
+{
     machine->chip = tk_chip_rested(&machine->actual);
     if (machine->evidence == TK_EMULATED)
         TK_TRY(tk_emulator_create(&machine->actual, machine->stretch, &machine->emulator, err));
-    for (int d = 0; d < n_devices && machine->evidence != TK_SIMULATED; d++)
-        TK_TRY(machine->emulator
-                   ? tk_emulated_create(machine->emulator, d, &machine->cores[d], machine->kernels,
-                                        &machine->devices[d], err)
-                   : tk_cpu_create(&machine->cores[d], machine->kernels, n_devices > 1, &machine->devices[d], err));
+    for (int d = 0; d < machine->profile.n_devices && machine->evidence != TK_SIMULATED; d++)
+        TK_TRY(survive(machine, d, start_device(machine, d, options, err), err));
     return TK_OK;
 }
 
@@ -136,6 +197,7 @@ void tk_machine_close(tk_machine *machine)
     tk_emulator_destroy(machine->emulator);
     tk_host_destroy(machine->host);
     tk_simulator_free(&machine->simulator);
+    tk_free(machine->declined);
     *machine = (tk_machine){0};
 }
 
@@ -148,13 +210,39 @@ tk_host_size tk_machine_memory_needed(const tk_machine *machine, const tk_setup 
     return size;
 }
 
+size_t tk_machine_grant(tk_machine *machine, const tk_setup *setup, size_t spare_bytes)
+{
+    size_t taken_bytes = 0;
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        tk_device *device = machine->devices[d];
+        if (device && device->methods->claim)
+            taken_bytes += device->methods->claim(device, setup, spare_bytes - taken_bytes);
+    }
+    return taken_bytes;
+}
+
+static tk_status note_declined(tk_machine *machine, int n_ops, tk_error *err)
+{
+    machine->declined = tk_calloc((size_t)n_ops, 1);
+    if (!machine->declined) return tk_fail_memory(err, "loading the model");
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        const tk_device *device = machine->devices[d];
+        for (int op = 0; device && device->methods->takes && op < n_ops; op++)
+            if (!device->methods->takes(device, op)) machine->declined[op] |= 1U << d;
+    }
+    return TK_OK;
+}
+
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err)
 {
     if (machine->evidence == TK_SIMULATED) return TK_OK;
     TK_TRY(tk_host_create(setup, &machine->all_cores, progress, &machine->host, err));
     for (int d = 0; d < machine->profile.n_devices; d++)
-        TK_TRY(machine->devices[d]->methods->prepare(machine->devices[d], machine->host, err));
+        if (machine->devices[d])
+            TK_TRY(survive(machine, d, machine->devices[d]->methods->prepare(machine->devices[d], machine->host, err),
+                           err));
+    TK_TRY(note_declined(machine, setup->model->n_ops, err));
     return tk_executor_create(machine->devices, machine->profile.n_devices, machine->stretch, fine_times,
                               &machine->executor, err);
 }

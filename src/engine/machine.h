@@ -3,6 +3,7 @@
 #define TK_MACHINE_H
 
 #include "device/emulated/emulated.h"
+#include "engine/drivers.h"
 #include "engine/engine.h"
 #include "exec/executor.h"
 #include "sim/simulate.h"
@@ -23,10 +24,19 @@ typedef struct {
     /* Unless simulated. */
     const tk_kernels *kernels;
     tk_cores all_cores, cores[TK_MAX_DEVICES];
-    tk_device *devices[TK_MAX_DEVICES];
+    tk_device *devices[TK_MAX_DEVICES]; /* NULL for one that failed to start */
     tk_emulator *emulator;
     tk_host *host;
     tk_executor *executor;
+
+    /* If measured. */
+    const tk_driver *drivers[TK_MAX_DEVICES]; /* NULL for a CPU */
+    bool are_named;                           /* by --devices */
+    const tk_error *absences[TK_KIND_COUNT];  /* why there is no device of a kind that was looked for; or NULL */
+    unsigned notable_absences;                /* a bit for each kind that was asked for, or is there but unusable */
+    unsigned failed;                          /* a bit for each accelerator that did not start */
+    tk_error failures[TK_MAX_DEVICES];
+    uint8_t *declined; /* as in tk_costs, once loaded */
 
     /* If simulated. */
     tk_chip chip;
@@ -34,15 +44,19 @@ typedef struct {
 } tk_machine;
 
 /* Settles which devices there are and which are in use, starting nothing. Of the options it reads threads, devices,
- * emulate, simulate and stretch. TK_INVALID is wrong usage. */
+ * policy, emulate, simulate and stretch. TK_INVALID is wrong usage. */
 tk_status tk_machine_describe(tk_machine *machine, const tk_engine_options *options, tk_error *err);
 
-/* Then starts them. The machine is to be closed after a failure too. */
-tk_status tk_machine_open(tk_machine *machine, tk_error *err);
+/* Then starts them, with the options' log and progress. The machine is to be closed after a failure too. An accelerator
+ * that fails here or in loading is only marked as `failed`. */
+tk_status tk_machine_open(tk_machine *machine, const tk_engine_options *options, tk_error *err);
 void tk_machine_close(tk_machine *machine);
 
-/* Once for each opening. `fine_times` is tk_executor_create()'s. */
 tk_host_size tk_machine_memory_needed(const tk_machine *machine, const tk_setup *setup);
+
+/* Once for each opening, in this order. The grant offers memory for the devices' own copies of weights, and returns how
+ * much they take. `fine_times` is tk_executor_create()'s. */
+size_t tk_machine_grant(tk_machine *machine, const tk_setup *setup, size_t spare_bytes);
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err);
 

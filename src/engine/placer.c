@@ -76,11 +76,11 @@ tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *er
 bool tk_placer_drop(tk_placer *placer, int device)
 {
     placer->dropped |= 1U << device;
-    if (device == 0 || placer->policy.kind == TK_POLICY_ONLY) return false;
+    const tk_profile *profile = placer->planner.costs.profile;
+    const bool is_named = tk_find_device(profile, ~0U, placer->policy.device) == device;
+    if (device == 0 || (placer->policy.kind == TK_POLICY_ONLY && is_named)) return false;
     const unsigned devices = placer->planner.devices & ~(1U << device);
-    const bool policy_holds =
-        !placer->policy.device[0] || tk_find_device(placer->planner.costs.profile, devices, placer->policy.device) >= 0;
-    use(placer, policy_holds ? &placer->policy : &(tk_policy){0}, devices);
+    use(placer, is_named ? &(tk_policy){0} : &placer->policy, devices);
     return true;
 }
 

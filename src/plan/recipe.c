@@ -78,7 +78,8 @@ static tk_placement place_matmul(const tk_planner *planner, tk_matmul_site site,
         const tk_op *other = seen->entries[i].op;
         const tk_matrix *its = &costs->model->matrices[other->matrix];
         if (seen->entries[i].rows == site.rows && other->out == op->out && other->in == op->in && its->k == matrix->k &&
-            its->n == matrix->n && costs->types[other->matrix] == costs->types[op->matrix])
+            its->n == matrix->n && costs->types[other->matrix] == costs->types[op->matrix] &&
+            (!costs->declined || costs->declined[other - costs->model->ops] == costs->declined[site.op]))
             return seen->entries[i].placement;
     }
     options.devices |= 1U << taker(planner, site.op, site.home, site.home);
@@ -97,8 +98,9 @@ static void place_each_matmul(const tk_planner *planner, tk_pass_shape shape, tk
     const tk_micro_batch batch = tk_plan_micro_batch(plan, shape, micro_batch, &span);
     for (int op = 0; op < plan->n_ops; op++) {
         const tk_matmul_site site = {op, TK_MAX(tk_rows_for(&batch, &model->ops[op]), 1), home};
-        *tk_plan_placement(plan, micro_batch, op) =
-            model->ops[op].kind == TK_OP_MATMUL ? place_matmul(planner, site, options, seen) : tk_place_on(home);
+        *tk_plan_placement(plan, micro_batch, op) = model->ops[op].kind == TK_OP_MATMUL
+                                                        ? place_matmul(planner, site, options, seen)
+                                                        : tk_place_on(taker(planner, op, home, home));
     }
 }
 

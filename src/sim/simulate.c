@@ -14,7 +14,7 @@ void tk_simulator_free(tk_simulator *simulator)
 
 tk_status tk_simulate(tk_simulator *simulator, tk_graph *graph, tk_chip *chip, tk_error *err)
 {
-    const tk_costs actual = {chip->profile, graph->costs->model, graph->costs->types};
+    const tk_costs actual = {chip->profile, graph->costs->model, graph->costs->types, NULL};
     const int n_devices = chip->profile->n_devices;
     for (int d = 0; d < n_devices; d++) TK_TRY(tk_run_reserve(&simulator->runs[d], graph, err));
 

@@ -240,7 +240,7 @@ static void observe(const calibrator *c, tk_trial *trial, double weight, tk_obse
 
 static double rate_in(const calibrator *c, tk_trial *trial)
 {
-    const tk_costs costs = {&c->machine.profile, &c->rig.model, c->rig.types};
+    const tk_costs costs = {&c->machine.profile, &c->rig.model, c->rig.types, c->machine.declined};
     double units = 0;
     for (int i = 0; i < trial->n_work; i++) {
         const tk_amount amount = tk_work_amount(&costs, &trial->work[i]);
@@ -396,7 +396,7 @@ static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_e
     if (c->machine.evidence == TK_MEASURED)
         snprintf(result->profile.name, sizeof result->profile.name, "this machine, calibrated");
     TK_TRY(choose_subjects(c, err));
-    TK_TRY(tk_machine_open(&c->machine, err));
+    TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log}, err));
     TK_TRY(tk_rig_load(&c->rig, &c->machine, c->reference, result->types, err));
     plan_trials(c);
     TK_TRY(measure_power(c, err));

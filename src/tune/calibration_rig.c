@@ -99,7 +99,9 @@ tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsig
         machine->evidence == TK_MEASURED && tk_energy_meter_open(&rig->meter, "", tk_machine_now_s(machine));
 
     const tk_setup setup = {&rig->model, rig->types, TK_RIG_ROWS * machine->profile.n_devices, 1};
+    tk_machine_grant(machine, &setup, SIZE_MAX);
     TK_TRY(tk_machine_load(machine, &setup, false, NULL, err));
+    if (machine->failed) return tk_fail(err, TK_IO, "%s", machine->failures[__builtin_ctz(machine->failed)].message);
     /* Pages that are only ever read would all be one page of zeros, and stay in cache. */
     if (machine->host) memset(machine->host->working_memory, 0, machine->host->size.working_bytes);
     return TK_OK;
@@ -126,7 +128,7 @@ tk_work *tk_trial_add(tk_trial *trial, const tk_rig *rig, int op)
 
 tk_cost tk_trial_cost(const tk_trial *trial, const tk_rig *rig, const tk_profile *profile)
 {
-    const tk_costs costs = {profile, &rig->model, rig->types};
+    const tk_costs costs = {profile, &rig->model, rig->types, NULL};
     int configuration = tk_range_size(trial->work[0].k);
     tk_cost total = {0};
     for (int i = 0; i < trial->n_work; i += trial->in_submission) {
@@ -186,7 +188,7 @@ static bool advance(runner *r, double now_s)
 static void simulate(tk_rig *rig, heat *h)
 {
     tk_chip *chip = &h->machine->chip;
-    const tk_costs costs = {chip->profile, &rig->model, rig->types};
+    const tk_costs costs = {chip->profile, &rig->model, rig->types, NULL};
     chip->turbo_joules = chip->profile->turbo_joules; /* as after a rest, which costs nothing here */
     for (runner *r = h->runners; r < h->runners + h->n_runners; r++)
         tk_chip_start(chip, &costs, r->trial->device, &r->primer, 1);

@@ -39,6 +39,7 @@ static uint64_t fingerprint(const tk_machine *machine)
         char device[64];
         snprintf(device, sizeof device, "%s %d", machine->profile.devices[d].name, machine->cores[d].threads);
         hash = mix(hash, device);
+        if (machine->drivers[d]) hash = mix(hash, machine->descriptions[d]);
     }
     return hash ? hash : 1;
 }

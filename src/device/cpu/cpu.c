@@ -65,7 +65,7 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     const tk_op *op = &cpu->model->ops[work->op];
     switch (work->kind) {
     case TK_WORK_CONVERT_IN:
-    case TK_WORK_CONVERT_OUT: return 1; /* an emulated accelerator reads and writes the host's own form */
+    case TK_WORK_CONVERT_OUT: tk_cpu_convert_step(cpu, work); return 1;
     case TK_WORK_REDUCE: tk_cpu_reduce_step(cpu, work); return 1;
     case TK_WORK_COMPUTE: break;
     }
@@ -132,8 +132,8 @@ static void destroy(tk_device *device)
 tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
                         tk_error *err)
 {
-    static const tk_device_methods borrowing = {memory_needed, prepare, submit, work, NULL, destroy};
-    static const tk_device_methods threaded = {memory_needed, prepare, submit, NULL, NULL, destroy};
+    static const tk_device_methods borrowing = {memory_needed, prepare, submit, work, .destroy = destroy};
+    static const tk_device_methods threaded = {memory_needed, prepare, submit, .destroy = destroy};
     *out = NULL;
     tk_cpu *cpu = tk_calloc(1, sizeof *cpu);
     if (!cpu) return tk_fail_memory(err, "creating the CPU device");
@@ -147,4 +147,9 @@ tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool o
     else
         destroy(&cpu->device);
     return status;
+}
+
+void tk_cpu_serve(tk_device *cpu, tk_device *const *devices)
+{
+    ((tk_cpu *)cpu)->served = devices;
 }

@@ -11,6 +11,9 @@ tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err);
 tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
                         tk_error *err);
 
+/* Lets it convert for these TK_MAX_DEVICES, by their `convert` methods. The array outlives it. */
+void tk_cpu_serve(tk_device *cpu, tk_device *const *devices);
+
 /* A rough profile of such cores, for until they are calibrated. */
 tk_device_profile tk_cpu_estimate(const tk_kernels *kernels, int threads);
 

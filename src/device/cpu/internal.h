@@ -26,7 +26,8 @@ typedef struct {
     const tk_kernels *kernels;
     tk_pool *pool;
     int n_threads;
-    tk_queue *queue; /* NULL without a thread of its own */
+    tk_queue *queue;          /* NULL without a thread of its own */
+    tk_device *const *served; /* NULL where accelerators are emulated, and read and write the host's own form */
     const tk_host *host;
     const tk_model *model;
 
@@ -88,6 +89,7 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole);
 
 void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul); /* unless that is done already */
 void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
+void tk_cpu_convert_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
 

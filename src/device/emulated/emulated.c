@@ -178,7 +178,7 @@ static size_t memory_needed(const tk_device *device, const tk_setup *setup)
 static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     emulated *self = (emulated *)device;
-    self->costs = (tk_costs){self->emulator->chip.profile, host->setup.model, host->setup.types};
+    self->costs = (tk_costs){self->emulator->chip.profile, host->setup.model, host->setup.types, NULL};
     return self->arithmetic->methods->prepare(self->arithmetic, host, err);
 }
 
@@ -217,7 +217,7 @@ static tk_status read_fault(emulated *self, tk_error *err)
 tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *cores, const tk_kernels *kernels,
                              tk_device **out, tk_error *err)
 {
-    static const tk_device_methods methods = {memory_needed, prepare, submit, NULL, abandon, destroy};
+    static const tk_device_methods methods = {memory_needed, prepare, submit, .abandon = abandon, .destroy = destroy};
     *out = NULL;
     emulated *self = tk_calloc(1, sizeof *self);
     if (!self) return tk_fail_memory(err, "starting the emulation");

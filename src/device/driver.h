@@ -1,0 +1,39 @@
+/* A kind of accelerator: how to find one in this machine, and how to start it. engine/drivers.c lists them. */
+#ifndef TK_DRIVER_H
+#define TK_DRIVER_H
+
+#include "base/log.h"
+#include "device/device.h"
+
+typedef struct {
+    /* What it takes, and a cautious guess at its speed, until it is calibrated. The name is filled in afterwards. */
+    tk_device_profile estimate;
+    char description[160]; /* the chip and its driver's version; stored profiles are found again by this */
+} tk_driver_found;
+
+typedef struct {
+    bool is_named;             /* by --devices: a software driver will do */
+    const tk_cores *cores;     /* the host's; a conversion's `thread` is below their count */
+    const tk_kernels *kernels; /* the CPU's, to check against and to convert with */
+    tk_log log;
+    tk_progress progress; /* for a long prepare(), in bytes */
+} tk_driver_start;
+
+typedef struct {
+    const char *name; /* "vulkan" */
+    tk_device_kind kind;
+    const char *caveat; /* "not run on hardware"; or NULL */
+
+    /* Quick, and holds nothing afterwards. TK_NOT_FOUND means that there is no such hardware, which is not worth a
+     * word unless it was asked for. Any other failure means that it is there but unusable. Either way the message says
+     * why, and gives the command that mends it if there is one. */
+    tk_status (*find)(bool is_named, tk_driver_found *out, tk_error *err);
+
+    /* After a failure here or in the device's prepare(), the engine goes on without it. */
+    tk_status (*create)(const tk_driver_start *start, tk_device **out, tk_error *err);
+
+    /* Checks the hardware against the CPU without a model, under a time-out, and logs a line for each check. */
+    tk_status (*self_test)(const tk_driver_start *start, tk_error *err);
+} tk_driver;
+
+#endif
