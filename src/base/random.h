@@ -8,6 +8,10 @@ typedef struct {
     uint64_t state; /* any value is a good seed */
 } tk_random;
 
+/* Differs between calls and between processes, but is not for secrets. Thread-safe. A seed that a user may see is cut
+ * to 32 bits, so that it survives any JSON reader. */
+uint64_t tk_random_seed(void);
+
 static inline uint64_t tk_random_next(tk_random *random)
 {
     uint64_t z = random->state += 0x9e3779b97f4a7c15U;

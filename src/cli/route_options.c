@@ -77,7 +77,7 @@ tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settin
         .routing = {.backends = specs, .rules = settings->router_path ? &routing->rules : NULL},
         .timeout_s = settings->backends.timeout_s,
         .health_interval_s = settings->health_interval_s,
-        .clock = engine,
+        .engine = engine,
         .log = log,
     };
     TK_TRY(tk_router_parse(settings->strategy, settings->objective, &options.routing, err));

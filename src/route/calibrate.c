@@ -218,7 +218,7 @@ tk_status tk_route_calibrate(const tk_route_calibration *calibration, tk_route_c
         .fd = -1,
         .n_lanes = calibration->specs->count,
         .total = calibration->n_shapes * (size_t)calibration->specs->count,
-        .random = {(uint64_t)tk_now_ns()}, /* an upstream may still hold an earlier run's prompts */
+        .random = {tk_random_seed()}, /* an upstream may still hold an earlier run's prompts */
     };
     /* So that two grids run with one seed do not share their noise. */
     const uint64_t grid = XXH3_64bits(calibration->shapes, calibration->n_shapes * sizeof *calibration->shapes);

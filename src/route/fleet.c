@@ -5,11 +5,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/util.h"
 
 enum { STEP_MS = 20, CHECK_TIMEOUT_S = 3, MAX_SLOTS = 1024 };
@@ -36,10 +35,7 @@ tk_status tk_fleet_create(const tk_fleet_options *options, tk_fleet **out, tk_er
     tk_fleet *fleet = tk_calloc(1, sizeof(watched_fleet));
     if (!fleet) return tk_fail_memory(err, "starting the router");
     fleet->options = *options;
-    uint64_t id;
-    /* A board that has only just booted may have no entropy yet. */
-    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id) id = (uint64_t)tk_now_ns() ^ (uint64_t)getpid() << 40;
-    snprintf(fleet->id, sizeof fleet->id, "%016" PRIx64, id);
+    snprintf(fleet->id, sizeof fleet->id, "%016" PRIx64, tk_random_seed());
 
     const tk_backend_specs *specs = options->routing.backends;
     tk_status status = tk_router_create(&options->routing, &fleet->router, err);
@@ -66,7 +62,7 @@ void tk_fleet_destroy(tk_fleet *fleet)
 
 int64_t tk_fleet_now_ns(const tk_fleet *fleet)
 {
-    return tk_engine_now_ns(fleet->options.clock);
+    return tk_engine_now_ns(fleet->options.engine);
 }
 
 static const tk_backend_spec *spec_of(const tk_fleet *fleet, int backend)
@@ -166,6 +162,20 @@ tk_status tk_fleet_watch(tk_fleet *fleet, tk_error *err)
     if (fleet->options.routing.backends->count == 1 && !fleet->upstreams[0]) return TK_OK;
     self->watching = pthread_create(&self->thread, NULL, watch_all, self) == 0;
     return self->watching ? TK_OK : tk_fail(err, TK_NO_MEMORY, "cannot start a thread for health checks");
+}
+
+tk_status tk_fleet_check(const tk_fleet *fleet, tk_error *err)
+{
+    bool has_local = false;
+    for (int b = 0; b < fleet->options.routing.backends->count; b++) {
+        const bool is_local = tk_backend_is_local(spec_of(fleet, b));
+        if (is_local ? !tk_engine_is_broken(fleet->options.engine)
+                     : tk_router_describe(fleet->router, b).health == TK_HEALTH_UP)
+            return TK_OK;
+        has_local |= is_local;
+    }
+    return has_local ? tk_fail(err, TK_IO, "a device that is needed has failed: restart the server")
+                     : tk_fail(err, TK_BUSY, "every back end is down");
 }
 
 static json_t *describe_backend(const tk_fleet *fleet, int backend)

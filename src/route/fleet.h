@@ -12,7 +12,7 @@ typedef struct {
     tk_router_options routing;
     double timeout_s; /* how long an upstream may be silent */
     double health_interval_s;
-    const tk_engine *clock; /* so that an emulated chip is routed in the time that it was calibrated in */
+    const tk_engine *engine; /* also the clock, so that an emulated chip is routed in the time it was calibrated in */
     tk_log log;
 } tk_fleet_options;
 
@@ -33,6 +33,9 @@ tk_status tk_fleet_watch(tk_fleet *fleet, tk_error *err);
 
 /* The time to tell the router. */
 int64_t tk_fleet_now_ns(const tk_fleet *fleet);
+
+/* Whether any back end can serve: TK_IO if none can and the engine is broken, TK_BUSY if all are upstreams and down. */
+tk_status tk_fleet_check(const tk_fleet *fleet, tk_error *err);
 
 /* {"backends": [{"name", "kind", "health", "tier", ...}]}; NULL if memory runs out. */
 json_t *tk_fleet_describe(const tk_fleet *fleet);
