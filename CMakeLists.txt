@@ -43,7 +43,7 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8p
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel|library)/")
 add_library(troika_core STATIC ${core_sources})
 include(cmake/embed.cmake)
 troika_embed(troika_core tk_page ${PROJECT_SOURCE_DIR}/src/server/page.html)
@@ -57,6 +57,9 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(troika ${cli_sources})
 target_compile_options(troika PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika PRIVATE troika_core PkgConfig::LIBEDIT)
+
+include(cmake/library.cmake)
+include(cmake/install.cmake)
 
 # Measures the machine that builds it, so it is made only on request.
 add_executable(limits EXCLUDE_FROM_ALL bench/limits.c)

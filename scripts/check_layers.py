@@ -24,6 +24,7 @@ LAYERS = (
     "sim",
     "engine",
     "tune",
+    "library",
     "route",
     "server",
     "cli",

@@ -1,0 +1,3 @@
+# What `cmake --install` installs.
+include(GNUInstallDirs)
+install(TARGETS troika)

@@ -1,0 +1,20 @@
+# libtroika: include/troika.h over the same objects as the program, so that nothing is compiled twice.
+
+file(GLOB library_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/library/*.c)
+set(exports ${PROJECT_SOURCE_DIR}/src/library/exports.map)
+add_library(troika_library SHARED ${library_sources})
+target_include_directories(troika_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_options(troika_library PRIVATE ${TROIKA_WARNINGS})
+target_link_libraries(troika_library PRIVATE troika_core)
+# The linker takes only the objects that it needs, and so neither the HTTP client nor the server.
+target_link_options(troika_library PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+set_target_properties(troika_library PROPERTIES OUTPUT_NAME troika EXPORT_NAME troika SOVERSION 1
+                      VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports})
+
+# Hidden symbols cannot be interposed, so position-independent code inlines and calls as the program's would.
+set_target_properties(troika_kernels troika_core troika_library PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      C_VISIBILITY_PRESET hidden)
+
+add_executable(answer EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/answer.c)
+target_compile_options(answer PRIVATE ${TROIKA_WARNINGS})
+target_link_libraries(answer PRIVATE troika_library)

@@ -1,0 +1,51 @@
+/* What the files that implement include/troika.h share. */
+#ifndef TK_LIBRARY_INTERNAL_H
+#define TK_LIBRARY_INTERNAL_H
+
+#include <troika.h>
+
+#include "engine/generate.h"
+#include "text/chat.h"
+
+struct troika_model {
+    tk_checkpoint *checkpoint;
+    tk_tokenizer *tokenizer;
+    tk_engine *engine;
+    tk_sequence *sequence;
+
+    /* A model without a usable template can still continue a text, so the failure is kept for whoever asks. */
+    tk_chat_template *chat_template;
+    tk_status template_status;
+    tk_error template_error;
+
+    /* Behind the last troika_reply. */
+    tk_generation *generation;
+    char *text;
+    atomic_bool is_generating, cancel;
+};
+
+/* Gives an internal outcome to the caller. */
+troika_status tk_library_outcome(tk_status status, const tk_error *err, troika_error *error);
+
+/* A struct that can grow: its size in this version, and in the first. */
+typedef struct {
+    const char *name;
+    size_t size_bytes, first_bytes;
+} tk_library_struct;
+
+/* A new field goes after `last`, and the struct must end without padding, which an older caller leaves unset. */
+#define TK_LIBRARY_STRUCT(type, last)                                         \
+    (tk_library_struct)                                                       \
+    {                                                                         \
+#type, sizeof(type), offsetof(type, last) + sizeof(((type *)0)->last) \
+    }
+
+/* The size that the caller's struct states, if that is one that a header could have given it. */
+tk_status tk_library_struct_size(tk_library_struct kind, const void *theirs, size_t *size_bytes, tk_error *err);
+
+/* Copies the caller's options, if not NULL, over the defaults in `ours`. */
+tk_status tk_library_take_options(tk_library_struct kind, const void *theirs, void *ours, tk_error *err);
+
+tk_status tk_library_check_flags(uint32_t flags, uint32_t known, tk_error *err);
+
+#endif

@@ -1,0 +1,71 @@
+/* troika.h: loading a model. */
+#include "library/internal.h"
+#include "tune/calibration_store.h"
+
+static tk_status load_template(troika_model *model, const char *source, tk_error *err)
+{
+    model->template_status = tk_chat_template_create(model->checkpoint, model->tokenizer, source, &model->chat_template,
+                                                     &model->template_error);
+    if (!source && model->template_status != TK_NO_MEMORY) return TK_OK;
+    *err = model->template_error;
+    return model->template_status;
+}
+
+static tk_status load(troika_model *model, const char *path, const troika_load_options *wanted, tk_error *err)
+{
+    troika_load_options options = TROIKA_LOAD_OPTIONS_INIT;
+    TK_TRY(tk_library_take_options(TK_LIBRARY_STRUCT(troika_load_options, user), wanted, &options, err));
+    if (!path) return tk_fail(err, TK_INVALID, "the model's path is NULL");
+    tk_engine_options engine = {
+        .threads = options.threads,
+        .context = options.context,
+        .memory_bytes = options.memory_bytes,
+        .quant = options.quant,
+        .devices = options.devices,
+        .policy = options.policy,
+        .log = {options.on_log, options.user},
+        .progress = {options.on_progress, options.user},
+    };
+    TK_TRY(tk_engine_check_options(&engine, err));
+    TK_TRY(tk_checkpoint_open(path, &model->checkpoint, err));
+    TK_TRY(tk_tokenizer_create(model->checkpoint, &model->tokenizer, err));
+    TK_TRY(load_template(model, options.chat_template, err));
+
+    tk_machine machine = {0};
+    TK_TRY(tk_machine_describe(&machine, &engine, err));
+    tk_calibration_ensure(&machine, &engine, &engine.progress);
+    engine.profile = &machine.profile;
+    TK_TRY(tk_engine_create(model->checkpoint, &engine, &model->engine, err));
+    return tk_sequence_create(model->engine, &model->sequence, err);
+}
+
+troika_status troika_load(const char *path, const troika_load_options *options, troika_model **model,
+                          troika_error *error)
+{
+    tk_error err;
+    *model = tk_calloc(1, sizeof **model);
+    const tk_status status = *model ? load(*model, path, options, &err) : tk_fail_memory(&err, "loading the model");
+    if (status != TK_OK) {
+        troika_unload(*model);
+        *model = NULL;
+    }
+    return tk_library_outcome(status, &err, error);
+}
+
+void troika_unload(troika_model *model)
+{
+    if (!model) return;
+    tk_free(model->text);
+    tk_generation_destroy(model->generation);
+    tk_sequence_destroy(model->sequence);
+    tk_engine_destroy(model->engine);
+    tk_chat_template_destroy(model->chat_template);
+    tk_tokenizer_destroy(model->tokenizer);
+    tk_checkpoint_destroy(model->checkpoint);
+    tk_free(model);
+}
+
+int32_t troika_context_length(const troika_model *model)
+{
+    return tk_engine_describe(model->engine)->context;
+}

@@ -1,0 +1,71 @@
+/* troika.h: text and conversations to tokens. */
+#include "library/internal.h"
+
+void troika_tokens_free(troika_tokens *tokens)
+{
+    tk_free(tokens->ids);
+    *tokens = (troika_tokens){0};
+}
+
+/* The last step of both functions: `status` is that of making the prompt, which is released. */
+static troika_status encode(const troika_model *model, tk_status status, tk_prompt *prompt, bool add_bos,
+                            troika_tokens *out, tk_error *err, troika_error *error)
+{
+    tk_tokens tokens = {0};
+    if (status == TK_OK) status = tk_tokenizer_encode(model->tokenizer, prompt, add_bos, &tokens, err);
+    tk_prompt_free(prompt);
+    *out = (troika_tokens){tokens.ids, tokens.count};
+    if (status != TK_OK) troika_tokens_free(out);
+    return tk_library_outcome(status, err, error);
+}
+
+static tk_status take_text(const char *text, size_t size_bytes, uint32_t flags, tk_prompt *prompt, tk_error *err)
+{
+    TK_TRY(tk_library_check_flags(flags, TROIKA_TOKENIZE_BOS | TROIKA_TOKENIZE_CONTROL, err));
+    if (size_bytes == 0) return TK_OK;
+    if (size_bytes > TK_TOKENIZER_MAX_TEXT_BYTES)
+        return tk_fail(err, TK_LIMIT, "a text of %zu bytes: the most is %zu", size_bytes, TK_TOKENIZER_MAX_TEXT_BYTES);
+    tk_buffer_append(&prompt->text, text, size_bytes);
+    if (prompt->text.failed || !tk_reserve(&prompt->quoted, &prompt->quoted_capacity, 1, sizeof *prompt->quoted))
+        return tk_fail_memory(err, "tokenizing");
+    if (!(flags & TROIKA_TOKENIZE_CONTROL)) prompt->quoted[prompt->n_quoted++] = (tk_byte_range){0, size_bytes};
+    return TK_OK;
+}
+
+troika_status troika_tokenize(const troika_model *model, const char *text, size_t size_bytes, uint32_t flags,
+                              troika_tokens *tokens, troika_error *error)
+{
+    tk_error err;
+    tk_prompt prompt = {0};
+    const tk_status status = take_text(text, size_bytes, flags, &prompt, &err);
+    return encode(model, status, &prompt, flags & TROIKA_TOKENIZE_BOS, tokens, &err, error);
+}
+
+const char *troika_token_bytes(const troika_model *model, int32_t id, size_t *size_bytes)
+{
+    return tk_tokenizer_piece(model->tokenizer, id, size_bytes);
+}
+
+static tk_status add_message(json_t *list, const troika_message *message, tk_error *err)
+{
+    json_error_t reason;
+    json_t *object = json_pack_ex(&reason, 0, "{s:s, s:s}", "role", message->role, "content", message->content);
+    if (!object && json_error_code(&reason) != json_error_out_of_memory)
+        return tk_fail(err, TK_INVALID, "message %zu needs a role and content in UTF-8", json_array_size(list) + 1);
+    return json_array_append_new(list, object) == 0 ? TK_OK : tk_fail_memory(err, "adding a message");
+}
+
+troika_status troika_tokenize_chat(const troika_model *model, const troika_message *messages, size_t n_messages,
+                                   troika_tokens *tokens, troika_error *error)
+{
+    tk_error err = model->template_error;
+    tk_status status = model->template_status;
+    tk_prompt prompt = {0};
+    json_t *list = json_array();
+    if (status == TK_OK && n_messages == 0) status = tk_fail(&err, TK_INVALID, "the conversation has no messages");
+    for (size_t i = 0; status == TK_OK && i < n_messages; i++) status = add_message(list, &messages[i], &err);
+    const tk_chat chat = {.messages = list, .add_generation_prompt = true};
+    if (status == TK_OK) status = tk_chat_render(model->chat_template, &chat, &prompt, &err);
+    json_decref(list);
+    return encode(model, status, &prompt, true, tokens, &err, error);
+}
