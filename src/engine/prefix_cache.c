@@ -19,18 +19,16 @@ typedef struct node {
 struct tk_prefix_cache {
     tk_kv_pool *pool;
     size_t max_pages;
-    bool exact_only;
     tk_prefix_set set;
     TAILQ_HEAD(, node) oldest_first;
     uint64_t evicted_tokens;
 };
 
-tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, bool exact_only, tk_prefix_cache **out,
-                                 tk_error *err)
+tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, tk_prefix_cache **out, tk_error *err)
 {
     *out = tk_malloc(sizeof **out);
     if (!*out) return tk_fail_memory(err, "creating the prefix cache");
-    **out = (tk_prefix_cache){.pool = pool, .max_pages = max_pages, .exact_only = exact_only};
+    **out = (tk_prefix_cache){.pool = pool, .max_pages = max_pages};
     TAILQ_INIT(&(*out)->oldest_first);
     return TK_OK;
 }
@@ -87,6 +85,7 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
          index++) {
         const tk_page_key key = key_under(at, tokens, n_tokens, index);
         at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+        if (at) n_common = tk_sequence_usable(sequence, n_common, at->n_exact);
         if (at && index * TK_PAGE_TOKENS + n_common > sequence->length)
             TK_TRY(
                 tk_sequence_adopt(sequence, index, at->page, key.tokens, n_common, TK_MIN(at->n_exact, n_common), err));
@@ -127,7 +126,6 @@ static node *add_page(tk_prefix_cache *cache, node *parent, const tk_page_key *k
 
 void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens)
 {
-    if (cache->exact_only) n_tokens = TK_MIN(n_tokens, sequence->exact_length);
     node *last = NULL;
     for (int index = 0; index * TK_PAGE_TOKENS < n_tokens && (size_t)index < cache->max_pages; index++) {
         const tk_page_key key = key_under(last, sequence->tokens, n_tokens, index);

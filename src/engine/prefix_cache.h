@@ -7,12 +7,11 @@
 
 typedef struct tk_prefix_cache tk_prefix_cache;
 
-/* Holds at most `max_pages` of the pool's pages; with `exact_only`, only state with the CPU's own bits. */
-tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, bool exact_only, tk_prefix_cache **out,
-                                 tk_error *err);
+/* Holds at most `max_pages` of the pool's pages. */
+tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, tk_prefix_cache **out, tk_error *err);
 void tk_prefix_cache_destroy(tk_prefix_cache *cache);
 
-/* `sequence` holds a prefix of `tokens`. Lengthens it to the longest one that is cached. */
+/* `sequence` holds a prefix of `tokens`. Lengthens it to the longest one that is cached, and that it may use. */
 tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
                                  tk_error *err);
 

@@ -122,20 +122,15 @@ static bool reading_is_faster(const tk_prefix_disk *disk, int n_tokens, double c
     return n_slower <= TK_READ_SAMPLES / 2;
 }
 
-static int usable_tokens(const tk_prefix_disk *disk, const tk_page_label *label, int n_common)
-{
-    return disk->setup.exact_only ? TK_MIN(n_common, label->n_exact) : n_common;
-}
-
 /* How many of the key's tokens the closest file can supply. */
-static int find(tk_prefix_disk *disk, const tk_page_key *key, tk_stored_page *found)
+static int find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key, tk_stored_page *found)
 {
     int n_common;
     pthread_mutex_lock(&disk->mutex);
     const tk_stored_page *closest = (tk_stored_page *)tk_prefix_set_closest(&disk->index, key, &n_common);
     if (closest) *found = *closest;
     pthread_mutex_unlock(&disk->mutex);
-    return closest ? usable_tokens(disk, &found->label, n_common) : 0;
+    return closest ? tk_sequence_usable(sequence, n_common, found->label.n_exact) : 0;
 }
 
 static uint8_t *take_page(const tk_prefix_disk *disk)
@@ -162,7 +157,7 @@ static bool load(tk_prefix_disk *disk, const tk_stored_page *file, tk_sequence *
     if (result != TK_STORED_OK && result != TK_STORED_ABSENT) tk_prefix_disk_report(disk, "ignoring it", &err);
 
     const int before = sequence->length;
-    const bool loaded = result == TK_STORED_OK && usable_tokens(disk, &label, n_tokens) == n_tokens &&
+    const bool loaded = result == TK_STORED_OK && tk_sequence_usable(sequence, n_tokens, label.n_exact) == n_tokens &&
                         tk_sequence_adopt(sequence, index, page, label.key.tokens, n_tokens,
                                           TK_MIN(label.n_exact, n_tokens), &err) == TK_OK;
     tk_kv_release(disk->setup.pool, page);
@@ -184,7 +179,7 @@ bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const in
         if (held >= TK_PAGE_TOKENS) continue;
 
         tk_stored_page file;
-        const int n_found = find(disk, &key, &file);
+        const int n_found = find(disk, sequence, &key, &file);
         if (n_found <= held) return false;
         /* A whole page counts in full, since it opens the way to the next. */
         const int n_saved = n_found == TK_PAGE_TOKENS ? n_found : n_found - held;
@@ -258,7 +253,6 @@ static bool plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n
 
 void tk_prefix_disk_keep(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns)
 {
-    if (disk->setup.exact_only) n_tokens = TK_MIN(n_tokens, sequence->exact_length);
     if (n_tokens < TK_PAGE_TOKENS || !reading_is_faster(disk, TK_PAGE_TOKENS, compute_ns)) return;
     pthread_mutex_lock(&disk->mutex);
     /* All of a prefix is marked together, so that its start is never older than its end. */

@@ -14,7 +14,6 @@ typedef struct {
     tk_kv_pool *pool;
     tk_kv_shape shape;
     tk_prefix_cache *memory; /* evicted from, to make room for a page that is loaded */
-    bool exact_only;
     tk_log log;
 } tk_prefix_disk_setup;
 

@@ -1,4 +1,6 @@
 /* The scheduler as other threads see it: its life, the queue's door, cancelling and counters. */
+#include <strings.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/internal.h"
@@ -32,7 +34,6 @@ static void open_disk(tk_scheduler *scheduler, const tk_scheduler_options *optio
         .pool = scheduler->pool,
         .shape = tk_kv_shape_of(tk_engine_model(scheduler->engine)),
         .memory = scheduler->cache,
-        .exact_only = options->exact_only,
         .log = options->log,
     };
     tk_error err;
@@ -58,7 +59,7 @@ static tk_status start(tk_scheduler *scheduler, const tk_scheduler_options *opti
     if (!scheduler->logits) return tk_fail_memory(err, "starting the scheduler");
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     const size_t cache_pages = options->cache_bytes ? options->cache_bytes / pool.page_bytes : pool.max_pages;
-    TK_TRY(tk_prefix_cache_create(scheduler->pool, cache_pages, options->exact_only, &scheduler->cache, err));
+    TK_TRY(tk_prefix_cache_create(scheduler->pool, cache_pages, &scheduler->cache, err));
     /* A simulation writes no state, and a real run must never load its pages. */
     if (!options->disk.off && scheduler->engine->machine.evidence != TK_SIMULATED) open_disk(scheduler, options);
     tk_scheduler_show_counts(scheduler, 0);
@@ -73,7 +74,8 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
     *out = NULL;
     tk_scheduler *scheduler = tk_malloc(sizeof *scheduler);
     if (!scheduler) return tk_fail_memory(err, "starting the scheduler");
-    *scheduler = (tk_scheduler){.engine = engine, .tokenizer = tokenizer, .pool = engine->kv};
+    *scheduler =
+        (tk_scheduler){.engine = engine, .tokenizer = tokenizer, .pool = engine->kv, .exact_only = options->exact_only};
     pthread_mutex_init(&scheduler->mutex, NULL);
     tk_condition_init(&scheduler->changed);
     STAILQ_INIT(&scheduler->queue);
@@ -135,6 +137,7 @@ tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request
     *out = NULL;
     tk_job *job;
     TK_TRY(tk_job_create(scheduler->engine, scheduler->tokenizer, request, &job, err));
+    job->sequence->exact_only = scheduler->exact_only || (request->policy && !strcasecmp(request->policy, "only:cpu"));
     pthread_mutex_lock(&scheduler->mutex);
     const tk_status status = enqueue(scheduler, job, err);
     scheduler->n_refused += status != TK_OK;

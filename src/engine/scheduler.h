@@ -35,7 +35,7 @@ typedef struct {
     int max_streams;    /* jobs that run at once: 8 */
     int max_queued;     /* jobs that may wait besides: 64 */
     size_t cache_bytes; /* KV pages kept for reuse: whatever running jobs leave of the engine's budget */
-    bool exact_only;    /* reuse only state with the CPU's own bits, as --policy only:cpu needs */
+    bool exact_only;    /* all jobs reuse only the CPU's own bits, as those with the policy only:cpu always do */
     tk_disk_options disk;
     tk_log log; /* never given a prompt or a reply */
 } tk_scheduler_options;

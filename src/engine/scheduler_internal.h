@@ -13,6 +13,7 @@ struct tk_scheduler {
     const tk_tokenizer *tokenizer;
     tk_kv_pool *pool;
     int max_streams, max_jobs;
+    bool exact_only;
     tk_prefix_disk *disk; /* or NULL */
     pthread_t thread;
     bool has_thread;

@@ -12,12 +12,19 @@ struct tk_sequence {
     size_t token_capacity;
     int length;
     int exact_length; /* the leading tokens whose state has the CPU's own bits: no accelerator or K split made it */
+    bool exact_only;  /* it takes no other state from the prefix cache */
 };
 
 /* How many of the first n_tokens of page `index` are exact. */
 static inline int tk_sequence_exact_in_page(const tk_sequence *sequence, int index, int n_tokens)
 {
     return TK_MIN(TK_MAX(sequence->exact_length - index * TK_PAGE_TOKENS, 0), n_tokens);
+}
+
+/* How many it may take of a cached page's first n_tokens, of which n_exact are exact. */
+static inline int tk_sequence_usable(const tk_sequence *sequence, int n_tokens, int n_exact)
+{
+    return sequence->exact_only ? TK_MIN(n_tokens, n_exact) : n_tokens;
 }
 
 /* Makes the next n_more positions writable, copying a shared page. Truncating to the present length undoes it. */

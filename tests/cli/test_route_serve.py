@@ -137,10 +137,12 @@ class Choosing(RoutingTest):
 
     def test_local_policies_share_the_engine_and_its_cache(self):
         server = self.serve("--emulate", "rk3588", "--local", "only:cpu", "--local", "only:npu", "--quant", "q8_0")
-        for name, letter, cached in [("cpu", "A", 0), ("npu", "B", 0), ("cpu", "B", 99)]:
+        for name, letter, cached in [("cpu", "A", 0), ("npu", "B", 0), ("cpu", "B", 0), ("cpu", "B", 99)]:
             timings = server.json("/completion", {"prompt": letter * 100, "n_predict": 2, "troika_backend": name})
             self.assertEqual(timings["timings"]["cache_n"], cached)
             self.assertEqual(timings["timings"]["share"]["prefill"]["npu"] > 0, name == "npu")
+        again = server.json("/completion", {"prompt": "A" * 100, "n_predict": 2, "troika_backend": "npu"})
+        self.assertEqual(again["timings"]["cache_n"], 99)
         bodies = [{"prompt": str(i) * 50, "n_predict": 20, "troika_backend": ["cpu", "npu"][i % 2]} for i in range(6)]
         for body, connection in [(body, server.send("/completion", body)) for body in bodies]:
             share = server.receive(connection).json()["timings"]["share"]["prefill"]

@@ -31,10 +31,10 @@ static size_t used_pages(void)
     return tk_kv_pool_usage(model.engine->kv).used_pages;
 }
 
-static tk_prefix_cache *create_cache(size_t max_pages, bool exact_only)
+static tk_prefix_cache *create_cache(size_t max_pages)
 {
     tk_prefix_cache *cache;
-    assert_ok(tk_prefix_cache_create(model.engine->kv, max_pages, exact_only, &cache, &err));
+    assert_ok(tk_prefix_cache_create(model.engine->kv, max_pages, &cache, &err));
     return cache;
 }
 
@@ -142,7 +142,7 @@ static void it_agrees_with_a_list_of_prefixes(void **state)
 {
     (void)state;
     static naive_cache naive;
-    tk_prefix_cache *cache = create_cache(BUDGET_PAGES, false);
+    tk_prefix_cache *cache = create_cache(BUDGET_PAGES);
     tk_sequence *held[N_HELD] = {0};
     tk_random random = {5};
     int32_t tokens[LONGEST] = {0};
@@ -177,7 +177,7 @@ static void it_agrees_with_a_list_of_prefixes(void **state)
 static void eviction_passes_over_pages_in_use(void **state)
 {
     (void)state;
-    tk_prefix_cache *cache = create_cache(100, false);
+    tk_prefix_cache *cache = create_cache(100);
     static const int32_t older[100] = {1}, newer[100] = {2};
     tk_sequence *running = look_up(cache, older, 100), *finished = look_up(cache, newer, 100);
     compute(running, older, 100, true);
@@ -197,12 +197,14 @@ static void pages_remember_which_tokens_are_exact(void **state)
     (void)state;
     static const int32_t tokens[200] = {1};
     for (int exact_only = 0; exact_only < 2; exact_only++) {
-        tk_prefix_cache *cache = create_cache(100, exact_only);
+        tk_prefix_cache *cache = create_cache(100);
         tk_sequence *mixed = look_up(cache, tokens, 200), *pure = look_up(cache, tokens, 200);
         compute(mixed, tokens, 70, true);
         compute(mixed, tokens, 200, false);
         tk_prefix_cache_add(cache, mixed, 200);
-        tk_sequence *found = look_up(cache, tokens, 200);
+        tk_sequence *found = look_up(cache, tokens, 0);
+        found->exact_only = exact_only;
+        assert_ok(tk_prefix_cache_extend(cache, found, tokens, 200, &err));
         assert_int_equal(found->length, exact_only ? 70 : 200);
         assert_int_equal(found->exact_length, 70);
         tk_sequence_destroy(found);
@@ -223,7 +225,7 @@ static void pages_remember_which_tokens_are_exact(void **state)
 static void a_lookup_among_thousands_of_conversations_takes_a_few_steps(void **state)
 {
     (void)state;
-    tk_prefix_cache *cache = create_cache(5000, false);
+    tk_prefix_cache *cache = create_cache(5000);
     int32_t tokens[30] = {0};
     for (int i = 0; i < 4096; i++) {
         tokens[20] = i; /* they part within the same page */

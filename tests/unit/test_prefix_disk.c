@@ -53,7 +53,7 @@ static int set_up(void **state)
     snprintf(folder, sizeof folder, "%s/prefixes", scratch_path(home));
     model = load_model(LLAMA, (tk_engine_options){.threads = 1});
     file_bytes = 352 + tk_kv_pool_usage(model.engine->kv).page_bytes;
-    assert_ok(tk_prefix_cache_create(model.engine->kv, 0, false, &memory, &err));
+    assert_ok(tk_prefix_cache_create(model.engine->kv, 0, &memory, &err));
     return 0;
 }
 
@@ -109,11 +109,11 @@ static void age_files(time_t seconds)
     globfree(&found);
 }
 
-static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint, bool exact_only)
+static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint)
 {
     if (!options.floor_bytes) options.floor_bytes = 1;
     const tk_prefix_disk_setup setup = {options, fingerprint, model.engine->kv, tk_kv_shape_of(model.engine->model),
-                                        memory,  exact_only,  test_log};
+                                        memory,  test_log};
     tk_prefix_disk *disk;
     assert_ok(tk_prefix_disk_create(&setup, &disk, &err));
     return disk;
@@ -121,7 +121,7 @@ static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint, bo
 
 static tk_prefix_disk *open_disk(void)
 {
-    return open_as((tk_disk_options){0}, 1, false);
+    return open_as((tk_disk_options){0}, 1);
 }
 
 static const int32_t *document(int number)
@@ -316,14 +316,14 @@ static void the_budget_evicts_the_least_recently_used_from_its_end(void **state)
 {
     (void)state;
     const tk_disk_options options = {.budget_bytes = 6 * file_bytes};
-    tk_prefix_disk *disk = open_as(options, 1, false);
+    tk_prefix_disk *disk = open_as(options, 1);
     put_file(in_folder("notes.txt"), "mine", 4);
     keep(disk, 0, 3 * PAGE);
     keep(disk, 1, 3 * PAGE);
     tk_prefix_disk_destroy(disk);
     age_files(3600);
 
-    disk = open_as(options, 1, false);
+    disk = open_as(options, 1);
     keep(disk, 0, 3 * PAGE);
     keep(disk, 2, 2 * PAGE);
     assert_int_equal(load(disk, 0, 300), 3 * PAGE);
@@ -332,14 +332,14 @@ static void the_budget_evicts_the_least_recently_used_from_its_end(void **state)
     tk_prefix_disk_destroy(disk);
     age_files(-86400); /* the clock has gone back */
 
-    disk = open_as(options, 2, false); /* another model shares the budget, and its prefix is too long for it */
+    disk = open_as(options, 2); /* another model shares the budget, and its prefix is too long for it */
     assert_int_equal(load(disk, 0, 300), 0);
     keep(disk, 0, 8 * PAGE);
     assert_logged("disk budget");
     assert_int_equal(load(disk, 0, 8 * PAGE), 6 * PAGE);
     tk_prefix_disk_destroy(disk);
 
-    disk = open_as((tk_disk_options){.budget_bytes = 2 * file_bytes}, 2, false);
+    disk = open_as((tk_disk_options){.budget_bytes = 2 * file_bytes}, 2);
     assert_int_equal(count_files(), 2);
     assert_int_equal(load(disk, 0, 8 * PAGE), 2 * PAGE);
     tk_prefix_disk_destroy(disk);
@@ -351,7 +351,7 @@ static void the_daily_cap_outlasts_a_restart_but_not_the_day(void **state)
     (void)state;
     const tk_disk_options options = {.daily_bytes = 3 * file_bytes + 1};
     for (int number = 0; number < 3; number++) {
-        tk_prefix_disk *disk = open_as(options, 1, false);
+        tk_prefix_disk *disk = open_as(options, 1);
         keep(disk, number, 2 * PAGE);
         tk_prefix_disk_destroy(disk);
         assert_int_equal(count_files(), number ? 3 : 2);
@@ -359,7 +359,7 @@ static void the_daily_cap_outlasts_a_restart_but_not_the_day(void **state)
     }
     static const char long_ago[] = "{\"format\": \"troika-written\", \"version\": 1, \"day\": 9, \"bytes\": 99999999}";
     put_file(in_folder("written.json"), long_ago, sizeof long_ago - 1);
-    tk_prefix_disk *disk = open_as(options, 1, false);
+    tk_prefix_disk *disk = open_as(options, 1);
     keep(disk, 2, 2 * PAGE);
     assert_int_equal(count_files(), 5);
 
@@ -373,7 +373,7 @@ static void the_daily_cap_outlasts_a_restart_but_not_the_day(void **state)
 static void nothing_is_left_on_a_disk_that_is_full_or_under_the_floor(void **state)
 {
     (void)state;
-    tk_prefix_disk *disk = open_as((tk_disk_options){.floor_bytes = UINT64_MAX}, 1, false);
+    tk_prefix_disk *disk = open_as((tk_disk_options){.floor_bytes = UINT64_MAX}, 1);
     keep(disk, 0, 2 * PAGE);
     assert_logged("to stay free");
     keep(disk, 1, 2 * PAGE); /* resting: not even a second line in the log */
@@ -423,7 +423,7 @@ static void two_servers_share_a_folder_that_may_be_deleted_under_them(void **sta
 {
     (void)state;
     const tk_disk_options options = {.budget_bytes = 5 * file_bytes};
-    tk_prefix_disk *first = open_as(options, 1, false), *second = open_as(options, 1, false);
+    tk_prefix_disk *first = open_as(options, 1), *second = open_as(options, 1);
     tk_sequence *sequence = computed(0, 3 * PAGE);
     tk_prefix_disk_keep(first, sequence, 3 * PAGE, SLOW_NS);
     tk_prefix_disk_keep(second, sequence, 3 * PAGE, SLOW_NS);
@@ -459,13 +459,18 @@ static void inexact_pages_are_marked_and_give_way_to_exact_ones(void **state)
     tk_prefix_disk_extend(disk, sequence, document(0), 300, SLOW_NS, INT64_MAX);
     assert_int_equal(sequence->length, 3 * PAGE);
     assert_int_equal(sequence->exact_length, 70);
-    tk_sequence_destroy(sequence);
     tk_prefix_disk_destroy(disk);
 
-    disk = open_as((tk_disk_options){0}, 1, true);
-    assert_int_equal(load(disk, 0, 300), 70);
+    disk = open_disk();
+    sequence->exact_only = true;
+    tk_sequence_truncate(sequence, 0);
+    tk_prefix_disk_extend(disk, sequence, document(0), 300, SLOW_NS, INT64_MAX);
+    assert_int_equal(sequence->length, 70);
     keep(disk, 0, 3 * PAGE);
+    tk_prefix_disk_extend(disk, sequence, document(0), 300, SLOW_NS, INT64_MAX);
+    assert_int_equal(sequence->exact_length, 3 * PAGE);
     assert_int_equal(load(disk, 0, 300), 3 * PAGE);
+    tk_sequence_destroy(sequence);
     tk_prefix_disk_destroy(disk);
 }
 
