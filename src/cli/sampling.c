@@ -6,9 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "cli/input.h"
 
@@ -90,13 +88,6 @@ const tk_option tk_sampling_options[] = {
     {0},
 };
 
-/* 32 bits, so that it survives any JSON reader. */
-static uint64_t new_seed(void)
-{
-    tk_random random = {(uint64_t)tk_now_ns() ^ (uint64_t)getpid() << 40};
-    return tk_random_next(&random) >> 32;
-}
-
 tk_generation_options tk_sampling_resolve(const tk_sampling *sampling)
 {
     tk_generation_options options = {
@@ -108,6 +99,6 @@ tk_generation_options tk_sampling_resolve(const tk_sampling *sampling)
         .max_tokens = sampling->max_tokens,
         .ignore_eos = sampling->ignore_eos,
     };
-    options.sampling.seed = sampling->seed < 0 ? new_seed() : (uint64_t)sampling->seed;
+    options.sampling.seed = sampling->seed < 0 ? (uint32_t)tk_random_seed() : (uint64_t)sampling->seed;
     return options;
 }

@@ -180,8 +180,8 @@ static const char *policy_name(const serve_settings *settings)
     const tk_backend_specs *specs = &settings->routing.backends.specs;
     const char *name = NULL;
     for (int b = 0; b < specs->count; b++)
-        if (tk_backend_is_local(&specs->items[b])) name = name ? "auto" : specs->items[b].policy;
-    return name ? name : "auto";
+        if (tk_backend_is_local(&specs->items[b])) name = name ? "none" : specs->items[b].policy;
+    return name ? name : "none";
 }
 
 static tk_scheduler_options scheduler_options(const serve_settings *settings, const tk_engine *engine)
@@ -189,7 +189,7 @@ static tk_scheduler_options scheduler_options(const serve_settings *settings, co
     tk_scheduler_options options = settings->scheduling;
     options.cache_bytes = settings->cache_mib < 0 ? 0 : TK_MAX((size_t)settings->cache_mib * TK_MIB, 1);
     const bool cpu_alone = tk_engine_describe(engine)->devices_in_use == 1; /* device 0 is always a CPU */
-    options.exact_only = cpu_alone || !strcmp(policy_name(settings), "only:cpu");
+    options.exact_only = cpu_alone || !strcasecmp(policy_name(settings), "only:cpu");
     options.disk.budget_bytes = settings->disk_bytes;
     options.disk.daily_bytes = settings->disk_daily_bytes;
     options.disk.floor_bytes = settings->disk_floor_bytes;

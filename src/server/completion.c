@@ -3,17 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "server/values.h"
 
 static void make_id(char *id, size_t capacity)
 {
     static atomic_uint made;
-    tk_random random = {(uint64_t)tk_now_ns() ^ (uint64_t)getpid() << 40};
-    snprintf(id, capacity, "%016jx%08x", (uintmax_t)tk_random_next(&random), atomic_fetch_add(&made, 1));
+    snprintf(id, capacity, "%016jx%08x", (uintmax_t)tk_random_seed(), atomic_fetch_add(&made, 1));
 }
 
 tk_completion *tk_completion_create(const tk_service *service)

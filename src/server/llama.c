@@ -186,7 +186,9 @@ json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
 
 json_t *tk_llama_health(const tk_service *service, const tk_fields *body)
 {
-    if (tk_engine_is_broken(service->engine))
-        tk_fault_set(body->fault, 503, "device_failed", NULL, "a device that is needed has failed: restart the server");
+    tk_error err;
+    const tk_status status = tk_fleet_check(service->fleet, &err);
+    if (status != TK_OK)
+        tk_fault_set(body->fault, 503, status == TK_BUSY ? "no_backend" : "device_failed", NULL, "%s", err.message);
     return json_pack("{s:s}", "status", "ok");
 }

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "base/util.h"
 
@@ -87,18 +86,10 @@ static void check_sampler_order(const tk_fields *body)
         tk_field_unsupported(body, "samplers", "must have penalties, top_k, top_p, min_p and temperature, in order");
 }
 
-/* 32 bits, so that it survives any JSON reader. */
-static uint64_t new_seed(void)
-{
-    static atomic_uint_fast64_t drawn;
-    tk_random random = {(uint64_t)tk_now_ns() ^ atomic_fetch_add(&drawn, 1) << 44};
-    return tk_random_next(&random) >> 32;
-}
-
 void tk_api_request_init(tk_api_request *request, const tk_service *service)
 {
     *request = (tk_api_request){.generation = service->defaults, .chat.reasoning_budget = service->reasoning_budget};
-    if (!service->fixed_seed) request->generation.sampling.seed = new_seed();
+    if (!service->fixed_seed) request->generation.sampling.seed = (uint32_t)tk_random_seed();
 }
 
 void tk_api_request_free(tk_api_request *request)
@@ -111,7 +102,8 @@ static void read_seed(const tk_fields *body, uint64_t *seed)
 {
     const json_t *value = tk_field(body, "seed");
     if (value && !json_is_integer(value)) tk_field_refuse(body, "seed", "must be a whole number of at most 63 bits");
-    if (value) *seed = json_integer_value(value) == -1 ? new_seed() : (uint64_t)json_integer_value(value);
+    if (value)
+        *seed = json_integer_value(value) == -1 ? (uint32_t)tk_random_seed() : (uint64_t)json_integer_value(value);
 }
 
 static void read_sampling(const tk_fields *body, tk_sampler_options *sampling)
