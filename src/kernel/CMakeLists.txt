@@ -1,4 +1,4 @@
-# The kernels need only the C library, so that they cross-compile without a target's packages.
+# The kernels need only the C library.
 add_library(troika_kernels STATIC attention.c block.c kernels.c ref/ref.c)
 target_include_directories(troika_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(troika_kernels PRIVATE ${TROIKA_WARNINGS})
