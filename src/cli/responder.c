@@ -61,7 +61,7 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
         }
     const tk_engine_info *info = tk_engine_describe(responder->runner.engine);
     /* clang-format off */
-    return json_pack("{s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:I}",
+    return json_pack("{s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:i, s:I}",
                      "text", reply->text, reply->text_bytes,
                      "tokens", tokens,
                      "logprobs", logprobs,
@@ -73,6 +73,8 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
                      "evidence", info->evidence,
                      "share", "prefill", share_to_json(reply, TK_PHASE_PREFILL, info),
                               "decode", share_to_json(reply, TK_PHASE_DECODE, info),
+                     "guessed_tokens", reply->guessed_tokens,
+                     "right_guesses", reply->right_guesses,
                      "context", info->context,
                      "seed", (json_int_t)responder->seed);
     /* clang-format on */

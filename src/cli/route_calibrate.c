@@ -93,6 +93,7 @@ static tk_status prepare(void *data, tk_error *err)
     calibrate_settings *settings = data;
     const bool simulated = settings->planning.engine.simulate != NULL;
     settings->planning.times_only = true;
+    settings->planning.engine.no_speculation = true; /* a forced reply loops, which is all too easy to guess */
     if (!settings->output) return tk_fail(err, TK_INVALID, "route calibrate needs -o OBS.csv");
     if (settings->noise_pct > 0 && !simulated) return tk_fail(err, TK_INVALID, "--noise needs --simulate");
     for (int b = 0; b < settings->backends.specs.count; b++)

@@ -32,6 +32,7 @@ static const tk_option options[] = {
      .help = "a Jinja template to use in place of the model's"},
     {"-cnv, --conversation", NULL, tk_option_flag, FIELD(conversation),
      .help = "chat even if standard input is not a terminal: a message a line"},
+    TK_SPECULATION_OPTION(FIELD(planning.engine.no_speculation)),
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
                       "tokens of context (default: the most that the model and memory allow)"),
     {0},

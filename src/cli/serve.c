@@ -58,6 +58,7 @@ static const tk_option model_options[] = {
      .help = "a Jinja template to use in place of the model's"},
     {"--reasoning-budget", "N", tk_option_int, FIELD(reasoning_budget),
      "the most tokens of thinking; 0 turns it off, -1 is no limit", -1, INT_MAX},
+    TK_SPECULATION_OPTION(FIELD(planning.engine.no_speculation)),
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
                       "tokens of context for each request (default: the most that the model and memory allow)"),
     {"--jinja, --metrics", NULL, tk_option_flag, FIELD(always_on), .help = "llama-server's; both are always on"},

@@ -47,7 +47,8 @@ static tk_amount attention_amount(const tk_model *model, const tk_work *work)
         keys_read += window ? TK_MIN(end, window + end - begin) : end;
     }
     return (tk_amount){.multiply_adds = 2 * keys * model->n_heads * model->head_dim,
-                       .bytes = 2 * keys_read * model->n_kv_heads * model->head_dim * sizeof(uint16_t)};
+                       .bytes = keys_read * model->n_kv_heads * (double)tk_kv_head_bytes(tk_kv_shape_of(model)) /
+                                TK_PAGE_TOKENS};
 }
 
 tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)

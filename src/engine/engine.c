@@ -21,6 +21,13 @@ static tk_status parse_quant(const char *name, tk_type *type, tk_error *err)
     return *type != TK_TYPE_OTHER ? TK_OK : tk_fail(err, TK_INVALID, "--quant \"%s\": want q8_0 or q4_0", name);
 }
 
+static tk_status parse_cache_type(const char *name, bool *is_q8_0, tk_error *err)
+{
+    *is_q8_0 = name && !strcasecmp(name, "q8_0");
+    if (!name || *is_q8_0 || !strcasecmp(name, "f16")) return TK_OK;
+    return tk_fail(err, TK_INVALID, "--cache-type \"%s\": want f16 or q8_0", name);
+}
+
 static tk_status check_numbers(const tk_engine_options *options, tk_error *err)
 {
     if (options->threads < 0 || options->threads > TK_MAX_THREADS)
@@ -41,6 +48,7 @@ static tk_status take_options(tk_engine *engine, const tk_engine_options *option
     tk_policy policy;
     TK_TRY(check_numbers(options, err));
     TK_TRY(parse_quant(options->quant, &quant, err));
+    TK_TRY(parse_cache_type(options->cache_type, &(bool){false}, err));
     TK_TRY(tk_policy_parse(options->policy, &policy, err));
     TK_TRY(tk_machine_describe(&engine->machine, options, err));
     if (options->profile) engine->machine.profile = *options->profile;
@@ -158,7 +166,7 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2} : tk_kv_shape_of(engine->model), n_pages,
+    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2, false} : tk_kv_shape_of(engine->model), n_pages,
                              &engine->kv, err);
 }
 
@@ -194,6 +202,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     TK_TRY(tk_model_create(checkpoint, &engine->model, err));
     if (!engine->model->matrices[0].tensor && !is_simulated)
         return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
+    TK_TRY(parse_cache_type(options->cache_type, &engine->model->kv_is_q8_0, err));
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(tk_machine_open(&engine->machine, options, err));
     describe_devices(engine);
@@ -201,6 +210,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     engine->placer.chip =
         engine->machine.evidence == TK_MEASURED ? engine->machine.descriptions[0] : engine->machine.actual.name;
     engine->is_tracing = options->trace;
+    engine->speculates = !options->no_speculation && !is_simulated;
     tell_absences(engine);
     TK_TRY(do_without(engine, err));
 
@@ -271,6 +281,12 @@ tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *
     TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
+}
+
+bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int n_tokens, tk_plan *out)
+{
+    return engine->speculates && n_tokens <= engine->info.micro_batch &&
+           tk_placer_widen(&engine->placer, tk_sequence_length(sequence), n_tokens, out);
 }
 
 int64_t tk_engine_now_ns(const tk_engine *engine)

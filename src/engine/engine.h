@@ -24,6 +24,7 @@ typedef struct {
     int context;              /* tokens in one sequence; by default the most that the model and the budget allow */
     size_t memory_bytes;      /* the one budget: weights, working buffers, then KV pages */
     const char *quant;        /* "q8_0" or "q4_0", for matrices that are not quantised yet */
+    const char *cache_type;   /* of keys and values: "f16" or "q8_0" */
     const char *devices;      /* as --devices */
     const char *policy;       /* as --policy */
     const int *micro_batches; /* sizes in order; the last one repeats */
@@ -32,6 +33,7 @@ typedef struct {
     float stretch;                  /* of emulated time */
     const tk_profile *profile;      /* to plan by, instead of the chip's own or an estimate; it has the same devices */
     bool predicts;                  /* simulate whatever devices these are by their profile, and load no weights */
+    bool no_speculation;
     bool trace;
     tk_log log;           /* hears of a device that is dropped */
     tk_progress progress; /* of loading the weights */
@@ -99,6 +101,10 @@ typedef struct {
 /* Appends each input's tokens to its sequence, in as many micro-batches as it takes. On failure, which includes
  * TK_CONTEXT_FULL and TK_CANCELLED, every sequence is as it was. */
 tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *err);
+
+/* For checking guesses at a sequence's next tokens: a plan of `n_tokens` that gives each the very bits that it would
+ * get alone. False if there is none, or speculation is off. The plan borrows from the engine until its next pass. */
+bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int n_tokens, tk_plan *out);
 
 /* Writes the tasks run so far as Chrome trace JSON. Needs the `trace` option. */
 tk_status tk_engine_write_trace(const tk_engine *engine, const char *path, tk_error *err);

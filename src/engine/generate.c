@@ -22,6 +22,11 @@ struct tk_generation {
     int32_t *tokens;         /* the prompt, then the reply */
     double *logprobs;
 
+    tk_drafter *drafter;
+    tk_plan plan;
+    int n_guesses;      /* in the pass under way */
+    int64_t guessed_ns; /* when that began; 0 unless it is a lone decoding pass that has yet to be timed */
+
     /* Each token's bytes pass through `utf8` into `text`, and `stop` says how much of that may be shown. */
     bool drop_space;
     int32_t *shown; /* control tokens that are text all the same */
@@ -121,6 +126,9 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         .drop_space = options->starts_text && tk_tokenizer_adds_space(tokenizer),
     };
     tk_status status = take_prompt(generation, prompt, options, err);
+    if (status == TK_OK)
+        status = tk_drafter_create(generation->tokens, (int)prompt->count + generation->max_tokens,
+                                   &generation->drafter, err);
     if (status == TK_OK) status = create_sampler(generation, options, err);
     if (status == TK_OK) status = tk_stop_create(options->stops, options->n_stops, &generation->stop, err);
     if (status != TK_OK) {
@@ -135,6 +143,7 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
 void tk_generation_destroy(tk_generation *generation)
 {
     if (!generation) return;
+    tk_drafter_destroy(generation->drafter);
     tk_sampler_destroy(generation->sampler);
     tk_stop_destroy(generation->stop);
     tk_buffer_free(&generation->text);
@@ -181,6 +190,35 @@ tk_input tk_generation_input(const tk_generation *generation)
     };
 }
 
+const tk_plan *tk_generation_guess(tk_generation *generation, int most, tk_input *input)
+{
+    if (generation->reply.n_tokens == 0 || input->n_tokens != 1) return NULL;
+    most = TK_MIN(most, tk_engine_describe(generation->engine)->micro_batch - 1);
+    const int n =
+        tk_drafter_guess(generation->drafter, TK_MIN(most, generation->max_tokens - generation->reply.n_tokens - 1));
+    const bool guesses =
+        n && tk_engine_plan_guesses(generation->engine, generation->sequence, 1 + n, &generation->plan);
+    generation->n_guesses = guesses ? n : 0;
+    generation->guessed_ns = tk_engine_now_ns(generation->engine);
+    input->n_tokens = input->n_logits = 1 + generation->n_guesses;
+    return guesses ? &generation->plan : NULL;
+}
+
+bool tk_generation_guessed_right(const tk_generation *generation)
+{
+    return generation->reply.finish == TK_FINISH_NONE &&
+           tk_sequence_length(generation->sequence) >= known_tokens(generation);
+}
+
+static void time_pass(tk_generation *generation)
+{
+    if (!generation->guessed_ns) return;
+    const int64_t took_ns = tk_engine_now_ns(generation->engine) - generation->guessed_ns;
+    tk_drafter_time(generation->drafter, generation->n_guesses, (double)took_ns * 1e-9);
+    generation->reply.guessed_tokens += generation->n_guesses;
+    generation->guessed_ns = 0;
+}
+
 double *tk_generation_work(tk_generation *generation)
 {
     return generation->reply.multiply_adds[generation->reply.n_tokens == 0 ? TK_PHASE_PREFILL : TK_PHASE_DECODE];
@@ -218,6 +256,8 @@ static tk_status publish(tk_generation *generation, tk_finish finish, tk_error *
     generation->searched_bytes = text->size;
     reply->text_bytes = stopped || finish == TK_FINISH_NONE ? tk_stop_clear_bytes(generation->stop) : text->size;
     reply->finish = stopped ? TK_FINISH_STOP_STRING : finish;
+    if (reply->finish != TK_FINISH_NONE && reply->n_tokens) /* guesses past the end */
+        tk_sequence_truncate(generation->sequence, reply->prompt_tokens + reply->n_tokens - 1);
     reply->total_ms = (double)(tk_engine_now_ns(generation->engine) - generation->start_ns) / 1e6;
     if (reply->first_token_ms == 0) reply->first_token_ms = reply->total_ms;
     return TK_OK;
@@ -232,7 +272,13 @@ tk_status tk_generation_accept(tk_generation *generation, const float *logits, t
 
     int32_t token;
     TK_TRY(tk_sampler_choose(generation->sampler, logits, generation->tokens, known, &token, err));
+    time_pass(generation);
+    if (tk_sequence_length(generation->sequence) > known && generation->tokens[known] == token)
+        reply->right_guesses++;
+    else
+        tk_sequence_truncate(generation->sequence, known);
     generation->tokens[known] = token;
+    tk_drafter_advance(generation->drafter, known + 1);
     if (generation->logprobs)
         generation->logprobs[reply->n_tokens] = logits[token] - tk_logits_log_total(logits, generation->n_vocab);
     reply->n_tokens++;
@@ -252,23 +298,30 @@ tk_status tk_generation_cancel(tk_generation *generation, tk_error *err)
 static tk_status step(tk_generation *generation, float *logits, const atomic_bool *cancel, tk_error *err)
 {
     if (cancel && atomic_load(cancel)) return tk_generation_cancel(generation, err);
-    const tk_input input = tk_generation_input(generation);
+    tk_input input = tk_generation_input(generation);
+    const tk_plan *plan = tk_generation_guess(generation, TK_MAX_DRAFT, &input);
     const tk_pass pass = {
         .inputs = &input,
         .n_inputs = 1,
         .logits = logits,
         .multiply_adds = tk_generation_work(generation),
         .cancel = cancel,
+        .plan = plan,
     };
     const tk_status status = tk_engine_forward(generation->engine, &pass, err);
     if (status == TK_CANCELLED) return tk_generation_cancel(generation, err);
-    return status == TK_OK ? tk_generation_accept(generation, logits, err) : status;
+    TK_TRY(status);
+    do {
+        TK_TRY(tk_generation_accept(generation, logits, err));
+        logits += generation->n_vocab;
+    } while (tk_generation_guessed_right(generation));
+    return TK_OK;
 }
 
 tk_status tk_generation_run(tk_generation *generation, const tk_listener *listener, tk_error *err)
 {
     const tk_reply *reply = &generation->reply;
-    float *logits = tk_calloc((size_t)generation->n_vocab, sizeof *logits);
+    float *logits = tk_calloc((size_t)generation->n_vocab * (1 + TK_MAX_DRAFT), sizeof *logits);
     tk_status status = logits ? TK_OK : tk_fail_memory(err, "starting a reply");
     while (status == TK_OK && reply->finish == TK_FINISH_NONE) {
         const size_t shown = reply->text_bytes;

@@ -7,6 +7,7 @@
 #ifndef TK_GENERATE_H
 #define TK_GENERATE_H
 
+#include "engine/draft.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 #include "text/tokenizer.h"
@@ -53,6 +54,7 @@ typedef struct {
     const double *logprobs; /* of each, under the raw logits; NULL unless asked for */
     int n_tokens;
     int prompt_tokens, cached_tokens; /* the cached ones were in the sequence already */
+    int guessed_tokens, right_guesses;
     tk_finish finish;
     double first_token_ms, total_ms; /* since tk_generation_create() */
     double multiply_adds[TK_PHASE_COUNT][TK_MAX_DEVICES];
@@ -80,11 +82,19 @@ const tk_reply *tk_generation_reply(const tk_generation *generation);
 /* The tokens that the sequence lacks. A caller may run only the first few, without logits, and ask again. */
 tk_input tk_generation_input(const tk_generation *generation);
 
+/* For a pass of this input alone: adds up to `most` guesses at the next tokens, if that should save time, and returns
+ * the plan to run it by, or NULL. Guesses change no token of the reply. */
+const tk_plan *tk_generation_guess(tk_generation *generation, int most, tk_input *input);
+
 /* Where that pass's work is counted: for tk_pass.multiply_adds. */
 double *tk_generation_work(tk_generation *generation);
 
-/* Chooses the next token from the logits of the input's last. The token that ends a reply is never an input. */
+/* Chooses the next token from the first row of logits that it has not had. The token that ends a reply is never an
+ * input. */
 tk_status tk_generation_accept(tk_generation *generation, const float *logits, tk_error *err);
+
+/* Whether the token just chosen was guessed, so that the next row of logits is for tk_generation_accept() too. */
+bool tk_generation_guessed_right(const tk_generation *generation);
 
 /* Ends an unfinished reply where it is. */
 tk_status tk_generation_cancel(tk_generation *generation, tk_error *err);

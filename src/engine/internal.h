@@ -17,7 +17,7 @@ struct tk_engine {
     tk_placer placer;
     tk_kv_pool *kv;
     atomic_bool is_broken;
-    bool is_tracing;
+    bool is_tracing, speculates;
     tk_trace trace;
     double planning_s; /* real time spent on plans and graphs */
 

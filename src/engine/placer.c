@@ -1,5 +1,6 @@
 #include "engine/placer.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,4 +166,28 @@ tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan *
     }
     *out = &placer->kept[slot].plan;
     return TK_OK;
+}
+
+static bool is_exact(const tk_profile *profile, const tk_placement *placement)
+{
+    for (int d = 0; d < profile->n_devices; d++)
+        if (placement->shares[d] > 0 &&
+            (profile->devices[d].kind != TK_KIND_CPU || (placement->dim == TK_DIM_K && placement->shares[d] < 1)))
+            return false;
+    return true;
+}
+
+bool tk_placer_widen(tk_placer *placer, int depth, int n_tokens, tk_plan *out)
+{
+    const tk_costs *costs = &placer->planner.costs;
+    const tk_plan *plan;
+    if (tk_placer_plan(placer, (tk_pass_shape){1, 1, depth}, &plan, &(tk_error){0}) != TK_OK) return false;
+    *out = *plan;
+    out->sizes[0] = n_tokens;
+    if (out->gate_rows > 1) out->gate_rows = INT_MAX;
+    for (int op = 0; op < plan->n_ops; op++) {
+        const bool is_gated = out->gate_rows > 1 && costs->model->ops[op].kind == TK_OP_MATMUL;
+        if (!is_gated && !is_exact(costs->profile, tk_plan_placement(plan, 0, op))) return false;
+    }
+    return true;
 }

@@ -46,4 +46,7 @@ void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s);
 /* The plan lasts until the placer is next called. */
 tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err);
 
+/* The plan for one token at this depth, sized for several. False unless it gives the CPU's own bits. */
+bool tk_placer_widen(tk_placer *placer, int depth, int n_tokens, tk_plan *out);
+
 #endif

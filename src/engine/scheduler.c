@@ -55,7 +55,7 @@ static tk_status start(tk_scheduler *scheduler, const tk_scheduler_options *opti
     scheduler->max_jobs = scheduler->max_streams + (options->max_queued ? options->max_queued : DEFAULT_QUEUED);
 
     const size_t row_bytes = (size_t)tk_engine_model(scheduler->engine)->n_vocab * sizeof(float);
-    scheduler->logits = tk_calloc((size_t)scheduler->max_streams, row_bytes);
+    scheduler->logits = tk_calloc((size_t)TK_MAX(scheduler->max_streams, 1 + TK_MAX_DRAFT), row_bytes);
     if (!scheduler->logits) return tk_fail_memory(err, "starting the scheduler");
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     const size_t cache_pages = options->cache_bytes ? options->cache_bytes / pool.page_bytes : pool.max_pages;

@@ -25,7 +25,7 @@ struct tk_scheduler {
     int n_running;
     bool crowded;      /* a job was pre-empted, so none starts until one leaves */
     double prefill_ns; /* for one token, lately; 0 before any measure */
-    float *logits;     /* a row for each stream */
+    float *logits;     /* a row for each stream, or for a token and its guesses */
     tk_scheduler_metrics counts;
 
     atomic_bool abandon_pass;

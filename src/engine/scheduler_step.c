@@ -301,6 +301,18 @@ static void gather(const tk_scheduler *scheduler, batch *out)
     }
 }
 
+/* Several jobs already share the reading of the weights. Guesses take no page that is not free. */
+static const tk_plan *add_guesses(const tk_scheduler *scheduler, batch *work)
+{
+    if (scheduler->n_running > 1) return NULL;
+    tk_job *job = work->jobs[0];
+    const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
+    const bool has_room = pool.used_pages + tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT) <= pool.max_pages;
+    const int in_page = TK_PAGE_TOKENS - 1 - job->sequence->length % TK_PAGE_TOKENS;
+    return is_decoding(job) ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
+                            : NULL;
+}
+
 static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_ns)
 {
     tk_scheduler_metrics *counts = &scheduler->counts;
@@ -321,7 +333,9 @@ static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits)
     const int n_before = reply->n_tokens;
     tk_error err;
     if (n_before == 0) tk_job_post_progress(job);
-    const tk_status status = logits ? tk_job_accept(job, logits, &err) : TK_OK;
+    tk_status status = logits ? tk_job_accept(job, logits, &err) : TK_OK;
+    for (int row = 1; logits && status == TK_OK && tk_generation_guessed_right(job->generation); row++)
+        status = tk_job_accept(job, logits + (size_t)row * job->n_vocab, &err);
     scheduler->counts.generated_tokens += (uint64_t)(reply->n_tokens - n_before);
     if (status != TK_OK || reply->finish != TK_FINISH_NONE)
         end(scheduler, job, status, &err);
@@ -340,6 +354,7 @@ static void run_pass(tk_scheduler *scheduler)
         .logits = scheduler->logits,
         .multiply_adds = work.multiply_adds,
         .cancel = &scheduler->abandon_pass,
+        .plan = add_guesses(scheduler, &work),
     };
     tk_error err;
     tk_scheduler_set_pass(scheduler, work.jobs, work.count);

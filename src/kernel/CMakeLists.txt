@@ -1,5 +1,5 @@
 # The kernels need only the C library.
-add_library(troika_kernels STATIC attention.c block.c kernels.c ref/ref.c)
+add_library(troika_kernels STATIC attention.c block.c kernels.c q8_page.c ref/ref.c)
 target_include_directories(troika_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(troika_kernels PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_kernels PUBLIC m)

@@ -45,6 +45,10 @@ typedef struct {
     void (*geglu)(float *out, const float *gate, const float *up, int n);
     void (*to_f16)(uint16_t *out, const float *in, int n);
 
+    /* Rows of 16 codes to F16, times an F16 scale for each of the 16 columns, or for each of at most a page's rows. */
+    void (*scale_columns)(uint16_t *out, const int8_t *codes, const uint16_t *scales, int n_rows);
+    void (*scale_rows)(uint16_t *out, const int8_t *codes, const uint16_t *scales, int n_rows);
+
     /* x[i] = x[i] * cosines[i] + x[partner of i] * sines[i], for i < dims. Partners are neighbours, or dims/2 apart. */
     void (*rope_adjacent)(float *x, const float *cosines, const float *sines, int dims);
     void (*rope_halves)(float *x, const float *cosines, const float *sines, int dims);

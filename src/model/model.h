@@ -80,6 +80,7 @@ typedef struct {
     const char *architecture; /* static */
     int n_layers, n_heads, n_kv_heads, head_dim, n_vocab;
     int trained_context;
+    bool kv_is_q8_0; /* chosen by the engine */
     float norm_epsilon;
     int slot_widths[TK_SLOT_COUNT];
 

@@ -82,7 +82,7 @@ static inline double tk_work_multiply_adds(const tk_work *work)
 
 static inline tk_kv_shape tk_kv_shape_of(const tk_model *model)
 {
-    return (tk_kv_shape){model->n_layers, model->n_kv_heads, model->head_dim};
+    return (tk_kv_shape){model->n_layers, model->n_kv_heads, model->head_dim, model->kv_is_q8_0};
 }
 
 #endif

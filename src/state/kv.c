@@ -129,9 +129,9 @@ tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err)
 void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token)
 {
     static const float zeros[TK_MAX_HEAD_DIM];
-    for (size_t head = 0; head < tk_kv_page_bytes(shape); head += tk_head_page_bytes(shape.head_dim))
+    for (size_t head = 0; head < tk_kv_page_bytes(shape); head += tk_kv_head_bytes(shape))
         for (int token = first_token; token < TK_PAGE_TOKENS; token++)
-            tk_head_page_write(&tk_kernels_ref, page + head, shape.head_dim, token, zeros, zeros);
+            tk_kv_head_write(&tk_kernels_ref, shape, page + head, token, zeros, zeros);
 }
 
 tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err)

@@ -1,21 +1,36 @@
 /* Keys and values, in pages of TK_PAGE_TOKENS tokens that are taken from the budget as they are used. A page holds
- * every layer, and within a layer every KV head, in kernel/attention.h's layout. Pages count their holders, and
- * one with several is never written. One thread uses a pool at a time. */
+ * every layer, and within a layer every KV head, in the layout of kernel/attention.h or q8_page.h. Pages count their
+ * holders, and one with several is never written. One thread uses a pool at a time. */
 #ifndef TK_KV_H
 #define TK_KV_H
 
 #include <stdbool.h>
 
 #include "base/error.h"
-#include "kernel/attention.h"
+#include "kernel/q8_page.h"
 
 typedef struct {
     int n_layers, n_kv_heads, head_dim;
+    bool is_q8_0; /* otherwise F16 */
 } tk_kv_shape;
+
+static inline size_t tk_kv_head_bytes(tk_kv_shape shape)
+{
+    return shape.is_q8_0 ? tk_q8_page_bytes(shape.head_dim) : tk_head_page_bytes(shape.head_dim);
+}
+
+static inline void tk_kv_head_write(const tk_kernels *kernels, tk_kv_shape shape, uint8_t *head, int token,
+                                    const float *key, const float *value)
+{
+    if (shape.is_q8_0)
+        tk_q8_page_write(head, shape.head_dim, token, key, value);
+    else
+        tk_head_page_write(kernels, head, shape.head_dim, token, key, value);
+}
 
 static inline size_t tk_kv_head_offset(tk_kv_shape shape, int layer, int kv_head)
 {
-    return ((size_t)layer * shape.n_kv_heads + kv_head) * tk_head_page_bytes(shape.head_dim);
+    return ((size_t)layer * shape.n_kv_heads + kv_head) * tk_kv_head_bytes(shape);
 }
 
 static inline size_t tk_kv_page_bytes(tk_kv_shape shape)

@@ -5,7 +5,7 @@
 
 #include "base/half.h"
 #include "checkasm.h"
-#include "kernel/attention.h"
+#include "kernel/q8_page.h"
 
 static double stored(float value)
 {
@@ -72,4 +72,37 @@ bool check_attention(check *c, int unused)
         by_pages(&one, pages, n_pages, scratch, singly + row * dim);
     }
     return close_floats(c, found, wanted, (size_t)n_rows * dim, 2e-5F) && same_bytes(c, singly, found, out_bytes);
+}
+
+/* What Q8_0 makes of a row, by its definition. */
+static void round_to_q8(const float *in, int dim, float *out)
+{
+    for (int d = 0; d < dim; d++) {
+        float largest = 0;
+        for (int i = d - d % 32; i < TK_MIN(d - d % 32 + 32, dim); i++) largest = fmaxf(largest, fabsf(in[i]));
+        const float scale = (float)stored(largest / 127);
+        out[d] = scale ? (float)lrintf(in[d] / scale) * scale : 0;
+    }
+}
+
+/* An expanded page is the F16 page of the rounded rows, whatever the later tokens hold. */
+bool check_q8_page(check *c, int unused)
+{
+    (void)unused;
+    const int dim = c->timing ? 128 : 2 * tk_random_int(&c->random, 1, 40);
+    const int n_tokens = c->timing ? TK_PAGE_TOKENS : tk_random_int(&c->random, 1, TK_PAGE_TOKENS);
+    snprintf(c->shape, sizeof c->shape, "%d keys of %d", n_tokens, dim);
+    const size_t f16_bytes = tk_head_page_bytes(dim);
+    uint8_t *page = memset(allocate(tk_q8_page_bytes(dim)), 0xff, tk_q8_page_bytes(dim));
+    uint8_t *found = allocate(f16_bytes), *wanted = allocate(f16_bytes);
+    const float *rows = random_floats(c, (size_t)2 * n_tokens * dim, 2);
+    for (int token = 0; token < n_tokens; token++, rows += 2 * dim) {
+        float key[TK_MAX_HEAD_DIM], value[TK_MAX_HEAD_DIM];
+        round_to_q8(rows, dim, key);
+        round_to_q8(rows + dim, dim, value);
+        tk_head_page_write(&tk_kernels_ref, wanted, dim, token, key, value);
+        tk_q8_page_write(page, dim, token, rows, rows + dim);
+    }
+    TIMED (c, 2.0 * n_tokens * dim, "G values/s") tk_q8_page_expand(c->variant, page, dim, n_tokens, found);
+    return same_bytes(c, found, wanted, f16_bytes);
 }

@@ -36,6 +36,7 @@ bool check_to_f16(check *c, int unused);
 bool check_rope(check *c, int adjacent);
 bool check_page_weights(check *c, int unused);
 bool check_attention(check *c, int unused);
+bool check_q8_page(check *c, int unused);
 
 enum { COMBINE_ADD, COMBINE_BLEND, COMBINE_SWIGLU, COMBINE_GEGLU };
 

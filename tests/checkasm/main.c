@@ -36,6 +36,7 @@ static const struct {
               {"rope_halves", check_rope, false},
               {"page_weights", check_page_weights, 0},
               {"attention", check_attention, 0},
+              {"q8_page", check_q8_page, 0},
 #define X(NAME, name, inputs, bytes) {"matmul_" #name, check_matmul, TK_##NAME},
               TK_EACH_TYPE(X)
 #undef X

@@ -10,13 +10,13 @@
 enum { TOKENS = 300 }; /* five pages, and two blocks of rows in a matmul */
 
 typedef struct {
-    const char *path, *quant;
+    const char *path, *quant, *cache_type;
     int n_vocab;
     int32_t *tokens;
     float *logits; /* from one thread and one micro-batch */
 } subject;
 
-static subject subjects[3];
+static subject subjects[4];
 
 static int set_up(void **state)
 {
@@ -24,8 +24,10 @@ static int set_up(void **state)
     subjects[0] = (subject){.path = random_model_path()};
     subjects[1] = (subject){.path = FIXTURE("models/gemma3.gguf")}; /* sliding windows */
     subjects[2] = (subject){.path = FIXTURE("models/qwen2"), .quant = "q4_0"};
+    subjects[3] = (subject){.path = FIXTURE("models/gemma3.gguf"), .cache_type = "q8_0"};
     for (subject *s = subjects; s < subjects + TK_COUNT(subjects); s++) {
-        loaded_model model = load_model(s->path, (tk_engine_options){.threads = 1, .quant = s->quant});
+        loaded_model model =
+            load_model(s->path, (tk_engine_options){.threads = 1, .quant = s->quant, .cache_type = s->cache_type});
         s->n_vocab = tk_engine_model(model.engine)->n_vocab;
         s->tokens = random_tokens(TOKENS, s->n_vocab, 7);
         s->logits = all_logits(model.engine, s->tokens, TOKENS);
@@ -64,6 +66,7 @@ static void threads_and_micro_batch_sizes(void **state)
         for (size_t i = 0; i < TK_COUNT(cases); i++) {
             loaded_model model = load_model(s->path, (tk_engine_options){.threads = cases[i].threads,
                                                                          .quant = s->quant,
+                                                                         .cache_type = s->cache_type,
                                                                          .micro_batches = cases[i].sizes,
                                                                          .n_micro_batches = cases[i].n_sizes});
             float *logits = all_logits(model.engine, s->tokens, TOKENS);
@@ -81,8 +84,11 @@ static void random_walk(const subject *s, uint64_t seed)
     tk_error err;
     tk_random random = {seed};
     const int size = tk_random_int(&random, 8, 50);
-    loaded_model model = load_model(
-        s->path, (tk_engine_options){.threads = 3, .quant = s->quant, .micro_batches = &size, .n_micro_batches = 1});
+    loaded_model model = load_model(s->path, (tk_engine_options){.threads = 3,
+                                                                 .quant = s->quant,
+                                                                 .cache_type = s->cache_type,
+                                                                 .micro_batches = &size,
+                                                                 .n_micro_batches = 1});
     float *logits = calloc((size_t)SEQUENCES * MOST * s->n_vocab, sizeof *logits);
     tk_input inputs[SEQUENCES];
     for (int i = 0; i < SEQUENCES; i++) assert_ok(tk_sequence_create(model.engine, &inputs[i].sequence, &err));
@@ -112,6 +118,18 @@ static void random_walk(const subject *s, uint64_t seed)
     unload_model(&model);
 }
 
+static void a_q8_0_cache_moves_the_logits_a_little(void **state)
+{
+    (void)state;
+    const subject *exact = &subjects[1], *rounded = &subjects[3];
+    double errors = 0, squares = 0;
+    for (int i = 0; i < TOKENS * exact->n_vocab; i++) {
+        errors += pow(rounded->logits[i] - exact->logits[i], 2);
+        squares += pow(exact->logits[i], 2);
+    }
+    assert_true(errors > 0 && sqrt(errors / squares) < 0.02);
+}
+
 static void batch_mates_and_history(void **state)
 {
     (void)state;
@@ -123,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_and_micro_batch_sizes),
         cmocka_unit_test(batch_mates_and_history),
+        cmocka_unit_test(a_q8_0_cache_moves_the_logits_a_little),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -27,10 +27,10 @@ static size_t partials_bytes(const tk_model *model, int n_rows)
     return (size_t)n_rows * tk_partial_floats(model->head_dim) * sizeof(float);
 }
 
-/* A tile's totals, one page's partials, and its queries. */
+/* A tile's totals, one page's partials, its queries, and an expanded page. */
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model)
 {
-    return 3 * partials_bytes(model, TK_ATTENTION_ROWS);
+    return 3 * partials_bytes(model, TK_ATTENTION_ROWS) + tk_head_page_bytes(model->head_dim);
 }
 
 static float *scratch_part(const attention_job *job, int thread, int part)
@@ -97,12 +97,18 @@ static void gather_queries(const attention_job *job, tile *t, int thread)
     t->rows.queries = queries;
 }
 
-static void attend(const tile *t, int page, float *partials)
+static void attend(const attention_job *job, const tile *t, int page, float *partials, int thread)
 {
+    const tk_kv_shape shape = tk_kv_shape_of(job->cpu->model);
     const uint8_t *head = t->pages[page] + t->head_offset;
-    const uint8_t *next = page + 1 < t->end_page
-                              ? t->pages[page + 1] + t->head_offset
-                              : t->pages[t->first_page] + t->head_offset + tk_head_page_bytes(t->rows.head_dim);
+    const uint8_t *next = page + 1 < t->end_page ? t->pages[page + 1] + t->head_offset
+                                                 : t->pages[t->first_page] + t->head_offset + tk_kv_head_bytes(shape);
+    if (shape.is_q8_0) {
+        uint8_t *expanded = (uint8_t *)scratch_part(job, thread, 3);
+        const int n_tokens = TK_MIN(t->rows.visible[t->rows.n_rows - 1].end - page * TK_PAGE_TOKENS, TK_PAGE_TOKENS);
+        tk_q8_page_expand(t->rows.kernels, head, shape.head_dim, n_tokens, expanded);
+        head = expanded;
+    }
     tk_attention_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials);
 }
 
@@ -122,7 +128,7 @@ static void run_tiles(void *context, int first, int end, int thread)
         gather_queries(job, &t, thread);
         tk_attention_start(&t.rows, totals);
         for (int page = t.first_page; page < t.end_page; page++) {
-            attend(&t, page, partials);
+            attend(job, &t, page, partials, thread);
             tk_attention_merge(&t.rows, partials, totals);
         }
         finish(job, &t, totals);
@@ -145,7 +151,7 @@ static void run_pages(void *context, int first, int end, int thread)
             gather_queries(job, &t, thread);
         }
         const int page = t.first_page + unit % job->max_pages;
-        if (page < t.end_page) attend(&t, page, shared_partials(job, unit));
+        if (page < t.end_page) attend(job, &t, page, shared_partials(job, unit), thread);
     }
 }
 

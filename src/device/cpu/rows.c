@@ -60,9 +60,9 @@ static void write_kv(const tk_cpu *cpu, const tk_op *op, int row)
     const int position = cpu->rows[row].position;
     uint8_t *page = cpu->rows[row].pages[position / TK_PAGE_TOKENS];
     for (int head = 0; head < shape.n_kv_heads; head++)
-        tk_head_page_write(cpu->kernels, page + tk_kv_head_offset(shape, op->layer, head), shape.head_dim,
-                           position % TK_PAGE_TOKENS, tk_cpu_row_of(cpu, op->in, row) + head * shape.head_dim,
-                           tk_cpu_row_of(cpu, op->other, row) + head * shape.head_dim);
+        tk_kv_head_write(cpu->kernels, shape, page + tk_kv_head_offset(shape, op->layer, head),
+                         position % TK_PAGE_TOKENS, tk_cpu_row_of(cpu, op->in, row) + head * shape.head_dim,
+                         tk_cpu_row_of(cpu, op->other, row) + head * shape.head_dim);
 }
 
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)

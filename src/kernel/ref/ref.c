@@ -159,6 +159,18 @@ static void to_f16(uint16_t *out, const float *in, int n)
     for (int i = 0; i < n; i++) out[i] = tk_f16_from_float(in[i]);
 }
 
+static void scale_columns(uint16_t *out, const int8_t *codes, const uint16_t *scales, int n_rows)
+{
+    for (int i = 0; i < n_rows * TK_PANEL_COLUMNS; i++)
+        out[i] = tk_f16_from_float((float)codes[i] * tk_f16_to_float(scales[i % TK_PANEL_COLUMNS]));
+}
+
+static void scale_rows(uint16_t *out, const int8_t *codes, const uint16_t *scales, int n_rows)
+{
+    for (int i = 0; i < n_rows * TK_PANEL_COLUMNS; i++)
+        out[i] = tk_f16_from_float((float)codes[i] * tk_f16_to_float(scales[i / TK_PANEL_COLUMNS]));
+}
+
 static void rotate(float *x, const float *cosines, const float *sines, int i, int j)
 {
     const float first = x[i], second = x[j];
