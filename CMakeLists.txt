@@ -3,7 +3,6 @@ project(troika VERSION 0.1.0 LANGUAGES C)
 
 option(TROIKA_WERROR "Treat warnings in the source as errors" OFF)
 option(TROIKA_TESTS "Build the tests" ON)
-option(TROIKA_KERNELS_ONLY "Build only the kernels and their checker, which need no libraries" OFF)
 set(TROIKA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,12 +28,6 @@ endif()
 
 enable_testing()
 add_subdirectory(src/kernel)
-if(TROIKA_TESTS)
-  add_subdirectory(tests/checkasm)
-endif()
-if(TROIKA_KERNELS_ONLY)
-  return()
-endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -68,4 +61,5 @@ target_link_libraries(limits PRIVATE Threads::Threads)
 
 if(TROIKA_TESTS)
   add_subdirectory(tests)
+  add_subdirectory(tests/checkasm)
 endif()
