@@ -41,6 +41,7 @@ void tk_report_read(const tk_server_kind *kind, const json_t *reply, int prompt_
         read_time(usage, "prefill_duration_ttft", 1e3, &report->prefill_ms);
         read_time(usage, "decoding_duration", 1e3, &report->decode_ms);
     }
+    if (kind->counts_whole_prompt) read_count(usage, "prompt_tokens", &report->prompt_tokens);
     if (!kind->llama_api) return;
 
     int fresh = -1;

@@ -1,59 +1,73 @@
 #include "route/residency.h"
 
+#include <limits.h>
 #include <string.h>
 
-#define XXH_INLINE_ALL /* the pieces hashed are short, so a call would cost as much as the work */
 #include <xxhash.h>
 
 #include "base/util.h"
 
 enum {
-    FIRST_SPACING = 16,
+    FIRST_SPACING = 64,
     MARKS_PER_DOUBLING = 32,
-    /* A template may end its prompt with tokens that the next turn lacks, such as <think>. */
-    UNSTABLE_TOKENS = 4,
+    /* A template may end its prompt with text that the next turn lacks, such as <think>. */
+    UNSTABLE_BYTES = 32,
     /* Less than this proves nothing: caches keep whole pages, and another template counts a little differently. */
     LEAST_EVIDENCE_TOKENS = 96,
 };
 
-/* The tokens that the first `n_marks` marks cover. */
+/* The bytes that the first `n_marks` marks cover. */
 static int covered_by(int n_marks)
 {
     if (n_marks <= 2 * MARKS_PER_DOUBLING) return n_marks * FIRST_SPACING;
     return (MARKS_PER_DOUBLING + n_marks % MARKS_PER_DOUBLING) * FIRST_SPACING << (n_marks / MARKS_PER_DOUBLING - 1);
 }
 
-static uint64_t hash_between(const int32_t *tokens, int begin, int end)
+typedef uint64_t word_pair __attribute__((vector_size(16)));
+
+static uint64_t mix(word_pair words, uint64_t factor)
 {
-    return XXH3_64bits(tokens + begin, (size_t)(end - begin) * sizeof *tokens);
+    const uint64_t mixed = (words[0] * factor + words[1]) * 0x9e3779b97f4a7c15U;
+    return mixed ^ mixed >> 29;
 }
 
-void tk_digest_make(const int32_t *tokens, int n_tokens, tk_digest *out)
+/* Fletcher's running sums read 16 bytes a cycle, four times as fast as a hash of each stretch. They are weaker, and a
+ * collision costs one wrong prediction. */
+void tk_digest_make(const tk_route_prompt *prompt, tk_digest *out)
 {
-    uint64_t chain = 0;
+    const char *bytes = prompt->bytes;
+    word_pair sum = {0}, sum_of_sums = {0};
     int n = 0;
-    for (; n < TK_MAX_MARKS && covered_by(n + 1) <= n_tokens; n++) {
-        chain = (chain ^ hash_between(tokens, covered_by(n), covered_by(n + 1))) * 0x9e3779b97f4a7c15U;
-        out->marks[n] = (uint32_t)(chain >> 32);
+    for (size_t at = 0, end; n < TK_MAX_MARKS && (end = (size_t)covered_by(n + 1)) <= prompt->size_bytes; n++) {
+        for (; at < end; at += FIRST_SPACING) {
+#pragma GCC unroll 4
+            for (size_t i = 0; i < FIRST_SPACING; i += sizeof(word_pair)) {
+                word_pair words;
+                memcpy(&words, bytes + at + i, sizeof words);
+                sum += words;
+                sum_of_sums += sum;
+            }
+        }
+        out->marks[n] = (uint32_t)(mix(sum, 0xbf58476d1ce4e5b9U) + mix(sum_of_sums, 0x94d049bb133111ebU) * 3) | 1;
     }
-    out->n_tokens = n_tokens;
+    out->prompt = *prompt;
     out->n_marks = n;
 }
 
-/* Each mark depends on all before it, so one comparison settles this. */
-static bool share_marks(const tk_digest *a, const tk_digest *b, int count)
+/* Each mark depends on all before it, so one comparison settles this. `count` is above 0. */
+static bool share_marks(const tk_residency *cache, int index, const tk_digest *digest, int count)
 {
-    return count == 0 || (count <= a->n_marks && count <= b->n_marks && a->marks[count - 1] == b->marks[count - 1]);
+    return count <= digest->n_marks && cache->marks[count - 1][index] == digest->marks[count - 1];
 }
 
 /* The marks that both have; `least` if they have no more than that. */
-static int shared_marks(const tk_digest *a, const tk_digest *b, int least)
+static int shared_marks(const tk_residency *cache, int index, const tk_digest *digest, int least)
 {
-    if (!share_marks(a, b, least + 1)) return least;
-    int low = least + 1, high = TK_MIN(a->n_marks, b->n_marks);
+    if (!share_marks(cache, index, digest, least + 1)) return least;
+    int low = least + 1, high = TK_MIN(cache->residents[index].n_marks, digest->n_marks);
     while (low < high) {
         const int middle = (low + high + 1) / 2;
-        if (share_marks(a, b, middle))
+        if (share_marks(cache, index, digest, middle))
             low = middle;
         else
             high = middle - 1;
@@ -61,28 +75,29 @@ static int shared_marks(const tk_digest *a, const tk_digest *b, int least)
     return low;
 }
 
-static int stem_tokens(const tk_digest *prompt)
+static int stem_bytes(int size_bytes)
 {
-    return prompt->n_tokens > 2 * UNSTABLE_TOKENS ? prompt->n_tokens - UNSTABLE_TOKENS : prompt->n_tokens;
+    return size_bytes > 2 * UNSTABLE_BYTES ? size_bytes - UNSTABLE_BYTES : size_bytes;
 }
 
-static int stem_marks(const tk_digest *prompt)
+/* Of what `prompt` has between the resident's marks and the end of its stem. */
+static uint64_t hash_stem(const tk_resident *resident, const tk_route_prompt *prompt)
 {
-    return prompt->n_marks - (covered_by(prompt->n_marks) > stem_tokens(prompt));
+    const int begin = covered_by(resident->stem_marks);
+    return XXH3_64bits((const char *)prompt->bytes + begin, (size_t)(stem_bytes(resident->size_bytes) - begin));
 }
 
-/* Of what lies between the prompt's marks and the end of its stem, in `tokens`. */
-static uint64_t hash_stem(const tk_digest *prompt, const int32_t *tokens)
+static bool is_continued(const tk_residency *cache, const tk_resident *resident, const tk_digest *digest)
 {
-    return hash_between(tokens, covered_by(stem_marks(prompt)), stem_tokens(prompt));
+    return digest->prompt.size_bytes >= (size_t)resident->size_bytes + cache->whole_only &&
+           (resident->stem_marks == 0 || digest->marks[resident->stem_marks - 1] == resident->stem_mark) &&
+           hash_stem(resident, &digest->prompt) == resident->stem;
 }
 
 void tk_residency_init(tk_residency *cache, int conversations, bool whole_only)
 {
     cache->whole_only = whole_only;
     cache->depth = conversations;
-    cache->count = 0;
-    cache->last_id = 0;
     for (int i = 0; i < TK_MAX_CONVERSATIONS; i++) cache->order[i] = (uint8_t)i;
 }
 
@@ -91,19 +106,31 @@ void tk_residency_clear(tk_residency *cache)
     cache->count = 0;
 }
 
-tk_lookup tk_residency_look_up(const tk_residency *cache, const int32_t *tokens, const tk_digest *digest)
+/* Each byte of a prompt is taken to make as many tokens as any other. */
+static int tokens_in(const tk_route_prompt *prompt, int size_bytes)
 {
+    return (int)((int64_t)size_bytes * prompt->n_tokens / (int64_t)TK_MAX(prompt->size_bytes, 1));
+}
+
+tk_lookup tk_residency_look_up(const tk_residency *cache, const tk_digest *digest, bool exact)
+{
+    const tk_route_prompt *prompt = &digest->prompt;
     tk_lookup found = {.held.position = -1, .remembered.position = -1};
     int most_marks = 0;
     for (int position = 0; position < cache->count; position++) {
-        const tk_resident *resident = &cache->residents[cache->order[position]];
-        const tk_digest *held = &resident->prompt;
-        const bool continues = digest->n_tokens >= held->n_tokens + cache->whole_only &&
-                               share_marks(held, digest, stem_marks(held)) && hash_stem(held, tokens) == resident->stem;
-        if (!cache->whole_only) most_marks = shared_marks(held, digest, most_marks);
-        const int shared = continues ? held->n_tokens + resident->reply_tokens : covered_by(most_marks);
-        const int reused = TK_MIN(shared, digest->n_tokens - 1); /* the last token gives the logits */
-        if (reused > found.remembered.tokens) found.remembered = (tk_match){reused, position, continues};
+        const int index = cache->order[position];
+        const tk_resident *resident = &cache->residents[index];
+        const bool continues = is_continued(cache, resident, digest);
+        const int marks = cache->whole_only ? 0 : shared_marks(cache, index, digest, most_marks);
+        if (!continues && marks == most_marks) continue;
+
+        const int shared = continues ? tokens_in(prompt, resident->size_bytes) + resident->reply_tokens
+                                     : tokens_in(prompt, covered_by(marks));
+        const int usable = exact ? TK_MIN(shared, resident->exact_tokens) : shared;
+        if (usable == shared) most_marks = marks;
+        const int reused = TK_MIN(usable, prompt->n_tokens - 1); /* the last token gives the logits */
+        if (reused <= found.remembered.tokens) continue;
+        found.remembered = (tk_match){reused, TK_MIN(reused, resident->exact_tokens), position, continues};
         if (position < cache->depth) found.held = found.remembered;
     }
     return found;
@@ -119,16 +146,27 @@ static void move(tk_residency *cache, int from, int to)
     cache->order[to] = index;
 }
 
-uint64_t tk_residency_add(tk_residency *cache, const int32_t *tokens, const tk_digest *digest, const tk_lookup *lookup)
+uint64_t tk_residency_add(tk_residency *cache, const tk_digest *digest, bool exact, const tk_lookup *lookup)
 {
     const bool replaces = lookup->remembered.continues;
     if (!replaces && cache->count < TK_MAX_CONVERSATIONS) cache->count++;
     move(cache, replaces ? lookup->remembered.position : cache->count - 1, 0);
-    tk_resident *resident = &cache->residents[cache->order[0]];
-    resident->prompt = *digest;
-    resident->stem = hash_stem(digest, tokens);
-    resident->reply_tokens = 0;
-    return resident->id = ++cache->last_id;
+    const int index = cache->order[0], n_marks = digest->n_marks, size_bytes = (int)digest->prompt.size_bytes;
+    tk_resident *resident = &cache->residents[index];
+    for (int i = 0; i < n_marks; i++) cache->marks[i][index] = digest->marks[i];
+    for (int i = n_marks; i < resident->n_marks; i++) cache->marks[i][index] = 0;
+
+    const int stem_marks = n_marks - (covered_by(n_marks) > stem_bytes(size_bytes));
+    *resident = (tk_resident){
+        .id = ++cache->last_id,
+        .size_bytes = size_bytes,
+        .n_marks = n_marks,
+        .stem_marks = stem_marks,
+        .stem_mark = stem_marks ? digest->marks[stem_marks - 1] : 0,
+        .exact_tokens = exact ? INT_MAX : lookup->held.exact_tokens,
+    };
+    resident->stem = hash_stem(resident, &digest->prompt);
+    return resident->id;
 }
 
 static int position_of(const tk_residency *cache, uint64_t id)

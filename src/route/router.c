@@ -14,6 +14,7 @@ typedef struct {
     const tk_backend_spec *spec;
     tk_queue *queue; /* these two point into the first back end that shares them */
     tk_residency *cache;
+    bool exact; /* only:cpu, which reuses no other policy's part of the cache */
     tk_learner learner;
     tk_health health;
     int failures_in_a_row;
@@ -75,6 +76,7 @@ static void add_backend(tk_router *router, const tk_backend_spec *spec)
     const int index = router->count++, fitted = rules ? tk_backend_find(&rules->backends, spec->name) : -1;
     member *self = &router->backends[index];
     self->spec = spec;
+    self->exact = !strcasecmp(spec->policy, "only:cpu");
     self->queue = &self->own_queue;
     self->cache = &self->own_cache;
     for (const member *other = router->backends; other < self; other++) {
@@ -142,8 +144,8 @@ typedef struct {
 static prospect look_ahead(member *self, const tk_query *query, const tk_digest *digest, int output, int64_t now_ns)
 {
     prospect p = {.lookup = {.held.position = -1, .remembered.position = -1}};
-    if (!query->no_cache) p.lookup = tk_residency_look_up(self->cache, query->tokens, digest);
-    p.shape = (tk_shape){query->n_tokens, output, p.lookup.held.tokens};
+    if (!query->no_cache) p.lookup = tk_residency_look_up(self->cache, digest, self->exact);
+    p.shape = (tk_shape){query->prompt.n_tokens, output, p.lookup.held.tokens};
     p.work = tk_learner_predict(&self->learner, p.shape);
     tk_queue_advance(self->queue, now_ns);
     p.wait_ms = tk_queue_wait_ms(self->queue, p.work.total_ms);
@@ -179,7 +181,7 @@ static int choose_by_rule(const tk_router *router, const tk_query *query, int ou
     const tk_strategy strategy = router->options.strategy;
     if (strategy == TK_ROUTE_ADAPTIVE) return -1;
     if (strategy == TK_ROUTE_ONLY) return router->options.only;
-    tk_shape shape = {query->n_tokens, query->max_output < 0 ? output : query->max_output, 0};
+    tk_shape shape = {query->prompt.n_tokens, query->max_output < 0 ? output : query->max_output, 0};
     bool cache_known = true;
     for (int b = 0; b < router->count; b++) {
         if (!(usable >> b & 1)) continue;
@@ -215,14 +217,14 @@ static void assign(tk_router *router, const tk_query *query, const tk_digest *di
     const member *self = &router->backends[chosen];
     const prospect *p = &prospects[chosen];
     *ticket = (tk_ticket){chosen, p->shape, p->wait_ms, .lookup = p->lookup, .exact_output = query->exact_output};
-    if (!query->no_cache) ticket->resident = tk_residency_add(self->cache, query->tokens, digest, &p->lookup);
+    if (!query->no_cache) ticket->resident = tk_residency_add(self->cache, digest, self->exact, &p->lookup);
     tk_queue_join(self->queue, &ticket->place, p->work.total_ms);
 }
 
 bool tk_router_assign(tk_router *router, const tk_query *query, int64_t now_ns, tk_ticket *ticket)
 {
     tk_digest digest;
-    tk_digest_make(query->tokens, query->n_tokens, &digest);
+    tk_digest_make(&query->prompt, &digest);
     pthread_mutex_lock(&router->lock);
     tk_backend_set usable = query->allowed & with_health(router, TK_HEALTH_UP);
     if (!usable) usable = query->allowed & with_health(router, TK_HEALTH_DOWN);
@@ -244,6 +246,10 @@ void tk_router_first_token(tk_router *router, tk_ticket *ticket, int64_t now_ns)
 static void learn(tk_router *router, member *self, const tk_ticket *ticket, const tk_report *report)
 {
     tk_shape shape = ticket->expected;
+    if (report->prompt_tokens > 0) { /* the router's own count may be an estimate */
+        shape.cached = (int)((int64_t)shape.cached * report->prompt_tokens / TK_MAX(shape.prompt, 1));
+        shape.prompt = report->prompt_tokens;
+    }
     if (report->cached_tokens >= 0) {
         shape.cached = TK_MIN(report->cached_tokens, shape.prompt);
         tk_residency_correct(self->cache, &ticket->lookup, shape.cached);

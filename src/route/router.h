@@ -35,8 +35,7 @@ tk_status tk_router_create(const tk_router_options *options, tk_router **out, tk
 void tk_router_destroy(tk_router *router);
 
 typedef struct {
-    const int32_t *tokens;
-    int n_tokens;
+    tk_route_prompt prompt;
     int max_output;    /* negative if there is no cap */
     bool exact_output; /* the reply will run to its cap */
     bool no_cache;

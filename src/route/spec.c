@@ -12,12 +12,13 @@
 enum { TROIKA, LLAMA_SERVER };
 
 static const tk_server_kind kinds[] = {
-    [TROIKA] = {"troika", "/health", .llama_api = true, .reports_cache = true, .conversations = TK_MAX_CONVERSATIONS},
-    [LLAMA_SERVER] = {"llama-server", "/health", .llama_api = true, .reports_cache = true,
+    [TROIKA] = {"troika", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
+                .conversations = TK_MAX_CONVERSATIONS},
+    [LLAMA_SERVER] = {"llama-server", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
                       .conversations = TK_MAX_CONVERSATIONS},
     {"fastflowlm", "/v1/models", .reports_cache = true, .counts_only_fresh = true, .whole_only = true,
      .conversations = 1},
-    {"ollama", "/api/version", .conversations = 1},
+    {"ollama", "/api/version", .counts_whole_prompt = true, .conversations = 1},
     {"rkllama", "/api/version", .whole_only = true, .conversations = TK_MAX_CONVERSATIONS},
 };
 

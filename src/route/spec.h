@@ -14,11 +14,12 @@
 typedef struct {
     const char *name;
     const char *health_path;
-    bool llama_api;         /* has /completion and /props, takes token ids, and ignores the model's name */
-    bool reports_cache;     /* a reply shows how many tokens were reused */
-    bool counts_only_fresh; /* its prompt_tokens leave out the reused ones */
-    bool whole_only;        /* reuses a conversation only by continuing it, never a part */
-    int conversations;      /* how many its cache is first taken to hold */
+    bool llama_api;           /* has /completion and /props, takes token ids, and ignores the model's name */
+    bool reports_cache;       /* a reply shows how many tokens were reused */
+    bool counts_only_fresh;   /* its prompt_tokens leave out the reused ones */
+    bool counts_whole_prompt; /* they are known to include them */
+    bool whole_only;          /* reuses a conversation only by continuing it, never a part */
+    int conversations;        /* how many its cache is first taken to hold */
 } tk_server_kind;
 
 typedef struct {

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "route/estimate.h"
+
 #define TIER_HEADER "X-Troika-Min-Tier"
 #define BACKEND_FIELD "troika_backend"
 #define TIER_FIELD "troika_min_tier"
@@ -37,35 +39,85 @@ static tk_backend_set read_wanted(const tk_backend_specs *backends, const tk_fie
     return 0;
 }
 
-void tk_assignment_init(tk_assignment *assignment, const tk_service *service, const tk_api *api, json_t *body,
-                        const tk_api_request *request, tk_exchange *exchange)
+const char *tk_upstream_path(const tk_api *api)
 {
-    *assignment = (tk_assignment){.service = service};
+    if (api == &tk_openai_chat) return "/v1/chat/completions";
+    if (api == &tk_openai_completions) return "/v1/completions";
+    return api == &tk_llama_completion ? "/completion" : NULL;
+}
+
+/* What the request needs and the back end lacks, or NULL. */
+static const char *find_lack(const tk_backend_spec *spec, const tk_api *api, const tk_api_request *request)
+{
+    if (tk_backend_is_local(spec)) return NULL;
+    if (!tk_upstream_path(api) && request->generation.logprobs) return "log-probabilities in this API";
+    if (spec->kind->llama_api || request->chat.messages) return NULL;
+    if (api == &tk_llama_completion) return "/completion";
+    return !request->prompt_text ? "prompts of token ids" : request->schema ? "schemas without a chat" : NULL;
+}
+
+static void allow(tk_assignment *assignment, const tk_api *api, const tk_fields *body, tk_exchange *exchange)
+{
+    const tk_backend_specs *backends = backends_of(assignment);
+    const tk_backend_set wanted = read_wanted(backends, body, exchange);
+    const long min_tier = read_min_tier(body, exchange);
+    const char *lack = NULL, *lacking = NULL;
+    for (int b = 0; b < backends->count; b++) {
+        const tk_backend_spec *spec = &backends->items[b];
+        if (!(wanted >> b & 1) || spec->tier < min_tier) continue;
+        lack = find_lack(spec, api, &assignment->completion->request);
+        lacking = spec->name;
+        if (!lack) assignment->query.allowed |= 1U << b;
+        if (*spec->url && tk_upstream_path(api)) assignment->verbatim |= 1U << b;
+    }
+    if (!lacking)
+        tk_fault_set(&exchange->fault, 400, "no_backend", NULL, "no back end that may serve this has tier %ld or above",
+                     min_tier);
+    else if (!assignment->query.allowed)
+        tk_fault_set(&exchange->fault, 400, "no_backend", NULL, "no back end can serve this: %s has no %s", lacking,
+                     lack);
+}
+
+static bool may_go_upstream(const tk_assignment *assignment)
+{
+    const tk_backend_specs *backends = backends_of(assignment);
+    for (int b = 0; b < backends->count; b++)
+        if (assignment->query.allowed >> b & 1 && *backends->items[b].url) return true;
+    return false;
+}
+
+/* An upstream tokenizes for itself, so a long text that may go to one is only sampled. */
+static void describe_prompt(tk_assignment *assignment, tk_fault *fault)
+{
+    tk_completion *completion = assignment->completion;
+    const tk_buffer *text = &completion->turn.prompt.text;
+    const tk_tokens *tokens = &completion->request.prompt;
+    int n_tokens = 0;
+    if (text->size > TK_ESTIMATE_BYTES && may_go_upstream(assignment)) {
+        tk_error err;
+        tk_fault_check(fault, tk_estimate_tokens(assignment->service->tokenizer, text, &n_tokens, &err), &err, NULL);
+    } else {
+        tk_completion_tokenize(completion, fault);
+        n_tokens = (int)tokens->count;
+    }
+    assignment->query.prompt = text->size > 0
+                                   ? (tk_route_prompt){text->data, text->size, n_tokens}
+                                   : (tk_route_prompt){tokens->ids, tokens->count * sizeof *tokens->ids, n_tokens};
+    if (n_tokens == 0) tk_fault_set(fault, 400, "invalid_value", NULL, "the prompt is empty");
+}
+
+void tk_assignment_init(tk_assignment *assignment, tk_completion *completion, const tk_api *api, json_t *body,
+                        tk_exchange *exchange)
+{
+    const tk_api_request *request = &completion->request;
+    *assignment = (tk_assignment){.service = completion->service, .completion = completion};
     assignment->query = (tk_query){
-        .tokens = request->prompt.ids,
-        .n_tokens = (int)request->prompt.count,
         .max_output = request->generation.max_tokens,
         .exact_output = request->generation.ignore_eos && request->generation.n_stops == 0,
         .no_cache = request->no_cache,
     };
-    const tk_backend_specs *backends = backends_of(assignment);
-    const tk_fields fields = {.object = body, .fault = &exchange->fault};
-    const tk_backend_set wanted = read_wanted(backends, &fields, exchange);
-    const long min_tier = read_min_tier(&fields, exchange);
-    const bool needs_llama_api = api == &tk_llama_completion || json_is_array(json_object_get(body, "prompt"));
-    bool good_enough = false;
-    for (int b = 0; b < backends->count; b++) {
-        const tk_backend_spec *spec = &backends->items[b];
-        if (!(wanted >> b & 1) || spec->tier < min_tier) continue;
-        good_enough = true;
-        if (spec->kind->llama_api || !needs_llama_api) assignment->query.allowed |= 1U << b;
-    }
-    if (!good_enough)
-        tk_fault_set(&exchange->fault, 400, "no_backend", NULL, "no back end that may serve this has tier %ld or above",
-                     min_tier);
-    if (!assignment->query.allowed)
-        tk_fault_set(&exchange->fault, 400, "no_backend", NULL,
-                     "no back end that may serve this has /completion or takes a prompt of token ids");
+    allow(assignment, api, &(tk_fields){.object = body, .fault = &exchange->fault}, exchange);
+    if (!tk_faulted(&exchange->fault)) describe_prompt(assignment, &exchange->fault);
     json_object_del(body, BACKEND_FIELD);
     json_object_del(body, TIER_FIELD);
 }
@@ -93,11 +145,14 @@ bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange)
     return true;
 }
 
-void tk_assignment_exclude_local(tk_assignment *assignment)
+bool tk_assignment_is_verbatim(const tk_assignment *assignment)
 {
-    const tk_backend_specs *backends = backends_of(assignment);
-    for (int b = 0; b < backends->count; b++)
-        if (tk_backend_is_local(&backends->items[b])) assignment->query.allowed &= ~(1U << b);
+    return assignment->verbatim >> assignment->ticket.backend & 1;
+}
+
+void tk_assignment_keep_verbatim(tk_assignment *assignment)
+{
+    assignment->query.allowed &= assignment->verbatim;
 }
 
 bool tk_assignment_has_more(const tk_assignment *assignment)

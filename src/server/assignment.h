@@ -9,24 +9,35 @@
 
 typedef struct {
     const tk_service *service;
+    tk_completion *completion;
     const tk_backend_spec *backend; /* the latest that was tried; NULL before the first */
     tk_ticket ticket;
 
     /* Private. */
     tk_query query;
+    tk_backend_set verbatim; /* those that take the client's own body */
     bool assigned, saw_token;
     tk_fault failure; /* what the client is told if no back end is left */
 } tk_assignment;
 
-/* Reads what the request says of its routing, and takes those fields out of the body. Borrows the request's prompt. */
-void tk_assignment_init(tk_assignment *assignment, const tk_service *service, const tk_api *api, json_t *body,
-                        const tk_api_request *request, tk_exchange *exchange);
+/* Reads what the request says of its routing, and takes those fields out of the body. Borrows the completion,
+ * which has been prepared. */
+void tk_assignment_init(tk_assignment *assignment, tk_completion *completion, const tk_api *api, json_t *body,
+                        tk_exchange *exchange);
 
 /* Takes over the exchange's fault and assigns the best untried back end, naming it in the reply's header. If there is
  * none, sets the fault and returns false. */
 bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange);
 bool tk_assignment_has_more(const tk_assignment *assignment);
-void tk_assignment_exclude_local(tk_assignment *assignment);
+
+/* Whether the back end takes the client's own body, and gives a reply to pass on. Any other fills the completion. */
+bool tk_assignment_is_verbatim(const tk_assignment *assignment);
+
+/* Leaves only such back ends, for when the completion holds part of a reply. */
+void tk_assignment_keep_verbatim(tk_assignment *assignment);
+
+/* Where upstreams have this API; NULL if they do not. */
+const char *tk_upstream_path(const tk_api *api);
 
 /* Only the first call of each, for one assignment, counts. */
 void tk_assignment_first_token(tk_assignment *assignment);

@@ -57,21 +57,32 @@ void tk_completion_prepare(tk_completion *completion, tk_fault *fault)
     tk_error err;
     if (request->chat.messages) {
         tk_prepare_turn(service, request, turn, fault);
-        if (tk_faulted(fault)) return;
-        const tk_status status = tk_tokenizer_encode(service->tokenizer, &turn->prompt, true, &request->prompt, &err);
-        tk_fault_check(fault, status, &err, "messages");
-        tk_prompt_free(&turn->prompt);
         request->generation.starts_text = true;
     } else if (request->schema) {
         const tk_status status = tk_dialect_constrain(service->dialect, request->schema, &turn->constraint, &err);
         tk_fault_check(fault, status, &err, "json_schema");
     }
+    const json_t *text = request->prompt_text;
+    if (text) tk_buffer_append(&turn->prompt.text, json_string_value(text), json_string_length(text));
+    if (turn->prompt.text.failed) tk_fault_memory(fault);
+}
+
+void tk_completion_tokenize(tk_completion *completion, tk_fault *fault)
+{
+    tk_api_request *request = &completion->request;
+    if (request->prompt.count > 0) return;
+    tk_error err;
+    const tk_status status =
+        tk_tokenizer_encode(completion->service->tokenizer, &completion->turn.prompt, true, &request->prompt, &err);
+    tk_fault_check(fault, status, &err, request->chat.messages ? "messages" : "prompt");
 }
 
 void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault)
 {
     const tk_service *service = completion->service;
     const tk_api_request *request = &completion->request;
+    tk_completion_tokenize(completion, fault);
+    if (tk_faulted(fault)) return;
     tk_request job = {
         .prompt = &request->prompt,
         .generation = request->generation,
@@ -166,11 +177,16 @@ void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *
 {
     tk_event event;
     tk_job_wait(completion->job, timeout_ms, &event);
-    if (event.kind == TK_EVENT_TOKEN) take_token(completion, &event);
-    if (event.kind == TK_EVENT_END) take_end(completion, &event, fault);
-    if (event.kind == TK_EVENT_ERROR) {
+    tk_completion_take(completion, &event, fault);
+}
+
+void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault)
+{
+    if (event->kind == TK_EVENT_TOKEN) take_token(completion, event);
+    if (event->kind == TK_EVENT_END) take_end(completion, event, fault);
+    if (event->kind == TK_EVENT_ERROR) {
         tk_error err;
-        tk_fault_check(fault, tk_fail(&err, event.status, "%s", event.message), &err, NULL);
+        tk_fault_check(fault, tk_fail(&err, event->status, "%s", event->message), &err, NULL);
     }
     if (completion->out_of_memory || completion->content.failed || completion->reasoning.failed) tk_fault_memory(fault);
 }

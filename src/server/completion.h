@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const tk_service *service;
     tk_api_request request;
+    tk_turn turn;
     char id[25]; /* random */
     int64_t created_s;
 
@@ -32,7 +33,6 @@ typedef struct {
     double queued_ms;
 
     /* Private. */
-    tk_turn turn;
     tk_job *job;
     size_t n_held_steps, step_capacity, n_tops, top_capacity, characters;
     bool out_of_memory;
@@ -42,14 +42,18 @@ typedef struct {
 tk_completion *tk_completion_create(const tk_service *service);
 void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
 
-/* Builds the request's prompt. */
+/* Builds the request's prompt: the turn's text, unless the request has token ids. */
 void tk_completion_prepare(tk_completion *completion, tk_fault *fault);
+
+/* Makes the request's token ids from that text, unless it has them. An upstream does without. */
+void tk_completion_tokenize(tk_completion *completion, tk_fault *fault);
 
 /* Queues the job; again, if one failed before its first token. `policy` is as in tk_request. */
 void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault);
 
 /* Takes in the job's next event, if one comes within `timeout_ms`. */
 void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault);
+void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault); /* one from elsewhere */
 void tk_completion_clear(tk_completion *completion);
 
 /* The rest need the reply to have ended. */

@@ -63,30 +63,33 @@ static json_t *parse(const char *text, size_t size_bytes)
     return value;
 }
 
-static void read_report(tk_relay *relay, const json_t *reply)
+static void take_reply(tk_relay *relay, const json_t *reply, tk_exchange *exchange)
 {
     const tk_assignment *assignment = relay->assignment;
     tk_report_read(assignment->backend->kind, reply, assignment->ticket.expected.prompt, &relay->report);
+    if (relay->translation && !tk_translation_take(relay->translation, reply)) tk_fault_memory(&exchange->fault);
 }
 
-static void complete(tk_relay *relay)
+static void complete(tk_relay *relay, tk_exchange *exchange)
 {
     if (relay->report.output_tokens < 0 && relay->n_events > 0) relay->report.output_tokens = relay->n_events;
     relay->complete = true;
     tk_assignment_finish(relay->assignment, TK_SERVED, &relay->report);
+    if (relay->translation && !tk_translation_finish(relay->translation, &relay->report))
+        tk_fault_memory(&exchange->fault);
 }
 
 /* For a body that is not a stream, whether or not one was wanted. */
-static void take_whole(tk_relay *relay, bool stream, tk_exchange *exchange)
+static void take_whole(tk_relay *relay, tk_exchange *exchange)
 {
     const tk_buffer *received = &relay->call->received;
     json_t *reply = parse(tk_buffer_text(received), received->size);
-    if (stream || relay->call->http_status != 200 || !json_is_object(reply) || tk_report_error(reply)) {
+    if (relay->stream || relay->call->http_status != 200 || !json_is_object(reply) || tk_report_error(reply)) {
         fail_by_status(relay, exchange, reply);
     } else {
-        read_report(relay, reply);
-        complete(relay);
-        tk_exchange_reply(exchange, 200, "application/json", received->data, received->size);
+        take_reply(relay, reply, exchange);
+        complete(relay, exchange);
+        if (!relay->translation) tk_exchange_reply(exchange, 200, "application/json", received->data, received->size);
     }
     json_decref(reply);
 }
@@ -100,7 +103,7 @@ static const char *after_prefix(const char *text, const char *prefix)
 static void take_data(tk_relay *relay, const char *data, size_t size_bytes, tk_exchange *exchange)
 {
     if (after_prefix(data, "[DONE]")) {
-        complete(relay);
+        complete(relay, exchange);
         return;
     }
     json_t *event = parse(data, size_bytes);
@@ -110,8 +113,8 @@ static void take_data(tk_relay *relay, const char *data, size_t size_bytes, tk_e
     } else {
         tk_assignment_first_token(relay->assignment);
         relay->n_events++;
-        read_report(relay, event);
-        if (relay->report.finished && !relay->ends_with_done) complete(relay);
+        take_reply(relay, event, exchange);
+        if (relay->report.finished && !relay->ends_with_done) complete(relay, exchange);
     }
     json_decref(event);
 }
@@ -128,7 +131,7 @@ static void take_event(tk_relay *relay, const char *event, size_t size_bytes, tk
                  !after_prefix(line, "retry:"))
             fail(relay, exchange, TK_FAILED, "its stream is not server-sent events", NULL);
     }
-    if (!tk_faulted(&exchange->fault)) tk_buffer_append(&relay->ready, event, size_bytes);
+    if (!tk_faulted(&exchange->fault) && !relay->translation) tk_buffer_append(&relay->ready, event, size_bytes);
 }
 
 static void take_events(tk_relay *relay, tk_exchange *exchange)
@@ -159,15 +162,14 @@ static void take_end_of_stream(tk_relay *relay, tk_exchange *exchange)
     }
     if (relay->complete || tk_faulted(&exchange->fault)) return;
     if (relay->report.finished)
-        complete(relay);
+        complete(relay, exchange);
     else if (relay->n_events == 0)
-        take_whole(relay, true, exchange);
+        take_whole(relay, exchange);
     else
         fail(relay, exchange, TK_FAILED, "its stream ended early", NULL);
 }
 
-/* Takes in what comes within WATCH_MS. False once no more will: the reply is complete, has failed, or is unwanted. */
-static bool advance(tk_relay *relay, bool stream, tk_exchange *exchange)
+bool tk_relay_advance(tk_relay *relay, int wait_ms, tk_exchange *exchange)
 {
     if (tk_exchange_client_left(exchange)) return false;
     if (atomic_load(&fleet_of(relay)->cancelled)) {
@@ -177,8 +179,8 @@ static bool advance(tk_relay *relay, bool stream, tk_exchange *exchange)
     }
     tk_call *call = relay->call;
     tk_error err;
-    const tk_status status = tk_call_poll(call, WATCH_MS, &err);
-    const bool events = stream && call->http_status == 200;
+    const tk_status status = tk_call_poll(call, wait_ms, &err);
+    const bool events = relay->stream && call->http_status == 200;
     if (events) take_events(relay, exchange);
     if (relay->complete || tk_faulted(&exchange->fault)) return false;
     if (status != TK_OK)
@@ -186,20 +188,18 @@ static bool advance(tk_relay *relay, bool stream, tk_exchange *exchange)
     else if (call->ended && events)
         take_end_of_stream(relay, exchange);
     else if (call->ended)
-        take_whole(relay, stream, exchange);
+        take_whole(relay, exchange);
     return status == TK_OK && !call->ended;
 }
 
-static void send_request(tk_relay *relay, const tk_api *api, json_t *body, tk_exchange *exchange)
+static void send_request(tk_relay *relay, const char *path, json_t *body, tk_exchange *exchange)
 {
     const tk_fleet *fleet = fleet_of(relay);
     const char *model = relay->assignment->backend->model, *via = tk_exchange_header(exchange, TK_VIA_HEADER);
     char *longer_via = tk_format("%s%s%s", via ? via : "", via ? ", " : "", fleet->id);
     json_t *sent = *model ? tk_with(json_copy(body), "model", json_string(model)) : json_incref(body);
     const tk_call_request request = {
-        .path = api == &tk_openai_chat          ? "/v1/chat/completions"
-                : api == &tk_openai_completions ? "/v1/completions"
-                                                : "/completion",
+        .path = path,
         .body = sent,
         .via = longer_via,
         .timeout_s = fleet->options.timeout_s,
@@ -215,12 +215,35 @@ static void send_request(tk_relay *relay, const tk_api *api, json_t *body, tk_ex
 bool tk_relay_start(tk_relay *relay, tk_assignment *assignment, const tk_api *api, json_t *body, bool stream,
                     tk_exchange *exchange)
 {
-    *relay =
-        (tk_relay){.assignment = assignment, .report = TK_NO_REPORT, .ends_with_done = api != &tk_llama_completion};
-    send_request(relay, api, body, exchange);
+    *relay = (tk_relay){
+        .assignment = assignment,
+        .report = TK_NO_REPORT,
+        .stream = stream,
+        .ends_with_done = api != &tk_llama_completion,
+    };
+    send_request(relay, tk_upstream_path(api), body, exchange);
     if (tk_faulted(&exchange->fault)) return false;
-    while (advance(relay, stream, exchange) && relay->ready.size == 0) continue;
+    while (tk_relay_advance(relay, WATCH_MS, exchange) && relay->ready.size == 0) continue;
     return relay->ready.size > 0 && !tk_faulted(&exchange->fault);
+}
+
+void tk_relay_start_translated(tk_relay *relay, tk_assignment *assignment, tk_translation *translation,
+                               tk_exchange *exchange)
+{
+    const tk_completion *completion = translation->completion;
+    *relay = (tk_relay){
+        .assignment = assignment,
+        .translation = translation,
+        .report = TK_NO_REPORT,
+        .stream = completion->request.stream,
+        .ends_with_done = true,
+    };
+    json_t *body = tk_translation_request(translation);
+    const tk_api *api = completion->request.chat.messages ? &tk_openai_chat : &tk_openai_completions;
+    send_request(relay, tk_upstream_path(api), body, exchange);
+    json_decref(body);
+    if (tk_faulted(&exchange->fault)) return;
+    while (tk_relay_advance(relay, WATCH_MS, exchange) && completion->n_tokens == 0) continue;
 }
 
 bool tk_relay_next(tk_relay *relay, tk_exchange *exchange, tk_buffer *out)
@@ -229,7 +252,7 @@ bool tk_relay_next(tk_relay *relay, tk_exchange *exchange, tk_buffer *out)
     const int64_t start_ns = tk_now_ns();
     bool more = !relay->complete;
     while (more && relay->ready.size == 0 && !relay->ready.failed) {
-        more = advance(relay, true, exchange);
+        more = tk_relay_advance(relay, WATCH_MS, exchange);
         if (more && relay->ready.size == 0 && silence_ms > 0 && (double)(tk_now_ns() - start_ns) / 1e6 >= silence_ms)
             tk_buffer_append_text(&relay->ready, ": keep-alive\n\n");
     }

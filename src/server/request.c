@@ -303,6 +303,10 @@ void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_req
                                  json_array_size(prompt));
         prompt = json_array_get(prompt, 0);
     }
+    if (json_string_length(prompt) > 0) {
+        request->prompt_text = prompt;
+        return;
+    }
     append_parts(service, body, "prompt", prompt, (tk_token_rules){.add_bos = true}, &request->prompt);
     if (request->prompt.count == 0) tk_field_refuse(body, "prompt", "is empty");
 }

@@ -10,9 +10,10 @@
 
 /* Borrows from the JSON that it was read from. */
 typedef struct {
-    tk_turn_request chat; /* without messages, the next two apply */
+    tk_turn_request chat; /* without messages, the next three apply */
     tk_tokens prompt;
-    const json_t *schema; /* that the whole reply must fit, or NULL */
+    const json_t *prompt_text; /* in place of those: a string that is tokenized only if this machine answers */
+    const json_t *schema;      /* that the whole reply must fit, or NULL */
 
     tk_generation_options generation;
     int top_logprobs;

@@ -1,7 +1,7 @@
 #include "server/respond.h"
 
 #include "base/clock.h"
-#include "server/relay.h"
+#include "server/delegate.h"
 #include "server/values.h"
 
 /* How often a silent job looks whether its client is still there. Shorter than a real model's micro-batch. */
@@ -14,6 +14,7 @@ typedef struct {
     int n_streamed; /* of its tokens */
     tk_assignment assignment;
     tk_relay relay;
+    tk_delegate delegate;
 } response;
 
 static void report_to_router(response *self)
@@ -36,7 +37,10 @@ static bool advance(tk_exchange *exchange, int timeout_ms)
 {
     response *self = exchange->state;
     if (tk_exchange_client_left(exchange)) return false;
-    tk_completion_advance(self->completion, timeout_ms, &exchange->fault);
+    if (tk_backend_is_local(self->assignment.backend))
+        tk_completion_advance(self->completion, timeout_ms, &exchange->fault);
+    else
+        tk_delegate_advance(&self->delegate, timeout_ms, exchange);
     report_to_router(self);
     return !tk_faulted(&exchange->fault);
 }
@@ -93,12 +97,15 @@ static void try_backend(tk_exchange *exchange)
 {
     response *self = exchange->state;
     const bool stream = self->completion->request.stream;
-    if (!tk_backend_is_local(self->assignment.backend)) {
+    if (tk_assignment_is_verbatim(&self->assignment)) {
         if (tk_relay_start(&self->relay, &self->assignment, self->api, self->body, stream, exchange))
             tk_exchange_reply_stream(exchange, "text/event-stream", relay_next);
         return;
     }
-    tk_completion_start(self->completion, tk_backend_policy_to_set(self->assignment.backend), &exchange->fault);
+    if (tk_backend_is_local(self->assignment.backend))
+        tk_completion_start(self->completion, tk_backend_policy_to_set(self->assignment.backend), &exchange->fault);
+    else
+        tk_delegate_start(&self->delegate, &self->assignment, exchange);
     if (tk_faulted(&exchange->fault)) return;
     if (stream)
         reply_stream(exchange);
@@ -110,6 +117,7 @@ static void leave_backend(response *self)
 {
     tk_assignment_finish(&self->assignment, TK_ABANDONED, NULL);
     tk_relay_end(&self->relay);
+    tk_delegate_end(&self->delegate);
 }
 
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
@@ -123,13 +131,13 @@ void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_e
     tk_api_request *request = &self->completion->request;
     api->read(service, &(tk_fields){.object = body, .fault = &exchange->fault}, request);
     if (!tk_faulted(&exchange->fault)) tk_completion_prepare(self->completion, &exchange->fault);
-    if (!tk_faulted(&exchange->fault)) tk_assignment_init(&self->assignment, service, api, body, request, exchange);
+    if (!tk_faulted(&exchange->fault)) tk_assignment_init(&self->assignment, self->completion, api, body, exchange);
     if (tk_faulted(&exchange->fault)) return;
     while (tk_assignment_next(&self->assignment, exchange)) {
         try_backend(exchange);
         if (!tk_faulted(&exchange->fault)) return;
         if (exchange->fault.http_status == 500) tk_assignment_finish(&self->assignment, TK_FAILED, NULL);
-        if (self->completion->n_tokens > 0) tk_assignment_exclude_local(&self->assignment);
+        if (self->completion->n_tokens > 0) tk_assignment_keep_verbatim(&self->assignment);
         leave_backend(self);
     }
 }
@@ -143,8 +151,8 @@ void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
     const tk_backend_spec *backend = self->assignment.backend;
     if (completion->service->fleet->options.routing.backends->count > 1)
         tk_buffer_printf(out, " from %s", backend->name);
-    if (!tk_backend_is_local(backend))
-        tk_buffer_printf(out, ", prompt %zu tokens, %s", completion->request.prompt.count,
+    if (tk_assignment_is_verbatim(&self->assignment))
+        tk_buffer_printf(out, ", prompt %d tokens, %s", self->assignment.ticket.expected.prompt,
                          self->relay.complete ? "relayed" : "cancelled");
     else if (reply)
         tk_buffer_printf(out, ", prompt %d tokens (%d cached), reply %d (%s), first token %.0f ms",

@@ -43,7 +43,8 @@ int main(int argc, char **argv)
     for (int i = -WARM_UP; i < SAMPLES; i++) {
         tokens[n_tokens / 2] = tk_random_int(&random, 0, 1 << 30);
         const tk_backend_set allowed = i < 0 ? 1U << (-i % n_backends) : (1U << n_backends) - 1;
-        const tk_query query = {tokens, n_tokens, .max_output = 256, .allowed = allowed};
+        const tk_query query = {
+            {tokens, (size_t)n_tokens * sizeof *tokens, n_tokens}, .max_output = 256, .allowed = allowed};
         const tk_report report = {.cached_tokens = n_tokens / 2, .output_tokens = tk_random_int(&random, 1, 256)};
         tk_ticket ticket;
         const int64_t start_ns = tk_now_ns();

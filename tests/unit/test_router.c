@@ -49,7 +49,8 @@ static void start(const char *a, const char *b, tk_route_objective objective, bo
 
 static tk_query query(int conversation, int prompt, int output, tk_backend_set allowed)
 {
-    return (tk_query){world.prompts[conversation], prompt, output, .exact_output = true, .allowed = allowed};
+    const tk_route_prompt ids = {world.prompts[conversation], (size_t)prompt * sizeof(int32_t), prompt};
+    return (tk_query){ids, output, .exact_output = true, .allowed = allowed};
 }
 
 static tk_query uncached(int prompt, int output, tk_backend_set allowed)
