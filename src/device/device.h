@@ -48,6 +48,8 @@ typedef struct {
     /* Called once, before prepare(), for a device that keeps copies of weights: it chooses those that are worth most
      * and fit `spare_bytes` of the host's memory, and returns how much they take. */
     size_t (*claim)(tk_device *device, const tk_setup *setup, size_t spare_bytes);
+    /* For a device that shares the host's weights, activations and KV pages, or copies them. */
+    tk_mapper *(*mapper)(tk_device *device);
     /* After prepare(): whether it takes this operation of the model, beyond what its profile says. */
     bool (*takes)(const tk_device *device, int op);
     /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at

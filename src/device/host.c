@@ -1,24 +1,50 @@
 #include "device/host.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/pool.h"
-#include "base/region.h"
 
-/* In the order of use, so that decoding reads memory from one end to the other. `weights` may be NULL. */
-static size_t lay_out_weights(const tk_setup *setup, uint8_t *memory, tk_packed *weights)
+static size_t matrix_bytes(const tk_setup *setup, const tk_op *op)
 {
-    const tk_model *model = setup->model;
-    tk_region all = {memory, 0};
-    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
-        if (op->kind != TK_OP_MATMUL) continue;
-        const tk_matrix *matrix = &model->matrices[op->matrix];
-        tk_packed packed = {setup->types[op->matrix], matrix->k, matrix->n, NULL};
-        packed.panels = tk_region_take(&all, tk_packed_bytes(&packed));
-        if (weights) weights[op->matrix] = packed;
+    if (op->kind != TK_OP_MATMUL) return 0;
+    const tk_matrix *matrix = &setup->model->matrices[op->matrix];
+    return TK_ROUND_UP(tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, matrix->n, NULL}), 128);
+}
+
+/* The size of the block that starts with the weights of operation `first`. */
+static size_t block_bytes(const tk_setup *setup, int first, size_t largest_bytes)
+{
+    size_t size_bytes = 0;
+    for (const tk_op *op = setup->model->ops + first; op < setup->model->ops + setup->model->n_ops; op++) {
+        if (size_bytes && size_bytes + matrix_bytes(setup, op) > largest_bytes) break;
+        size_bytes += matrix_bytes(setup, op);
     }
-    return all.used_bytes;
+    return size_bytes;
+}
+
+/* In the order of use, so that decoding reads memory from one end to the other. */
+static bool lay_out_weights(tk_host *host)
+{
+    const tk_setup *setup = &host->setup;
+    const tk_model *model = setup->model;
+    tk_region *block = NULL;
+    size_t size_bytes = 0;
+    for (int i = 0; i < model->n_ops; i++) {
+        const tk_op *op = &model->ops[i];
+        if (!matrix_bytes(setup, op)) continue;
+        if (!block || block->used_bytes == size_bytes) {
+            size_bytes = block_bytes(setup, i, setup->mapper ? setup->mapper->largest_bytes : SIZE_MAX);
+            block = &host->weight_blocks[host->n_weight_blocks++];
+            block->memory = tk_mapper_map(setup->mapper, size_bytes, true);
+            if (!block->memory) return false;
+        }
+        const tk_matrix *matrix = &model->matrices[op->matrix];
+        host->weights[op->matrix] =
+            (tk_packed){setup->types[op->matrix], matrix->k, matrix->n, tk_region_take(block, matrix_bytes(setup, op))};
+    }
+    return true;
 }
 
 /* Rows a multiple of 2 KiB apart would compete for the same cache sets. */
@@ -50,7 +76,7 @@ static size_t lay_out_activations(tk_host *host, uint8_t *memory)
 
 tk_host_size tk_host_measure(const tk_setup *setup)
 {
-    return (tk_host_size){lay_out_weights(setup, NULL, NULL), lay_out_activations(&(tk_host){.setup = *setup}, NULL)};
+    return (tk_host_size){block_bytes(setup, 0, SIZE_MAX), lay_out_activations(&(tk_host){.setup = *setup}, NULL)};
 }
 
 typedef struct {
@@ -134,12 +160,11 @@ static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *p
 {
     host->size = tk_host_measure(&host->setup);
     host->weights = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->weights);
-    host->weight_memory = tk_map(host->size.weight_bytes, true);
-    host->working_memory = tk_map(host->size.working_bytes, true);
-    if (!host->weights || !host->weight_memory || !host->working_memory)
+    host->weight_blocks = tk_calloc((size_t)host->setup.model->n_ops, sizeof *host->weight_blocks);
+    host->working_memory = tk_mapper_map(host->setup.mapper, host->size.working_bytes, false);
+    if (!host->weights || !host->weight_blocks || !host->working_memory || !lay_out_weights(host))
         return tk_fail(err, TK_NO_MEMORY, "out of memory: the system refused the %zu MiB that the model needs",
                        TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
-    lay_out_weights(&host->setup, host->weight_memory, host->weights);
     lay_out_activations(host, host->working_memory);
     return pack_weights(host, cores, progress, err);
 }
@@ -162,8 +187,38 @@ tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_
 void tk_host_destroy(tk_host *host)
 {
     if (!host) return;
-    tk_unmap(host->weight_memory, host->size.weight_bytes);
-    tk_unmap(host->working_memory, host->size.working_bytes);
+    for (int i = 0; i < host->n_weight_blocks; i++)
+        tk_mapper_unmap(host->setup.mapper, host->weight_blocks[i].memory, host->weight_blocks[i].used_bytes);
+    tk_mapper_unmap(host->setup.mapper, host->working_memory, host->size.working_bytes);
+    tk_free(host->weight_blocks);
     tk_free(host->weights);
     tk_free(host);
+}
+
+/* Once for all layers and heads. The angle is a float product, as in the models' training. */
+static void compute_rotations(const tk_host *host, int row, int position)
+{
+    for (int i = 0; i < host->setup.model->n_ropes; i++) {
+        const tk_rope *rope = &host->setup.model->ropes[i];
+        float *cosines = host->rotations[i] + (size_t)row * 2 * rope->dims, *sines = cosines + rope->dims;
+        for (int j = 0; j < rope->dims / 2; j++) {
+            const float angle = (float)position * rope->frequencies[j];
+            const int first = rope->adjacent ? 2 * j : j, second = rope->adjacent ? 2 * j + 1 : j + rope->dims / 2;
+            const float cosine = cosf(angle) * rope->magnitude, sine = sinf(angle) * rope->magnitude;
+            cosines[first] = cosines[second] = cosine;
+            sines[first] = -sine;
+            sines[second] = sine;
+        }
+    }
+}
+
+tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, int32_t token, int position, void *scratch,
+                        tk_error *err)
+{
+    const tk_matrix *matrix = &host->setup.model->matrices[op->matrix];
+    float *out = host->slots[0][op->out].rows + (size_t)row * host->slots[0][op->out].stride;
+    TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], token, scratch, out, err));
+    for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
+    compute_rotations(host, row, position);
+    return TK_OK;
 }

@@ -3,7 +3,9 @@
 #ifndef TK_HOST_H
 #define TK_HOST_H
 
+#include "base/mapper.h"
 #include "base/progress.h"
+#include "base/region.h"
 #include "base/topology.h"
 #include "cost/profile.h"
 #include "model/work.h"
@@ -14,6 +16,7 @@ typedef struct {
     const tk_type *types; /* what each of the model's matrices runs as */
     int max_rows;         /* of all micro-batches in flight */
     int n_copies;         /* of each matmul's output: one for each part that a K split may have */
+    tk_mapper *mapper;    /* may be NULL */
 } tk_setup;
 
 typedef struct {
@@ -31,7 +34,9 @@ typedef struct {
     tk_rows slots[TK_MAX_DEVICES][TK_SLOT_COUNT]; /* by copy; the logits are the caller's */
     float *rotations[TK_MAX_ROPES];               /* for each row, its cosines and then its signed sines */
 
-    uint8_t *weight_memory, *working_memory;
+    tk_region *weight_blocks; /* whole matrices, within the mapper's largest size where they can be */
+    int n_weight_blocks;
+    uint8_t *working_memory;
     tk_host_size size;
 } tk_host;
 
@@ -42,5 +47,9 @@ tk_host_size tk_host_measure(const tk_setup *setup);
 tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_progress *progress, tk_host **out,
                          tk_error *err);
 void tk_host_destroy(tk_host *host);
+
+/* TK_OP_EMBED for one row of the workspace, which also sets the row's rotations. `scratch` holds a row of floats. */
+tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, int32_t token, int position, void *scratch,
+                        tk_error *err);
 
 #endif

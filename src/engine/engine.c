@@ -228,6 +228,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     if (!engine->micro_batches) return tk_fail_memory(err, "loading the model");
     for (int i = 0; i < options->n_micro_batches; i++) engine->micro_batches[i] = options->micro_batches[i];
     TK_TRY(tk_machine_load(&engine->machine, &setup, options->trace, &options->progress, err));
+    if (engine->machine.host) tk_kv_pool_set_mapper(engine->kv, engine->machine.host->setup.mapper);
     engine->placer.planner =
         (tk_planner){{&engine->machine.profile, engine->model, engine->types, engine->machine.declined},
                      engine->placer.planner.devices,

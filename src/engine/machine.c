@@ -237,7 +237,11 @@ tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_
                           tk_error *err)
 {
     if (machine->evidence == TK_SIMULATED) return TK_OK;
-    TK_TRY(tk_host_create(setup, &machine->all_cores, progress, &machine->host, err));
+    tk_setup mapped = *setup;
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if (machine->devices[d] && machine->devices[d]->methods->mapper)
+            mapped.mapper = machine->devices[d]->methods->mapper(machine->devices[d]);
+    TK_TRY(tk_host_create(&mapped, &machine->all_cores, progress, &machine->host, err));
     for (int d = 0; d < machine->profile.n_devices; d++)
         if (machine->devices[d])
             TK_TRY(survive(machine, d, machine->devices[d]->methods->prepare(machine->devices[d], machine->host, err),

@@ -76,6 +76,9 @@ tk_status tk_sequence_reserve(tk_sequence *sequence, int n_more, tk_error *err)
         return tk_fail_memory(err, "extending a sequence");
     if (writes_shared_page(sequence, n_more))
         TK_TRY(tk_kv_own(sequence->engine->kv, &sequence->kv.pages[sequence->length / TK_PAGE_TOKENS], err));
+    if (n_more > 0 && sequence->length % TK_PAGE_TOKENS)
+        tk_kv_outdate(sequence->engine->kv, sequence->kv.pages[sequence->length / TK_PAGE_TOKENS],
+                      sequence->length % TK_PAGE_TOKENS);
     return tk_kv_grow(sequence->engine->kv, &sequence->kv, length, err);
 }
 

@@ -25,6 +25,7 @@ struct tk_kv_pool {
     size_t n_chunks, chunk_capacity;
     size_t used_in_last_chunk;
     uint8_t *returned;
+    tk_mapper *mapper;
 };
 
 static page_header *header_of(const uint8_t *page)
@@ -50,9 +51,19 @@ void tk_kv_pool_destroy(tk_kv_pool *pool)
 {
     if (!pool) return;
     for (size_t i = 0; i < pool->n_chunks; i++)
-        tk_unmap(pool->chunks[i].memory, pool->chunks[i].n_pages * slot_bytes(pool));
+        tk_mapper_unmap(pool->mapper, pool->chunks[i].memory, pool->chunks[i].n_pages * slot_bytes(pool));
     tk_free(pool->chunks);
     tk_free(pool);
+}
+
+void tk_kv_pool_set_mapper(tk_kv_pool *pool, tk_mapper *mapper)
+{
+    pool->mapper = mapper;
+}
+
+void tk_kv_outdate(const tk_kv_pool *pool, const uint8_t *page, int first_token)
+{
+    if (pool->mapper) pool->mapper->outdate(pool->mapper, page, first_token);
 }
 
 tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool)
@@ -69,7 +80,7 @@ static tk_status add_chunk(tk_kv_pool *pool, tk_error *err)
                        pool->max_pages * TK_PAGE_TOKENS);
     if (!tk_reserve(&pool->chunks, &pool->chunk_capacity, pool->n_chunks + 1, sizeof(chunk)))
         return tk_fail_memory(err, "growing the KV cache");
-    uint8_t *memory = tk_map(n_pages * slot_bytes(pool), true);
+    uint8_t *memory = tk_mapper_map(pool->mapper, n_pages * slot_bytes(pool), false);
     if (!memory)
         return tk_fail(err, TK_NO_MEMORY, "out of memory for the KV cache after %zu tokens",
                        pool->mapped_pages * TK_PAGE_TOKENS);
@@ -92,6 +103,7 @@ tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err)
     }
     header_of(*page)->holders = 1;
     pool->used_pages++;
+    tk_kv_outdate(pool, *page, 0);
     return TK_OK;
 }
 

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/mapper.h"
 #include "kernel/q8_page.h"
 
 typedef struct {
@@ -49,6 +49,9 @@ typedef struct {
 tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err);
 void tk_kv_pool_destroy(tk_kv_pool *pool);
 
+/* Before the first page is taken. */
+void tk_kv_pool_set_mapper(tk_kv_pool *pool, tk_mapper *mapper);
+
 typedef struct {
     size_t page_bytes, max_pages, used_pages;
 } tk_kv_usage;
@@ -63,6 +66,9 @@ bool tk_kv_is_shared(const uint8_t *page);
 
 /* Makes the page writable: a shared one is replaced by a copy. */
 tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err);
+
+/* To be called before a page that was taken earlier is written from `first_token` on. */
+void tk_kv_outdate(const tk_kv_pool *pool, const uint8_t *page, int first_token);
 
 /* Zeroes the state of a page's tokens from `first_token` on. `page` may be a copy outside any pool. */
 void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token);

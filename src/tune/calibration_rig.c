@@ -98,7 +98,7 @@ tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsig
     rig->has_meter =
         machine->evidence == TK_MEASURED && tk_energy_meter_open(&rig->meter, "", tk_machine_now_s(machine));
 
-    const tk_setup setup = {&rig->model, rig->types, TK_RIG_ROWS * machine->profile.n_devices, 1};
+    const tk_setup setup = {&rig->model, rig->types, TK_RIG_ROWS * machine->profile.n_devices, .n_copies = 1};
     tk_machine_grant(machine, &setup, SIZE_MAX);
     TK_TRY(tk_machine_load(machine, &setup, false, NULL, err));
     if (machine->failed) return tk_fail(err, TK_IO, "%s", machine->failures[__builtin_ctz(machine->failed)].message);

@@ -1,5 +1,4 @@
 /* The operations that stay within one token's row. A run of them is one step, with the row in cache throughout. */
-#include <math.h>
 #include <string.h>
 
 #include "device/cpu/internal.h"
@@ -16,33 +15,12 @@ static float *rotation_of(const tk_cpu *cpu, int rope, int row)
     return cpu->host->rotations[rope] + (size_t)(cpu->batch->first_row + row) * 2 * cpu->model->ropes[rope].dims;
 }
 
-/* Once for all layers and heads. The angle is a float product, as in the models' training. */
-static void compute_rotations(const tk_cpu *cpu, int row)
-{
-    for (int i = 0; i < cpu->model->n_ropes; i++) {
-        const tk_rope *rope = &cpu->model->ropes[i];
-        float *cosines = rotation_of(cpu, i, row), *sines = cosines + rope->dims;
-        for (int j = 0; j < rope->dims / 2; j++) {
-            const float angle = (float)cpu->rows[row].position * rope->frequencies[j];
-            const int first = rope->adjacent ? 2 * j : j, second = rope->adjacent ? 2 * j + 1 : j + rope->dims / 2;
-            const float cosine = cosf(angle) * rope->magnitude, sine = sinf(angle) * rope->magnitude;
-            cosines[first] = cosines[second] = cosine;
-            sines[first] = -sine;
-            sines[second] = sine;
-        }
-    }
-}
-
 static void embed(tk_cpu *cpu, const tk_op *op, int row, int thread)
 {
-    const tk_matrix *matrix = &cpu->model->matrices[op->matrix];
-    float *out = tk_cpu_row_of(cpu, op->out, row);
     tk_error err;
-    const tk_status status = tk_matrix_row(matrix, &cpu->host->weights[op->matrix], cpu->rows[row].token,
-                                           tk_cpu_scratch(cpu, thread), out, &err);
+    const tk_status status = tk_host_embed(cpu->host, op, cpu->batch->first_row + row, cpu->rows[row].token,
+                                           cpu->rows[row].position, tk_cpu_scratch(cpu, thread), &err);
     tk_failure_note(&cpu->failure, status, &err);
-    for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
-    compute_rotations(cpu, row);
 }
 
 static void rotate(const tk_cpu *cpu, const tk_op *op, int row)
