@@ -157,9 +157,10 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
                        "in_flight", &in_flight, "stagger", &plan->stagger, "slice_s", &plan->slice_s, "queues_npu",
                        &queues_npu, "placements", &placements, "micro_batches", &batches))
         return tk_fail(err, TK_INVALID, "%s", fault.text);
-    if (in_flight < 1 || in_flight > TK_PLAN_MICRO_BATCHES || json_array_size(batches) < 1 ||
+    if (in_flight < 1 || in_flight > TK_MAX_LANES || json_array_size(batches) < 1 ||
         json_array_size(batches) > TK_PLAN_MICRO_BATCHES)
-        return tk_fail(err, TK_INVALID, "want 1 to %d micro-batches, in all and in flight", TK_PLAN_MICRO_BATCHES);
+        return tk_fail(err, TK_INVALID, "want 1 to %d micro-batches, of which 1 to %d in flight", TK_PLAN_MICRO_BATCHES,
+                       TK_MAX_LANES);
     if (plan->stagger < 0 || plan->stagger > TK_MAX_LAYERS || plan->slice_s < 0)
         return tk_fail(err, TK_INVALID, "\"stagger\" or \"slice_s\" is out of range");
     out->saves_energy = saves_energy;

@@ -19,7 +19,10 @@ typedef struct {
     int n_rows, n_outputs; /* the spans' lengths, and their n_logits, summed */
     float *logits;         /* n_outputs rows of n_vocab */
     int first_row;         /* where its activations lie in the workspace */
+    int lane;              /* below TK_MAX_LANES; those in flight have different lanes, in the order of their rows */
 } tk_micro_batch;
+
+enum { TK_MAX_LANES = 8 };
 
 static inline int tk_rows_for(const tk_micro_batch *batch, const tk_op *op)
 {
@@ -53,8 +56,9 @@ typedef struct {
     int op;
     tk_work_kind kind;
     tk_range m, n, k;
-    int partial;     /* which copy of the output a K part writes, the real one being 0; how many a reduction adds */
-    int accelerator; /* the device that a conversion is for */
+    int partial;        /* which copy of the output a K part writes, the real one being 0; how many a reduction adds */
+    int accelerator;    /* the device that a conversion is for */
+    tk_range converted; /* the rows that were converted for it and its siblings together; {0} means `m` */
 } tk_work;
 
 static inline tk_work tk_whole_work(const tk_model *model, const tk_micro_batch *batch, int op)

@@ -75,6 +75,17 @@ static tk_range hull(tk_range a, tk_range b)
     return a.end ? (tk_range){TK_MIN(a.begin, b.begin), TK_MAX(a.end, b.end)} : b;
 }
 
+static void note_converted_rows(siblings *group)
+{
+    tk_range rows[TK_MAX_DEVICES] = {0};
+    for (int op = 0; op < group->n_ops; op++)
+        for (const tk_part *part = group->parts[op]; part < group->parts[op] + group->n_parts[op]; part++)
+            rows[part->device] = hull(rows[part->device], part->work.m);
+    for (int op = 0; op < group->n_ops; op++)
+        for (tk_part *part = group->parts[op]; part < group->parts[op] + group->n_parts[op]; part++)
+            part->work.converted = rows[part->device];
+}
+
 /* Siblings share one conversion of their input. */
 static void add_conversions(builder *b, const siblings *group, tk_work_kind kind)
 {
@@ -118,6 +129,7 @@ static int add_matmuls(builder *b, const tk_micro_batch *batch, int first_op)
         group.n_ops++;
     }
 
+    note_converted_rows(&group);
     add_conversions(b, &group, TK_WORK_CONVERT_IN);
     for (int d = 0; d < costs->profile->n_devices; d++)
         for (int op = 0; op < group.n_ops; op++)
@@ -159,6 +171,7 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     tk_chain *chain = &graph->chains[index];
     *chain = (tk_chain){.batch = *batch, .first_task = graph->n_tasks, .phase = graph->n_tasks};
     chain->batch.first_row = tk_plan_first_row(graph->plan, index);
+    chain->batch.lane = index % graph->plan->in_flight;
     builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0};
     for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
         if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))
