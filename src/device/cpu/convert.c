@@ -1,22 +1,23 @@
-/* Puts matmuls' inputs into an accelerator's form, and takes their results back. */
+/* Puts matmuls' inputs into an accelerator's form, and takes their results back. Conversions join the row operations
+ * between them in one step, so that a row crosses memory once on its way from one accelerator's job to the next. */
 #include "device/cpu/internal.h"
 
-typedef struct {
-    tk_device *accelerator;
-    const tk_work *work;
-} convert_job;
-
-static void convert_rows(void *context, int first, int end, int thread)
+tk_cpu_conversions tk_cpu_take_conversions(const tk_cpu *cpu, const tk_work *work, int n_work, tk_work_kind kind,
+                                           tk_range *rows)
 {
-    const convert_job *job = context;
-    const int origin = job->work->m.begin;
-    job->accelerator->methods->convert(job->accelerator, job->work, (tk_range){origin + first, origin + end}, thread);
+    int count = 0;
+    for (; count < n_work && work[count].kind == kind && work[count].batch == cpu->batch; count++)
+        *rows = (tk_range){TK_MIN(rows->begin, work[count].m.begin), TK_MAX(rows->end, work[count].m.end)};
+    return (tk_cpu_conversions){work, count};
 }
 
-void tk_cpu_convert_step(tk_cpu *cpu, const tk_work *work)
+void tk_cpu_convert_rows(const tk_cpu *cpu, tk_cpu_conversions conversions, tk_range rows, int thread)
 {
-    tk_device *accelerator = cpu->served ? cpu->served[work->accelerator] : NULL;
-    if (!accelerator || !accelerator->methods->convert) return;
-    const int n_rows = tk_range_size(work->m);
-    tk_pool_run(cpu->pool, n_rows, n_rows, convert_rows, &(convert_job){accelerator, work});
+    for (int i = 0; cpu->served && i < conversions.count; i++) {
+        const tk_work *work = &conversions.work[i];
+        tk_device *accelerator = cpu->served[work->accelerator];
+        const tk_range own = {TK_MAX(rows.begin, work->m.begin), TK_MIN(rows.end, work->m.end)};
+        if (own.begin < own.end && accelerator && accelerator->methods->convert)
+            accelerator->methods->convert(accelerator, work, own, thread);
+    }
 }

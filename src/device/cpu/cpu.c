@@ -50,22 +50,22 @@ static void bind(tk_cpu *cpu, const tk_micro_batch *batch)
         for (int i = 0; i < span->length; i++) *row++ = (tk_cpu_row){span->pages, span->tokens[i], span->position + i};
 }
 
-static int count_whole(const tk_model *model, const tk_work *work, int n_work)
+int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work)
 {
     int count = 0;
-    while (count < n_work && work[count].batch == work->batch && work[count].op == work->op + count &&
-           tk_work_is_whole(model, &work[count]))
+    while (count < n_work && work[count].batch == cpu->batch && work[count].op == work->op + count &&
+           tk_work_is_whole(cpu->model, &work[count]))
         count++;
     return count;
 }
 
 /* Returns how many pieces of work it did. */
-static int run_step(tk_cpu *cpu, const tk_work *work, int n_whole)
+static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
 {
     const tk_op *op = &cpu->model->ops[work->op];
     switch (work->kind) {
     case TK_WORK_CONVERT_IN:
-    case TK_WORK_CONVERT_OUT: tk_cpu_convert_step(cpu, work); return 1;
+    case TK_WORK_CONVERT_OUT: return tk_cpu_rows_step(cpu, work, n_work, n_whole);
     case TK_WORK_REDUCE: tk_cpu_reduce_step(cpu, work); return 1;
     case TK_WORK_COMPUTE: break;
     }
@@ -73,7 +73,7 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     case TK_OP_MATMUL: return tk_cpu_matmul_step(cpu, work, n_whole);
     case TK_OP_ATTENTION: tk_cpu_attention_step(cpu, work); return 1;
     case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
-    default: return tk_cpu_rows_step(cpu, work, n_whole);
+    default: return tk_cpu_rows_step(cpu, work, n_work, n_whole);
     }
 }
 
@@ -83,10 +83,10 @@ static tk_status run(tk_cpu *cpu, const tk_submission *submission, tk_error *err
         if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
         const tk_work *work = &submission->work[i];
         if (i == 0 || work->batch != cpu->batch) bind(cpu, work->batch);
-        if (i >= whole_end) whole_end = i + count_whole(cpu->model, work, submission->n_work - i);
+        if (i >= whole_end) whole_end = i + tk_cpu_count_whole(cpu, work, submission->n_work - i);
 
         const int64_t start_ns = submission->times ? tk_now_ns() : 0;
-        const int end = i + run_step(cpu, work, whole_end - i);
+        const int end = i + run_step(cpu, work, submission->n_work - i, whole_end - i);
         TK_TRY(tk_failure_take(&cpu->failure, err));
         for (const int64_t end_ns = submission->times ? tk_now_ns() : 0; i < end; i++)
             if (submission->times) submission->times[i] = (tk_interval){start_ns, end_ns};

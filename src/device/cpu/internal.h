@@ -83,15 +83,27 @@ static inline tk_cpu_combiner *tk_cpu_combiner_of(const tk_cpu *cpu, const tk_op
 }
 
 /* These may go on into the first `n_whole` pieces of work, which are whole, consecutive operations. They return how
- * many pieces they did. A rows step also quantises the input of a matmul that comes next. */
-int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_whole);
+ * many pieces they did. A rows step also quantises the input of a matmul that comes next, and does the conversions
+ * among the `n_work` that come just before and after its operations. */
+int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole);
 int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole);
 
 void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul); /* unless that is done already */
 void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
-void tk_cpu_convert_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
+
+int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work);
+
+typedef struct {
+    const tk_work *work;
+    int count;
+} tk_cpu_conversions;
+
+/* Those of this kind that `work` starts with. `rows` grows to cover them. */
+tk_cpu_conversions tk_cpu_take_conversions(const tk_cpu *cpu, const tk_work *work, int n_work, tk_work_kind kind,
+                                           tk_range *rows);
+void tk_cpu_convert_rows(const tk_cpu *cpu, tk_cpu_conversions conversions, tk_range rows, int thread);
 
 size_t tk_cpu_matmul_scratch_bytes(void);
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model);

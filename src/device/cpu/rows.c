@@ -8,6 +8,7 @@ typedef struct {
     const tk_op *first, *end;
     tk_range rows;
     tk_cpu_input input; /* to quantise afterwards, unless its format is TK_INPUT_FLOAT */
+    tk_cpu_conversions before, after;
 } rows_job;
 
 static float *rotation_of(const tk_cpu *cpu, int rope, int row)
@@ -68,19 +69,27 @@ static int rows_in_unit(const rows_job *job)
     return tk_range_size(job->rows) >= 2 * TK_PANEL_COLUMNS * job->cpu->n_threads ? TK_PANEL_COLUMNS : 1;
 }
 
-static void run_rows(void *context, int first, int end, int thread)
+static void run_block(const rows_job *job, tk_range rows, int thread)
 {
-    const rows_job *job = context;
     tk_cpu *cpu = job->cpu;
     const tk_cpu_input *input = &job->input;
-    const int n_rows = tk_range_size(job->rows);
-    for (int i = first * rows_in_unit(job); i < TK_MIN(end * rows_in_unit(job), n_rows); i++) {
-        const int row = job->rows.begin + i;
+    tk_cpu_convert_rows(cpu, job->before, rows, thread);
+    for (int row = rows.begin; row < rows.end; row++) {
         for (const tk_op *op = job->first; op < job->end; op++) run_op(cpu, op, row, thread);
         if (input->format != TK_INPUT_FLOAT)
             cpu->kernels->quantize[input->format](tk_cpu_row_of(cpu, input->slot, row) + input->k.begin,
-                                                  tk_range_size(input->k), cpu->records + i, (size_t)n_rows);
+                                                  tk_range_size(input->k), cpu->records + (row - job->rows.begin),
+                                                  (size_t)tk_range_size(job->rows));
     }
+    tk_cpu_convert_rows(cpu, job->after, rows, thread);
+}
+
+static void run_rows(void *context, int first, int end, int thread)
+{
+    const rows_job *job = context;
+    const int end_row = TK_MIN(job->rows.begin + end * rows_in_unit(job), job->rows.end);
+    for (int row = job->rows.begin + first * rows_in_unit(job); row < end_row; row += TK_PANEL_COLUMNS)
+        run_block(job, (tk_range){row, TK_MIN(row + TK_PANEL_COLUMNS, end_row)}, thread);
 }
 
 static void run_job(rows_job *job)
@@ -108,15 +117,25 @@ static bool stays_within_row(const tk_op *op)
     return op->kind != TK_OP_MATMUL && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT;
 }
 
-int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_whole)
+int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
 {
-    const tk_op *op = &cpu->model->ops[work->op];
-    int count = 1;
-    while (count < n_whole && stays_within_row(op + count)) count++;
-    rows_job job = {.cpu = cpu, .first = op, .end = op + count, .rows = work->m};
-    if (count < n_whole && op[count].kind == TK_OP_MATMUL) job.input = input_of(cpu, work + count);
+    rows_job job = {.cpu = cpu, .rows = work->m};
+    job.before = tk_cpu_take_conversions(cpu, work, n_work, TK_WORK_CONVERT_OUT, &job.rows);
+    const tk_work *next = work + job.before.count, *end = work + n_work;
+    if (job.before.count) n_whole = tk_cpu_count_whole(cpu, next, (int)(end - next));
+    if (n_whole || work->kind == TK_WORK_COMPUTE) {
+        const tk_op *op = &cpu->model->ops[next->op];
+        int count = work->kind == TK_WORK_COMPUTE;
+        while (count < n_whole && stays_within_row(op + count)) count++;
+        job.first = op;
+        job.end = op + count;
+        if (count) job.rows = next->m;
+        if (count && count < n_whole && op[count].kind == TK_OP_MATMUL) job.input = input_of(cpu, next + count);
+        next += count;
+    }
+    job.after = tk_cpu_take_conversions(cpu, next, (int)(end - next), TK_WORK_CONVERT_IN, &job.rows);
     run_job(&job);
-    return count;
+    return (int)(next - work) + job.after.count;
 }
 
 typedef struct {
