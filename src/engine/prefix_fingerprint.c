@@ -1,18 +1,12 @@
 #include "engine/prefix_fingerprint.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include <xxhash.h>
 
 #include "device/cpu/cpu.h"
 #include "engine/internal.h"
-
-enum {
-    SAMPLE_BYTES = 4096,
-    SAMPLES = 3, /* of each tensor: its start, middle and end */
-};
+#include "weights/fingerprint.h"
 
 const tk_arithmetic_version tk_arithmetic_versions[] = {
     {"ref", 0xb2d591c57297b509},
@@ -32,22 +26,6 @@ static void mix(uint64_t *hash, const void *data, size_t size_bytes)
         const double numbers[] = {__VA_ARGS__}; \
         mix(hash, numbers, sizeof numbers);     \
     } while (0)
-
-static tk_status mix_tensor(uint64_t *hash, const tk_tensor *tensor, tk_error *err)
-{
-    if (!tensor) return TK_OK;
-    struct stat file;
-    if (fstat(tensor->fd, &file) != 0) return tk_fail(err, TK_IO, "cannot read %s: %s", tensor->path, strerror(errno));
-    MIX_NUMBERS(hash, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, tensor->offset, tensor->size_bytes);
-
-    uint8_t sample[SAMPLE_BYTES];
-    const size_t size = (size_t)TK_MIN(sizeof sample, tensor->size_bytes);
-    for (int i = 0; i < SAMPLES; i++) {
-        TK_TRY(tk_tensor_read(tensor, (tensor->size_bytes - size) * i / (SAMPLES - 1), size, sample, err));
-        mix(hash, sample, size);
-    }
-    return TK_OK;
-}
 
 static void mix_operations(uint64_t *hash, const tk_model *model)
 {
@@ -76,13 +54,8 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
         mix(&hash, &version->digest, sizeof version->digest);
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
-    for (int i = 0; i < model->n_matrices; i++) {
-        const tk_matrix *matrix = &model->matrices[i];
-        MIX_NUMBERS(&hash, matrix->type, engine->types[i], matrix->k, matrix->n, matrix->first_row);
-        TK_TRY(mix_tensor(&hash, matrix->tensor, err));
-        TK_TRY(mix_tensor(&hash, matrix->awq_zeros, err));
-        TK_TRY(mix_tensor(&hash, matrix->awq_scales, err));
-    }
+    for (int i = 0; i < model->n_matrices; i++)
+        TK_TRY(tk_matrix_fingerprint(&model->matrices[i], engine->types[i], &hash, err));
     *out = hash ? hash : 1;
     return TK_OK;
 }
