@@ -1,4 +1,5 @@
 """Repeats HeteroMosaic's evaluation in simulation, and prints it as Markdown tables. Every run gives the same figures.
+It fails if a prefill beats its profile's roofline, or if untuned `auto` loses to `split`.
 
 SHAPES is a folder with one folder for each model, holding its config.json.
 """
@@ -21,6 +22,7 @@ MODELS = ("phi3.5-mini", "llama3-8b", "qwen2.5-14b", "llama3-70b")
 PROMPTS = (1024, 2048, 4096, 8192, 16384)
 POLICIES = ("only:gpu", "only:npu", "npu-first", "split", "auto", "tuned")
 MECHANISMS = ("splits", "overlap", "asymmetry", "pace", "queue")
+ROUNDING = 1e-6  # of the simulated clock to nanoseconds
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,24 @@ def tune(study: Study, model: str, chip: str, prompt: int, *options: str, home: 
 
 
 @cache
+def roofline(study: Study, model: str, chip: str | Path, prompt: int) -> float:
+    return float(
+        study.run("roofline", model, chip, "--devices", "gpu,npu", "-p", prompt)["always_busy"]["tokens_per_second"]
+    )
+
+
+@cache
 def prefill(study: Study, model: str, chip: str | Path, prompt: int, policy: str) -> Any:
-    """A process for each figure, so that each finds the chip as one warm-up leaves it."""
+    """A process for each figure, so that each finds the chip as one warm-up leaves it. The mean of three."""
     home = "untuned"
     if policy in ("tuned", "energy"):
         home, policy = policy, "auto"
         tune(study, model, str(chip), prompt, "--objective", "energy" if home == "energy" else "latency", home=home)
-    options = ("--devices", "gpu,npu", "--policy", policy, "-p", prompt, "-n", 0, "-r", 1)
-    return study.run("bench", model, chip, *options, home=home)[0]
+    options = ("--devices", "gpu,npu", "--policy", policy, "-p", prompt, "-n", 0)
+    result = study.run("bench", model, chip, *options, home=home)[0]
+    if max(result["samples"]) > roofline(study, model, chip, prompt):
+        raise SystemExit(f"{policy} beats the roofline: {model}, {chip}, {prompt} tokens")
+    return result
 
 
 def speedups(study: Study, chip: str, policy: str, over: str) -> list[float]:
@@ -83,6 +95,17 @@ def show_prefill(study: Study) -> None:
     pairs = [("auto", "split"), ("tuned", "auto")]
     least = {f"{a} over {b}": [min(speedups(study, chip, a, b)) for chip in CHIPS] for a, b in pairs}
     table("Least prefill speedup", CHIPS, least, "{:.3f}")
+    if min(least["auto over split"]) < 1 - ROUNDING:
+        raise SystemExit("untuned auto loses to split")
+    shares = [
+        max(
+            prefill(study, model, chip, prompt, "tuned")["tokens_per_second"] / roofline(study, model, chip, prompt)
+            for model in MODELS
+            for prompt in PROMPTS
+        )
+        for chip in CHIPS
+    ]
+    table("Largest share of the roofline", CHIPS, {"tuned": shares}, "{:.0%}")
 
 
 def show_ablation(study: Study) -> None:

@@ -8,14 +8,6 @@
 
 enum { MAX_HWMON_DEVICES = 64 };
 
-static bool read_number(const char *folder, const char *file, uint64_t *out)
-{
-    tk_buffer buffer = {0};
-    const bool found = tk_system_field(tk_system_read(folder, file, &buffer), "", out);
-    tk_buffer_free(&buffer);
-    return found;
-}
-
 static void read_name(const char *folder, char *name, size_t capacity)
 {
     tk_buffer buffer = {0};
@@ -34,12 +26,13 @@ static void find_packages(tk_energy_meter *meter, const char *root)
         snprintf(sensor->folder, sizeof sensor->folder, "%s/sys/class/powercap/intel-rapl:%d", root, zone);
         char name[32];
         read_name(sensor->folder, name, sizeof name);
-        if (strncmp(name, "package", 7) != 0 || !read_number(sensor->folder, sensor->file, &sensor->last)) continue;
-        read_number(sensor->folder, "max_energy_range_uj", &sensor->range);
+        if (strncmp(name, "package", 7) != 0 || !tk_system_number(sensor->folder, sensor->file, &sensor->last))
+            continue;
+        tk_system_number(sensor->folder, "max_energy_range_uj", &sensor->range);
         uint64_t value;
-        if (read_number(sensor->folder, "constraint_0_power_limit_uw", &value))
+        if (tk_system_number(sensor->folder, "constraint_0_power_limit_uw", &value))
             meter->cap_watts += (double)value * 1e-6;
-        if (read_number(sensor->folder, "constraint_0_time_window_us", &value))
+        if (tk_system_number(sensor->folder, "constraint_0_time_window_us", &value))
             meter->cap_window_s = (double)value * 1e-6;
         snprintf(meter->source, sizeof meter->source, "RAPL");
         meter->n_sensors++;
@@ -57,7 +50,7 @@ static void find_hwmon(tk_energy_meter *meter, const char *root)
         read_name(sensor->folder, name, sizeof name);
         if (!*name || strncmp(name, "BAT", 3) == 0) continue; /* on the mains, it reports its charging */
         for (size_t i = 0; i < TK_COUNT(files); i++) {
-            if (!read_number(sensor->folder, files[i], &sensor->last)) continue;
+            if (!tk_system_number(sensor->folder, files[i], &sensor->last)) continue;
             sensor->file = files[i];
             sensor->is_power = i > 0;
             snprintf(meter->source, sizeof meter->source, "hwmon %s", name);
@@ -86,7 +79,7 @@ double tk_energy_meter_read(tk_energy_meter *meter, double now_s)
 {
     for (tk_sensor *sensor = meter->sensors; sensor < meter->sensors + meter->n_sensors; sensor++) {
         uint64_t value = sensor->last;
-        read_number(sensor->folder, sensor->file, &value);
+        tk_system_number(sensor->folder, sensor->file, &value);
         meter->joules += microjoules_since(sensor, value, now_s - meter->read_s) * 1e-6;
         sensor->last = value;
     }

@@ -33,3 +33,11 @@ bool tk_system_field(const char *text, const char *key, uint64_t *out)
     *out = strtoull(text, NULL, 10);
     return true;
 }
+
+bool tk_system_number(const char *folder, const char *name, uint64_t *out)
+{
+    tk_buffer buffer = {0};
+    const bool found = tk_system_field(tk_system_read(folder, name, &buffer), "", out);
+    tk_buffer_free(&buffer);
+    return found;
+}

@@ -14,4 +14,7 @@ char *tk_system_read(const char *folder, const char *name, tk_buffer *buffer);
  * if there is no such line or no number of 0 or more: that covers "max" and "-1", which mean no limit. */
 bool tk_system_field(const char *text, const char *key, uint64_t *out);
 
+/* The same for a file that holds one number. */
+bool tk_system_number(const char *folder, const char *name, uint64_t *out);
+
 #endif

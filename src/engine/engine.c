@@ -209,6 +209,8 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     engine->placer.log = engine->log = options->log;
     engine->placer.chip =
         engine->machine.evidence == TK_MEASURED ? engine->machine.descriptions[0] : engine->machine.actual.name;
+    for (int d = 0; d < engine->machine.profile.n_devices; d++)
+        engine->placer.clocks[d] = tk_machine_clock_sensor(&engine->machine, d);
     engine->is_tracing = options->trace;
     engine->speculates = !options->no_speculation && !is_simulated;
     tell_absences(engine);

@@ -259,6 +259,15 @@ tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool
     return tk_simulate(&machine->simulator, graph, &machine->chip, err);
 }
 
+tk_frequency_sensor tk_machine_clock_sensor(const tk_machine *machine, int device)
+{
+    if (machine->evidence != TK_MEASURED || machine->profile.n_devices == 1) return (tk_frequency_sensor){0};
+    const tk_cores *cores = &machine->cores[device];
+    int core = 0;
+    while (cores->confined && !CPU_ISSET(core, &cores->cpus)) core++;
+    return tk_frequency_sensor_find("", tk_device_kind_name(machine->profile.devices[device].kind), core);
+}
+
 double tk_machine_now_s(const tk_machine *machine)
 {
     return machine->evidence == TK_SIMULATED ? machine->chip.now_s : (double)tk_now_ns() * 1e-9 / machine->stretch;

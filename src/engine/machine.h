@@ -2,6 +2,7 @@
 #ifndef TK_MACHINE_H
 #define TK_MACHINE_H
 
+#include "base/frequency.h"
 #include "device/emulated/emulated.h"
 #include "engine/drivers.h"
 #include "engine/engine.h"
@@ -62,6 +63,9 @@ tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_
 
 /* As tk_executor_run(). Afterwards each task has its times, in the chip's seconds. */
 tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err);
+
+/* The sensor of a real device's frequency; zero for none. */
+tk_frequency_sensor tk_machine_clock_sensor(const tk_machine *machine, int device);
 
 /* The chip's clock. Thread-safe unless simulated. */
 double tk_machine_now_s(const tk_machine *machine);

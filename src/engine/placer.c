@@ -85,10 +85,26 @@ bool tk_placer_drop(tk_placer *placer, int device)
     return true;
 }
 
+/* Without a graph, before a prefill. A sensor is a few system calls, which a decoding step cannot spare. */
+static bool hear_clocks(tk_placer *placer, const tk_graph *graph)
+{
+    const unsigned devices = placer->planner.devices;
+    if (placer->policy.kind != TK_POLICY_AUTO || !(devices & (devices - 1))) return false;
+    double longest_s = 0;
+    for (int d = 0; graph && d < TK_MAX_DEVICES; d++) longest_s = TK_MAX(longest_s, graph->busy_s[d]);
+    bool changed = false;
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if (devices >> d & 1)
+            changed |= tk_pace_hear_clock(&placer->pace, d, tk_frequency_read(&placer->clocks[d]),
+                                          graph && graph->busy_s[d] > longest_s / 2);
+    return changed;
+}
+
 void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s)
 {
-    const bool changed = graph ? tk_pace_observe(&placer->pace, graph, now_s)
-                               : tk_pace_rest(&placer->pace, placer->planner.costs.profile, now_s);
+    bool changed = graph ? tk_pace_observe(&placer->pace, graph, now_s)
+                         : tk_pace_rest(&placer->pace, placer->planner.costs.profile, now_s);
+    if (graph && tk_plan_tokens(graph->plan) >= TK_FEWEST_ROWS_TO_OVERLAP) changed |= hear_clocks(placer, graph);
     if (changed && placer->policy.kind == TK_POLICY_AUTO) forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
 }
 
@@ -154,6 +170,8 @@ tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan *
     if (lost)
         return tk_fail(err, TK_IO, "the %s has failed, and is needed",
                        placer->planner.costs.profile->devices[__builtin_ctz(lost)].name);
+    if (shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP && hear_clocks(placer, NULL))
+        forget_plans(placer, TK_FEWEST_ROWS_TO_OVERLAP);
     shape.depth = rounded_depth(shape.depth);
     int slot = 0;
     while (slot < TK_KEPT_PLANS && memcmp(&placer->kept[slot].shape, &shape, sizeof shape) != 0) slot++;

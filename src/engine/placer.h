@@ -10,7 +10,7 @@
 
 enum { TK_KEPT_PLANS = 16 };
 
-/* Start from {0}, and fill the chip, the log, and the planner but for its devices. */
+/* Start from {0}, and fill the chip, the log, the clocks, and the planner but for its devices. */
 typedef struct {
     tk_planner planner;
     const char *chip; /* what tuned plans are stored under */
@@ -23,7 +23,8 @@ typedef struct {
     unsigned ranges_untuned; /* the sum of the ends of the ranges that have no usable plan */
     tk_plan resized;
     tk_pace pace;
-    tk_profile paced; /* what `auto` last planned a prefill by */
+    tk_frequency_sensor clocks[TK_MAX_DEVICES]; /* zero for none */
+    tk_profile paced;                           /* what `auto` last planned a prefill by */
     struct {
         tk_pass_shape shape; /* of no tokens if unused */
         tk_plan plan;

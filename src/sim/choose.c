@@ -2,8 +2,12 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+
+#include "plan/shaping.h"
 
 #define SEARCH_SHARE 0.005 /* the search stops once it has cost this share of the pass */
+#define SHAPING_STRENGTH 0.0625
 
 typedef struct {
     tk_chooser *chooser;
@@ -17,23 +21,16 @@ typedef struct {
 void tk_chooser_free(tk_chooser *chooser)
 {
     tk_simulator_free(&chooser->simulator);
+    tk_critical_free(&chooser->critical);
     tk_plan_free(&chooser->trial);
     tk_plan_free(&chooser->sequel);
 }
 
-/* A step of decoding is repeated, so it finds the devices configured as the step before left them. */
-static tk_status configure_for_repeats(search *s, tk_chip *chip, tk_error *err)
+/* Passes come in runs, so one finds each accelerator configured as a pass like it has left it. */
+static void configure_for_repeats(const tk_graph *graph, tk_chip *chip)
 {
-    const tk_profile *profile = s->planner->costs.profile;
-    bool reconfigures = false;
-    for (int d = 0; d < profile->n_devices; d++) reconfigures |= profile->devices[d].reconfigure_us > 0;
-    if (!reconfigures || s->shape.n_outputs != s->shape.n_tokens || s->shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP ||
-        tk_plan_tokens(&s->chooser->trial) != s->shape.n_tokens)
-        return TK_OK;
-    tk_chip before = *chip;
-    TK_TRY(tk_simulate_plan(&s->chooser->simulator, &s->planner->costs, &s->chooser->trial, s->shape, &before, err));
-    for (int d = 0; d < profile->n_devices; d++) chip->lanes[d].configuration = before.lanes[d].configuration;
-    return TK_OK;
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++)
+        if (tk_work_multiply_adds(&task->work)) chip->lanes[task->device].configuration = tk_range_size(task->work.k);
 }
 
 /* A plan that holds only the start of a long pass is followed by its recipe's plans for the rest. */
@@ -41,10 +38,11 @@ static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
 {
     tk_chooser *chooser = s->chooser;
     tk_chip chip = tk_chip_rested(s->planner->costs.profile);
-    TK_TRY(configure_for_repeats(s, &chip, err));
     tk_pass_shape rest = s->shape;
     for (const tk_plan *plan = &chooser->trial;; plan = &chooser->sequel) {
-        TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, plan, rest, &chip, err));
+        TK_TRY(tk_simulator_build(&chooser->simulator, &s->planner->costs, plan, rest, err));
+        if (plan == &chooser->trial) configure_for_repeats(&chooser->simulator.graph, &chip);
+        TK_TRY(tk_simulate(&chooser->simulator, &chooser->simulator.graph, &chip, err));
         s->spent_s += chooser->simulator.graph.n_tasks * TK_SECONDS_PER_TASK;
         rest.n_tokens -= tk_plan_tokens(plan);
         rest.depth += tk_plan_tokens(plan);
@@ -66,11 +64,38 @@ static tk_status try_recipe(search *s, tk_recipe recipe, tk_error *err)
     return try_plan(s, &recipe, err);
 }
 
+static bool can_afford_more(const search *s)
+{
+    return s->spent_s < SEARCH_SHARE * s->best_s && s->chooser->n_candidates < TK_MAX_CANDIDATES;
+}
+
 static tk_status try_if_affordable(search *s, tk_recipe recipe, tk_error *err)
 {
-    return s->spent_s < SEARCH_SHARE * s->best_s && s->chooser->n_candidates < TK_MAX_CANDIDATES
-               ? try_recipe(s, recipe, err)
-               : TK_OK;
+    return can_afford_more(s) ? try_recipe(s, recipe, err) : TK_OK;
+}
+
+/* Algorithm 1 on every stage of the best overlap at once, so each moves only a little. */
+static tk_status try_shaping(search *s, tk_error *err)
+{
+    tk_chooser *chooser = s->chooser;
+    const tk_graph *graph = &chooser->simulator.graph;
+    for (double before_s = INFINITY; s->best_s < before_s && can_afford_more(s);) {
+        if (!s->best_recipe.in_flight || tk_plan_tokens(s->best) < s->shape.n_tokens) break;
+        before_s = s->best_s;
+        tk_chip chip = tk_chip_rested(s->planner->costs.profile);
+        TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, s->best, s->shape, &chip, err));
+        s->spent_s += 2 * graph->n_tasks * TK_SECONDS_PER_TASK; /* the analysis costs as much again */
+        TK_TRY(tk_critical_find(&chooser->critical, graph, err));
+        TK_TRY(tk_plan_copy(&chooser->trial, s->best, err));
+        bool changed = false;
+        for (int node = 0; node < chooser->critical.n_nodes; node++)
+            changed |= tk_shape_stage(s->planner, graph, &chooser->critical, node, SHAPING_STRENGTH, &chooser->trial);
+        const size_t size = strlen(chooser->trial.name);
+        if (!strstr(chooser->trial.name, ", shaped"))
+            snprintf(chooser->trial.name + size, sizeof chooser->trial.name - size, ", shaped");
+        if (changed) TK_TRY(try_plan(s, &s->best_recipe, err));
+    }
+    return TK_OK;
 }
 
 static tk_status try_variations(search *s, tk_error *err)
@@ -127,7 +152,9 @@ static tk_status search_all(search *s, tk_error *err)
     for (int d = 0; d < s->planner->costs.profile->n_devices; d++)
         if (s->planner->devices >> d & 1) TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_ONLY, .device = d}, err));
     TK_TRY(try_recipe(s, (tk_recipe){.kind = TK_RECIPE_SPLIT}, err));
-    return s->shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP ? try_overlaps(s, false, err) : TK_OK;
+    if (s->shape.n_tokens < TK_FEWEST_ROWS_TO_OVERLAP) return TK_OK;
+    TK_TRY(try_overlaps(s, false, err));
+    return try_shaping(s, err);
 }
 
 tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,

@@ -2,6 +2,7 @@
 #ifndef TK_CHOOSE_H
 #define TK_CHOOSE_H
 
+#include "plan/critical.h"
 #include "plan/policy.h"
 #include "plan/recipe.h"
 #include "sim/simulate.h"
@@ -17,6 +18,7 @@ typedef struct {
 /* Start from {0}. */
 typedef struct {
     tk_simulator simulator;
+    tk_critical critical;
     tk_plan trial, sequel;
     tk_candidate candidates[TK_MAX_CANDIDATES]; /* that the last choice simulated; none if there was no choice */
     int n_candidates;

@@ -85,6 +85,27 @@ bool tk_pace_observe(tk_pace *pace, const tk_graph *graph, double now_s)
     return (is_prefill && sense(pace, graph)) || turbo_left(pace) != before;
 }
 
+bool tk_pace_hear_clock(tk_pace *pace, int device, tk_frequency frequency, bool was_busy)
+{
+    const double before = turbo_left(pace), last_ceiling = pace->ceiling[device];
+    double *clock = &pace->clock[device];
+    pace->ceiling[device] = frequency.ceiling;
+    if (was_busy && frequency.now > 0) {
+        *clock = frequency.now;
+        pace->fastest[device] = fmax(pace->fastest[device], *clock);
+        if (*clock * NOTABLE_CHANGE < pace->fastest[device]) pace->turbo_spent = 1;
+        return turbo_left(pace) != before;
+    }
+    /* An idle device's clock says nothing. Only one that its ceiling held back will follow that upwards. */
+    if (!*clock || !frequency.ceiling) return false;
+    const bool was_held = *clock * NOTABLE_CHANGE > last_ceiling;
+    const double expected = was_held ? frequency.ceiling : fmin(*clock, frequency.ceiling);
+    if (fmax(expected / *clock, *clock / expected) < NOTABLE_CHANGE) return false;
+    pace->slowdown[device] = (pace->slowdown[device] ? pace->slowdown[device] : 1) * *clock / expected;
+    *clock = expected;
+    return true;
+}
+
 tk_profile tk_pace_profile(const tk_pace *pace, const tk_profile *profile)
 {
     tk_profile paced = *profile;

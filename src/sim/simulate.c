@@ -39,12 +39,18 @@ tk_status tk_simulate(tk_simulator *simulator, tk_graph *graph, tk_chip *chip, t
     return TK_OK;
 }
 
-tk_status tk_simulate_plan(tk_simulator *simulator, const tk_costs *costs, const tk_plan *plan, tk_pass_shape shape,
-                           tk_chip *chip, tk_error *err)
+tk_status tk_simulator_build(tk_simulator *simulator, const tk_costs *costs, const tk_plan *plan, tk_pass_shape shape,
+                             tk_error *err)
 {
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];
     for (int i = 0; i < plan->n_micro_batches; i++)
         batches[i] = tk_plan_micro_batch(plan, shape, i, &simulator->spans[i]);
-    TK_TRY(tk_graph_build(&simulator->graph, costs, plan, batches, err));
+    return tk_graph_build(&simulator->graph, costs, plan, batches, err);
+}
+
+tk_status tk_simulate_plan(tk_simulator *simulator, const tk_costs *costs, const tk_plan *plan, tk_pass_shape shape,
+                           tk_chip *chip, tk_error *err)
+{
+    TK_TRY(tk_simulator_build(simulator, costs, plan, shape, err));
     return tk_simulate(simulator, &simulator->graph, chip, err);
 }

@@ -25,4 +25,8 @@ tk_status tk_simulate(tk_simulator *simulator, tk_graph *graph, tk_chip *chip, t
 tk_status tk_simulate_plan(tk_simulator *simulator, const tk_costs *costs, const tk_plan *plan, tk_pass_shape shape,
                            tk_chip *chip, tk_error *err);
 
+/* Its first half: only builds the simulator's graph. */
+tk_status tk_simulator_build(tk_simulator *simulator, const tk_costs *costs, const tk_plan *plan, tk_pass_shape shape,
+                             tk_error *err);
+
 #endif

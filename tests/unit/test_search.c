@@ -234,6 +234,43 @@ static void auto_follows_a_throttled_chip_and_its_rest(void **state)
     unload_model(&model);
 }
 
+static void put_clock(const char *file, const char *text)
+{
+    char name[128];
+    snprintf(name, sizeof name, "board/sys/class/devfreq/fb000000.gpu/%s", file);
+    scratch_write(name, text, strlen(text));
+}
+
+static void auto_hears_of_a_lower_clock_before_any_task_has(void **state)
+{
+    (void)state;
+    loaded_model model = llama_8b(32);
+    tk_placer *placer = &model.engine->placer;
+    put_clock("cur_freq", "1000000000\n");
+    put_clock("max_freq", "1000000000\n");
+    placer->clocks[GPU] = tk_frequency_sensor_find(scratch_path("board"), "gpu", 0);
+    hidden_chip hidden = {&placer->planner, {2048, 1, 0}, *placer->planner.costs.profile, .noise = 0};
+    tk_placer_observe(placer, &hidden.simulator.graph, true_seconds(&hidden, untuned(&model, hidden.shape)));
+    tk_slow_matmuls(&hidden.profile.devices[GPU], 2);
+    tk_slow_others(&hidden.profile.devices[GPU], 2);
+    put_clock("cur_freq", "300000000\n"); /* idle */
+    const double unwarned_s = true_seconds(&hidden, untuned(&model, hidden.shape));
+    assert_true(!placer->pace.slowdown[GPU]);
+
+    put_clock("max_freq", "500000000\n");
+    assert_true(true_seconds(&hidden, untuned(&model, hidden.shape)) < 0.9 * unwarned_s);
+    assert_true(placer->pace.slowdown[GPU] == 2);
+    put_clock("max_freq", "1000000000\n");
+    untuned(&model, hidden.shape);
+    assert_true(placer->pace.slowdown[GPU] == 1);
+
+    placer->pace.turbo_spent = 0;
+    assert_true(tk_pace_hear_clock(&placer->pace, GPU, (tk_frequency){8e8, 1e9}, true) &&
+                placer->pace.turbo_spent == 1);
+    tk_simulator_free(&hidden.simulator);
+    unload_model(&model);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "full") == 0) scored_layers = 32;
@@ -242,6 +279,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_default_search_is_near_exhaustive_search),
         cmocka_unit_test(an_interrupted_search_keeps_its_best_and_noise_is_no_gain),
         cmocka_unit_test(the_critical_path_spans_the_trace_and_shaping_respects_it),
+        cmocka_unit_test(auto_hears_of_a_lower_clock_before_any_task_has),
         cmocka_unit_test(auto_follows_a_throttled_chip_and_its_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/frequency.h"
 #include "base/sensors.h"
 
 static void put(const char *root, const char *file, const char *text)
@@ -62,9 +63,32 @@ static void a_machine_may_have_none(void **state)
     assert_false(tk_energy_meter_open(&meter, scratch_path("bare"), 0));
 }
 
+static void assert_clock(const char *kind, int core, double now, double ceiling)
+{
+    const tk_frequency_sensor sensor = tk_frequency_sensor_find(scratch_path("clocks"), kind, core);
+    const tk_frequency found = tk_frequency_read(&sensor);
+    assert_true(found.now == now && found.ceiling == ceiling);
+}
+
+static void each_device_has_its_own_clock(void **state)
+{
+    (void)state;
+    put("clocks", "devfreq/fdab0000.npu/cur_freq", "800000000\n");
+    put("clocks", "devfreq/fdab0000.npu/max_freq", "1000000000\n");
+    put("clocks", "../devices/system/cpu/cpu4/cpufreq/scaling_cur_freq", "408000\n");
+    put("clocks", "../devices/system/cpu/cpu4/cpufreq/scaling_max_freq", "2256000\n");
+    assert_clock("npu", 0, 8e8, 1e9);
+    assert_clock("cpu", 4, 408000, 2256000);
+    assert_clock("cpu", 0, 0, 0);
+    assert_clock("gpu", 0, 0, 0);
+    put("clocks", "drm/card1/device/hwmon/hwmon5/freq1_input", "2900000000\n");
+    assert_clock("gpu", 0, 2.9e9, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_device_has_its_own_clock),
         cmocka_unit_test(packages_are_summed_once_and_across_a_wrap),
         cmocka_unit_test(power_is_integrated_where_rapl_cannot_be_read),
         cmocka_unit_test(a_machine_may_have_none),
