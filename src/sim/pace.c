@@ -8,6 +8,8 @@
 #define NOTABLE_CHANGE 1.08
 /* A device that had less of the work has shown mostly its floors. */
 #define SMALLEST_SHARE 0.1
+/* A shorter pass times mostly floors and memory, which a clock does not change. */
+#define FEWEST_TOKENS 64
 
 void tk_slow_matmuls(tk_device_profile *device, double factor)
 {
@@ -81,8 +83,7 @@ bool tk_pace_observe(tk_pace *pace, const tk_graph *graph, double now_s)
     double device_joules = 0;
     for (int d = 0; d < profile->n_devices; d++) device_joules += graph->busy_s[d] * profile->devices[d].watts;
     reckon(pace, profile, device_joules, now_s);
-    const bool is_prefill = tk_plan_tokens(graph->plan) >= TK_FEWEST_ROWS_TO_OVERLAP;
-    return (is_prefill && sense(pace, graph)) || turbo_left(pace) != before;
+    return (tk_plan_tokens(graph->plan) >= FEWEST_TOKENS && sense(pace, graph)) || turbo_left(pace) != before;
 }
 
 bool tk_pace_hear_clock(tk_pace *pace, int device, tk_frequency frequency, bool was_busy)
