@@ -6,9 +6,7 @@
 #include "cli/study.h"
 #include "engine/internal.h"
 
-enum { MOST_CROSSOVER_ROWS = 4096, MOST_REPLY_TOKENS = 1 << 16 };
-
-static const char *const dimension_names[TK_DIM_COUNT] = {"M", "N", "K"};
+enum { MOST_REPLY_TOKENS = 1 << 16 };
 
 typedef struct {
     tk_common_settings common;
@@ -42,24 +40,6 @@ static tk_status prepare(void *data, tk_error *err)
     return tk_planning_check(&settings->planning, err);
 }
 
-static bool can_run(const tk_planner *planner, int device, int op)
-{
-    return planner->devices >> device & 1 && tk_device_takes(&planner->costs, device, &planner->costs.model->ops[op]);
-}
-
-static double alone_seconds(const tk_planner *planner, int op, int rows, int device)
-{
-    const tk_placement alone = tk_place_on(device);
-    return tk_placement_seconds(&planner->costs, (tk_matmul_site){op, rows, tk_planner_home(planner)}, &alone);
-}
-
-static json_t *describe_weights(const tk_costs *costs, int op)
-{
-    const int matrix = costs->model->ops[op].matrix;
-    return json_pack("{s:s, s:i, s:i, s:s}", "name", costs->model->ops[op].name, "k", costs->model->matrices[matrix].k,
-                     "n", costs->model->matrices[matrix].n, "type", tk_type_describe(costs->types[matrix]).name);
-}
-
 static void add_alternatives(json_t **matmul, const tk_planner *planner, int op, int rows)
 {
     const tk_costs *costs = &planner->costs;
@@ -67,7 +47,7 @@ static void add_alternatives(json_t **matmul, const tk_planner *planner, int op,
     double alone_s[TK_MAX_DEVICES] = {0};
     int n_able = 0;
     for (int d = 0; d < costs->profile->n_devices; d++) {
-        if (can_run(planner, d, op)) alone_s[d] = alone_seconds(planner, op, rows, d);
+        if (tk_study_can_run(planner, d, op)) alone_s[d] = tk_study_alone_seconds(planner, op, rows, d);
         n_able += alone_s[d] > 0;
     }
     json_t *splits = json_object();
@@ -76,7 +56,7 @@ static void add_alternatives(json_t **matmul, const tk_planner *planner, int op,
         const tk_placement best =
             tk_placement_best(costs, site, (tk_placement_options){planner->devices, 1U << dim, -1});
         if (best.shares[tk_placement_device(&best)] < 1)
-            tk_json_put(&splits, dimension_names[dim], json_real(1e3 * tk_placement_seconds(costs, site, &best)));
+            tk_json_put(&splits, tk_dim_names[dim], json_real(1e3 * tk_placement_seconds(costs, site, &best)));
     }
     tk_json_put(matmul, "alone_ms", tk_json_by_device(costs->profile, alone_s, 1e3));
     tk_json_put(matmul, "split_ms", splits);
@@ -98,13 +78,13 @@ static json_t *describe_matmul(const tk_planner *planner, const tk_graph *graph,
         /* A device's slices of a matmul are not a split. */
         if (tk_plan_placement(graph->plan, task->micro_batch, task->work.op)->shares[task->device] >= 1) continue;
         if (tk_range_size(task->work.m) < whole.m.end)
-            split = dimension_names[TK_DIM_M];
+            split = tk_dim_names[TK_DIM_M];
         else if (tk_range_size(task->work.k) < whole.k.end)
-            split = dimension_names[TK_DIM_K];
+            split = tk_dim_names[TK_DIM_K];
         else if (tk_range_size(task->work.n) < whole.n.end)
-            split = dimension_names[TK_DIM_N];
+            split = tk_dim_names[TK_DIM_N];
     }
-    json_t *matmul = describe_weights(costs, op);
+    json_t *matmul = tk_study_weights(costs, op);
     tk_json_put(&matmul, "m", json_integer(rows));
     tk_json_put(&matmul, "share", tk_json_by_device(costs->profile, multiply_adds, 1 / total));
     tk_json_put(&matmul, "split", split ? json_string(split) : json_null());
@@ -170,34 +150,6 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
     return status;
 }
 
-/* The fewest rows from which the device alone always beats the home device alone; 0 if there are none. */
-static int crossover(const tk_planner *planner, int op, int device)
-{
-    const int home = tk_planner_home(planner);
-    if (device == home || !can_run(planner, device, op) || !can_run(planner, home, op)) return 0;
-    int rows = MOST_CROSSOVER_ROWS;
-    while (rows && alone_seconds(planner, op, rows, device) < alone_seconds(planner, op, rows, home)) rows--;
-    return rows < MOST_CROSSOVER_ROWS ? rows + 1 : 0;
-}
-
-static json_t *describe_crossovers(const tk_planner *planner)
-{
-    const tk_costs *costs = &planner->costs;
-    const tk_micro_batch one_token = {.n_rows = 1, .n_outputs = 1};
-    json_t *list = json_array();
-    for (int op = 0; planner->devices & (planner->devices - 1) && op < costs->model->n_ops; op++) {
-        if (costs->model->ops[op].kind != TK_OP_MATMUL || tk_first_alike(costs, &one_token, op) != op) continue;
-        json_t *entry = describe_weights(costs, op), *rows = json_object();
-        for (int d = 0; d < costs->profile->n_devices; d++) {
-            const int least = crossover(planner, op, d);
-            if (least) tk_json_put(&rows, costs->profile->devices[d].name, json_integer(least));
-        }
-        tk_json_put(&entry, "m", rows);
-        tk_json_put(&list, NULL, entry);
-    }
-    return list;
-}
-
 static void print_weights(tk_buffer *out, const json_t *matmul)
 {
     tk_buffer_printf(out, "  %-12s %-7s %6.0f %7.0f", tk_json_text_at(matmul, "name"), tk_json_text_at(matmul, "type"),
@@ -210,7 +162,7 @@ static void print_matmul(tk_buffer *out, const json_t *devices, const json_t *ma
     tk_buffer_printf(out, " %5.0f", tk_json_number_at(matmul, "m"));
     tk_print_device_cells(out, devices, json_object_get(matmul, "alone_ms"), 3);
     for (int dim = 0; json_array_size(devices) > 1 && dim < TK_DIM_COUNT; dim++)
-        tk_print_cell(out, json_object_get(matmul, "split_ms"), dimension_names[dim], 3);
+        tk_print_cell(out, json_object_get(matmul, "split_ms"), tk_dim_names[dim], 3);
     json_t *shares = json_object_get(matmul, "share"), *share;
     const char *device, *separator = "  ", *split = tk_json_text_at(matmul, "split");
     json_object_foreach (shares, device, share) {
@@ -240,7 +192,7 @@ static void print_pass(tk_buffer *out, const json_t *devices, const json_t *pass
     tk_buffer_printf(out, "\n  %-12s %-7s %6s %7s %5s", "matmul, ms", "type", "K", "N", "M");
     tk_print_device_titles(out, devices);
     for (int dim = 0; json_array_size(devices) > 1 && dim < TK_DIM_COUNT; dim++)
-        tk_buffer_printf(out, " %3s split", dimension_names[dim]);
+        tk_buffer_printf(out, " %3s split", tk_dim_names[dim]);
     tk_buffer_append_text(out, "  goes to\n");
     json_array_foreach (json_object_get(pass, "matmuls"), i, item) print_matmul(out, devices, item);
 }
@@ -284,7 +236,7 @@ static tk_status explain(explainer *e, const explain_settings *settings, tk_erro
     json_t *result = json_pack("{s:s, s:s, s:o, s:s, s:O, s:o, s:f, s:f}", "profile", profile->name, "evidence",
                                engine->info.evidence, "devices", tk_json_device_names(e->planner), "home",
                                profile->devices[tk_planner_home(e->planner)].name, "passes", e->passes, "crossovers",
-                               describe_crossovers(e->planner), "planning_ms", 1e3 * planning_s, "planning_share",
+                               tk_study_crossovers(e->planner), "planning_ms", 1e3 * planning_s, "planning_share",
                                planning_s / tk_machine_now_s(&engine->machine));
     if (!result || settings->common.json) return tk_output_json(result, err);
     const tk_status status = print_tables(result, err);

@@ -168,7 +168,16 @@ tk_status tk_options_parse(const tk_option_group *groups, int argc, char **argv,
     return TK_OK;
 }
 
-static void describe_option(const tk_option *option, const void *field, tk_buffer *out)
+void tk_option_append_default(const tk_option *option, const void *group_defaults, tk_buffer *out)
+{
+    const void *field = (const char *)group_defaults + option->offset;
+    double preset = 0;
+    if (option->parse == tk_option_int) preset = *(const int *)field;
+    if (option->parse == tk_option_float) preset = *(const float *)field;
+    if (preset != 0) tk_buffer_printf(out, " (default: %g)", preset);
+}
+
+static void describe_option(const tk_option *option, const void *group_defaults, tk_buffer *out)
 {
     const size_t line_start = out->size;
     tk_buffer_printf(out, "  %s", option->names);
@@ -179,11 +188,7 @@ static void describe_option(const tk_option *option, const void *field, tk_buffe
         padding = HELP_COLUMN;
     }
     tk_buffer_printf(out, "%*s%s", padding, "", option->help);
-
-    double preset = 0;
-    if (option->parse == tk_option_int) preset = *(const int *)field;
-    if (option->parse == tk_option_float) preset = *(const float *)field;
-    if (preset != 0) tk_buffer_printf(out, " (default: %g)", preset);
+    tk_option_append_default(option, group_defaults, out);
     tk_buffer_append_text(out, "\n");
 }
 
@@ -192,6 +197,6 @@ void tk_options_describe(const tk_option_group *groups, const void *defaults, tk
     for (const tk_option_group *group = groups; group->options; group++) {
         if (group->title) tk_buffer_printf(out, "\n%s:\n", group->title);
         for (const tk_option *option = group->options; option->names; option++)
-            describe_option(option, (const char *)defaults + group->offset + option->offset, out);
+            describe_option(option, (const char *)defaults + group->offset, out);
     }
 }

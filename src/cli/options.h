@@ -54,6 +54,9 @@ typedef struct {
 tk_status tk_options_parse(const tk_option_group *groups, int argc, char **argv, void *settings, tk_operands *operands,
                            tk_error *err);
 
+/* " (default: 40)", if the option is a number whose default is not zero. */
+void tk_option_append_default(const tk_option *option, const void *group_defaults, tk_buffer *out);
+
 void tk_options_describe(const tk_option_group *groups, const void *defaults, tk_buffer *out);
 
 #endif

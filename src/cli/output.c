@@ -9,15 +9,22 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "base/util.h"
 
 #define BAR_CELLS 20
 #define BAR_INTERVAL_NS 200000000
+#define WAIT_SHOWN_AFTER_NS 1000000000
 
+static pthread_mutex_t screen = PTHREAD_MUTEX_INITIALIZER; /* guards stderr, and all below but the last two */
 static tk_buffer held_notes;
-static bool notes_released, reader_left;
+static bool notes_released;
+static const char *awaited; /* or NULL */
+static int64_t awaited_since_ns;
+static bool has_ticker, bar_is_progress;
 static int bar_columns;    /* of the bar on the screen; 0 if there is none */
 static int64_t bar_due_ns; /* when it may next be drawn; 0 before the first report */
+static bool reader_left;
 
 static bool write_all(int fd, const char *bytes, size_t size_bytes)
 {
@@ -39,10 +46,12 @@ static void erase_bar(void)
 {
     if (bar_columns) fprintf(stderr, "\r%*s\r", bar_columns, "");
     bar_columns = 0;
+    bar_is_progress = false;
 }
 
 tk_status tk_output_write(const char *bytes, size_t size_bytes, tk_error *err)
 {
+    tk_output_wait(NULL);
     tk_output_release_notes();
     if (write_all(STDOUT_FILENO, bytes, size_bytes)) return TK_OK;
     reader_left = errno == EPIPE;
@@ -82,6 +91,13 @@ bool tk_output_reader_left(void)
     return reader_left;
 }
 
+static void write_notes(void)
+{
+    erase_bar();
+    write_all(STDERR_FILENO, held_notes.data, held_notes.size);
+    tk_buffer_free(&held_notes);
+}
+
 void tk_output_note(const char *format, ...)
 {
     tk_error note;
@@ -90,23 +106,68 @@ void tk_output_note(const char *format, ...)
     vsnprintf(note.message, sizeof note.message, format, arguments);
     va_end(arguments);
     tk_fail(&note, TK_OK, "%s", note.message); /* makes it one printable line */
+    pthread_mutex_lock(&screen);
     tk_buffer_printf(&held_notes, "%s\n", note.message);
-    if (notes_released) tk_output_release_notes();
+    if (notes_released) write_notes();
+    pthread_mutex_unlock(&screen);
 }
 
 void tk_output_release_notes(void)
 {
-    erase_bar();
-    write_all(STDERR_FILENO, held_notes.data, held_notes.size);
-    tk_buffer_free(&held_notes);
+    pthread_mutex_lock(&screen);
+    write_notes();
     notes_released = true;
+    pthread_mutex_unlock(&screen);
 }
 
 void tk_output_failure(const tk_error *err)
 {
+    pthread_mutex_lock(&screen);
+    awaited = NULL;
     erase_bar();
     tk_buffer_free(&held_notes);
     fprintf(stderr, "troika: %s\n", err->message);
+    pthread_mutex_unlock(&screen);
+}
+
+static void draw_line(const char *line)
+{
+    /* A line that wrapped could not be drawn over. */
+    struct winsize window;
+    const int width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1 ? window.ws_col - 1 : 79;
+    bar_columns = TK_MIN(TK_MAX(bar_columns, (int)strlen(line)), width);
+    fprintf(stderr, "\r%-*.*s", bar_columns, bar_columns, line);
+}
+
+static void *tick(void *unused)
+{
+    for (;;) {
+        poll(NULL, 0, BAR_INTERVAL_NS / 1000000);
+        pthread_mutex_lock(&screen);
+        const int64_t waited_ns = tk_now_ns() - awaited_since_ns;
+        const bool goes_on = has_ticker = awaited != NULL;
+        if (goes_on && !bar_is_progress && waited_ns >= WAIT_SHOWN_AFTER_NS) {
+            char line[128];
+            snprintf(line, sizeof line, "%s: %d s", awaited, (int)(waited_ns / 1000000000));
+            draw_line(line);
+        }
+        pthread_mutex_unlock(&screen);
+        if (!goes_on) return unused;
+    }
+}
+
+void tk_output_wait(const char *what)
+{
+    pthread_t ticker;
+    pthread_mutex_lock(&screen);
+    erase_bar();
+    awaited = what;
+    awaited_since_ns = tk_now_ns();
+    if (what && !has_ticker && isatty(STDERR_FILENO) && tk_thread_start(&ticker, tick, NULL, &(tk_error){0}) == TK_OK) {
+        pthread_detach(ticker);
+        has_ticker = true;
+    }
+    pthread_mutex_unlock(&screen);
 }
 
 static bool bar_is_due(void)
@@ -125,12 +186,10 @@ static void draw_bar(const char *what, uint64_t done, uint64_t total, const char
     memset(cells, '#', (size_t)(fraction * BAR_CELLS));
     tk_error line;
     tk_fail(&line, TK_OK, "[%-*s] %3d%%  %s %s", BAR_CELLS, cells, (int)(fraction * 100), amount, what);
-
-    /* A line that wrapped could not be drawn over. */
-    struct winsize window;
-    const int width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1 ? window.ws_col - 1 : 79;
-    bar_columns = TK_MIN(TK_MAX(bar_columns, (int)strlen(line.message)), width);
-    fprintf(stderr, "\r%-*.*s", bar_columns, bar_columns, line.message);
+    pthread_mutex_lock(&screen);
+    draw_line(line.message);
+    bar_is_progress = true;
+    pthread_mutex_unlock(&screen);
 }
 
 void tk_output_progress(const char *what, uint64_t done, uint64_t total)

@@ -1,4 +1,5 @@
-/* Everything that the program prints: results on stdout; notes, progress and the failure line on stderr. */
+/* Everything that the program prints: results on stdout; notes, progress and the failure line on stderr.
+ * Notes may come from any thread. */
 #ifndef TK_OUTPUT_H
 #define TK_OUTPUT_H
 
@@ -27,5 +28,9 @@ void tk_output_failure(const tk_error *err);
 void tk_output_progress(const char *what, uint64_t done, uint64_t total);
 tk_progress tk_output_byte_progress(void);
 tk_progress tk_output_count_progress(void);
+
+/* For slow work that cannot say how far it is: after a second, a terminal shows `what` (static) and the time so far,
+ * whenever no bar is there. NULL ends that, as does a result or a failure. */
+void tk_output_wait(const char *what);
 
 #endif

@@ -1,7 +1,6 @@
 /* troika roofline: the heterogeneous bound of a model's operations, or one matmul's speed at every split. */
-#include "cost/roofline.h"
+#include "cli/roofline.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +9,12 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/study.h"
+#include "cost/roofline.h"
 #include "engine/internal.h"
 
-enum { SWEEP_STEPS = 16, MOST_SWEPT = 1 << 20 };
+enum { MOST_SWEPT = 1 << 20 };
+
+static const tk_dim swept_dims[TK_DIM_COUNT] = {TK_DIM_M, TK_DIM_K, TK_DIM_N}; /* as in MxKxN */
 
 typedef struct {
     int m, k, n;
@@ -159,10 +161,10 @@ static json_t *describe_sum(const sum_of_roofs *sum)
     int limit = 0;
     for (int i = 1; i < TK_LIMIT_COUNT; i++)
         if (sum->limited_s[i] > sum->limited_s[limit]) limit = i;
-    return json_pack("{s:i, s:o, s:f, s:f, s:f, s:s}", "count", sum->count, "multiply_adds_per_byte",
-                     sum->bytes ? json_real(sum->multiply_adds / sum->bytes) : json_null(), "baseline_ms",
-                     1e3 * sum->baseline_s, "bound_ms", 1e3 * sum->seconds, "speedup", sum->baseline_s / sum->seconds,
-                     "limit", tk_limit_name((tk_limit)limit));
+    return json_pack("{s:i, s:f, s:o, s:f, s:f, s:f, s:s}", "count", sum->count, "multiply_adds", sum->multiply_adds,
+                     "multiply_adds_per_byte", sum->bytes ? json_real(sum->multiply_adds / sum->bytes) : json_null(),
+                     "baseline_ms", 1e3 * sum->baseline_s, "bound_ms", 1e3 * sum->seconds, "speedup",
+                     sum->baseline_s / sum->seconds, "limit", tk_limit_name((tk_limit)limit));
 }
 
 static void add_model(json_t **result, const tk_planner *planner, const tk_micro_batch *pass)
@@ -196,18 +198,17 @@ static void add_model(json_t **result, const tk_planner *planner, const tk_micro
                 json_pack("{s:f, s:f}", "bound_ms", 1e3 * busy_s, "tokens_per_second", pass->n_rows / busy_s));
 }
 
-/* That of the largest matrix within the layers. */
 static tk_type main_type(const tk_costs *costs)
 {
-    tk_type type = TK_F32;
-    double most = 0;
-    for (const tk_op *op = costs->model->ops; op < costs->model->ops + costs->model->n_ops; op++) {
-        if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS) continue;
-        const double size = (double)costs->model->matrices[op->matrix].k * costs->model->matrices[op->matrix].n;
-        if (size > most) type = costs->types[op->matrix];
-        most = fmax(most, size);
-    }
-    return type;
+    return costs->types[costs->model->ops[tk_study_main_matmul(costs->model)].matrix];
+}
+
+json_t *tk_roofline_describe(const tk_planner *planner, int n_tokens, int depth)
+{
+    const tk_span span = {.position = depth, .length = n_tokens, .n_logits = 1};
+    json_t *result = describe_devices(planner, main_type(&planner->costs));
+    add_model(&result, planner, &(tk_micro_batch){&span, 1, .n_rows = span.length, .n_outputs = 1});
+    return result;
 }
 
 static tk_status bound_model(const roofline_settings *settings, tk_engine *engine, json_t **result, tk_error *err)
@@ -216,34 +217,8 @@ static tk_status bound_model(const roofline_settings *settings, tk_engine *engin
     const tk_type type = main_type(&planner->costs);
     TK_TRY(suppose(&engine->machine.profile, &settings->eta, true, type, err));
     TK_TRY(suppose(&engine->machine.profile, &settings->alpha, false, type, err));
-    const tk_span span = {.position = settings->depth, .length = settings->n_prompt, .n_logits = 1};
-    *result = describe_devices(planner, type);
-    add_model(result, planner, &(tk_micro_batch){&span, 1, .n_rows = span.length, .n_outputs = 1});
+    *result = tk_roofline_describe(planner, settings->n_prompt, settings->depth);
     return TK_OK;
-}
-
-static const struct {
-    const char *name;
-    tk_dim dim;
-} swept[] = {{"M", TK_DIM_M}, {"K", TK_DIM_K}, {"N", TK_DIM_N}};
-
-static json_t *sweep_ratios(const tk_costs *costs, tk_matmul_site site, int other)
-{
-    const tk_placement at_home = tk_place_on(site.home);
-    const double baseline_s = tk_placement_seconds(costs, site, &at_home);
-    json_t *rows = json_array();
-    for (int step = 0; step <= SWEEP_STEPS; step++) {
-        tk_placement placement = {0};
-        placement.shares[other] = (float)step / SWEEP_STEPS;
-        placement.shares[site.home] = 1 - placement.shares[other];
-        json_t *row = json_pack("{s:f}", "share", (double)placement.shares[other]);
-        for (size_t i = 0; i < TK_COUNT(swept); i++) {
-            placement.dim = swept[i].dim;
-            tk_json_put(&row, swept[i].name, json_real(baseline_s / tk_placement_seconds(costs, site, &placement)));
-        }
-        tk_json_put(&rows, NULL, row);
-    }
-    return rows;
 }
 
 /* The matmul follows another of its shape, as in a benchmark's loop, so only a K split reconfigures. */
@@ -283,7 +258,7 @@ static tk_status sweep(const roofline_settings *settings, json_t **result, tk_er
     *result = describe_devices(&planner, type);
     tk_json_put(result, "other", json_string(machine.profile.devices[other].name));
     tk_json_put(result, "bound", describe_sum(&roof));
-    tk_json_put(result, "sweep", sweep_ratios(&planner.costs, (tk_matmul_site){2, shape.m, home}, other));
+    tk_json_put(result, "sweep", tk_study_sweep(&planner.costs, (tk_matmul_site){2, shape.m, home}, other));
     return TK_OK;
 }
 
@@ -342,10 +317,10 @@ static void print_sweep(tk_buffer *out, const json_t *result)
     const json_t *row, *bound = json_object_get(result, "bound");
     tk_buffer_printf(out, "\nPredicted speedup over the %s alone, by the %s's share:\n\n%-14s",
                      tk_json_text_at(result, "baseline"), tk_json_text_at(result, "other"), "share");
-    for (size_t dim = 0; dim < TK_COUNT(swept); dim++) tk_buffer_printf(out, " %3s split", swept[dim].name);
+    for (size_t dim = 0; dim < TK_DIM_COUNT; dim++) tk_buffer_printf(out, " %3s split", tk_dim_names[swept_dims[dim]]);
     json_array_foreach (json_object_get(result, "sweep"), i, row) {
         tk_buffer_printf(out, "\n%-14.4f", tk_json_number_at(row, "share"));
-        for (size_t dim = 0; dim < TK_COUNT(swept); dim++) tk_print_cell(out, row, swept[dim].name, 2);
+        for (size_t dim = 0; dim < TK_DIM_COUNT; dim++) tk_print_cell(out, row, tk_dim_names[swept_dims[dim]], 2);
     }
     tk_buffer_printf(out, "\n\nThe roofline allows %.2f, limited by %s.\n", tk_json_number_at(bound, "speedup"),
                      tk_json_text_at(bound, "limit"));

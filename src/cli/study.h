@@ -2,6 +2,8 @@
 #ifndef TK_STUDY_H
 #define TK_STUDY_H
 
+#include <pthread.h>
+
 #include <jansson.h>
 
 #include "cli/planning.h"
@@ -19,8 +21,41 @@ typedef struct {
 tk_status tk_study_open(tk_study *study, const char *model, const tk_planning *planning, int n_tokens, tk_error *err);
 tk_status tk_study_close(tk_study *study, tk_status status, tk_error *err);
 
+/* A bit for each type that the model's matmuls run as. */
+tk_status tk_study_types(const tk_checkpoint *checkpoint, tk_engine_options options, unsigned *types, tk_error *err);
+
+/* The first operation with the largest matrix within the layers. */
+int tk_study_main_matmul(const tk_model *model);
+
 /* Layers repeat: the first operation with this one's name, weight shape and type, and rows in this pass. */
 int tk_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int op);
+
+bool tk_study_can_run(const tk_planner *planner, int device, int op);
+double tk_study_alone_seconds(const tk_planner *planner, int op, int rows, int device);
+
+/* Parts of results, as docs/commands.md gives them: a matmul's weights; each matmul's crossovers; and a matmul's
+ * speedup as `other` takes more of it from the home device. */
+json_t *tk_study_weights(const tk_costs *costs, int op);
+json_t *tk_study_crossovers(const tk_planner *planner);
+json_t *tk_study_sweep(const tk_costs *costs, tk_matmul_site site, int other);
+
+extern const char *const tk_dim_names[TK_DIM_COUNT];
+
+/* Any bytes, as one printable line. */
+json_t *tk_json_line(const char *text);
+
+/* The context of a tk_log that keeps its lines. Start from TK_JSON_LOG_INIT, and release `lines`. */
+typedef struct {
+    pthread_mutex_t mutex;
+    json_t *lines;
+} tk_json_log;
+
+#define TK_JSON_LOG_INIT                        \
+    {                                           \
+        PTHREAD_MUTEX_INITIALIZER, json_array() \
+    }
+
+void tk_json_log_line(void *context, const char *line);
 
 /* Adds `value`, which it takes over, to an array, or under `key` to an object. Without memory it releases the container
  * and leaves NULL, which then fails whatever that is put in. */
