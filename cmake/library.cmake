@@ -18,3 +18,9 @@ set_target_properties(troika_kernels troika_core troika_library PROPERTIES POSIT
 add_executable(answer EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/answer.c)
 target_compile_options(answer PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(answer PRIVATE troika_library)
+
+if(TROIKA_TESTS)
+  add_executable(test_library ${PROJECT_SOURCE_DIR}/tests/library/test_library.c)
+  target_link_libraries(test_library PRIVATE troika_library test_support)
+  add_test(NAME test_library COMMAND test_library)
+endif()

@@ -1,7 +1,6 @@
 /* troika.h: generating a reply. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "base/util.h"
 #include "library/internal.h"
@@ -39,7 +38,7 @@ static tk_status translate(const troika_generate_options *from, tk_generation_op
     to->sampling.top_p = from->top_p;
     to->sampling.min_p = from->min_p;
     to->sampling.repeat_penalty = from->repeat_penalty;
-    to->sampling.seed = from->seed ? from->seed : tk_random_next(&(tk_random){(uint64_t)tk_now_ns()});
+    to->sampling.seed = from->seed ? from->seed : tk_random_seed();
     return TK_OK;
 }
 
