@@ -2,11 +2,13 @@
 
 #include <math.h>
 
+#include "cost/experts.h"
+
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
     if (costs->declined && costs->declined[op - costs->model->ops] >> device & 1) return false;
-    if (op->kind != TK_OP_MATMUL) return !d->matmul_only;
+    if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
            matrix->n % d->n_step == 0;
@@ -19,11 +21,11 @@ static double weight_bytes(const tk_costs *costs, const tk_work *work)
 }
 
 /* Activations count at two bytes: they are read as 8-bit codes or halves, and partly stay in cache. */
-static tk_amount matmul_amount(const tk_costs *costs, const tk_work *work)
+static tk_amount matmul_amount(const tk_costs *costs, const tk_work *work, int n_matrices)
 {
     const double activations = (double)tk_range_size(work->m) * (tk_range_size(work->k) + tk_range_size(work->n));
     return (tk_amount){.multiply_adds = tk_work_multiply_adds(work),
-                       .bytes = weight_bytes(costs, work) + 2 * activations};
+                       .bytes = n_matrices * weight_bytes(costs, work) + 2 * activations};
 }
 
 /* The keys that the first `count` tokens of a sequence see, summed. */
@@ -51,6 +53,14 @@ static tk_amount attention_amount(const tk_model *model, const tk_work *work)
                                 TK_PAGE_TOKENS};
 }
 
+/* Each token decays the matrices, reads them twice and adds to them. */
+static tk_amount delta_amount(const tk_recurrent_shape *shape, const tk_work *work)
+{
+    const double cells = (double)shape->n_value_heads * shape->key_dim * shape->value_dim;
+    return (tk_amount){.multiply_adds = 4 * cells * tk_range_size(work->m),
+                       .bytes = 2 * cells * sizeof(float) * work->batch->n_spans};
+}
+
 tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
 {
     const tk_model *model = costs->model;
@@ -60,19 +70,23 @@ tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
     if (work->kind == TK_WORK_CONVERT_OUT) return (tk_amount){.values = rows * tk_range_size(work->n)};
     if (work->kind == TK_WORK_REDUCE) return (tk_amount){.values = rows * tk_range_size(work->n) * work->partial};
     switch (op->kind) {
-    case TK_OP_MATMUL: return matmul_amount(costs, work);
+    case TK_OP_MATMUL: return matmul_amount(costs, work, 1);
+    case TK_OP_EXPERT_MATMUL: return matmul_amount(costs, work, tk_experts_touched(model, work));
+    case TK_OP_DELTA: return delta_amount(&model->recurrent, work);
+    case TK_OP_ROUTE:
+    case TK_OP_MIX: return (tk_amount){.values = rows * model->slot_widths[op->in]};
     case TK_OP_ATTENTION: return attention_amount(model, work);
     case TK_OP_KV_WRITE: return (tk_amount){.values = 2 * rows * model->slot_widths[op->in]};
     default: return (tk_amount){.values = rows * model->slot_widths[op->out]};
     }
 }
 
-static tk_cost matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
+tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
 {
     const tk_matmul_rate rate = d->rates[costs->types[costs->model->ops[work->op].matrix]];
     const int padded_rows = TK_ROUND_UP(tk_range_size(work->m), d->m_step);
     const double m = padded_rows, k = tk_range_size(work->k), n = tk_range_size(work->n);
-    double bytes = matmul_amount(costs, work).bytes;
+    double bytes = matmul_amount(costs, work, 1).bytes;
     if (d->weight_bits) bytes += k * n * d->weight_bits / 8 - weight_bytes(costs, work);
     const double ns = fmax((m + rate.half_rate_rows) * k * n / rate.gmac_per_s, bytes / d->gb_per_s) +
                       m * (k * d->input_ns + n * d->output_ns);
@@ -85,7 +99,9 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
                             *accelerator = &costs->profile->devices[work->accelerator];
     tk_cost cost;
     if (work->kind == TK_WORK_COMPUTE && costs->model->ops[work->op].kind == TK_OP_MATMUL) {
-        cost = matmul_cost(costs, d, work);
+        cost = tk_matmul_cost(costs, d, work);
+    } else if (work->kind == TK_WORK_COMPUTE && work->by_expert) {
+        cost = tk_experts_cost(costs, device, work);
     } else {
         const tk_amount amount = tk_work_amount(costs, work);
         const double ns = work->kind == TK_WORK_CONVERT_IN    ? amount.values * accelerator->convert_in_ns

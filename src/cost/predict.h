@@ -21,13 +21,16 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op);
 /* Without the submission's floor or any reconfiguring. */
 tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
 
-/* With them. Consecutive pieces that use the same weights read them once. *configuration is the K that the device is
- * set up for, and is updated. */
+/* Of one matrix, and without the floor under an operation either. */
+tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work);
+
+/* With the floors and reconfiguring. Consecutive pieces that use the same weights read them once. *configuration is the
+ * K that the device is set up for, and is updated. */
 tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration);
 
 static inline bool tk_same_weights(const tk_work *a, const tk_work *b)
 {
-    return a->kind == TK_WORK_COMPUTE && b->kind == TK_WORK_COMPUTE && a->op == b->op && a->k.end &&
+    return a->kind == TK_WORK_COMPUTE && b->kind == TK_WORK_COMPUTE && a->op == b->op && a->k.end && !a->by_expert &&
            a->n.begin == b->n.begin && a->n.end == b->n.end && a->k.begin == b->k.begin && a->k.end == b->k.end;
 }
 

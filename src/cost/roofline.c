@@ -17,8 +17,7 @@ static double compute_seconds(const tk_costs *costs, const tk_device_profile *de
 {
     const tk_op *op = &costs->model->ops[work->op];
     const tk_amount amount = tk_work_amount(costs, work);
-    if (op->kind == TK_OP_MATMUL)
-        return amount.multiply_adds * 1e-9 / device->rates[costs->types[op->matrix]].gmac_per_s;
+    if (tk_op_multiplies(op)) return amount.multiply_adds * 1e-9 / device->rates[costs->types[op->matrix]].gmac_per_s;
     return 1e-9 * (amount.multiply_adds / device->attention_gmac_per_s + amount.values / device->row_gvalues_per_s);
 }
 
@@ -49,8 +48,8 @@ tk_roof tk_roofline(const tk_costs *costs, unsigned devices, const tk_work *work
 static double conversion_seconds(const tk_costs *costs, const tk_device_profile *device, const tk_work *work)
 {
     const tk_op *op = &costs->model->ops[work->op];
-    if (op->kind != TK_OP_MATMUL) return 0;
-    const bool follows_sibling = work->op > 0 && op[-1].kind == TK_OP_MATMUL;
+    if (!tk_op_multiplies(op)) return 0;
+    const bool follows_sibling = work->op > 0 && tk_op_multiplies(&op[-1]);
     const double ns =
         (follows_sibling ? 0 : work->k.end * device->convert_in_ns) + work->n.end * device->convert_out_ns;
     return work->m.end * ns * 1e-9;

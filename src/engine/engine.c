@@ -166,8 +166,8 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2, false} : tk_kv_shape_of(engine->model), n_pages,
-                             &engine->kv, err);
+    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2, false, NULL} : tk_kv_shape_of(engine->model),
+                             n_pages, &engine->kv, err);
 }
 
 /* Goes on without the accelerators that have failed to start, if the policy can. */

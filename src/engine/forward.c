@@ -60,7 +60,7 @@ static tk_micro_batch cut_micro_batch(const tk_engine *engine, attempt *at, int 
         const int length = TK_MIN(size - batch.n_rows, input->n_tokens - at->taken);
         const int wanted = input->n_logits - (input->n_tokens - at->taken - length);
         const tk_span span = {input->sequence->kv.pages, input->tokens + at->taken, input->sequence->length + at->taken,
-                              length, TK_MAX(TK_MIN(wanted, length), 0)};
+                              length, .n_logits = TK_MAX(TK_MIN(wanted, length), 0)};
         spans[batch.n_spans++] = span;
         batch.n_rows += length;
         batch.n_outputs += span.n_logits;

@@ -33,10 +33,13 @@ static void mix_operations(uint64_t *hash, const tk_model *model)
     for (int i = 0; i < model->n_layers; i++) MIX_NUMBERS(hash, model->layers[i].window);
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
         MIX_NUMBERS(hash, op->kind, op->in, op->other, op->out, op->matrix, op->norm_width, op->rope, op->scale);
-        if (!op->vector) continue;
-        const int width = op->kind == TK_OP_NORM ? op->norm_width : model->matrices[op->matrix].n;
-        mix(hash, op->vector, (size_t)width * sizeof *op->vector);
+        if (op->vector) mix(hash, op->vector, tk_op_vector_floats(model, op) * sizeof *op->vector);
     }
+    const tk_recurrent_shape *shape = &model->recurrent;
+    if (shape->n_layers)
+        MIX_NUMBERS(hash, shape->n_key_heads, shape->key_dim, shape->value_dim, shape->taps, shape->tiled,
+                    TK_DELTA_COLUMNS);
+    if (model->experts.count) MIX_NUMBERS(hash, model->experts.n_chosen, model->experts.normalized);
     for (const tk_rope *rope = model->ropes; rope < model->ropes + model->n_ropes; rope++) {
         MIX_NUMBERS(hash, rope->dims, rope->adjacent, rope->magnitude);
         mix(hash, rope->frequencies, (size_t)rope->dims / 2 * sizeof *rope->frequencies);
@@ -54,8 +57,12 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
         mix(&hash, &version->digest, sizeof version->digest);
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
-    for (int i = 0; i < model->n_matrices; i++)
-        TK_TRY(tk_matrix_fingerprint(&model->matrices[i], engine->types[i], &hash, err));
+    /* The experts of one tensor would all give the same samples. */
+    for (int i = 0; i < model->n_matrices; i++) {
+        const tk_matrix *matrix = &model->matrices[i];
+        if (i == 0 || matrix->tensor != matrix[-1].tensor)
+            TK_TRY(tk_matrix_fingerprint(matrix, engine->types[i], &hash, err));
+    }
     *out = hash ? hash : 1;
     return TK_OK;
 }

@@ -30,6 +30,25 @@ typedef struct {
     float largest, sum;
 } tk_softmax;
 
+enum { TK_DELTA_COLUMNS = 32, TK_DELTA_TOKENS = 32 };
+
+/* The gated delta rule for one head. For each token in turn, with a matrix S of key_dim rows:
+ *
+ *     S = decay * S;   S += key (strength * (value - S'key))';   out = S'query
+ *
+ * S lies in panels of TK_DELTA_COLUMNS columns, each row after row. */
+typedef struct {
+    const float *from;
+    float *to;           /* may be `from` */
+    int key_dim;         /* even */
+    int n_columns;       /* a multiple of TK_DELTA_COLUMNS */
+    int n_tokens;        /* 1 to TK_DELTA_TOKENS */
+    const float *inputs; /* for each token its query, its key and n_columns values */
+    size_t input_stride;
+    const float *decays, *strengths;
+    float *out; /* n_tokens rows of n_columns */
+} tk_delta;
+
 typedef struct {
     const char *name;
 
@@ -43,6 +62,7 @@ typedef struct {
     void (*blend)(float *out, const float *a, float a_share, const float *b, float b_share, int n);
     void (*swiglu)(float *out, const float *gate, const float *up, int n);
     void (*geglu)(float *out, const float *gate, const float *up, int n);
+    void (*sigmoid_gate)(float *out, const float *in, const float *gate, int n); /* in * sigmoid(gate) */
     void (*to_f16)(uint16_t *out, const float *in, int n);
 
     /* Rows of 16 codes to F16, times an F16 scale for each of the 16 columns, or for each of at most a page's rows. */
@@ -55,6 +75,10 @@ typedef struct {
 
     /* Turns one page's scores into e^(scale * score - largest) in [begin, end), which is not empty, and 0 outside. */
     tk_softmax (*page_weights)(float scores[TK_PAGE_TOKENS], int begin, int end, float scale);
+
+    /* out = silu(the sum of `taps` rows, each times its row of weights). Both sets of rows lie end to end. */
+    void (*convolve)(float *out, const float *rows, const float *weights, int taps, int n);
+    void (*delta)(const tk_delta *job);
 } tk_kernels;
 
 extern const tk_kernels tk_kernels_ref;

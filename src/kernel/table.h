@@ -44,10 +44,13 @@ const tk_kernels TABLE = {
     .blend = blend,
     .swiglu = swiglu,
     .geglu = geglu,
+    .sigmoid_gate = sigmoid_gate,
     .to_f16 = to_f16,
     .scale_columns = scale_columns,
     .scale_rows = scale_rows,
     .rope_adjacent = rope_adjacent,
     .rope_halves = rope_halves,
     .page_weights = page_weights,
+    .convolve = convolve,
+    .delta = delta,
 };

@@ -69,11 +69,20 @@ void tk_bind_release(tk_binder *binder)
     tk_free(binder->bound);
 }
 
+typedef struct {
+    char text[NAME_BYTES];
+} tensor_name;
+
+static tensor_name name_of(const char *module, const char *ending)
+{
+    tensor_name name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", module, ending ? "." : "", ending ? ending : "");
+    return name;
+}
+
 const tk_tensor *tk_bind_peek(const tk_binder *binder, const char *module, const char *ending)
 {
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", module, ending);
-    return tk_checkpoint_find(binder->checkpoint, name);
+    return tk_checkpoint_find(binder->checkpoint, name_of(module, ending).text);
 }
 
 typedef struct {
@@ -92,21 +101,20 @@ static shape_text show_shape(const tk_binder *binder, const int64_t *dims, int n
     return shape;
 }
 
-/* The tensor of `n_rows` rows of `row_length` values (a vector if n_rows is 0), or NULL after a failure. */
-static const tk_tensor *take(tk_binder *binder, const char *module, const char *ending, int row_length, int n_rows)
+/* NULL after a failure. The contiguous dimension comes first. */
+static const tk_tensor *take_shaped(tk_binder *binder, const char *module, const char *ending, const int64_t *wanted,
+                                    int n_dims)
 {
     if (binder->first->status != TK_OK) return NULL;
     const tk_tensor *tensor = tk_bind_peek(binder, module, ending);
     if (!tensor) {
-        TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s.%s is missing", module, ending);
+        TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s is missing", name_of(module, ending).text);
         return NULL;
     }
-    const int64_t wanted[2] = {row_length, TK_MAX(n_rows, 1)};
     for (int i = 0; i < TK_MAX_DIMS; i++) {
-        if (tensor->dims[i] == (i < 2 ? wanted[i] : 1)) continue;
+        if (tensor->dims[i] == (i < n_dims ? wanted[i] : 1)) continue;
         TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s has shape [%s]: want [%s]", tensor->name,
-                      show_shape(binder, tensor->dims, tensor->n_dims).text,
-                      show_shape(binder, wanted, n_rows ? 2 : 1).text);
+                      show_shape(binder, tensor->dims, tensor->n_dims).text, show_shape(binder, wanted, n_dims).text);
         return NULL;
     }
     if (!tk_reserve(&binder->bound, &binder->bound_capacity, binder->n_bound + 1, sizeof *binder->bound)) {
@@ -115,6 +123,12 @@ static const tk_tensor *take(tk_binder *binder, const char *module, const char *
     }
     binder->bound[binder->n_bound++] = tensor;
     return tensor;
+}
+
+/* The tensor of `n_rows` rows of `row_length` values, or a vector if n_rows is 0. */
+static const tk_tensor *take(tk_binder *binder, const char *module, const char *ending, int row_length, int n_rows)
+{
+    return take_shaped(binder, module, ending, (int64_t[]){row_length, n_rows}, n_rows ? 2 : 1);
 }
 
 /* The types below `end` are the supported ones. Takes NULL, for an absent tensor. */
@@ -133,6 +147,13 @@ static void check_type(tk_binder *binder, const tk_tensor *tensor, tk_type end)
 static void check_float(tk_binder *binder, const tk_tensor *tensor)
 {
     check_type(binder, tensor, TK_BF16 + 1);
+}
+
+/* Before its shape: a packed type that we lack often has another shape too. */
+static void check_matrix_type(tk_binder *binder, const char *module, const char *ending)
+{
+    check_type(binder, tk_bind_peek(binder, module, ending),
+               tk_checkpoint_gguf(binder->checkpoint) ? TK_AWQ32 : TK_BF16 + 1);
 }
 
 static const tk_tensor *take_awq_words(tk_binder *binder, const char *module, const char *ending, int n, int n_rows)
@@ -172,12 +193,20 @@ tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_rows r
         if (tk_bind_peek(binder, module, "qweight"))
             TK_FAIL_FIRST(binder->first, TK_INVALID,
                           "tensor %s.qweight is quantised, but config.json has no quantization_config", module);
-        /* The type first: a packed type that we lack often has another shape too. */
-        check_type(binder, tk_bind_peek(binder, module, "weight"),
-                   tk_checkpoint_gguf(binder->checkpoint) ? TK_AWQ32 : TK_BF16 + 1);
+        check_matrix_type(binder, module, "weight");
         matrix.tensor = take(binder, module, "weight", k, rows.total);
         if (matrix.tensor) matrix.type = matrix.tensor->type;
     }
+    return matrix;
+}
+
+tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_rows rows, int count)
+{
+    tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
+    if (!binder->has_weights) return matrix;
+    check_matrix_type(binder, name, NULL);
+    matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){k, rows.total, count}, 3);
+    if (matrix.tensor) matrix.type = matrix.tensor->type;
     return matrix;
 }
 
@@ -191,11 +220,9 @@ static void widen(tk_type type, float *values, int count)
     }
 }
 
-float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_rows rows)
+static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_rows rows)
 {
-    if (!binder->has_weights) return NULL;
     tk_first_error *first = binder->first;
-    const tk_tensor *tensor = take(binder, module, ending, rows.total, 0);
     check_float(binder, tensor);
     if (first->status != TK_OK) return NULL;
 
@@ -214,6 +241,20 @@ float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending,
     if (first->status == TK_OK) return values;
     tk_free(values);
     return NULL;
+}
+
+float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_rows rows)
+{
+    return binder->has_weights ? read_floats(binder, take(binder, module, ending, rows.total, 0), rows) : NULL;
+}
+
+float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_channels)
+{
+    if (!binder->has_weights) return NULL;
+    const tk_tensor *tensor = tk_checkpoint_gguf(binder->checkpoint)
+                                  ? take(binder, module, "weight", taps, n_channels)
+                                  : take_shaped(binder, module, "weight", (int64_t[]){taps, 1, n_channels}, 3);
+    return read_floats(binder, tensor, tk_all_rows(taps * n_channels));
 }
 
 bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix *b)
@@ -237,10 +278,18 @@ bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix
 /* The image half of a multimodal model, and the RoPE tables that old transformers saved. */
 static bool is_irrelevant_to_text(const char *name)
 {
-    static const char *const parts[] = {"vision_tower.", "multi_modal_projector.", ".rotary_emb."};
+    static const char *const parts[] = {"vision_tower.", "multi_modal_projector.", "model.visual.", ".rotary_emb."};
     for (size_t i = 0; i < TK_COUNT(parts); i++)
         if (strstr(name, parts[i])) return true;
     return strncmp(name, "v.", 2) == 0 || strncmp(name, "mm.", 3) == 0;
+}
+
+/* The layers that a model was trained with to guess further tokens. */
+static bool is_draft(const tk_binder *binder, const char *name)
+{
+    if (strncmp(name, "blk.", 4) != 0) return strncmp(name, "mtp.", 4) == 0;
+    const long layer = strtol(name + 4, NULL, 10);
+    return layer >= binder->spare_layers.first && layer < binder->spare_layers.first + binder->spare_layers.count;
 }
 
 static int compare_addresses(const void *a, const void *b)
@@ -256,7 +305,7 @@ void tk_bind_check_all_used(tk_binder *binder, const char *architecture)
     for (size_t i = 0; i < tk_checkpoint_tensor_count(binder->checkpoint); i++) {
         const tk_tensor *tensor = tk_checkpoint_tensor(binder->checkpoint, i);
         if (!bsearch(&tensor, binder->bound, binder->n_bound, sizeof *binder->bound, compare_addresses) &&
-            !is_irrelevant_to_text(tensor->name))
+            !is_irrelevant_to_text(tensor->name) && !is_draft(binder, tensor->name))
             TK_FAIL_FIRST(binder->first, TK_UNSUPPORTED, "tensor %s has no place in a %s model with these settings",
                           tensor->name, architecture);
     }

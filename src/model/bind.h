@@ -1,6 +1,6 @@
 /* Finds a model's weights in a checkpoint, and checks their shapes and types. Failures go to the settings' `first`.
  *
- * A module is a tensor's name without ".weight", ".bias" or AWQ's endings. */
+ * A module is a tensor's name without ".weight", ".bias" or AWQ's endings. An ending of NULL adds nothing. */
 #ifndef TK_BIND_H
 #define TK_BIND_H
 
@@ -14,6 +14,9 @@ typedef struct {
     bool has_weights;
     tk_type declared_type; /* of float matrices, for a model without weights */
     int awq_group;         /* 0 without AWQ; -1 for a whole row */
+    struct {
+        int first, count;
+    } spare_layers; /* a GGUF's, whose tensors are not wanted */
 
     const tk_tensor **bound;
     size_t n_bound, bound_capacity;
@@ -38,8 +41,13 @@ const tk_tensor *tk_bind_peek(const tk_binder *binder, const char *module, const
 /* `in_layer` is false for the embedding and the output head, which AWQ leaves as floats. */
 tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_rows rows, bool in_layer);
 
+/* The first of `count` matrices that one tensor stacks. Each of the others lies rows.total rows further on. */
+tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_rows rows, int count);
+
 /* Finite floats that the caller frees. NULL after a failure and in a model without weights. */
 float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_rows rows);
+/* Likewise a convolution's weights: each channel's taps in turn. */
+float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_channels);
 
 bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix *b);
 

@@ -7,11 +7,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 
-typedef struct {
-    const char *gguf, *folder;
-} weight_name;
-
-static const weight_name weight_names[] = {
+static const tk_weight_name weight_names[] = {
     [TK_WEIGHT_ATTN_NORM] = {"attn_norm", "input_layernorm"},
     [TK_WEIGHT_ATTN_Q] = {"attn_q", "self_attn.q_proj"},
     [TK_WEIGHT_ATTN_K] = {"attn_k", "self_attn.k_proj"},
@@ -26,26 +22,32 @@ static const weight_name weight_names[] = {
     [TK_WEIGHT_POST_ATTN_NORM] = {"post_attention_norm", "post_attention_layernorm"},
     [TK_WEIGHT_PRE_FFN_NORM] = {"ffn_norm", "pre_feedforward_layernorm"},
     [TK_WEIGHT_POST_FFN_NORM] = {"post_ffw_norm", "post_feedforward_layernorm"},
+    [TK_WEIGHT_DELTA_INPUT] = {"attn_qkv", "linear_attn.in_proj_qkv"},
+    [TK_WEIGHT_RECALL_GATE] = {"attn_gate", "linear_attn.in_proj_z"},
+    [TK_WEIGHT_STRENGTH] = {"ssm_beta", "linear_attn.in_proj_b"},
+    [TK_WEIGHT_DECAY] = {"ssm_alpha", "linear_attn.in_proj_a"},
+    [TK_WEIGHT_DELTA_OUTPUT] = {"ssm_out", "linear_attn.out_proj"},
+    [TK_WEIGHT_ROUTER] = {"ffn_gate_inp", "mlp.gate"},
+    [TK_WEIGHT_SHARED_ROUTER] = {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+    [TK_WEIGHT_SHARED_GATE] = {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+    [TK_WEIGHT_SHARED_UP] = {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+    [TK_WEIGHT_SHARED_DOWN] = {"ffn_down_shexp", "mlp.shared_expert.down_proj"},
 };
-static const weight_name qkv_name = {"attn_qkv", "self_attn.qkv_proj"};
-static const weight_name gate_up_name = {"ffn_up", "mlp.gate_up_proj"};
-static const weight_name embedding_name = {"token_embd", "embed_tokens"};
-static const weight_name last_norm_name = {"output_norm", "norm"};
+static const tk_weight_name qkv_name = {"attn_qkv", "self_attn.qkv_proj"};
+static const tk_weight_name gate_up_name = {"ffn_up", "mlp.gate_up_proj"};
+static const tk_weight_name embedding_name = {"token_embd", "embed_tokens"};
+static const tk_weight_name last_norm_name = {"output_norm", "norm"};
 
-typedef struct {
-    char text[128];
-} module_name;
-
-static module_name outer_module(const tk_builder *b, weight_name name)
+static tk_module_name outer_module(const tk_builder *b, tk_weight_name name)
 {
-    module_name module;
+    tk_module_name module;
     snprintf(module.text, sizeof module.text, "%s%s", b->body, tk_settings_key(&b->settings, name.gguf, name.folder));
     return module;
 }
 
-static module_name layer_module(const tk_builder *b, weight_name name)
+tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name)
 {
-    module_name module;
+    tk_module_name module;
     if (b->settings.gguf)
         snprintf(module.text, sizeof module.text, "blk.%d.%s", b->layer, name.gguf);
     else
@@ -92,14 +94,20 @@ bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults)
     if (b->settings.gguf) {
         b->body = "";
         b->head = "output";
-        *p = (tk_hyperparameters){
-            .n_vocab = gguf_vocabulary_size(b), .gelu = defaults.gelu, .joined_gate_up = defaults.joined_gate_up};
-        p->joined_qkv = tk_bind_peek(&b->binder, layer_module(b, qkv_name).text, "weight") != NULL;
+        *p = (tk_hyperparameters){.n_vocab = gguf_vocabulary_size(b),
+                                  .gelu = defaults.gelu,
+                                  .has_experts = defaults.has_experts,
+                                  .has_rope_sections = defaults.has_rope_sections,
+                                  .joined_gate_up = defaults.joined_gate_up};
     } else {
         locate_language_model(b);
         *p = defaults;
     }
     tk_hyperparameters_read(&b->settings, p);
+    if (b->settings.gguf && defaults.has_draft_layers) { /* which its count of layers includes */
+        b->binder.spare_layers.count = tk_settings_int(&b->settings, "nextn_predict_layers", 0, 0, p->n_layers - 1);
+        b->binder.spare_layers.first = p->n_layers -= b->binder.spare_layers.count;
+    }
     if (failed(b)) return false;
 
     tk_model *model = b->model;
@@ -125,13 +133,12 @@ void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern)
     tk_hyperparameters_layers(&b->settings, pattern, b->model->n_layers, b->model->layers);
 }
 
-static tk_op operation(tk_op_kind kind, const char *name, tk_slot out, tk_slot in)
+tk_op tk_operation(tk_op_kind kind, const char *name, tk_slot out, tk_slot in)
 {
     return (tk_op){.kind = kind, .name = name, .in = in, .other = in, .out = out, .matrix = -1, .scale = 1};
 }
 
-/* Takes ownership of the operation's vector. */
-static void append(tk_builder *b, tk_op op)
+void tk_build_append(tk_builder *b, tk_op op)
 {
     tk_model *model = b->model;
     if (!tk_reserve(&model->ops, &b->op_capacity, model->n_ops + 1, sizeof op)) TK_FAIL_FIRST_MEMORY(b->settings.first);
@@ -145,14 +152,14 @@ static void append(tk_builder *b, tk_op op)
     model->ops[model->n_ops++] = op;
 }
 
-static void append_binary(tk_builder *b, tk_op_kind kind, const char *name, tk_slot in, tk_slot other)
+void tk_build_binary(tk_builder *b, tk_op_kind kind, const char *name, tk_slot in, tk_slot other)
 {
-    tk_op op = operation(kind, name, in, in);
+    tk_op op = tk_operation(kind, name, in, in);
     op.other = other;
-    append(b, op);
+    tk_build_append(b, op);
 }
 
-static int add_matrix(tk_builder *b, tk_matrix matrix)
+int tk_build_add_matrix(tk_builder *b, tk_matrix matrix)
 {
     tk_model *model = b->model;
     if (!tk_reserve(&model->matrices, &b->matrix_capacity, model->n_matrices + 1, sizeof matrix))
@@ -169,19 +176,20 @@ static void append_norm(tk_builder *b, tk_op op, const char *module, int width)
         for (int i = 0; i < width; i++) vector[i] += 1;
     op.vector = vector;
     op.norm_width = width;
-    append(b, op);
+    tk_build_append(b, op);
 }
 
 void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 {
-    const weight_name name = weight_names[weight];
-    append_norm(b, operation(TK_OP_NORM, name.gguf, out, in), layer_module(b, name).text, b->model->slot_widths[in]);
+    const tk_weight_name name = weight_names[weight];
+    append_norm(b, tk_operation(TK_OP_NORM, name.gguf, out, in), tk_build_module(b, name).text,
+                b->model->slot_widths[in]);
 }
 
 void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
 {
-    const weight_name name = weight_names[weight];
-    append_norm(b, operation(TK_OP_NORM, name.gguf, slot, slot), layer_module(b, name).text, b->model->head_dim);
+    const tk_weight_name name = weight_names[weight];
+    append_norm(b, tk_operation(TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text, b->model->head_dim);
 }
 
 static const float *bind_bias(tk_builder *b, const char *module, tk_rows rows, bool configured)
@@ -196,14 +204,14 @@ static bool has_bias(const tk_hyperparameters *p, tk_weight weight)
     return weight == TK_WEIGHT_ATTN_OUTPUT ? p->attention_output_bias : p->ffn_bias;
 }
 
-static void append_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight, weight_name stored, tk_rows rows)
+static void append_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight, tk_weight_name stored, tk_rows rows)
 {
     if (failed(b)) return;
-    const module_name module = layer_module(b, stored);
-    tk_op op = operation(TK_OP_MATMUL, weight_names[weight].gguf, out, in);
-    op.matrix = add_matrix(b, tk_bind_matrix(&b->binder, module.text, b->model->slot_widths[in], rows, true));
+    const tk_module_name module = tk_build_module(b, stored);
+    tk_op op = tk_operation(TK_OP_MATMUL, weight_names[weight].gguf, out, in);
+    op.matrix = tk_build_add_matrix(b, tk_bind_matrix(&b->binder, module.text, b->model->slot_widths[in], rows, true));
     op.vector = bind_bias(b, module.text, rows, has_bias(&b->parameters, weight));
-    append(b, op);
+    tk_build_append(b, op);
 }
 
 void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
@@ -211,13 +219,8 @@ void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
     append_matmul(b, out, in, weight, weight_names[weight], tk_all_rows(b->model->slot_widths[out]));
 }
 
-typedef struct {
-    tk_slot out;
-    tk_weight weight;
-} projection;
-
-/* Matmuls of one input. If `joined` is not NULL, it names a tensor that stacks their weights in this order. */
-static void project(tk_builder *b, tk_slot in, const projection *parts, size_t n_parts, const weight_name *joined)
+void tk_build_projections(tk_builder *b, tk_slot in, const tk_projection *parts, size_t n_parts,
+                          const tk_weight_name *joined)
 {
     tk_rows rows = {0};
     for (size_t i = 0; i < n_parts; i++) rows.total += b->model->slot_widths[parts[i].out];
@@ -230,48 +233,70 @@ static void project(tk_builder *b, tk_slot in, const projection *parts, size_t n
     }
 }
 
+static void project_qkv(tk_builder *b, tk_slot query, tk_slot in)
+{
+    const tk_projection parts[] = {
+        {query, TK_WEIGHT_ATTN_Q}, {TK_SLOT_KEY, TK_WEIGHT_ATTN_K}, {TK_SLOT_VALUE, TK_WEIGHT_ATTN_V}};
+    const bool is_joined = b->settings.gguf
+                               ? tk_bind_peek(&b->binder, tk_build_module(b, qkv_name).text, "weight") != NULL
+                               : b->parameters.joined_qkv;
+    tk_build_projections(b, in, parts, TK_COUNT(parts), is_joined ? &qkv_name : NULL);
+}
+
 void tk_build_qkv(tk_builder *b, tk_slot in)
 {
-    static const projection parts[] = {
-        {TK_SLOT_QUERY, TK_WEIGHT_ATTN_Q}, {TK_SLOT_KEY, TK_WEIGHT_ATTN_K}, {TK_SLOT_VALUE, TK_WEIGHT_ATTN_V}};
-    project(b, in, parts, TK_COUNT(parts), b->parameters.joined_qkv ? &qkv_name : NULL);
+    project_qkv(b, TK_SLOT_QUERY, in);
+}
+
+void tk_build_gated_qkv(tk_builder *b, tk_slot in)
+{
+    int *widths = b->model->slot_widths;
+    widths[TK_SLOT_ATTENTION_GATE] = widths[TK_SLOT_QUERY];
+    widths[TK_SLOT_QUERY_AND_GATE] = 2 * widths[TK_SLOT_QUERY];
+    project_qkv(b, TK_SLOT_QUERY_AND_GATE, in);
+    tk_build_append(b, tk_operation(TK_OP_EVEN_HEADS, "take_query", TK_SLOT_QUERY, TK_SLOT_QUERY_AND_GATE));
+    tk_build_append(b, tk_operation(TK_OP_ODD_HEADS, "take_gate", TK_SLOT_ATTENTION_GATE, TK_SLOT_QUERY_AND_GATE));
 }
 
 void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in)
 {
-    static const projection parts[] = {{TK_SLOT_GATE, TK_WEIGHT_FFN_GATE}, {TK_SLOT_UP, TK_WEIGHT_FFN_UP}};
-    project(b, in, parts, TK_COUNT(parts), b->parameters.joined_gate_up ? &gate_up_name : NULL);
-    append_binary(b, b->parameters.gelu ? TK_OP_GEGLU : TK_OP_SWIGLU, "ffn_glu", TK_SLOT_GATE, TK_SLOT_UP);
+    static const tk_projection parts[] = {{TK_SLOT_GATE, TK_WEIGHT_FFN_GATE}, {TK_SLOT_UP, TK_WEIGHT_FFN_UP}};
+    tk_build_projections(b, in, parts, TK_COUNT(parts), b->parameters.joined_gate_up ? &gate_up_name : NULL);
+    tk_build_binary(b, b->parameters.gelu ? TK_OP_GEGLU : TK_OP_SWIGLU, "ffn_glu", TK_SLOT_GATE, TK_SLOT_UP);
     tk_build_matmul(b, out, TK_SLOT_GATE, TK_WEIGHT_FFN_DOWN);
 }
 
 static void append_rope(tk_builder *b, const char *name, tk_slot slot, int rope)
 {
-    tk_op op = operation(TK_OP_ROPE, name, slot, slot);
+    tk_op op = tk_operation(TK_OP_ROPE, name, slot, slot);
     op.rope = rope;
-    append(b, op);
+    tk_build_append(b, op);
+}
+
+void tk_build_select(tk_builder *b, const char *name, tk_slot slot)
+{
+    if (b->layer < b->model->n_layers - 1) return;
+    b->outputs_only = true;
+    tk_build_append(b, tk_operation(TK_OP_SELECT, name, slot, slot));
 }
 
 void tk_build_attention(tk_builder *b, int rope)
 {
     append_rope(b, "rope_q", TK_SLOT_QUERY, rope);
     append_rope(b, "rope_k", TK_SLOT_KEY, rope);
-    append_binary(b, TK_OP_KV_WRITE, "kv_write", TK_SLOT_KEY, TK_SLOT_VALUE);
-    if (b->layer == b->model->n_layers - 1) {
-        b->outputs_only = true;
-        append(b, operation(TK_OP_SELECT, "select_residual", TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL));
-        append(b, operation(TK_OP_SELECT, "select_query", TK_SLOT_QUERY, TK_SLOT_QUERY));
-    }
+    tk_build_binary(b, TK_OP_KV_WRITE, "kv_write", TK_SLOT_KEY, TK_SLOT_VALUE);
+    tk_build_select(b, "select_residual", TK_SLOT_RESIDUAL);
+    tk_build_select(b, "select_query", TK_SLOT_QUERY);
     b->stage = TK_STAGE_ATTENTION;
-    tk_op op = operation(TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
+    tk_op op = tk_operation(TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
     op.scale = (float)b->parameters.attention_scale;
-    append(b, op);
+    tk_build_append(b, op);
     b->stage = TK_STAGE_G2;
 }
 
 void tk_build_add(tk_builder *b, tk_slot sum, tk_slot term)
 {
-    append_binary(b, TK_OP_ADD, "add", sum, term);
+    tk_build_binary(b, TK_OP_ADD, "add", sum, term);
 }
 
 /* The index of the output head's matrix. */
@@ -283,7 +308,7 @@ static int bind_head(tk_builder *b)
     const tk_matrix head = tk_bind_matrix(&b->binder, b->head, p->width, tk_all_rows(p->n_vocab), false);
     /* Some tied folders, Qwen3's among them, hold a second copy of the embedding. */
     if (p->tied && !b->settings.gguf && tk_bind_same_weights(&b->binder, &head, &b->model->matrices[0])) return 0;
-    return add_matrix(b, head);
+    return tk_build_add_matrix(b, head);
 }
 
 void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_builder *))
@@ -297,11 +322,11 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
         embedding_scale = tk_settings_positive(&b->settings, "embedding_scale", TK_REQUIRED);
 
     const tk_rows vocabulary = tk_all_rows(p->n_vocab);
-    tk_op embed = operation(TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
-    embed.matrix =
-        add_matrix(b, tk_bind_matrix(&b->binder, outer_module(b, embedding_name).text, p->width, vocabulary, false));
+    tk_op embed = tk_operation(TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
+    embed.matrix = tk_build_add_matrix(
+        b, tk_bind_matrix(&b->binder, outer_module(b, embedding_name).text, p->width, vocabulary, false));
     embed.scale = (float)embedding_scale;
-    append(b, embed);
+    tk_build_append(b, embed);
 
     for (int i = 0; i < p->n_layers && !failed(b); i++) {
         b->layer = i;
@@ -309,10 +334,10 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
         layer(b);
     }
 
-    append_norm(b, operation(TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL),
+    append_norm(b, tk_operation(TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL),
                 outer_module(b, last_norm_name).text, p->width);
-    tk_op head = operation(TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
+    tk_op head = tk_operation(TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
     head.matrix = bind_head(b);
     head.vector = bind_bias(b, b->head, vocabulary, false);
-    append(b, head);
+    tk_build_append(b, head);
 }

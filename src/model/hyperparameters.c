@@ -7,9 +7,6 @@
 
 #include "base/util.h"
 
-/* Far above any published model, and low enough that a product of heads and head_dim, or a sum of widths, is an int. */
-#define MAX_WIDTH (1 << 18)
-#define MAX_HEADS 512
 #define MAX_VOCABULARY (1 << 22)
 
 static int read_size(const tk_settings *settings, const char *gguf_key, const char *json_key, int fallback, int max)
@@ -20,11 +17,11 @@ static int read_size(const tk_settings *settings, const char *gguf_key, const ch
 
 static void read_heads(const tk_settings *settings, tk_hyperparameters *p)
 {
-    p->n_heads = read_size(settings, "attention.head_count", "num_attention_heads", p->n_heads, MAX_HEADS);
+    p->n_heads = read_size(settings, "attention.head_count", "num_attention_heads", p->n_heads, TK_MAX_HEADS);
 
     const char *kv_key = tk_settings_key(settings, "attention.head_count_kv", "num_key_value_heads");
     if (!p->n_kv_heads || tk_settings_is_null(settings, kv_key)) p->n_kv_heads = p->n_heads;
-    p->n_kv_heads = tk_settings_int(settings, kv_key, p->n_kv_heads, 1, MAX_HEADS);
+    p->n_kv_heads = tk_settings_int(settings, kv_key, p->n_kv_heads, 1, TK_MAX_HEADS);
     if (p->n_heads % p->n_kv_heads != 0)
         tk_settings_refuse(settings, kv_key, TK_INVALID, "want a divisor of the %d attention heads", p->n_heads);
 
@@ -53,13 +50,23 @@ static void check_activation(const tk_settings *settings, bool gelu)
         tk_settings_refuse(settings, key, TK_UNSUPPORTED, "the only activation supported here is %s", wanted);
 }
 
-static void refuse_missing_features(const tk_settings *settings)
+static void refuse_if_on(const tk_settings *settings, const char *gguf_key, const char *json_key, const char *feature)
 {
+    const char *key = tk_settings_key(settings, gguf_key, json_key);
+    if (tk_settings_is_on(settings, key))
+        tk_settings_refuse(settings, key, TK_UNSUPPORTED, "%s is not supported", feature);
+}
+
+static void refuse_missing_features(const tk_settings *settings, const tk_hyperparameters *p)
+{
+    if (!p->has_experts) {
+        refuse_if_on(settings, "expert_count", "num_local_experts", "in this architecture, a mixture of experts");
+        refuse_if_on(settings, NULL, "num_experts", "in this architecture, a mixture of experts");
+    }
+    if (!p->has_rope_sections) refuse_if_on(settings, "rope.dimension_sections", NULL, "multi-section RoPE");
     static const struct {
         const char *gguf_key, *json_key, *feature;
     } features[] = {
-        {"expert_count", "num_local_experts", "a mixture of experts"},
-        {NULL, "num_experts", "a mixture of experts"},
         {"attn_logit_softcapping", "attn_logit_softcapping", "soft-capping"},
         {"final_logit_softcapping", "final_logit_softcapping", "soft-capping"},
         {NULL, "use_bidirectional_attention", "attention that is not causal"},
@@ -68,14 +75,10 @@ static void refuse_missing_features(const tk_settings *settings)
         {"logit_scale", NULL, "scaling the logits"},
         {"residual_scale", NULL, "scaling the residual"},
         {"attention.rope_pattern", NULL, "RoPE in only some layers"},
-        {"rope.dimension_sections", NULL, "multi-section RoPE"},
         {NULL, "per_layer_config", "a configuration for each layer"},
     };
-    for (size_t i = 0; i < TK_COUNT(features); i++) {
-        const char *key = tk_settings_key(settings, features[i].gguf_key, features[i].json_key);
-        if (tk_settings_is_on(settings, key))
-            tk_settings_refuse(settings, key, TK_UNSUPPORTED, "%s is not supported", features[i].feature);
-    }
+    for (size_t i = 0; i < TK_COUNT(features); i++)
+        refuse_if_on(settings, features[i].gguf_key, features[i].json_key, features[i].feature);
     if (settings->gguf && tk_gguf_find(settings->gguf, "prism.hadamard.version"))
         TK_FAIL_FIRST(settings->first, TK_UNSUPPORTED,
                       "prism.hadamard.version is set: rotated weights are not supported");
@@ -86,12 +89,13 @@ static void refuse_missing_features(const tk_settings *settings)
 
 void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
 {
-    refuse_missing_features(settings);
+    refuse_missing_features(settings, p);
     check_activation(settings, p->gelu);
 
     p->n_layers = read_size(settings, "block_count", "num_hidden_layers", p->n_layers, TK_MAX_LAYERS);
-    p->width = read_size(settings, "embedding_length", "hidden_size", p->width, MAX_WIDTH);
-    p->ffn_width = read_size(settings, "feed_forward_length", "intermediate_size", p->ffn_width, MAX_WIDTH);
+    p->width = read_size(settings, "embedding_length", "hidden_size", p->width, TK_MAX_WIDTH);
+    if (!p->has_experts)
+        p->ffn_width = read_size(settings, "feed_forward_length", "intermediate_size", p->ffn_width, TK_MAX_WIDTH);
     p->n_vocab = read_size(settings, "vocab_size", "vocab_size", p->n_vocab, MAX_VOCABULARY);
     if (p->n_vocab > MAX_VOCABULARY)
         TK_FAIL_FIRST(settings->first, TK_LIMIT, "the vocabulary has %d tokens: want at most %d", p->n_vocab,

@@ -5,12 +5,21 @@
 #include "model/model.h"
 #include "model/settings.h"
 
+/* Far above any published model, and low enough that a product of heads and head_dim, or a sum of widths, is an int. */
+#define TK_MAX_WIDTH (1 << 18)
+#define TK_MAX_HEADS 512
+
 typedef struct {
     int n_layers, width, ffn_width, n_heads, n_kv_heads, head_dim, n_vocab, context;
     double norm_epsilon;
     double attention_scale;
     bool gelu; /* the feed-forward block's activation; otherwise SiLU */
     bool tied; /* the embedding is the output head, unless the checkpoint has a head that differs from it */
+
+    /* What the architecture may have. In others, such settings are refused. */
+    bool has_experts;       /* and so no ffn_width */
+    bool has_rope_sections; /* they share out the frequencies between time, height and width: all alike for text */
+    bool has_draft_layers;  /* after the last layer, to guess further tokens; they are not loaded */
 
     /* How the weights are stored. A GGUF has a bias if it holds that tensor, whatever these say. */
     bool qkv_bias, attention_output_bias, ffn_bias;

@@ -11,18 +11,25 @@
 typedef struct {
     const char *name;  /* general.architecture or model_type */
     const char *alias; /* another model_type, or NULL */
+    const char *outer; /* the model_type of a multimodal model that has this one as its text_config, or NULL */
     void (*build)(tk_builder *);
 } architecture;
 
 static const architecture architectures[] = {
-    {"llama", NULL, tk_llama_build}, {"mistral", NULL, tk_mistral_build}, {"qwen2", NULL, tk_qwen2_build},
-    {"qwen3", NULL, tk_qwen3_build}, {"phi3", NULL, tk_phi3_build},       {"gemma3", "gemma3_text", tk_gemma3_build},
+    {"llama", NULL, NULL, tk_llama_build}, {"mistral", NULL, NULL, tk_mistral_build},
+    {"qwen2", NULL, NULL, tk_qwen2_build}, {"qwen3", NULL, NULL, tk_qwen3_build},
+    {"phi3", NULL, NULL, tk_phi3_build},   {"gemma3", "gemma3_text", "gemma3", tk_gemma3_build},
 };
+
+static bool is_named(const char *name, const char *candidate)
+{
+    return candidate && strcmp(name, candidate) == 0;
+}
 
 static const architecture *find_architecture(const char *name)
 {
     for (const architecture *entry = architectures; entry < architectures + TK_COUNT(architectures); entry++)
-        if (strcmp(name, entry->name) == 0 || (entry->alias && strcmp(name, entry->alias) == 0)) return entry;
+        if (is_named(name, entry->name) || is_named(name, entry->alias) || is_named(name, entry->outer)) return entry;
     return NULL;
 }
 
@@ -47,10 +54,10 @@ static void build(const tk_checkpoint *checkpoint, const tk_settings *top, tk_mo
 
     const architecture *chosen = find_architecture(name.text);
     model->architecture = chosen->name;
-    tk_builder builder = {.settings = *top, .model = model};
+    tk_builder builder = {.settings = *top, .outer = *top, .model = model};
     if (top->gguf)
         snprintf(builder.settings.prefix, sizeof builder.settings.prefix, "%s.", name.text);
-    else if (strcmp(name.text, "gemma3") == 0 && tk_settings_has(top, "text_config"))
+    else if (is_named(name.text, chosen->outer) && tk_settings_has(top, "text_config"))
         builder.settings = tk_settings_within(top, "text_config");
     tk_bind_start(&builder.binder, checkpoint, top);
     chosen->build(&builder);
@@ -92,7 +99,15 @@ void tk_model_destroy(tk_model *model)
     tk_free(model->ops);
     tk_free(model->matrices);
     tk_free(model->layers);
+    tk_free(model->state_places);
     tk_free(model);
+}
+
+size_t tk_op_vector_floats(const tk_model *model, const tk_op *op)
+{
+    if (op->kind == TK_OP_DELTA)
+        return (size_t)model->recurrent.taps * model->slot_widths[op->in] + 2 * (size_t)model->recurrent.n_value_heads;
+    return (size_t)(op->kind == TK_OP_NORM ? op->norm_width : model->matrices[op->matrix].n);
 }
 
 void tk_model_set_context(tk_model *model, int context)

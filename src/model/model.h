@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "format/checkpoint.h"
 #include "kernel/attention.h"
+#include "state/recurrent.h"
 #include "weights/matrix.h"
 
 typedef enum { TK_STAGE_G1, TK_STAGE_ATTENTION, TK_STAGE_G2 } tk_stage;
@@ -24,6 +25,22 @@ typedef enum {
     TK_SLOT_GATE,
     TK_SLOT_UP,
     TK_SLOT_LOGITS,
+    /* Gated attention. */
+    TK_SLOT_QUERY_AND_GATE,
+    TK_SLOT_ATTENTION_GATE,
+    /* Recurrent layers. */
+    TK_SLOT_DELTA_INPUT, /* every head's query, then their keys, then their values */
+    TK_SLOT_DECAY,
+    TK_SLOT_STRENGTH,
+    TK_SLOT_RECALLED,
+    TK_SLOT_RECALL_GATE,
+    /* Experts. The last three have a part for each expert that the token chose. */
+    TK_SLOT_SCORES,
+    TK_SLOT_CHOICES, /* the chosen experts' weights, best first, then their numbers */
+    TK_SLOT_SHARED_GATE,
+    TK_SLOT_EXPERT_GATE,
+    TK_SLOT_EXPERT_UP,
+    TK_SLOT_EXPERT_OUTPUT,
     TK_SLOT_COUNT,
 } tk_slot;
 
@@ -38,6 +55,16 @@ typedef enum {
     TK_OP_GEGLU,     /* out = gelu_tanh(in) * other; out is in */
     TK_OP_ADD,       /* out = in + other; out is in */
     TK_OP_SELECT,    /* moves the rows whose logits are wanted to the front of out, which is in */
+
+    TK_OP_EVEN_HEADS,   /* out = heads 0, 2, 4... of in */
+    TK_OP_ODD_HEADS,    /* out = heads 1, 3, 5... of in */
+    TK_OP_SIGMOID_GATE, /* out = in * sigmoid(other), which may be one value for the row; out is in */
+    /* out = the gated delta rule (tk_delta) over in, convolved, with TK_SLOT_DECAY and TK_SLOT_STRENGTH. It advances
+     * the layer's state. The vector has a row of weights for each tap, then each value head's decay rate and bias. */
+    TK_OP_DELTA,
+    TK_OP_ROUTE,         /* out = the experts with the highest scores in `in`; also fills the micro-batch's routing */
+    TK_OP_EXPERT_MATMUL, /* each part of out = in, or its own part of in, x (matrix + that expert's number) */
+    TK_OP_MIX,           /* out = the parts of in, summed by the weights in other */
 } tk_op_kind;
 
 typedef struct {
@@ -70,8 +97,16 @@ typedef struct {
 
 typedef struct {
     int window; /* a token attends to this many positions, its own included; 0 for all */
+    bool is_recurrent;
 } tk_layer;
 
+typedef struct {
+    int count, n_chosen; /* in each layer, and by each token; 0 in a dense model */
+    bool normalized;     /* a token's weights are scaled to sum to 1 */
+} tk_experts;
+
+#define TK_MAX_EXPERTS 1024
+#define TK_MAX_CHOSEN 64
 #define TK_MAX_ROPES 2
 #define TK_MAX_LAYERS 1024
 #define TK_MAX_CONTEXT (1 << 24) /* a float holds every position exactly */
@@ -91,7 +126,37 @@ typedef struct {
     int n_matrices;
     tk_rope ropes[TK_MAX_ROPES];
     int n_ropes;
+
+    tk_experts experts;
+    tk_recurrent_shape recurrent;
+    int *state_places; /* each layer's place among those of its kind; NULL if none can be recurrent */
 } tk_model;
+
+/* Whether a sequence can be cut back by a few tokens and go on, as speculation needs. A recurrent state cannot. */
+static inline bool tk_model_can_rewind(const tk_model *model)
+{
+    return !model->recurrent.n_layers;
+}
+
+static inline bool tk_op_multiplies(const tk_op *op)
+{
+    return op->kind == TK_OP_MATMUL || op->kind == TK_OP_EXPERT_MATMUL;
+}
+
+/* How many matrices it multiplies by, from op->matrix on. */
+static inline int tk_op_matrices(const tk_model *model, const tk_op *op)
+{
+    return op->kind == TK_OP_EXPERT_MATMUL ? model->experts.count : op->kind == TK_OP_MATMUL;
+}
+
+/* Such an operation must follow itself in the micro-batch before. */
+static inline bool tk_op_writes_state(const tk_op *op)
+{
+    return op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_DELTA;
+}
+
+/* The length of its vector, if it has one. */
+size_t tk_op_vector_floats(const tk_model *model, const tk_op *op);
 
 /* Reads the hyperparameters, checks every tensor's shape and type against them, and lists the operations. The
  * checkpoint must outlive the model. A checkpoint without tensors gives a model that can be planned but not run. */

@@ -1,7 +1,7 @@
 /* Qwen3 (dense): Llama's layer with a norm on each head of Q and K. */
 #include "model/architectures.h"
 
-static void layer(tk_builder *b)
+void tk_qwen3_attention(tk_builder *b)
 {
     tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_ATTN_NORM);
     tk_build_qkv(b, TK_SLOT_NORMED);
@@ -10,7 +10,11 @@ static void layer(tk_builder *b)
     tk_build_attention(b, 0);
     tk_build_matmul(b, TK_SLOT_BRANCH, TK_SLOT_ATTENDED, TK_WEIGHT_ATTN_OUTPUT);
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
+}
 
+static void layer(tk_builder *b)
+{
+    tk_qwen3_attention(b);
     tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_FFN_NORM);
     tk_build_feed_forward(b, TK_SLOT_BRANCH, TK_SLOT_NORMED);
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);

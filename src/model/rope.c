@@ -123,13 +123,13 @@ static tk_settings find_json_scaling(const tk_settings *settings, const tk_rope_
     return old;
 }
 
-static void read_json_dims(recipe *rope, const tk_settings *settings, bool partial)
+static void read_json_dims(recipe *rope, const tk_settings *settings, const tk_rope_options *options)
 {
     const char *key = "partial_rotary_factor";
-    const double part = tk_settings_positive(settings, key, 1);
+    const double part = tk_settings_positive(settings, key, options->usual_part ? options->usual_part : 1);
     if (part == 1) return;
     const int dims = part < 1 ? (int)(rope->dims * part) : 0;
-    if (!partial)
+    if (!options->partial)
         tk_settings_refuse(settings, key, TK_UNSUPPORTED, "this architecture rotates whole heads");
     else if (dims == 0 || dims % 2 != 0)
         tk_settings_refuse(settings, key, TK_INVALID, "want an even part of a head's %d values", rope->dims);
@@ -141,11 +141,11 @@ static void read_json(recipe *rope, tk_builder *builder, const tk_rope_options *
 {
     const tk_settings *settings = &builder->settings;
     const tk_settings scaling = find_json_scaling(settings, options, &rope->theta);
-    read_json_dims(rope, tk_settings_has(&scaling, "partial_rotary_factor") ? &scaling : settings, options->partial);
+    read_json_dims(rope, tk_settings_has(&scaling, "partial_rotary_factor") ? &scaling : settings, options);
     const char *original_key = "original_max_position_embeddings";
     rope->original_context = tk_settings_int(tk_settings_has(settings, original_key) ? settings : &scaling,
                                              original_key, rope->original_context, 2, INT_MAX);
-    if (tk_settings_has(&scaling, "mrope_section"))
+    if (tk_settings_has(&scaling, "mrope_section") && !builder->parameters.has_rope_sections)
         tk_settings_refuse(&scaling, "mrope_section", TK_UNSUPPORTED, "multi-section RoPE is not supported");
 
     const char *type_key = tk_settings_has(&scaling, "rope_type") ? "rope_type" : "type";

@@ -12,6 +12,7 @@ typedef struct {
     bool unscaled; /* a scaling given for the whole model is not for this rope */
     bool adjacent;
     bool partial;          /* config.json may rotate only a part of each head */
+    double usual_part;     /* that part, where it does not say; by default all */
     bool yarn_is_longrope; /* early Phi-3 configurations call LongRoPE "yarn" */
     int original_context;  /* before any scaling, where the settings give none; by default the whole context */
 } tk_rope_options;

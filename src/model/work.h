@@ -11,7 +11,18 @@ typedef struct {
     const int32_t *tokens;
     int position, length;
     int n_logits; /* wanted for the last this many tokens */
+    /* With recurrent layers: the state before the span, NULL at position 0; and after it, which may be the same. */
+    const tk_recurrent_state *before, *after;
 } tk_span;
+
+/* A choice is one token's use of one expert. A micro-batch's choices are put in order: the busiest expert's first, and
+ * each expert's by token. They are the rows of an expert matmul, so that a range of rows is a part of it. */
+typedef struct {
+    int n_groups; /* the experts that any token chose */
+    struct {
+        int expert, end; /* its choices end here, and start where those of the group before end */
+    } groups[TK_MAX_EXPERTS];
+} tk_expert_routing;
 
 typedef struct {
     const tk_span *spans;
@@ -20,6 +31,7 @@ typedef struct {
     float *logits;         /* n_outputs rows of n_vocab */
     int first_row;         /* where its activations lie in the workspace */
     int lane;              /* below TK_MAX_LANES; those in flight have different lanes, in the order of their rows */
+    tk_expert_routing *routing; /* of the layer that it has reached; NULL without experts, and in a simulation */
 } tk_micro_batch;
 
 enum { TK_MAX_LANES = 8 };
@@ -59,12 +71,17 @@ typedef struct {
     int partial;        /* which copy of the output a K part writes, the real one being 0; how many a reduction adds */
     int accelerator;    /* the device that a conversion is for */
     tk_range converted; /* the rows that were converted for it and its siblings together; {0} means `m` */
+
+    bool by_expert;                   /* `m` counts choices */
+    const tk_expert_routing *routing; /* for pricing those, once it is known; or NULL */
 } tk_work;
 
 static inline tk_work tk_whole_work(const tk_model *model, const tk_micro_batch *batch, int op)
 {
     tk_work work = {.batch = batch, .op = op, .m = {0, tk_rows_for(batch, &model->ops[op])}};
-    if (model->ops[op].kind == TK_OP_MATMUL) {
+    work.by_expert = model->ops[op].kind == TK_OP_EXPERT_MATMUL;
+    if (work.by_expert) work.m.end *= model->experts.n_chosen;
+    if (tk_op_multiplies(&model->ops[op])) {
         work.n.end = model->matrices[model->ops[op].matrix].n;
         work.k.end = model->matrices[model->ops[op].matrix].k;
     }
@@ -86,7 +103,8 @@ static inline double tk_work_multiply_adds(const tk_work *work)
 
 static inline tk_kv_shape tk_kv_shape_of(const tk_model *model)
 {
-    return (tk_kv_shape){model->n_layers, model->n_kv_heads, model->head_dim, model->kv_is_q8_0};
+    return (tk_kv_shape){model->n_layers - model->recurrent.n_layers, model->n_kv_heads, model->head_dim,
+                         model->kv_is_q8_0, model->state_places};
 }
 
 #endif

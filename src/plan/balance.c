@@ -26,16 +26,16 @@ tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
             /* A matmul that the device refuses goes to device 0; pricing it there makes the device no more attractive.
              */
             const int taker = tk_device_takes(costs, d, op) ? d : 0;
-            if (op->kind != TK_OP_MATMUL) {
+            if (!tk_op_multiplies(op)) {
                 if (!device->matmul_only) load.others_s[d] += tk_work_cost(costs, d, &work).seconds / n_layers;
                 continue;
             }
             const tk_cost cost = device->matmul_only ? tk_submission_cost(costs, taker, &work, 1, &configuration)
                                                      : tk_work_cost(costs, taker, &work);
-            const double inputs = op[-1].kind == TK_OP_MATMUL ? 0 : work.k.end;
+            const double inputs = tk_op_multiplies(&op[-1]) ? 0 : work.k.end;
             load.matmuls_s[d] += cost.seconds / n_layers;
             load.conversions_s[d] +=
-                rows * (inputs * device->convert_in_ns + work.n.end * device->convert_out_ns) * 1e-9 / n_layers;
+                work.m.end * (inputs * device->convert_in_ns + work.n.end * device->convert_out_ns) * 1e-9 / n_layers;
         }
     }
     return load;

@@ -87,7 +87,7 @@ static void extend(tk_graph *graph, tk_run *run, tk_task *last)
     const bool is_awaited = plan->in_flight > 1 && last->micro_batch + 1 < graph->n_chains;
     double seconds = last->seconds;
     for (int phase = chain->phase, next = (int)(last - graph->tasks) + 1;; next++) {
-        if (is_awaited && graph->costs->model->ops[last->work.op].kind == TK_OP_KV_WRITE) return;
+        if (last->divides || (is_awaited && tk_op_writes_state(&graph->costs->model->ops[last->work.op]))) return;
         if (next < last->phase_end && graph->tasks[next].device != last->device) next = last->phase_end;
         if (next == chain->end_task) return;
         if (next == last->phase_end) {
@@ -97,6 +97,7 @@ static void extend(tk_graph *graph, tk_run *run, tk_task *last)
             if (!others_have_finished(graph, phase, last->device)) return;
         }
         tk_task *task = &graph->tasks[next];
+        if (!tk_range_size(task->work.m)) return;
         seconds += task->seconds;
         if (task->bubble_s || !is_unblocked(graph, task) || (plan->slice_s && seconds > plan->slice_s)) return;
         append(graph, run, &last, task);
@@ -131,11 +132,24 @@ bool tk_dispatch(tk_graph *graph, int device, double now_s, tk_run *run, double 
     return true;
 }
 
+/* A device's share of the experts may have come to nothing. */
+static void pass_over_empty_tasks(tk_graph *graph, const tk_chain *chain, double now_s)
+{
+    for (int i = chain->phase; i < chain->end_task && i < graph->tasks[chain->phase].phase_end; i++) {
+        tk_task *task = &graph->tasks[i];
+        if (tk_range_size(task->work.m)) continue;
+        task->state = TK_TASK_FINISHED;
+        task->start_s = task->end_s = now_s;
+        task->work.routing = NULL;
+    }
+}
+
 static void open_next_phases(tk_graph *graph, tk_chain *chain, double now_s)
 {
     while (chain->phase < chain->end_task && others_have_finished(graph, chain->phase, -1)) {
         chain->phase = graph->tasks[chain->phase].phase_end;
         chain->opened_s = now_s;
+        pass_over_empty_tasks(graph, chain, now_s);
     }
 }
 
@@ -165,6 +179,8 @@ void tk_dispatch_finish(tk_graph *graph, tk_run *run, double start_s, double end
         task->start_s = start_s + so_far_s * scale;
         so_far_s += task->seconds;
         task->end_s = start_s + so_far_s * scale;
+        task->work.routing = NULL; /* the next layer overwrites it */
+        if (task->divides) tk_graph_divide(graph, task);
         open_next_phases(graph, &graph->chains[task->micro_batch], end_s);
     }
     while (!tk_dispatch_is_done(graph) &&

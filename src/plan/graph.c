@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "plan/division.h"
 
 enum {
     MAX_SIBLINGS = 3, /* matmuls of one input */
@@ -18,6 +19,7 @@ typedef struct {
     int phase_begin;
     int home;      /* the device of the last operation that was not a matmul */
     int kv_cursor; /* in the previous micro-batch, where the search for its next KV write resumes */
+    int route;     /* the last task that routed */
 } builder;
 
 static tk_task *add_task(builder *b, int device, const tk_work *work, double bubble_s)
@@ -110,6 +112,28 @@ static void add_conversions(builder *b, const siblings *group, tk_work_kind kind
     end_phase(b);
 }
 
+/* Expert matmuls are cut by `routing`, if that is known. */
+static int cut_matmul(const tk_graph *graph, int micro_batch, int op, int home, const tk_expert_routing *routing,
+                      tk_part parts[TK_MAX_DEVICES])
+{
+    const tk_costs *costs = graph->costs;
+    const tk_placement *placement = tk_plan_placement(graph->plan, micro_batch, op);
+    tk_work whole = tk_whole_work(costs->model, &graph->chains[micro_batch].batch, op);
+    const int gate_rows = graph->plan->gate_rows, device = tk_placement_device(placement);
+    if (!tk_device_takes(costs, home, &costs->model->ops[op])) home = 0;
+    if (tk_rows_for(whole.batch, &costs->model->ops[op]) < gate_rows) {
+        parts[0] = (tk_part){home, whole};
+        return 1;
+    }
+    if (whole.by_expert && gate_rows && device != home) {
+        whole.routing = routing;
+        return tk_gate_experts(costs, gate_rows, device, home, &whole, parts);
+    }
+    const int n_parts = tk_placement_parts(costs, placement, &whole, parts);
+    if (routing) tk_balance_experts(costs, routing, parts, n_parts);
+    return n_parts;
+}
+
 /* Returns how many operations it took. */
 static int add_matmuls(builder *b, const tk_micro_batch *batch, int first_op)
 {
@@ -117,16 +141,15 @@ static int add_matmuls(builder *b, const tk_micro_batch *batch, int first_op)
     const tk_op *ops = costs->model->ops;
     siblings group;
     group.n_ops = 0;
-    for (int op = first_op; op < costs->model->n_ops && group.n_ops < MAX_SIBLINGS && ops[op].kind == TK_OP_MATMUL &&
-                            ops[op].in == ops[first_op].in;
+    for (int op = first_op; op < costs->model->n_ops && group.n_ops < MAX_SIBLINGS &&
+                            ops[op].kind == ops[first_op].kind && ops[op].in == ops[first_op].in;
          op++) {
-        const tk_work whole = tk_whole_work(costs->model, batch, op);
-        const tk_placement gated = tk_place_on(tk_device_takes(costs, b->home, &ops[op]) ? b->home : 0);
-        const tk_placement *placement =
-            whole.m.end < b->graph->plan->gate_rows ? &gated : tk_plan_placement(b->graph->plan, b->micro_batch, op);
-        group.bubbles_s[group.n_ops] = placement->bubble_us * 1e-6;
-        group.n_parts[group.n_ops] = tk_placement_parts(costs, placement, &whole, group.parts[group.n_ops]);
-        group.n_ops++;
+        group.bubbles_s[group.n_ops] = tk_plan_placement(b->graph->plan, b->micro_batch, op)->bubble_us * 1e-6;
+        tk_part *parts = group.parts[group.n_ops];
+        const int n_parts = group.n_parts[group.n_ops++] =
+            cut_matmul(b->graph, b->micro_batch, op, b->home, NULL, parts);
+        if (parts->work.by_expert && (n_parts > 1 || parts->device != b->graph->tasks[b->route].device))
+            b->graph->tasks[b->route].divides = true;
     }
 
     note_converted_rows(&group);
@@ -158,7 +181,8 @@ static void add_other(builder *b, const tk_micro_batch *batch, int op)
 
     const int predecessor = b->micro_batch - graph->plan->in_flight;
     if (op == 0 && predecessor >= 0) first->after = graph->chains[predecessor].end_task - 1;
-    if (graph->costs->model->ops[op].kind == TK_OP_KV_WRITE && b->micro_batch > 0) {
+    if (graph->costs->model->ops[op].kind == TK_OP_ROUTE) b->route = (int)(first - graph->tasks);
+    if (tk_op_writes_state(&graph->costs->model->ops[op]) && b->micro_batch > 0) {
         while (graph->tasks[b->kv_cursor].work.op != op) b->kv_cursor++;
         first->after = b->kv_cursor;
     }
@@ -172,11 +196,11 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     *chain = (tk_chain){.batch = *batch, .first_task = graph->n_tasks, .phase = graph->n_tasks};
     chain->batch.first_row = tk_plan_first_row(graph->plan, index);
     chain->batch.lane = index % graph->plan->in_flight;
-    builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0};
+    builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0, 0};
     for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
         if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))
             return tk_fail_memory(err, "planning");
-        if (model->ops[op].kind == TK_OP_MATMUL)
+        if (tk_op_multiplies(&model->ops[op]))
             op += add_matmuls(&b, &chain->batch, op);
         else
             add_other(&b, &chain->batch, op++);
@@ -233,6 +257,31 @@ tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *
     return TK_OK;
 }
 
+void tk_graph_divide(tk_graph *graph, const tk_task *routing_task)
+{
+    const tk_op *ops = graph->costs->model->ops;
+    const int micro_batch = routing_task->micro_batch;
+    const tk_expert_routing *routing = graph->chains[micro_batch].batch.routing;
+    tk_task *first = &graph->tasks[routing_task->phase_end];
+    for (int op = routing_task->work.op + 1, home = routing_task->device; routing && ops[op].kind != TK_OP_MIX; op++) {
+        if (ops[op].kind != TK_OP_EXPERT_MATMUL) {
+            home = tk_placement_device(tk_plan_placement(graph->plan, micro_batch, op));
+            continue;
+        }
+        tk_part parts[TK_MAX_DEVICES];
+        const int n_parts = cut_matmul(graph, micro_batch, op, home, routing, parts);
+        for (tk_task *task = first; ops[task->work.op].kind != TK_OP_MIX; task++) {
+            const int device = task->work.kind == TK_WORK_COMPUTE ? task->device : task->work.accelerator;
+            for (int i = 0; task->work.op == op && i < n_parts; i++) {
+                if (parts[i].device != device) continue;
+                task->work.m = parts[i].work.m;
+                task->work.routing = routing;
+                task->seconds = tk_work_cost(graph->costs, task->device, &task->work).seconds;
+            }
+        }
+    }
+}
+
 void tk_graph_free(tk_graph *graph)
 {
     tk_free(graph->tasks);
@@ -242,6 +291,8 @@ void tk_graph_free(tk_graph *graph)
 bool tk_graph_is_exact(const tk_graph *graph)
 {
     for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++)
-        if (task->work.partial || graph->costs->profile->devices[task->device].kind != TK_KIND_CPU) return false;
+        if (task->work.partial ||
+            (graph->costs->profile->devices[task->device].kind != TK_KIND_CPU && tk_range_size(task->work.m)))
+            return false;
     return true;
 }

@@ -1,9 +1,9 @@
 /* The task graph of a plan's micro-batches.
  *
  * A micro-batch is a chain of phases. The tasks of a phase are independent (the parts of a split; Q, K and V), and all
- * follow the phase before. Between micro-batches there are two kinds of edge: a KV write follows that layer's previous
- * KV write, which puts every attention after all the keys it reads; and a micro-batch's first task follows the end of
- * the one whose activations it takes over. */
+ * follow the phase before. Between micro-batches there are two kinds of edge: a write of a layer's state follows the
+ * previous one, which puts every attention after all the keys it reads; and a micro-batch's first task follows the end
+ * of the one whose activations it takes over. */
 #ifndef TK_GRAPH_H
 #define TK_GRAPH_H
 
@@ -17,6 +17,7 @@ typedef struct {
     int phase_end; /* the first task of the next phase */
     int after;     /* a task of an earlier micro-batch; or -1 */
     double bubble_s;
+    bool divides; /* it routes, and other devices have a part in the experts, so the cut waits for its result */
 
     /* Predicted: its own time, the longest path from its start to the graph's end, and the time from its start until
      * its micro-batch has work for an accelerator. */
@@ -58,6 +59,10 @@ typedef struct {
 tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *plan, const tk_micro_batch *batches,
                          tk_error *err);
 void tk_graph_free(tk_graph *graph);
+
+/* Once a task that `divides` has run: cuts the expert matmuls that follow it by their real rows. Some of their tasks
+ * may be left without any, and are then not to be run. */
+void tk_graph_divide(tk_graph *graph, const tk_task *routing_task);
 
 /* Whether the graph gives the CPU's own bits: nothing runs on another kind of device, and no K is split. */
 bool tk_graph_is_exact(const tk_graph *graph);

@@ -37,10 +37,12 @@ int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, con
 {
     const tk_op *op = &costs->model->ops[whole->op];
     parts[0] = (tk_part){tk_placement_device(placement), *whole};
-    if (op->kind != TK_OP_MATMUL || placement->shares[parts[0].device] >= 1) return 1;
+    if (!tk_op_multiplies(op) || placement->shares[parts[0].device] >= 1) return 1;
 
-    const tk_dim dim = placement->dim == TK_DIM_K && op->out == TK_SLOT_LOGITS ? TK_DIM_N : placement->dim;
-    const int size = range_of(&parts[0].work, dim)->end, step = step_of(costs, placement, op, dim);
+    tk_dim dim = placement->dim == TK_DIM_K && op->out == TK_SLOT_LOGITS ? TK_DIM_N : placement->dim;
+    if (whole->by_expert) dim = TK_DIM_M;
+    const int size = range_of(&parts[0].work, dim)->end,
+              step = whole->by_expert ? 1 : step_of(costs, placement, op, dim);
     int last = 0;
     while (placement->shares[last] <= 0) last++;
     /* The CPU is the first device, so going backwards leaves it the ragged end. */
@@ -63,14 +65,14 @@ int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, con
 static int previous_k(const tk_model *model, int op)
 {
     while (op > 0)
-        if (model->ops[--op].kind == TK_OP_MATMUL) return model->matrices[model->ops[op].matrix].k;
+        if (tk_op_multiplies(&model->ops[--op])) return model->matrices[model->ops[op].matrix].k;
     return 0;
 }
 
 static double conversion_seconds(const tk_costs *costs, const tk_part *part)
 {
     const tk_device_profile *device = &costs->profile->devices[part->device];
-    const bool input_is_converted = costs->model->ops[part->work.op - 1].kind == TK_OP_MATMUL; /* for its sibling */
+    const bool input_is_converted = tk_op_multiplies(&costs->model->ops[part->work.op - 1]); /* for its sibling */
     const double ns = (input_is_converted ? 0 : tk_range_size(part->work.k) * device->convert_in_ns) +
                       tk_range_size(part->work.n) * device->convert_out_ns;
     return tk_range_size(part->work.m) * ns * 1e-9;
@@ -164,8 +166,12 @@ tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_pl
     }
     const int fastest = tk_placement_device(&best.placement);
     best.seconds /= WORTHWHILE_GAIN;
+    if (op->kind == TK_OP_EXPERT_MATMUL)
+        options.dims = options.dims ? 1U << TK_DIM_M : 0;
+    else if (site.rows == 1)
+        options.dims &= ~(1U << TK_DIM_M);
     for (int dim = 0; n_able > 1 && dim < TK_DIM_COUNT; dim++) {
-        if (!(options.dims >> dim & 1) || (dim == TK_DIM_M && site.rows == 1)) continue;
+        if (!(options.dims >> dim & 1)) continue;
         const candidate split = best_split(costs, site, &options, (tk_dim)dim, speeds, fastest);
         if (split.seconds < best.seconds) best = split;
     }

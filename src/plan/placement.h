@@ -30,7 +30,7 @@ typedef struct {
 } tk_part;
 
 /* Cuts `whole` at the aligned points nearest the shares, and returns how many parts that leaves. A K split of the
- * logits, which have no spare copies, is cut along N instead. */
+ * logits, which have no spare copies, is cut along N instead. Experts are always cut along M (see division.h). */
 int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, const tk_work *whole,
                        tk_part parts[TK_MAX_DEVICES]);
 

@@ -98,7 +98,7 @@ static void place_each_matmul(const tk_planner *planner, tk_pass_shape shape, tk
     const tk_micro_batch batch = tk_plan_micro_batch(plan, shape, micro_batch, &span);
     for (int op = 0; op < plan->n_ops; op++) {
         const tk_matmul_site site = {op, TK_MAX(tk_rows_for(&batch, &model->ops[op]), 1), home};
-        *tk_plan_placement(plan, micro_batch, op) = model->ops[op].kind == TK_OP_MATMUL
+        *tk_plan_placement(plan, micro_batch, op) = tk_op_multiplies(&model->ops[op])
                                                         ? place_matmul(planner, site, options, seen)
                                                         : tk_place_on(taker(planner, op, home, home));
     }
@@ -148,10 +148,10 @@ static void place_outputs(const tk_planner *planner, tk_pass_shape shape, tk_pla
     const int home = tk_planner_home(planner);
     for (int op = plan->n_ops - 1; model->ops[op].outputs_only; op--)
         *tk_plan_placement(plan, micro_batch, op) =
-            model->ops[op].kind == TK_OP_MATMUL
+            tk_op_multiplies(&model->ops[op])
                 ? place_matmul(planner, (tk_matmul_site){op, TK_MAX(batch.n_outputs, 1), home}, any_split(planner),
                                seen)
-                : tk_place_on(home);
+                : tk_place_on(taker(planner, op, home, home));
 }
 
 static void finish_overlap(const tk_planner *planner, tk_pass_shape shape, tk_plan *plan)
@@ -173,7 +173,7 @@ static tk_placement shared_placement(const tk_planner *planner, const tk_micro_b
 {
     const tk_costs *costs = &planner->costs;
     const int home = tk_planner_home(planner);
-    if (costs->model->ops[op].kind != TK_OP_MATMUL) return tk_place_on(home);
+    if (!tk_op_multiplies(&costs->model->ops[op])) return tk_place_on(taker(planner, op, home, home));
     tk_placement placement = {0}, best = {0};
     for (int d = 0; d < costs->profile->n_devices; d++)
         placement.shares[taker(planner, op, d, home)] += (float)shares[d];

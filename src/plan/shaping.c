@@ -8,7 +8,7 @@
 bool tk_move_share(const tk_costs *costs, int op, int from, int to, double share, tk_placement *placement)
 {
     float moved = roundf((float)share / SHARE_STEP) * SHARE_STEP;
-    if (from == to || moved <= 0 || placement->shares[from] <= 0 || costs->model->ops[op].kind != TK_OP_MATMUL ||
+    if (from == to || moved <= 0 || placement->shares[from] <= 0 || !tk_op_multiplies(&costs->model->ops[op]) ||
         !tk_device_takes(costs, to, &costs->model->ops[op]))
         return false;
     if (placement->shares[from] - moved < SHARE_STEP) moved = placement->shares[from];
@@ -39,7 +39,7 @@ static stage describe(const tk_planner *planner, const tk_graph *graph, const tk
     }
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
         for (int op = s.first_op; planner->devices >> d & 1 && op < s.end_op; op++) {
-            if (costs->model->ops[op].kind != TK_OP_MATMUL) continue;
+            if (!tk_op_multiplies(&costs->model->ops[op])) continue;
             const tk_work whole = tk_whole_work(costs->model, &graph->chains[s.micro_batch].batch, op);
             s.alone_s[d] +=
                 tk_device_takes(costs, d, &costs->model->ops[op]) ? tk_work_cost(costs, d, &whole).seconds : INFINITY;

@@ -1,6 +1,6 @@
 /* Keys and values, in pages of TK_PAGE_TOKENS tokens that are taken from the budget as they are used. A page holds
- * every layer, and within a layer every KV head, in the layout of kernel/attention.h or q8_page.h. Pages count their
- * holders, and one with several is never written. One thread uses a pool at a time. */
+ * every layer of attention, and within a layer every KV head, in the layout of kernel/attention.h or q8_page.h. Pages
+ * count their holders, and one with several is never written. One thread uses a pool at a time. */
 #ifndef TK_KV_H
 #define TK_KV_H
 
@@ -11,7 +11,8 @@
 
 typedef struct {
     int n_layers, n_kv_heads, head_dim;
-    bool is_q8_0; /* otherwise F16 */
+    bool is_q8_0;      /* otherwise F16 */
+    const int *places; /* where only some of a model's layers have attention: each one's place among those; or NULL */
 } tk_kv_shape;
 
 static inline size_t tk_kv_head_bytes(tk_kv_shape shape)
@@ -30,12 +31,13 @@ static inline void tk_kv_head_write(const tk_kernels *kernels, tk_kv_shape shape
 
 static inline size_t tk_kv_head_offset(tk_kv_shape shape, int layer, int kv_head)
 {
-    return ((size_t)layer * shape.n_kv_heads + kv_head) * tk_kv_head_bytes(shape);
+    const size_t place = (size_t)(shape.places ? shape.places[layer] : layer);
+    return (place * shape.n_kv_heads + kv_head) * tk_kv_head_bytes(shape);
 }
 
 static inline size_t tk_kv_page_bytes(tk_kv_shape shape)
 {
-    return tk_kv_head_offset(shape, shape.n_layers, 0);
+    return (size_t)shape.n_layers * shape.n_kv_heads * tk_kv_head_bytes(shape);
 }
 
 typedef struct tk_kv_pool tk_kv_pool;

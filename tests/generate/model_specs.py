@@ -14,6 +14,8 @@ class Spec:
     sharded: bool = False  # the folder has shards, and the GGUF also comes as NAME-split-0000N-of-00003.gguf
     repeat_head: bool = False  # a tied head is stored again
     awq_group: int = 0
+    stacked_experts: bool = False  # the folder has one tensor for all of a layer's experts, as Qwen3.5's do
+    draft_layer: bool = False  # both containers have a tensor of a layer that guesses further tokens
 
 
 def text(model_type, **options):
@@ -42,6 +44,17 @@ def gemma(**options):
     return text("gemma3_text", tie_word_embeddings=True) | shape | attention | scaling | options
 
 
+def qwen35(model_type, **options):
+    rope = {"rope_type": "default", "rope_theta": 500.0, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
+    attention = {"head_dim": 32, "num_attention_heads": 2, "max_position_embeddings": 32768, "rope_parameters": rope}
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 6}
+    sizes = {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    config = text(model_type) | attention | heads | sizes | options
+    del config["rope_theta"]
+    return config
+
+
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 LLAMA3 = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -63,6 +76,15 @@ VISION = {
     "image_size": 4,
     "patch_size": 2,
     "vision_use_head": False,
+}
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 4,
+    "num_heads": 1,
+    "patch_size": 2,
+    "out_hidden_size": 32,
+    "num_position_embeddings": 4,
 }
 
 SPECS = {
@@ -132,4 +154,26 @@ SPECS = {
         awq_group=128,
     ),
     "phi3-awq32": Spec(text("phi3", hidden_size=64, intermediate_size=96), storage="F16", gguf=False, awq_group=32),
+    "qwen3moe": Spec(text("qwen3_moe", head_dim=16, norm_topk_prob=True, **EXPERTS), storage="F16"),
+    "qwen35": Spec(
+        {
+            "model_type": "qwen3_5",
+            "text_config": qwen35("qwen3_5_text", num_hidden_layers=4, tie_word_embeddings=True),
+            "vision_config": QWEN_VISION,
+            "tie_word_embeddings": True,
+        },
+        storage="BF16",
+        draft_layer=True,
+    ),
+    "qwen35moe": Spec(
+        qwen35(
+            "qwen3_5_moe_text",
+            num_hidden_layers=3,
+            layer_types=["linear_attention", "full_attention", "linear_attention"],
+            shared_expert_intermediate_size=64,
+            **EXPERTS,
+        ),
+        storage="F16",
+        stacked_experts=True,
+    ),
 }

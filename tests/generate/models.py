@@ -2,12 +2,14 @@
 
 NAME.logits holds little-endian int32s (token count, position count, vocabulary size, the tokens, the positions) and
 then each position's float32 logits. It prints, for each model, how far the logits move under an F16 KV cache and
-under typical mistakes, and fails if a mistake would stay near the tests' tolerance.
+under typical mistakes, and fails if a mistake would stay near the tests' tolerance. Given names, it writes only those
+models.
 """
 
 import copy
 import json
 import shutil
+import sys
 import zlib
 from pathlib import Path
 
@@ -27,19 +29,27 @@ LEAST_MISTAKE = 0.02
 LOGIT_DEVIATION = 0.113  # what transformers' initial weights, of deviation 0.02, give at width 32
 
 
+def model_class(config):
+    """As a causal model, Qwen3.5 would be saved without its images' half, and under other names."""
+    has_images = config.model_type in ("qwen3_5", "qwen3_5_moe")
+    return transformers.AutoModelForImageTextToText if has_images else transformers.AutoModelForCausalLM
+
+
 def create(config):
     config = copy.deepcopy(config)
     config = transformers.AutoConfig.for_model(config.pop("model_type"), **config)
-    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    return model_class(config).from_config(config, attn_implementation="eager").eval()
 
 
 def randomize(model, rng, dtype=torch.float32):
     """Every matmul keeps its input's scale, so attention is neither flat nor one-hot."""
-    gemma = model.config.model_type.startswith("gemma3")
+    less_one = model.config.model_type.startswith(("gemma3", "qwen3_5"))
     for name, value in model.named_parameters():
         noise = torch.from_numpy(rng.standard_normal(tuple(value.shape), np.float32))
         if name.endswith("norm.weight"):
-            noise = 0.2 * noise + (0 if gemma else 1)
+            noise = 0.2 * noise + (0 if less_one and "linear_attn" not in name else 1)
+        elif name.endswith("A_log"):
+            noise -= 3  # some heads remember for a few tokens, and some for all 80
         elif value.ndim == 1:
             noise *= 0.2
         else:
@@ -75,7 +85,7 @@ def quantize_awq(model, group):
 
 def write_folder(model, spec, folder, replacements):
     copy.deepcopy(model).to(DTYPES[spec.storage]).save_pretrained(
-        folder, max_shard_size="48KB" if spec.sharded else "1GB"
+        folder, max_shard_size="48KB" if spec.sharded else "1GB", save_original_format=not spec.stacked_experts
     )
     (folder / "generation_config.json").unlink()
     model_tokenizer.write_to_folder(folder)
@@ -85,22 +95,28 @@ def write_folder(model, spec, folder, replacements):
             awq = {"quant_method": "awq", "bits": 4, "group_size": spec.awq_group, "zero_point": True}
             config["quantization_config"] = awq | {"version": "gemm"}
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    if replacements or spec.repeat_head:
+    if replacements or spec.repeat_head or spec.draft_layer:
         tensors = {}
         for name, value in load_file(folder / "model.safetensors").items():
             tensors |= replacements.get(name, {name: value.clone()})
         if spec.repeat_head:
             tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+        if spec.draft_layer:
+            tensors["mtp.norm.weight"] = torch.ones(model.config.get_text_config().hidden_size)
         save_file({name: value.contiguous() for name, value in tensors.items()}, folder / "model.safetensors")
 
 
 def load(folder, **options):
     options = {"dtype": torch.float32, "attn_implementation": "eager"} | options
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, **options).eval()
+    return model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder, **options).eval()
 
 
 class HalfCache(transformers.DynamicCache):
     """Rounds keys and values as troika's KV cache does."""
+
+    def __init__(self, model):
+        recurs = "linear_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or [])
+        super().__init__(config=model.config if recurs else None)
 
     def update(self, keys, values, *arguments, **options):
         return super().update(keys.half().float(), values.half().float(), *arguments, **options)
@@ -135,6 +151,16 @@ def mistakes(model, spec):
     if text.get("sliding_window") and text.get("use_sliding_window", True):
         yield "window + 1", changed(sliding_window=text["sliding_window"] + 1)
 
+    if "num_experts" in text:
+        yield "one expert fewer", changed(num_experts_per_tok=text["num_experts_per_tok"] - 1)
+    if "linear_key_head_dim" in text:
+        for part in ("A_log", "dt_bias", "conv1d.weight"):
+            wrong = changed()
+            for name, value in wrong.named_parameters():
+                if name.endswith(part):
+                    value.data = value.data.flip(-1)
+            yield f"{part} reversed", wrong
+
     size = model_gguf.head_dim(model.config.get_text_config())
     paired, flat = changed(), changed()
     for name, value in paired.named_parameters():
@@ -156,7 +182,7 @@ def write_model(name, spec):
     if not spec.awq_group:
         model = load(FOLDER / name)
     if spec.gguf:
-        model_gguf.write(model, FOLDER / f"{name}.gguf", spec.storage)
+        model_gguf.write(model, FOLDER / f"{name}.gguf", spec.storage, draft_layer=spec.draft_layer)
     if spec.sharded:
         model_gguf.write(model, FOLDER / f"{name}-split.gguf", spec.storage, parts=3)
 
@@ -167,7 +193,7 @@ def write_model(name, spec):
     write_golden(FOLDER / f"{name}.logits", expected)
 
     moves = {label: np.abs(golden(wrong, padding) - expected).max() for label, wrong in mistakes(model, spec)}
-    rounding = np.abs(golden(model, padding, HalfCache()) - expected).max()
+    rounding = np.abs(golden(model, padding, HalfCache(model)) - expected).max()
     print(f"{name}: F16 KV {rounding:.1e};", ", ".join(f"{label} {move:.3f}" for label, move in moves.items()))
     assert min(moves.values()) > LEAST_MISTAKE, f"{name} would hide a mistake"
 
@@ -175,10 +201,11 @@ def write_model(name, spec):
 def main():
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    for name, spec in SPECS.items():
-        write_model(name, spec)
+    if not sys.argv[1:]:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or SPECS:
+        write_model(name, SPECS[name])
 
 
 if __name__ == "__main__":

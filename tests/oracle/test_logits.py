@@ -57,7 +57,8 @@ def assert_close(found, expected, tolerance):
 
 def assert_matches_transformers(path, folder, tokens):
     """With the KV cache rounded on both sides, so that the tolerance is left for faults."""
-    expected = models.logits(models.load(folder), tokens, models.HalfCache())
+    model = models.load(folder)
+    expected = models.logits(model, tokens, models.HalfCache(model))
     assert_close(troika(path, tokens, len(tokens)), expected, TOLERANCE)
 
 
@@ -89,7 +90,7 @@ def test_real_model(real):
     model = models.load(folder)
     found, expected = troika(folder, tokens), models.logits(model, tokens)
     # Rounding the KV cache to F16 moves a trained model's logits past 1e-3 in transformers too: allow twice that much.
-    rounding = np.abs(models.logits(model, tokens, models.HalfCache()) - expected).max()
+    rounding = np.abs(models.logits(model, tokens, models.HalfCache(model)) - expected).max()
     print(f"an F16 cache moves transformers by {rounding:.1e}")
     assert_close(found, expected, 2 * rounding)
     ours, theirs = (torch.tensor(values, dtype=torch.float64).log_softmax(-1) for values in (found, expected))

@@ -397,7 +397,8 @@ static void refuses_bad_metadata_by_name(void **state)
     (void)state;
     static const refusal cases[] = {
         {"mamba", "", TK_UNSUPPORTED, "model.gguf: architecture \"mamba\" is not supported"},
-        {"llama", "expert_count=8", TK_UNSUPPORTED, "llama.expert_count is 8: a mixture of experts"},
+        {"llama", "expert_count=8", TK_UNSUPPORTED,
+         "llama.expert_count is 8: in this architecture, a mixture of experts"},
         {"llama", "block_count=0", TK_INVALID, "llama.block_count is 0"},
         {"llama", "block_count=many", TK_INVALID, "llama.block_count is \"many\""},
         {"llama", "attention.head_count_kv=8", TK_INVALID, "want a divisor"},

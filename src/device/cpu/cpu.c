@@ -14,6 +14,8 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
     for (int i = 0; i < model->n_matrices; i++)
         if (!tk_type_is_float(setup->types[i])) longest_input = TK_MAX(longest_input, model->matrices[i].k);
     cpu->scratch_bytes = TK_MAX(tk_cpu_matmul_scratch_bytes(), tk_cpu_attention_scratch_bytes(model));
+    cpu->scratch_bytes =
+        TK_MAX(cpu->scratch_bytes, TK_MAX(tk_cpu_experts_scratch_bytes(), tk_cpu_delta_scratch_bytes(model)));
     cpu->scratch_bytes = TK_ROUND_UP(TK_MAX(cpu->scratch_bytes, embedding_bytes), 4096);
 
     tk_region all = {cpu->memory, 0};
@@ -21,6 +23,7 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
     cpu->rows = tk_region_take(&all, rows * sizeof(tk_cpu_row));
     cpu->records = tk_region_take(&all, rows * TK_CEIL_DIV(longest_input, TK_SLAB) * sizeof(tk_record));
     cpu->partials = tk_region_take(&all, cpu->n_threads > 1 ? TK_CPU_PARTIAL_BYTES : 0);
+    tk_cpu_lay_out_experts(cpu, setup, &all);
     return all.used_bytes;
 }
 
@@ -72,6 +75,9 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     switch (op->kind) {
     case TK_OP_MATMUL: return tk_cpu_matmul_step(cpu, work, n_whole);
     case TK_OP_ATTENTION: tk_cpu_attention_step(cpu, work); return 1;
+    case TK_OP_EXPERT_MATMUL: return tk_cpu_experts_step(cpu, work, n_whole);
+    case TK_OP_ROUTE: tk_cpu_route_step(cpu, op); return 1;
+    case TK_OP_DELTA: tk_cpu_delta_step(cpu, op); return 1;
     case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
     default: return tk_cpu_rows_step(cpu, work, n_work, n_whole);
     }

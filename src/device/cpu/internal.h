@@ -6,6 +6,7 @@
 #define TK_CPU_INTERNAL_H
 
 #include "base/pool.h"
+#include "base/region.h"
 #include "device/queue.h"
 
 typedef struct {
@@ -38,6 +39,11 @@ typedef struct {
     float *partials;  /* TK_CPU_PARTIAL_BYTES */
     uint8_t *scratch; /* scratch_bytes for each thread */
     size_t scratch_bytes;
+    struct {
+        int *order;         /* of the micro-batch's choices */
+        tk_record *records; /* a wave's inputs, as one or the other */
+        float *floats;
+    } experts;
 
     tk_submission *submission;
     const tk_micro_batch *batch;
@@ -87,11 +93,14 @@ static inline tk_cpu_combiner *tk_cpu_combiner_of(const tk_cpu *cpu, const tk_op
  * among the `n_work` that come just before and after its operations. */
 int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole);
 int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole);
+int tk_cpu_experts_step(tk_cpu *cpu, const tk_work *work, int n_whole);
 
 void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul); /* unless that is done already */
 void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
+void tk_cpu_delta_step(tk_cpu *cpu, const tk_op *op);
+void tk_cpu_route_step(tk_cpu *cpu, const tk_op *op);
 
 int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work);
 
@@ -105,6 +114,13 @@ tk_cpu_conversions tk_cpu_take_conversions(const tk_cpu *cpu, const tk_work *wor
                                            tk_range *rows);
 void tk_cpu_convert_rows(const tk_cpu *cpu, tk_cpu_conversions conversions, tk_range rows, int thread);
 
+/* Lists the micro-batch's choices in its routing's order, each as row * n_chosen + its place in the row. */
+void tk_cpu_order_choices(const tk_cpu *cpu, int *order);
+
+void tk_cpu_lay_out_experts(tk_cpu *cpu, const tk_setup *setup, tk_region *memory);
+
+size_t tk_cpu_experts_scratch_bytes(void);
+size_t tk_cpu_delta_scratch_bytes(const tk_model *model);
 size_t tk_cpu_matmul_scratch_bytes(void);
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model);
 

@@ -1,4 +1,5 @@
 /* The operations that stay within one token's row. A run of them is one step, with the row in cache throughout. */
+#include <math.h>
 #include <string.h>
 
 #include "device/cpu/internal.h"
@@ -44,6 +45,35 @@ static void write_kv(const tk_cpu *cpu, const tk_op *op, int row)
                          tk_cpu_row_of(cpu, op->other, row) + head * shape.head_dim);
 }
 
+static void take_heads(const tk_cpu *cpu, const tk_op *op, int row)
+{
+    const int size = cpu->model->head_dim;
+    const float *in = tk_cpu_row_of(cpu, op->in, row) + (op->kind == TK_OP_ODD_HEADS ? size : 0);
+    for (int at = 0; at < cpu->model->slot_widths[op->out]; at += size)
+        memcpy(tk_cpu_row_of(cpu, op->out, row) + at, in + 2 * at, (size_t)size * sizeof *in);
+}
+
+static void weigh(const tk_cpu *cpu, const tk_op *op, int row)
+{
+    const int width = cpu->model->slot_widths[op->out];
+    const float *gate = tk_cpu_row_of(cpu, op->other, row);
+    float *values = tk_cpu_row_of(cpu, op->out, row);
+    if (cpu->model->slot_widths[op->other] == width)
+        cpu->kernels->sigmoid_gate(values, values, gate, width);
+    else
+        cpu->kernels->blend(values, values, 1 / (1 + expf(-*gate)), values, 0, width);
+}
+
+static void mix(const tk_cpu *cpu, const tk_op *op, int row)
+{
+    const int width = cpu->model->slot_widths[op->out];
+    const float *part = tk_cpu_row_of(cpu, op->in, row), *weights = tk_cpu_row_of(cpu, op->other, row);
+    float *sum = tk_cpu_row_of(cpu, op->out, row);
+    memset(sum, 0, (size_t)width * sizeof *sum);
+    for (int i = 0; i < cpu->model->experts.n_chosen; i++, part += width)
+        cpu->kernels->blend(sum, part, weights[i], sum, 1, width);
+}
+
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
 {
     const tk_kernels *kernels = cpu->kernels;
@@ -52,6 +82,10 @@ static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
     case TK_OP_EMBED: embed(cpu, op, row, thread); break;
     case TK_OP_ROPE: rotate(cpu, op, row); break;
     case TK_OP_KV_WRITE: write_kv(cpu, op, row); break;
+    case TK_OP_EVEN_HEADS:
+    case TK_OP_ODD_HEADS: take_heads(cpu, op, row); break;
+    case TK_OP_SIGMOID_GATE: weigh(cpu, op, row); break;
+    case TK_OP_MIX: mix(cpu, op, row); break;
     case TK_OP_NORM:
         for (int at = 0; at < width; at += op->norm_width)
             kernels->rms_norm(tk_cpu_row_of(cpu, op->out, row) + at, tk_cpu_row_of(cpu, op->in, row) + at, op->vector,
@@ -114,7 +148,8 @@ void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul)
 
 static bool stays_within_row(const tk_op *op)
 {
-    return op->kind != TK_OP_MATMUL && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT;
+    return !tk_op_multiplies(op) && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT &&
+           op->kind != TK_OP_DELTA && op->kind != TK_OP_ROUTE;
 }
 
 int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)

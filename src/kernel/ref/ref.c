@@ -200,6 +200,43 @@ static tk_softmax page_weights(float scores[TK_PAGE_TOKENS], int begin, int end,
     return result;
 }
 
+static void sigmoid_gate(float *out, const float *in, const float *gate, int n)
+{
+    for (int i = 0; i < n; i++) out[i] = in[i] / (1 + expf(-gate[i]));
+}
+
+static void convolve(float *out, const float *rows, const float *weights, int taps, int n)
+{
+    for (int i = 0; i < n; i++) {
+        float x = 0;
+        for (int tap = 0; tap < taps; tap++) x = fmaf(rows[tap * n + i], weights[tap * n + i], x);
+        out[i] = x / (1 + expf(-x));
+    }
+}
+
+static void delta(const tk_delta *job)
+{
+    for (int token = 0; token < job->n_tokens; token++) {
+        const float *query = job->inputs + token * job->input_stride, *key = query + job->key_dim;
+        for (int column = 0; column < job->n_columns; column++) {
+            const int within = column % TK_DELTA_COLUMNS, at = (column - within) * job->key_dim + within;
+            const float *from = (token ? job->to : job->from) + at;
+            float *to = job->to + at;
+            double recalled = 0, answer = 0;
+            for (int i = 0; i < job->key_dim; i++) {
+                to[i * TK_DELTA_COLUMNS] = job->decays[token] * from[i * TK_DELTA_COLUMNS];
+                recalled += (double)to[i * TK_DELTA_COLUMNS] * key[i];
+            }
+            const float correction = job->strengths[token] * (key[job->key_dim + column] - (float)recalled);
+            for (int i = 0; i < job->key_dim; i++) {
+                to[i * TK_DELTA_COLUMNS] += key[i] * correction;
+                answer += (double)to[i * TK_DELTA_COLUMNS] * query[i];
+            }
+            job->out[token * job->n_columns + column] = (float)answer;
+        }
+    }
+}
+
 #define TABLE tk_kernels_ref
 #define TABLE_NAME "ref"
 #include "kernel/table.h"

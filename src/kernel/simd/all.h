@@ -14,6 +14,7 @@
 #include "kernel/simd/matmul_float.h"
 #include "kernel/simd/matmul_quantized.h"
 #include "kernel/simd/quantize.h"
+#include "kernel/simd/recurrent.h"
 #include "kernel/simd/rowwise.h"
 
 #include "kernel/table.h"
