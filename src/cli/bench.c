@@ -157,6 +157,7 @@ static tk_status measure(const bench *b, test t, tk_error *err)
 
     double samples[MAX_REPETITIONS], unused = 0, joules = 0;
     const test warm_up = {t.decode, t.decode ? 1 : t.n_tokens, t.depth};
+    tk_output_wait("measuring");
     TK_TRY(time_once(b, warm_up, &unused, &unused, err));
     tk_output_release_notes();
     const int repetitions = b->settings->repetitions;

@@ -7,9 +7,8 @@
 #include "cli/command.h"
 #include "cli/locate.h"
 #include "cli/output.h"
-#include "cli/planning.h"
+#include "cli/study.h"
 #include "cost/profile_file.h"
-#include "engine/internal.h"
 #include "tune/calibration_store.h"
 
 typedef struct {
@@ -44,13 +43,8 @@ static tk_status prepare(void *data, tk_error *err)
 static tk_status find_types(const char *model, tk_engine_options engine_options, unsigned *types, tk_error *err)
 {
     tk_checkpoint *checkpoint = NULL;
-    tk_engine *engine = NULL;
-    engine_options.predicts = true;
     tk_status status = tk_locate_checkpoint(model, &checkpoint, err);
-    if (status == TK_OK) status = tk_engine_create(checkpoint, &engine_options, &engine, err);
-    for (int op = 0; status == TK_OK && op < engine->model->n_ops; op++)
-        if (engine->model->ops[op].kind == TK_OP_MATMUL) *types |= 1U << engine->types[engine->model->ops[op].matrix];
-    tk_engine_destroy(engine);
+    if (status == TK_OK) status = tk_study_types(checkpoint, engine_options, types, err);
     tk_checkpoint_destroy(checkpoint);
     return status;
 }

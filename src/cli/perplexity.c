@@ -184,6 +184,7 @@ static tk_status print_result(const scorer *s, const perplexity_settings *settin
 static tk_status score_text(scorer *s, const perplexity_settings *settings, tk_error *err)
 {
     tk_runner_announce(&s->runners[0], settings->common.model, &settings->planning);
+    tk_output_wait("scoring");
     for (int i = 0; i < s->n_chunks; i++) {
         tk_output_progress("chunks", (uint64_t)i, (uint64_t)s->n_chunks);
         TK_TRY(score_chunk(s, s->tokens.ids + i * s->chunk_tokens, err));

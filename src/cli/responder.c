@@ -91,7 +91,9 @@ tk_status tk_responder_reply(const tk_responder *responder, tk_generation *gener
 {
     const tk_reply *reply = tk_generation_reply(generation);
     const tk_listener listener = {.on_text = responder->json ? NULL : print_text, .cancel = cancel};
+    tk_output_wait(responder->json ? "answering" : "reading the prompt");
     const tk_status status = tk_generation_run(generation, &listener, err);
+    tk_output_wait(NULL);
     if (status != TK_OK) {
         /* The failure line should not continue the reply's last. */
         if (!responder->json && reply->text_bytes > 0) tk_output_text("\n", &(tk_error){0});

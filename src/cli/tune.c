@@ -141,6 +141,7 @@ static tk_status tune_all(const tune_settings *settings, tk_engine *engine, json
     tk_status status = TK_OK;
     for (int i = 0; status == TK_OK && i < settings->prompts.count && (i == 0 || !atomic_load(&interrupted)); i++) {
         tk_tuning tuning = {0};
+        tk_output_wait("searching");
         status = tk_tune(engine, settings->prompts.values[i], settings->search, &tuning, err);
         if (status == TK_OK && json_array_append_new(results, tuning_json(&tuning, evidence)) != 0)
             status = tk_fail_memory(err, "recording a result");
