@@ -20,10 +20,13 @@ typedef struct {
 } census;
 
 /* hwloc loads every installed plugin (OpenCL, X11, libxml2), which takes several times as long as reading the CPUs,
- * and only the environment can stop it. That is safe to change only before there are threads. */
+ * and only the environment can stop it. That is safe to change only before there are threads, and
+ * libtroika, which alone defines this symbol, leaves its host's environment as it is. */
+extern const bool tk_is_library __attribute__((weak));
+
 __attribute__((constructor)) static void disable_hwloc_plugins(void)
 {
-    setenv("HWLOC_PLUGINS_PATH", "", 0);
+    if (!&tk_is_library) setenv("HWLOC_PLUGINS_PATH", "", 0);
 }
 
 static hwloc_topology_t load_cores(void)

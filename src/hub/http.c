@@ -1,3 +1,6 @@
+/* The successor of CURLOPT_REDIR_PROTOCOLS is unknown to the libcurl of Ubuntu 22.04, on which the tarball runs. */
+#define CURL_DISABLE_DEPRECATION
+
 #include "hub/http.h"
 
 #include <inttypes.h>
@@ -313,11 +316,7 @@ static tk_status read_endpoint(tk_http *http, tk_error *err)
                        curl_url_get(url, CURLUPART_HOST, &http->host, 0) == CURLUE_OK;
     curl_url_cleanup(url);
     if (!valid) return tk_fail(err, TK_INVALID, "HF_ENDPOINT is not an address that starts with https:// or http://");
-#if CURL_AT_LEAST_VERSION(7, 85, 0)
-    curl_easy_setopt(http->curl, CURLOPT_REDIR_PROTOCOLS_STR, secure ? "https" : "http,https");
-#else
     curl_easy_setopt(http->curl, CURLOPT_REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | (secure ? 0 : CURLPROTO_HTTP)));
-#endif
     return TK_OK;
 }
 
