@@ -25,10 +25,8 @@ def end(event: Event) -> float:
 def last_pass(trace: Path) -> list[Event]:
     """The timed one, after the warm-up. The trace lists passes in order, each from its first task."""
     events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
-    starts = [
-        i for i, event in enumerate(events) if (event["name"], event["args"]) == (events[0]["name"], events[0]["args"])
-    ]
-    return events[starts[-1] :]
+    opens = [event["args"]["micro_batch"] == event["args"]["layer"] == 0 for event in events]
+    return events[max(i for i in range(1, len(events)) if opens[i] and not opens[i - 1]) :]
 
 
 def overlapped_us(events: list[Event]) -> float:

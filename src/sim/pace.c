@@ -9,7 +9,7 @@
 /* A device that had less of the work has shown mostly its floors. */
 #define SMALLEST_SHARE 0.1
 /* A shorter pass times mostly floors and memory, which a clock does not change. */
-#define FEWEST_TOKENS 64
+#define FEWEST_TOKENS 256
 
 void tk_slow_matmuls(tk_device_profile *device, double factor)
 {
