@@ -52,10 +52,9 @@ static void add_alternatives(json_t **matmul, const tk_planner *planner, int op,
     }
     json_t *splits = json_object();
     for (int dim = 0; n_able > 1 && dim < TK_DIM_COUNT; dim++) {
-        if (dim == TK_DIM_K && costs->model->ops[op].out == TK_SLOT_LOGITS) continue;
         const tk_placement best =
             tk_placement_best(costs, site, (tk_placement_options){planner->devices, 1U << dim, -1});
-        if (best.shares[tk_placement_device(&best)] < 1)
+        if (best.shares[tk_placement_device(&best)] < 1 && (int)best.dim == dim)
             tk_json_put(&splits, tk_dim_names[dim], json_real(1e3 * tk_placement_seconds(costs, site, &best)));
     }
     tk_json_put(matmul, "alone_ms", tk_json_by_device(costs->profile, alone_s, 1e3));

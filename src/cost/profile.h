@@ -22,7 +22,8 @@ typedef struct {
 typedef struct {
     char name[32]; /* "npu", "cpu:0-3" */
     tk_device_kind kind;
-    bool matmul_only; /* it takes one matmul at a time, and no other operation */
+    bool matmul_only;  /* it takes one matmul at a time, and no other operation */
+    bool fixed_shapes; /* its kernels are built for whole matrices, so it shares a matmul only along M */
 
     /* Powers of two. M is padded to its step; K and N must be multiples of theirs. */
     int m_step, k_step, n_step;

@@ -124,9 +124,12 @@ static tk_status read_device_field(const char *key, json_t *value, tk_device_pro
 {
     if (strcmp(key, "name") == 0) return read_name(value, device->name, sizeof device->name, err);
     if (strcmp(key, "rates") == 0) return read_rates(value, device, err);
-    if (strcmp(key, "matmul_only") == 0) {
-        device->matmul_only = json_is_true(value);
-        return json_is_boolean(value) ? TK_OK : tk_fail(err, TK_INVALID, "\"matmul_only\" must be true or false");
+    bool *flag = strcmp(key, "matmul_only") == 0    ? &device->matmul_only
+                 : strcmp(key, "fixed_shapes") == 0 ? &device->fixed_shapes
+                                                    : NULL;
+    if (flag) {
+        *flag = json_is_true(value);
+        return json_is_boolean(value) ? TK_OK : tk_fail(err, TK_INVALID, "\"%s\" must be true or false", key);
     }
     const number_field *step = find_field(step_numbers, key);
     if (!step) return read_known_number(device_numbers, key, value, device, err);
@@ -149,6 +152,8 @@ static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *
             device->kind = (tk_device_kind)kind;
     if (device->kind == TK_KIND_COUNT)
         return tk_fail(err, TK_INVALID, "\"name\" must be cpu, gpu or npu, perhaps with a colon and more");
+    if (device->fixed_shapes && !device->matmul_only)
+        return tk_fail(err, TK_INVALID, "\"fixed_shapes\" needs \"matmul_only\"");
     if (!device->gb_per_s) return tk_fail(err, TK_INVALID, "\"gb_per_s\" is missing");
     if (!device->matmul_only && (!device->attention_gmac_per_s || !device->row_gvalues_per_s))
         return tk_fail(err, TK_INVALID,
@@ -235,8 +240,9 @@ static json_t *device_to_json(const tk_device_profile *device)
             stored &= json_object_set_new(rates, tk_type_describe((tk_type)type).name,
                                           with_numbers(json_object(), rate_numbers, &device->rates[type])) == 0;
     json_t *json =
-        json_pack("{s:s, s:b, s:i, s:i, s:i, s:O}", "name", device->name, "matmul_only", device->matmul_only, "m_step",
-                  device->m_step, "k_step", device->k_step, "n_step", device->n_step, "rates", stored ? rates : NULL);
+        json_pack("{s:s, s:b, s:o*, s:i, s:i, s:i, s:O}", "name", device->name, "matmul_only", device->matmul_only,
+                  "fixed_shapes", device->fixed_shapes ? json_true() : NULL, "m_step", device->m_step, "k_step",
+                  device->k_step, "n_step", device->n_step, "rates", stored ? rates : NULL);
     json_decref(rates);
     return with_numbers(json, device_numbers, device);
 }

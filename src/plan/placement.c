@@ -32,6 +32,14 @@ static tk_range *range_of(tk_work *work, tk_dim dim)
     return dim == TK_DIM_M ? &work->m : dim == TK_DIM_N ? &work->n : &work->k;
 }
 
+tk_dim tk_placement_dim(const tk_costs *costs, const tk_placement *placement, const tk_op *op)
+{
+    if (op->kind == TK_OP_EXPERT_MATMUL) return TK_DIM_M;
+    for (int d = 0; d < costs->profile->n_devices; d++)
+        if (placement->shares[d] > 0 && costs->profile->devices[d].fixed_shapes) return TK_DIM_M;
+    return placement->dim == TK_DIM_K && op->out == TK_SLOT_LOGITS ? TK_DIM_N : placement->dim;
+}
+
 int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, const tk_work *whole,
                        tk_part parts[TK_MAX_DEVICES])
 {
@@ -39,8 +47,7 @@ int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, con
     parts[0] = (tk_part){tk_placement_device(placement), *whole};
     if (!tk_op_multiplies(op) || placement->shares[parts[0].device] >= 1) return 1;
 
-    tk_dim dim = placement->dim == TK_DIM_K && op->out == TK_SLOT_LOGITS ? TK_DIM_N : placement->dim;
-    if (whole->by_expert) dim = TK_DIM_M;
+    const tk_dim dim = tk_placement_dim(costs, placement, op);
     const int size = range_of(&parts[0].work, dim)->end,
               step = whole->by_expert ? 1 : step_of(costs, placement, op, dim);
     int last = 0;
@@ -172,7 +179,8 @@ tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_pl
         options.dims &= ~(1U << TK_DIM_M);
     for (int dim = 0; n_able > 1 && dim < TK_DIM_COUNT; dim++) {
         if (!(options.dims >> dim & 1)) continue;
-        const candidate split = best_split(costs, site, &options, (tk_dim)dim, speeds, fastest);
+        candidate split = best_split(costs, site, &options, (tk_dim)dim, speeds, fastest);
+        split.placement.dim = tk_placement_dim(costs, &split.placement, op);
         if (split.seconds < best.seconds) best = split;
     }
     return best.placement;

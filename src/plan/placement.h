@@ -29,8 +29,11 @@ typedef struct {
     tk_work work;
 } tk_part;
 
-/* Cuts `whole` at the aligned points nearest the shares, and returns how many parts that leaves. A K split of the
- * logits, which have no spare copies, is cut along N instead. Experts are always cut along M (see division.h). */
+/* The dimension along which a matmul is really cut. It is M for experts (see division.h), and if a device with fixed
+ * shapes has a share. It is N instead of K for the logits, which have no spare copies. */
+tk_dim tk_placement_dim(const tk_costs *costs, const tk_placement *placement, const tk_op *op);
+
+/* Cuts `whole` at the aligned points nearest the shares, and returns how many parts that leaves. */
 int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, const tk_work *whole,
                        tk_part parts[TK_MAX_DEVICES]);
 

@@ -181,7 +181,7 @@ static tk_placement shared_placement(const tk_planner *planner, const tk_micro_b
     for (placement.dim = TK_DIM_M; placement.dim <= TK_DIM_N; placement.dim++) {
         const tk_work whole = tk_whole_work(costs->model, batch, op);
         tk_part parts[TK_MAX_DEVICES];
-        tk_placement exact = {.dim = placement.dim};
+        tk_placement exact = {.dim = tk_placement_dim(costs, &placement, &costs->model->ops[op])};
         double seconds = 0;
         for (int i = tk_placement_parts(costs, &placement, &whole, parts) - 1; i >= 0; i--) {
             seconds = fmax(seconds, tk_work_cost(costs, parts[i].device, &parts[i].work).seconds);

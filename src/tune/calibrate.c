@@ -120,6 +120,20 @@ static void plan_floors(const calibrator *c, int device, device_trials *t)
     if (!prior->matmul_only) plan_matmuls(c, &t->others[OPERATIONS], device, 1, 0, CHAIN, SMALLEST_K, n);
 }
 
+/* A device with fixed shapes takes no parts of matrices, so its two values of K come from two matrices. */
+static void plan_whole_floors(const calibrator *c, int device, device_trials *t)
+{
+    const tk_rig *rig = &c->rig;
+    tk_trial_begin(&t->others[SUBMISSIONS], rig, device, 1, 0);
+    tk_trial_begin(&t->others[RECONFIGURATIONS], rig, device, 1, 0);
+    tk_trial_begin(&t->others[WIDE_K], rig, device, 1, 0);
+    for (int i = 0; i < CHAIN; i++) {
+        tk_trial_add(&t->others[SUBMISSIONS], rig, rig->narrow_op);
+        tk_trial_add(&t->others[RECONFIGURATIONS], rig, i % 2 ? i : rig->narrow_op);
+        tk_trial_add(&t->others[WIDE_K], rig, i);
+    }
+}
+
 static void plan_conversion(const calibrator *c, tk_trial *trial, int device, tk_work_kind kind)
 {
     plan_matmuls(c, trial, 0, TK_RIG_ROWS, 0, 1, TK_RIG_WIDTH, TK_RIG_WIDTH);
@@ -134,14 +148,19 @@ static void plan_device(calibrator *c, int index, int width)
     const tk_device_profile *prior = &c->machine.profile.devices[device];
     device_trials *t = &c->trials[device];
     t->width = width;
+    const unsigned types = prior->fixed_shapes ? 1U << c->reference : c->result->types; /* it has one layout for all */
     for (int type = 0; type < TK_TYPE_COUNT; type++)
-        for (int h = 0; h < N_HEIGHTS && c->result->types >> type & 1 && prior->rates[type].gmac_per_s; h++)
+        for (int h = 0; h < N_HEIGHTS && types >> type & 1 && prior->rates[type].gmac_per_s; h++)
             plan_matmuls(c, &t->matmuls[type][h], device, heights[h], rig->first_op_of[type],
                          h ? 1 : TK_RIG_MATRICES_OF_TYPE, width, width);
     plan_matmuls(c, &t->stream, device, 1, 0, rig->n_streamed, width, width);
-    plan_matmuls(c, &t->others[SHORT_K], device, TK_RIG_ROWS, first, 1, SMALLEST_K, width);
-    plan_matmuls(c, &t->others[SHORT_N], device, TK_RIG_ROWS, first + 1, 1, width, SMALLEST_K);
-    plan_floors(c, device, t);
+    if (prior->fixed_shapes) {
+        plan_whole_floors(c, device, t);
+    } else {
+        plan_matmuls(c, &t->others[SHORT_K], device, TK_RIG_ROWS, first, 1, SMALLEST_K, width);
+        plan_matmuls(c, &t->others[SHORT_N], device, TK_RIG_ROWS, first + 1, 1, width, SMALLEST_K);
+        plan_floors(c, device, t);
+    }
     if (prior->convert_in_ns) plan_conversion(c, &t->others[CONVERT_IN], device, TK_WORK_CONVERT_IN);
     if (prior->convert_out_ns) plan_conversion(c, &t->others[CONVERT_OUT], device, TK_WORK_CONVERT_OUT);
     if (!prior->matmul_only) {
@@ -177,7 +196,9 @@ static void plan_trials(calibrator *c)
     for (int i = 0; i < c->n_devices; i++)
         for (int width = TK_RIG_WIDTH; width >= SMALLEST_WIDTH; width /= 2) {
             plan_device(c, i, width);
-            if (estimated_round_s(c, &c->trials[c->devices[i]]) <= round_s) break;
+            if (c->machine.profile.devices[c->devices[i]].fixed_shapes ||
+                estimated_round_s(c, &c->trials[c->devices[i]]) <= round_s)
+                break;
         }
 }
 
@@ -259,6 +280,7 @@ static double fit_rate(calibrator *c, tk_fit *fit, tk_observation *observations)
     tk_profile *best = &c->result->profile, other = *best;
     best->devices[fit->device].rates[fit->type] = (tk_matmul_rate){rate, 0};
     other.devices[fit->device].rates[fit->type] = (tk_matmul_rate){rate, rate / rate_in(c, &matmuls[0])};
+    if (!(fit->terms >> TK_TERM_WEIGHT & 1)) return tk_calibration_fit(&c->rig, fit, best);
     const double error = tk_calibration_fit(&c->rig, fit, best), other_error = tk_calibration_fit(&c->rig, fit, &other);
     if (other_error < 0.9 * error - 1e-6) *best = other; /* on a near tie, the simpler account */
     return fmin(error, other_error);
@@ -281,7 +303,7 @@ static double fit_reference(calibrator *c, int device)
     device_trials *t = &c->trials[device];
     tk_device_profile *found = &c->result->profile.devices[device];
     found->submit_us = found->op_us = found->reconfigure_us = found->input_ns = found->output_ns = 0;
-    found->gb_per_s = streamed_gb_per_s(c, device);
+    if (!found->fixed_shapes) found->gb_per_s = streamed_gb_per_s(c, device);
     found->attention_gmac_per_s = rate_in(c, &t->others[ATTENTION]);
     found->row_gvalues_per_s = rate_in(c, &t->others[ROWS]);
 
@@ -289,10 +311,12 @@ static double fit_reference(calibrator *c, int device)
     tk_fit fit = {device, c->reference, (1U << TK_TERM_CONVERT_IN) - 1, observations, 0};
     /* With one operation in each submission, the two floors are one. */
     if (found->matmul_only) fit.terms &= ~(1U << TK_TERM_OP);
+    /* Fixed shapes pad the stream until arithmetic limits it, and are too few to tell the other terms apart. */
+    if (found->fixed_shapes) fit.terms = 1U << TK_TERM_SUBMIT | 1U << TK_TERM_RECONFIGURE | 1U << TK_TERM_MULTIPLY_ADD;
     observe(c, &t->stream, 4 * DECODE_WEIGHT, observations, &fit);
     for (int i = 0; i < CONVERT_IN; i++) observe(c, &t->others[i], 1, observations, &fit);
     const double error = fit_rate(c, &fit, observations);
-    found->gb_per_s = streamed_gb_per_s(c, device);
+    if (!found->fixed_shapes) found->gb_per_s = streamed_gb_per_s(c, device);
     return error;
 }
 
@@ -387,6 +411,17 @@ static tk_status run_rounds(calibrator *c, tk_error *err)
     return TK_OK;
 }
 
+static tk_status check_shapes(const calibrator *c, tk_error *err)
+{
+    const uint8_t *declined = c->machine.declined;
+    for (int d = 0; declined && d < c->machine.profile.n_devices; d++)
+        if (c->machine.profile.devices[d].fixed_shapes && (declined[0] | declined[c->rig.narrow_op]) >> d & 1)
+            return tk_fail(err, TK_UNSUPPORTED, "the %s cannot be calibrated without kernels for %d x %d and %d x %d",
+                           c->machine.profile.devices[d].name, TK_RIG_WIDTH, TK_RIG_WIDTH, TK_RIG_NARROW_K,
+                           TK_RIG_WIDTH);
+    return TK_OK;
+}
+
 static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_error *err)
 {
     tk_calibration *result = c->result;
@@ -398,6 +433,7 @@ static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_e
     TK_TRY(choose_subjects(c, err));
     TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log}, err));
     TK_TRY(tk_rig_load(&c->rig, &c->machine, c->reference, result->types, err));
+    TK_TRY(check_shapes(c, err));
     plan_trials(c);
     TK_TRY(measure_power(c, err));
     TK_TRY(run_rounds(c, err));

@@ -71,6 +71,9 @@ static void describe_model(tk_rig *rig, tk_type reference, unsigned types)
         rig->first_op_of[type] = model->n_ops;
         if (types >> type & 1) add_matmuls(rig, (tk_type)type, TK_RIG_MATRICES_OF_TYPE);
     }
+    rig->narrow_op = model->n_ops;
+    add_matmuls(rig, reference, 1);
+    rig->matrices[model->n_matrices - 1].k = TK_RIG_NARROW_K;
     rig->first_row_op = model->n_ops;
     add_op(rig, TK_OP_ADD, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
     add_op(rig, TK_OP_NORM, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
@@ -268,8 +271,8 @@ tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double 
         runner *r = &h.runners[i];
         *r = (runner){&h, trials[i], trials[i]->work[0], .is_running = true, .next_work = -1};
         r->primer.m.end = 1;
-        r->primer.n.end =
-            TK_MIN(r->primer.n.end, TK_MAX(TK_COLUMN_STEP, h.machine->profile.devices[trials[i]->device].n_step));
+        const tk_device_profile *device = &h.machine->profile.devices[trials[i]->device];
+        if (!device->fixed_shapes) r->primer.n.end = TK_MIN(r->primer.n.end, TK_MAX(TK_COLUMN_STEP, device->n_step));
         r->submission = (tk_submission){&r->primer, 1, .done = submit_next, .context = r};
     }
     if (rig->machine->evidence == TK_SIMULATED)

@@ -6,13 +6,14 @@
 #include "engine/machine.h"
 
 enum {
-    TK_RIG_WIDTH = 2048, /* K and N of every matrix; a trial may take a part */
-    TK_RIG_ROWS = 512,   /* for each device */
+    TK_RIG_WIDTH = 2048,    /* K and N of every matrix; a trial may take a part */
+    TK_RIG_NARROW_K = 1536, /* but for one matrix, which a device with fixed shapes needs in order to switch */
+    TK_RIG_ROWS = 512,      /* for each device */
     TK_RIG_POSITIONS = 1024,
     TK_RIG_MATRICES_OF_TYPE = 2,
     TK_RIG_ROW_OPS = 5,
     TK_RIG_MOST_STREAMED = 128,
-    TK_RIG_MOST_MATRICES = TK_RIG_MOST_STREAMED + TK_TYPE_COUNT * TK_RIG_MATRICES_OF_TYPE,
+    TK_RIG_MOST_MATRICES = TK_RIG_MOST_STREAMED + TK_TYPE_COUNT * TK_RIG_MATRICES_OF_TYPE + 1,
     TK_MOST_ROUNDS = 40,
 };
 
@@ -29,7 +30,7 @@ typedef struct {
 } tk_trial;
 
 /* Start from {0}. It must not move. The operations are `n_streamed` matmuls of the reference type, which together are
- * far larger than the caches; a few matmuls of each type; the row operations; and an attention. */
+ * far larger than the caches; a few matmuls of each type; the narrow one; the row operations; and an attention. */
 typedef struct {
     tk_machine *machine;
     tk_model model;
@@ -38,7 +39,7 @@ typedef struct {
     tk_type types[TK_RIG_MOST_MATRICES];
     tk_layer layer;
     float gains[TK_RIG_WIDTH];
-    int n_streamed, first_op_of[TK_TYPE_COUNT], first_row_op, attention_op;
+    int n_streamed, first_op_of[TK_TYPE_COUNT], narrow_op, first_row_op, attention_op;
 
     int32_t tokens[TK_RIG_ROWS];
     uint8_t *kv, *pages[TK_RIG_POSITIONS / TK_PAGE_TOKENS];
