@@ -16,6 +16,8 @@ const tk_option tk_planning_options[] = {
     {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
     {"--cache-type, -ctk, -ctv, --cache-type-k, --cache-type-v", "TYPE", tk_option_text, FIELD(engine.cache_type),
      .help = "of keys and values alike: f16 (default), or q8_0 for half the memory"},
+    {"--npu-requantize", NULL, tk_option_flag, FIELD(engine.npu_requantizes),
+     .help = "let a Ryzen AI NPU take weights that are not AWQ, as a 4-bit copy"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
      .help = "use only these: cpu, gpu, npu, or groups of cores such as cpu:0-3"},
     {"--policy", "POLICY", tk_option_text, FIELD(engine.policy),

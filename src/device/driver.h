@@ -17,6 +17,7 @@ typedef struct {
     const tk_kernels *kernels; /* the CPU's, to check against and to convert with */
     tk_log log;
     tk_progress progress; /* for a long prepare(), in bytes */
+    bool requantizes;     /* the user accepts a copy of the weights that is much coarser than the file's */
 } tk_driver_start;
 
 typedef struct {
