@@ -23,10 +23,10 @@ def end(event: Event) -> float:
 
 
 def last_pass(trace: Path) -> list[Event]:
-    """The timed one, after the warm-up. The trace lists passes in order, each from its first task."""
+    """The timed one, after a warm-up with as many micro-batches."""
     events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
-    opens = [event["args"]["micro_batch"] == event["args"]["layer"] == 0 for event in events]
-    return events[max(i for i in range(1, len(events)) if opens[i] and not opens[i - 1]) :]
+    count = 1 + max(event["args"]["micro_batch"] for event in events)
+    return [event for event in events if event["args"]["micro_batch"] >= count // 2]
 
 
 def overlapped_us(events: list[Event]) -> float:
