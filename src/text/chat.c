@@ -245,7 +245,7 @@ static bool copy_unless_null(json_t *to, const json_t *from)
     return true;
 }
 
-static json_t *find_reasoning(const json_t *message)
+json_t *tk_chat_reasoning(const json_t *message)
 {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < TK_COUNT(names); i++) {
@@ -268,7 +268,7 @@ static json_t *ordinary_role(const tk_chat_template *self, const json_t *message
 /* As transformers does, this drops null fields and offers the reasoning under both names that templates read. */
 static bool add_message(const tk_chat_template *self, json_t *messages, const json_t *message, bool knows_developer)
 {
-    json_t *copy = json_object(), *reasoning = find_reasoning(message);
+    json_t *copy = json_object(), *reasoning = tk_chat_reasoning(message);
     json_t *role = ordinary_role(self, message, knows_developer);
     return json_array_append_new(messages, copy) == 0 &&
            (!reasoning || json_object_set(copy, "thinking", reasoning) == 0) && copy_unless_null(copy, message) &&

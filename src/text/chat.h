@@ -27,6 +27,9 @@ tk_status tk_chat_template_create(const tk_checkpoint *checkpoint, const tk_toke
 void tk_chat_template_destroy(tk_chat_template *chat_template);
 const char *tk_chat_template_source(const tk_chat_template *chat_template);
 
+/* A message's reasoning, under any of its names; or NULL. */
+json_t *tk_chat_reasoning(const json_t *message);
+
 /* Fills the empty `out`, marking as quoted whatever came from the chat's strings. A conversation that the template
  * rejects is TK_INVALID, with the template's reason. */
 tk_status tk_chat_render(const tk_chat_template *chat_template, const tk_chat *chat, tk_prompt *out, tk_error *err);

@@ -129,22 +129,29 @@ tk_status tk_constraint_mask(tk_constraint *constraint, float *logits, int n_log
     return any ? TK_OK : tk_fail(err, TK_UNSUPPORTED, "the model has no token for the text that must come next");
 }
 
-static void ignore_event(void *context, const tk_reply_event *event)
-{
-    (void)context;
-    (void)event;
-}
-
 static tk_status read_byte(tk_constraint *self, char byte, tk_error *err)
 {
     const bool was_reasoning = tk_reply_is_reasoning(self->parser);
-    TK_TRY(tk_reply_feed(self->parser, &byte, 1, ignore_event, NULL, err));
+    TK_TRY(tk_reply_skip(self->parser, &byte, 1, err));
     /* The opening tag is also free text, but from here on only the parser's reading of it counts. */
     if (!was_reasoning && tk_reply_is_reasoning(self->parser))
         self->state = tk_match_start(&self->cache, self->rules.reasoning);
     else
         self->state = tk_match_step(&self->cache, self->state, (uint8_t)byte);
     return TK_OK;
+}
+
+tk_status tk_constraint_skip(tk_constraint *constraint, const char *text, size_t size_bytes, tk_error *err)
+{
+    for (size_t i = 0; i < size_bytes && constraint->state != TK_MATCH_DEAD; i++) {
+        TK_TRY(read_byte(constraint, text[i], err));
+        if (constraint->state != TK_MATCH_DEAD) tk_match_trim(&constraint->cache, &constraint->state);
+    }
+    TK_TRY(tk_match_check(&constraint->cache, err));
+    if (constraint->state != TK_MATCH_DEAD) return TK_OK;
+    return tk_fail(err, TK_INVALID,
+                   "the last message is the assistant's, to be continued, but no reply that starts so fits the tools "
+                   "or the format");
 }
 
 tk_status tk_constraint_accept(tk_constraint *constraint, int32_t token, tk_error *err)

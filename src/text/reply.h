@@ -7,12 +7,17 @@
 
 #include "base/error.h"
 
+#define TK_LONG_CALL_BYTES 256
+
 typedef struct tk_reply_parser tk_reply_parser;
 
 typedef enum {
     TK_REPLY_REASONING,
     TK_REPLY_CONTENT,
-    TK_REPLY_CALL, /* sent once, when the call is whole: one that is cut off yields no event at all */
+    TK_REPLY_CALL, /* sent once, when the call is whole: never for one that is cut off */
+    /* Only if the request streams calls, once the arguments have TK_LONG_CALL_BYTES: all of them so far, which is never
+     * a whole JSON object. */
+    TK_REPLY_CALL_SO_FAR,
 } tk_reply_kind;
 
 /* Its strings last until the handler returns. */

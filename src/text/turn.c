@@ -5,6 +5,7 @@
 
 #include "text/tools/dialect.h"
 #include "text/tools/parser.h"
+#include "text/tools/prefill.h"
 
 /* Thinking is on unless the request says otherwise, as in llama-server. */
 static tk_status gather_variables(const tk_turn_request *request, json_t **out, tk_error *err)
@@ -47,7 +48,7 @@ static bool ends_with_tag(const tk_prompt *prompt, const char *tag)
 }
 
 static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *request, const tk_reply_demands *demands,
-                         tk_turn *out, tk_error *err)
+                         const tk_prefill *prefill, tk_turn *out, tk_error *err)
 {
     /* A model that is shown tools it may not call tends to call them anyway, in some other spelling. */
     TK_TRY(render(dialect, request, demands->callable ? request->tools : NULL, &out->prompt, err));
@@ -63,10 +64,32 @@ static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *reque
                                     .starts_reasoning = thinking == TK_THINKING_OPENED,
                                     .format = dialect->format,
                                     .names = demands->callable,
-                                    .content_is_json = demands->schema && !demands->must_call};
+                                    .content_is_json = demands->schema && !demands->must_call,
+                                    .streams_calls = request->streams_calls};
     TK_TRY(tk_reply_create(&syntax, &out->reply, err));
-    if (!demands->has_tools && !demands->schema && budget < 0) return TK_OK;
-    return tk_constraint_create(dialect, demands, thinking, budget, &out->constraint, err);
+    if (demands->has_tools || demands->schema || budget >= 0)
+        TK_TRY(tk_constraint_create(dialect, demands, thinking, budget, &out->constraint, err));
+    return tk_prefill_apply(prefill, dialect, thinking, out, err);
+}
+
+/* A message that is continued is no part of what the template sees. */
+static tk_status split_and_prepare(const tk_dialect *dialect, const tk_turn_request *request,
+                                   const tk_reply_demands *demands, tk_turn *out, tk_error *err)
+{
+    tk_prefill prefill = {0};
+    tk_turn_request rest = *request;
+    json_t *earlier = NULL;
+    tk_status status = tk_prefill_read(dialect, request, &prefill, err);
+    if (status == TK_OK && prefill.message) {
+        rest.messages = earlier = json_copy((json_t *)request->messages);
+        if (json_array_remove(earlier, json_array_size(earlier) - 1) != 0)
+            status = tk_fail_memory(err, "preparing the prompt");
+        if (dialect->reasons && tk_prefill_skips_reasoning(&prefill, dialect)) rest.reasoning_budget = 0;
+    }
+    if (status == TK_OK) status = prepare(dialect, &rest, demands, &prefill, out, err);
+    json_decref(earlier);
+    json_decref(prefill.message);
+    return status;
 }
 
 tk_status tk_turn_prepare(const tk_dialect *dialect, const tk_turn_request *request, tk_turn *out, tk_error *err)
@@ -75,7 +98,7 @@ tk_status tk_turn_prepare(const tk_dialect *dialect, const tk_turn_request *requ
     if (!dialect->chat_template) return tk_fail(err, TK_UNSUPPORTED, "the model has no chat template");
     tk_reply_demands demands;
     tk_status status = tk_reply_demands_read(request, &demands, err);
-    if (status == TK_OK) status = prepare(dialect, request, &demands, out, err);
+    if (status == TK_OK) status = split_and_prepare(dialect, request, &demands, out, err);
     tk_reply_demands_free(&demands);
     if (status != TK_OK) tk_turn_free(out);
     return status;

@@ -28,6 +28,8 @@ typedef struct {
     const json_t *response_format; /* {"type": "text" | "json_object" | "json_schema", "json_schema": {"schema"}} */
     const json_t *variables;       /* for the template: chat_template_kwargs */
     bool single_call;              /* parallel_tool_calls is false */
+    bool continues;                /* a last message of the assistant's, without calls, is the start of the reply */
+    bool streams_calls;            /* the parser reports a long call before it is whole */
     int reasoning_budget;          /* in tokens; 0 turns thinking off; or TK_REASONING_UNLIMITED */
 } tk_turn_request;
 
@@ -36,6 +38,7 @@ typedef struct {
     tk_prompt prompt;
     tk_constraint *constraint; /* NULL when every token is allowed */
     tk_reply_parser *reply;
+    bool continues; /* the prompt ends with the start of the reply */
 } tk_turn;
 
 /* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_constrain() is of use. */
@@ -43,8 +46,10 @@ tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_toke
                             tk_error *err);
 void tk_dialect_destroy(tk_dialect *dialect);
 
-/* "hermes", "llama3", "mistral", "mistral-args", or "described" where the template has no format that we know. */
+/* "hermes", "llama3", "mistral", "mistral-args", "xml", or "described" where the template has no format that we know.
+ */
 const char *tk_dialect_call_format(const tk_dialect *dialect);
+bool tk_dialect_reasons(const tk_dialect *dialect);
 
 /* Whether this control token is a marker that the reply parser must be fed as text, such as [TOOL_CALLS]. No other
  * control token may be fed to it. */

@@ -39,6 +39,12 @@ const char RIG_MISTRAL_ARGS[] =
     "[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ c.function.arguments | tojson }}{% endfor %}){% "
     "endfor %}";
 
+const char RIG_XML[] =
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}({{ m.role }}:{{ m.content }}"
+    "{% for c in m.tool_calls %}<tool_call>\n<function={{ c.function.name }}>\n"
+    "{% for key, value in c.function.arguments | items %}<parameter={{ key }}>\n{{ value }}\n</parameter>\n{% endfor %}"
+    "</function>\n</tool_call>{% endfor %}){% endfor %}(assistant:";
+
 const char RIG_OPENS_THINKING[] = "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:<think>";
 
 static const char *const CONTROL[] = {"</s>", "<|hidden|>", "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"};
@@ -88,6 +94,7 @@ void rig_open(turn_rig *rig, const char *template_source)
 void rig_close(turn_rig *rig)
 {
     tk_buffer_free(&rig->events);
+    tk_buffer_free(&rig->call_so_far);
     tk_turn_free(&rig->turn);
     tk_dialect_destroy(rig->dialect);
     tk_chat_template_destroy(rig->chat_template);
@@ -120,10 +127,13 @@ tk_status rig_prepare(turn_rig *rig, const char *fields, tk_error *err)
         .response_format = json_object_get(body, "response_format"),
         .variables = json_object_get(body, "chat_template_kwargs"),
         .single_call = json_is_false(json_object_get(body, "parallel_tool_calls")),
+        .continues = json_is_true(json_object_get(body, "continues")),
+        .streams_calls = json_is_true(json_object_get(body, "streams_calls")),
         .reasoning_budget = budget ? (int)json_integer_value(budget) : TK_REASONING_UNLIMITED,
     };
     tk_turn_free(&rig->turn);
     tk_buffer_truncate(&rig->events, 0);
+    tk_buffer_truncate(&rig->call_so_far, 0);
     json_t *before = json_deep_copy(body);
     const tk_status status = tk_turn_prepare(rig->dialect, &request, &rig->turn, err);
     assert_true(json_equal(before, body));
@@ -180,7 +190,12 @@ static void note_event(void *context, const tk_reply_event *event)
     turn_rig *rig = context;
     const bool is_call = event->kind == TK_REPLY_CALL;
     assert_true(event->size_bytes > 0);
-    if (is_call) {
+    if (is_call || event->kind == TK_REPLY_CALL_SO_FAR) {
+        assert_true(event->size_bytes >= rig->call_so_far.size);
+        assert_memory_equal(event->text, tk_buffer_text(&rig->call_so_far), rig->call_so_far.size);
+        tk_buffer_truncate(&rig->call_so_far, 0);
+        if (!is_call) tk_buffer_append(&rig->call_so_far, event->text, event->size_bytes);
+        if (!is_call) return;
         assert_int_equal(event->call_index + 1, tk_reply_call_count(rig->turn.reply));
         snprintf(rig->call_ids[event->call_index % 4], sizeof *rig->call_ids, "%s", event->call_id);
     }
@@ -234,4 +249,10 @@ bool rig_accepts(turn_rig *rig, const char *fields, const char *reply)
     tk_error err;
     assert_ok(rig_prepare(rig, fields, &err));
     return rig_write(rig, reply) && rig_write(rig, "</s>");
+}
+
+void rig_expect(turn_rig *rig, const char *fields, const char *reply, const char *events)
+{
+    if (!rig_accepts(rig, fields, reply)) fail_msg("masked: %s", reply);
+    assert_string_equal(rig_finish(rig), events);
 }

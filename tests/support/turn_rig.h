@@ -14,16 +14,19 @@ typedef struct {
     /* The reply's events, as in "R:thought|C:text|name:{arguments}", with backticks again. */
     tk_buffer events;
     tk_reply_kind last_kind;
+    tk_buffer call_so_far; /* the latest report of a call that is not whole */
     char call_ids[4][32];
 } turn_rig;
 
 /* Small templates in the manner of each family. */
-extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_OPENS_THINKING[];
+extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_XML[],
+    RIG_OPENS_THINKING[];
 
 void rig_open(turn_rig *rig, const char *template_source);
 void rig_close(turn_rig *rig);
 
-/* `fields` are those of a request, without braces; "budget" is the reasoning budget, and "messages" has a default. */
+/* `fields` are those of a request, without braces; "budget" is the reasoning budget, "continues" and "streams_calls"
+ * are as in tk_turn_request, and "messages" has a default. */
 tk_status rig_prepare(turn_rig *rig, const char *fields, tk_error *err);
 
 /* The last prompt, with backticks. It lasts until the next call. */
@@ -45,6 +48,9 @@ const char *rig_finish(turn_rig *rig);
 
 /* Whether that whole reply, with the end of the turn, passes the masks of that request. */
 bool rig_accepts(turn_rig *rig, const char *fields, const char *reply);
+
+/* Fails the test unless it does, and gives those events. */
+void rig_expect(turn_rig *rig, const char *fields, const char *reply, const char *events);
 
 /* A copy with double quotes for backticks, to be released with tk_free(). */
 char *rig_quoted(const char *text);

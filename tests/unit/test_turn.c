@@ -21,7 +21,7 @@
                                  "") "]}, {`role`: `tool`, `tool_call_id`: `call_2`, `content`: "                  \
                                      "`two`}, {`role`: `tool`, `tool_call_id`: `abcDEF123`, `content`: `one`}]"
 
-#define ARGUMENTS "{`a`:`}\\`</tool_call>é`,`b`: 1}"
+#define ARGUMENTS "{`a`: `}\\`</tool_call>é`, `b`: 1}"
 #define ADD_EVENT "add:" ARGUMENTS
 
 static const struct {
@@ -40,6 +40,11 @@ static const struct {
      "[TOOL_CALLS][{`name`: `add`, `arguments`: " ARGUMENTS "}, {`name`: `now`, `arguments`: {}}]"},
     {RIG_MISTRAL_ARGS, "mistral-args", "[TOOL_CALLS]", "[TOOL_CALLS]add[ARGS]" ARGUMENTS,
      "[TOOL_CALLS]now[CALL_ID]abcDEF123[ARGS]{}", "[TOOL_CALLS]add[ARGS]" ARGUMENTS "[TOOL_CALLS]now[ARGS]{}"},
+#define XML_ADD                                                                                                      \
+    "<tool_call>\n<function=add>\n<parameter=a>\n}`</tool_call>é\n</parameter>\n<parameter=b>\n1\n</parameter>\n</" \
+    "function>\n</tool_call>"
+#define XML_NOW "<tool_call><function=now>\n</function></tool_call>"
+    {RIG_XML, "xml", "<tool_call>", XML_ADD, XML_NOW, XML_ADD "\n" XML_NOW},
 };
 
 static turn_rig rig;
@@ -57,12 +62,6 @@ static int close_rig(void **state)
     return 0;
 }
 
-static void expect_reply(const char *fields, const char *reply, const char *events)
-{
-    if (!rig_accepts(&rig, fields, reply)) fail_msg("masked: %s", reply);
-    assert_string_equal(rig_finish(&rig), events);
-}
-
 static void expect_prompt(const char *fields, const char *prompt)
 {
     tk_error err;
@@ -76,17 +75,17 @@ static void reads_calls_in_every_format(void **state)
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
         use(FORMATS[i].source);
         assert_string_equal(tk_dialect_call_format(rig.dialect), FORMATS[i].name);
-        expect_reply(TOOLS, FORMATS[i].add, ADD_EVENT);
-        expect_reply(TOOLS, " Just {`name`: 1} <tool [TOOL \n", "C: Just {`name`: 1} <tool [TOOL \n");
+        rig_expect(&rig, TOOLS, FORMATS[i].add, ADD_EVENT);
+        rig_expect(&rig, TOOLS, " Just {`name`: 1} <tool [TOOL \n", "C: Just {`name`: 1} <tool [TOOL \n");
         char *announced = tk_format("One moment.\n\n%s", FORMATS[i].now);
-        expect_reply(TOOLS, announced, "C:One moment.|now:{}");
+        rig_expect(&rig, TOOLS, announced, "C:One moment.|now:{}");
         tk_free(announced);
         if (!FORMATS[i].both) continue;
-        expect_reply(TOOLS, FORMATS[i].both, ADD_EVENT "|now:{}");
+        rig_expect(&rig, TOOLS, FORMATS[i].both, ADD_EVENT "|now:{}");
         assert_int_equal(tk_reply_call_count(rig.turn.reply), 2);
         assert_string_not_equal(rig.call_ids[0], rig.call_ids[1]);
         assert_false(rig_accepts(&rig, TOOLS ", `parallel_tool_calls`: false", FORMATS[i].both));
-        expect_reply(TOOLS ", `parallel_tool_calls`: false", FORMATS[i].now, "now:{}");
+        rig_expect(&rig, TOOLS ", `parallel_tool_calls`: false", FORMATS[i].now, "now:{}");
     }
 }
 
@@ -97,19 +96,19 @@ static void follows_tool_choice(void **state)
     static const char NONE[] = TOOLS ", `tool_choice`: `none`";
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
         use(FORMATS[i].source);
-        expect_reply(REQUIRED, FORMATS[i].add, ADD_EVENT);
+        rig_expect(&rig, REQUIRED, FORMATS[i].add, ADD_EVENT);
         assert_false(rig_accepts(&rig, REQUIRED, "No."));
         assert_false(rig_accepts(&rig, REQUIRED, ""));
-        expect_reply(NAMED, FORMATS[i].now, "now:{}");
+        rig_expect(&rig, NAMED, FORMATS[i].now, "now:{}");
         assert_false(rig_accepts(&rig, NAMED, FORMATS[i].add));
-        expect_reply(NONE, "No.", "C:No.");
+        rig_expect(&rig, NONE, "No.", "C:No.");
         assert_false(rig_accepts(&rig, NONE, FORMATS[i].add));
         assert_false(rig_accepts(&rig, NONE, FORMATS[i].now));
         assert_null(strstr(rig_prompt(&rig), "add"));
 
-        expect_reply(TOOLS ", " AS_JSON, FORMATS[i].now, "now:{}");
+        rig_expect(&rig, TOOLS ", " AS_JSON, FORMATS[i].now, "now:{}");
         char *content = tk_format("C:{`name`: `%s`}", FORMATS[i].marker);
-        expect_reply(TOOLS ", " AS_JSON, content + strlen("C:"), content);
+        rig_expect(&rig, TOOLS ", " AS_JSON, content + strlen("C:"), content);
         tk_free(content);
         assert_false(rig_accepts(&rig, TOOLS ", " AS_JSON, "No."));
     }
@@ -141,7 +140,7 @@ static void constrains_a_call_once_it_starts(void **state)
 
     use(RIG_LLAMA3);
     assert_false(rig_accepts(&rig, TOOLS, " { `name` : `sub`, `parameters`: {}}"));
-    expect_reply(TOOLS, "{`names`: 1}", "C:{`names`: 1}");
+    rig_expect(&rig, TOOLS, "{`names`: 1}", "C:{`names`: 1}");
 }
 
 static void relaxes_tool_schemas_unless_strict(void **state)
@@ -154,11 +153,11 @@ static void relaxes_tool_schemas_unless_strict(void **state)
 #define F(arguments) "<tool_call>{`name`: `f`, `arguments`: " arguments "}</tool_call>"
     tk_error err;
     use(RIG_HERMES);
-    expect_reply(ODD("false", UNENFORCEABLE), F("{`c`: [], `b`: 1, `a`: `x`}"), "f:{`c`: [], `b`: 1, `a`: `x`}");
+    rig_expect(&rig, ODD("false", UNENFORCEABLE), F("{`c`: [], `b`: 1, `a`: `x`}"), "f:{`c`: [], `b`: 1, `a`: `x`}");
     assert_false(rig_accepts(&rig, ODD("false", UNENFORCEABLE), F("{`a`: 1}")));
     assert_fails(rig_prepare(&rig, ODD("true", UNENFORCEABLE), &err), TK_UNSUPPORTED, "parameters of \"f\"");
-    expect_reply(ODD("false", "{`type`: `string`}"), F("{`z`: 1}"), "f:{`z`: 1}");
-    expect_reply(ODD("null", "{`$ref`: `#`}"), F("{`z`: 1}"), "f:{`z`: 1}");
+    rig_expect(&rig, ODD("false", "{`type`: `string`}"), F("{`z`: 1}"), "f:{`z`: 1}");
+    rig_expect(&rig, ODD("null", "{`$ref`: `#`}"), F("{`z`: 1}"), "f:{`z`: 1}");
     assert_false(rig_accepts(&rig, ODD("false", "{`$ref`: `#`}"), F("1")));
     assert_fails(rig_prepare(&rig, ODD("true", "{`type`: `string`}"), &err), TK_INVALID, "no object satisfies");
 }
@@ -170,7 +169,8 @@ static void drops_a_call_that_is_cut_off(void **state)
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
         use(FORMATS[i].source);
         char *text = rig_quoted(FORMATS[i].add);
-        const size_t whole = (size_t)(strrchr(text, '}') - text) + 1;
+        const char *end_tag = strstr(text, "</function>");
+        const size_t whole = (size_t)((end_tag ? strchr(end_tag, '>') : strrchr(text, '}')) - text) + 1;
         for (size_t size = strlen(FORMATS[i].marker); size <= strlen(text); size++) {
             assert_ok(rig_prepare(&rig, TOOLS, &err));
             rig_parse(&rig, text, size);
@@ -182,8 +182,9 @@ static void drops_a_call_that_is_cut_off(void **state)
 
 static void append_random_reply(tk_random *random, size_t format, tk_buffer *out)
 {
-    static const char *const BITS[] = {"<think>", "</think>", "</th", "<", " ", "\n",       "word",         "{",
-                                       "}",       "`",        "\\",   "[", "]", "{`name`:", "</tool_call>", ","};
+    static const char *const BITS[] = {"<think>",   "</think>", "</th", "<", " ", "\n",       "word",         "{",
+                                       "}",         "`",        "\\",   "[", "]", "{`name`:", "</tool_call>", ",",
+                                       "<function="};
     const char *const calls[] = {FORMATS[format].marker, FORMATS[format].add, FORMATS[format].now};
     for (int n = tk_random_int(random, 0, 7); n > 0; n--) {
         const int bit = tk_random_int(random, -5, TK_COUNT(BITS) - 1);
@@ -295,29 +296,29 @@ static void keeps_quoted_markers_as_text(void **state)
     assert_false(tk_dialect_shows_token(rig.dialect, rig_token(&rig, "<|python_tag|>")));
 
     use("{{ messages[0].content }}");
-    expect_reply("`messages`: [{`role`: `user`, `content`: `<think>`}]", "a", "C:a");
+    rig_expect(&rig, "`messages`: [{`role`: `user`, `content`: `<think>`}]", "a", "C:a");
 }
 
 static void splits_off_reasoning(void **state)
 {
     (void)state;
     use(RIG_HERMES);
-    expect_reply("", "\n<think>\nHm </th.\n</think>\n\nYes <think>. ", "R:Hm </th.|C:Yes <think>. ");
+    rig_expect(&rig, "", "\n<think>\nHm </th.\n</think>\n\nYes <think>. ", "R:Hm </th.|C:Yes <think>. ");
     assert_null(rig.turn.constraint);
-    expect_reply("", "<think>\n\n</think>\n\nYes", "C:Yes");
-    expect_reply("", "<think>Cut off </thi", "R:Cut off </thi");
-    expect_reply("", " <thin", "C: <thin");
-    expect_reply(TOOLS, "<think>Use <tool_call>x</think>\n" HERMES_NOW, "R:Use <tool_call>x|now:{}");
-    expect_reply(REQUIRED, "<think>Hm</think>\n\n" HERMES_NOW, "R:Hm|now:{}");
-    expect_reply(AS_JSON, "<think>Hm</think>\n\n{}", "R:Hm|C:{}");
-    expect_reply(AS_JSON, "{}", "C:{}");
+    rig_expect(&rig, "", "<think>\n\n</think>\n\nYes", "C:Yes");
+    rig_expect(&rig, "", "<think>Cut off </thi", "R:Cut off </thi");
+    rig_expect(&rig, "", " <thin", "C: <thin");
+    rig_expect(&rig, TOOLS, "<think>Use <tool_call>x</think>\n" HERMES_NOW, "R:Use <tool_call>x|now:{}");
+    rig_expect(&rig, REQUIRED, "<think>Hm</think>\n\n" HERMES_NOW, "R:Hm|now:{}");
+    rig_expect(&rig, AS_JSON, "<think>Hm</think>\n\n{}", "R:Hm|C:{}");
+    rig_expect(&rig, AS_JSON, "{}", "C:{}");
     assert_false(rig_accepts(&rig, AS_JSON, "<think>Hm"));
     assert_false(rig_accepts(&rig, AS_JSON, "<think>Hm</think>x"));
 
     use(RIG_OPENS_THINKING);
-    expect_reply("", "Hm\n</think>\nYes", "R:Hm|C:Yes");
-    expect_reply("", "<think>Hm</think>Yes", "R:Hm|C:Yes");
-    expect_reply(AS_JSON, "{}</think>{`a`: 1}", "R:{}|C:{`a`: 1}");
+    rig_expect(&rig, "", "Hm\n</think>\nYes", "R:Hm|C:Yes");
+    rig_expect(&rig, "", "<think>Hm</think>Yes", "R:Hm|C:Yes");
+    rig_expect(&rig, AS_JSON, "{}</think>{`a`: 1}", "R:{}|C:{`a`: 1}");
     assert_false(rig_accepts(&rig, AS_JSON, "{}"));
 
     use(RIG_PLAIN);
@@ -329,9 +330,9 @@ static void limits_reasoning(void **state)
     (void)state;
     tk_error err;
     use(RIG_HERMES);
-    expect_reply("`budget`: 3", "<think>123x\n</think>Any length.", "R:123x|C:Any length.");
-    expect_reply("`budget`: 30", "<think>x</think>Yes", "R:x|C:Yes");
-    expect_reply("`budget`: 1", "No reasoning at all.", "C:No reasoning at all.");
+    rig_expect(&rig, "`budget`: 3", "<think>123x\n</think>Any length.", "R:123x|C:Any length.");
+    rig_expect(&rig, "`budget`: 30", "<think>x</think>Yes", "R:x|C:Yes");
+    rig_expect(&rig, "`budget`: 1", "No reasoning at all.", "C:No reasoning at all.");
     assert_ok(rig_prepare(&rig, "`budget`: 2, " AS_JSON, &err));
     assert_true(rig_write(&rig, "<think>yz"));
     for (int32_t token = 0; token < tk_tokenizer_size(rig.tokenizer); token++)
@@ -344,9 +345,9 @@ static void limits_reasoning(void **state)
     assert_false(rig_accepts(&rig, "`budget`: 0", "<think>x</think>"));
 
     use(RIG_OPENS_THINKING);
-    expect_reply("`budget`: 2", "xy\n</think>Yes", "R:xy|C:Yes");
+    rig_expect(&rig, "`budget`: 2", "xy\n</think>Yes", "R:xy|C:Yes");
     assert_false(rig_accepts(&rig, "`budget`: 2", "xyz\n</think>Yes"));
-    expect_reply("`budget`: 0", "Yes", "C:Yes");
+    rig_expect(&rig, "`budget`: 0", "Yes", "C:Yes");
     assert_string_equal(rig_prompt(&rig), "(user:Hi)(assistant:<think>\n</think>\n\n");
 }
 

@@ -81,6 +81,24 @@ void tk_automaton_at_least(tk_automaton *automaton, uint64_t length)
     tk_automaton_skip(automaton, state, TK_STATE_ACCEPT);
 }
 
+void tk_automaton_without(tk_automaton *automaton, const char *marker)
+{
+    const int32_t none_matched = tk_automaton_state(automaton), one_matched = TK_STATE_START;
+    int32_t state = none_matched;
+    for (const char *wanted = marker; *wanted; wanted++) {
+        const int32_t low = TK_MIN(*marker, *wanted), high = TK_MAX(*marker, *wanted);
+        tk_automaton_skip(automaton, state, TK_STATE_ACCEPT);
+        tk_automaton_edge(automaton, state, 0, low - 1, none_matched);
+        tk_automaton_edge(automaton, state, low + 1, high - 1, none_matched);
+        tk_automaton_edge(automaton, state, high + 1, TK_LAST_CHARACTER, none_matched);
+        tk_automaton_edge(automaton, state, *marker, *marker, one_matched);
+        if (!wanted[1]) break;
+        const int32_t next = wanted == marker ? one_matched : tk_automaton_state(automaton);
+        if (wanted > marker) tk_automaton_edge(automaton, state, *wanted, *wanted, next);
+        state = next;
+    }
+}
+
 /* The sorted strings from `begin` to `end` share their first `depth` bytes, which lead to `state`. */
 typedef struct {
     size_t begin, end, depth;

@@ -43,6 +43,10 @@ void tk_automaton_skip(tk_automaton *automaton, int32_t from, int32_t to);
 void tk_automaton_at_least(tk_automaton *automaton, uint64_t length);
 void tk_automaton_all_but(tk_automaton *automaton, const char *const *strings, size_t count);
 
+/* Adds to a fresh automaton the strings that hold no `marker`, even if they follow its first character. The marker is
+ * ASCII, and has that character only once. */
+void tk_automaton_without(tk_automaton *automaton, const char *marker);
+
 /* Keeps in `automaton` only the strings that `other` has too. Takes over a failure of `other`. */
 void tk_automaton_intersect(tk_automaton *automaton, const tk_automaton *other);
 

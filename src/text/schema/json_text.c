@@ -12,6 +12,8 @@
 
 enum { MAX_WHOLE_DIGITS = 19, MAX_FRACTION_DIGITS = 20, MAX_EXPONENT_DIGITS = 2 };
 
+const tk_json_word tk_json_words[] = {{"null", "None"}, {"true", "True"}, {"false", "False"}, {0}};
+
 void tk_json_text_free(tk_json_text *text)
 {
     tk_intern_free(&text->ranges);
@@ -109,12 +111,17 @@ static int precision_of(const json_t *value)
     return precision;
 }
 
+void tk_json_spell(tk_buffer *out, const json_t *value)
+{
+    const size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(precision_of(value));
+    if (json_dump_callback(value, append_dump, out, flags) != 0) out->failed = true;
+}
+
 tk_node_id tk_json_text_literal(tk_json_text *text, const json_t *value, tk_node_id next)
 {
     tk_buffer spelling = {0};
-    const size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(precision_of(value));
-    if (json_dump_callback(value, append_dump, &spelling, flags) != 0 || spelling.failed)
-        text->grammar->status = TK_NO_MEMORY;
+    tk_json_spell(&spelling, value);
+    if (spelling.failed) text->grammar->status = TK_NO_MEMORY;
     next = tk_grammar_bytes(text->grammar, spelling.data, spelling.size, next);
     tk_buffer_free(&spelling);
     return next;
@@ -213,29 +220,37 @@ static tk_node_id needed_escapes(tk_grammar *grammar, int32_t low, int32_t high)
     return any;
 }
 
-static tk_node_id character_range(tk_json_text *text, int32_t low, int32_t high, tk_node_id next)
+static tk_node_id range_rule(tk_grammar *grammar, int32_t low, int32_t high, bool bare)
+{
+    if (bare) {
+        const tk_node_id below_surrogates = utf8_range(grammar, low, TK_MIN(high, 0xd7ff));
+        return tk_grammar_either(grammar, below_surrogates, utf8_range(grammar, TK_MAX(low, 0xe000), high));
+    }
+    const tk_node_id escaped = tk_grammar_text(grammar, "\\", needed_escapes(grammar, low, high));
+    return tk_grammar_either(grammar, escaped, unescaped(grammar, low, high));
+}
+
+static tk_node_id character_range(tk_json_text *text, int32_t low, int32_t high, bool bare, tk_node_id next)
 {
     tk_grammar *grammar = text->grammar;
     if (low == TK_NO_CHARACTER) return next;
-    if ((low > '"' && high < '\\') || (low > '\\' && high <= 0x7f))
+    if ((low > '"' && high < '\\') || ((bare || low > '\\') && high <= 0x7f))
         return tk_grammar_byte(grammar, (uint8_t)low, (uint8_t)high, next);
     const int32_t count = text->ranges.count;
     const bool has_room =
         tk_reserve(&text->range_rules, &text->range_rules_capacity, (size_t)count + 1, sizeof *text->range_rules);
-    const int32_t id = has_room ? tk_intern_add(&text->ranges, (int32_t[]){low, high}, 2 * sizeof low) : -1;
+    const int32_t id = has_room ? tk_intern_add(&text->ranges, (int32_t[]){low, high, bare}, 3 * sizeof low) : -1;
     if (id < 0) {
         grammar->status = TK_NO_MEMORY;
         return TK_NODE_FAIL;
     }
-    if (id == count) {
-        const tk_node_id escaped = tk_grammar_text(grammar, "\\", needed_escapes(grammar, low, high));
-        text->range_rules[id] = tk_grammar_either(grammar, escaped, unescaped(grammar, low, high));
-    }
+    if (id == count) text->range_rules[id] = range_rule(grammar, low, high, bare);
     return tk_grammar_call(grammar, text->range_rules[id], next);
 }
 
 /* A character is let through only if the shortest way on from it fits too, so the limit is never a dead end. */
-tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote)
+static tk_node_id spell_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote,
+                                  bool bare)
 {
     tk_grammar *grammar = text->grammar;
     int32_t *distances = tk_automaton_distances(automaton);
@@ -245,7 +260,7 @@ tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automa
     for (int32_t i = 0; i < automaton->n_edges && grammar->status == TK_OK; i++) {
         const tk_edge *edge = &automaton->edges[i];
         if (distances[edge->to] < 0 || (uint64_t)distances[edge->to] > most) continue;
-        tk_node_id way = character_range(text, edge->low, edge->high, first + edge->to);
+        tk_node_id way = character_range(text, edge->low, edge->high, bare, first + edge->to);
         if (most != UINT64_MAX && edge->low != TK_NO_CHARACTER)
             way = tk_grammar_counter(grammar, TK_STEP_COUNT_BELOW, most - (uint64_t)distances[edge->to], way);
         tk_grammar_add_way(grammar, first + edge->from, way);
@@ -254,4 +269,14 @@ tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automa
     const bool fits = grammar->status == TK_OK && (uint64_t)distances[TK_STATE_START] <= most;
     tk_free(distances);
     return fits ? tk_grammar_text(grammar, quote, first + TK_STATE_START) : TK_NODE_FAIL;
+}
+
+tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote)
+{
+    return spell_automaton(text, automaton, most, quote, false);
+}
+
+tk_node_id tk_json_text_bare(tk_json_text *text, const tk_automaton *automaton, uint64_t most)
+{
+    return spell_automaton(text, automaton, most, "", true);
 }

@@ -10,6 +10,15 @@
 
 #define TK_JSON_MAX_INDENT 32
 
+/* Null, true and false. Templates print them as Python does, so models write that too. NULL ends the table. */
+typedef struct {
+    const char *json, *python;
+} tk_json_word;
+extern const tk_json_word tk_json_words[];
+
+/* Appends the value as models write JSON: with spaces, and with the fewest digits that give its numbers back. */
+void tk_json_spell(tk_buffer *out, const json_t *value);
+
 /* Remembers the rules that are made once and shared. Start from {grammar}. */
 typedef struct {
     tk_grammar *grammar;
@@ -35,6 +44,9 @@ tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most
 /* A rule for the automaton's strings of up to `most` characters, between two `quote`s, and escaped only where they
  * must be. */
 tk_node_id tk_json_text_automaton(tk_json_text *text, const tk_automaton *automaton, uint64_t most, const char *quote);
+
+/* The same without quotes or escapes. */
+tk_node_id tk_json_text_bare(tk_json_text *text, const tk_automaton *automaton, uint64_t most);
 
 /* The step that a repetition of `least` to `most` (UINT64_MAX: any number) takes before each item. */
 tk_node_id tk_json_text_count(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id item);

@@ -96,6 +96,47 @@ tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, 
     return status;
 }
 
+tk_status tk_scalars_tagged_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                                   tk_node_id *out)
+{
+    string_rules rules = {.has_pattern = true};
+    tk_automaton_init(&rules.pattern);
+    tk_automaton_without(&rules.pattern, TK_PARAMETER_CLOSE);
+    bool may_be_empty = false;
+    tk_status status = tk_automaton_check(&rules.pattern, reader->err);
+    if (status == TK_OK) status = read_string_rules(reader, facets, &rules);
+    if (status == TK_OK) status = tk_automaton_matches(&rules.pattern, "", 0, &may_be_empty, reader->err);
+    if (status == TK_OK) {
+        *out = tk_grammar_text(text->grammar, "\n", tk_json_text_bare(text, &rules.pattern, rules.most));
+        if (may_be_empty) *out = tk_grammar_either(text->grammar, *out, TK_NODE_RETURN);
+    }
+    tk_automaton_free(&rules.pattern);
+    return status;
+}
+
+static tk_node_id tagged_string(tk_grammar *grammar, const char *bytes, size_t size)
+{
+    const char *closing = TK_PARAMETER_CLOSE;
+    if (strncmp(bytes, closing + 1, strlen(closing + 1)) == 0 || memmem(bytes, size, closing, strlen(closing)))
+        return TK_NODE_FAIL;
+    return tk_grammar_text(grammar, "\n", tk_grammar_bytes(grammar, bytes, size, TK_NODE_RETURN));
+}
+
+tk_node_id tk_scalars_literal(tk_json_text *text, const json_t *value, tk_schema_form form)
+{
+    tk_grammar *grammar = text->grammar;
+    if (form == TK_SCHEMA_JSON) return tk_json_text_literal(text, value, TK_NODE_RETURN);
+    if (json_is_string(value))
+        return form == TK_SCHEMA_TAGS ? tagged_string(grammar, json_string_value(value), json_string_length(value))
+                                      : TK_NODE_FAIL;
+    tk_node_id any = tk_json_text_literal(text, value, TK_NODE_RETURN);
+    if (json_is_null(value) || json_is_boolean(value)) {
+        const tk_json_word *word = &tk_json_words[json_is_null(value) ? 0 : json_is_true(value) ? 1 : 2];
+        any = tk_grammar_either(grammar, any, tk_grammar_text(grammar, word->python, TK_NODE_RETURN));
+    }
+    return tk_grammar_text(grammar, "\n", any);
+}
+
 /* `sign` is 1 for a lower bound and -1 for an upper. */
 static void tighten(long double *bound, bool *exclusive, const json_t *value, bool value_exclusive, int sign)
 {
@@ -184,7 +225,7 @@ static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facet
 }
 
 static tk_status add_values(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
-                            string_rules *rules, tk_node_id *out)
+                            tk_schema_form form, string_rules *rules, tk_node_id *out)
 {
     const size_t count = tk_facets_count_values(facets);
     if (count > TK_SCHEMA_MAX_VALUES)
@@ -199,7 +240,7 @@ static tk_status add_values(const tk_schema_reader *reader, tk_json_text *text, 
         if (fits && json_is_number(value)) fits = tk_number_in_range(&range, tk_schema_number(value));
         if (fits && (json_is_array(value) || json_is_object(value))) TK_TRY(refuse_structure(reader, facets));
         const tk_node_id before = text->grammar->count;
-        if (fits) *out = tk_grammar_either(text->grammar, *out, tk_json_text_literal(text, value, TK_NODE_RETURN));
+        if (fits) *out = tk_grammar_either(text->grammar, *out, tk_scalars_literal(text, value, form));
         TK_TRY(tk_schema_spend(reader, 1 + (size_t)(text->grammar->count - before)));
         if (text->grammar->status != TK_OK) break;
     }
@@ -207,11 +248,11 @@ static tk_status add_values(const tk_schema_reader *reader, tk_json_text *text, 
 }
 
 tk_status tk_scalars_listed(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
-                            tk_node_id *out)
+                            tk_schema_form form, tk_node_id *out)
 {
     string_rules rules = {0};
     *out = TK_NODE_FAIL;
-    const tk_status status = add_values(reader, text, facets, &rules, out);
+    const tk_status status = add_values(reader, text, facets, form, &rules, out);
     tk_automaton_free(&rules.pattern);
     return status;
 }

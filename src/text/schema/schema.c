@@ -1,5 +1,5 @@
-/* One rule for each distinct list of facets. Rules are built from a queue, so neither recursion in a schema nor its
- * depth becomes recursion here. */
+/* One rule for each distinct list of facets and place. Rules are built from a queue, so neither recursion in a schema
+ * nor its depth becomes recursion here. */
 #include "text/schema/schema.h"
 
 #include <string.h>
@@ -7,16 +7,27 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "text/schema/one_of.h"
+#include "text/schema/regex.h"
 #include "text/schema/scalars.h"
 
 enum { MAX_RULES = 50000, MAX_PROPERTIES = 5000, MAX_UNORDERED_PROPERTIES = 64 /* the bits of a counter */ };
+
+/* Where a value stands, which decides how it is written. */
+typedef enum { IN_JSON, AS_TAGS, IN_TAG } place;
+
+/* What a rule is for. Only the facets in use are part of its key. */
+typedef struct {
+    size_t place;
+    tk_facet facets[TK_MAX_FACETS];
+} subject;
 
 typedef struct {
     tk_schema_reader reader;
     tk_json_text text;
     tk_grammar *grammar;
     bool any_order;
-    tk_intern lists; /* of facets */
+    tk_schema_form form;
+    tk_intern subjects;
     tk_node_id *rules;
     size_t rules_capacity;
 } compiler;
@@ -31,16 +42,20 @@ typedef struct {
     property *items;
     size_t count, capacity;
     tk_intern names;
+    bool tagged;
     tk_node_id other_name, other_value; /* the rules for a property that is not listed, or TK_NODE_FAIL */
 } property_list;
 
-static tk_status rule_for(compiler *self, const tk_facets *facets, tk_node_id *rule)
+static tk_status rule_for(compiler *self, const tk_facets *facets, place where, tk_node_id *rule)
 {
     *rule = TK_NODE_FAIL;
     if (facets->impossible) return TK_OK;
-    const int32_t count = self->lists.count;
+    subject key = {.place = where};
+    memcpy(key.facets, facets->items, facets->count * sizeof(tk_facet));
+    const size_t key_bytes = offsetof(subject, facets) + facets->count * sizeof(tk_facet);
+    const int32_t count = self->subjects.count;
     const bool has_room = tk_reserve(&self->rules, &self->rules_capacity, (size_t)count + 1, sizeof *self->rules);
-    const int32_t id = has_room ? tk_intern_add(&self->lists, facets->items, facets->count * sizeof(tk_facet)) : -1;
+    const int32_t id = has_room ? tk_intern_add(&self->subjects, &key, key_bytes) : -1;
     if (id < 0) return tk_fail_memory(self->reader.err, "compiling a schema");
     if (id == MAX_RULES) return tk_fail(self->reader.err, TK_LIMIT, "too large: the limit is %d subschemas", MAX_RULES);
     if (id == count) self->rules[id] = tk_grammar_choice(self->grammar);
@@ -48,18 +63,18 @@ static tk_status rule_for(compiler *self, const tk_facets *facets, tk_node_id *r
     return TK_OK;
 }
 
-static tk_status rule_for_property(compiler *self, const tk_facets *of, const char *name, tk_node_id *rule)
+static tk_status rule_for_property(compiler *self, const tk_facets *of, const char *name, bool tagged, tk_node_id *rule)
 {
     tk_facets facets = {0};
     TK_TRY(tk_facets_add_property(&self->reader, &facets, of, name));
-    return rule_for(self, &facets, rule);
+    return rule_for(self, &facets, tagged ? IN_TAG : IN_JSON, rule);
 }
 
 static tk_status rule_for_item(compiler *self, const tk_facets *of, size_t index, tk_node_id *rule)
 {
     tk_facets facets = {0};
     TK_TRY(tk_facets_add_item(&self->reader, &facets, of, index));
-    return rule_for(self, &facets, rule);
+    return rule_for(self, &facets, IN_JSON, rule);
 }
 
 static tk_status list_property(compiler *self, const tk_facets *facets, property_list *list, const char *name,
@@ -77,17 +92,28 @@ static tk_status list_property(compiler *self, const tk_facets *facets, property
         return tk_fail(self->reader.err, TK_LIMIT, "an object has more than %d \"properties\"", MAX_PROPERTIES);
     if ((size_t)id == list->count) {
         list->items[list->count++] = (property){.name = name};
-        TK_TRY(rule_for_property(self, facets, name, &list->items[id].value));
+        TK_TRY(rule_for_property(self, facets, name, list->tagged, &list->items[id].value));
     }
     list->items[id].required |= required;
     return tk_schema_spend(&self->reader, 1 + name_bytes);
 }
 
+static tk_status keep_tag_names(compiler *self, tk_automaton *names)
+{
+    static const char PATTERN[] = "^[^\\n>]+$";
+    tk_automaton writable;
+    tk_automaton_init(&writable);
+    const tk_status status = tk_regex_compile(PATTERN, strlen(PATTERN), &writable, self->reader.err);
+    if (status == TK_OK) tk_automaton_intersect(names, &writable);
+    tk_automaton_free(&writable);
+    return status;
+}
+
 static tk_status list_others(compiler *self, const tk_facets *facets, property_list *list)
 {
-    TK_TRY(rule_for_property(self, facets, NULL, &list->other_value));
+    TK_TRY(rule_for_property(self, facets, NULL, list->tagged, &list->other_value));
     if (list->other_value == TK_NODE_FAIL) return TK_OK;
-    if (list->count == 0) {
+    if (list->count == 0 && !list->tagged) {
         list->other_name = tk_json_text_string(&self->text, 0, UINT64_MAX, TK_NODE_RETURN);
         return TK_OK;
     }
@@ -97,8 +123,11 @@ static tk_status list_others(compiler *self, const tk_facets *facets, property_l
     tk_automaton names;
     tk_automaton_init(&names);
     tk_automaton_all_but(&names, listed, list->count);
-    const tk_status status = tk_automaton_check(&names, self->reader.err);
-    if (status == TK_OK) list->other_name = tk_json_text_automaton(&self->text, &names, UINT64_MAX, "\"");
+    tk_status status = list->tagged ? keep_tag_names(self, &names) : TK_OK;
+    if (status == TK_OK) status = tk_automaton_check(&names, self->reader.err);
+    if (status == TK_OK)
+        list->other_name = list->tagged ? tk_json_text_bare(&self->text, &names, UINT64_MAX)
+                                        : tk_json_text_automaton(&self->text, &names, UINT64_MAX, "\"");
     tk_automaton_free(&names);
     tk_free(listed);
     return status;
@@ -122,21 +151,45 @@ static tk_status list_properties(compiler *self, const tk_facets *facets, proper
     return tk_facets_write_unlisted(facets) ? list_others(self, facets, list) : TK_OK;
 }
 
-static tk_node_id member(compiler *self, const property *listed, tk_node_id next)
+/* From the name of a property, which is NULL for one that is not listed, to the end of its value. */
+static tk_node_id tag_and_value(compiler *self, const property_list *list, const property *listed, tk_node_id next)
 {
+    tk_grammar *grammar = self->grammar;
+    next = tk_grammar_text(grammar, ">", tk_grammar_call(grammar, listed ? listed->value : list->other_value, next));
+    if (!listed) return tk_grammar_call(grammar, list->other_name, next);
+    return strchr(listed->name, '\n') ? TK_NODE_FAIL : tk_grammar_text(grammar, listed->name, next);
+}
+
+static tk_node_id member(compiler *self, const property_list *list, const property *listed, tk_node_id next)
+{
+    tk_grammar *grammar = self->grammar;
+    if (list->tagged) {
+        next = tk_grammar_text(grammar, TK_PARAMETER_CLOSE "\n", next);
+        return tk_grammar_text(grammar, TK_PARAMETER_OPEN, tag_and_value(self, list, listed, next));
+    }
+    next = tk_json_text_colon(&self->text, tk_grammar_call(grammar, listed ? listed->value : list->other_value, next));
+    if (!listed) return tk_grammar_call(grammar, list->other_name, next);
     json_t *name = json_string(listed->name);
-    next = tk_json_text_colon(&self->text, tk_grammar_call(self->grammar, listed->value, next));
     next = tk_json_text_literal(&self->text, name, next);
     json_decref(name);
     return next;
 }
 
+static tk_node_id comma(compiler *self, const property_list *list, tk_node_id next)
+{
+    return list->tagged ? next : tk_json_text_comma(&self->text, next);
+}
+
+static tk_node_id space(compiler *self, const property_list *list, tk_node_id next)
+{
+    return list->tagged ? next : tk_json_text_space(&self->text, next);
+}
+
 /* Lets any number of unlisted members come at `rest`, the choice after a member. Gives the way into the first. */
 static tk_node_id add_other_members(compiler *self, const property_list *list, tk_node_id rest)
 {
-    const tk_node_id value = tk_json_text_colon(&self->text, tk_grammar_call(self->grammar, list->other_value, rest));
-    const tk_node_id other = tk_grammar_call(self->grammar, list->other_name, value);
-    tk_grammar_add_way(self->grammar, rest, tk_json_text_comma(&self->text, other));
+    const tk_node_id other = member(self, list, NULL, rest);
+    tk_grammar_add_way(self->grammar, rest, comma(self, list, other));
     return other;
 }
 
@@ -145,13 +198,13 @@ static tk_node_id members_in_order(compiler *self, const property_list *list, tk
 {
     tk_grammar *grammar = self->grammar;
     tk_node_id rest = tk_grammar_choice(grammar);
-    tk_grammar_add_way(grammar, rest, tk_json_text_space(&self->text, end));
+    tk_grammar_add_way(grammar, rest, space(self, list, end));
     tk_node_id first = tk_grammar_either(grammar, end, add_other_members(self, list, rest));
     for (size_t i = list->count; i-- > 0;) {
-        const tk_node_id written = member(self, &list->items[i], rest);
+        const tk_node_id written = member(self, list, &list->items[i], rest);
         if (list->items[i].required) first = rest = TK_NODE_FAIL;
         first = tk_grammar_either(grammar, first, written);
-        rest = tk_grammar_either(grammar, rest, tk_json_text_comma(&self->text, written));
+        rest = tk_grammar_either(grammar, rest, comma(self, list, written));
     }
     return first;
 }
@@ -161,32 +214,42 @@ static tk_node_id members_in_any_order(compiler *self, const property_list *list
 {
     tk_grammar *grammar = self->grammar;
     const tk_node_id rest = tk_grammar_choice(grammar);
-    tk_node_id first = add_other_members(self, list, rest), closing = tk_json_text_space(&self->text, end);
+    tk_node_id first = add_other_members(self, list, rest), closing = space(self, list, end);
     uint64_t required = 0;
     for (size_t i = 0; i < list->count; i++) {
         const uint64_t bit = (uint64_t)1 << i;
-        const tk_node_id written = member(self, &list->items[i], rest);
-        const tk_node_id later = tk_json_text_comma(&self->text, written);
+        const tk_node_id written = member(self, list, &list->items[i], rest);
+        const tk_node_id later = comma(self, list, written);
         first = tk_grammar_either(grammar, first, tk_grammar_counter(grammar, TK_STEP_CLAIM, bit, written));
         tk_grammar_add_way(grammar, rest, tk_grammar_counter(grammar, TK_STEP_CLAIM, bit, later));
         if (!list->items[i].required) continue;
         required |= bit;
-        closing = tk_grammar_needs(grammar, list->items[i].value, closing);
+        closing = tk_grammar_needs(grammar, written == TK_NODE_FAIL ? written : list->items[i].value, closing);
     }
     tk_grammar_add_way(grammar, rest, tk_grammar_counter(grammar, TK_STEP_HOLDS, required, closing));
     return required ? first : tk_grammar_either(grammar, first, end);
 }
 
-static tk_status build_object(compiler *self, const tk_facets *facets, tk_node_id *out)
+static tk_node_id any_one_tag(compiler *self, const property_list *list)
 {
-    property_list list = {0};
+    tk_node_id any = tk_grammar_either(self->grammar, TK_NODE_RETURN, tag_and_value(self, list, NULL, TK_NODE_RETURN));
+    for (size_t i = 0; i < list->count; i++)
+        any = tk_grammar_either(self->grammar, any, tag_and_value(self, list, &list->items[i], TK_NODE_RETURN));
+    return any;
+}
+
+static tk_status build_object(compiler *self, const tk_facets *facets, bool tagged, tk_node_id *out)
+{
+    property_list list = {.tagged = tagged};
     const tk_status status = list_properties(self, facets, &list);
-    if (status == TK_OK) {
-        const tk_node_id end = tk_grammar_text(self->grammar, "}", TK_NODE_RETURN);
+    if (status == TK_OK && tagged && self->form == TK_SCHEMA_TYPED_TAG) {
+        *out = any_one_tag(self, &list);
+    } else if (status == TK_OK) {
+        const tk_node_id end = tk_grammar_text(self->grammar, tagged ? "" : "}", TK_NODE_RETURN);
         const tk_node_id members = self->any_order && list.count <= MAX_UNORDERED_PROPERTIES
                                        ? members_in_any_order(self, &list, end)
                                        : members_in_order(self, &list, end);
-        *out = tk_grammar_text(self->grammar, "{", tk_json_text_space(&self->text, members));
+        *out = tk_grammar_text(self->grammar, tagged ? "" : "{", space(self, &list, members));
     }
     tk_free(list.items);
     tk_intern_free(&list.names);
@@ -228,7 +291,8 @@ static tk_status build_array(compiler *self, const tk_facets *facets, tk_node_id
     return TK_OK;
 }
 
-static tk_status build_branches(compiler *self, const tk_facets *facets, tk_node_id rule, bool *has_branches)
+static tk_status build_branches(compiler *self, const tk_facets *facets, place where, tk_node_id rule,
+                                bool *has_branches)
 {
     tk_facets with_branch = *facets;
     uint32_t *taken;
@@ -239,30 +303,39 @@ static tk_status build_branches(compiler *self, const tk_facets *facets, tk_node
         with_branch = *facets;
         *taken = (uint32_t)i + 1;
         TK_TRY(tk_facets_add(&self->reader, &with_branch, json_array_get(branches, i)));
-        TK_TRY(rule_for(self, &with_branch, &branch));
+        TK_TRY(rule_for(self, &with_branch, where, &branch));
         tk_grammar_add_way(self->grammar, rule, branch);
     }
     return TK_OK;
 }
 
-static tk_status build_rule(compiler *self, const tk_facets *facets, tk_node_id rule)
+static tk_status build_rule(compiler *self, const tk_facets *facets, place where, tk_node_id rule)
 {
     bool has_branches;
-    TK_TRY(build_branches(self, facets, rule, &has_branches));
+    TK_TRY(build_branches(self, facets, where, rule, &has_branches));
     if (has_branches) return TK_OK;
     if (self->reader.strict) TK_TRY(tk_one_of_check(&self->reader, facets));
 
     tk_node_id ways[7] = {0};
     const bool is_listed = tk_facets_count_values(facets) != SIZE_MAX;
     const unsigned types = is_listed ? 0 : tk_facets_written_types(facets);
-    if (is_listed) TK_TRY(tk_scalars_listed(&self->reader, &self->text, facets, &ways[0]));
-    if (types & TK_JSON_NULL) ways[0] = tk_grammar_text(self->grammar, "null", TK_NODE_RETURN);
-    if (types & TK_JSON_BOOLEAN) ways[1] = tk_grammar_text(self->grammar, "true", TK_NODE_RETURN);
-    if (types & TK_JSON_BOOLEAN) ways[2] = tk_grammar_text(self->grammar, "false", TK_NODE_RETURN);
-    if (types & TK_JSON_INTEGER) TK_TRY(tk_scalars_number(&self->reader, &self->text, facets, &ways[3]));
-    if (types & TK_JSON_STRING) TK_TRY(tk_scalars_string(&self->reader, &self->text, facets, &ways[4]));
+    const tk_schema_form form = where == IN_TAG ? self->form : TK_SCHEMA_JSON;
+    if (is_listed && where == AS_TAGS)
+        return tk_fail(self->reader.err, TK_UNSUPPORTED,
+                       "\"enum\" and \"const\" cannot be enforced on all arguments at once");
+    if (is_listed) TK_TRY(tk_scalars_listed(&self->reader, &self->text, facets, form, &ways[0]));
+    if (types & TK_JSON_NULL) ways[0] = tk_scalars_literal(&self->text, json_null(), form);
+    if (types & TK_JSON_BOOLEAN) ways[1] = tk_scalars_literal(&self->text, json_true(), form);
+    if (types & TK_JSON_BOOLEAN) ways[2] = tk_scalars_literal(&self->text, json_false(), form);
+    if (types & TK_JSON_STRING && form == TK_SCHEMA_JSON)
+        TK_TRY(tk_scalars_string(&self->reader, &self->text, facets, &ways[3]));
+    if (types & TK_JSON_STRING && form == TK_SCHEMA_TAGS)
+        TK_TRY(tk_scalars_tagged_string(&self->reader, &self->text, facets, &ways[3]));
+    if (types & TK_JSON_INTEGER) TK_TRY(tk_scalars_number(&self->reader, &self->text, facets, &ways[4]));
     if (types & TK_JSON_ARRAY) TK_TRY(build_array(self, facets, &ways[5]));
-    if (types & TK_JSON_OBJECT) TK_TRY(build_object(self, facets, &ways[6]));
+    if (types & TK_JSON_OBJECT) TK_TRY(build_object(self, facets, where == AS_TAGS, &ways[6]));
+    for (size_t i = 4; i < TK_COUNT(ways) && where == IN_TAG; i++)
+        ways[i] = tk_grammar_text(self->grammar, "\n", ways[i]);
     for (size_t i = 0; i < TK_COUNT(ways); i++) tk_grammar_add_way(self->grammar, rule, ways[i]);
     return TK_OK;
 }
@@ -272,14 +345,16 @@ static tk_status build_all(compiler *self, const json_t *outer, tk_node_id *rule
     tk_facets facets = {0};
     TK_TRY(tk_facets_add(&self->reader, &facets, outer));
     TK_TRY(tk_facets_add(&self->reader, &facets, self->reader.root));
-    TK_TRY(rule_for(self, &facets, rule));
-    for (int32_t id = 0; id < self->lists.count && self->grammar->status == TK_OK; id++) {
+    TK_TRY(rule_for(self, &facets, self->form == TK_SCHEMA_JSON ? IN_JSON : AS_TAGS, rule));
+    for (int32_t id = 0; id < self->subjects.count && self->grammar->status == TK_OK; id++) {
         size_t size;
-        const void *items = tk_intern_key(&self->lists, id, &size);
-        memcpy(facets.items, items, size);
-        facets.count = size / sizeof(tk_facet);
+        subject key;
+        const void *stored = tk_intern_key(&self->subjects, id, &size);
+        memcpy(&key, stored, size);
+        facets.count = (size - offsetof(subject, facets)) / sizeof(tk_facet);
+        memcpy(facets.items, key.facets, facets.count * sizeof(tk_facet));
         const tk_node_id before = self->grammar->count;
-        TK_TRY(build_rule(self, &facets, self->rules[id]));
+        TK_TRY(build_rule(self, &facets, (place)key.place, self->rules[id]));
         TK_TRY(tk_schema_spend(&self->reader, (size_t)(self->grammar->count - before)));
     }
     TK_TRY(tk_grammar_seal(self->grammar, self->reader.err));
@@ -293,13 +368,14 @@ static tk_status compile(tk_grammar *grammar, const json_t *schema, tk_schema_op
     compiler self = {.reader = {schema, options.strict, work, err},
                      .text = {.grammar = grammar},
                      .grammar = grammar,
-                     .any_order = options.is_arguments};
+                     .any_order = options.is_arguments,
+                     .form = options.form};
     json_t *outer = options.is_arguments ? json_pack("{ss}", "type", "object") : NULL;
     if (options.is_arguments && !outer) return tk_fail_memory(err, "compiling a schema");
     const tk_status status = build_all(&self, outer, rule);
     json_decref(outer);
     tk_json_text_free(&self.text);
-    tk_intern_free(&self.lists);
+    tk_intern_free(&self.subjects);
     tk_free(self.rules);
     return status;
 }

@@ -7,9 +7,21 @@
 
 #include "text/schema/grammar.h"
 
+#define TK_PARAMETER_OPEN "<parameter="
+#define TK_PARAMETER_CLOSE "\n</parameter>"
+
+typedef enum {
+    TK_SCHEMA_JSON,
+    /* For arguments. Each is "<parameter=NAME>\nVALUE\n</parameter>\n", where a string is bare and the rest is JSON. */
+    TK_SCHEMA_TAGS,
+    /* For reading those: "NAME>\nVALUE" of any one argument that is not a string, or nothing. */
+    TK_SCHEMA_TYPED_TAG,
+} tk_schema_form;
+
 typedef struct {
     bool strict;       /* refuse what cannot be enforced. Otherwise it is left out, at worst the whole schema */
     bool is_arguments; /* only objects, and their properties in any order instead of the schema's */
+    tk_schema_form form;
 } tk_schema_options;
 
 /* Seals the grammar, which must have no unsealed nodes. Keeps nothing of the schema. */

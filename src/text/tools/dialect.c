@@ -97,6 +97,7 @@ static void probe_tools(prober *self)
     const char *turn = strstr(render(self, two_calls, &habits, true), "probe_question");
     habits.one_call_per_turn = !turn || count_calls(self, turn, self->dialect->format) != 2;
     habits.short_ids = self->dialect->format == TK_CALLS_MISTRAL || self->dialect->format == TK_CALLS_MISTRAL_ARGS;
+    habits.only_objects = self->dialect->format == TK_CALLS_XML;
     self->dialect->habits = habits;
 }
 
@@ -154,7 +155,7 @@ static tk_status learn(tk_dialect *dialect, tk_error *err)
     show(dialect, dialect->think.open);
     show(dialect, dialect->think.close);
     show(dialect, tk_call_marker(dialect->format));
-    if (dialect->format == TK_CALLS_HERMES) show(dialect, TK_HERMES_CLOSE);
+    if (tk_calls_have_tags(dialect->format)) show(dialect, TK_HERMES_CLOSE);
     if (dialect->format == TK_CALLS_MISTRAL_ARGS) {
         show(dialect, TK_MISTRAL_ID);
         show(dialect, TK_MISTRAL_ARGUMENTS);
@@ -185,8 +186,13 @@ void tk_dialect_destroy(tk_dialect *dialect)
 
 const char *tk_dialect_call_format(const tk_dialect *dialect)
 {
-    static const char *const NAMES[TK_CALL_FORMAT_COUNT] = {"hermes", "llama3", "mistral", "mistral-args"};
+    static const char *const NAMES[TK_CALL_FORMAT_COUNT] = {"hermes", "llama3", "mistral", "mistral-args", "xml"};
     return dialect->habits.knows_tools ? NAMES[dialect->format] : "described";
+}
+
+bool tk_dialect_reasons(const tk_dialect *dialect)
+{
+    return dialect->reasons;
 }
 
 bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token)

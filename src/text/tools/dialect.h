@@ -32,4 +32,7 @@ typedef enum {
 tk_status tk_constraint_create(const tk_dialect *dialect, const tk_reply_demands *demands, tk_thinking thinking,
                                int reasoning_budget, tk_constraint **out, tk_error *err);
 
+/* Follows the start of the reply, which the client wrote. */
+tk_status tk_constraint_skip(tk_constraint *constraint, const char *text, size_t size_bytes, tk_error *err);
+
 #endif

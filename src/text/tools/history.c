@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "format/json.h"
+#include "text/schema/json_text.h"
 #include "text/tools/parser.h"
 #include "text/tools/request.h"
 
@@ -26,19 +27,6 @@ static bool has_role(const json_t *message, const char *role)
 static void append_string(tk_buffer *text, const json_t *string)
 {
     tk_buffer_append(text, json_string_value(string), json_string_length(string));
-}
-
-static int append_dumped(const char *bytes, size_t size, void *text)
-{
-    tk_buffer_append(text, bytes, size);
-    return 0;
-}
-
-/* With 15 digits, a number that a person wrote comes back as it was written. */
-static void append_json(tk_buffer *text, const json_t *value)
-{
-    if (json_dump_callback(value, append_dumped, text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) != 0)
-        text->failed = true;
 }
 
 /* Frees the text. */
@@ -97,7 +85,7 @@ static bool convert_arguments(json_t *function, bool as_text)
     if (json_is_string(given) == as_text) return true;
     if (as_text) {
         tk_buffer text = {0};
-        append_json(&text, given);
+        tk_json_spell(&text, given);
         return set_text(function, "arguments", &text);
     }
     json_t *parsed = NULL;
@@ -124,19 +112,23 @@ static tk_status adapt_calls(json_t *message, const tk_history_habits *habits, t
         if (!convert_arguments(function, habits->arguments_as_text || !habits->knows_tools) ||
             (habits->short_ids && !shorten_id(call, "id")))
             return no_memory(err);
+        if (habits->only_objects && !json_is_object(json_object_get(function, "arguments")) &&
+            json_object_set_new(function, "arguments", json_object()) != 0)
+            return no_memory(err);
     }
     return TK_OK;
 }
 
-static tk_status add_plain(json_t *list, const json_t *given, const tk_history_habits *habits, tk_error *err)
+tk_status tk_history_plain(const json_t *given, const tk_history_habits *habits, json_t **out, tk_error *err)
 {
+    *out = NULL;
     if (!json_is_string(json_object_get(given, "role"))) return tk_fail(err, TK_INVALID, "\"role\" must be a string");
     if (!has_role(given, "system") && !has_role(given, "developer") && !has_role(given, "user") &&
         !has_role(given, "assistant") && !has_role(given, "tool"))
         return tk_fail(err, TK_INVALID, "\"role\" must be system, developer, user, assistant or tool, not \"%.100s\"",
                        json_string_value(json_object_get(given, "role")));
-    json_t *message = json_object(), *value;
-    if (json_array_append_new(list, message) != 0) return no_memory(err);
+    json_t *message = *out = json_object(), *value;
+    if (!message) return no_memory(err);
     const char *key;
     json_object_foreach ((json_t *)given, key, value) {
         if (!json_is_null(value) && json_object_set(message, key, value) != 0) return no_memory(err);
@@ -202,7 +194,7 @@ static void append_spelt_out(tk_buffer *text, const json_t *message)
     json_array_foreach (json_object_get(message, "tool_calls"), index, call) {
         const json_t *function = json_object_get(call, "function");
         tk_buffer_printf(text, "%s" TK_HERMES_OPEN "\n{\"name\": ", text->size && index == 0 ? "\n" : "");
-        append_json(text, json_object_get(function, "name"));
+        tk_json_spell(text, json_object_get(function, "name"));
         tk_buffer_append_text(text, ", \"arguments\": ");
         append_string(text, json_object_get(function, "arguments"));
         tk_buffer_append_text(text, "}\n" TK_HERMES_CLOSE);
@@ -246,7 +238,7 @@ static void append_description(tk_buffer *text, const json_t *tools)
     if (text->size > 0) tk_buffer_append_text(text, "\n\n");
     tk_buffer_append_text(text, "These tools are available, one on each line:\n");
     for (size_t i = 0; i < json_array_size(tools); i++) {
-        append_json(text, json_object_get(json_array_get(tools, i), "function"));
+        tk_json_spell(text, json_object_get(json_array_get(tools, i), "function"));
         tk_buffer_append_text(text, "\n");
     }
     tk_buffer_append_text(text,
@@ -294,7 +286,9 @@ tk_status tk_history_adapt(const json_t *messages, const json_t *tools, const tk
     json_t *plain = json_array(), *adapted = json_array();
     tk_status status = plain && adapted ? TK_OK : no_memory(err);
     for (size_t i = 0; i < json_array_size(messages) && status == TK_OK; i++) {
-        status = add_plain(plain, json_array_get(messages, i), habits, err);
+        json_t *message;
+        status = tk_history_plain(json_array_get(messages, i), habits, &message, err);
+        if (json_array_append_new(plain, message) != 0 && status == TK_OK) status = no_memory(err);
         if (status != TK_OK) tk_fail_within(err, status, "messages[%zu]", i);
     }
     if (status == TK_OK) status = reshape(plain, tools, habits, adapted, err);

@@ -16,10 +16,14 @@ typedef struct {
     tk_call_format format;
     const json_t *names;  /* an object whose keys are the tools that may be called; NULL or empty for no calls */
     bool content_is_json; /* so a marker inside it is only text */
+    bool streams_calls;
 } tk_reply_syntax;
 
 /* Copies the names; the tags must outlive it. */
 tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, tk_error *err);
+
+/* Reads text without sending any of it, now or later: the start of a reply that the client wrote. */
+tk_status tk_reply_skip(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_error *err);
 
 /* Whether the text so far ends inside the reasoning. */
 bool tk_reply_is_reasoning(const tk_reply_parser *reply);

@@ -30,18 +30,30 @@ static void add_table(tk_grammar *grammar, tk_node_id choice, const byte_table *
     if (may_end) tk_grammar_add_way(grammar, choice, TK_NODE_RETURN);
 }
 
-/* Any bytes up to the first `marker`, and then `next`. Leaves in `start` where the first byte leads. */
-static tk_node_id text_until(tk_grammar *grammar, const char *marker, tk_node_id next, bool may_end, byte_table *start)
+typedef struct {
+    const char *text; /* NULL ends a list */
+    tk_node_id next;
+} trigger;
+
+/* Any bytes up to the first of the triggers, and then what follows that. They share their first byte and no second.
+ * Leaves in `start` where the first byte leads. */
+static tk_node_id text_until(tk_grammar *grammar, const trigger *triggers, bool may_end, byte_table *start)
 {
     const tk_node_id none_matched = tk_grammar_choice(grammar), one_matched = tk_grammar_choice(grammar);
-    for (int byte = 0; byte < 256; byte++) start->to[byte] = byte == marker[0] ? one_matched : none_matched;
+    for (int byte = 0; byte < 256; byte++) start->to[byte] = byte == triggers->text[0] ? one_matched : none_matched;
     add_table(grammar, none_matched, start, may_end);
-    for (size_t n_matched = strlen(marker) - 1; n_matched > 0; n_matched--) {
-        byte_table table = *start;
-        table.to[(uint8_t)marker[n_matched]] = next;
-        next = n_matched == 1 ? one_matched : tk_grammar_choice(grammar);
-        add_table(grammar, next, &table, may_end);
+    byte_table second = *start;
+    for (; triggers->text; triggers++) {
+        tk_node_id next = triggers->next;
+        for (size_t n_matched = strlen(triggers->text) - 1; n_matched > 1; n_matched--) {
+            byte_table table = *start;
+            table.to[(uint8_t)triggers->text[n_matched]] = next;
+            next = tk_grammar_choice(grammar);
+            add_table(grammar, next, &table, may_end);
+        }
+        second.to[(uint8_t)triggers->text[1]] = next;
     }
+    add_table(grammar, one_matched, &second, may_end);
     return none_matched;
 }
 
@@ -97,6 +109,7 @@ static tk_node_id mistral_id(tk_grammar *grammar, tk_node_id next)
 static tk_node_id name_to_arguments(builder *self)
 {
     tk_grammar *grammar = self->grammar;
+    if (self->format == TK_CALLS_XML) return tk_grammar_text(grammar, ">\n", TK_NODE_RETURN);
     if (self->format == TK_CALLS_MISTRAL_ARGS) {
         const tk_node_id marker = tk_grammar_text(grammar, TK_MISTRAL_ARGUMENTS, TK_NODE_RETURN);
         return tk_grammar_either(grammar, marker, tk_grammar_text(grammar, TK_MISTRAL_ID, mistral_id(grammar, marker)));
@@ -158,10 +171,13 @@ static tk_node_id calls(builder *self, tk_node_id *from_name)
         after = tk_grammar_either(grammar, after, tk_grammar_text(grammar, marker, again));
         /* An untrained model writes a newline out of habit, and after one would rather call again than end. */
         if (self->is_native && !self->demands->single_call) after = tk_json_text_space(&self->text, after);
-        if (self->format == TK_CALLS_HERMES) after = spaced(self, TK_HERMES_CLOSE, after);
+        if (tk_calls_have_tags(self->format)) after = spaced(self, TK_HERMES_CLOSE, after);
     }
     if (self->format == TK_CALLS_MISTRAL_ARGS) {
         tk_grammar_add_way(grammar, call, name_and_arguments(self, after));
+    } else if (self->format == TK_CALLS_XML) {
+        *from_name = name_and_arguments(self, tk_grammar_text(grammar, TK_FUNCTION_CLOSE, after));
+        tk_grammar_add_way(grammar, call, spaced(self, TK_FUNCTION_OPEN, *from_name));
     } else {
         *from_name = object_from_name(self, after);
         tk_grammar_add_way(grammar, call, object(self, *from_name));
@@ -174,7 +190,9 @@ static tk_node_id text_or_calls(builder *self, tk_node_id after_marker, tk_node_
 {
     tk_grammar *grammar = self->grammar;
     byte_table free_text;
-    const tk_node_id text = text_until(grammar, tk_call_marker(self->format), after_marker, true, &free_text);
+    const trigger starts[] = {
+        {tk_call_marker(self->format), after_marker}, {tk_call_unmarked_start(self->format), from_name}, {0}};
+    const tk_node_id text = text_until(grammar, starts, true, &free_text);
     if (self->format != TK_CALLS_LLAMA3) return text;
     const tk_node_id name = tk_json_text_space(&self->text, from_name);
     const size_t shared = strlen("{\"");
@@ -210,7 +228,9 @@ static tk_status compile_schemas(builder *self, tk_node_id *json, tk_error *err)
     const char *name;
     json_t *function;
     json_object_foreach (self->demands->callable, name, function) {
-        const tk_schema_options options = {json_is_true(json_object_get(function, "strict")), .is_arguments = true};
+        const tk_schema_options options = {.strict = json_is_true(json_object_get(function, "strict")),
+                                           .is_arguments = true,
+                                           .form = self->format == TK_CALLS_XML ? TK_SCHEMA_TAGS : TK_SCHEMA_JSON};
         const json_t *parameters = json_object_get(function, "parameters");
         json_t *none = json_pack("{s{}}", "properties");
         const tk_status status =
@@ -241,8 +261,8 @@ tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_deman
     if (status == TK_OK) {
         byte_table unused;
         out->answer = answer(&self, json);
-        out->reasoning =
-            text_until(grammar, think.close, out->answer, !demands->must_call && !demands->schema, &unused);
+        const trigger ends[] = {{think.close, out->answer}, {0}};
+        out->reasoning = text_until(grammar, ends, !demands->must_call && !demands->schema, &unused);
         out->either = tk_grammar_either(grammar, out->answer, spaced(&self, think.open, out->reasoning));
         status = tk_grammar_seal(grammar, err);
     }
