@@ -3,18 +3,18 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/util.h"
 #include "cli/command.h"
 #include "cli/output.h"
 
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static const tk_command *const commands[] = {
+const tk_command *const tk_commands[] = {
     &tk_run_command,        &tk_tokenize_command,        &tk_serve_command,
     &tk_bench_command,      &tk_perplexity_command,      &tk_tune_command,
     &tk_pull_command,       &tk_calibrate_command,       &tk_explain_command,
     &tk_roofline_command,   &tk_route_calibrate_command, &tk_route_fit_command,
-    &tk_route_eval_command,
+    &tk_route_eval_command, &tk_doctor_command,          &tk_report_command,
+    &tk_manual_command,     &tk_completion_command,      NULL,
 };
 
 static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
@@ -51,8 +51,8 @@ static tk_status print_overview(tk_error *err)
     tk_buffer help = {0};
     tk_buffer_append_text(&help, "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n"
                                  "Commands:\n");
-    for (size_t i = 0; i < TK_COUNT(commands); i++)
-        tk_buffer_printf(&help, "  %-17s%s\n", commands[i]->name, commands[i]->summary);
+    for (size_t i = 0; tk_commands[i]; i++)
+        tk_buffer_printf(&help, "  %-17s%s\n", tk_commands[i]->name, tk_commands[i]->summary);
     tk_buffer_printf(&help,
                      "\n%s'troika COMMAND --help' lists a command's options; 'troika --version' prints the version.\n",
                      model_help);
@@ -62,8 +62,8 @@ static tk_status print_overview(tk_error *err)
 static tk_status print_help(const tk_command *command, tk_error *err)
 {
     tk_buffer help = {0};
-    tk_buffer_printf(&help, "Usage: troika %s %s [options]\n\n%s%s", command->name, command->operands, command->details,
-                     command->takes_files ? "" : model_help);
+    tk_buffer_printf(&help, "Usage: troika %s%s%s [options]\n\n%s%s", command->name, *command->operands ? " " : "",
+                     command->operands, command->details, command->takes_files ? "" : model_help);
     tk_options_describe(command->groups, command->defaults, &help);
     return tk_output_buffer(&help, err);
 }
@@ -107,9 +107,9 @@ static const char *name_after(const tk_command *command, const char *word)
 /* `words` ends with NULL, and has at least one before it. */
 static const tk_command *find_command(char **words)
 {
-    for (size_t i = 0; i < TK_COUNT(commands); i++) {
-        const char *rest = name_after(commands[i], words[0]);
-        if (rest && (!*rest || (words[1] && !strcmp(rest, words[1])))) return commands[i];
+    for (size_t i = 0; tk_commands[i]; i++) {
+        const char *rest = name_after(tk_commands[i], words[0]);
+        if (rest && (!*rest || (words[1] && !strcmp(rest, words[1])))) return tk_commands[i];
     }
     return NULL;
 }
@@ -117,8 +117,8 @@ static const tk_command *find_command(char **words)
 static int unknown_command(const char *word, tk_error *err)
 {
     tk_buffer endings = {0};
-    for (size_t i = 0; i < TK_COUNT(commands); i++) {
-        const char *rest = name_after(commands[i], word);
+    for (size_t i = 0; tk_commands[i]; i++) {
+        const char *rest = name_after(tk_commands[i], word);
         if (rest) tk_buffer_printf(&endings, "%s%s", endings.size ? ", " : "", rest);
     }
     if (endings.size)
