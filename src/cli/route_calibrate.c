@@ -159,9 +159,11 @@ static tk_status report(const calibrate_settings *settings, const tk_route_calib
     return tk_output_buffer(&line, err);
 }
 
-static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine, tk_error *err)
+static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine, tk_rkllm *rkllm, tk_error *err)
 {
     const tk_backend_specs *specs = &settings->backends.specs;
+    const tk_backend_spec *npu = tk_backend_specs_find_rkllm(specs);
+    const int context = TK_MIN(tk_engine_describe(engine)->context, npu ? npu->context : INT_MAX);
     tk_backend *backends[TK_MAX_BACKENDS] = {0};
     tk_shape *shapes = NULL;
     tk_route_calibration plan = {
@@ -176,14 +178,16 @@ static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine
         .context = &(int64_t){0},
     };
     tk_status status = fingerprint(engine, &settings->planning, &plan.fingerprint, err);
-    if (status == TK_OK)
-        status = tk_grid_list(&settings->grid, tk_engine_describe(engine)->context, &shapes, &plan.n_shapes, err);
+    if (status == TK_OK) status = tk_grid_list(&settings->grid, context, &shapes, &plan.n_shapes, err);
     plan.shapes = shapes;
     for (int b = 0; status == TK_OK && b < specs->count; b++) {
         const tk_backend_spec *spec = &specs->items[b];
-        status = tk_backend_is_local(spec)
-                     ? tk_backend_create_local(spec, engine, &backends[b], err)
-                     : tk_backend_create_upstream(spec, settings->backends.timeout_s, engine, &backends[b], err);
+        if (tk_backend_is_local(spec))
+            status = tk_backend_create_local(spec, engine, &backends[b], err);
+        else if (spec == npu)
+            status = tk_backend_create_rkllm(rkllm, engine, &backends[b], err);
+        else
+            status = tk_backend_create_upstream(spec, settings->backends.timeout_s, engine, &backends[b], err);
     }
     tk_route_calibration_result result;
     if (status == TK_OK) status = tk_route_calibrate(&plan, &result, err);
@@ -193,18 +197,35 @@ static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine
     return status;
 }
 
+static tk_status start_rkllm(const calibrate_settings *settings, const tk_checkpoint *checkpoint,
+                             tk_tokenizer **tokenizer, tk_rkllm **out, tk_error *err)
+{
+    const tk_backend_spec *spec = tk_backend_specs_find_rkllm(&settings->backends.specs);
+    if (!spec) return TK_OK;
+    TK_TRY(tk_tokenizer_create(checkpoint, tokenizer, err));
+    const tk_rkllm_options rkllm = {spec, *tokenizer, TK_CALIBRATION_SAMPLING, true, settings->backends.timeout_s};
+    TK_TRY(tk_rkllm_create(&rkllm, out, err));
+    const tk_status status = tk_rkllm_check(*out, err);
+    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", spec->name);
+}
+
 static tk_status execute(const void *data, tk_error *err)
 {
     const calibrate_settings *settings = data;
     tk_checkpoint *checkpoint = NULL;
+    tk_tokenizer *tokenizer = NULL;
+    tk_rkllm *rkllm = NULL;
     tk_runner runner = {0};
     tk_status status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
+    if (status == TK_OK) status = start_rkllm(settings, checkpoint, &tokenizer, &rkllm, err);
     if (status == TK_OK) status = tk_runner_open(&runner, checkpoint, &settings->planning, err);
     if (status == TK_OK) {
         tk_runner_announce(&runner, settings->common.model, &settings->planning);
-        status = calibrate(settings, runner.engine, err);
+        status = calibrate(settings, runner.engine, rkllm, err);
     }
     status = tk_runner_close(&runner, status, err);
+    tk_rkllm_destroy(rkllm);
+    tk_tokenizer_destroy(tokenizer);
     tk_checkpoint_destroy(checkpoint);
     return status;
 }

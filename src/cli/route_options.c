@@ -16,7 +16,7 @@ static tk_status parse_upstream(const tk_option *option, const char *text, void 
 
 const tk_option tk_backend_options[] = {
     {"--upstream", "NAME=URL[,KEY=VALUE]...", parse_upstream, offsetof(tk_backend_settings, specs),
-     .help = "another server; keys: kind, model, key-env, tier, watts, slots, conversations, queue, cache"},
+     .help = "another server, or rkllm:FILE; keys: kind, model, key-env, tier, watts, slots, context, ..."},
     {"--local", "POLICY[,KEY=VALUE]...", parse_local, offsetof(tk_backend_settings, specs),
      .help = "a policy of this machine, such as only:npu; keys: tier, watts"},
     {"--no-local", NULL, tk_option_flag, offsetof(tk_backend_settings, no_local), .help = "use only the upstreams"},
@@ -69,6 +69,14 @@ tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *
     return tk_fail(err, TK_INVALID, "--route %s needs --router FILE, from `troika route fit -o`", settings->strategy);
 }
 
+tk_status tk_routing_start_rkllm(tk_routing *routing, const tk_routing_settings *settings,
+                                 const tk_tokenizer *tokenizer, const tk_generation_options *defaults, tk_error *err)
+{
+    const tk_rkllm_options options = {tk_backend_specs_find_rkllm(&settings->backends.specs), tokenizer,
+                                      defaults->sampling, defaults->ignore_eos, settings->backends.timeout_s};
+    return options.spec ? tk_rkllm_create(&options, &routing->rkllm, err) : TK_OK;
+}
+
 tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_engine *engine,
                           int local_slots, tk_log log, tk_error *err)
 {
@@ -78,6 +86,7 @@ tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settin
         .timeout_s = settings->backends.timeout_s,
         .health_interval_s = settings->health_interval_s,
         .engine = engine,
+        .rkllm = routing->rkllm,
         .log = log,
     };
     TK_TRY(tk_router_parse(settings->strategy, settings->objective, &options.routing, err));
@@ -96,6 +105,7 @@ tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settin
 void tk_routing_close(tk_routing *routing)
 {
     tk_fleet_destroy(routing->fleet);
+    tk_rkllm_destroy(routing->rkllm);
     tk_rules_free(&routing->rules);
-    routing->fleet = NULL;
+    *routing = (tk_routing){0};
 }

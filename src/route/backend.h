@@ -3,7 +3,7 @@
 #define TK_BACKEND_H
 
 #include "engine/engine.h"
-#include "route/spec.h"
+#include "route/rkllm/runtime.h"
 
 typedef struct {
     double latency_ms;
@@ -25,6 +25,10 @@ tk_status tk_backend_create_local(const tk_backend_spec *spec, tk_engine *engine
 /* Timed by the engine's clock too, as a server times it. TK_UNSUPPORTED for a kind that takes no exact counts. */
 tk_status tk_backend_create_upstream(const tk_backend_spec *spec, double timeout_s, const tk_engine *clock,
                                      tk_backend **out, tk_error *err);
+
+/* The same for RKLLM, which was created with this sampling and with `ignore_eos`. */
+#define TK_CALIBRATION_SAMPLING ((tk_sampler_options){.top_p = 1, .repeat_penalty = 1})
+tk_status tk_backend_create_rkllm(tk_rkllm *rkllm, const tk_engine *clock, tk_backend **out, tk_error *err);
 
 static inline void tk_backend_destroy(tk_backend *backend)
 {

@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
     tk_fleet fleet; /* first, so that each converts to the other */
+    watch watches[TK_MAX_BACKENDS];
     pthread_t thread;
     bool watching;
     atomic_bool stop;
@@ -40,7 +41,7 @@ tk_status tk_fleet_create(const tk_fleet_options *options, tk_fleet **out, tk_er
     const tk_backend_specs *specs = options->routing.backends;
     tk_status status = tk_router_create(&options->routing, &fleet->router, err);
     for (int b = 0; status == TK_OK && b < specs->count; b++)
-        if (!tk_backend_is_local(&specs->items[b]))
+        if (tk_backend_is_http(&specs->items[b]))
             status = tk_upstream_create(&specs->items[b], &fleet->upstreams[b], err);
     if (status == TK_OK)
         *out = fleet;
@@ -138,15 +139,24 @@ static void step(const tk_fleet *fleet, int backend, watch *w)
     ask(fleet, backend, w, "/props");
 }
 
+static void check_rkllm(const tk_fleet *fleet, int backend, watch *w)
+{
+    tk_error why;
+    const bool ready = tk_rkllm_check(fleet->options.rkllm, &why) == TK_OK;
+    record(fleet, backend, w, ready ? TK_HEALTH_UP : TK_HEALTH_DOWN, &why);
+}
+
 static void *watch_all(void *context)
 {
     watched_fleet *self = context;
     const tk_fleet *fleet = &self->fleet;
-    watch watches[TK_MAX_BACKENDS] = {0};
+    watch *watches = self->watches;
     while (!atomic_load(&self->stop)) {
         for (int b = 0; b < fleet->options.routing.backends->count; b++) {
             if (fleet->upstreams[b])
                 step(fleet, b, &watches[b]);
+            else if (tk_backend_is_rkllm(spec_of(fleet, b)))
+                check_rkllm(fleet, b, &watches[b]);
             else /* a local policy that failed has only to rest */
                 tk_router_set_health(fleet->router, b, TK_HEALTH_UP, tk_fleet_now_ns(fleet));
         }
@@ -159,7 +169,10 @@ static void *watch_all(void *context)
 tk_status tk_fleet_watch(tk_fleet *fleet, tk_error *err)
 {
     watched_fleet *self = (watched_fleet *)fleet;
-    if (fleet->options.routing.backends->count == 1 && !fleet->upstreams[0]) return TK_OK;
+    if (fleet->options.routing.backends->count == 1 && tk_backend_is_local(spec_of(fleet, 0))) return TK_OK;
+    for (int b = 0; b < fleet->options.routing.backends->count;
+         b++) /* known already, so known from the first request */
+        if (tk_backend_is_rkllm(spec_of(fleet, b))) check_rkllm(fleet, b, &self->watches[b]);
     self->watching = pthread_create(&self->thread, NULL, watch_all, self) == 0;
     return self->watching ? TK_OK : tk_fail(err, TK_NO_MEMORY, "cannot start a thread for health checks");
 }

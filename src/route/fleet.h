@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "engine/engine.h"
+#include "route/rkllm/runtime.h"
 #include "route/router.h"
 #include "route/upstream.h"
 
@@ -13,13 +14,14 @@ typedef struct {
     double timeout_s; /* how long an upstream may be silent */
     double health_interval_s;
     const tk_engine *engine; /* also the clock, so that an emulated chip is routed in the time it was calibrated in */
+    tk_rkllm *rkllm;         /* NULL unless a back end is that */
     tk_log log;
 } tk_fleet_options;
 
 typedef struct {
     tk_fleet_options options;
     tk_router *router;
-    tk_upstream *upstreams[TK_MAX_BACKENDS]; /* NULL for a local policy */
+    tk_upstream *upstreams[TK_MAX_BACKENDS]; /* NULL for one that is not reached by HTTP */
     char id[17];                             /* this server's word in TK_VIA_HEADER; random */
     atomic_bool cancelled;                   /* set to end the calls in progress */
 } tk_fleet;

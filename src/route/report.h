@@ -11,7 +11,8 @@ typedef struct {
     int prompt_tokens, cached_tokens, output_tokens;
     double prefill_ms, decode_ms; /* 0 if not given */
     bool finished;
-    bool cut; /* by a limit on its length */
+    bool cut;        /* by a limit on its length */
+    bool cache_lost; /* the back end emptied its cache to end the reply */
 } tk_report;
 
 #define TK_NO_REPORT ((tk_report){.prompt_tokens = -1, .cached_tokens = -1, .output_tokens = -1})

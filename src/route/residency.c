@@ -185,7 +185,9 @@ void tk_residency_set_reply(tk_residency *cache, uint64_t id, int reply_tokens)
 void tk_residency_remove(tk_residency *cache, uint64_t id)
 {
     const int position = position_of(cache, id);
-    if (position >= 0) move(cache, position, --cache->count);
+    if (position < 0) return;
+    move(cache, position, --cache->count);
+    if (cache->depth == 1 && position == 0) cache->count = 0; /* it had pushed out the one before */
 }
 
 void tk_residency_correct(tk_residency *cache, const tk_lookup *lookup, int reused_tokens)

@@ -259,6 +259,7 @@ static void learn(tk_router *router, member *self, const tk_ticket *ticket, cons
         if (!ticket->exact_output) tk_lengths_add(&router->lengths, shape.output, report->cut);
     }
     tk_residency_set_reply(self->cache, ticket->resident, shape.output);
+    if (report->cache_lost) tk_residency_remove(self->cache, ticket->resident);
     if (ticket->place.overtaken) return;
 
     tk_latency seen = {ticket->first_token_ms, ticket->place.served_ms};
@@ -292,7 +293,7 @@ void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, 
             self->failures_in_a_row = TK_MIN(self->failures_in_a_row + 1, MOST_REST_DOUBLINGS);
         }
         take_down(self);
-    } else if (ticket->first_token_ms == 0 || self->cache->whole_only) {
+    } else if (ticket->first_token_ms == 0 || self->spec->kind->forgets_unfinished) {
         tk_residency_remove(self->cache, ticket->resident);
     }
     tk_queue_leave(self->queue, &ticket->place);

@@ -9,7 +9,10 @@
 
 #include "base/util.h"
 
+#define RKLLM_SCHEME "rkllm:"
+
 enum { TROIKA, LLAMA_SERVER };
+enum { RKLLM_CONTEXT = 4096 }; /* what Rockchip's converter gives a model unless it is told otherwise */
 
 static const tk_server_kind kinds[] = {
     [TROIKA] = {"troika", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
@@ -17,10 +20,13 @@ static const tk_server_kind kinds[] = {
     [LLAMA_SERVER] = {"llama-server", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
                       .conversations = TK_MAX_CONVERSATIONS},
     {"fastflowlm", "/v1/models", .reports_cache = true, .counts_only_fresh = true, .whole_only = true,
-     .conversations = 1},
+     .forgets_unfinished = true, .conversations = 1},
     {"ollama", "/api/version", .counts_whole_prompt = true, .conversations = 1},
-    {"rkllama", "/api/version", .whole_only = true, .conversations = TK_MAX_CONVERSATIONS},
+    {"rkllama", "/api/version", .whole_only = true, .forgets_unfinished = true, .conversations = TK_MAX_CONVERSATIONS},
 };
+
+static const tk_server_kind rkllm_kind = {"rkllm", .reports_cache = true, .forgets_unfinished = true,
+                                          .conversations = 1};
 
 typedef struct {
     const char *text;
@@ -80,12 +86,24 @@ static tk_status read_kind(word value, tk_backend_spec *spec, tk_error *err)
     return tk_fail(err, TK_INVALID, "kind must be llama-server, troika, fastflowlm, ollama or rkllama");
 }
 
+static tk_status read_rkllm_setting(word key, word value, tk_backend_spec *spec, tk_error *err)
+{
+    if (is_word(key, "context")) return read_whole(key, value, 64, 1 << 20, &spec->context, err);
+    if (is_word(key, "queue")) return copy_name(value, spec->queue, err);
+    if (!is_word(key, "version"))
+        return tk_fail(err, TK_INVALID, "unknown setting \"%.*s\": want context, version, tier, watts or queue",
+                       key.size, key.text);
+    spec->release = is_word(value, "1.2") ? TK_RKLLM_1_2 : is_word(value, "1.3") ? TK_RKLLM_1_3 : TK_RKLLM_UNKNOWN;
+    return spec->release ? TK_OK : tk_fail(err, TK_INVALID, "version must be 1.2 or 1.3");
+}
+
 static tk_status read_setting(word key, word value, tk_backend_spec *spec, tk_error *err)
 {
     if (is_word(key, "tier")) return read_whole(key, value, 0, 1000, &spec->tier, err);
     if (is_word(key, "watts")) return read_number(key, value, 1e-3, 1e6, &spec->watts, err);
     if (tk_backend_is_local(spec))
         return tk_fail(err, TK_INVALID, "unknown setting \"%.*s\": want tier or watts", key.size, key.text);
+    if (tk_backend_is_rkllm(spec)) return read_rkllm_setting(key, value, spec, err);
     if (is_word(key, "kind")) return read_kind(value, spec, err);
     if (is_word(key, "model")) return copy_word(value, "model", spec->model, sizeof spec->model, err);
     if (is_word(key, "key-env")) return copy_word(value, "key-env", spec->key_variable, sizeof spec->key_variable, err);
@@ -112,7 +130,7 @@ static tk_status add(tk_backend_specs *specs, tk_backend_spec *spec, const char 
     }
     if (spec->conversations < 0) spec->conversations = spec->kind->conversations;
     /* FastFlowLM would unload its model, and download whichever one a client named. */
-    if (!spec->kind->llama_api && !*spec->model)
+    if (tk_backend_is_http(spec) && !spec->kind->llama_api && !*spec->model)
         return tk_fail(err, TK_INVALID, "kind=%s needs model=NAME, the model to ask it for", spec->kind->name);
     if (tk_backend_specs_find(specs, spec->name) >= 0)
         return tk_fail(err, TK_INVALID, "there is already a back end called %s", spec->name);
@@ -147,6 +165,18 @@ static word without_ending(word w, const char *ending)
     return w;
 }
 
+static tk_status add_rkllm(tk_backend_specs *specs, tk_backend_spec *spec, const char *text, tk_error *err)
+{
+    if (tk_backend_specs_find_rkllm(specs))
+        return tk_fail(err, TK_INVALID, "only one back end may be RKLLM, since two on one NPU can crash the kernel");
+    const word file = word_until(text, ",");
+    TK_TRY(copy_word(file, "the .rkllm file's path", spec->file, sizeof spec->file, err));
+    spec->kind = &rkllm_kind;
+    spec->context = RKLLM_CONTEXT;
+    spec->slots = 1;
+    return add(specs, spec, text + file.size, err);
+}
+
 /* No message quotes the URL, which may hold a password. */
 tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *text, tk_error *err)
 {
@@ -157,10 +187,20 @@ tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *tex
     memcpy(spec.queue, spec.name, sizeof spec.queue);
     memcpy(spec.cache, spec.name, sizeof spec.cache);
     const word url = word_until(text + name.size + 1, ",");
+    if (!strncasecmp(url.text, RKLLM_SCHEME, strlen(RKLLM_SCHEME)))
+        return add_rkllm(specs, &spec, url.text + strlen(RKLLM_SCHEME), err);
     TK_TRY(copy_word(without_ending(without_ending(url, "/"), "/v1"), "the URL", spec.url, sizeof spec.url, err));
     if (!is_base_url(spec.url))
-        return tk_fail(err, TK_INVALID, "the URL of %s must be like http://HOST:PORT, without a query", spec.name);
+        return tk_fail(err, TK_INVALID, "the URL of %s must be like http://HOST:PORT, without a query, or rkllm:FILE",
+                       spec.name);
     return add(specs, &spec, url.text + url.size, err);
+}
+
+const tk_backend_spec *tk_backend_specs_find_rkllm(const tk_backend_specs *specs)
+{
+    for (int i = 0; i < specs->count; i++)
+        if (tk_backend_is_rkllm(&specs->items[i])) return &specs->items[i];
+    return NULL;
 }
 
 int tk_backend_specs_find(const tk_backend_specs *specs, const char *name)

@@ -1,5 +1,5 @@
-/* Back ends as the user declares them: POLICY[,KEY=VALUE]... for a local one, NAME=URL[,KEY=VALUE]... for an upstream.
- */
+/* Back ends as the user declares them: POLICY[,KEY=VALUE]... for a local one, NAME=URL[,KEY=VALUE]... for an upstream,
+ * whose URL may be rkllm:FILE. */
 #ifndef TK_ROUTE_SPEC_H
 #define TK_ROUTE_SPEC_H
 
@@ -15,20 +15,26 @@ typedef struct {
     const char *name;
     const char *health_path;
     bool llama_api;           /* has /completion and /props, takes token ids, and ignores the model's name */
-    bool reports_cache;       /* a reply shows how many tokens were reused */
+    bool reports_cache;       /* a reply shows how many tokens were reused, or that follows from its last */
     bool counts_only_fresh;   /* its prompt_tokens leave out the reused ones */
     bool counts_whole_prompt; /* they are known to include them */
     bool whole_only;          /* reuses a conversation only by continuing it, never a part */
+    bool forgets_unfinished;  /* keeps nothing of a request that was stopped */
     int conversations;        /* how many its cache is first taken to hold */
 } tk_server_kind;
+
+typedef enum { TK_RKLLM_UNKNOWN, TK_RKLLM_1_2, TK_RKLLM_1_3 } tk_rkllm_release;
 
 typedef struct {
     char name[TK_MAX_BACKEND_NAME];
     char policy[TK_MAX_BACKEND_NAME]; /* empty for an upstream */
     bool engine_has_policy;           /* the only local one, and as the engine was created */
-    char url[512];                    /* without a last /v1; empty for a local policy */
-    char model[256];                  /* the name to ask the upstream for; empty passes on the client's */
-    char key_variable[128];           /* the environment variable with the upstream's own key, or empty */
+    char url[512];                    /* without a last /v1; empty for a local policy and for RKLLM */
+    char file[1024];                  /* RKLLM's model, or empty; the next two are for that */
+    int context;
+    tk_rkllm_release release;
+    char model[256];        /* the name to ask the upstream for; empty passes on the client's */
+    char key_variable[128]; /* the environment variable with the upstream's own key, or empty */
     const tk_server_kind *kind;
     int tier;
     int slots; /* requests that it runs at once; 0 if undeclared */
@@ -48,11 +54,22 @@ typedef struct {
 tk_status tk_backend_specs_add_local(tk_backend_specs *specs, const char *text, tk_error *err);
 tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *text, tk_error *err);
 
-int tk_backend_specs_find(const tk_backend_specs *specs, const char *name); /* -1 if it is not there */
+int tk_backend_specs_find(const tk_backend_specs *specs, const char *name);        /* -1 if it is not there */
+const tk_backend_spec *tk_backend_specs_find_rkllm(const tk_backend_specs *specs); /* there is one at most; or NULL */
 
 static inline bool tk_backend_is_local(const tk_backend_spec *spec)
 {
     return spec->policy[0] != '\0';
+}
+
+static inline bool tk_backend_is_rkllm(const tk_backend_spec *spec)
+{
+    return spec->file[0] != '\0';
+}
+
+static inline bool tk_backend_is_http(const tk_backend_spec *spec)
+{
+    return spec->url[0] != '\0';
 }
 
 /* NULL if there is none to set. */

@@ -1,5 +1,6 @@
 #include "route/upstream.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -178,6 +179,33 @@ tk_status tk_call_start(tk_upstream *upstream, const tk_call_request *request, t
     return TK_OK;
 }
 
+static const char *explain(const line *self, CURLcode result)
+{
+    long system_error = 0;
+    curl_easy_getinfo(self->easy, CURLINFO_OS_ERRNO, &system_error);
+    const char *gone = self->call.http_status ? "it closed the connection in the middle of its reply; has it stopped?"
+                                              : "it closed the connection without a reply; has it stopped?";
+    const char *unreachable = "it cannot be reached; is its machine on, and on this network?";
+    switch (result) {
+    case CURLE_COULDNT_RESOLVE_HOST: return "its host name is not known";
+    case CURLE_COULDNT_CONNECT:
+        return system_error == ECONNREFUSED ? "nothing listens at its port; is it running?" : unreachable;
+    case CURLE_OPERATION_TIMEDOUT: return unreachable;
+    case CURLE_RECV_ERROR: return system_error == ETIMEDOUT ? unreachable : gone;
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_SEND_ERROR:
+    case CURLE_SEND_FAIL_REWIND:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM: return gone;
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_WEIRD_SERVER_REPLY: return "what listens at its port does not speak HTTP";
+    case CURLE_SSL_CONNECT_ERROR: return "it does not speak TLS; should its URL start with http://?";
+    case CURLE_PEER_FAILED_VERIFICATION: return "its TLS certificate is not trusted, or is for another host";
+    default: return curl_easy_strerror(result);
+    }
+}
+
 /* Does what can be done without waiting. */
 static tk_status transfer(line *self, tk_error *err)
 {
@@ -195,7 +223,7 @@ static tk_status transfer(line *self, tk_error *err)
     const CURLMsg *message = call->ended ? curl_multi_info_read(self->multi, &left) : NULL;
     if (self->too_large) return tk_fail(err, TK_IO, "its reply is over the limit of %zu MiB", MAX_HELD_BYTES / TK_MIB);
     if (message && message->data.result != CURLE_OK)
-        return tk_fail(err, TK_IO, "%s", curl_easy_strerror(message->data.result));
+        return tk_fail(err, TK_IO, "%s", explain(self, message->data.result));
     return TK_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "server/assignment.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "route/estimate.h"
 
@@ -46,10 +47,33 @@ const char *tk_upstream_path(const tk_api *api)
     return api == &tk_llama_completion ? "/completion" : NULL;
 }
 
-/* What the request needs and the back end lacks, or NULL. */
-static const char *find_lack(const tk_backend_spec *spec, const tk_api *api, const tk_api_request *request)
+static bool is_word(const json_t *value, const char *word)
 {
+    return json_is_string(value) && !strcmp(json_string_value(value), word);
+}
+
+/* Whether the reply is promised a form, which takes a hand in the sampling. A free choice of tools does not. */
+static bool needs_steering(const tk_api_request *request)
+{
+    const tk_turn_request *chat = &request->chat;
+    const json_t *format = json_object_get(chat->response_format, "type");
+    if (request->schema || chat->reasoning_budget > 0 || (format && !is_word(format, "text"))) return true;
+    if (json_array_size(chat->tools) == 0 || is_word(chat->tool_choice, "none")) return false;
+    for (size_t i = 0; i < json_array_size(chat->tools); i++)
+        if (json_is_true(json_object_get(json_object_get(json_array_get(chat->tools, i), "function"), "strict")))
+            return true;
+    return chat->single_call || json_is_object(chat->tool_choice) || is_word(chat->tool_choice, "required");
+}
+
+/* What the request needs and the back end lacks, or NULL. */
+static const char *find_lack(const tk_backend_spec *spec, const tk_api *api, const tk_completion *completion)
+{
+    const tk_api_request *request = &completion->request;
     if (tk_backend_is_local(spec)) return NULL;
+    if (tk_backend_is_rkllm(spec))
+        return needs_steering(request)
+                   ? "schemas, forced or strict tool calls, or budgets for reasoning"
+                   : tk_rkllm_find_lack(completion->service->fleet->options.rkllm, &request->generation);
     if (!tk_upstream_path(api) && request->generation.logprobs) return "log-probabilities in this API";
     if (spec->kind->llama_api || request->chat.messages) return NULL;
     if (api == &tk_llama_completion) return "/completion";
@@ -65,10 +89,10 @@ static void allow(tk_assignment *assignment, const tk_api *api, const tk_fields 
     for (int b = 0; b < backends->count; b++) {
         const tk_backend_spec *spec = &backends->items[b];
         if (!(wanted >> b & 1) || spec->tier < min_tier) continue;
-        lack = find_lack(spec, api, &assignment->completion->request);
+        lack = find_lack(spec, api, assignment->completion);
         lacking = spec->name;
         if (!lack) assignment->query.allowed |= 1U << b;
-        if (*spec->url && tk_upstream_path(api)) assignment->verbatim |= 1U << b;
+        if (tk_backend_is_http(spec) && tk_upstream_path(api)) assignment->verbatim |= 1U << b;
     }
     if (!lacking)
         tk_fault_set(&exchange->fault, 400, "no_backend", NULL, "no back end that may serve this has tier %ld or above",
@@ -82,7 +106,7 @@ static bool may_go_upstream(const tk_assignment *assignment)
 {
     const tk_backend_specs *backends = backends_of(assignment);
     for (int b = 0; b < backends->count; b++)
-        if (assignment->query.allowed >> b & 1 && *backends->items[b].url) return true;
+        if (assignment->query.allowed >> b & 1 && tk_backend_is_http(&backends->items[b])) return true;
     return false;
 }
 
@@ -174,4 +198,22 @@ void tk_assignment_finish(tk_assignment *assignment, tk_outcome outcome, const t
     assignment->assigned = false;
     tk_router_finish(assignment->service->fleet->router, &assignment->ticket, outcome, report,
                      tk_fleet_now_ns(assignment->service->fleet));
+}
+
+void tk_assignment_fail(tk_assignment *assignment, tk_outcome outcome, const char *reason, const char *detail,
+                        tk_fault *fault)
+{
+    tk_error line;
+    tk_fail(&line, TK_IO, "back end %s failed: %s", assignment->backend->name, reason);
+    tk_log_line(&assignment->service->fleet->options.log, line.message);
+    tk_fault_set(fault, 502, "upstream_failed", NULL, "%s%s%.400s", line.message, detail ? ": " : "",
+                 detail ? detail : "");
+    tk_assignment_finish(assignment, outcome, NULL);
+}
+
+bool tk_assignment_is_cancelled(const tk_assignment *assignment, tk_fault *fault)
+{
+    if (!atomic_load(&assignment->service->fleet->cancelled)) return false;
+    tk_fault_set(fault, 503, "shutting_down", NULL, "the server shut down before the reply was finished");
+    return true;
 }

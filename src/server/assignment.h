@@ -43,4 +43,12 @@ const char *tk_upstream_path(const tk_api *api);
 void tk_assignment_first_token(tk_assignment *assignment);
 void tk_assignment_finish(tk_assignment *assignment, tk_outcome outcome, const tk_report *report);
 
+/* Finishes it, and sets the fault. `reason` is logged. `detail` is the back end's own words, which may quote the
+ * prompt; it may be NULL. */
+void tk_assignment_fail(tk_assignment *assignment, tk_outcome outcome, const char *reason, const char *detail,
+                        tk_fault *fault);
+
+/* Whether the server has stopped waiting for its back ends, which sets the fault. */
+bool tk_assignment_is_cancelled(const tk_assignment *assignment, tk_fault *fault);
+
 #endif

@@ -1,4 +1,5 @@
-/* A completion that another back end fills in place of the engine: an upstream that lacks the client's API. */
+/* A completion that another back end fills in place of the engine: RKLLM, or an upstream that lacks the client's API.
+ */
 #ifndef TK_DELEGATE_H
 #define TK_DELEGATE_H
 
@@ -6,6 +7,8 @@
 
 /* Start from {0}. */
 typedef struct {
+    tk_assignment *assignment;
+    tk_rkllm_job *job; /* or else the next two */
     tk_relay relay;
     tk_translation translation;
 } tk_delegate;

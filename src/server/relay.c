@@ -11,20 +11,9 @@ enum {
     LAST_BYTES_MS = 2 /* to wait for the end of a finished stream's body, which lets its connection be used again */
 };
 
-static tk_fleet *fleet_of(const tk_relay *relay)
-{
-    return relay->assignment->service->fleet;
-}
-
-/* `reason` is logged. `detail` is the upstream's own words, which may quote the prompt; it may be NULL. */
 static void fail(tk_relay *relay, tk_exchange *exchange, tk_outcome outcome, const char *reason, const char *detail)
 {
-    tk_error line;
-    tk_fail(&line, TK_IO, "back end %s failed: %s", relay->assignment->backend->name, reason);
-    tk_log_line(&fleet_of(relay)->options.log, line.message);
-    tk_fault_set(&exchange->fault, 502, "upstream_failed", NULL, "%s%s%.400s", line.message, detail ? ": " : "",
-                 detail ? detail : "");
-    tk_assignment_finish(relay->assignment, outcome, NULL);
+    tk_assignment_fail(relay->assignment, outcome, reason, detail, &exchange->fault);
 }
 
 static bool names_context(const json_t *reply)
@@ -171,12 +160,8 @@ static void take_end_of_stream(tk_relay *relay, tk_exchange *exchange)
 
 bool tk_relay_advance(tk_relay *relay, int wait_ms, tk_exchange *exchange)
 {
-    if (tk_exchange_client_left(exchange)) return false;
-    if (atomic_load(&fleet_of(relay)->cancelled)) {
-        tk_fault_set(&exchange->fault, 503, "shutting_down", NULL,
-                     "the server shut down before the reply was finished");
+    if (tk_exchange_client_left(exchange) || tk_assignment_is_cancelled(relay->assignment, &exchange->fault))
         return false;
-    }
     tk_call *call = relay->call;
     tk_error err;
     const tk_status status = tk_call_poll(call, wait_ms, &err);
@@ -194,7 +179,7 @@ bool tk_relay_advance(tk_relay *relay, int wait_ms, tk_exchange *exchange)
 
 static void send_request(tk_relay *relay, const char *path, json_t *body, tk_exchange *exchange)
 {
-    const tk_fleet *fleet = fleet_of(relay);
+    const tk_fleet *fleet = relay->assignment->service->fleet;
     const char *model = relay->assignment->backend->model, *via = tk_exchange_header(exchange, TK_VIA_HEADER);
     char *longer_via = tk_format("%s%s%s", via ? via : "", via ? ", " : "", fleet->id);
     json_t *sent = *model ? tk_with(json_copy(body), "model", json_string(model)) : json_incref(body);

@@ -1,12 +1,13 @@
 """serve with several back ends: choosing, forcing, relaying and failing over."""
 
 import json
+import re
 import threading
 from contextlib import closing
 
 from harness import LLAMA
 from mock_upstream import Handler, MockUpstream, delta, event, reserve_port
-from serving import CHAT, HELLO, ServerTest, merge_chunks, wait_for
+from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, merge_chunks, wait_for
 
 ASK = {"messages": HELLO, "max_tokens": 4, "temperature": 0}
 BACKEND = "X-Troika-Backend"
@@ -124,6 +125,26 @@ class Choosing(RoutingTest):
             found = [self.served_by(server, {"prompt": p, "max_tokens": g}, path="/v1/completions") for p, g in asked]
             self.assertEqual(found, wanted, strategy)
 
+    def test_a_long_text_is_routed_on_an_estimate_and_answered_here_in_full(self):
+        upstream = self.mock()
+        server = self.serve("-c", 8192, "--upstream", f"m={upstream.url}")
+        for text in [
+            "the rain in Spain, 1984. " * 200,
+            "中文" * 700,
+            "A" * 1281,
+            " " * 3000,
+            "é1 " * 200 + "the " * 900,
+        ]:
+            count = len(server.json("/tokenize", {"content": text})["tokens"])
+            body = {"prompt": text, "max_tokens": 1}
+            self.assertEqual(
+                server.json("/v1/completions", body, headers={BACKEND: "auto"})["usage"]["prompt_tokens"], count
+            )
+            self.assertEqual(self.served_by(server, body, {BACKEND: "m"}, "/v1/completions"), "m")
+            wait_for(lambda: server.log().count("from m") == len(upstream.requests), "the log")
+            estimate = int(re.findall(r"from m, prompt (\d+)", server.log())[-1])
+            self.assertAlmostEqual(estimate, count, delta=count / 20)
+
     def test_concurrent_requests_spread_out(self):
         release = threading.Event()
         upstreams = [self.mock(lambda reply: (release.wait(), reply.answer())) for _ in range(2)]
@@ -137,12 +158,12 @@ class Choosing(RoutingTest):
 
     def test_local_policies_share_the_engine_and_its_cache(self):
         server = self.serve("--emulate", "rk3588", "--local", "only:cpu", "--local", "only:npu", "--quant", "q8_0")
-        for name, letter, cached in [("cpu", "A", 0), ("npu", "B", 0), ("cpu", "B", 0), ("cpu", "B", 99)]:
-            timings = server.json("/completion", {"prompt": letter * 100, "n_predict": 2, "troika_backend": name})
+        for name, letter, cached in [("cpu", "A", 0), ("npu", "B", 0), ("cpu", "B", 0), ("cpu", "B", 128)]:
+            timings = server.json("/completion", {"prompt": letter * 129, "n_predict": 2, "troika_backend": name})
             self.assertEqual(timings["timings"]["cache_n"], cached)
             self.assertEqual(timings["timings"]["share"]["prefill"]["npu"] > 0, name == "npu")
-        again = server.json("/completion", {"prompt": "A" * 100, "n_predict": 2, "troika_backend": "npu"})
-        self.assertEqual(again["timings"]["cache_n"], 99)
+        again = server.json("/completion", {"prompt": "A" * 129, "n_predict": 2, "troika_backend": "npu"})
+        self.assertEqual(again["timings"]["cache_n"], 128)
         bodies = [{"prompt": str(i) * 50, "n_predict": 20, "troika_backend": ["cpu", "npu"][i % 2]} for i in range(6)]
         for body, connection in [(body, server.send("/completion", body)) for body in bodies]:
             share = server.receive(connection).json()["timings"]["share"]["prefill"]
@@ -212,7 +233,9 @@ class Failing(RoutingTest):
         upstream, read = self.mock(), threading.Event()
         server = self.serve("--upstream", f"m={upstream.url}", "--upstream-timeout", 1)
         for pattern, upstream.script in {
-            "failed": lambda reply: reply.stream(delta("a"), read.wait, 'data: {"cho', ending="cut"),
+            "closed the connection in the middle": lambda reply: reply.stream(
+                delta("a"), read.wait, 'data: {"cho', ending="cut"
+            ),
             "ended early": lambda reply: reply.stream(delta("a"), read.wait),
             "out of cheese": lambda reply: reply.stream(delta("a"), read.wait, event(ERROR), event("[DONE]")),
             "silent for 1 s": lambda reply: reply.stream(delta("a"), reply.stall),
@@ -232,7 +255,7 @@ class Failing(RoutingTest):
         self.addCleanup(reserved.close)
         server = self.serve(f"--upstream=m={upstream.url}", f"--upstream=off=http://127.0.0.1:{port}", "--no-local")
         self.refused(server.request(CHAT, ASK), 400, "context_length_exceeded", "m refused the request: 9 > 8")
-        self.refused(server.request(CHAT, ASK, {BACKEND: "off"}), 502, "upstream_failed", "off failed: .*connect")
+        self.refused(server.request(CHAT, ASK, {BACKEND: "off"}), 502, "upstream_failed", "off failed: nothing listens")
 
     def test_a_prompt_too_long_for_this_machine_goes_upstream(self):
         server = self.serve("-c", 32, "--upstream", f"m={self.mock().url}", "--route", "only:auto")
@@ -246,6 +269,25 @@ class Failing(RoutingTest):
             wait_for(lambda health=health: f"back end m is {health}" in server.log(), health)
             self.assertEqual((self.state(server, "m")["health"], self.served_by(server)), (health, wanted))
         self.assertEqual(len(upstream.requests), 1)
+
+    def test_without_a_local_back_end_health_is_the_upstreams(self):
+        upstream = self.mock()
+        server = self.serve("--upstream", f"m={upstream.url}", "--no-local", "--health-interval", 0.01)
+        for upstream.health, health, status in [(500, "down", 503), (200, "up", 200)]:
+            wait_for(lambda health=health: f"back end m is {health}" in server.log(), health)
+            reply = server.request("/health")
+            self.assertEqual((reply.status, reply.headers[BACKEND]), (status, "none"), reply.text)
+
+    def test_a_killed_upstream_is_described_in_plain_words(self):
+        upstream = self.serve("-c", LONG_CONTEXT)
+        server = self.serve("--upstream", f"board={upstream.url}", "--no-local")
+        connection = server.send("/completion", ENDLESS)
+        upstream.wait_until(requests_processing=1)
+        upstream.kill()
+        self.refused(
+            server.receive(connection), 502, "upstream_failed", "board failed: it closed the connection without"
+        )
+        self.refused(server.request(CHAT, ASK), 502, "upstream_failed", "nothing listens at its port")
 
     def test_a_router_never_forwards_to_itself(self):
         reserved, port = reserve_port()

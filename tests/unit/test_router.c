@@ -143,6 +143,24 @@ static void a_conversation_stays_with_the_cache_that_has_it(void **state)
     assert_int_equal(serve(query(0, 2080, 50, BOTH), 2050).backend, A);
 }
 
+static void only_cpu_expects_only_its_own_part_of_the_local_cache(void **state)
+{
+    (void)state;
+    tk_error err;
+    start("", "", TK_LEAST_LATENCY, false);
+    tk_router_destroy(world.router);
+    world.specs.count = 0;
+    assert_ok(tk_backend_specs_add_local(&world.specs, "only:cpu", &err));
+    assert_ok(tk_backend_specs_add_local(&world.specs, "only:npu", &err));
+    assert_ok(tk_router_create(&(tk_router_options){.backends = &world.specs}, &world.router, &err));
+    serve(query(0, 500, 10, 1U << A), 0);
+    assert_int_equal(serve(query(0, 1000, 10, 1U << B), 510).expected.cached, 510);
+    assert_int_equal(serve(query(0, 1500, 10, 1U << A), 510).expected.cached, 510);
+    assert_int_equal(serve(query(0, 2000, 10, 1U << A), 1510).expected.cached, 1510);
+    serve(query(1, 500, 10, 1U << B), 0);
+    assert_int_equal(serve(query(1, 600, 10, 1U << A), 0).expected.cached, 0);
+}
+
 static void a_shared_start_is_found_to_within_its_spacing(void **state)
 {
     (void)state;
@@ -343,6 +361,7 @@ int main(void)
         cmocka_unit_test(each_objective_has_its_own_best),
         cmocka_unit_test(the_output_length_comes_from_recent_replies),
         cmocka_unit_test(a_conversation_stays_with_the_cache_that_has_it),
+        cmocka_unit_test(only_cpu_expects_only_its_own_part_of_the_local_cache),
         cmocka_unit_test(a_shared_start_is_found_to_within_its_spacing),
         cmocka_unit_test(one_conversation_is_lost_to_the_next),
         cmocka_unit_test(replies_correct_how_much_a_cache_holds),
