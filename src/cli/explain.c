@@ -99,7 +99,7 @@ static json_t *describe_matmuls(const tk_planner *planner, const tk_graph *graph
     json_t *matmuls = first_alike ? json_array() : NULL;
     for (int op = 0; matmuls && op < model->n_ops; op++) first_alike[op] = tk_first_alike(&planner->costs, &pass, op);
     for (int op = 0; matmuls && op < model->n_ops; op++)
-        if (model->ops[op].kind == TK_OP_MATMUL && first_alike[op] == op &&
+        if (tk_op_multiplies(&model->ops[op]) && first_alike[op] == op &&
             tk_rows_for(&graph->chains[graph->n_chains - 1].batch, &model->ops[op]))
             tk_json_put(&matmuls, NULL, describe_matmul(planner, graph, first_alike, op));
     tk_free(first_alike);

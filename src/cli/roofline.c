@@ -175,7 +175,7 @@ static void add_model(json_t **result, const tk_planner *planner, const tk_micro
     for (int first = 0; first < costs->model->n_ops; first++) {
         const tk_work work = tk_whole_work(costs->model, pass, first);
         add_roof(&all, planner, &work);
-        if (costs->model->ops[first].kind == TK_OP_MATMUL) add_roof(&matmuls, planner, &work);
+        if (tk_op_multiplies(&costs->model->ops[first])) add_roof(&matmuls, planner, &work);
         if (tk_first_alike(costs, pass, first) != first) continue;
         sum_of_roofs alike = {0};
         for (int op = first; op < costs->model->n_ops; op++) {

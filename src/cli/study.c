@@ -36,7 +36,7 @@ tk_status tk_study_types(const tk_checkpoint *checkpoint, tk_engine_options opti
     TK_TRY(tk_engine_create(checkpoint, &options, &engine, err));
     *types = 0;
     for (const tk_op *op = engine->model->ops; op < engine->model->ops + engine->model->n_ops; op++)
-        if (op->kind == TK_OP_MATMUL) *types |= 1U << engine->types[op->matrix];
+        if (tk_op_multiplies(op)) *types |= 1U << engine->types[op->matrix];
     tk_engine_destroy(engine);
     return TK_OK;
 }
@@ -47,7 +47,7 @@ int tk_study_main_matmul(const tk_model *model)
     double most = 0;
     for (int i = 0; i < model->n_ops; i++) {
         const tk_op *op = &model->ops[i];
-        if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS) continue;
+        if (!tk_op_multiplies(op) || op->out == TK_SLOT_LOGITS) continue;
         const double size = (double)model->matrices[op->matrix].k * model->matrices[op->matrix].n;
         if (size > most) largest = i;
         most = TK_MAX(most, size);
@@ -59,7 +59,7 @@ static bool are_alike(const tk_costs *costs, const tk_micro_batch *pass, const t
 {
     if (a->kind != b->kind || tk_rows_for(pass, a) != tk_rows_for(pass, b) || strcmp(a->name, b->name) != 0)
         return false;
-    if (a->kind != TK_OP_MATMUL) return true;
+    if (!tk_op_multiplies(a)) return true;
     const tk_matrix *matrices = costs->model->matrices;
     return matrices[a->matrix].k == matrices[b->matrix].k && matrices[a->matrix].n == matrices[b->matrix].n &&
            costs->types[a->matrix] == costs->types[b->matrix];
@@ -107,7 +107,7 @@ json_t *tk_study_crossovers(const tk_planner *planner)
     const tk_micro_batch one_token = {.n_rows = 1, .n_outputs = 1};
     json_t *list = json_array();
     for (int op = 0; planner->devices & (planner->devices - 1) && op < costs->model->n_ops; op++) {
-        if (costs->model->ops[op].kind != TK_OP_MATMUL || tk_first_alike(costs, &one_token, op) != op) continue;
+        if (!tk_op_multiplies(&costs->model->ops[op]) || tk_first_alike(costs, &one_token, op) != op) continue;
         json_t *entry = tk_study_weights(costs, op), *rows = json_object();
         for (int d = 0; d < costs->profile->n_devices; d++) {
             const int least = crossover(planner, op, d);

@@ -24,6 +24,7 @@ typedef struct {
     tk_device_kind kind;
     bool matmul_only;  /* it takes one matmul at a time, and no other operation */
     bool fixed_shapes; /* its kernels are built for whole matrices, so it shares a matmul only along M */
+    bool whole_k;      /* its copy of a matrix cannot be cut along K */
 
     /* Powers of two. M is padded to its step; K and N must be multiples of theirs. */
     int m_step, k_step, n_step;

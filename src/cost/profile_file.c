@@ -126,6 +126,7 @@ static tk_status read_device_field(const char *key, json_t *value, tk_device_pro
     if (strcmp(key, "rates") == 0) return read_rates(value, device, err);
     bool *flag = strcmp(key, "matmul_only") == 0    ? &device->matmul_only
                  : strcmp(key, "fixed_shapes") == 0 ? &device->fixed_shapes
+                 : strcmp(key, "whole_k") == 0      ? &device->whole_k
                                                     : NULL;
     if (flag) {
         *flag = json_is_true(value);
@@ -239,10 +240,10 @@ static json_t *device_to_json(const tk_device_profile *device)
         if (device->rates[type].gmac_per_s)
             stored &= json_object_set_new(rates, tk_type_describe((tk_type)type).name,
                                           with_numbers(json_object(), rate_numbers, &device->rates[type])) == 0;
-    json_t *json =
-        json_pack("{s:s, s:b, s:o*, s:i, s:i, s:i, s:O}", "name", device->name, "matmul_only", device->matmul_only,
-                  "fixed_shapes", device->fixed_shapes ? json_true() : NULL, "m_step", device->m_step, "k_step",
-                  device->k_step, "n_step", device->n_step, "rates", stored ? rates : NULL);
+    json_t *json = json_pack("{s:s, s:b, s:o*, s:o*, s:i, s:i, s:i, s:O}", "name", device->name, "matmul_only",
+                             device->matmul_only, "fixed_shapes", device->fixed_shapes ? json_true() : NULL, "whole_k",
+                             device->whole_k ? json_true() : NULL, "m_step", device->m_step, "k_step", device->k_step,
+                             "n_step", device->n_step, "rates", stored ? rates : NULL);
     json_decref(rates);
     return with_numbers(json, device_numbers, device);
 }

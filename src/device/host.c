@@ -6,11 +6,17 @@
 #include "base/memory.h"
 #include "base/pool.h"
 
+static size_t packed_bytes(const tk_setup *setup, int index)
+{
+    const tk_matrix *matrix = &setup->model->matrices[index];
+    return TK_ROUND_UP(tk_packed_bytes(&(tk_packed){setup->types[index], matrix->k, matrix->n, NULL}), 128);
+}
+
 static size_t matrix_bytes(const tk_setup *setup, const tk_op *op)
 {
-    if (op->kind != TK_OP_MATMUL) return 0;
-    const tk_matrix *matrix = &setup->model->matrices[op->matrix];
-    return TK_ROUND_UP(tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, matrix->n, NULL}), 128);
+    size_t size_bytes = 0;
+    for (int i = 0; i < tk_op_matrices(setup->model, op); i++) size_bytes += packed_bytes(setup, op->matrix + i);
+    return size_bytes;
 }
 
 /* The size of the block that starts with the weights of operation `first`. */
@@ -40,9 +46,9 @@ static bool lay_out_weights(tk_host *host)
             block->memory = tk_mapper_map(setup->mapper, size_bytes, true);
             if (!block->memory) return false;
         }
-        const tk_matrix *matrix = &model->matrices[op->matrix];
-        host->weights[op->matrix] =
-            (tk_packed){setup->types[op->matrix], matrix->k, matrix->n, tk_region_take(block, matrix_bytes(setup, op))};
+        for (int at = op->matrix; at < op->matrix + tk_op_matrices(model, op); at++)
+            host->weights[at] = (tk_packed){setup->types[at], model->matrices[at].k, model->matrices[at].n,
+                                            tk_region_take(block, packed_bytes(setup, at))};
     }
     return true;
 }

@@ -81,7 +81,10 @@ tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err
 void tk_sequence_destroy(tk_sequence *sequence);
 int tk_sequence_length(const tk_sequence *sequence);
 const int32_t *tk_sequence_tokens(const tk_sequence *sequence); /* valid until the next forward pass */
-void tk_sequence_truncate(tk_sequence *sequence, int length);   /* gives back the pages past `length` */
+
+/* Gives back the pages past `length`. Unless tk_model_can_rewind(), a sequence that is cut goes further back: to its
+ * mark (sequence.h) if that is within `length`, or else to its start. */
+void tk_sequence_truncate(tk_sequence *sequence, int length);
 
 typedef struct {
     tk_sequence *sequence; /* at most once in a pass */

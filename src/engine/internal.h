@@ -16,6 +16,7 @@ struct tk_engine {
     tk_machine machine;
     tk_placer placer;
     tk_kv_pool *kv;
+    tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */
     atomic_bool is_broken;
     bool is_tracing, speculates;
     tk_trace trace;
@@ -25,6 +26,7 @@ struct tk_engine {
     tk_graph graph; /* the last that ran, with each task's times */
     tk_span *spans;
     size_t span_capacity;
+    tk_expert_routing *routings; /* for each of a plan's micro-batches; NULL unless experts are really run */
 };
 
 #endif

@@ -204,7 +204,7 @@ bool tk_placer_widen(tk_placer *placer, int depth, int n_tokens, tk_plan *out)
     out->sizes[0] = n_tokens;
     if (out->gate_rows > 1) out->gate_rows = INT_MAX;
     for (int op = 0; op < plan->n_ops; op++) {
-        const bool is_gated = out->gate_rows > 1 && costs->model->ops[op].kind == TK_OP_MATMUL;
+        const bool is_gated = out->gate_rows > 1 && tk_op_multiplies(&costs->model->ops[op]);
         if (!is_gated && !is_exact(costs->profile, tk_plan_placement(plan, 0, op))) return false;
     }
     return true;

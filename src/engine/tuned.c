@@ -37,7 +37,7 @@ uint64_t tk_tuned_fingerprint(const tk_planner *planner, const char *chip)
         hash = mix(hash, planner->costs.profile->devices[d].name, d, (int)(planner->devices >> d & 1));
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
         hash = mix(hash, op->name, op->layer, model->layers[op->layer].window);
-        if (op->kind == TK_OP_MATMUL)
+        if (tk_op_multiplies(op))
             hash = mix(hash, tk_type_describe(planner->costs.types[op->matrix]).name, model->matrices[op->matrix].k,
                        model->matrices[op->matrix].n);
     }

@@ -54,7 +54,7 @@ static void write_event(const tk_trace_event *event, const tk_costs *costs, doub
             ",\"args\":{\"device\":\"%s\",\"micro_batch\":%d,\"layer\":%d,\"stage\":\"%s\",\"split\":{\"m\":[%d,%d]",
             costs->profile->devices[event->device].name, event->micro_batch, op->layer, stages[op->stage],
             event->m.begin, event->m.end);
-    if (op->kind == TK_OP_MATMUL)
+    if (tk_op_multiplies(op))
         fprintf(file, ",\"n\":[%d,%d],\"k\":[%d,%d]", event->n.begin, event->n.end, event->k.begin, event->k.end);
     fputs("}}}", file);
 }

@@ -35,9 +35,13 @@ static tk_range *range_of(tk_work *work, tk_dim dim)
 tk_dim tk_placement_dim(const tk_costs *costs, const tk_placement *placement, const tk_op *op)
 {
     if (op->kind == TK_OP_EXPERT_MATMUL) return TK_DIM_M;
-    for (int d = 0; d < costs->profile->n_devices; d++)
-        if (placement->shares[d] > 0 && costs->profile->devices[d].fixed_shapes) return TK_DIM_M;
-    return placement->dim == TK_DIM_K && op->out == TK_SLOT_LOGITS ? TK_DIM_N : placement->dim;
+    bool keeps_k = op->out == TK_SLOT_LOGITS;
+    for (int d = 0; d < costs->profile->n_devices; d++) {
+        if (placement->shares[d] <= 0) continue;
+        if (costs->profile->devices[d].fixed_shapes) return TK_DIM_M;
+        keeps_k |= costs->profile->devices[d].whole_k;
+    }
+    return placement->dim == TK_DIM_K && keeps_k ? TK_DIM_N : placement->dim;
 }
 
 int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, const tk_work *whole,

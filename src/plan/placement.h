@@ -30,7 +30,8 @@ typedef struct {
 } tk_part;
 
 /* The dimension along which a matmul is really cut. It is M for experts (see division.h), and if a device with fixed
- * shapes has a share. It is N instead of K for the logits, which have no spare copies. */
+ * shapes has a share. It is N instead of K for the logits, which have no spare copies, and for a device with whole_k.
+ */
 tk_dim tk_placement_dim(const tk_costs *costs, const tk_placement *placement, const tk_op *op);
 
 /* Cuts `whole` at the aligned points nearest the shares, and returns how many parts that leaves. */

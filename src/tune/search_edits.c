@@ -35,14 +35,14 @@ static scope pick_scope(tk_search *search, const tk_plan *plan)
     s.layers = pick_range(search, model->n_layers);
     s.breadth = pick(search, N_BREADTHS);
     do s.example = &model->ops[pick(search, model->n_ops)];
-    while (s.example->kind != TK_OP_MATMUL);
+    while (!tk_op_multiplies(s.example));
     if (pick(search, 2)) s.micro_batches.begin = s.micro_batches.end - 1;
     return s;
 }
 
 static bool covers(const scope *s, const tk_op *op)
 {
-    return op->kind == TK_OP_MATMUL && op->layer >= s->layers.begin && op->layer < s->layers.end &&
+    return tk_op_multiplies(op) && op->layer >= s->layers.begin && op->layer < s->layers.end &&
            op->outputs_only == s->example->outputs_only &&
            (s->breadth == ALL ||
             (s->breadth == OF_STAGE ? op->stage == s->example->stage : strcmp(op->name, s->example->name) == 0));
