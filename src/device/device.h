@@ -26,6 +26,13 @@ typedef struct tk_submission {
     void *context;
 } tk_submission;
 
+/* A matrix of AWQ weights in the layout of device/xdna/tiles.h, padded to k by n. */
+typedef struct {
+    int fd; /* a dma-buf, which the borrower closes; it outlives the lender */
+    size_t size_bytes;
+    int k, n;
+} tk_loan;
+
 typedef struct tk_device tk_device;
 
 typedef struct {
@@ -52,6 +59,9 @@ typedef struct {
     tk_mapper *(*mapper)(tk_device *device);
     /* After prepare(): whether it takes this operation of the model, beyond what its profile says. */
     bool (*takes)(const tk_device *device, int op);
+    /* After prepare(), and before any submission: its copy of a matmul's weights, for another device to read in place.
+     * TK_NOT_FOUND if it has none, or only a coarser one. */
+    tk_status (*lend)(tk_device *device, int op, tk_loan *out, tk_error *err);
     /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at
      * once with different rows, while the device may be busy with another micro-batch; also after abandon(). */
     void (*convert)(tk_device *device, const tk_work *work, tk_range rows, int thread);
