@@ -5,6 +5,7 @@ is a JSON object that pairs troika's names with one vendor's:
 
     "ours"       troika's header, under src/
     "theirs"     the vendor's headers, in the order to include them
+    "containing" texts that the last of them has, where releases share a file name (optional)
     "language"   of the vendor's headers: "c" (the default) or "c++"
     "flags"      more compiler flags for the vendor's headers (optional)
     "structs"    {our type: their type}, or {our type: {"type": their type, "fields": {our field: their field}}}.
@@ -130,8 +131,11 @@ def check(vendor: Path, folder: Path) -> bool | None:
     """None if the folder lacks this vendor's headers."""
     table = json.loads(vendor.read_text())
     found = [sorted(folder.resolve().rglob(name)) for name in table["theirs"]]
+    marks = table.get("containing", [])
+    found[-1] = [path for path in found[-1] if all(mark in without_comments(path) for mark in marks)]
     if not all(found):
-        print(f"{vendor.stem}: not checked: {folder} lacks {' or '.join(table['theirs'])}")
+        release = " of that release" if marks else ""
+        print(f"{vendor.stem}: not checked: {folder} lacks {' or '.join(table['theirs'])}{release}")
         return None
     theirs = [paths[0] for paths in found]
     try:

@@ -160,7 +160,9 @@ static tk_status load(server *self, const serve_settings *settings, tk_error *er
         TK_TRY(status);
     TK_TRY(tk_dialect_create(self->chat_template, self->tokenizer, &self->dialect, err));
     self->name = model_name(settings);
-    return self->name ? TK_OK : tk_fail_memory(err, "starting the server");
+    if (!self->name) return tk_fail_memory(err, "starting the server");
+    const tk_generation_options generation = tk_sampling_resolve(&settings->sampling);
+    return tk_routing_start_rkllm(&self->routing, &settings->routing, self->tokenizer, &generation, err);
 }
 
 static tk_status list_markers(tk_service *service, tk_error *err)
