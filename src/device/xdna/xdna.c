@@ -1,0 +1,203 @@
+/* The driver and the device: finding the NPU, and doing submissions on a thread that may be abandoned. */
+#include "device/xdna/xdna.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "device/queue.h"
+#include "device/xdna/matmuls.h"
+
+enum { SELF_TEST_SHAPES = 4 };
+
+typedef struct {
+    tk_device device;
+    tk_xdna_model model;
+    tk_queue *queue;
+    pthread_mutex_t mutex; /* held whenever the queue's thread touches memory that is not the device's */
+    bool is_abandoned;
+} xdna;
+
+static tk_status check_work(const xdna *self, const tk_submission *submission, const tk_work *work, tk_error *err)
+{
+    if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
+    const tk_work whole = tk_whole_work(self->model.host->setup.model, work->batch, work->op);
+    if (!self->model.matmuls[work->op].program || tk_range_size(work->k) != whole.k.end ||
+        tk_range_size(work->n) != whole.n.end)
+        return tk_fail(err, TK_UNSUPPORTED, "it has no kernel for %d x %d; its profile must have \"fixed_shapes\"",
+                       tk_range_size(work->k), tk_range_size(work->n));
+    return TK_OK;
+}
+
+static void do_submission(tk_device *device, tk_submission *submission)
+{
+    xdna *self = (xdna *)device;
+    tk_status status = TK_OK;
+    tk_error err;
+    pthread_mutex_lock(&self->mutex);
+    for (int i = 0; !self->is_abandoned && status == TK_OK && i < submission->n_work; i++) {
+        const tk_work work = submission->work[i];
+        const tk_slot out = self->model.host->setup.model->ops[work.op].out;
+        const int first_row = work.batch->first_row;
+        status = check_work(self, submission, &work, &err);
+        pthread_mutex_unlock(&self->mutex);
+        if (status == TK_OK) status = tk_xdna_multiply(&self->model, work.op, out, first_row, work.m, &err);
+        pthread_mutex_lock(&self->mutex);
+    }
+    if (!self->is_abandoned) {
+        submission->status = status;
+        if (status != TK_OK) submission->error = err;
+        submission->done(submission);
+    }
+    pthread_mutex_unlock(&self->mutex);
+}
+
+/* Everything is part of the claim, so that a tight budget goes without the NPU and not without the model. */
+static size_t memory_needed(const tk_device *device, const tk_setup *setup)
+{
+    (void)device;
+    (void)setup;
+    return 0;
+}
+
+static size_t claim(tk_device *device, const tk_setup *setup, size_t spare_bytes)
+{
+    return tk_xdna_claim(&((xdna *)device)->model, setup, spare_bytes);
+}
+
+static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
+{
+    xdna *self = (xdna *)device;
+    TK_TRY(tk_xdna_prepare(&self->model, host, err));
+    return tk_queue_create(device, do_submission, NULL, &self->queue, err);
+}
+
+static bool takes(const tk_device *device, int op)
+{
+    return ((const xdna *)device)->model.matmuls[op].program != NULL;
+}
+
+static tk_status lend(tk_device *device, int op, tk_loan *out, tk_error *err)
+{
+    return tk_xdna_lend(&((xdna *)device)->model, op, out, err);
+}
+
+static void convert(tk_device *device, const tk_work *work, tk_range rows, int thread)
+{
+    (void)thread;
+    tk_xdna_convert(&((xdna *)device)->model, work, rows);
+}
+
+static void submit(tk_device *device, tk_submission *submission)
+{
+    tk_queue_submit(((xdna *)device)->queue, submission);
+}
+
+static void abandon(tk_device *device)
+{
+    xdna *self = (xdna *)device;
+    pthread_mutex_lock(&self->mutex);
+    self->is_abandoned = true;
+    pthread_mutex_unlock(&self->mutex);
+}
+
+static void destroy(tk_device *device)
+{
+    xdna *self = (xdna *)device;
+    tk_queue_destroy(self->queue);
+    tk_xdna_model_free(&self->model);
+    pthread_mutex_destroy(&self->mutex);
+    tk_free(self);
+}
+
+static tk_status create(const tk_driver_start *start, tk_device **out, tk_error *err)
+{
+    static const tk_device_methods methods = {.memory_needed = memory_needed,
+                                              .prepare = prepare,
+                                              .submit = submit,
+                                              .abandon = abandon,
+                                              .destroy = destroy,
+                                              .claim = claim,
+                                              .takes = takes,
+                                              .lend = lend,
+                                              .convert = convert};
+    *out = NULL;
+    xdna *self = tk_calloc(1, sizeof *self);
+    if (!self) return tk_fail_memory(err, "starting the NPU");
+    self->device.methods = &methods;
+    self->model.npu.start = *start;
+    pthread_mutex_init(&self->mutex, NULL);
+    const tk_status status = tk_xdna_npu_open(&self->model.npu, err);
+    if (status == TK_OK)
+        *out = &self->device;
+    else
+        destroy(&self->device);
+    return status;
+}
+
+/* Half the rate that the paper's NPU baseline implies, with the times that its code gives to launch and to switch. */
+static tk_device_profile estimate(void)
+{
+    tk_device_profile profile = {.matmul_only = true,
+                                 .fixed_shapes = true,
+                                 .m_step = TK_XDNA_M_STEP,
+                                 .k_step = 1,
+                                 .n_step = 1,
+                                 .submit_us = 200,
+                                 .reconfigure_us = 2400,
+                                 .weight_bits = 8.0 * TK_XDNA_TILE_BYTES / TK_XDNA_TILE_INPUTS / TK_XDNA_TILE_OUTPUTS,
+                                 .gb_per_s = 50,
+                                 .convert_in_ns = 0.2,
+                                 .convert_out_ns = 0.2};
+    for (int type = 0; type < TK_TYPE_COUNT; type++) profile.rates[type].gmac_per_s = 2500;
+    return profile;
+}
+
+static tk_status find(bool is_named, tk_driver_found *out, tk_error *err)
+{
+    (void)is_named;
+    tk_xdna_npu npu = {0};
+    const tk_status status = tk_xdna_npu_open(&npu, err);
+    out->estimate = estimate();
+    snprintf(out->description, sizeof out->description, "%s", npu.node.description);
+    tk_xdna_npu_close(&npu);
+    return status;
+}
+
+/* Without a model there are too many kernels to try, so this takes a spread of the manifest's shapes. */
+static tk_status test_some_shapes(tk_xdna_npu *npu, tk_error *err)
+{
+    const int max_rows = TK_XDNA_M_STEP << (TK_XDNA_HEIGHTS - 1);
+    const size_t count = npu->manifest.count, step = TK_CEIL_DIV(count, SELF_TEST_SHAPES);
+    size_t needed_bytes = 0;
+    for (size_t i = 0; i < count; i += step) {
+        const tk_xdna_shape shape = npu->manifest.kernels[i].shape;
+        needed_bytes = TK_MAX(needed_bytes, tk_xdna_buffer_bytes(tk_xdna_weight_bytes(shape)) +
+                                                tk_xdna_rows_bytes(max_rows, shape.k + shape.n));
+    }
+    TK_TRY(tk_xdna_start(&npu->node, tk_xdna_own_bytes() + needed_bytes, err));
+    for (size_t i = 0; i < count; i += step) {
+        const tk_xdna_shape shape = npu->manifest.kernels[i].shape;
+        const int n_before = npu->n_programs;
+        const tk_xdna_program *program;
+        TK_TRY(tk_xdna_program_for(npu, shape, max_rows, &program, err));
+        for (int height = 0; npu->n_programs > n_before && height < TK_XDNA_HEIGHTS; height++) {
+            char line[96];
+            snprintf(line, sizeof line, "the kernel for %d x %d x %d agrees with the CPU", TK_XDNA_M_STEP << height,
+                     shape.k, shape.n);
+            if (program->streams[height].handle) tk_log_line(&npu->start.log, line);
+        }
+    }
+    return TK_OK;
+}
+
+static tk_status self_test(const tk_driver_start *start, tk_error *err)
+{
+    tk_xdna_npu npu = {.start = *start};
+    tk_status status = tk_xdna_npu_open(&npu, err);
+    if (status == TK_OK) status = test_some_shapes(&npu, err);
+    tk_xdna_npu_close(&npu);
+    return status;
+}
+
+const tk_driver tk_xdna_driver = {"xdna", TK_KIND_NPU, "not run on hardware", find, create, self_test};
