@@ -8,6 +8,7 @@
 enum {
     SMALLEST_MICRO_BATCH = 32, /* below this, prefill slows by more than the memory saved is worth */
     WORKING_CONTEXT = 4096,    /* the default micro-batch shrinks to leave room for this many tokens */
+    STATES_IN_SEQUENCE = 3,    /* recurrent ones: its own, the one that a pass writes, and one to go back to */
 };
 
 #define SIMULATED_BUDGET_BYTES ((size_t)1 << 40) /* a profile does not say how much memory its chip has */
@@ -69,6 +70,13 @@ tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *er
     return status;
 }
 
+/* Such a matrix is tiny, and an error in it changes which experts run or how long a state lasts. */
+static bool steers(const tk_op *op)
+{
+    return op->out == TK_SLOT_SCORES || op->out == TK_SLOT_SHARED_GATE || op->out == TK_SLOT_DECAY ||
+           op->out == TK_SLOT_STRENGTH;
+}
+
 static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_error *err)
 {
     const tk_model *model = engine->model;
@@ -78,14 +86,13 @@ static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_erro
     if (!engine->types) return tk_fail_memory(err, "loading the model");
     for (int i = 0; i < model->n_matrices; i++) engine->types[i] = model->matrices[i].type;
 
-    for (const tk_op *op = model->ops; quant_name && op < model->ops + model->n_ops; op++) {
-        if (op->kind != TK_OP_MATMUL) continue;
-        const tk_matrix *matrix = &model->matrices[op->matrix];
-        if (!tk_type_is_float(matrix->type) || matrix->k % TK_GROUP) continue;
-        /* No later layer averages the output head's errors away, so it keeps 8 bits, as in published files. */
-        engine->types[op->matrix] = op->out == TK_SLOT_LOGITS ? TK_Q8_0 : quant;
-        engine->info.quantized_matrices++;
-    }
+    for (const tk_op *op = model->ops; quant_name && op < model->ops + model->n_ops; op++)
+        for (int i = op->matrix; !steers(op) && i < op->matrix + tk_op_matrices(model, op); i++) {
+            if (!tk_type_is_float(model->matrices[i].type) || model->matrices[i].k % TK_GROUP) continue;
+            /* No later layer averages the output head's errors away, so it keeps 8 bits, as in published files. */
+            engine->types[i] = op->out == TK_SLOT_LOGITS ? TK_Q8_0 : quant;
+            engine->info.quantized_matrices++;
+        }
     return TK_OK;
 }
 
@@ -100,17 +107,34 @@ static void describe_devices(tk_engine *engine)
     engine->info.evidence = tk_evidence_name(machine->evidence);
 }
 
-/* What the devices need, before any KV page. */
+static size_t recurrent_pages(const tk_engine *engine)
+{
+    return STATES_IN_SEQUENCE * (size_t)engine->recurrent.n_pages;
+}
+
+/* What the devices and one sequence need, before any keys and values. */
 static size_t fixed_bytes(tk_engine *engine, const tk_setup *setup)
 {
     const tk_host_size size = tk_machine_memory_needed(&engine->machine, setup);
     engine->info.weight_bytes = size.weight_bytes;
-    return size.weight_bytes + size.working_bytes;
+    return size.weight_bytes + size.working_bytes +
+           recurrent_pages(engine) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
 }
 
 static size_t kv_bytes(const tk_engine *engine, int n_tokens)
 {
     return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
+}
+
+static tk_status lay_out_states(tk_engine *engine, tk_error *err)
+{
+    engine->recurrent = tk_recurrent_lay_out(&engine->model->recurrent, kv_bytes(engine, 1));
+    if (engine->recurrent.n_blocks && !engine->recurrent.n_pages)
+        return tk_fail(err, TK_UNSUPPORTED, "a recurrent head's state of %zu bytes does not fit a KV page of %zu",
+                       engine->recurrent.block_bytes, kv_bytes(engine, 1));
+    if (!engine->model->experts.count || engine->machine.evidence == TK_SIMULATED) return TK_OK;
+    engine->routings = tk_calloc(TK_PLAN_MICRO_BATCHES, sizeof *engine->routings);
+    return engine->routings ? TK_OK : tk_fail_memory(err, "loading the model");
 }
 
 static int working_context(const tk_engine *engine, const tk_engine_options *options)
@@ -166,8 +190,9 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){1, 1, 2, false, NULL} : tk_kv_shape_of(engine->model),
-                             n_pages, &engine->kv, err);
+    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){.n_layers = 1, .n_kv_heads = 1, .head_dim = 2}
+                                          : tk_kv_shape_of(engine->model),
+                             n_pages + recurrent_pages(engine), &engine->kv, err);
 }
 
 /* Goes on without the accelerators that have failed to start, if the policy can. */
@@ -204,6 +229,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
         return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
     TK_TRY(parse_cache_type(options->cache_type, &engine->model->kv_is_q8_0, err));
     TK_TRY(choose_types(engine, options->quant, err));
+    TK_TRY(lay_out_states(engine, err));
     TK_TRY(tk_machine_open(&engine->machine, options, err));
     describe_devices(engine);
     engine->placer.log = engine->log = options->log;
@@ -264,6 +290,7 @@ void tk_engine_destroy(tk_engine *engine)
     tk_placer_free(&engine->placer);
     tk_model_destroy(engine->model);
     tk_free(engine->spans);
+    tk_free(engine->routings);
     tk_free(engine->types);
     tk_free(engine->micro_batches);
     tk_free(engine);
@@ -288,7 +315,7 @@ tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *
 
 bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int n_tokens, tk_plan *out)
 {
-    return engine->speculates && n_tokens <= engine->info.micro_batch &&
+    return engine->speculates && tk_model_can_rewind(engine->model) && n_tokens <= engine->info.micro_batch &&
            tk_placer_widen(&engine->placer, tk_sequence_length(sequence), n_tokens, out);
 }
 

@@ -59,8 +59,14 @@ static tk_micro_batch cut_micro_batch(const tk_engine *engine, attempt *at, int 
         const tk_input *input = at->input;
         const int length = TK_MIN(size - batch.n_rows, input->n_tokens - at->taken);
         const int wanted = input->n_logits - (input->n_tokens - at->taken - length);
-        const tk_span span = {input->sequence->kv.pages, input->tokens + at->taken, input->sequence->length + at->taken,
-                              length, .n_logits = TK_MAX(TK_MIN(wanted, length), 0)};
+        const tk_sequence *sequence = input->sequence;
+        const tk_span span = {.pages = sequence->kv.pages,
+                              .tokens = input->tokens + at->taken,
+                              .position = sequence->length + at->taken,
+                              .length = length,
+                              .n_logits = TK_MAX(TK_MIN(wanted, length), 0),
+                              .before = at->taken ? sequence->next_state : sequence->state.of,
+                              .after = sequence->next_state};
         spans[batch.n_spans++] = span;
         batch.n_rows += length;
         batch.n_outputs += span.n_logits;
@@ -75,8 +81,10 @@ static tk_status build_graph(tk_engine *engine, const tk_plan *plan, attempt *at
     if (!plan) TK_TRY(tk_placer_plan(&engine->placer, remaining_shape(at), &plan, err));
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];
     tk_span *spans = engine->spans;
-    for (int i = 0; i < plan->n_micro_batches; spans += batches[i++].n_spans)
+    for (int i = 0; i < plan->n_micro_batches; spans += batches[i++].n_spans) {
         batches[i] = cut_micro_batch(engine, at, plan->sizes[i], spans);
+        batches[i].routing = engine->routings ? &engine->routings[i] : NULL;
+    }
     return tk_graph_build(&engine->graph, &engine->placer.planner.costs, plan, batches, err);
 }
 

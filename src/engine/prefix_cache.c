@@ -1,5 +1,6 @@
 /* A page is always more recently used than those under it, so the oldest is a leaf. No page's tokens are the start of a
- * sibling's: the longer replaces the shorter. */
+ * sibling's: the longer replaces the shorter. Checkpoints, of which several may lie within one page, have a set of
+ * their own. */
 #include "engine/prefix_cache.h"
 
 #include <sys/queue.h>
@@ -10,7 +11,8 @@
 typedef struct node {
     tk_page_key key;
     uint8_t *page;
-    int n_exact; /* of its tokens */
+    int n_exact;               /* of its tokens */
+    tk_recurrent_state *state; /* a checkpoint's, after the key's tokens; exact if they all are */
     struct node *parent;
     size_t n_children;
     TAILQ_ENTRY(node) by_age;
@@ -19,7 +21,8 @@ typedef struct node {
 struct tk_prefix_cache {
     tk_kv_pool *pool;
     size_t max_pages;
-    tk_prefix_set set;
+    size_t n_pages;
+    tk_prefix_set set, checkpoints;
     TAILQ_HEAD(, node) oldest_first;
     uint64_t evicted_tokens;
 };
@@ -38,12 +41,25 @@ void tk_prefix_cache_destroy(tk_prefix_cache *cache)
     if (!cache) return;
     tk_prefix_cache_clear(cache);
     tk_free(cache->set.keys);
+    tk_free(cache->checkpoints.keys);
     tk_free(cache);
+}
+
+static tk_prefix_set *set_of(tk_prefix_cache *cache, const node *member)
+{
+    return member->state ? &cache->checkpoints : &cache->set;
+}
+
+static size_t pages_of(const node *holder)
+{
+    return 1 + (size_t)(holder->state ? holder->state->layout.n_pages : 0);
 }
 
 static void forget(tk_prefix_cache *cache, node *gone)
 {
-    cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
+    if (!gone->state) cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
+    cache->n_pages -= pages_of(gone);
+    tk_recurrent_release(cache->pool, gone->state);
     TAILQ_REMOVE(&cache->oldest_first, gone, by_age);
     tk_kv_release(cache->pool, gone->page);
     tk_free(gone);
@@ -52,20 +68,27 @@ static void forget(tk_prefix_cache *cache, node *gone)
 static void remove_leaf(tk_prefix_cache *cache, node *leaf)
 {
     if (leaf->parent) leaf->parent->n_children--;
-    tk_prefix_set_remove(&cache->set, &leaf->key);
+    tk_prefix_set_remove(set_of(cache, leaf), &leaf->key);
     forget(cache, leaf);
 }
 
 void tk_prefix_cache_clear(tk_prefix_cache *cache)
 {
     while (cache->set.count) forget(cache, (node *)cache->set.keys[--cache->set.count]);
+    while (cache->checkpoints.count) forget(cache, (node *)cache->checkpoints.keys[--cache->checkpoints.count]);
+}
+
+static bool is_in_use(const node *leaf)
+{
+    return leaf->state ? leaf->state->holders > 1 || tk_kv_is_shared(leaf->state->pages[0])
+                       : tk_kv_is_shared(leaf->page);
 }
 
 bool tk_prefix_cache_evict(tk_prefix_cache *cache)
 {
     /* Only the pages of running sequences are passed over. */
     for (node *at = TAILQ_FIRST(&cache->oldest_first); at; at = TAILQ_NEXT(at, by_age)) {
-        if (at->n_children || tk_kv_is_shared(at->page)) continue;
+        if (at->n_children || is_in_use(at)) continue;
         remove_leaf(cache, at);
         return true;
     }
@@ -93,18 +116,86 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
     return TK_OK;
 }
 
-static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *key)
+int tk_prefix_cache_match(tk_prefix_cache *cache, const int32_t *tokens, int n_tokens)
+{
+    int length = 0;
+    const node *at = NULL;
+    for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && length < n_tokens; length += n_common) {
+        const tk_page_key key = key_under(at, tokens, n_tokens, length / TK_PAGE_TOKENS);
+        at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+    }
+    return length;
+}
+
+static void mark_used(tk_prefix_cache *cache, node *last)
+{
+    for (; last; last = last->parent) {
+        TAILQ_REMOVE(&cache->oldest_first, last, by_age);
+        TAILQ_INSERT_TAIL(&cache->oldest_first, last, by_age);
+    }
+}
+
+static bool may_use(const tk_sequence *sequence, const node *held)
+{
+    return tk_sequence_usable(sequence, held->key.n_tokens, held->n_exact) == held->key.n_tokens;
+}
+
+/* The last checkpoint within the key's tokens that the sequence may use; or NULL. */
+static node *checkpoint_in(tk_prefix_cache *cache, const tk_sequence *sequence, tk_page_key key)
+{
+    node *found;
+    while ((found = (node *)tk_prefix_set_longest_start(&cache->checkpoints, key)) && !may_use(sequence, found))
+        key.n_tokens = found->key.n_tokens - 1;
+    return found;
+}
+
+void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens)
+{
+    node *best = NULL, *page = NULL;
+    int start = 0; /* of best's page */
+    for (int index = 0, n_common; index * TK_PAGE_TOKENS < n_tokens; index++) {
+        const tk_page_key key = key_under(page, tokens, n_tokens, index);
+        node *found = checkpoint_in(cache, sequence, key);
+        if (found) {
+            best = found;
+            start = index * TK_PAGE_TOKENS;
+        }
+        page = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+        if (n_common < TK_PAGE_TOKENS || !may_use(sequence, page)) break;
+    }
+    if (!best || start + best->key.n_tokens <= sequence->state.length) return;
+
+    tk_error unused; /* the pass will meet the same lack of memory */
+    if (tk_prefix_cache_extend(cache, sequence, tokens, start, &unused) == TK_OK &&
+        tk_sequence_adopt(sequence, start / TK_PAGE_TOKENS, best->page, best->key.tokens, best->key.n_tokens,
+                          best->n_exact, &unused) == TK_OK)
+        tk_sequence_adopt_state(sequence, best->state, best->n_exact == best->key.n_tokens);
+    tk_sequence_truncate(sequence, sequence->length);
+    mark_used(cache, best);
+}
+
+static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *key, tk_recurrent_state *state)
 {
     node *added = tk_malloc(sizeof *added);
     if (!added) return NULL;
-    *added = (node){.key = *key, .parent = parent};
-    if (!tk_prefix_set_add(&cache->set, &added->key)) {
+    *added = (node){.key = *key, .parent = parent, .state = state};
+    if (!tk_prefix_set_add(set_of(cache, added), &added->key)) {
         tk_free(added);
         return NULL;
     }
     if (parent) parent->n_children++;
+    tk_recurrent_retain(state);
+    cache->n_pages += pages_of(added);
     TAILQ_INSERT_TAIL(&cache->oldest_first, added, by_age);
     return added;
+}
+
+static void hold_page(tk_prefix_cache *cache, node *holder, uint8_t *page, int n_exact)
+{
+    tk_kv_retain(page);
+    if (holder->page) tk_kv_release(cache->pool, holder->page);
+    holder->page = page;
+    holder->n_exact = n_exact;
 }
 
 /* The node that holds `key` afterwards; NULL if memory ran out. */
@@ -113,35 +204,62 @@ static node *add_page(tk_prefix_cache *cache, node *parent, const tk_page_key *k
     int n_common;
     node *at = (node *)tk_prefix_set_closest(&cache->set, key, &n_common);
     if (at && n_common == key->n_tokens && (at->key.n_tokens > n_common || at->n_exact >= n_exact)) return at;
-    if (!at || n_common < at->key.n_tokens) at = add_node(cache, parent, key);
+    if (!at || n_common < at->key.n_tokens) at = add_node(cache, parent, key, NULL);
     if (!at) return NULL;
 
-    tk_kv_retain(page);
-    if (at->page) tk_kv_release(cache->pool, at->page);
     at->key = *key; /* no sibling sorts between a key and its continuation */
-    at->page = page;
-    at->n_exact = n_exact;
+    hold_page(cache, at, page, n_exact);
     return at;
+}
+
+/* `last` is the deepest page that was added, or NULL. False if that is short of the tokens. */
+static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node **last)
+{
+    *last = NULL;
+    for (int index = 0; index * TK_PAGE_TOKENS < n_tokens; index++) {
+        if ((size_t)index >= cache->max_pages) return false;
+        const tk_page_key key = key_under(*last, sequence->tokens, n_tokens, index);
+        const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
+        node *next = add_page(cache, *last, &key, sequence->kv.pages[index], n_exact);
+        if (!next) return false;
+        *last = next;
+    }
+    return true;
+}
+
+static void settle(tk_prefix_cache *cache, node *newest)
+{
+    mark_used(cache, newest);
+    while (cache->n_pages > cache->max_pages) remove_leaf(cache, TAILQ_FIRST(&cache->oldest_first));
 }
 
 void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens)
 {
-    node *last = NULL;
-    for (int index = 0; index * TK_PAGE_TOKENS < n_tokens && (size_t)index < cache->max_pages; index++) {
-        const tk_page_key key = key_under(last, sequence->tokens, n_tokens, index);
-        const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
-        node *next = add_page(cache, last, &key, sequence->kv.pages[index], n_exact);
-        if (!next) break;
-        last = next;
+    node *last;
+    add_pages(cache, sequence, n_tokens, &last);
+    settle(cache, last);
+}
+
+void tk_prefix_cache_add_checkpoint(tk_prefix_cache *cache, const tk_sequence *sequence)
+{
+    const tk_held_state *state = &sequence->state;
+    const int index = (state->length - 1) / TK_PAGE_TOKENS;
+    node *last, *added = NULL;
+    if (add_pages(cache, sequence, index * TK_PAGE_TOKENS, &last)) {
+        const tk_page_key key = key_under(last, sequence->tokens, state->length, index);
+        const int n_exact = tk_sequence_exact_at_state(sequence);
+        added = (node *)tk_prefix_set_longest_start(&cache->checkpoints, key);
+        const bool is_there = added && added->key.n_tokens == key.n_tokens;
+        if (!is_there || added->n_exact < n_exact) {
+            if (is_there) remove_leaf(cache, added);
+            added = add_node(cache, last, &key, state->of);
+            if (added) hold_page(cache, added, sequence->kv.pages[index], n_exact);
+        }
     }
-    for (; last; last = last->parent) {
-        TAILQ_REMOVE(&cache->oldest_first, last, by_age);
-        TAILQ_INSERT_TAIL(&cache->oldest_first, last, by_age);
-    }
-    while (cache->set.count > cache->max_pages) remove_leaf(cache, TAILQ_FIRST(&cache->oldest_first));
+    settle(cache, added ? added : last);
 }
 
 tk_prefix_cache_usage tk_prefix_cache_measure(const tk_prefix_cache *cache)
 {
-    return (tk_prefix_cache_usage){cache->set.count, cache->evicted_tokens, cache->set.comparisons};
+    return (tk_prefix_cache_usage){cache->n_pages, cache->evicted_tokens, cache->set.comparisons};
 }

@@ -1,5 +1,6 @@
 /* The prefix cache in memory: a tree of KV pages, each under the full page that came before it. It holds the same pages
- * as the sequences do, so adding and reusing copy nothing. For the thread that uses the engine. */
+ * as the sequences do, so adding and reusing copy nothing. A recurrent model's checkpoints are further leaves of the
+ * tree: a state, with the page that it ends in. For the thread that uses the engine. */
 #ifndef TK_PREFIX_CACHE_H
 #define TK_PREFIX_CACHE_H
 
@@ -18,7 +19,18 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
 /* Adds the sequence's first n_tokens, which become the most recently used. Short of memory, it adds fewer. */
 void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens);
 
-/* Returns to the pool the least recently used page that ends a prefix and that nothing else holds. False if none. */
+/* How many of the tokens the pages cover. */
+int tk_prefix_cache_match(tk_prefix_cache *cache, const int32_t *tokens, int n_tokens);
+
+/* As tk_prefix_cache_extend(), for a recurrent model: to the last checkpoint within the tokens, which counts as used.
+ */
+void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens);
+
+/* Adds the sequence's recurrent state, and the pages up to it. */
+void tk_prefix_cache_add_checkpoint(tk_prefix_cache *cache, const tk_sequence *sequence);
+
+/* Returns to the pool the least recently used checkpoint, or page that ends a prefix, that nothing else holds. False if
+ * none. */
 bool tk_prefix_cache_evict(tk_prefix_cache *cache);
 
 /* Lets go of every page, also those that sequences hold. */

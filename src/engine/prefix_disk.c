@@ -113,7 +113,7 @@ static void note_read(tk_prefix_disk *disk, int64_t start_ns)
 }
 
 /* By most of the latest reads, so that one stall decides nothing. Without a measure, reading is how to get one. */
-static bool reading_is_faster(const tk_prefix_disk *disk, int n_tokens, double compute_ns)
+bool tk_prefix_disk_is_faster(const tk_prefix_disk *disk, double n_tokens, double compute_ns)
 {
     if (!(compute_ns > 0) || tk_now_ns() - disk->last_read_at_ns > READ_RATE_LASTS_NS) return true;
     int n_slower = 0;
@@ -133,31 +133,36 @@ static int find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page
     return closest ? tk_sequence_usable(sequence, n_common, found->label.n_exact) : 0;
 }
 
-static uint8_t *take_page(const tk_prefix_disk *disk)
+bool tk_prefix_disk_make_room(const tk_prefix_disk *disk, size_t n_pages)
 {
-    const tk_kv_usage pool = tk_kv_pool_usage(disk->setup.pool);
-    if (pool.used_pages == pool.max_pages && !tk_prefix_cache_evict(disk->setup.memory)) return NULL;
-    uint8_t *page;
-    tk_error unused;
-    return tk_kv_take(disk->setup.pool, &page, &unused) == TK_OK ? page : NULL;
+    const size_t max_pages = tk_kv_pool_usage(disk->setup.pool).max_pages;
+    while (tk_kv_pool_usage(disk->setup.pool).used_pages + n_pages > max_pages)
+        if (!tk_prefix_cache_evict(disk->setup.memory)) return false;
+    return true;
+}
+
+bool tk_prefix_disk_read(tk_prefix_disk *disk, const tk_page_key *key, tk_page_label *label, uint8_t *page)
+{
+    tk_error err;
+    const int64_t start_ns = tk_now_ns();
+    const tk_stored result = tk_prefix_folder_read(&disk->folder, tk_prefix_id_of(key), label, page, &err);
+    if (result == TK_STORED_OK)
+        note_read(disk, start_ns);
+    else
+        tk_prefix_disk_forget(disk, key);
+    if (result != TK_STORED_OK && result != TK_STORED_ABSENT) tk_prefix_disk_report(disk, "ignoring it", &err);
+    return result == TK_STORED_OK;
 }
 
 static bool load(tk_prefix_disk *disk, const tk_stored_page *file, tk_sequence *sequence, int index, int n_tokens)
 {
-    uint8_t *page = take_page(disk);
-    if (!page) return false;
-    tk_page_label label; /* the index's copy was never checksummed */
+    uint8_t *page;
     tk_error err;
-    const int64_t start_ns = tk_now_ns();
-    const tk_stored result = tk_prefix_folder_read(&disk->folder, file->id, &label, page, &err);
-    if (result == TK_STORED_OK)
-        note_read(disk, start_ns);
-    else
-        tk_prefix_disk_forget(disk, &file->label.key);
-    if (result != TK_STORED_OK && result != TK_STORED_ABSENT) tk_prefix_disk_report(disk, "ignoring it", &err);
-
+    if (!tk_prefix_disk_make_room(disk, 1) || tk_kv_take(disk->setup.pool, &page, &err) != TK_OK) return false;
+    tk_page_label label; /* the index's copy was never checksummed */
     const int before = sequence->length;
-    const bool loaded = result == TK_STORED_OK && tk_sequence_usable(sequence, n_tokens, label.n_exact) == n_tokens &&
+    const bool loaded = tk_prefix_disk_read(disk, &file->label.key, &label, page) &&
+                        tk_sequence_usable(sequence, n_tokens, label.n_exact) == n_tokens &&
                         tk_sequence_adopt(sequence, index, page, label.key.tokens, n_tokens,
                                           TK_MIN(label.n_exact, n_tokens), &err) == TK_OK;
     tk_kv_release(disk->setup.pool, page);
@@ -183,7 +188,7 @@ bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const in
         if (n_found <= held) return false;
         /* A whole page counts in full, since it opens the way to the next. */
         const int n_saved = n_found == TK_PAGE_TOKENS ? n_found : n_found - held;
-        if (!reading_is_faster(disk, n_saved, compute_ns > 0 ? compute_ns : file.label.compute_ns)) return false;
+        if (!tk_prefix_disk_is_faster(disk, n_saved, compute_ns > 0 ? compute_ns : file.label.compute_ns)) return false;
         if (sequence->length > at_first && tk_now_ns() >= deadline_ns) return true;
         if (!load(disk, &file, sequence, index, n_found) || n_found < TK_PAGE_TOKENS) return false;
     }
@@ -233,8 +238,16 @@ static void enqueue(tk_prefix_disk *disk, const tk_due_page *due)
     STAILQ_INSERT_TAIL(&disk->waiting, copy, link);
 }
 
-/* True if any page needs the writer. */
-static bool plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns, bool queue)
+bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue)
+{
+    const tk_stored_page *found = (tk_stored_page *)tk_prefix_set_longest_start(&disk->index, due.file.label.key);
+    const bool needed = !found || !same_id(found->id, due.file.id) || plan_page(disk, &due);
+    if (queue) enqueue(disk, &due);
+    return needed;
+}
+
+bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns,
+                                bool queue)
 {
     const int64_t now_ns = tk_calendar_ns();
     tk_prefix_id parent = {0};
@@ -253,11 +266,12 @@ static bool plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n
 
 void tk_prefix_disk_keep(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns)
 {
-    if (n_tokens < TK_PAGE_TOKENS || !reading_is_faster(disk, TK_PAGE_TOKENS, compute_ns)) return;
+    if (n_tokens < TK_PAGE_TOKENS || !tk_prefix_disk_is_faster(disk, TK_PAGE_TOKENS, compute_ns)) return;
     pthread_mutex_lock(&disk->mutex);
     /* All of a prefix is marked together, so that its start is never older than its end. */
-    if (tk_now_ns() >= disk->resting_until_ns && plan_prefix(disk, sequence, n_tokens, compute_ns, false)) {
-        plan_prefix(disk, sequence, n_tokens, compute_ns, true);
+    if (tk_now_ns() >= disk->resting_until_ns &&
+        tk_prefix_disk_plan_prefix(disk, sequence, n_tokens, compute_ns, false)) {
+        tk_prefix_disk_plan_prefix(disk, sequence, n_tokens, compute_ns, true);
         pthread_cond_broadcast(&disk->changed);
     }
     pthread_mutex_unlock(&disk->mutex);

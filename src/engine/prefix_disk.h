@@ -15,6 +15,7 @@ typedef struct {
     tk_kv_shape shape;
     tk_prefix_cache *memory; /* evicted from, to make room for a page that is loaded */
     tk_log log;
+    tk_recurrent_layout recurrent;
 } tk_prefix_disk_setup;
 
 /* Reads what the folder holds for this fingerprint. */
@@ -28,6 +29,13 @@ bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const in
 
 /* Has the sequence's first n_tokens written soon, unless they are less than a page. Holds their pages until then. */
 void tk_prefix_disk_keep(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns);
+
+/* The same two for a recurrent model. The first lengthens the sequence to the last stored checkpoint within the tokens;
+ * if it gives true, the sequence is ahead of its state until it is called again. The second keeps the sequence's own
+ * state, unless a stored one has three quarters of its tokens. */
+bool tk_prefix_disk_resume(tk_prefix_disk *disk, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
+                           double compute_ns, int64_t deadline_ns);
+void tk_prefix_disk_keep_checkpoint(tk_prefix_disk *disk, const tk_sequence *sequence, double compute_ns);
 
 /* Releases the pages that have been written; with `unwritten`, also the rest, which then never are. */
 void tk_prefix_disk_release(tk_prefix_disk *disk, bool unwritten);

@@ -21,6 +21,7 @@ typedef struct tk_due_page {
     uint8_t *page;        /* held; NULL once the engine's thread has taken it back */
     bool must_write;      /* the file is absent, or less exact */
     tk_prefix_id shorter; /* a file that holds only the start of this page; or zero */
+    size_t state_bytes;   /* that a page of a recurrent state uses; 0 for keys and values */
     STAILQ_ENTRY(tk_due_page) link;
 } tk_due_page;
 
@@ -58,6 +59,21 @@ static inline int64_t tk_calendar_ns(void)
 /* These take the mutex themselves. */
 void tk_prefix_disk_report(tk_prefix_disk *disk, const char *consequence, const tk_error *fault);
 void tk_prefix_disk_forget(tk_prefix_disk *disk, const tk_page_key *key);
+
+/* By the latest reads: whether a page is read sooner than this many tokens are computed. */
+bool tk_prefix_disk_is_faster(const tk_prefix_disk *disk, double n_tokens, double compute_ns);
+
+/* Reads a file into a page, and the label that was checksummed with it. A file that fails is forgotten. */
+bool tk_prefix_disk_read(tk_prefix_disk *disk, const tk_page_key *key, tk_page_label *label, uint8_t *page);
+
+/* Evicts from memory until the pool has this many pages free. False if it cannot. */
+bool tk_prefix_disk_make_room(const tk_prefix_disk *disk, size_t n_pages);
+
+/* The caller of these holds the mutex. They say whether the writer is needed, and with `queue` hand it the work: a
+ * sequence's first n_tokens, or a page that has a file to itself. */
+bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns,
+                                bool queue);
+bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue);
 
 /* Brings the folder within its budget, and the index up to date with it. For before the writer starts. */
 tk_status tk_prefix_disk_tidy(tk_prefix_disk *disk, tk_error *err);

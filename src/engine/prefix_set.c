@@ -59,6 +59,15 @@ tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted
     return *n_common ? set->keys[after > before ? at : at - 1] : NULL;
 }
 
+tk_page_key *tk_prefix_set_longest_start(tk_prefix_set *set, tk_page_key wanted)
+{
+    int n_common;
+    tk_page_key *found;
+    while ((found = tk_prefix_set_closest(set, &wanted, &n_common)) && found->n_tokens > n_common)
+        wanted.n_tokens = TK_MIN(n_common, wanted.n_tokens - 1);
+    return found;
+}
+
 bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key *key)
 {
     if (!tk_reserve(&set->keys, &set->capacity, set->count + 1, sizeof key)) return false;

@@ -36,6 +36,9 @@ int tk_common_tokens(const int32_t *a, const int32_t *b, int most);
  * Of several that hold all of `wanted`, the first in order. */
 tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted, int *n_common);
 
+/* The longest key that `wanted` starts with, under the same parent; or NULL. */
+tk_page_key *tk_prefix_set_longest_start(tk_prefix_set *set, tk_page_key wanted);
+
 /* The key must not be in the set. False if memory ran out. */
 bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key *key);
 

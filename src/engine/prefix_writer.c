@@ -155,7 +155,8 @@ static bool copy_page(tk_prefix_disk *disk, const tk_due_page *due)
     if (held) memcpy(disk->copy, due->page, disk->folder.page_bytes);
     pthread_mutex_unlock(&disk->mutex);
     /* The rest of the page is from a prompt that was not reused. */
-    if (held) tk_kv_erase(disk->setup.shape, disk->copy, due->file.label.key.n_tokens);
+    if (held && due->state_bytes) memset(disk->copy + due->state_bytes, 0, disk->folder.page_bytes - due->state_bytes);
+    if (held && !due->state_bytes) tk_kv_erase(disk->setup.shape, disk->copy, due->file.label.key.n_tokens);
     return held;
 }
 

@@ -35,6 +35,7 @@ static void open_disk(tk_scheduler *scheduler, const tk_scheduler_options *optio
         .shape = tk_kv_shape_of(tk_engine_model(scheduler->engine)),
         .memory = scheduler->cache,
         .log = options->log,
+        .recurrent = scheduler->engine->recurrent,
     };
     tk_error err;
     tk_status status = tk_prefix_fingerprint(scheduler->engine, &setup.fingerprint, &err);
@@ -74,8 +75,11 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
     *out = NULL;
     tk_scheduler *scheduler = tk_malloc(sizeof *scheduler);
     if (!scheduler) return tk_fail_memory(err, "starting the scheduler");
-    *scheduler =
-        (tk_scheduler){.engine = engine, .tokenizer = tokenizer, .pool = engine->kv, .exact_only = options->exact_only};
+    *scheduler = (tk_scheduler){.engine = engine,
+                                .tokenizer = tokenizer,
+                                .pool = engine->kv,
+                                .state_pages = engine->recurrent.n_pages,
+                                .exact_only = options->exact_only};
     pthread_mutex_init(&scheduler->mutex, NULL);
     tk_condition_init(&scheduler->changed);
     STAILQ_INIT(&scheduler->queue);

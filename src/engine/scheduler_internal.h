@@ -13,6 +13,7 @@ struct tk_scheduler {
     const tk_tokenizer *tokenizer;
     tk_kv_pool *pool;
     int max_streams, max_jobs;
+    int state_pages; /* that a recurrent state takes; 0 in a model without any */
     bool exact_only;
     tk_prefix_disk *disk; /* or NULL */
     pthread_t thread;
@@ -49,6 +50,13 @@ static inline bool tk_job_is_cancelled(const tk_job *job)
 
 /* Starts the jobs that fit, and runs one forward pass. */
 void tk_scheduler_step(tk_scheduler *scheduler);
+
+/* For a recurrent model: takes the last checkpoint short of the job's tokens, and decides where its next will be. */
+void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens,
+                         int64_t load_until_ns);
+
+/* Keeps one if the job has come there, or if it has ended its prompt or is leaving. */
+void tk_scheduler_keep_checkpoint(tk_scheduler *scheduler, tk_job *job, bool is_pausing);
 
 /* Says whose pass is running, so that it is abandoned once all of them are cancelled. */
 void tk_scheduler_set_pass(tk_scheduler *scheduler, tk_job *const *jobs, int count);

@@ -36,6 +36,10 @@ struct tk_job {
     bool waits;      /* in this step, for the disk or for another job's prefill */
     int rank;        /* the tokens that it, or a job that waits for it, still lacks */
     int n_rows;      /* in this step's pass */
+    /* With recurrent layers. */
+    int n_kept;        /* the tokens up to its last checkpoint */
+    int checkpoint_at; /* where its pass must end, for the next one; or 0 */
+    bool has_tried_disk;
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */
     tk_steering steering;

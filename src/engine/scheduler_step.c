@@ -34,18 +34,40 @@ static bool is_decoding(const tk_job *job)
     return tk_generation_reply(job->generation)->n_tokens > 0 && missing_tokens(job) == 1;
 }
 
+/* Pages that are still being loaded count for nothing until the recurrent state after them has come too. */
+static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
+{
+    return scheduler->state_pages ? job->sequence->state.length : job->sequence->length;
+}
+
+static int most_rows(const tk_job *job)
+{
+    return job->checkpoint_at ? job->checkpoint_at - job->sequence->length : missing_tokens(job);
+}
+
 /* ---- The caches */
 
 /* A page that is still filling is held back unless `all`, since sharing it makes the job copy it. */
 static void publish(tk_scheduler *scheduler, tk_job *job, bool all)
 {
     const int length = job->sequence->length, n_tokens = all ? length : length - length % TK_PAGE_TOKENS;
+    if (job->uses_cache && scheduler->state_pages) tk_scheduler_keep_checkpoint(scheduler, job, all);
     if (!job->uses_cache || (!all && n_tokens <= job->n_published)) return;
     tk_prefix_cache_add(scheduler->cache, job->sequence, n_tokens);
     job->n_published = n_tokens;
-    if (!all) return;
+    if (!all || scheduler->state_pages) return;
     if (scheduler->disk) tk_prefix_disk_keep(scheduler->disk, job->sequence, job->n_reused, scheduler->prefill_ns);
     job->n_reused = 0;
+}
+
+/* A recurrent state is of use only if it is kept just where two prompts part. False if `older` is past that. */
+static bool stops_for(const tk_job *job, tk_job *older)
+{
+    const int most = TK_MIN(known_tokens(job) - 1, known_tokens(older));
+    const int parting = tk_common_tokens(tokens_of(job), tokens_of(older), most);
+    if (older->sequence->length >= parting) return false;
+    if (!older->checkpoint_at || parting < older->checkpoint_at) older->checkpoint_at = parting;
+    return true;
 }
 
 /* An older job that is about to compute what this one needs next, or NULL. */
@@ -55,41 +77,52 @@ static tk_job *find_leader(const tk_scheduler *scheduler, int index)
     const int wanted = job->sequence->length + MIN_SHARED;
     for (int i = 0; i < index && wanted < known_tokens(job); i++) {
         tk_job *older = scheduler->running[i];
-        if (older->uses_cache && !is_decoding(older) && older->n_published < wanted && wanted <= known_tokens(older) &&
-            tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted)
+        if (older->uses_cache && !is_decoding(older) && wanted <= known_tokens(older) &&
+            tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted &&
+            (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
             return older;
     }
     return NULL;
+}
+
+static void extend(tk_scheduler *scheduler, tk_job *job, int64_t load_until_ns)
+{
+    const int32_t *tokens = tokens_of(job);
+    const int most = known_tokens(job) - 1; /* the last token gives the logits */
+    tk_error unused;                        /* the pass will meet the same lack of memory */
+    tk_prefix_cache_extend(scheduler->cache, job->sequence, tokens, most, &unused);
+    if (scheduler->disk)
+        job->waits =
+            tk_prefix_disk_extend(scheduler->disk, job->sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
 }
 
 static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
 {
     tk_job *job = scheduler->running[index];
     job->waits = false;
+    job->checkpoint_at = 0;
     job->rank = missing_tokens(job);
     if (!job->uses_cache || missing_tokens(job) == 1) return;
 
-    tk_sequence *sequence = job->sequence;
-    const int32_t *tokens = tokens_of(job);
-    const int before = sequence->length, most = known_tokens(job) - 1; /* the last token gives the logits */
-    tk_error unused;                                                   /* the pass will meet the same lack of memory */
-    tk_prefix_cache_extend(scheduler->cache, sequence, tokens, most, &unused);
-    if (scheduler->disk)
-        job->waits =
-            tk_prefix_disk_extend(scheduler->disk, sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
+    const int before = done_tokens(scheduler, job);
+    if (scheduler->state_pages)
+        tk_scheduler_resume(scheduler, job, tokens_of(job), known_tokens(job), load_until_ns);
+    else
+        extend(scheduler, job, load_until_ns);
     job->rank = missing_tokens(job);
     tk_job *leader = find_leader(scheduler, index);
     if (leader) {
         job->waits = true;
         leader->rank = TK_MIN(leader->rank, job->rank);
     }
-    if (sequence->length == before) return;
+    const int done = done_tokens(scheduler, job);
+    if (done == before) return;
 
     publish(scheduler, job, false);
     if (!job->preempted) {
-        job->n_cached += sequence->length - before;
-        job->n_reused = sequence->length;
-        scheduler->counts.cached_tokens += (uint64_t)(sequence->length - before);
+        job->n_cached += done - before;
+        job->n_reused = done;
+        scheduler->counts.cached_tokens += (uint64_t)(done - before);
     }
     tk_job_post_progress(job);
 }
@@ -142,7 +175,8 @@ static void end_cancelled(tk_scheduler *scheduler)
     }
 }
 
-/* The pages for what the job knows and one to grow into, less those it shares with the first n_others running. */
+/* The pages for what the job knows, one to grow into and two recurrent states, less those it shares with the first
+ * n_others running. */
 static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int n_others)
 {
     int shared = 0;
@@ -153,7 +187,8 @@ static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int
         const int common = tk_common_tokens(tokens_of(job), tokens_of(other), most);
         shared = TK_MAX(shared, common);
     }
-    return (size_t)TK_CEIL_DIV(known_tokens(job), TK_PAGE_TOKENS) + 1 - (size_t)shared / TK_PAGE_TOKENS;
+    return (size_t)TK_CEIL_DIV(known_tokens(job), TK_PAGE_TOKENS) + 1 + 2 * (size_t)scheduler->state_pages -
+           (size_t)shared / TK_PAGE_TOKENS;
 }
 
 /* Replies are not reserved for: most are far shorter than their limit, and pre-emption covers the rest. */
@@ -193,7 +228,8 @@ static void preempt_youngest(tk_scheduler *scheduler)
     tk_job *job = scheduler->running[--scheduler->n_running];
     publish(scheduler, job, true);
     tk_sequence_truncate(job->sequence, 0);
-    job->n_published = 0;
+    job->n_published = job->n_kept = 0;
+    job->has_tried_disk = false;
     job->preempted = true;
     STAILQ_INSERT_HEAD(&scheduler->queue, job, link);
     scheduler->crowded = true;
@@ -217,8 +253,7 @@ static tk_job *shortest_unserved(const tk_scheduler *scheduler)
     tk_job *shortest = NULL;
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
-        if (!job->waits && job->n_rows < missing_tokens(job) && (!shortest || job->rank < shortest->rank))
-            shortest = job;
+        if (!job->waits && job->n_rows < most_rows(job) && (!shortest || job->rank < shortest->rank)) shortest = job;
     }
     return shortest;
 }
@@ -238,10 +273,10 @@ static void share_out(const tk_scheduler *scheduler)
     }
     if (!oldest) return;
     int left = prefill_rows(scheduler, n_decoding, n_prefilling, shortest_unserved(scheduler)->rank);
-    oldest->n_rows = TK_MIN(TK_CEIL_DIV(left, 4), missing_tokens(oldest));
+    oldest->n_rows = TK_MIN(TK_CEIL_DIV(left, 4), most_rows(oldest));
     left -= oldest->n_rows;
     for (tk_job *job; left && (job = shortest_unserved(scheduler));) {
-        const int more = TK_MIN(left, missing_tokens(job) - job->n_rows);
+        const int more = TK_MIN(left, most_rows(job) - job->n_rows);
         job->n_rows += more;
         left -= more;
     }

@@ -16,9 +16,15 @@ typedef struct {
 } architecture;
 
 static const architecture architectures[] = {
-    {"llama", NULL, NULL, tk_llama_build}, {"mistral", NULL, NULL, tk_mistral_build},
-    {"qwen2", NULL, NULL, tk_qwen2_build}, {"qwen3", NULL, NULL, tk_qwen3_build},
-    {"phi3", NULL, NULL, tk_phi3_build},   {"gemma3", "gemma3_text", "gemma3", tk_gemma3_build},
+    {"llama", NULL, NULL, tk_llama_build},
+    {"mistral", NULL, NULL, tk_mistral_build},
+    {"qwen2", NULL, NULL, tk_qwen2_build},
+    {"qwen3", NULL, NULL, tk_qwen3_build},
+    {"phi3", NULL, NULL, tk_phi3_build},
+    {"gemma3", "gemma3_text", "gemma3", tk_gemma3_build},
+    {"qwen3moe", "qwen3_moe", NULL, tk_qwen3moe_build},
+    {"qwen35", "qwen3_5_text", "qwen3_5", tk_qwen35_build},
+    {"qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe", tk_qwen35moe_build},
 };
 
 static bool is_named(const char *name, const char *candidate)

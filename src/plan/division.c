@@ -4,7 +4,7 @@
 
 #include "cost/experts.h"
 
-enum { BISECTIONS = 8 }; /* to within half a percent, which is finer than the predictions */
+enum { BISECTIONS = 10 }; /* finer than the predictions */
 
 int tk_gate_experts(const tk_costs *costs, int rows, int device, int home, const tk_work *whole,
                     tk_part parts[TK_MAX_DEVICES])
@@ -21,22 +21,20 @@ int tk_gate_experts(const tk_costs *costs, int rows, int device, int home, const
     return 2;
 }
 
-/* How far a part that starts at m.begin gets in this time: whole experts, then whole steps of the next one's rows. */
+/* How far a part that starts at m.begin gets in this time: whole experts, then some of the next one's rows. */
 static int reach(const tk_costs *costs, const tk_part *part, int n_choices, double seconds)
 {
-    const int step = costs->profile->devices[part->device].m_step;
     int at = part->work.m.begin;
     while (at < n_choices) {
         const int rows = tk_expert_end(costs->model, &part->work, at) - at;
         const double all_s = tk_expert_cost(costs, part->device, &part->work, rows).seconds;
         if (all_s > seconds) {
-            int low = 0, high = TK_CEIL_DIV(rows, step);
+            int low = 0, high = rows;
             while (high - low > 1) {
                 const int middle = (low + high) / 2;
-                *(tk_expert_cost(costs, part->device, &part->work, middle * step).seconds > seconds ? &high : &low) =
-                    middle;
+                *(tk_expert_cost(costs, part->device, &part->work, middle).seconds > seconds ? &high : &low) = middle;
             }
-            return at + low * step;
+            return at + low;
         }
         seconds -= all_s;
         at += rows;

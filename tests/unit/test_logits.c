@@ -91,6 +91,12 @@ int main(void)
         {"gemma3", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3.gguf", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3-multimodal", "gemma3-multimodal", FLOAT_TOLERANCE, 0},
+        {"qwen3moe", "qwen3moe", FLOAT_TOLERANCE, 0},
+        {"qwen3moe.gguf", "qwen3moe", FLOAT_TOLERANCE, 0},
+        {"qwen35", "qwen35", FLOAT_TOLERANCE, 0},
+        {"qwen35.gguf", "qwen35", FLOAT_TOLERANCE, 0},
+        {"qwen35moe", "qwen35moe", FLOAT_TOLERANCE, 0},
+        {"qwen35moe.gguf", "qwen35moe", FLOAT_TOLERANCE, 0},
     };
     struct CMUnitTest tests[TK_COUNT(fixtures)];
     for (size_t i = 0; i < TK_COUNT(fixtures); i++)

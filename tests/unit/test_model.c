@@ -378,6 +378,15 @@ static void refuses_bad_configs_by_name(void **state)
         {"gemma3", "'hidden_activation': 'gelu'", TK_UNSUPPORTED, "hidden_activation is \"gelu\""},
         {"gemma3", "'use_bidirectional_attention': true", TK_UNSUPPORTED, "not causal"},
         {"gemma3-multimodal", "'text_config': {'head_dim': -2}", TK_INVALID, "text_config.head_dim is -2"},
+        {"qwen3moe", "'num_experts': 1025", TK_LIMIT, "num_experts is 1025"},
+        {"qwen3moe", "'num_experts_per_tok': 9", TK_LIMIT, "from 1 to 8"},
+        {"qwen3moe", "'mlp_only_layers': [0]", TK_UNSUPPORTED, "every layer must have experts"},
+        {"qwen3moe", "'decoder_sparse_step': 2", TK_UNSUPPORTED, "every layer must have experts"},
+        {"qwen35moe", "'linear_num_key_heads': 4", TK_INVALID, "want a divisor of the 6 value heads"},
+        {"qwen35moe", "'linear_key_head_dim': 15", TK_INVALID, "want an even number"},
+        {"qwen35moe", "'linear_conv_kernel_dim': 0", TK_INVALID, "linear_conv_kernel_dim is 0"},
+        {"qwen35moe", "'layer_types': '-'", TK_UNSUPPORTED, "at least one layer must have attention"},
+        {"qwen35moe", "'layer_types': ['mamba', 'full_attention', 'mamba']", TK_UNSUPPORTED, "layer_types[0]"},
         {"llama", "'quantization_config': {'quant_method': 'gptq'}", TK_UNSUPPORTED, "\"gptq\""},
         {"llama", "'quantization_config': {'quant_method': 'fp8'}", TK_UNSUPPORTED, "\"fp8\""},
         {"llama", "'quantization_config': {'load_in_4bit': true}", TK_UNSUPPORTED, "bitsandbytes"},
@@ -410,6 +419,10 @@ static void refuses_bad_metadata_by_name(void **state)
         {"llama", "rope.scaling.type=dynamic", TK_UNSUPPORTED, "\"dynamic\""},
         {"qwen3", "attention.causal=0", TK_UNSUPPORTED, "not causal"},
         {"qwen3", "rope.scaling.type=yarn rope.scaling.yarn_log_multiplier=1", TK_UNSUPPORTED, "variant of YaRN"},
+        {"qwen3moe", "", TK_INVALID, "qwen3moe.expert_count is missing"},
+        {"qwen3moe", "expert_weights_scale=2", TK_UNSUPPORTED, "scaling the experts"},
+        {"qwen35", "full_attention_interval=1", TK_INVALID, "qwen35.ssm.group_count is missing"},
+        {"qwen35", "nextn_predict_layers=99", TK_LIMIT, "nextn_predict_layers is 99"},
         {"gemma3", "final_logit_softcapping=30", TK_UNSUPPORTED, "soft-capping"},
     };
     check_refusals(cases, TK_COUNT(cases), load_metadata);
@@ -423,6 +436,12 @@ static void refuses_weights_that_contradict_the_config(void **state)
     assert_fails(load_folder("llama", "'num_hidden_layers': 3", NULL, NULL), TK_INVALID,
                  "tensor model.layers.2.input_layernorm.weight is missing");
     assert_fails(load_folder("llama", "'num_hidden_layers': 1", NULL, NULL), TK_UNSUPPORTED, "model.layers.1.");
+    assert_fails(load_folder("qwen3moe", "'moe_intermediate_size': 64", NULL, NULL), TK_INVALID,
+                 "tensor model.layers.0.mlp.experts.0.gate_proj.weight has shape [32, 32]: want [64, 32]");
+    assert_fails(load_folder("qwen35moe", "'moe_intermediate_size': 16", NULL, NULL), TK_INVALID,
+                 "tensor model.layers.0.mlp.experts.gate_up_proj has shape [8, 64, 32]: want [8, 32, 32]");
+    assert_fails(load_folder("qwen35moe", "'linear_conv_kernel_dim': 3", NULL, NULL), TK_INVALID,
+                 "conv1d.weight has shape [160, 1, 4]: want [160, 1, 3]");
     assert_fails(load_folder("llama", "'mlp_bias': true", NULL, NULL), TK_INVALID, "gate_proj.bias is missing");
     assert_fails(load_folder("llama-bias", "'mlp_bias': false", NULL, NULL), TK_UNSUPPORTED,
                  "_proj.bias has no place in a llama model");

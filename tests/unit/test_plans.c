@@ -18,7 +18,7 @@ enum { TOKENS = 90, ROUNDS = 12 };
 static tk_placement random_placement(tk_random *random, const tk_costs *costs, const tk_op *op, tk_dim last_dim)
 {
     tk_placement placement = {.dim = (tk_dim)tk_random_int(random, TK_DIM_M, (int)last_dim)};
-    const int n_draws = op->kind == TK_OP_MATMUL ? 1 << tk_random_int(random, 0, 4) : 1;
+    const int n_draws = tk_op_multiplies(op) ? 1 << tk_random_int(random, 0, 4) : 1;
     for (int drawn = 0; drawn < n_draws;) {
         const int device = tk_random_int(random, 0, costs->profile->n_devices - 1);
         if (!tk_device_takes(costs, device, op)) continue;
@@ -126,6 +126,7 @@ static void m_and_n_splits_on_real_cores_give_the_same_bits(void **state)
     const tk_engine_options options = {.devices = two_cores()};
     assert_int_equal(check_random_plans(random_model_path(), options, TK_DIM_N, 0), ROUNDS);
     assert_int_equal(check_random_plans(FIXTURE("models/gemma3.gguf"), options, TK_DIM_N, 0), ROUNDS);
+    assert_int_equal(check_random_plans(FIXTURE("models/qwen35moe.gguf"), options, TK_DIM_N, 0), ROUNDS);
 }
 
 /* Pacing delays each device differently. An emulated NPU has the CPU's arithmetic, but is not trusted to. */
@@ -136,6 +137,10 @@ static void m_and_n_splits_on_three_devices_give_the_same_bits(void **state)
         check_random_plans(random_model_path(), (tk_engine_options){.emulate = QUICK, .stretch = 0.5F}, TK_DIM_N, 0),
         0);
     check_random_plans(FIXTURE("models/qwen2.gguf"), (tk_engine_options){.emulate = QUICK, .stretch = 10}, TK_DIM_N, 0);
+    check_random_plans(FIXTURE("models/qwen3moe.gguf"), (tk_engine_options){.emulate = QUICK, .stretch = 1}, TK_DIM_N,
+                       0);
+    check_random_plans(FIXTURE("models/qwen35moe.gguf"), (tk_engine_options){.emulate = QUICK, .stretch = 1}, TK_DIM_N,
+                       0);
 }
 
 /* A sum that is one rounding off can tip an 8-bit activation or an F16 key to its neighbour, so a quantised model's

@@ -112,8 +112,8 @@ static void age_files(time_t seconds)
 static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint)
 {
     if (!options.floor_bytes) options.floor_bytes = 1;
-    const tk_prefix_disk_setup setup = {options, fingerprint, model.engine->kv, tk_kv_shape_of(model.engine->model),
-                                        memory,  test_log};
+    const tk_prefix_disk_setup setup = {options, fingerprint,    model.engine->kv, tk_kv_shape_of(model.engine->model),
+                                        memory,  .log = test_log};
     tk_prefix_disk *disk;
     assert_ok(tk_prefix_disk_create(&setup, &disk, &err));
     return disk;

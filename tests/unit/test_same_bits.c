@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
+#include "engine/sequence.h"
 #include "support/random_model.h"
 #include "support/test.h"
 
@@ -16,7 +17,7 @@ typedef struct {
     float *logits; /* from one thread and one micro-batch */
 } subject;
 
-static subject subjects[4];
+static subject subjects[6];
 
 static int set_up(void **state)
 {
@@ -24,7 +25,9 @@ static int set_up(void **state)
     subjects[0] = (subject){.path = random_model_path()};
     subjects[1] = (subject){.path = FIXTURE("models/gemma3.gguf")}; /* sliding windows */
     subjects[2] = (subject){.path = FIXTURE("models/qwen2"), .quant = "q4_0"};
-    subjects[3] = (subject){.path = FIXTURE("models/gemma3.gguf"), .cache_type = "q8_0"};
+    subjects[3] = (subject){.path = FIXTURE("models/qwen3moe"), .quant = "q8_0"}; /* several waves of experts */
+    subjects[4] = (subject){.path = FIXTURE("models/qwen35moe.gguf")};            /* recurrent layers too */
+    subjects[5] = (subject){.path = FIXTURE("models/gemma3.gguf"), .cache_type = "q8_0"};
     for (subject *s = subjects; s < subjects + TK_COUNT(subjects); s++) {
         loaded_model model =
             load_model(s->path, (tk_engine_options){.threads = 1, .quant = s->quant, .cache_type = s->cache_type});
@@ -98,6 +101,7 @@ static void random_walk(const subject *s, uint64_t seed)
         const int stray = tk_random_int(&random, 0, 2 * SEQUENCES);
         for (int i = 0; i < SEQUENCES; i++) {
             starts[i] = tk_sequence_length(inputs[i].sequence);
+            tk_sequence_mark(inputs[i].sequence);
             const int wanted = tk_random_int(&random, 0, 1) ? 1 : tk_random_int(&random, 0, MOST);
             inputs[i].n_tokens = TK_MIN(wanted, TOKENS - starts[i]);
             inputs[i].n_logits = tk_random_int(&random, 0, inputs[i].n_tokens);
@@ -121,7 +125,7 @@ static void random_walk(const subject *s, uint64_t seed)
 static void a_q8_0_cache_moves_the_logits_a_little(void **state)
 {
     (void)state;
-    const subject *exact = &subjects[1], *rounded = &subjects[3];
+    const subject *exact = &subjects[1], *rounded = &subjects[5];
     double errors = 0, squares = 0;
     for (int i = 0; i < TOKENS * exact->n_vocab; i++) {
         errors += pow(rounded->logits[i] - exact->logits[i], 2);

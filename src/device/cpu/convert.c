@@ -7,7 +7,8 @@ tk_cpu_conversions tk_cpu_take_conversions(const tk_cpu *cpu, const tk_work *wor
 {
     int count = 0;
     for (; count < n_work && work[count].kind == kind && work[count].batch == cpu->batch; count++)
-        *rows = (tk_range){TK_MIN(rows->begin, work[count].m.begin), TK_MAX(rows->end, work[count].m.end)};
+        if (!work[count].by_expert) /* its rows are not tokens, and only emulated devices have any */
+            *rows = (tk_range){TK_MIN(rows->begin, work[count].m.begin), TK_MAX(rows->end, work[count].m.end)};
     return (tk_cpu_conversions){work, count};
 }
 
