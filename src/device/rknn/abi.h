@@ -15,7 +15,6 @@ enum {
     TK_RKNN_FIRST_CORE = 1, /* a mask: the next cores have the next bits */
     TK_RKNN_SYNC_TO_DEVICE = 1,
     TK_RKNN_SYNC_FROM_DEVICE = 2,
-    TK_RKNN_QUERY_VERSIONS = 5,
 
     TK_RKNN_TIMED_OUT = -2,
     TK_RKNN_UNAVAILABLE = -3,
@@ -56,9 +55,5 @@ typedef struct {
     uint32_t size, flags;
     void *priv_data;
 } tk_rknn_memory;
-
-typedef struct {
-    char api_version[256], drv_version[256];
-} tk_rknn_versions;
 
 #endif

@@ -1,0 +1,62 @@
+/* Finding the NPU, and its settings. */
+#include "device/rknn/rknn.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cost/profile_file.h"
+#include "device/rknn/internal.h"
+#include "store/home.h"
+
+/* The paper's figures for this chip, with this device's own rules. */
+static tk_status estimate(tk_device_profile *out, tk_error *err)
+{
+    tk_profile chip;
+    TK_TRY(tk_profile_find("rk3588", &chip, err));
+    *out = chip.devices[1];
+    out->m_step = TK_RKNN_ROW_STEP;
+    out->k_step = out->n_step = TK_RKNN_B_TILE;
+    out->whole_k = true;
+    return TK_OK;
+}
+
+static tk_status find(bool is_named, tk_driver_found *out, tk_error *err)
+{
+    (void)is_named;
+    tk_rknn_runtime runtime;
+    TK_TRY(tk_rknn_runtime_load("", &runtime, err));
+    snprintf(out->description, sizeof out->description, "RK3588 through RKNN, driver %s",
+             runtime.driver_version[0] ? runtime.driver_version : "unknown");
+    return estimate(&out->estimate, err);
+}
+
+/* Leaves *out alone if the variable is not set. */
+static tk_status read_setting(const char *name, double least, double most, double *out, tk_error *err)
+{
+    const char *text = tk_environment(name);
+    if (!text) return TK_OK;
+    char *end;
+    *out = strtod(text, &end);
+    if (!*end && *out >= least && *out <= most) return TK_OK;
+    return tk_fail(err, TK_INVALID, "%s is \"%s\": want a number from %.0f to %.0f", name, text, least, most);
+}
+
+static tk_status create(const tk_driver_start *start, tk_device **out, tk_error *err)
+{
+    /* A domain has 4 GiB of addresses, some of which the library takes for itself. */
+    double rotates = 1, domain_mib = 3072, cache_mib = 16384;
+    TK_TRY(read_setting("TROIKA_RKNN_ROTATE", 0, 1, &rotates, err));
+    TK_TRY(read_setting("TROIKA_RKNN_DOMAIN_MIB", 0, 4095, &domain_mib, err));
+    TK_TRY(read_setting("TROIKA_RKNN_CACHE_MIB", 0, 1 << 30, &cache_mib, err));
+    const tk_rknn_settings settings = {rotates > 0, (size_t)(domain_mib * TK_MIB), (size_t)(cache_mib * TK_MIB)};
+    tk_device_profile profile;
+    TK_TRY(estimate(&profile, err));
+    return tk_rknn_device_create(start, &settings, &profile, out, err);
+}
+
+const tk_driver tk_rknn_driver = {.name = "rknn",
+                                  .kind = TK_KIND_NPU,
+                                  .caveat = "not run on hardware",
+                                  .find = find,
+                                  .create = create,
+                                  .self_test = tk_rknn_self_test};
