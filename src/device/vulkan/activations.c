@@ -1,0 +1,124 @@
+/* Where the GPU finds the activations. If it has only a copy, a job starts by sending what it reads before writing, and
+ * ends by fetching what a later operation may read. */
+#include "device/vulkan/internal.h"
+
+static float *host_row(const tk_vk_runner *r, int copy, tk_slot slot, int row)
+{
+    const tk_rows *rows = &r->host->slots[copy][slot];
+    return rows->rows + (size_t)(r->job.batch->first_row + row) * rows->stride;
+}
+
+static float *host_rotation(const tk_vk_runner *r, int rope, int row)
+{
+    return r->host->rotations[rope] + (size_t)(r->job.batch->first_row + row) * 2 * r->model->ropes[rope].dims;
+}
+
+static tk_vk_place place_of(const tk_vk_runner *r, const float *in_host)
+{
+    return tk_vk_after(r->working, (size_t)((const uint8_t *)in_host - r->host->working_memory));
+}
+
+tk_vk_place tk_vk_row(const tk_vk_runner *r, int copy, tk_slot slot, int row)
+{
+    return place_of(r, host_row(r, copy, slot, row));
+}
+
+tk_vk_place tk_vk_rotation(const tk_vk_runner *r, int rope, int row)
+{
+    return place_of(r, host_rotation(r, rope, row));
+}
+
+uint32_t tk_vk_stride(const tk_vk_runner *r, tk_slot slot)
+{
+    return (uint32_t)r->host->slots[0][slot].stride / 4;
+}
+
+static tk_range hull(tk_range a, tk_range b)
+{
+    return a.end ? (tk_range){TK_MIN(a.begin, b.begin), TK_MAX(a.end, b.end)} : b;
+}
+
+typedef struct {
+    tk_range slots[TK_MAX_DEVICES][TK_SLOT_COUNT], rotations[TK_MAX_ROPES];
+} needs;
+
+static void note_read(const tk_vk_runner *r, needs *all, int copy, tk_slot slot, tk_range rows)
+{
+    const tk_vk_box *written = &r->job.written[copy][slot];
+    if (written->rows.begin > rows.begin || written->rows.end < rows.end ||
+        tk_range_size(written->columns) < r->model->slot_widths[slot])
+        all->slots[copy][slot] = hull(all->slots[copy][slot], rows);
+}
+
+/* One box for each slot is enough: a job's parts of one operation are neighbours, and a slot is read whole before
+ * another operation writes it. */
+static void note_work(tk_vk_runner *r, needs *all, const tk_work *work)
+{
+    const tk_op *op = &r->model->ops[work->op];
+    if (op->kind == TK_OP_EMBED) return; /* the host's own */
+    if (work->kind == TK_WORK_REDUCE) {
+        for (int copy = 0; copy <= work->partial; copy++) note_read(r, all, copy, op->out, work->m);
+    } else {
+        const tk_range rows = op->kind == TK_OP_SELECT ? (tk_range){0, work->batch->n_rows} : work->m;
+        note_read(r, all, 0, op->in, rows);
+        note_read(r, all, 0, op->other, rows);
+    }
+    if (op->kind == TK_OP_ROPE) all->rotations[op->rope] = hull(all->rotations[op->rope], work->m);
+    if (op->kind == TK_OP_KV_WRITE || op->out == TK_SLOT_LOGITS) return;
+
+    tk_vk_box *box = &r->job.written[work->kind == TK_WORK_REDUCE ? 0 : work->partial][op->out];
+    box->rows = hull(box->rows, work->m);
+    box->columns =
+        hull(box->columns, op->kind == TK_OP_MATMUL ? work->n : (tk_range){0, r->model->slot_widths[op->out]});
+}
+
+static void send(tk_vk_runner *r, const float *begin, const float *end)
+{
+    tk_vk_stream_upload(r->stream, place_of(r, begin), begin, (size_t)(end - begin) * sizeof(float));
+}
+
+/* Whatever other devices give to a job is complete before it starts, so all of it can go first. */
+void tk_vk_send_inputs(tk_vk_runner *r, const tk_submission *submission)
+{
+    if (r->working.host) return;
+    needs all = {0};
+    for (int i = 0; i < submission->n_work; i++) note_work(r, &all, &submission->work[i]);
+    tk_vk_stream_order(r->stream, 0, TK_VK_EVERYTHING);
+    for (int copy = 0; copy < TK_MAX_DEVICES; copy++)
+        for (tk_slot slot = 0; slot < TK_SLOT_COUNT; slot++) {
+            const tk_range rows = all.slots[copy][slot];
+            if (rows.end) send(r, host_row(r, copy, slot, rows.begin), host_row(r, copy, slot, rows.end));
+        }
+    for (int rope = 0; rope < TK_MAX_ROPES; rope++) {
+        const tk_range rows = all.rotations[rope];
+        if (rows.end) send(r, host_rotation(r, rope, rows.begin), host_rotation(r, rope, rows.end));
+    }
+}
+
+static bool may_be_read(const tk_vk_runner *r, const tk_work *last, tk_slot slot)
+{
+    const tk_op *op = &r->model->ops[last->op];
+    if (!tk_work_is_whole(r->model, last) && op->in == slot) return true; /* by its other parts */
+    if (op->out == TK_SLOT_LOGITS) return false;
+    while (++op < r->model->ops + r->model->n_ops) {
+        if (op->in == slot || op->other == slot || !tk_vk_knows(&r->host->setup, op)) return true;
+        if (op->out == slot) return false;
+    }
+    return true;
+}
+
+void tk_vk_fetch_outputs(tk_vk_runner *r, const tk_submission *submission)
+{
+    for (int copy = 0; copy < TK_MAX_DEVICES; copy++)
+        for (tk_slot slot = 0; slot < TK_SLOT_COUNT; slot++) {
+            const tk_vk_box box = r->job.written[copy][slot];
+            if (!box.rows.end || !may_be_read(r, &submission->work[submission->n_work - 1], slot)) continue;
+            const size_t stride = r->host->slots[copy][slot].stride;
+            const int n_rows = tk_range_size(box.rows), width = tk_range_size(box.columns);
+            float *first = host_row(r, copy, slot, box.rows.begin) + box.columns.begin;
+            tk_vk_stream_order(r->stream, TK_VK_SLOT(slot), 0);
+            const float *staged =
+                tk_vk_stream_download(r->stream, place_of(r, first), ((n_rows - 1) * stride + width) * sizeof(float));
+            tk_vk_stream_deliver(r->stream, (tk_vk_delivery){first, staged, stride, stride, n_rows, width});
+        }
+}

@@ -1,0 +1,152 @@
+/* Records KV writes and attention, with a dispatch for each span. */
+#include "device/vulkan/internal.h"
+
+enum {
+    WIDEST_TILE = 32,
+    QUERY_FLOATS = 4096,     /* of a tile, in shared memory */
+    ENOUGH_WORKGROUPS = 256, /* with fewer, as in decoding, the pages are shared out too */
+    MOST_SPLITS = 64,
+};
+
+/* Steps through the spans that have tokens of the work. */
+typedef struct {
+    tk_vk_tokens tokens;
+    int end_row; /* of the spans passed */
+} cursor;
+
+static const cursor before_first = {.tokens.span = -1};
+
+static bool advance(const tk_vk_runner *r, const tk_work *work, cursor *at)
+{
+    while (++at->tokens.span < work->batch->n_spans) {
+        const tk_span *span = &work->batch->spans[at->tokens.span];
+        at->tokens.row = TK_MAX(work->m.begin, at->end_row);
+        at->end_row += tk_span_rows(span, &r->model->ops[work->op]);
+        at->tokens.position = span->position + span->length - (at->end_row - at->tokens.row);
+        at->tokens.n_tokens = TK_MIN(work->m.end, at->end_row) - at->tokens.row;
+        if (at->tokens.n_tokens > 0) return true;
+    }
+    return false;
+}
+
+/* The positions that the GPU must have already: for a write, those before it in its page. */
+static tk_range needed_for(const tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens)
+{
+    if (op->kind == TK_OP_KV_WRITE) return (tk_range){tokens.position, tokens.position};
+    const int window = r->model->layers[op->layer].window;
+    return (tk_range){window ? TK_MAX(tokens.position + 1 - window, 0) : 0, tokens.position + tokens.n_tokens};
+}
+
+static tk_vk_span open_pages(tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens)
+{
+    return tk_vk_pages_open(r->pages, op->layer, tokens, needed_for(r, op, tokens));
+}
+
+/* Anything to be sent is sent now, so that the spans' dispatches can run side by side. */
+static void open_all(tk_vk_runner *r, const tk_work *work)
+{
+    for (cursor at = before_first; advance(r, work, &at);) open_pages(r, &r->model->ops[work->op], at.tokens);
+}
+
+void tk_vk_kv_write(tk_vk_runner *r, const tk_work *work)
+{
+    const tk_model *model = r->model;
+    const tk_op *op = &model->ops[work->op];
+    open_all(r, work);
+    tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_SLOT(op->other), TK_VK_PAGES);
+    for (cursor at = before_first; advance(r, work, &at);) {
+        const struct tk_vk_kv_write write = {open_pages(r, op, at.tokens),
+                                             tk_vk_row(r, 0, op->in, at.tokens.row).address,
+                                             tk_vk_row(r, 0, op->other, at.tokens.row).address,
+                                             tk_vk_stride(r, op->in),
+                                             tk_vk_stride(r, op->other),
+                                             (uint32_t)model->head_dim};
+        const tk_vk_grid grid = {TK_CEIL_DIV(at.tokens.n_tokens, 16), TK_CEIL_DIV(model->head_dim, 32),
+                                 model->n_kv_heads};
+        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_KV_WRITE}, grid, &write, sizeof write);
+        tk_vk_pages_written(r->pages, op, at.tokens);
+    }
+}
+
+static size_t partial_bytes(const tk_model *model)
+{
+    return ((size_t)model->head_dim + 4) * sizeof(float);
+}
+
+size_t tk_vk_partials_bytes(const tk_model *model)
+{
+    return partial_bytes(model) * ENOUGH_WORKGROUPS * WIDEST_TILE;
+}
+
+/* A model has two sizes of tile: one for about a token, and the widest whose queries fit. */
+static int tile_rows(const tk_model *model, int n_tokens)
+{
+    const int group = model->n_heads / model->n_kv_heads, narrow = group <= 4 ? 4 : 8;
+    int rows = n_tokens * group <= 2 * narrow ? narrow : WIDEST_TILE;
+    while (rows * model->head_dim > QUERY_FLOATS) rows /= 2;
+    return rows;
+}
+
+static int count_tiles(const tk_model *model, int n_tokens)
+{
+    return TK_CEIL_DIV(n_tokens * (model->n_heads / model->n_kv_heads), tile_rows(model, n_tokens));
+}
+
+/* Moves `partials` past those that the span uses. */
+static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens, int most_splits,
+                                       tk_vk_address *partials)
+{
+    const tk_model *model = r->model;
+    const tk_range seen = needed_for(r, op, tokens);
+    const int n_pages = TK_CEIL_DIV(seen.end, TK_PAGE_TOKENS) - seen.begin / TK_PAGE_TOKENS;
+    const int split_pages = TK_CEIL_DIV(n_pages, most_splits);
+    const struct tk_vk_attention attention = {
+        .span = open_pages(r, op, tokens),
+        .queries = tk_vk_row(r, 0, op->in, tokens.row).address,
+        .outputs = tk_vk_row(r, 0, op->out, tokens.row).address,
+        .partials = *partials,
+        .query_stride = tk_vk_stride(r, op->in),
+        .output_stride = tk_vk_stride(r, op->out),
+        .group = (uint32_t)(model->n_heads / model->n_kv_heads),
+        .window = (uint32_t)model->layers[op->layer].window,
+        .n_splits = (uint32_t)TK_CEIL_DIV(n_pages, split_pages),
+        .split_pages = (uint32_t)split_pages,
+        .scale = op->scale,
+    };
+    *partials += partial_bytes(model) * tokens.n_tokens * model->n_heads * attention.n_splits;
+    return attention;
+}
+
+void tk_vk_attention(tk_vk_runner *r, const tk_work *work)
+{
+    const tk_model *model = r->model;
+    const tk_op *op = &model->ops[work->op];
+    int n_workgroups = 0;
+    for (cursor at = before_first; advance(r, work, &at);)
+        n_workgroups += count_tiles(model, at.tokens.n_tokens) * model->n_kv_heads;
+    const int most_splits = TK_MAX(TK_MIN(ENOUGH_WORKGROUPS / TK_MAX(n_workgroups, 1), MOST_SPLITS), 1);
+    if (most_splits > 1 && !r->job.partials)
+        r->job.partials = tk_vk_take_scratch(r, tk_vk_partials_bytes(model)).address;
+
+    open_all(r, work);
+    tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_PAGES, TK_VK_SLOT(op->out) | TK_VK_PARTIALS);
+    tk_vk_address partials = r->job.partials;
+    for (cursor at = before_first; advance(r, work, &at);) {
+        const struct tk_vk_attention attention = describe(r, op, at.tokens, most_splits, &partials);
+        const tk_vk_variant variant = {TK_VK_ATTENTION, .rows = tile_rows(model, at.tokens.n_tokens),
+                                       .head_dim = model->head_dim};
+        const tk_vk_grid grid = {count_tiles(model, at.tokens.n_tokens), model->n_kv_heads, (int)attention.n_splits};
+        tk_vk_stream_dispatch(r->stream, variant, grid, &attention, sizeof attention);
+    }
+
+    partials = r->job.partials;
+    bool is_merging = false;
+    for (cursor at = before_first; advance(r, work, &at);) {
+        const struct tk_vk_attention attention = describe(r, op, at.tokens, most_splits, &partials);
+        if (attention.n_splits == 1) continue;
+        if (!is_merging) tk_vk_stream_order(r->stream, TK_VK_PARTIALS, TK_VK_SLOT(op->out));
+        is_merging = true;
+        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){TK_VK_MERGE, .head_dim = model->head_dim},
+                              (tk_vk_grid){model->n_heads, at.tokens.n_tokens, 1}, &attention, sizeof attention);
+    }
+}

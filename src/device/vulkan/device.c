@@ -1,0 +1,222 @@
+#include "device/vulkan/device.h"
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "device/queue.h"
+#include "device/vulkan/check.h"
+
+#define CHECK_PATIENCE_NS 60000000000U
+#define USABLE_SHARE 0.9 /* of a discrete GPU's free memory; the driver and the desktop need some more */
+
+typedef struct {
+    tk_device device;
+    tk_vk_runner_options options; /* for checks */
+    tk_log log;
+    tk_progress progress;
+    size_t allowance_bytes;
+    tk_vk_runner *runner;
+    tk_queue *queue;
+    pthread_mutex_t busy; /* held by the queue's thread over a submission */
+    atomic_bool is_abandoned;
+} gpu_device;
+
+static tk_vk_adapter *adapter_of(const gpu_device *d)
+{
+    return &d->options.sharing->gpu.adapter;
+}
+
+static size_t own_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
+{
+    return tk_vk_scratch_bytes(setup) +
+           (adapter->abilities & TK_VK_SHARES_ALL ? 0 : tk_host_measure(setup).working_bytes);
+}
+
+/* Activations that are not shared pass through staging memory, of about their own size. */
+static size_t memory_needed(const tk_device *device, const tk_setup *setup)
+{
+    const tk_vk_adapter *adapter = adapter_of((const gpu_device *)device);
+    const size_t staging_bytes = adapter->abilities & TK_VK_SHARES_ALL ? 0 : tk_host_measure(setup).working_bytes;
+    return staging_bytes + (adapter->is_discrete ? 0 : own_bytes(adapter, setup));
+}
+
+static size_t claim(tk_device *device, const tk_setup *setup, size_t spare_bytes)
+{
+    gpu_device *d = (gpu_device *)device;
+    if (adapter_of(d)->is_discrete) return 0;
+    return d->allowance_bytes = TK_MIN(tk_vk_copies_bytes(adapter_of(d), setup), spare_bytes);
+}
+
+static tk_mapper *mapper(tk_device *device)
+{
+    return &((gpu_device *)device)->options.sharing->mapper;
+}
+
+static tk_status check_model(const gpu_device *d, const tk_setup *setup, tk_error *err)
+{
+    const tk_model *model = setup->model;
+    bool is_used[TK_TYPE_COUNT] = {false};
+    tk_vk_heads heads = {1, 16};
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        if (!tk_vk_knows(setup, op)) continue;
+        if (op->kind == TK_OP_MATMUL) is_used[setup->types[op->matrix]] = true;
+        if (op->kind == TK_OP_ATTENTION) heads = (tk_vk_heads){model->n_heads / model->n_kv_heads, model->head_dim};
+    }
+    double error;
+    for (tk_type type = 0; type < TK_TYPE_COUNT; type++)
+        if (is_used[type]) TK_TRY(tk_vk_check_matmul(&d->options, type, setup->max_rows, &error, err));
+    return tk_vk_check_layer(&d->options, heads, &error, err);
+}
+
+/* The first of the faster kinds of arithmetic that is still in use; 0 if there is none. */
+static unsigned fastest_ability(const gpu_device *d)
+{
+    const unsigned left = adapter_of(d)->abilities & (TK_VK_MATRICES | TK_VK_INTEGER_DOT | TK_VK_SUBGROUPS);
+    return left & -left;
+}
+
+/* A shader that a driver gets wrong, or will not compile, costs speed and not answers. */
+static tk_status find_sound_shaders(gpu_device *d, const tk_setup *setup, tk_error *err)
+{
+    for (;;) {
+        const tk_status status = check_model(d, setup, err);
+        const unsigned ability = fastest_ability(d);
+        if ((status != TK_INVALID && status != TK_UNSUPPORTED) || !ability) return status;
+        adapter_of(d)->abilities &= ~ability;
+        tk_fail_within(err, status, "the gpu goes on without %s", tk_vk_ability_name(ability));
+        tk_log_line(&d->log, err->message);
+    }
+}
+
+static void tell_residence(const gpu_device *d, const tk_setup *setup)
+{
+    const tk_model *model = setup->model;
+    for (int i = 0; i < model->n_ops; i++) {
+        if (!tk_vk_knows(setup, &model->ops[i]) || tk_vk_runner_takes(d->runner, i)) continue;
+        tk_error line;
+        tk_fail(&line, TK_OK, "the gpu has room for %d of the %d layers, and not for the output head",
+                model->ops[i].out == TK_SLOT_LOGITS ? model->n_layers : model->ops[i].layer, model->n_layers);
+        tk_log_line(&d->log, line.message);
+        return;
+    }
+}
+
+static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
+{
+    gpu_device *d = (gpu_device *)device;
+    const tk_vk_adapter *adapter = adapter_of(d);
+    TK_TRY(find_sound_shaders(d, &host->setup, err));
+    tk_vk_pipelines_save(d->options.pipelines);
+
+    tk_vk_runner_options options = d->options;
+    const size_t usable_bytes = (size_t)(USABLE_SHARE * (double)adapter->free_bytes);
+    options.allowance_bytes = adapter->is_discrete
+                                  ? usable_bytes - TK_MIN(own_bytes(adapter, &host->setup), usable_bytes)
+                                  : d->allowance_bytes;
+    options.patience_ns = UINT64_MAX;
+    options.progress = &d->progress;
+    TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
+    tell_residence(d, &host->setup);
+    return TK_OK;
+}
+
+static bool takes(const tk_device *device, int op)
+{
+    return tk_vk_runner_takes(((const gpu_device *)device)->runner, op);
+}
+
+static void complete(tk_device *device, tk_submission *submission)
+{
+    gpu_device *d = (gpu_device *)device;
+    pthread_mutex_lock(&d->busy);
+    if (!atomic_load(&d->is_abandoned))
+        submission->status = tk_vk_runner_run(d->runner, submission, &submission->error);
+    if (!atomic_load(&d->is_abandoned)) submission->done(submission);
+    pthread_mutex_unlock(&d->busy);
+}
+
+static void submit(tk_device *device, tk_submission *submission)
+{
+    tk_queue_submit(((gpu_device *)device)->queue, submission);
+}
+
+/* Vulkan cannot take work back, and that work writes the host's memory. So this waits until it has ended, or until the
+ * kernel has reset the GPU, which Vulkan promises within a finite time. */
+static void abandon(tk_device *device)
+{
+    gpu_device *d = (gpu_device *)device;
+    atomic_store(&d->is_abandoned, true);
+    pthread_mutex_lock(&d->busy);
+    pthread_mutex_unlock(&d->busy);
+}
+
+static void destroy(tk_device *device)
+{
+    gpu_device *d = (gpu_device *)device;
+    tk_queue_destroy(d->queue);
+    tk_vk_runner_destroy(d->runner);
+    tk_vk_pipelines_destroy(d->options.pipelines);
+    tk_vk_sharing_release(d->options.sharing);
+    pthread_mutex_destroy(&d->busy);
+    tk_free(d);
+}
+
+tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *err)
+{
+    static const tk_device_methods methods = {.memory_needed = memory_needed,
+                                              .prepare = prepare,
+                                              .submit = submit,
+                                              .abandon = abandon,
+                                              .destroy = destroy,
+                                              .claim = claim,
+                                              .mapper = mapper,
+                                              .takes = takes};
+    *out = NULL;
+    gpu_device *d = tk_calloc(1, sizeof *d);
+    if (!d) return tk_fail_memory(err, "starting the GPU");
+    d->device.methods = &methods;
+    d->options = (tk_vk_runner_options){
+        .kernels = start->kernels, .allowance_bytes = SIZE_MAX, .patience_ns = CHECK_PATIENCE_NS};
+    d->log = start->log;
+    d->progress = start->progress;
+    pthread_mutex_init(&d->busy, NULL);
+    tk_status status = tk_vk_sharing_create(start->is_named, &d->options.sharing, err);
+    if (status == TK_OK) status = tk_vk_pipelines_create(&d->options.sharing->gpu, d->log, &d->options.pipelines, err);
+    if (status == TK_OK) status = tk_queue_create(&d->device, complete, NULL, &d->queue, err);
+    if (status == TK_OK)
+        *out = &d->device;
+    else
+        destroy(&d->device);
+    return status;
+}
+
+static void report(const gpu_device *d, const char *subject, double error)
+{
+    tk_error line;
+    tk_fail(&line, TK_OK, "%s: within %.1e of the CPU", subject, error);
+    tk_log_line(&d->log, line.message);
+}
+
+static tk_status check_all(const gpu_device *d, tk_error *err)
+{
+    double error;
+    TK_TRY(tk_vk_check_layer(&d->options, (tk_vk_heads){4, 128}, &error, err));
+    report(d, "norms, RoPE and attention", error);
+    for (tk_type type = 0; type < TK_TYPE_COUNT; type++) {
+        if (!tk_vk_decodes(type)) continue;
+        TK_TRY(tk_vk_check_matmul(&d->options, type, INT_MAX, &error, err));
+        report(d, tk_type_describe(type).name, error);
+    }
+    tk_vk_pipelines_save(d->options.pipelines);
+    return TK_OK;
+}
+
+tk_status tk_vk_self_test(const tk_driver_start *start, tk_error *err)
+{
+    tk_device *device;
+    TK_TRY(tk_vk_create(start, &device, err));
+    const tk_status status = check_all((gpu_device *)device, err);
+    destroy(device);
+    return status;
+}

@@ -1,0 +1,87 @@
+/* What the runner's files share. */
+#ifndef TK_VK_INTERNAL_H
+#define TK_VK_INTERNAL_H
+
+#include "device/vulkan/runner.h"
+#include "device/vulkan/stream.h"
+
+/* For tk_vk_stream_order(): a bit for each slot, and these. */
+#define TK_VK_SLOT(slot) ((uint64_t)1 << (slot))
+#define TK_VK_PAGES TK_VK_SLOT(TK_SLOT_COUNT)
+#define TK_VK_RECORDS TK_VK_SLOT(TK_SLOT_COUNT + 1)
+#define TK_VK_PARTIALS TK_VK_SLOT(TK_SLOT_COUNT + 2)
+#define TK_VK_EVERYTHING UINT64_MAX
+
+typedef struct {
+    tk_vk_address weights, vector;
+} tk_vk_operands;
+
+typedef struct {
+    tk_range rows, columns;
+} tk_vk_box;
+
+typedef struct tk_vk_pages tk_vk_pages;
+
+/* One submission, all of one micro-batch. */
+typedef struct {
+    const tk_micro_batch *batch;
+    tk_vk_box written[TK_MAX_DEVICES][TK_SLOT_COUNT]; /* by copy, where the activations are not shared */
+    tk_vk_address records, partials;                  /* once they are needed */
+    bool has_records;
+    tk_slot quantized_slot; /* what the records hold */
+    tk_vk_box quantized;
+} tk_vk_job;
+
+struct tk_vk_runner {
+    tk_vk_runner_options options;
+    tk_vk_gpu *gpu;
+    const tk_host *host;
+    const tk_model *model;
+    tk_vk_stream *stream;
+    tk_vk_arena lasting, scratch; /* in the GPU's memory; the second is for one job */
+
+    int n_resident; /* it has what the operations before this one need */
+    tk_vk_operands *operands;
+    tk_vk_place working; /* the host's working memory, or a copy laid out alike */
+    tk_vk_pages *pages;
+    void *embedding_row;
+    tk_vk_job job;
+};
+
+/* residence.c. Leaves what remains of the allowance in `spare_bytes`. */
+tk_status tk_vk_settle(tk_vk_runner *runner, size_t *spare_bytes, tk_error *err);
+
+/* activations.c. Rows count from the micro-batch's first, and strides are in vectors of four. */
+tk_vk_place tk_vk_row(const tk_vk_runner *runner, int copy, tk_slot slot, int row);
+tk_vk_place tk_vk_rotation(const tk_vk_runner *runner, int rope, int row);
+uint32_t tk_vk_stride(const tk_vk_runner *runner, tk_slot slot);
+void tk_vk_send_inputs(tk_vk_runner *runner, const tk_submission *submission);
+void tk_vk_fetch_outputs(tk_vk_runner *runner, const tk_submission *submission);
+
+/* pages.c. The tokens are some of one span's, and the first is in `row` of the slots. */
+typedef struct {
+    int span, row, position, n_tokens;
+} tk_vk_tokens;
+
+tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk_pages **out, tk_error *err);
+void tk_vk_pages_destroy(tk_vk_pages *pages);
+void tk_vk_pages_begin(tk_vk_pages *pages);
+/* Makes the positions of `needed` current on the GPU. */
+tk_vk_span tk_vk_pages_open(tk_vk_pages *pages, int layer, tk_vk_tokens tokens, tk_range needed);
+/* After a KV write's dispatches, and after the job has succeeded. */
+void tk_vk_pages_written(tk_vk_pages *pages, const tk_op *op, tk_vk_tokens tokens);
+void tk_vk_pages_deliver(tk_vk_pages *pages);
+
+/* matmul.c, attention.c and rows.c record one piece of work. A matmul may fuse the next, and says how many it took. */
+int tk_vk_matmul(tk_vk_runner *runner, const tk_work *work, int n_work);
+size_t tk_vk_records_bytes(const tk_setup *setup, int n_rows);
+void tk_vk_kv_write(tk_vk_runner *runner, const tk_work *work);
+void tk_vk_attention(tk_vk_runner *runner, const tk_work *work);
+size_t tk_vk_partials_bytes(const tk_model *model);
+void tk_vk_along_rows(tk_vk_runner *runner, const tk_work *work);
+uint32_t tk_vk_combination_of(const tk_op *op); /* TK_VK_STORE if it is none */
+
+/* runner.c. Nowhere after a failure. */
+tk_vk_place tk_vk_take_scratch(tk_vk_runner *runner, size_t size_bytes);
+
+#endif

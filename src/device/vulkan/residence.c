@@ -1,0 +1,147 @@
+/* Which operations the GPU takes, and where it finds their weights. */
+#include "base/memory.h"
+#include "device/vulkan/internal.h"
+
+enum {
+    RESERVED_CONTEXT = 4096, /* a layer is taken only with room for this many tokens' keys and values */
+    MOST_WORKGROUPS = 65535, /* along one axis, on every driver */
+};
+
+#define UPLOAD_BYTES (32 * TK_MIB)
+
+static bool is_in_fours(const tk_model *model, const tk_op *op)
+{
+    return model->slot_widths[op->in] % 4 == 0;
+}
+
+bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
+{
+    const tk_model *model = setup->model;
+    switch (op->kind) {
+    case TK_OP_EMBED:
+    case TK_OP_ROPE: return true;
+    case TK_OP_NORM: return op->norm_width % 4 == 0;
+    case TK_OP_MATMUL:
+        return tk_vk_decodes(setup->types[op->matrix]) && model->matrices[op->matrix].k % 4 == 0 &&
+               model->matrices[op->matrix].n <= MOST_WORKGROUPS * TK_PANEL_COLUMNS;
+    case TK_OP_KV_WRITE:
+    case TK_OP_ATTENTION: return !model->kv_is_q8_0 && model->head_dim % 4 == 0;
+    case TK_OP_SWIGLU:
+    case TK_OP_GEGLU:
+    case TK_OP_ADD:
+    case TK_OP_SELECT: return is_in_fours(model, op);
+    default: return false;
+    }
+}
+
+static size_t weight_bytes(const tk_setup *setup, const tk_op *op)
+{
+    if (op->kind != TK_OP_MATMUL || !tk_vk_knows(setup, op)) return 0;
+    const tk_matrix *matrix = &setup->model->matrices[op->matrix];
+    return tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, matrix->n, NULL});
+}
+
+static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, const tk_op *op)
+{
+    const tk_model *model = setup->model;
+    if (op->kind != TK_OP_KV_WRITE || !tk_vk_knows(setup, op) || adapter->abilities & TK_VK_SHARES_ALL) return 0;
+    return (size_t)TK_CEIL_DIV(TK_MIN(RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) * model->n_kv_heads *
+           tk_head_page_bytes(model->head_dim);
+}
+
+size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
+{
+    size_t size_bytes = 0;
+    for (const tk_op *op = setup->model->ops; op < setup->model->ops + setup->model->n_ops; op++)
+        size_bytes += (adapter->abilities & TK_VK_SHARES_CONSTANTS ? 0 : weight_bytes(setup, op)) +
+                      state_bytes(adapter, setup, op);
+    return size_bytes;
+}
+
+static tk_vk_place shared_weights(const tk_vk_runner *r, const tk_op *op)
+{
+    return tk_vk_sharing_find(r->options.sharing, r->host->weights[op->matrix].panels);
+}
+
+static size_t copied_bytes(const tk_vk_runner *r, const tk_op *op)
+{
+    const size_t size_bytes = weight_bytes(&r->host->setup, op);
+    return size_bytes && !shared_weights(r, op).address ? size_bytes : 0;
+}
+
+/* A layer is taken whole or not at all, so that the activations cross the bus once. The output head counts apart. */
+static int count_fitting(const tk_vk_runner *r)
+{
+    const tk_op *ops = r->model->ops;
+    size_t size_bytes = 0;
+    for (int i = 0, n_whole = 0; i < r->model->n_ops; i++) {
+        if (i && (ops[i].layer != ops[i - 1].layer || ops[i].out == TK_SLOT_LOGITS)) n_whole = i;
+        const size_t copy_bytes = copied_bytes(r, &ops[i]);
+        size_bytes += copy_bytes + state_bytes(&r->gpu->adapter, &r->host->setup, &ops[i]);
+        if (size_bytes > r->options.allowance_bytes || copy_bytes > r->gpu->adapter.largest_bytes) return n_whole;
+    }
+    return r->model->n_ops;
+}
+
+static size_t vector_bytes(const tk_vk_runner *r, const tk_op *op)
+{
+    if (!op->vector || !tk_vk_knows(&r->host->setup, op)) return 0;
+    return sizeof(float) * (size_t)(op->kind == TK_OP_NORM ? op->norm_width : r->model->matrices[op->matrix].n);
+}
+
+static tk_status copy_vectors(tk_vk_runner *r, tk_error *err)
+{
+    tk_vk_stream_begin(r->stream, 0);
+    for (int i = 0; i < r->n_resident; i++) {
+        const size_t size_bytes = vector_bytes(r, &r->model->ops[i]);
+        if (!size_bytes) continue;
+        tk_vk_place place;
+        const tk_status status = tk_vk_arena_take(&r->lasting, TK_ROUND_UP(size_bytes, 16), &place, err);
+        if (!tk_vk_stream_note(r->stream, status, err)) break;
+        tk_vk_stream_upload(r->stream, place, r->model->ops[i].vector, size_bytes);
+        r->operands[i].vector = place.address;
+    }
+    return tk_vk_stream_finish(r->stream, err);
+}
+
+static tk_status copy_matrix(tk_vk_runner *r, const tk_packed *weights, tk_vk_place *place, tk_error *err)
+{
+    const size_t size_bytes = tk_packed_bytes(weights);
+    TK_TRY(tk_vk_arena_take(&r->lasting, size_bytes, place, err));
+    for (size_t at = 0; at < size_bytes; at += UPLOAD_BYTES) {
+        tk_vk_stream_begin(r->stream, 0);
+        tk_vk_stream_upload(r->stream, tk_vk_after(*place, at), weights->panels + at,
+                            TK_MIN(UPLOAD_BYTES, size_bytes - at));
+        TK_TRY(tk_vk_stream_finish(r->stream, err));
+    }
+    return TK_OK;
+}
+
+tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
+{
+    const tk_op *ops = r->model->ops;
+    r->n_resident = count_fitting(r);
+    if (!r->n_resident)
+        return tk_fail(err, TK_NO_MEMORY, "out of memory: the %zu MiB left for its copies hold no layer of the model",
+                       r->options.allowance_bytes / TK_MIB);
+    r->operands = tk_calloc((size_t)r->n_resident, sizeof *r->operands);
+    if (!r->operands) return tk_fail_memory(err, "preparing the GPU");
+    TK_TRY(tk_vk_sharing_publish(r->options.sharing, err));
+    TK_TRY(copy_vectors(r, err));
+
+    size_t done_bytes = 0, total_bytes = 0;
+    for (int i = 0; i < r->n_resident; i++) total_bytes += copied_bytes(r, &ops[i]);
+    for (int i = 0; i < r->n_resident; i++) {
+        if (!weight_bytes(&r->host->setup, &ops[i])) continue;
+        tk_vk_place place = shared_weights(r, &ops[i]);
+        if (!place.address) {
+            TK_TRY(copy_matrix(r, &r->host->weights[ops[i].matrix], &place, err));
+            done_bytes += copied_bytes(r, &ops[i]);
+            if (!tk_progress_report(r->options.progress, "copying to the GPU", done_bytes, total_bytes))
+                return tk_fail(err, TK_CANCELLED, "cancelled");
+        }
+        r->operands[i].weights = place.address;
+    }
+    *spare_bytes = r->options.allowance_bytes - total_bytes;
+    return TK_OK;
+}

@@ -1,0 +1,93 @@
+/* Records the operations that go along rows. */
+#include "device/vulkan/internal.h"
+
+uint32_t tk_vk_combination_of(const tk_op *op)
+{
+    switch (op->kind) {
+    case TK_OP_ADD: return TK_VK_ADD;
+    case TK_OP_SWIGLU: return TK_VK_SWIGLU;
+    case TK_OP_GEGLU: return TK_VK_GEGLU;
+    default: return TK_VK_STORE;
+    }
+}
+
+/* From some rows of a slot's copy, to `out` from `out_row` on. */
+static struct tk_vk_rows describe(const tk_vk_runner *r, int copy, tk_slot in, tk_range rows, tk_slot out, int out_row)
+{
+    return (struct tk_vk_rows){
+        .inputs = tk_vk_row(r, copy, in, rows.begin).address,
+        .outputs = tk_vk_row(r, 0, out, out_row).address,
+        .m = (uint32_t)tk_range_size(rows),
+        .width = (uint32_t)TK_CEIL_DIV(r->model->slot_widths[out], 4),
+        .input_stride = tk_vk_stride(r, in),
+        .output_stride = tk_vk_stride(r, out),
+    };
+}
+
+static void combine(tk_vk_runner *r, int copy, tk_slot in, tk_slot out, tk_range m, uint32_t combination)
+{
+    struct tk_vk_rows rows = describe(r, copy, in, m, out, m.begin);
+    rows.combination = combination;
+    tk_vk_stream_order(r->stream, TK_VK_SLOT(in), TK_VK_SLOT(out));
+    tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_COMBINE},
+                          (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), tk_range_size(m), 1}, &rows,
+                          sizeof rows);
+}
+
+static void norm(tk_vk_runner *r, const tk_op *op, const tk_work *work)
+{
+    struct tk_vk_rows rows = describe(r, 0, op->in, work->m, op->out, work->m.begin);
+    rows.vector = r->operands[work->op].vector;
+    rows.width = (uint32_t)op->norm_width / 4;
+    rows.epsilon = r->model->norm_epsilon;
+    const tk_vk_shader shader = r->gpu->adapter.abilities & TK_VK_SUBGROUPS ? TK_VK_NORM_SUBGROUPS : TK_VK_NORM;
+    tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in), TK_VK_SLOT(op->out));
+    tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = shader},
+                          (tk_vk_grid){r->model->slot_widths[op->out] / op->norm_width, tk_range_size(work->m), 1},
+                          &rows, sizeof rows);
+}
+
+static void rotate(tk_vk_runner *r, const tk_op *op, tk_range m)
+{
+    const tk_rope *rope = &r->model->ropes[op->rope];
+    const int n_heads = r->model->slot_widths[op->out] / r->model->head_dim;
+    const struct tk_vk_rope rotation = {tk_vk_row(r, 0, op->out, m.begin).address,
+                                        tk_vk_rotation(r, op->rope, m.begin).address,
+                                        4 * tk_vk_stride(r, op->out),
+                                        (uint32_t)n_heads,
+                                        (uint32_t)r->model->head_dim,
+                                        (uint32_t)rope->dims,
+                                        rope->adjacent};
+    tk_vk_stream_order(r->stream, 0, TK_VK_SLOT(op->out));
+    tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_ROPE},
+                          (tk_vk_grid){TK_CEIL_DIV(n_heads * rope->dims / 2, TK_VK_THREADS), tk_range_size(m), 1},
+                          &rotation, sizeof rotation);
+}
+
+static void select_outputs(tk_vk_runner *r, const tk_op *op, const tk_micro_batch *batch)
+{
+    int from = 0, to = 0;
+    for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; to += span++->n_logits) {
+        from += span->length;
+        if (!span->n_logits || from - span->n_logits == to) continue;
+        const struct tk_vk_rows rows = describe(r, 0, op->out, (tk_range){from - span->n_logits, from}, op->out, to);
+        tk_vk_stream_order(r->stream, 0, TK_VK_SLOT(op->out));
+        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_MOVE},
+                              (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), 1, 1}, &rows, sizeof rows);
+    }
+}
+
+void tk_vk_along_rows(tk_vk_runner *r, const tk_work *work)
+{
+    const tk_op *op = &r->model->ops[work->op];
+    if (work->kind == TK_WORK_REDUCE)
+        for (int copy = 1; copy <= work->partial; copy++) combine(r, copy, op->out, op->out, work->m, TK_VK_ADD);
+    else if (op->kind == TK_OP_NORM)
+        norm(r, op, work);
+    else if (op->kind == TK_OP_ROPE)
+        rotate(r, op, work->m);
+    else if (op->kind == TK_OP_SELECT)
+        select_outputs(r, op, work->batch);
+    else
+        combine(r, 0, op->other, op->out, work->m, tk_vk_combination_of(op));
+}
