@@ -11,8 +11,10 @@
  *          byte_pair(word, pair) and dot_pair(total, pair, sums): total + two signed bytes times two 16-bit sums
  * traits   NARROW_PARTS if partial sums have 16 bits, SIGNED_CODES if the products take signed weights,
  *          INTEGER_ROWS in a tile, FLOAT_SUMS that fit in registers */
+#ifndef OWN_MATMULS /* a file that defines matmul_float() and matmul_quantized() needs no products or traits */
 #include "kernel/simd/matmul_float.h"
 #include "kernel/simd/matmul_quantized.h"
+#endif
 #include "kernel/simd/quantize.h"
 #include "kernel/simd/recurrent.h"
 #include "kernel/simd/rowwise.h"
