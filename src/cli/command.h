@@ -37,5 +37,6 @@ extern const tk_command tk_route_calibrate_command, tk_route_fit_command, tk_rou
 extern const tk_command tk_tune_command, tk_doctor_command, tk_report_command, tk_manual_command, tk_completion_command;
 
 extern const tk_command *const tk_commands[]; /* all of them, then NULL */
+extern const tk_command tk_xdna_index_command;
 
 #endif

@@ -3,7 +3,10 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "device/xdna/xdna.h"
+
 const tk_driver *const tk_drivers[] = {
+    &tk_xdna_driver,
     NULL,
 };
 
