@@ -11,6 +11,7 @@
 #include "cli/planning.h"
 #include "engine/energy.h"
 #include "engine/logits.h"
+#include "engine/sequence.h"
 
 #define MAX_TEST_TOKENS (1 << 29) /* a depth and a length add up within an int */
 #define MAX_REPETITIONS 1000
@@ -95,9 +96,10 @@ static tk_status set_up(bench *b, tk_error *err)
 /* Leaves exactly `depth` tokens in the sequence, computing only those that it lacks. */
 static tk_status reach_depth(const bench *b, int depth, tk_error *err)
 {
-    const int length = tk_sequence_length(b->runner.sequence);
-    if (length < depth) return tk_runner_forward(&b->runner, b->tokens + length, depth - length, NULL, 0, err);
     tk_sequence_truncate(b->runner.sequence, depth);
+    const int length = tk_sequence_length(b->runner.sequence);
+    if (length < depth) TK_TRY(tk_runner_forward(&b->runner, b->tokens + length, depth - length, NULL, 0, err));
+    tk_sequence_mark(b->runner.sequence);
     return TK_OK;
 }
 

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "engine/checkpoints.h"
 #include "engine/logits.h"
+#include "engine/sequence.h"
 #include "text/stop.h"
 #include "text/utf8.h"
 
@@ -295,6 +297,23 @@ tk_status tk_generation_cancel(tk_generation *generation, tk_error *err)
     return publish(generation, TK_FINISH_CANCELLED, err);
 }
 
+/* A recurrent model's next turn can start only from a mark, and often spells this reply otherwise. So the prompt is run
+ * up to the end of its last message first. */
+static tk_status mark_last_message(tk_generation *generation, const atomic_bool *cancel, tk_error *err)
+{
+    if (tk_model_can_rewind(tk_engine_model(generation->engine))) return TK_OK;
+    const int end =
+        tk_find_message_ends(generation->tokenizer, generation->tokens, generation->reply.prompt_tokens - 1).last;
+    tk_input input = tk_generation_input(generation);
+    input.n_tokens = end - tk_sequence_length(generation->sequence);
+    input.n_logits = 0;
+    if (input.n_tokens <= 0) return TK_OK;
+    const tk_pass pass = {&input, 1, .multiply_adds = tk_generation_work(generation), .cancel = cancel};
+    const tk_status status = tk_engine_forward(generation->engine, &pass, err);
+    if (status == TK_OK) tk_sequence_mark(generation->sequence);
+    return status == TK_CANCELLED ? tk_generation_cancel(generation, err) : status;
+}
+
 static tk_status step(tk_generation *generation, float *logits, const atomic_bool *cancel, tk_error *err)
 {
     if (cancel && atomic_load(cancel)) return tk_generation_cancel(generation, err);
@@ -322,7 +341,8 @@ tk_status tk_generation_run(tk_generation *generation, const tk_listener *listen
 {
     const tk_reply *reply = &generation->reply;
     float *logits = tk_calloc((size_t)generation->n_vocab * (1 + TK_MAX_DRAFT), sizeof *logits);
-    tk_status status = logits ? TK_OK : tk_fail_memory(err, "starting a reply");
+    tk_status status =
+        logits ? mark_last_message(generation, listener->cancel, err) : tk_fail_memory(err, "starting a reply");
     while (status == TK_OK && reply->finish == TK_FINISH_NONE) {
         const size_t shown = reply->text_bytes;
         status = step(generation, logits, listener->cancel, err);
