@@ -5,10 +5,13 @@
 
 #include "device/xdna/xdna.h"
 
-const tk_driver *const tk_drivers[] = {
-    &tk_xdna_driver,
-    NULL,
-};
+const tk_driver *const tk_drivers[] = {&tk_xdna_driver,
+#include "device/rknn/rknn.h"
+
+                                       const tk_driver *const tk_drivers[] = {
+                                           &tk_rknn_driver,
+                                           NULL,
+                                       };
 
 static void search(tk_device_kind kind, bool is_named, tk_accelerator *out)
 {
