@@ -3,15 +3,10 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "device/rknn/rknn.h"
 #include "device/xdna/xdna.h"
 
-const tk_driver *const tk_drivers[] = {&tk_xdna_driver,
-#include "device/rknn/rknn.h"
-
-                                       const tk_driver *const tk_drivers[] = {
-                                           &tk_rknn_driver,
-                                           NULL,
-                                       };
+const tk_driver *const tk_drivers[] = {&tk_rknn_driver, &tk_xdna_driver, NULL};
 
 static void search(tk_device_kind kind, bool is_named, tk_accelerator *out)
 {
