@@ -48,7 +48,7 @@ def route(*arguments: object) -> Any:
 def print_scores(title: str, scores: dict[str, Any]) -> None:
     print(f"\n{title} ({scores['oracle']['evidence']}; the oracle picks {scores['oracle']['picks']})")
     for name, score in scores.items():
-        inner = {f"  {key}": value for key, value in score.items() if key.startswith(("leave", "hidden")) and value}
+        inner = {f"  {key}": value for key, value in score.items() if key.startswith(("leave", "hidden", "without")) and value}
         for label, row in ({name: score} | inner).items():
             loss = f"{row['loss_pct']:.3f} +- {row.get('loss_sd_pct', 0):.3f}"
             print(f"  {label:26} accuracy {row['accuracy_pct']:6.2f}%  total {row['total_s']:8.2f} s  loss {loss}%")
@@ -68,6 +68,21 @@ def with_noise(path: Path, seed: int, repetitions: int) -> Path:
     noisy.write_text("backend,p,g,p_cache,latency_ms\n" + "".join(lines))
     shutil.copy(f"{path}.about.json", f"{noisy}.about.json")
     return noisy
+
+
+def mean_seconds(path: Path) -> dict[tuple[str, ...], dict[str, float]]:
+    """By shape, then by back end."""
+    times: dict[tuple[str, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, *shape, latency in read_rows(path):
+        times[tuple(shape)][name].append(float(latency) / 1e3)
+    return {shape: {name: statistics.fmean(values) for name, values in on.items()} for shape, on in times.items()}
+
+
+def loss_of_knowing(exact: Path, noisy: Path) -> float:
+    """The oracle also knows the noise, so even a choice by the true times loses to it. No router can expect less."""
+    true, seen = mean_seconds(exact), mean_seconds(noisy)
+    chosen = sum(on[min(on, key=true[shape].__getitem__)] for shape, on in seen.items())
+    return 100 * (chosen / sum(min(on.values()) for on in seen.values()) - 1)
 
 
 def paper(arguments: argparse.Namespace, folder: Path) -> None:
@@ -90,16 +105,17 @@ def paper(arguments: argparse.Namespace, folder: Path) -> None:
             print(f"Seed {seed}. PSR's thresholds:", route("fit", files["psr"], "--no-pcar")["psr"])
             print_scores("PSR's held-out set", uncached)
             print_scores("PCAR's held-out set", scores)
+        losses["the true times"].append(loss_of_knowing(exact["pcar-heldout"], held_out))
         for name in ["pcar", "adaptive"]:
             losses[name].append(scores[name]["loss_pct"])
+        for name in ["without_learning", "hidden_length"]:
+            losses[f"  {name}"].append(scores["adaptive"][name]["loss_pct"])
     print(f"\nLoss on PCAR's held-out set over {len(arguments.seeds)} seeds; adaptive has the short calibration")
     for name, values in losses.items():
         over = sum(value > 0.2 for value in values)
-        print(f"  {name:10} mean {statistics.mean(values):.3f}%, most {max(values):.3f}%, {over} over 0.2%")
+        print(f"  {name:18} mean {statistics.mean(values):.3f}%, most {max(values):.3f}%, {over} over 0.2%")
 
-    table: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
-    for name, *shape, latency in read_rows(exact["pcar-heldout"]):
-        table[tuple(shape)][name] = float(latency) / 1e3
+    table = mean_seconds(exact["pcar-heldout"])
     oracle, auto = sum(min(on["cpu"], on["npu"]) for on in table.values()), sum(on["auto"] for on in table.values())
     gains = [min(on["cpu"], on["npu"]) / on["auto"] for on in table.values()]
     print(f"Without noise, the oracle takes {oracle:.1f} s and auto {auto:.1f} s: {oracle / auto:.2f}x,")
@@ -209,8 +225,12 @@ def live(arguments: argparse.Namespace, folder: Path) -> None:
 
 
 def llama(arguments: argparse.Namespace, folder: Path) -> None:
-    with running([arguments.llama_server, "-m", arguments.model, "-t", 1, "-np", 4, "-c", 8192]) as port:
+    """Each engine has a core of its own, as two boards would."""
+    ours, theirs = sorted(os.sched_getaffinity(0))[:2]
+    server = ["taskset", "-c", theirs, arguments.llama_server, "-m", arguments.model, "-t", 1, "-np", 4, "-c", 8192]
+    with running(server) as port:
         upstream = f"--upstream=llama=http://127.0.0.1:{port}"
+        os.sched_setaffinity(0, {ours})
         route("calibrate", arguments.model, "-t", 1, "-c", 1536, upstream, "-o", folder / "llama.csv")
         rules = folder / "llama.json"
         route("fit", folder / "llama.csv", "-o", rules)
@@ -236,7 +256,7 @@ def first_token_ms(connection: http.client.HTTPConnection, text: str) -> float:
 
 def overhead(arguments: argparse.Namespace, folder: Path) -> None:
     print("Microseconds at the median and the 99th percentile (measured)")
-    for backends, tokens in [(2, 512), (2, 4096), (4, 4096), (16, 4096), (2, 32768)]:
+    for backends, tokens in [(2, 512), (2, 4096), (4, 4096), (16, 4096), (2, 32768), (16, 32768)]:
         done = subprocess.run([PROBES / "route_decision", str(backends), str(tokens)], capture_output=True, check=True)
         print(f"  {backends:2} back ends, {tokens:5} tokens: {done.stdout.decode().strip()}")
 
@@ -258,7 +278,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     for run, operands, seeds in [
-        (paper, ["model"], range(20)),
+        (paper, ["model"], range(1000, 1200)),
         (live, [], range(2)),
         (llama, ["model", "llama_server"], range(2)),
         (overhead, ["model"], range(0)),

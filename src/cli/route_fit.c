@@ -161,6 +161,7 @@ static tk_status print_scores(json_t *scores, const char *evidence, tk_error *er
         write_score(&out, name, score);
         write_score(&out, "  FIT, leaving out a prompt length", json_object_get(score, "leave_prompt_length_out"));
         write_score(&out, "  FIT, leaving out a reuse ratio", json_object_get(score, "leave_reuse_out"));
+        write_score(&out, "  without learning from them", json_object_get(score, "without_learning"));
         write_score(&out, "  with output lengths hidden", json_object_get(score, "hidden_length"));
     }
     return tk_output_buffer(&out, err);

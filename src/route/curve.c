@@ -7,6 +7,8 @@ enum { PREFILL_TERMS = 5, TRIAL_REQUESTS = 2, DOUBT_HALF_LIFE = 32, MAX_PASSED_O
 #define PACE_STEP 0.3     /* a slowdown is nine tenths learnt after 7 requests */
 #define FADING 0.98       /* the shape remembers about 50 */
 #define ANCHOR_WEIGHT 0.2 /* of each made-up request that holds the shape where traffic shows nothing */
+#define FIRST_WEIGHT 1.0  /* more for each, which fades: together they are worth about a short calibration */
+#define JITTER 0.04       /* a change of pace below this is left to the shape's longer memory */
 #define LEAST_MS 1e-3
 
 typedef enum { PREFILL = 1, DECODE = 2, BOTH = PREFILL | DECODE } phases;
@@ -81,14 +83,16 @@ static void add_request(tk_least_squares *fit, tk_shape shape, tk_latency time, 
     }
 }
 
-static void start_from(tk_learner *learner, const tk_curve *curve)
+static void start_from(tk_learner *learner, const tk_curve *curve, double first_weight)
 {
     static const tk_shape shapes[] = {{32, 8, 0},    {256, 256, 0},   {512, 16, 0},    {2048, 64, 0},
                                       {256, 8, 224}, {1024, 64, 512}, {2048, 16, 1984}};
     learner->calibrated = learner->learnt = *curve;
     learner->anchor = learner->recent = (tk_least_squares){.n_terms = TK_CURVE_TERMS};
-    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         add_request(&learner->anchor, shapes[i], tk_curve_predict(curve, shapes[i]), ANCHOR_WEIGHT);
+        add_request(&learner->recent, shapes[i], tk_curve_predict(curve, shapes[i]), first_weight);
+    }
 }
 
 /* Of the order of a 1.5B model on a small board. */
@@ -97,7 +101,7 @@ static const tk_curve typical = {{20, 10, 1e-3, 0, 0, 60, 1e-2}};
 void tk_learner_init(tk_learner *learner, const tk_curve *calibrated)
 {
     *learner = (tk_learner){.pace = 1, .untried = calibrated ? 0 : TRIAL_REQUESTS};
-    start_from(learner, calibrated ? calibrated : &typical);
+    start_from(learner, calibrated ? calibrated : &typical, calibrated ? FIRST_WEIGHT : 0);
 }
 
 /* Each trial replaces the one before, whose time may have included loading the model. */
@@ -111,13 +115,20 @@ static void take_trial(tk_learner *learner, tk_shape shape, tk_latency seen)
     }
     tk_curve scaled = typical;
     for (int j = 0; j < TK_CURVE_TERMS; j++) scaled.coefficients[j] *= j < PREFILL_TERMS ? prefill_scale : decode_scale;
-    start_from(learner, &scaled);
+    start_from(learner, &scaled, 0);
     learner->untried--;
 }
 
 static double freshness(const tk_learner *learner)
 {
     return exp2(-(double)learner->passed_over / DOUBT_HALF_LIFE);
+}
+
+/* The pace follows a few requests, and so carries their noise. What might be only that is not believed. */
+static double steady_pace(const tk_learner *learner)
+{
+    const double change = log(learner->pace);
+    return fabs(change) <= JITTER ? 1 : exp(change - JITTER * JITTER / change);
 }
 
 static double believed_ms(double learnt_ms, double calibrated_ms, double fresh)
@@ -129,9 +140,9 @@ tk_latency tk_learner_predict(const tk_learner *learner, tk_shape shape)
 {
     const tk_latency learnt = tk_curve_predict(&learner->learnt, shape);
     const tk_latency calibrated = tk_curve_predict(&learner->calibrated, shape);
-    const double fresh = freshness(learner);
-    return (tk_latency){believed_ms(learner->pace * learnt.first_token_ms, calibrated.first_token_ms, fresh),
-                        believed_ms(learner->pace * learnt.total_ms, calibrated.total_ms, fresh)};
+    const double fresh = freshness(learner), pace = steady_pace(learner);
+    return (tk_latency){believed_ms(pace * learnt.first_token_ms, calibrated.first_token_ms, fresh),
+                        believed_ms(pace * learnt.total_ms, calibrated.total_ms, fresh)};
 }
 
 void tk_learner_learn(tk_learner *learner, tk_shape shape, tk_latency seen)
@@ -147,8 +158,8 @@ void tk_learner_learn(tk_learner *learner, tk_shape shape, tk_latency seen)
     learner->passed_over = 0;
 
     tk_least_squares_reweigh(&learner->recent, FADING);
-    add_request(&learner->recent, shape,
-                (tk_latency){seen.first_token_ms / learner->pace, seen.total_ms / learner->pace}, 1);
+    const double steady = steady_pace(learner);
+    add_request(&learner->recent, shape, (tk_latency){seen.first_token_ms / steady, seen.total_ms / steady}, 1);
     tk_least_squares all = learner->anchor;
     tk_least_squares_merge(&all, &learner->recent);
     tk_least_squares_solve_non_negative(&all, learner->learnt.coefficients);

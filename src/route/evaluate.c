@@ -155,27 +155,51 @@ static json_t *score_strategy(const replay *r, const tk_rules *rules, strategy *
     return score_of(r);
 }
 
-/* The requests come in a shuffled order, since a grid's own would give their lengths away. */
-static json_t *score_hidden_lengths(const replay *r, const tk_rules *rules)
+static int choose_learning(tk_learner *learners, int n_backends, tk_shape expected, const tk_workload *workload)
 {
-    const int count = (int)r->set->n_workloads;
+    int best = 0;
+    for (int b = 1; b < n_backends; b++)
+        if (tk_learner_predict(&learners[b], expected).total_ms <
+            tk_learner_predict(&learners[best], expected).total_ms)
+            best = b;
+    for (int b = 0; b < n_backends; b++)
+        if (b != best) tk_learner_pass_over(&learners[b]);
+    const tk_timings *seen = &workload->on[best];
+    for (int i = 0; i < seen->count; i++)
+        tk_learner_learn(&learners[best], workload->shape, (tk_latency){.total_ms = seen->repetitions[i].latency_ms});
+    return best;
+}
+
+/* As in a server, it learns the times of the back end that it chose, once it has chosen. The requests come in a
+ * shuffled order, since a grid's own would give their lengths away. The file seeds it, so that no one order's luck is
+ * in every score. */
+static json_t *score_adaptive(const replay *r, const tk_rules *rules, bool hides_lengths)
+{
+    const int count = (int)r->set->n_workloads, n_backends = rules->backends.count;
     int *order = tk_calloc((size_t)count, sizeof *order);
-    if (!order) return NULL;
-    tk_random random = {0};
-    for (int i = 0; i < count; i++) {
-        const int place = tk_random_int(&random, 0, i);
-        order[i] = order[place];
-        order[place] = i;
+    tk_learner *learners = tk_calloc((size_t)n_backends, sizeof *learners);
+    json_t *score = NULL;
+    if (order && learners) {
+        tk_random random = {(uint64_t)(1e4 * fmod(r->set->workloads[0].on[0].mean_ms, 1e9))};
+        for (int i = 0; i < count; i++) {
+            const int place = tk_random_int(&random, 0, i);
+            order[i] = order[place];
+            order[place] = i;
+        }
+        for (int b = 0; b < n_backends; b++) tk_learner_init(&learners[b], &rules->curves[b]);
+        tk_lengths lengths = {0};
+        for (int i = 0; i < count; i++) {
+            const tk_workload *workload = &r->set->workloads[order[i]];
+            tk_shape expected = workload->shape;
+            if (hides_lengths) expected.output = tk_lengths_expect(&lengths, -1);
+            r->choices[order[i]] = choose_learning(learners, n_backends, expected, workload);
+            tk_lengths_add(&lengths, workload->shape.output, false);
+        }
+        score = score_of(r);
     }
-    tk_lengths lengths = {0};
-    for (int i = 0; i < count; i++) {
-        const tk_shape shape = r->set->workloads[order[i]].shape;
-        r->choices[order[i]] =
-            by_curves(rules, (tk_shape){shape.prompt, tk_lengths_expect(&lengths, -1), shape.cached});
-        tk_lengths_add(&lengths, shape.output, false);
-    }
+    tk_free(learners);
     tk_free(order);
-    return score_of(r);
+    return score;
 }
 
 /* The first workload that a back end did not run, or NULL. */
@@ -258,8 +282,9 @@ static bool put_scores(json_t *scores, const replay *r, const tk_rules *rules, c
               score_leaving_out(fitted, prompt_length, -1)) &&
           put(json_object_get(scores, "pcar"), "leave_reuse_out", score_leaving_out(fitted, tk_shape_reuse_pct, 0))))
         return false;
-    if (!put(scores, "adaptive", score_strategy(r, rules, by_curves)) ||
-        !put(json_object_get(scores, "adaptive"), "hidden_length", score_hidden_lengths(r, rules)))
+    if (!put(scores, "adaptive", score_adaptive(r, rules, false)) ||
+        !put(json_object_get(scores, "adaptive"), "without_learning", score_strategy(r, rules, by_curves)) ||
+        !put(json_object_get(scores, "adaptive"), "hidden_length", score_adaptive(r, rules, true)))
         return false;
     for (size_t i = 0; i < r->set->n_workloads; i++) r->choices[i] = oracle_choice(r->set, &r->set->workloads[i]);
     return put(scores, "oracle", score_of(r));

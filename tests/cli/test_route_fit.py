@@ -281,8 +281,14 @@ class Eval(RouteTest):
         self.assertEqual(list(scores), list(strategies))
         for name, choose in strategies.items():
             with self.subTest(name):
-                self.assert_score(scores[name], score(table, choose))
+                self.assert_score(scores[name].get("without_learning", scores[name]), score(table, choose))
         self.assertGreater(scores["adaptive"]["hidden_length"]["loss_pct"], scores["adaptive"]["loss_pct"])
+
+    def test_adaptive_learns_from_the_requests_that_it_has_served(self):
+        held_out = observe(HELD_OUT, 0.02, 3, seed=2)
+        throttled = [(name, *shape, time * (3 if name == "cpu" else 1)) for name, *shape, time in held_out]
+        adaptive = self.evaluate(observe(DEVELOPMENT, 0.02, 3, seed=1), throttled)["adaptive"]
+        self.assertLess(adaptive["loss_pct"], adaptive["without_learning"]["loss_pct"] / 4)
 
     def test_leaving_one_out_refits_without_it(self):
         fitted = observe(DEVELOPMENT, 0.25, 2, seed=3)

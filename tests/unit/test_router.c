@@ -263,6 +263,22 @@ static void without_a_calibration_it_learns_where_the_curves_cross(void **state)
     assert_true(spent_ms < 1.01 * least_ms);
 }
 
+static void noise_is_averaged_and_not_followed(void **state)
+{
+    (void)state;
+    tk_random random = {1};
+    tk_learner learner;
+    tk_learner_init(&learner, &curves[A]);
+    double squares = 0;
+    for (int i = 0; i < 1000; i++) {
+        const double true_ms = tk_curve_predict(&curves[A], TK_TYPICAL_SHAPE).total_ms;
+        squares += pow(tk_learner_predict(&learner, TK_TYPICAL_SHAPE).total_ms / true_ms - 1, 2);
+        const double noise = 0.07 * (tk_random_unit(&random) - 0.5); /* a standard deviation of 2% */
+        tk_learner_learn(&learner, TK_TYPICAL_SHAPE, (tk_latency){.total_ms = true_ms * (1 + noise)});
+    }
+    assert_true(sqrt(squares / 1000) < 0.004); /* the pace alone would be off by 0.0085 */
+}
+
 static void no_history_makes_a_prediction_negative(void **state)
 {
     (void)state;
@@ -368,6 +384,7 @@ int main(void)
         cmocka_unit_test(the_wait_counts_and_is_not_mistaken_for_work),
         cmocka_unit_test(it_follows_a_slowdown_and_a_recovery),
         cmocka_unit_test(without_a_calibration_it_learns_where_the_curves_cross),
+        cmocka_unit_test(noise_is_averaged_and_not_followed),
         cmocka_unit_test(no_history_makes_a_prediction_negative),
         cmocka_unit_test(a_back_end_that_keeps_failing_rests_longer),
         cmocka_unit_test(each_kind_reports_its_cache_in_its_own_way),
