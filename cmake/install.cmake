@@ -29,8 +29,9 @@ troika_install_printed(troika.bash ${CMAKE_INSTALL_DATADIR}/bash-completion/comp
 troika_install_printed(_troika ${CMAKE_INSTALL_DATADIR}/zsh/site-functions completion zsh)
 troika_install_printed(troika.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d completion fish)
 
-# The settings are only a sample here, so that installing again never replaces the user's.
 install(FILES deploy/troika.service DESTINATION lib/systemd/system)
+install(FILES deploy/troika.sysusers DESTINATION lib/sysusers.d RENAME troika.conf)
+# The settings are only a sample here, so that installing again never replaces the user's.
 install(FILES deploy/troika.default deploy/haproxy.cfg examples/answer.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

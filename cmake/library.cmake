@@ -8,8 +8,9 @@ target_compile_options(troika_library PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_library PRIVATE troika_core)
 # The linker takes only the objects that it needs, and so neither the HTTP client nor the server.
 target_link_options(troika_library PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+# The version is that of the interface: the last node in exports.map.
 set_target_properties(troika_library PROPERTIES OUTPUT_NAME troika EXPORT_NAME troika SOVERSION 1
-                      VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports})
+                      VERSION 1.0.0 LINK_DEPENDS ${exports})
 
 # Hidden symbols cannot be interposed, so position-independent code inlines and calls as the program's would.
 set_target_properties(troika_kernels troika_core troika_library PROPERTIES POSITION_INDEPENDENT_CODE ON

@@ -1,0 +1,134 @@
+"""troika report: its figures against the other commands', and the page that is drawn from them."""
+
+import json
+import math
+import re
+import shutil
+from xml.etree import ElementTree
+
+from harness import LLAMA, CommandTest
+
+SECTIONS = ["Speed by policy", "Timeline", "Roofline", "Crossover by M", "Split sweeps", "Routing map", "Ablation"]
+SHAPE = {
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "vocab_size": 32000,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+}
+
+
+class Report(CommandTest):
+    def shape(self):
+        (self.folder / "shape").mkdir()
+        return self.write("shape/config.json", json.dumps(SHAPE)).parent
+
+    def report(self, *arguments):
+        """Gives the page and its data, having checked that it is whole and needs nothing else."""
+        path = self.folder / "report.html"
+        printed = self.json("report", *arguments, "-o", path, "--budget", 0.1)
+        page = path.read_text()
+        (data,) = re.findall(r"<script[^>]*>(.*?)</script>", page, re.DOTALL)
+        self.assertEqual(json.loads(data), printed)
+        self.assertEqual(re.findall(r"<h2>([^<]*)", page)[-len(SECTIONS) :], SECTIONS)
+        self.assertNotRegex(page, r"\b(src|href)=|url\(|\b(nan|inf)\b|\(null\)")
+        pictures = re.findall(r"<svg.*?</svg>", page, re.DOTALL)
+        self.assertEqual(len(pictures), 3 + len(printed["sweeps"]))
+        for picture in pictures:
+            ElementTree.fromstring(picture)
+        return page, printed
+
+    def test_a_simulated_chip_agrees_with_explain_and_roofline(self):
+        chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0", "-p", 256]
+        page, data = self.report(*chip)
+        self.assertEqual(set(re.findall(r"<small>([a-z]+)</small></h2>", page)), {"simulated"})
+        self.assertNotIn("findings", data)
+        self.assertEqual(data["roofline"]["prefill"], self.json("roofline", *chip))
+
+        cell = next(cell for cell in data["routing"][0] if cell["p"] == 256)
+        map_ms = {"auto": cell["auto_ms"]} | {f"only:{name}": ms for name, ms in cell["alone_ms"].items()}
+        self.assertEqual(len(data["policies"]), 7)
+        for entry in data["policies"]:
+            explained = self.json("explain", *chip, "-n", 16, "--policy", entry["policy"])
+            prefill, decode = explained["passes"]
+            self.assertAlmostEqual(entry["predicted"]["prefill"] / prefill["tokens_per_second"], 1, delta=1e-6)
+            self.assertAlmostEqual(entry["predicted"]["decode"] / decode["tokens_per_second"], 1, delta=0.01)
+            if entry["policy"] in map_ms:
+                self.assertAlmostEqual(map_ms[entry["policy"]] / prefill["ms"], 1, delta=1e-6)
+        self.assertEqual(data["crossovers"], explained["crossovers"])
+        self.assertAlmostEqual(data["timeline"]["ms"] / prefill["ms"], 1, delta=1e-3)
+
+        # This NPU has the faster arithmetic and the slower memory.
+        self.assertEqual((data["routing"][0][-1]["best"], data["routing"][-1][0]["best"]), ("npu", "cpu"))
+        ablation = {entry["search"]: entry["prefill"] for entry in data["ablation"]}
+        self.assertLess(ablation["without overlap"], 0.9 * ablation["everything"])
+
+    def test_the_timeline_shows_what_the_trace_holds(self):
+        chip = [self.shape(), "--simulate", "ryzen-ai-370", "--quant", "q4_0", "-p", 1024]
+        picture, trace = self.folder / "timeline.svg", self.folder / "trace.json"
+        timeline = self.report(*chip, "--timeline", picture)[1]["timeline"]
+        self.succeeds("explain", *chip, "-n", 0, "--trace", trace)
+        events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+        for view in timeline["views"]:
+            for lane in view["lanes"]:
+                own = [event for event in events if event["args"]["device"] == lane["device"]]
+                step_us = 1e3 * (view["to_ms"] - view["from_ms"]) / len(lane["work"])
+                times = [1e3 * view["from_ms"] + (column + 0.5) * step_us for column in range(len(lane["work"]))]
+                busy = [any(event["ts"] <= at < event["ts"] + event["dur"] for event in own) for at in times]
+                self.assertLessEqual(sum((letter != " ") != is_busy for letter, is_busy in zip(lane["work"], busy, strict=True)), 4)
+            on_path = [column.count("#") for column in zip(*(lane["critical"] for lane in view["lanes"]), strict=True)]
+            self.assertEqual(max(on_path), 1)
+            self.assertGreater(sum(on_path), 0.9 * len(on_path))
+        self.assertIn("simulated", ElementTree.parse(picture).getroot().get("aria-label"))
+
+    def test_this_machine_is_measured_and_no_path_is_given_away(self):
+        model = self.folder / "secret folder/secret.gguf"
+        model.parent.mkdir()
+        shutil.copy(LLAMA, model)
+        self.environment["TROIKA_HOME"] = home = self.folder / "secret home"
+        page, data = self.report(model, "--devices", "cpu", "-t", 1, "-p", 32)
+        self.assertNotRegex(page, "secret|troika-test")
+        self.assertFalse(home.exists())
+        self.assertEqual((data["evidence"], data["timeline"]["evidence"]), ("measured", "measured"))
+        self.assertEqual(data["profile"]["name"], "this machine, calibrated")
+        self.assertIn("cpu", [finding["topic"] for finding in data["findings"]])
+        (only,) = data["policies"]
+        self.assertTrue(0 < only["run"]["prefill"] < math.inf and 0 < only["run"]["decode"] < math.inf)
+        self.assertEqual(page.count("needs two devices"), 3)
+
+    def test_a_device_that_fails_is_part_of_the_report(self):
+        self.environment["TROIKA_EMULATE_FAULT"] = "npu:error:3"
+        page, data = self.report(LLAMA, "--emulate", "rk3588", "-p", 32, "-n", 1)
+        policies = {entry["policy"]: entry for entry in data["policies"]}
+        self.assertIn("the npu failed", policies["only:npu"]["failure"])
+        self.assertIn(policies["only:npu"]["failure"], page.replace("&#39;", "'"))
+        self.assertAlmostEqual(policies["auto"]["run"]["kl"], 0)
+        self.assertEqual((data["evidence"], data["kl_from"]), ("emulated", "only:cpu"))
+
+    def test_a_message_stays_text_and_loses_its_path(self):
+        self.environment["TROIKA_HOME"] = home = self.folder / "secret home"
+        chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0"]
+        self.succeeds("tune", *chip, "--budget", 0.2)
+        (plan,) = (home / "plans").iterdir()
+        plan.write_text('{"a" "<i>"}')
+        page, data = self.report(*chip)
+        self.assertRegex(data["notes"][0], "ignoring a tuned plan: PATH.*<i>")
+        self.assertNotRegex(page, f"<i>|secret|troika-test|{plan.stem}")
+
+    def test_failures(self):
+        self.fails("needs -o", "report", LLAMA, status=2)
+        self.fails("takes no --policy", "report", LLAMA, "--json", "--policy", "auto", status=2)
+        self.fails("cannot write .*No such file", "report", "absent.gguf", "-o", self.folder / "no/report.html")
+        self.fails("cannot write .*Is a directory", "report", "absent.gguf", "-o", self.folder)
+        self.fails("No space left", "report", LLAMA, "--simulate", "rk3588", "--budget", 0.1, "-o", "/dev/full")
+        earlier = self.write("earlier.html", "kept")
+        self.fails("absent.gguf", "report", "absent.gguf", "-o", earlier, "--timeline", self.folder / "new.svg")
+        self.assertEqual((earlier.read_text(), (self.folder / "new.svg").exists()), ("kept", False))
+
+    def test_a_terminal_is_shown_that_work_goes_on(self):
+        terminal = self.terminal("report", LLAMA, "--emulate", "rk3588", "--stretch", 1e6, "--budget", 0.1, "--json")
+        terminal.read_until("\rrunning the model: ")
