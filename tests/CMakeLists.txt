@@ -25,7 +25,12 @@ endforeach()
 
 # Each folder in stand_ins/ plays a vendor's library or driver.
 file(GLOB stand_ins CONFIGURE_DEPENDS stand_ins/*/CMakeLists.txt)
+add_custom_target(stand_ins)
 foreach(list_file ${stand_ins})
   get_filename_component(folder ${list_file} DIRECTORY)
   add_subdirectory(${folder})
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  if(targets)
+    add_dependencies(stand_ins ${targets})
+  endif()
 endforeach()
