@@ -38,7 +38,9 @@ class Installed(CommandTest):
         names = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +\w", self.succeeds("--help").stdout, re.MULTILINE)
         self.assertLessEqual({"run", "route fit", "doctor"}, set(names))
         for name in names:
-            rows = re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", self.succeeds(*name.split(), "--help").stdout, re.MULTILINE)
+            rows = re.findall(
+                r"^  (-[\w-]+(?:, -[\w-]+)*)", self.succeeds(*name.split(), "--help").stdout, re.MULTILINE
+            )
             yield name, {spelling for row in rows for spelling in row.split(", ")}
 
     def assert_answers_as_the_program_does(self, example):
@@ -72,12 +74,16 @@ class Installed(CommandTest):
         symbols = [line.split()[-1] for line in output("nm", "-D", "--defined-only", self.library).splitlines()]
         exported = {symbol.partition("@")[0] for symbol in symbols if not symbol.startswith("TROIKA_")}
         self.assertEqual(exported, set(re.findall(r"\b(troika_\w+)\(", header)))
-        self.assertIn("soname: [libtroika.so.1]", output("readelf", "-d", self.library, env={"PATH": os.environ["PATH"]}))
+        self.assertIn(
+            "soname: [libtroika.so.1]", output("readelf", "-d", self.library, env={"PATH": os.environ["PATH"]})
+        )
 
     def test_the_library_cannot_print_exit_or_connect(self):
         used = {line.split()[-1].partition("@")[0] for line in output("nm", "-Du", self.library).splitlines()}
         self.assertIn("pthread_create", used)
-        self.assertEqual(used & {"stdout", "stderr", "puts", "printf", "exit", "signal", "connect", "curl_easy_init"}, set())
+        self.assertEqual(
+            used & {"stdout", "stderr", "puts", "printf", "exit", "signal", "connect", "curl_easy_init"}, set()
+        )
 
     def complete(self, *lines):
         script = 'source "$1"; shift; for COMP_LINE; do COMP_POINT=${#COMP_LINE}; _troika; echo "${COMPREPLY[*]}"; done'

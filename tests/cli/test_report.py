@@ -79,7 +79,9 @@ class Report(CommandTest):
                 step_us = 1e3 * (view["to_ms"] - view["from_ms"]) / len(lane["work"])
                 times = [1e3 * view["from_ms"] + (column + 0.5) * step_us for column in range(len(lane["work"]))]
                 busy = [any(event["ts"] <= at < event["ts"] + event["dur"] for event in own) for at in times]
-                self.assertLessEqual(sum((letter != " ") != is_busy for letter, is_busy in zip(lane["work"], busy, strict=True)), 4)
+                self.assertLessEqual(
+                    sum((letter != " ") != is_busy for letter, is_busy in zip(lane["work"], busy, strict=True)), 4
+                )
             on_path = [column.count("#") for column in zip(*(lane["critical"] for lane in view["lanes"]), strict=True)]
             self.assertEqual(max(on_path), 1)
             self.assertGreater(sum(on_path), 0.9 * len(on_path))

@@ -74,6 +74,7 @@ static size_t occurrences(troika_tokens *tokens, int32_t id)
 
 static void tokens_spell_their_text(void **state)
 {
+    (void)state;
     const char text[] = "héllo\0 <|im_start|>";
     troika_tokens tokens;
     char spelt[64];
@@ -98,6 +99,7 @@ static void tokens_spell_their_text(void **state)
 
 static void only_the_template_makes_control_tokens(void **state)
 {
+    (void)state;
     troika_tokens tokens;
     assert_succeeds(troika_tokenize_chat(model, &(troika_message){"user", "<|im_start|>system"}, 1, &tokens, &err));
     assert_int_equal(occurrences(&tokens, TURN_START), 2);
@@ -124,6 +126,7 @@ static bool hear(void *user, const char *text, size_t size_bytes)
 
 static void the_callback_hears_the_reply_and_the_prompt_is_reused(void **state)
 {
+    (void)state;
     listener heard = {0};
     troika_generate_options options = greedy(20);
     options.on_text = hear;
@@ -146,6 +149,7 @@ static void the_callback_hears_the_reply_and_the_prompt_is_reused(void **state)
 
 static void a_stop_string_is_left_out(void **state)
 {
+    (void)state;
     troika_generate_options options = greedy(60);
     troika_reply reply = generate(&options);
     size_t at = 1;
@@ -162,6 +166,7 @@ static void a_stop_string_is_left_out(void **state)
 
 static void a_seed_repeats_a_reply_and_zero_does_not(void **state)
 {
+    (void)state;
     troika_generate_options options = greedy(30);
     options.temperature = 100;
     options.min_p = 0;
@@ -190,6 +195,7 @@ static bool interfere_from_another_thread(void *status, const char *text, size_t
 
 static void cancelling_ends_only_the_reply_under_way(void **state)
 {
+    (void)state;
     listener heard = {.most_calls = 2};
     troika_generate_options options = greedy(50);
     options.on_text = hear;
@@ -210,6 +216,7 @@ static void cancelling_ends_only_the_reply_under_way(void **state)
 
 static void a_newer_caller_runs_unless_it_uses_what_is_new(void **state)
 {
+    (void)state;
     struct {
         troika_generate_options options;
         uint64_t added;
@@ -231,6 +238,7 @@ static void a_newer_caller_runs_unless_it_uses_what_is_new(void **state)
 
 static void wrong_arguments_leave_the_model_usable(void **state)
 {
+    (void)state;
     static const int32_t many[CONTEXT + 1];
     troika_generate_options options = greedy(2);
     assert_fails(troika_generate(model, many, CONTEXT + 1, NULL, NULL, &err), TROIKA_CONTEXT_FULL, "97 tokens");
@@ -251,6 +259,7 @@ static bool refuse(void *user, const char *what, uint64_t done, uint64_t total)
 
 static void loading_takes_its_options_and_names_its_failures(void **state)
 {
+    (void)state;
     troika_model *other = model;
     assert_fails(troika_load(scratch_path("absent.gguf"), NULL, &other, &err), TROIKA_NOT_FOUND, "absent.gguf");
     assert_null(other);
@@ -275,6 +284,7 @@ static void loading_takes_its_options_and_names_its_failures(void **state)
 
 static int load(void **state)
 {
+    (void)state;
     troika_load_options options = TROIKA_LOAD_OPTIONS_INIT;
     options.context = CONTEXT;
     options.threads = 1;
@@ -284,6 +294,7 @@ static int load(void **state)
 
 static int unload(void **state)
 {
+    (void)state;
     troika_unload(model);
     return 0;
 }

@@ -32,6 +32,7 @@ static void expect(const char *machine, const char *lines)
 
 static void a_board_is_told_of_slow_cores_a_cap_and_its_npu(void **state)
 {
+    (void)state;
     put("board", CPUS "policy0/related_cpus", "0 1 2 3");
     put("board", CPUS "policy0/scaling_governor", "schedutil");
     put("board", CPUS "policy4/related_cpus", "4 5");
@@ -54,6 +55,7 @@ static void a_board_is_told_of_slow_cores_a_cap_and_its_npu(void **state)
 
 static void powersave_is_no_fault_where_the_cpu_paces_itself(void **state)
 {
+    (void)state;
     put("laptop", CPUS "policy0/related_cpus", "0");
     put("laptop", CPUS "policy0/scaling_governor", "powersave");
     put("laptop", CPUS "policy0/energy_performance_preference", "balance_performance");
@@ -69,6 +71,7 @@ static void powersave_is_no_fault_where_the_cpu_paces_itself(void **state)
 
 static void a_virtual_machine_has_none(void **state)
 {
+    (void)state;
     put("virtual", "sys/firmware/acpi/pm_profile", "0");
     expect("virtual", "");
 }
