@@ -227,8 +227,9 @@ def live(arguments: argparse.Namespace, folder: Path) -> None:
 def llama(arguments: argparse.Namespace, folder: Path) -> None:
     """Each engine has a core of its own, as two boards would."""
     ours, theirs = sorted(os.sched_getaffinity(0))[:2]
-    server = ["taskset", "-c", theirs, arguments.llama_server, "-m", arguments.model, "-t", 1, "-np", 4, "-c", 8192]
-    with running(server) as port:
+    options = ["-m", arguments.model, "-t", 1, "-np", 4, "-c", 8192]
+    options += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]  # a portable build converts 16-bit floats slowly
+    with running(["taskset", "-c", theirs, arguments.llama_server, *options]) as port:
         upstream = f"--upstream=llama=http://127.0.0.1:{port}"
         os.sched_setaffinity(0, {ours})
         route("calibrate", arguments.model, "-t", 1, "-c", 1536, upstream, "-o", folder / "llama.csv")

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL /* the pieces hashed are short, so a call would cost as much as the work */
 #include <xxhash.h>
 
 #include "base/util.h"
@@ -10,6 +11,7 @@
 enum {
     FIRST_SPACING = 64,
     MARKS_PER_DOUBLING = 32,
+    NO_MARK = 2, /* every mark is odd */
     /* A template may end its prompt with text that the next turn lacks, such as <think>. */
     UNSTABLE_BYTES = 32,
     /* Less than this proves nothing: caches keep whole pages, and another template counts a little differently. */
@@ -54,25 +56,32 @@ void tk_digest_make(const tk_route_prompt *prompt, tk_digest *out)
     out->n_marks = n;
 }
 
-/* Each mark depends on all before it, so one comparison settles this. `count` is above 0. */
-static bool share_marks(const tk_residency *cache, int index, const tk_digest *digest, int count)
-{
-    return count <= digest->n_marks && cache->marks[count - 1][index] == digest->marks[count - 1];
-}
-
 /* The marks that both have; `least` if they have no more than that. */
 static int shared_marks(const tk_residency *cache, int index, const tk_digest *digest, int least)
 {
-    if (!share_marks(cache, index, digest, least + 1)) return least;
+    if (least == digest->n_marks || cache->marks[least][index] != digest->marks[least]) return least;
     int low = least + 1, high = TK_MIN(cache->residents[index].n_marks, digest->n_marks);
     while (low < high) {
         const int middle = (low + high + 1) / 2;
-        if (share_marks(cache, index, digest, middle))
+        if (cache->marks[middle - 1][index] == digest->marks[middle - 1])
             low = middle;
         else
             high = middle - 1;
     }
     return low;
+}
+
+/* The next position that may do better than `most_marks`, by sharing one more, or by ending within them. Each mark
+ * depends on all before it, so one comparison settles that. Most of a decision's time is spent here. */
+static int next_candidate(const tk_residency *cache, const tk_digest *digest, int position, int most_marks)
+{
+    const uint32_t *row = cache->marks[TK_MIN(most_marks, TK_MAX_MARKS - 1)];
+    const uint32_t wanted = most_marks < digest->n_marks ? digest->marks[most_marks] : NO_MARK;
+    for (; position < cache->count; position++) {
+        const int index = cache->order[position];
+        if (row[index] == wanted || cache->residents[index].stem_marks <= most_marks) break;
+    }
+    return position;
 }
 
 static int stem_bytes(int size_bytes)
@@ -87,10 +96,19 @@ static uint64_t hash_stem(const tk_resident *resident, const tk_route_prompt *pr
     return XXH3_64bits((const char *)prompt->bytes + begin, (size_t)(stem_bytes(resident->size_bytes) - begin));
 }
 
+static uint32_t stem_end(const tk_resident *resident, const tk_route_prompt *prompt)
+{
+    const size_t end = (size_t)stem_bytes(resident->size_bytes);
+    uint32_t last = 0;
+    if (end >= sizeof last) memcpy(&last, (const char *)prompt->bytes + end - sizeof last, sizeof last);
+    return last;
+}
+
 static bool is_continued(const tk_residency *cache, const tk_resident *resident, const tk_digest *digest)
 {
     return digest->prompt.size_bytes >= (size_t)resident->size_bytes + cache->whole_only &&
            (resident->stem_marks == 0 || digest->marks[resident->stem_marks - 1] == resident->stem_mark) &&
+           stem_end(resident, &digest->prompt) == resident->stem_end &&
            hash_stem(resident, &digest->prompt) == resident->stem;
 }
 
@@ -116,18 +134,21 @@ tk_lookup tk_residency_look_up(const tk_residency *cache, const tk_digest *diges
 {
     const tk_route_prompt *prompt = &digest->prompt;
     tk_lookup found = {.held.position = -1, .remembered.position = -1};
+    if (digest->n_marks == 0) return found; /* too short for reuse to matter */
     int most_marks = 0;
-    for (int position = 0; position < cache->count; position++) {
+    for (int position = 0; (position = next_candidate(cache, digest, position, most_marks)) < cache->count;
+         position++) {
         const int index = cache->order[position];
         const tk_resident *resident = &cache->residents[index];
         const bool continues = is_continued(cache, resident, digest);
-        const int marks = cache->whole_only ? 0 : shared_marks(cache, index, digest, most_marks);
+        const int marks = shared_marks(cache, index, digest, most_marks);
         if (!continues && marks == most_marks) continue;
 
-        const int shared = continues ? tokens_in(prompt, resident->size_bytes) + resident->reply_tokens
-                                     : tokens_in(prompt, covered_by(marks));
+        const int shared = continues           ? tokens_in(prompt, resident->size_bytes) + resident->reply_tokens
+                           : cache->whole_only ? 0
+                                               : tokens_in(prompt, covered_by(marks));
         const int usable = exact ? TK_MIN(shared, resident->exact_tokens) : shared;
-        if (usable == shared) most_marks = marks;
+        if (usable == shared && shared > 0) most_marks = marks;
         const int reused = TK_MIN(usable, prompt->n_tokens - 1); /* the last token gives the logits */
         if (reused <= found.remembered.tokens) continue;
         found.remembered = (tk_match){reused, TK_MIN(reused, resident->exact_tokens), position, continues};
@@ -166,6 +187,7 @@ uint64_t tk_residency_add(tk_residency *cache, const tk_digest *digest, bool exa
         .exact_tokens = exact ? INT_MAX : lookup->held.exact_tokens,
     };
     resident->stem = hash_stem(resident, &digest->prompt);
+    resident->stem_end = stem_end(resident, &digest->prompt);
     return resident->id;
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     tk_route_prompt prompt;
     int n_marks;
-    uint32_t marks[TK_MAX_MARKS]; /* never 0 */
+    uint32_t marks[TK_MAX_MARKS]; /* odd */
 } tk_digest;
 
 void tk_digest_make(const tk_route_prompt *prompt, tk_digest *out);
@@ -31,6 +31,7 @@ typedef struct {
     int size_bytes, n_marks;
     int stem_marks;     /* the marks before that end */
     uint32_t stem_mark; /* the last of them */
+    uint32_t stem_end;  /* the end's last bytes, which mostly save hashing it */
     int reply_tokens;
     int exact_tokens; /* the leading ones that only:cpu computed */
 } tk_resident;
