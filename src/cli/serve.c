@@ -32,7 +32,7 @@ typedef struct {
     const char *host, *alias, *template_file;
     int port, reasoning_budget, drain_s, cache_mib;
     float keep_alive_s;
-    bool always_on;
+    bool always_on, no_prefill;
     char keys[LIST_BYTES], hosts[LIST_BYTES], origins[LIST_BYTES];
     tk_daemon_limits limits;
     tk_scheduler_options scheduling;
@@ -61,6 +61,8 @@ static const tk_option model_options[] = {
     TK_SPECULATION_OPTION(FIELD(planning.engine.no_speculation)),
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
                       "tokens of context for each request (default: the most that the model and memory allow)"),
+    {"--no-prefill-assistant", NULL, tk_option_flag, FIELD(no_prefill),
+     .help = "in OpenAI's chat, take a last assistant message as finished"},
     {"--jinja, --metrics", NULL, tk_option_flag, FIELD(always_on), .help = "llama-server's; both are always on"},
     {0},
 };
@@ -74,10 +76,10 @@ static const tk_option network_options[] = {
      .help = "web pages that may call the server, such as https://chat.example; * for all"},
     {"--max-body", "SIZE", tk_option_size, FIELD(limits.max_body_bytes), .help = "the largest request (default: 16M)"},
     {"--max-connections", "N", tk_option_int, FIELD(limits.max_connections), "connections open at once", 1, 10000},
-    {"-to, --timeout", "SECONDS", tk_option_int, FIELD(limits.idle_s), "close a connection whose client is idle", 1,
-     1e6},
+    {"-to, --timeout", "SECONDS", tk_option_int, FIELD(limits.idle_s),
+     "close a connection whose client is idle or slow", 1, 1e6},
     {"--sse-ping-interval", "SECONDS", tk_option_float, FIELD(keep_alive_s),
-     "send a comment on a silent stream; -1 never", -1, 1e6},
+     "keep a silent stream alive this often; -1 never", -1, 1e6},
     {"--drain-timeout", "SECONDS", tk_option_int, FIELD(drain_s), "how long requests may go on after SIGTERM", 0, 1e6},
     {0},
 };
@@ -211,6 +213,7 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
     *service = (tk_service){
         .model_name = json_string_value(self->name),
         .model_path = tk_checkpoint_path(self->checkpoint),
+        .is_gguf = tk_checkpoint_gguf(self->checkpoint) != NULL,
         .backend = policy_name(settings),
         .created_s = time(NULL),
         .engine = self->runner.engine,
@@ -221,6 +224,7 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
         .defaults = tk_sampling_resolve(&settings->sampling),
         .fixed_seed = settings->sampling.seed >= 0,
         .reasoning_budget = settings->reasoning_budget,
+        .continues_chats = !settings->no_prefill,
         .keep_alive_s = settings->keep_alive_s,
     };
     self->site.access = (tk_access){list_or_null(settings->keys), list_or_null(settings->hosts),
@@ -350,8 +354,9 @@ static const serve_settings defaults = {
 const tk_command tk_serve_command = {
     .name = "serve",
     .operands = "MODEL",
-    .summary = "serve OpenAI's and llama-server's HTTP APIs",
-    .details = "Serves OpenAI's and llama-server's HTTP APIs, and a chat page, until SIGTERM or Ctrl-C.\n"
+    .summary = "serve the HTTP APIs of OpenAI, Anthropic, Ollama and llama-server",
+    .details = "Serves the HTTP APIs of OpenAI, Anthropic, Ollama and llama-server, and a chat page,\nuntil SIGTERM or "
+               "Ctrl-C.\n"
                "Lists are comma-separated. With --json, prints the address once it is listening.\n",
     .groups = groups,
     .defaults = &defaults,

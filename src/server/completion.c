@@ -34,6 +34,7 @@ void tk_completion_destroy(tk_completion *completion)
     tk_buffer_free(&completion->content);
     tk_buffer_free(&completion->reasoning);
     json_decref(completion->calls);
+    tk_blocks_free(&completion->blocks);
     tk_free(completion->steps);
     tk_free(completion->tops);
     tk_free(completion);
@@ -57,7 +58,7 @@ void tk_completion_prepare(tk_completion *completion, tk_fault *fault)
     tk_error err;
     if (request->chat.messages) {
         tk_prepare_turn(service, request, turn, fault);
-        request->generation.starts_text = true;
+        request->generation.starts_text = !turn->continues;
     } else if (request->schema) {
         const tk_status status = tk_dialect_constrain(service->dialect, request->schema, &turn->constraint, &err);
         tk_fault_check(fault, status, &err, "json_schema");
@@ -104,18 +105,35 @@ void tk_completion_start(tk_completion *completion, const char *policy, tk_fault
     tk_fault_check(fault, status, &err, status == TK_CONTEXT_FULL ? prompt_field : NULL);
 }
 
+static void take_call(tk_completion *completion, const tk_reply_event *part)
+{
+    json_t *calls = completion->calls;
+    if (strcmp(part->call_id, completion->call_id) != 0) {
+        snprintf(completion->call_id, sizeof completion->call_id, "%s", part->call_id);
+        completion->n_begun_calls++;
+        completion->call_bytes = completion->cleared_call_bytes = 0;
+    }
+    const size_t told_bytes = completion->cleared_call_bytes;
+    const bool whole = part->kind == TK_REPLY_CALL;
+    if (!whole && part->size_bytes == completion->call_bytes) return;
+    if (completion->call_bytes > told_bytes) json_array_remove(calls, json_array_size(calls) - 1); /* this has more */
+    completion->call_bytes = part->size_bytes;
+    completion->n_calls += whole;
+    json_t *call = json_pack("{s:i, s:s, s:s, s:s%, s:b, s:b}", "index", completion->n_begun_calls - 1, "id",
+                             part->call_id, "name", part->call_name, "arguments", part->text + told_bytes,
+                             part->size_bytes - told_bytes, "continued", told_bytes > 0, "unfinished", !whole);
+    if (json_array_append_new(calls, call) != 0) completion->out_of_memory = true;
+}
+
 static void take_part(void *context, const tk_reply_event *part)
 {
     tk_completion *completion = context;
-    if (part->kind != TK_REPLY_CALL) {
-        tk_buffer *text = part->kind == TK_REPLY_REASONING ? &completion->reasoning : &completion->content;
-        tk_buffer_append(text, part->text, part->size_bytes);
-        return;
-    }
-    completion->n_calls++;
-    json_t *call = json_pack("{s:i, s:s, s:s, s:s%}", "index", part->call_index, "id", part->call_id, "name",
-                             part->call_name, "arguments", part->text, part->size_bytes);
-    if (json_array_append_new(completion->calls, call) != 0) completion->out_of_memory = true;
+    if (part->kind == TK_REPLY_REASONING)
+        tk_buffer_append(&completion->reasoning, part->text, part->size_bytes);
+    else if (part->kind == TK_REPLY_CONTENT)
+        tk_buffer_append(&completion->content, part->text, part->size_bytes);
+    else
+        take_call(completion, part);
 }
 
 static void take_text(tk_completion *completion, const tk_event *event)
@@ -152,6 +170,7 @@ static void take_token(tk_completion *completion, const tk_event *event)
 {
     const bool every_token = completion->request.every_token;
     completion->n_tokens++;
+    completion->reasoning_tokens += completion->turn.reply && tk_reply_is_reasoning(completion->turn.reply);
     if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->chosen.token))
         hold_step(completion, event);
     if (every_token || event->text_bytes > 0) release_steps(completion);
@@ -182,6 +201,7 @@ void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *
 
 void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault)
 {
+    completion->cached_tokens = event->cached_tokens;
     if (event->kind == TK_EVENT_TOKEN) take_token(completion, event);
     if (event->kind == TK_EVENT_END) take_end(completion, event, fault);
     if (event->kind == TK_EVENT_ERROR) {
@@ -197,12 +217,43 @@ void tk_completion_clear(tk_completion *completion)
     tk_buffer_truncate(&completion->content, 0);
     tk_buffer_truncate(&completion->reasoning, 0);
     json_array_clear(completion->calls);
+    completion->cleared_call_bytes = completion->call_bytes;
     /* Steps are released all at once, and a stream clears after each event, so none is held behind released ones. */
     if (completion->n_held_steps == 0) completion->n_steps = completion->n_tops = 0;
 }
 
+bool tk_completion_has_news(const tk_completion *completion)
+{
+    return completion->content.size || completion->reasoning.size || json_array_size(completion->calls) ||
+           (completion->request.generation.logprobs && completion->n_steps);
+}
+
+bool tk_completion_sort_blocks(tk_completion *completion, const tk_block_writer *writer)
+{
+    const bool is_last = completion->reply != NULL;
+    const tk_block_news news = {&completion->reasoning, &completion->content, completion->calls, is_last,
+                                is_last && !strcmp(tk_completion_finish_reason(completion), "length")};
+    tk_blocks_take(&completion->blocks, &news, writer);
+    return !completion->blocks.failed;
+}
+
+/* The text goes on past what may be shown, and the stop string starts there. The shortest one ended first. */
+const char *tk_completion_stop_string(const tk_completion *completion)
+{
+    const tk_generation_options *generation = &completion->request.generation;
+    const tk_reply *reply = completion->reply;
+    const char *found = NULL;
+    for (int i = 0; i < generation->n_stops && reply->finish == TK_FINISH_STOP_STRING; i++) {
+        const char *stop = generation->stops[i];
+        if (!strncmp(reply->text + reply->text_bytes, stop, strlen(stop)) && (!found || strlen(stop) < strlen(found)))
+            found = stop;
+    }
+    return found;
+}
+
 const char *tk_completion_finish_reason(const tk_completion *completion)
 {
+    if (completion->n_begun_calls > completion->n_calls) return "length"; /* a client has part of a call */
     const char *reason = tk_finish_name(completion->reply->finish);
     return completion->n_calls > 0 && !strcmp(reason, "stop") ? "tool_calls" : reason;
 }

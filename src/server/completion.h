@@ -3,6 +3,7 @@
 #ifndef TK_COMPLETION_H
 #define TK_COMPLETION_H
 
+#include "server/blocks.h"
 #include "server/request.h"
 
 typedef struct {
@@ -21,18 +22,27 @@ typedef struct {
 
     /* New since the last tk_completion_clear(). */
     tk_buffer content, reasoning;
-    json_t *calls;  /* of {"index", "id", "name", "arguments"}, each whole */
+    /* Of {"index", "id", "name", "arguments"}. If the request streams calls, a long one comes in pieces: "unfinished"
+     * is true in all but its last, and "continued" in all but its first. */
+    json_t *calls;
     tk_step *steps; /* the first `n_steps` may be reported; the rest may yet prove part of a stop string */
     size_t n_steps;
     tk_token_logprob *tops;
 
-    bool started;          /* it has been cleared before */
-    int n_tokens, n_calls; /* so far */
-    int prompt_tokens;
+    bool started;                            /* it has been cleared before */
+    int n_tokens, reasoning_tokens, n_calls; /* so far; of the calls, the whole ones */
+    int prompt_tokens, cached_tokens;
     const tk_reply *reply; /* NULL until the end */
     double queued_ms;
 
+    /* The API's own. */
+    tk_blocks blocks;
+    int n_events;
+
     /* Private. */
+    char call_id[TK_CALL_ID_BYTES]; /* of the latest call */
+    int n_begun_calls;
+    size_t call_bytes, cleared_call_bytes; /* of its arguments */
     tk_job *job;
     size_t n_held_steps, step_capacity, n_tops, top_capacity, characters;
     bool out_of_memory;
@@ -55,9 +65,14 @@ void tk_completion_start(tk_completion *completion, const char *policy, tk_fault
 void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault);
 void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault); /* one from elsewhere */
 void tk_completion_clear(tk_completion *completion);
+bool tk_completion_has_news(const tk_completion *completion);
+
+/* Moves the blocks on by what is new. `writer` may be NULL. False if memory runs out. */
+bool tk_completion_sort_blocks(tk_completion *completion, const tk_block_writer *writer);
 
 /* The rest need the reply to have ended. */
 const char *tk_completion_finish_reason(const tk_completion *completion); /* "stop", "length" or "tool_calls" */
+const char *tk_completion_stop_string(const tk_completion *completion);   /* the one that ended it, or NULL */
 
 /* llama-server's `timings`, with the wait in the queue and the share per device. NULL if memory runs out. */
 json_t *tk_completion_timings(const tk_completion *completion);

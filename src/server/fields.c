@@ -86,12 +86,23 @@ void tk_field_int(const tk_fields *fields, const char *name, int min, int *out)
         tk_field_refuse(fields, name, "must be a whole number, %d or more", min);
 }
 
+json_t *tk_field_text(const tk_fields *fields, const char *name)
+{
+    return typed_field(fields, name, JSON_STRING, "must be a string");
+}
+
 const char *tk_field_word(const tk_fields *fields, const char *name)
 {
-    const json_t *value = typed_field(fields, name, JSON_STRING, "must be a string");
+    const json_t *value = tk_field_text(fields, name);
     if (!value || strlen(json_string_value(value)) == json_string_length(value)) return json_string_value(value);
     tk_field_refuse(fields, name, "must not hold \\u0000");
     return NULL;
+}
+
+const char *tk_field_needed_word(const tk_fields *fields, const char *name)
+{
+    const char *word = tk_field_require(fields, name) ? tk_field_word(fields, name) : NULL;
+    return word ? word : "";
 }
 
 json_t *tk_field_array(const tk_fields *fields, const char *name)
@@ -102,6 +113,19 @@ json_t *tk_field_array(const tk_fields *fields, const char *name)
 tk_fields tk_field_object(const tk_fields *fields, const char *name)
 {
     return (tk_fields){typed_field(fields, name, JSON_OBJECT, "must be an object"), fields->fault, name};
+}
+
+bool tk_field_next(tk_field_items *items)
+{
+    const tk_fields *holder = items->holder;
+    const json_t *item = json_array_get(tk_field_array(holder, items->name), items->next);
+    if (!item || tk_faulted(holder->fault)) return false;
+    snprintf(items->path, sizeof items->path, "%.48s%s%.20s[%zu]", holder->name ? holder->name : "",
+             holder->name ? "." : "", items->name, items->next++);
+    items->item = (tk_fields){item, holder->fault, items->path};
+    if (!json_is_object(item))
+        tk_fault_set(holder->fault, 400, "invalid_type", items->path, "%s must be an object", items->path);
+    return json_is_object(item);
 }
 
 int tk_field_choice(const tk_fields *fields, const char *name, const char *const *words)

@@ -26,8 +26,23 @@ void tk_field_int(const tk_fields *fields, const char *name, int min, int *out);
 
 /* These return NULL, or no fields, unless the field is there and of that type. */
 const char *tk_field_word(const tk_fields *fields, const char *name); /* a string without NUL */
+json_t *tk_field_text(const tk_fields *fields, const char *name);     /* any string */
 json_t *tk_field_array(const tk_fields *fields, const char *name);
 tk_fields tk_field_object(const tk_fields *fields, const char *name);
+
+/* A word that is required; empty after a fault. */
+const char *tk_field_needed_word(const tk_fields *fields, const char *name);
+
+/* Walks an array of objects: for (tk_field_items items = {holder, name}; tk_field_next(&items);) reads `items.item`.
+ * It ends early at any fault. */
+typedef struct {
+    const tk_fields *holder;
+    const char *name;
+    tk_fields item;
+    size_t next;
+    char path[96];
+} tk_field_items;
+bool tk_field_next(tk_field_items *items);
 
 /* The index of the field's value among the NULL-ended `words`, or -1. */
 int tk_field_choice(const tk_fields *fields, const char *name, const char *const *words);

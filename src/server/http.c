@@ -11,12 +11,14 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "server/deadline.h"
 #include "server/values.h"
 
 enum {
     MAX_ADDED_HEADERS = 12,
     HEAD_BYTES = 64 << 10, /* a connection's buffer, which bounds the request line and headers */
     STREAM_BLOCK_BYTES = 16 << 10,
+    SLOWEST_BYTES_PER_S = 8 << 10, /* the rate at which a body earns more time */
     /* In units of the largest body. A refused body is read to its end, since most clients see no reply until they
      * have sent it all. */
     BODIES_HELD = 4,
@@ -28,6 +30,7 @@ struct tk_daemon {
     tk_socket *socket;
     tk_daemon_limits limits;
     tk_handlers handlers;
+    tk_deadlines *deadlines;
     atomic_bool draining;
     atomic_int in_progress;
     atomic_size_t held_bytes; /* of the bodies of all requests in progress */
@@ -48,6 +51,21 @@ typedef struct {
     size_t sent_bytes; /* of `part` */
 } transfer;
 
+static int socket_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+static tk_deadline *deadline_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static int64_t due_ns(const tk_daemon *daemon, int64_t start_ns, size_t received_bytes)
+{
+    return start_ns + (int64_t)(1e9 * (daemon->limits.idle_s + (double)received_bytes / SLOWEST_BYTES_PER_S));
+}
+
 const char *tk_exchange_header(const tk_exchange *exchange, const char *name)
 {
     return MHD_lookup_connection_value(((const transfer *)exchange)->connection, MHD_HEADER_KIND, name);
@@ -55,8 +73,7 @@ const char *tk_exchange_header(const tk_exchange *exchange, const char *name)
 
 bool tk_exchange_client_left(const tk_exchange *exchange)
 {
-    struct MHD_Connection *connection = ((const transfer *)exchange)->connection;
-    const int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    const int fd = socket_of(((const transfer *)exchange)->connection);
     return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
@@ -114,11 +131,11 @@ void tk_exchange_reply_json(tk_exchange *exchange, json_t *body)
     if (!reply_with_json(exchange, 200, body)) tk_fault_memory(&exchange->fault);
 }
 
-void tk_exchange_reply_fault(tk_exchange *exchange)
+void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body)
 {
     const int http_status = exchange->fault.http_status;
     if (http_status == 429 || http_status == 503) tk_exchange_add_header(exchange, "Retry-After", "1");
-    reply_with_json(exchange, http_status, tk_fault_to_json(&exchange->fault));
+    reply_with_json(exchange, http_status, body);
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t capacity)
@@ -157,6 +174,7 @@ static void refuse_body(transfer *self)
 
 static enum MHD_Result answer(transfer *self)
 {
+    tk_deadline_move(deadline_of(self->connection), TK_NO_DEADLINE);
     count_idle_time(self, false);
     self->daemon->handlers.answer(self->daemon->handlers.context, &self->exchange);
     count_idle_time(self, true);
@@ -169,6 +187,7 @@ static enum MHD_Result take_head(transfer *self)
     tk_daemon *daemon = self->daemon;
     tk_exchange *exchange = &self->exchange;
     atomic_fetch_add(&daemon->in_progress, 1);
+    tk_deadline_move(deadline_of(self->connection), due_ns(daemon, exchange->start_ns, 0));
     daemon->handlers.admit(daemon->handlers.context, exchange);
     if (atomic_load(&daemon->draining))
         tk_fault_set(&exchange->fault, 503, "shutting_down", NULL, "the server is shutting down");
@@ -203,6 +222,8 @@ static enum MHD_Result take_body_part(transfer *self, const char *bytes, size_t 
 {
     const size_t max_bytes = self->daemon->limits.max_body_bytes;
     self->received_bytes += size_bytes;
+    tk_deadline_move(deadline_of(self->connection),
+                     due_ns(self->daemon, self->exchange.start_ns, self->received_bytes));
     if (self->received_bytes > max_bytes) refuse_body(self);
     if (!tk_faulted(&self->exchange.fault)) keep_body_part(self, bytes, size_bytes);
     if (tk_faulted(&self->exchange.fault)) release_body(self);
@@ -234,8 +255,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 static void on_end(void *context, struct MHD_Connection *connection, void **slot,
                    enum MHD_RequestTerminationCode reason)
 {
-    (void)connection, (void)reason;
+    (void)reason;
     tk_daemon *daemon = context;
+    tk_deadline_move(deadline_of(connection), due_ns(daemon, tk_now_ns(), 0));
     transfer *self = *slot;
     if (!self) return;
     daemon->handlers.end(daemon->handlers.context, &self->exchange);
@@ -246,6 +268,17 @@ static void on_end(void *context, struct MHD_Connection *connection, void **slot
     atomic_fetch_sub(&daemon->in_progress, 1);
 }
 
+/* The library closes a socket only after it has told of its end. */
+static void on_connection(void *context, struct MHD_Connection *connection, void **slot,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    tk_daemon *daemon = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *slot = tk_deadline_add(daemon->deadlines, socket_of(connection), due_ns(daemon, tk_now_ns(), 0));
+    else
+        tk_deadline_remove(daemon->deadlines, *slot);
+}
+
 tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, const tk_handlers *handlers,
                            tk_daemon **out, tk_error *err)
 {
@@ -254,6 +287,11 @@ tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, con
     tk_daemon *daemon = tk_malloc(sizeof *daemon);
     if (!daemon) return tk_fail_memory(err, "starting the server");
     *daemon = (tk_daemon){.socket = bound, .limits = *limits, .handlers = *handlers};
+    const tk_status status = tk_deadlines_create(&daemon->deadlines, err);
+    if (status != TK_OK) {
+        tk_free(daemon);
+        return status;
+    }
     /* clang-format off */
     daemon->mhd = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
                                    0, NULL, NULL, on_request, daemon,
@@ -262,9 +300,11 @@ tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, con
                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)limits->idle_s,
                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEAD_BYTES,
                                    MHD_OPTION_NOTIFY_COMPLETED, on_end, daemon,
+                                   MHD_OPTION_NOTIFY_CONNECTION, on_connection, daemon,
                                    MHD_OPTION_END);
     /* clang-format on */
     if (!daemon->mhd) {
+        tk_deadlines_destroy(daemon->deadlines);
         tk_free(daemon);
         return tk_fail(err, TK_IO, "cannot start serving %s: out of threads, files or memory", bound->url);
     }
@@ -287,5 +327,6 @@ void tk_daemon_destroy(tk_daemon *daemon)
     if (!daemon) return;
     tk_daemon_drain(daemon);
     MHD_stop_daemon(daemon->mhd);
+    tk_deadlines_destroy(daemon->deadlines);
     tk_free(daemon);
 }

@@ -11,7 +11,7 @@ typedef struct tk_daemon tk_daemon;
 typedef struct {
     size_t max_body_bytes;
     int max_connections;
-    int idle_s; /* how long a client may neither send nor read */
+    int idle_s; /* how long a client may neither send nor read, and may take over a request's head */
 } tk_daemon_limits;
 
 /* One request and its reply. */
@@ -54,8 +54,8 @@ void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char 
 
 void tk_exchange_reply(tk_exchange *exchange, int http_status, const char *content_type, const char *body,
                        size_t size_bytes);
-void tk_exchange_reply_json(tk_exchange *exchange, json_t *body); /* releases it; NULL means out of memory */
-void tk_exchange_reply_fault(tk_exchange *exchange);
+void tk_exchange_reply_json(tk_exchange *exchange, json_t *body);  /* releases it; NULL means out of memory */
+void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body); /* likewise, with the fault's status */
 
 /* Appends the next part of a stream to `out`, waiting for it if need be. Returns false with the last part. */
 typedef bool tk_stream_source(tk_exchange *exchange, tk_buffer *out);

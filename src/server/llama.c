@@ -60,39 +60,26 @@ static const char *stop_type(tk_finish finish)
     return finish == TK_FINISH_END_OF_TURN ? "eos" : finish == TK_FINISH_STOP_STRING ? "word" : "limit";
 }
 
-/* The text goes on past what may be shown, and the stop string starts there. The shortest one ended first. */
-static const char *stopping_word(const tk_completion *completion)
+static json_t *whole_completion(tk_completion *completion)
 {
     const tk_generation_options *generation = &completion->request.generation;
     const tk_reply *reply = completion->reply;
-    const char *found = "";
-    for (int i = 0; i < generation->n_stops && reply->finish == TK_FINISH_STOP_STRING; i++) {
-        const char *stop = generation->stops[i];
-        if (!strncmp(reply->text + reply->text_bytes, stop, strlen(stop)) && (!*found || strlen(stop) < strlen(found)))
-            found = stop;
-    }
-    return found;
-}
-
-static json_t *whole_completion(const tk_completion *completion)
-{
-    const tk_generation_options *generation = &completion->request.generation;
-    const tk_reply *reply = completion->reply;
+    const char *stop_string = tk_completion_stop_string(completion);
     json_t *value = tk_with(news(completion), "model", json_string(completion->service->model_name));
     value = tk_with(value, "stop_type", json_string(stop_type(reply->finish)));
-    value = tk_with(value, "stopping_word", json_string(stopping_word(completion)));
+    value = tk_with(value, "stopping_word", json_string(stop_string ? stop_string : ""));
     value = tk_with(value, "truncated", json_boolean(reply->finish == TK_FINISH_CONTEXT_FULL));
     value = tk_with(value, "tokens_cached", json_integer(reply->cached_tokens));
     value = tk_with(value, "generation_settings", settings(generation, (json_int_t)generation->sampling.seed));
     return tk_with(value, "timings", tk_completion_timings(completion));
 }
 
-static void stream_completion(const tk_completion *completion, tk_buffer *out)
+static void stream_completion(tk_completion *completion, tk_buffer *out)
 {
     tk_write_event(out, completion->reply ? whole_completion(completion) : news(completion));
 }
 
-const tk_api tk_llama_completion = {read_completion, whole_completion, stream_completion};
+const tk_api tk_llama_completion = {.read = read_completion, .whole = whole_completion, .stream = stream_completion};
 
 static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
 {

@@ -1,6 +1,7 @@
 /* OpenAI's API: chat completions, completions and models. */
-#include "base/util.h"
+#include "server/agents.h"
 #include "server/api.h"
+#include "server/reasoning.h"
 #include "server/values.h"
 
 static const tk_unsupported unsupported_in_chat[] = {
@@ -13,8 +14,6 @@ static const tk_unsupported unsupported_in_chat[] = {
     {"verbosity", "\"medium\""},
     {"json_schema", NULL},
     {"chat_template", NULL},
-    {"add_generation_prompt", "true"},
-    {"continue_final_message", "false"},
     {"parse_tool_calls", "true"},
     {"add_special_tokens", "false"},
     {"documents", NULL},
@@ -22,68 +21,56 @@ static const tk_unsupported unsupported_in_chat[] = {
     {0},
 };
 
-static void limit_reasoning(tk_turn_request *chat, int budget)
+static void skip_hosted_tools(json_t *tools, tk_api_request *request)
 {
-    if (budget == TK_REASONING_UNLIMITED) return;
-    const bool first = chat->reasoning_budget == TK_REASONING_UNLIMITED;
-    chat->reasoning_budget = first ? budget : TK_MIN(budget, chat->reasoning_budget);
+    size_t n_kept = 0;
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i);
+        const json_t *type = json_object_get(tool, "type");
+        if (json_is_string(type) && !tk_is_word(type, "function") && !tk_is_word(type, "custom"))
+            tk_skip_hosted_tool(request, json_string_value(type));
+        else
+            json_array_set(tools, n_kept++, tool);
+    }
+    while (json_array_size(tools) > n_kept) json_array_remove(tools, json_array_size(tools) - 1);
 }
 
-static void read_effort(const tk_fields *fields, const char *name, tk_turn_request *chat)
+/* As llama-server, this continues a last message of the assistant's unless it is told not to. */
+static void read_continuation(const tk_service *service, const tk_fields *body, tk_turn_request *chat)
 {
-    static const char *const efforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL};
-    static const int budgets[] = {0, 128, 512, 2048}; /* the higher efforts have no limit */
-    const int effort = tk_field_choice(fields, name, efforts);
-    if (effort >= 0 && effort < (int)TK_COUNT(budgets)) limit_reasoning(chat, budgets[effort]);
+    bool opens_turn = !service->continues_chats;
+    tk_field_bool(body, "add_generation_prompt", &opens_turn);
+    chat->continues = !opens_turn;
+    tk_field_bool(body, "continue_final_message", &chat->continues);
+    const json_t *last = json_array_get(chat->messages, json_array_size(chat->messages) - 1);
+    if (tk_is_word(json_object_get(last, "role"), "assistant") && chat->continues) return;
+    if (json_is_true(tk_field(body, "continue_final_message")))
+        tk_field_unsupported(body, "continue_final_message", "needs the last message to be the assistant's");
+    if (json_is_false(tk_field(body, "add_generation_prompt")))
+        tk_field_unsupported(body, "add_generation_prompt",
+                             "can be false only to continue a last message of the assistant's");
 }
 
-static void read_budget(const tk_fields *fields, const char *name, tk_turn_request *chat)
-{
-    int budget = TK_REASONING_UNLIMITED;
-    tk_field_int(fields, name, TK_REASONING_UNLIMITED, &budget);
-    limit_reasoning(chat, budget);
-}
-
-static void read_thinking_switch(const tk_fields *fields, const char *name, tk_turn_request *chat)
-{
-    bool thinks = true;
-    tk_field_bool(fields, name, &thinks);
-    if (!thinks) limit_reasoning(chat, 0);
-}
-
-/* Clients spell this in many ways, and the lowest limit wins. */
-static void read_reasoning(const tk_fields *body, tk_turn_request *chat)
-{
-    const tk_fields reasoning = tk_field_object(body, "reasoning");
-    const tk_fields variables = tk_field_object(body, "chat_template_kwargs");
-    read_effort(body, "reasoning_effort", chat);
-    read_effort(&reasoning, "effort", chat);
-    read_thinking_switch(&reasoning, "enabled", chat);
-    read_thinking_switch(body, "enable_thinking", chat);
-    read_thinking_switch(&variables, "enable_thinking", chat);
-
-    read_budget(&reasoning, "max_tokens", chat);
-    read_budget(body, "thinking_budget_tokens", chat);
-    read_budget(body, "reasoning_budget_tokens", chat);
-    tk_field_choice(body, "reasoning_format", (const char *const[]){"auto", "deepseek", NULL});
-}
-
+/* What agents send for hosted services is taken out of the body itself, so that an upstream is spared it too. */
 static void read_chat(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
     tk_turn_request *chat = &request->chat;
     tk_field_require(body, "messages");
     chat->messages = tk_field_array(body, "messages");
     chat->tools = tk_field_array(body, "tools");
+    tk_drop_billing_headers(tk_field(body, "messages"), body->fault);
+    skip_hosted_tools(tk_field(body, "tools"), request);
+    read_continuation(service, body, chat);
     chat->tool_choice = tk_field(body, "tool_choice");
     chat->response_format = tk_field_object(body, "response_format").object;
-    chat->variables = tk_field_object(body, "chat_template_kwargs").object;
     bool parallel_calls = true;
     tk_field_bool(body, "parallel_tool_calls", &parallel_calls);
     chat->single_call = !parallel_calls;
-    read_reasoning(body, chat);
+    tk_read_reasoning(body, chat);
 
     tk_fields_refuse_unsupported(body, unsupported_in_chat);
     tk_read_generation(service, body, request);
+    tk_stream_long_calls(request);
     tk_field_bool(body, "logprobs", &request->generation.logprobs);
     tk_read_top_logprobs(body, "top_logprobs", request);
     if (request->top_logprobs > 0 && !request->generation.logprobs)
@@ -185,9 +172,12 @@ static json_t *tool_calls(const tk_completion *completion)
     json_t *calls = json_array(), *call;
     size_t i;
     json_array_foreach (completion->calls, i, call) {
+        json_t *arguments = json_object_get(call, "arguments");
         json_t *value =
-            json_pack("{s:O, s:s, s:{s:O, s:O}}", "id", json_object_get(call, "id"), "type", "function", "function",
-                      "name", json_object_get(call, "name"), "arguments", json_object_get(call, "arguments"));
+            json_is_true(json_object_get(call, "continued"))
+                ? json_pack("{s:{s:O}}", "function", "arguments", arguments)
+                : json_pack("{s:O, s:s, s:{s:O, s:O}}", "id", json_object_get(call, "id"), "type", "function",
+                            "function", "name", json_object_get(call, "name"), "arguments", arguments);
         if (completion->request.stream) value = tk_with(value, "index", json_incref(json_object_get(call, "index")));
         calls = tk_with_item(calls, value);
     }
@@ -204,7 +194,7 @@ static json_t *with_parts(json_t *message, const tk_completion *completion)
     return message;
 }
 
-static json_t *whole_chat(const tk_completion *completion)
+static json_t *whole_chat(tk_completion *completion)
 {
     json_t *message = json_pack("{s:s, s:s?}", "role", "assistant", "content", completion->n_calls ? NULL : "");
     json_t *one = choices("message", with_parts(message, completion), chat_logprobs(completion),
@@ -212,20 +202,14 @@ static json_t *whole_chat(const tk_completion *completion)
     return with_totals(envelope(completion, &chat_whole, one), completion);
 }
 
-static bool has_news(const tk_completion *completion)
-{
-    return completion->content.size || completion->reasoning.size || json_array_size(completion->calls) ||
-           (completion->request.generation.logprobs && completion->n_steps);
-}
-
-static void stream_chat(const tk_completion *completion, tk_buffer *out)
+static void stream_chat(tk_completion *completion, tk_buffer *out)
 {
     /* The role waits for the first token: clients time that by the first chunk. */
     if (!completion->started) {
         json_t *role = json_pack("{s:s, s:s}", "role", "assistant", "content", "");
         tk_write_event(out, chunk(completion, &chat_chunk, choices("delta", role, json_null(), NULL)));
     }
-    if (has_news(completion)) {
+    if (tk_completion_has_news(completion)) {
         json_t *delta = with_parts(json_object(), completion);
         tk_write_event(out, chunk(completion, &chat_chunk, choices("delta", delta, chat_logprobs(completion), NULL)));
     }
@@ -286,34 +270,48 @@ static json_t *text_choices(const tk_completion *completion)
                    completion->reply ? tk_completion_finish_reason(completion) : NULL);
 }
 
-static json_t *whole_completion(const tk_completion *completion)
+static json_t *whole_completion(tk_completion *completion)
 {
     return with_totals(envelope(completion, &text_completion, text_choices(completion)), completion);
 }
 
-static void stream_completion(const tk_completion *completion, tk_buffer *out)
+static void stream_completion(tk_completion *completion, tk_buffer *out)
 {
     if (completion->reply)
         end_stream(completion, &text_completion, text_choices(completion), out);
-    else if (has_news(completion))
+    else if (tk_completion_has_news(completion))
         tk_write_event(out, chunk(completion, &text_completion, text_choices(completion)));
 }
 
-const tk_api tk_openai_chat = {read_chat, whole_chat, stream_chat};
-const tk_api tk_openai_completions = {read_completion, whole_completion, stream_completion};
+const tk_api tk_openai_chat = {.read = read_chat, .whole = whole_chat, .stream = stream_chat};
+const tk_api tk_openai_completions = {.read = read_completion, .whole = whole_completion, .stream = stream_completion};
 
+/* Anthropic's API has the same paths, so these two have its fields as well. */
 json_t *tk_openai_model(const tk_service *service, const tk_fields *body)
 {
     (void)body;
     const tk_engine_info *info = tk_engine_describe(service->engine);
     const tk_model *model = tk_engine_model(service->engine);
-    return json_pack("{s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:I}}", "id", service->model_name, "object", "model",
-                     "created", (json_int_t)service->created_s, "owned_by", "troika", "meta", "n_vocab", model->n_vocab,
-                     "n_ctx", info->context, "n_ctx_train", model->trained_context, "size",
-                     (json_int_t)info->weight_bytes);
+    /* clang-format off */
+    return json_pack("{s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:I}, s:s, s:s, s:o, s:s, s:i}",
+                     "id", service->model_name,
+                     "object", "model",
+                     "created", (json_int_t)service->created_s,
+                     "owned_by", "troika",
+                     "meta", "n_vocab", model->n_vocab,
+                             "n_ctx", info->context,
+                             "n_ctx_train", model->trained_context,
+                             "size", (json_int_t)info->weight_bytes,
+                     "type", "model",
+                     "display_name", service->model_name,
+                     "created_at", tk_time_value(service->created_s),
+                     "lifecycle", "active",
+                     "max_input_tokens", info->context);
+    /* clang-format on */
 }
 
 json_t *tk_openai_models(const tk_service *service, const tk_fields *body)
 {
-    return json_pack("{s:s, s:[o]}", "object", "list", "data", tk_openai_model(service, body));
+    return json_pack("{s:s, s:[o], s:b, s:s, s:s}", "object", "list", "data", tk_openai_model(service, body),
+                     "has_more", false, "first_id", service->model_name, "last_id", service->model_name);
 }

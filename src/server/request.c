@@ -96,6 +96,15 @@ void tk_api_request_free(tk_api_request *request)
 {
     tk_free(request->prompt.ids);
     tk_free(request->biases);
+    json_decref(request->kept);
+}
+
+json_t *tk_api_request_keep(tk_api_request *request, json_t *value, tk_fault *fault)
+{
+    if (!request->kept) request->kept = json_array();
+    if (json_array_append_new(request->kept, value) == 0) return value;
+    tk_fault_memory(fault);
+    return NULL;
 }
 
 static void read_seed(const tk_fields *body, uint64_t *seed)
@@ -120,24 +129,30 @@ static void read_sampling(const tk_fields *body, tk_sampler_options *sampling)
     read_seed(body, &sampling->seed);
 }
 
-static void read_stops(const tk_fields *body, tk_api_request *request)
+void tk_read_stops(const tk_fields *body, const char *name, tk_api_request *request)
 {
-    const json_t *stop = tk_field(body, "stop");
+    const json_t *stop = tk_field(body, name);
     if (!stop) return;
     const size_t count = json_is_array(stop) ? json_array_size(stop) : 1;
     request->generation.stops = request->stops;
     request->generation.n_stops = 0;
-    if (count > TK_MAX_STOPS) tk_field_refuse(body, "stop", "has %zu strings; the limit is %d", count, TK_MAX_STOPS);
+    if (count > TK_MAX_STOPS) tk_field_refuse(body, name, "has %zu strings; the limit is %d", count, TK_MAX_STOPS);
     for (size_t i = 0; i < count && !tk_faulted(body->fault); i++) {
         const json_t *item = json_is_array(stop) ? json_array_get(stop, i) : stop;
         const char *text = json_string_value(item);
         if (!text)
-            tk_field_refuse(body, "stop", "must be a string or an array of strings");
+            tk_field_refuse(body, name, "must be a string or an array of strings");
         else if (json_string_length(item) > TK_MAX_STOP_BYTES || json_string_length(item) != strlen(text))
-            tk_field_refuse(body, "stop", "must have strings of at most %d bytes, without \\u0000", TK_MAX_STOP_BYTES);
+            tk_field_refuse(body, name, "must have strings of at most %d bytes, without \\u0000", TK_MAX_STOP_BYTES);
         else if (*text)
             request->stops[request->generation.n_stops++] = text;
     }
+}
+
+/* A stop string could end the reply inside a call, which would then be neither whole nor cut off by a limit. */
+void tk_stream_long_calls(tk_api_request *request)
+{
+    request->chat.streams_calls = request->stream && request->generation.n_stops == 0;
 }
 
 static bool is_token(const tk_service *service, const tk_fields *body, const char *name, long long id)
@@ -265,10 +280,10 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
     tk_field_int(body, "n_predict", -2, &generation->max_tokens);
     tk_field_bool(body, "ignore_eos", &generation->ignore_eos);
     read_sampling(body, &generation->sampling);
-    read_stops(body, request);
+    tk_read_stops(body, "stop", request);
     read_biases(service, body, request);
 
-    bool cache_prompt = true;
+    bool cache_prompt = !request->no_cache;
     tk_field_bool(body, "cache_prompt", &cache_prompt);
     request->no_cache = !cache_prompt;
     tk_field_bool(body, "stream", &request->stream);

@@ -23,6 +23,15 @@ typedef struct {
     bool every_token;   /* report also the tokens that show no text: the end of the turn, a stop string's */
     bool return_tokens; /* report ids in a reply that is not streamed */
 
+    unsigned skipped_tools; /* see agents.h */
+
+    /* For the reply of one API. */
+    const json_t *body;   /* Responses */
+    json_t *tool_origins; /* Responses */
+    bool wants_message;   /* Ollama: a chat's message, not a response */
+
+    json_t *kept; /* values that were made for the request */
+
     /* Where `generation` points, once the request has its own. */
     const char *stops[TK_MAX_STOPS];
     tk_logit_bias *biases;
@@ -32,9 +41,17 @@ typedef struct {
 void tk_api_request_init(tk_api_request *request, const tk_service *service);
 void tk_api_request_free(tk_api_request *request);
 
+/* Takes over a value that the request will point into, and returns it. NULL sets the fault. */
+json_t *tk_api_request_keep(tk_api_request *request, json_t *value, tk_fault *fault);
+
 /* Length, sampling, biases, stop strings, caching and streaming, in OpenAI's and llama-server's spellings. Refuses the
  * samplers that troika lacks. */
 void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api_request *request);
+
+void tk_read_stops(const tk_fields *body, const char *name, tk_api_request *request);
+
+/* For an API whose streams can give a call in pieces, once the rest has been read. */
+void tk_stream_long_calls(tk_api_request *request);
 
 /* A count of likeliest tokens to list at each step. */
 void tk_read_top_logprobs(const tk_fields *body, const char *name, tk_api_request *request);

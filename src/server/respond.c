@@ -1,6 +1,7 @@
 #include "server/respond.h"
 
 #include "base/clock.h"
+#include "server/agents.h"
 #include "server/delegate.h"
 #include "server/values.h"
 
@@ -45,6 +46,22 @@ static bool advance(tk_exchange *exchange, int timeout_ms)
     return !tk_faulted(&exchange->fault);
 }
 
+static void write_failure(const response *self, const tk_fault *fault, tk_buffer *out)
+{
+    if (self->api->fail)
+        self->api->fail(self->completion, fault, out);
+    else
+        tk_write_event(out, tk_fault_to_json(fault));
+}
+
+static void write_keep_alive(const response *self, tk_buffer *out)
+{
+    if (self->api->keep_alive)
+        self->api->keep_alive(self->completion, out);
+    else
+        tk_buffer_append_text(out, ": keep-alive\n\n");
+}
+
 static bool stream_next(tk_exchange *exchange, tk_buffer *out)
 {
     response *self = exchange->state;
@@ -54,7 +71,7 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
     while (out->size == 0 && !out->failed) {
         const bool waiting = completion->n_tokens == self->n_streamed && !completion->reply;
         if (waiting && !advance(exchange, silence_ms > 0 && silence_ms < WATCH_MS ? (int)silence_ms + 1 : WATCH_MS)) {
-            if (tk_faulted(&exchange->fault)) tk_write_event(out, tk_fault_to_json(&exchange->fault));
+            if (tk_faulted(&exchange->fault)) write_failure(self, &exchange->fault, out);
             return false;
         }
         if (completion->n_tokens > self->n_streamed || completion->reply) {
@@ -63,7 +80,7 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
             tk_completion_clear(completion);
         }
         if (out->size == 0 && silence_ms > 0 && (double)(tk_now_ns() - start_ns) / 1e6 >= silence_ms)
-            tk_buffer_append_text(out, ": keep-alive\n\n");
+            write_keep_alive(self, out);
     }
     return !completion->reply;
 }
@@ -85,7 +102,8 @@ static void reply_stream(tk_exchange *exchange)
     while (tk_assignment_has_more(&self->assignment) && completion->n_tokens == 0 && !completion->reply &&
            (silence_ms <= 0 || (double)(tk_now_ns() - exchange->start_ns) / 1e6 < silence_ms))
         if (!advance(exchange, WATCH_MS)) return;
-    tk_exchange_reply_stream(exchange, "text/event-stream", stream_next);
+    tk_exchange_reply_stream(exchange, self->api->stream_type ? self->api->stream_type : "text/event-stream",
+                             stream_next);
 }
 
 static bool relay_next(tk_exchange *exchange, tk_buffer *out)
@@ -120,8 +138,36 @@ static void leave_backend(response *self)
     tk_delegate_end(&self->delegate);
 }
 
+int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const tk_fields *body)
+{
+    tk_completion *completion = tk_completion_create(service);
+    if (!completion) {
+        tk_fault_memory(body->fault);
+        return 0;
+    }
+    api->read(service, body, &completion->request);
+    if (!tk_faulted(body->fault)) tk_completion_prepare(completion, body->fault);
+    if (!tk_faulted(body->fault)) tk_completion_tokenize(completion, body->fault);
+    const int count = (int)completion->request.prompt.count;
+    tk_completion_destroy(completion);
+    return count;
+}
+
+/* Returns whether that has settled the exchange. */
+static bool take_shortcut(const tk_service *service, const tk_api *api, const json_t *body, tk_exchange *exchange)
+{
+    json_t *reply =
+        api->shortcut ? api->shortcut(service, &(tk_fields){.object = body, .fault = &exchange->fault}) : NULL;
+    if (tk_faulted(&exchange->fault))
+        json_decref(reply);
+    else if (reply)
+        tk_exchange_reply_json(exchange, reply);
+    return reply || tk_faulted(&exchange->fault);
+}
+
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
 {
+    if (take_shortcut(service, api, body, exchange)) return;
     response *self = exchange->state = tk_malloc(sizeof *self);
     if (self) *self = (response){.api = api, .body = json_incref(body), .completion = tk_completion_create(service)};
     if (!self || !self->completion) {
@@ -161,6 +207,7 @@ void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
     else
         tk_buffer_printf(out, ", prompt %d tokens, cancelled after %d", completion->prompt_tokens,
                          completion->n_tokens);
+    tk_describe_skipped_tools(&completion->request, out);
 }
 
 void tk_respond_end(tk_exchange *exchange)

@@ -48,6 +48,17 @@ static const route routes[] = {
     {"POST", "/v1/chat/completions", .api = &tk_openai_chat},
     {"POST", "/chat/completions", .api = &tk_openai_chat},
     {"POST", "/v1/completions", .api = &tk_openai_completions},
+    {"POST", "/v1/responses", .api = &tk_openai_responses},
+    {"POST", "/responses", .api = &tk_openai_responses},
+    {"POST", "/v1/responses/input_tokens", .endpoint = tk_openai_input_tokens},
+    {"POST", "/v1/messages", .api = &tk_anthropic_messages},
+    {"POST", "/v1/messages/count_tokens", .endpoint = tk_anthropic_count_tokens},
+    {"POST", "/api/chat", .api = &tk_ollama_chat},
+    {"POST", "/api/generate", .api = &tk_ollama_generate},
+    {"POST", "/api/show", .endpoint = tk_ollama_show},
+    {"GET", "/api/tags", .endpoint = tk_ollama_tags},
+    {"GET", "/api/ps", .endpoint = tk_ollama_ps},
+    {"GET", "/api/version", .endpoint = tk_ollama_version},
     {"GET", "/v1/models", .endpoint = tk_openai_models},
     {"GET", "/models", .endpoint = tk_openai_models},
     {"GET", "/v1/models/", .endpoint = tk_openai_models},
@@ -169,11 +180,25 @@ static void dispatch(const tk_service *service, tk_exchange *exchange)
     json_decref(body);
 }
 
+static bool is_under(const tk_exchange *exchange, const char *prefix)
+{
+    return !strncmp(exchange->path, prefix, strlen(prefix));
+}
+
+/* Not a column of the table, since a path that is not there needs its API's shape too. */
+static json_t *describe_fault(const tk_exchange *exchange)
+{
+    if (is_under(exchange, "/api/")) return tk_ollama_error(&exchange->fault);
+    if (is_under(exchange, "/v1/messages") || tk_exchange_header(exchange, "Anthropic-Version"))
+        return tk_anthropic_error(&exchange->fault);
+    return tk_fault_to_json(&exchange->fault);
+}
+
 static void answer(void *context, tk_exchange *exchange)
 {
     const tk_site *site = context;
     if (!tk_faulted(&exchange->fault)) dispatch(&site->service, exchange);
-    if (tk_faulted(&exchange->fault)) tk_exchange_reply_fault(exchange);
+    if (tk_faulted(&exchange->fault)) tk_exchange_reply_fault(exchange, describe_fault(exchange));
 }
 
 /* Only completions and failures are logged: health checks would drown them. Messages may quote a prompt, so of a

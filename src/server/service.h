@@ -8,6 +8,7 @@
 
 typedef struct {
     const char *model_name, *model_path;
+    bool is_gguf;
     const char *backend; /* for X-Troika-Backend, in replies that are not routed */
     int64_t created_s;   /* Unix time */
     const tk_engine *engine;
@@ -22,6 +23,7 @@ typedef struct {
     tk_generation_options defaults;
     bool fixed_seed;      /* otherwise a request without a seed draws one */
     int reasoning_budget; /* the most that any request gets, or TK_REASONING_UNLIMITED */
+    bool continues_chats; /* OpenAI's chat continues a last message of the assistant's */
     float keep_alive_s;   /* how long a stream may be silent; 0 or less for ever */
 } tk_service;
 

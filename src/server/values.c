@@ -1,5 +1,9 @@
 #include "server/values.h"
 
+#include <string.h>
+#include <time.h>
+
+#include "format/json.h"
 #include "text/utf8.h"
 
 json_t *tk_with(json_t *object, const char *key, json_t *value)
@@ -48,6 +52,26 @@ json_t *tk_piece_bytes_value(const tk_tokenizer *tokenizer, int32_t id)
     return bytes;
 }
 
+json_t *tk_parsed_value(const char *text, size_t size_bytes)
+{
+    json_t *value = NULL;
+    tk_json_parse(text, size_bytes, &value, &(tk_error){0});
+    return value;
+}
+
+json_t *tk_time_value(int64_t unix_s)
+{
+    char text[32];
+    struct tm parts;
+    return json_stringn(text, strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){unix_s}, &parts)));
+}
+
+bool tk_is_word(const json_t *value, const char *word)
+{
+    return json_is_string(value) && json_string_length(value) == strlen(word) &&
+           !strcmp(json_string_value(value), word);
+}
+
 bool tk_is_utf8(const char *bytes, size_t size_bytes)
 {
     for (size_t at = 0, size; at < size_bytes; at += size)
@@ -72,4 +96,10 @@ void tk_write_event(tk_buffer *out, json_t *value)
     tk_buffer_append_text(out, "data: ");
     tk_write_json(out, value);
     tk_buffer_append_text(out, "\n\n");
+}
+
+void tk_write_typed_event(tk_buffer *out, json_t *value)
+{
+    if (value) tk_buffer_printf(out, "event: %s\n", json_string_value(json_object_get(value, "type")));
+    tk_write_event(out, value);
 }

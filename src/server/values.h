@@ -15,11 +15,15 @@ json_t *tk_text_value(const tk_buffer *text);                      /* which is v
 json_t *tk_repaired_value(const char *bytes, size_t size_bytes);   /* broken UTF-8 becomes U+FFFD */
 json_t *tk_piece_value(const tk_tokenizer *tokenizer, int32_t id); /* repaired; empty for a negative id */
 json_t *tk_piece_bytes_value(const tk_tokenizer *tokenizer, int32_t id);
+json_t *tk_parsed_value(const char *text, size_t size_bytes); /* which is valid JSON */
+json_t *tk_time_value(int64_t unix_s);                        /* as in RFC 3339 */
 
 bool tk_is_utf8(const char *bytes, size_t size_bytes);
+bool tk_is_word(const json_t *value, const char *word); /* borrows the value, which may be anything */
 
 /* On one line. NULL marks `out` as failed. */
 void tk_write_json(tk_buffer *out, json_t *value);
-void tk_write_event(tk_buffer *out, json_t *value); /* as a server-sent event */
+void tk_write_event(tk_buffer *out, json_t *value);       /* as a server-sent event */
+void tk_write_typed_event(tk_buffer *out, json_t *value); /* one that is named after its "type" */
 
 #endif

@@ -12,7 +12,7 @@
 #include "text/tools/parser.h"
 #include "text/tools/tagged_call.h"
 
-enum { MAX_HEADER_BYTES = 2 * TK_MAX_TOOL_NAME_BYTES, LONG_ID_LENGTH = 24 };
+enum { MAX_HEADER_BYTES = 2 * TK_MAX_TOOL_NAME_BYTES, LONG_ID_LENGTH = TK_CALL_ID_BYTES - sizeof "call_" };
 
 typedef enum {
     BEFORE_REASONING,
@@ -41,7 +41,7 @@ struct tk_reply_parser {
     call_scan scan;
     tk_tagged_call tagged;
     const char *call_name; /* once it is known */
-    char call_id[sizeof "call_" + LONG_ID_LENGTH];
+    char call_id[TK_CALL_ID_BYTES];
     int n_calls;
     tk_random ids;
 };

@@ -3,11 +3,13 @@
 #ifndef TK_REPLY_H
 #define TK_REPLY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/error.h"
 
 #define TK_LONG_CALL_BYTES 256
+#define TK_CALL_ID_BYTES 30 /* with its NUL */
 
 typedef struct tk_reply_parser tk_reply_parser;
 
@@ -37,6 +39,9 @@ tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_by
 
 /* The reply has ended, for whatever reason: sends the text that was held back in case it began a marker. */
 tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, void *context, tk_error *err);
+
+/* Whether the text so far ends inside the reasoning. */
+bool tk_reply_is_reasoning(const tk_reply_parser *reply);
 
 /* The calls sent so far. A reply with calls that the token limit did not cut has the finish reason "tool_calls". */
 int tk_reply_call_count(const tk_reply_parser *reply);

@@ -38,6 +38,38 @@ TOOL_TEMPLATE = """\
 {% if enable_thinking is false %}<think></think>{% endif %}
 {%- endif %}"""
 
+# In the manner of Qwen3.5's: calls in tags, one system message, and reasoning kept only since the last question.
+XML_TEMPLATE = """\
+{%- set found = namespace(question=0) %}
+{%- for turn in messages if turn.role == 'system' and turn is not sameas messages[0] %}
+{{- raise_exception('Only the first message may be a system message.') }}
+{%- endfor %}
+{%- for turn in messages %}{% if turn.role == 'user' %}{% set found.question = loop.index0 %}{% endif %}{% endfor %}
+{%- if tools %}<|im_start|>tools
+{{ tools | tojson }}<|im_end|>
+{% endif %}
+{%- for turn in messages %}<|im_start|>{{ turn.role }}
+{% if turn.role == 'assistant' and loop.index0 > found.question %}<think>
+{{ turn.reasoning_content }}
+</think>
+
+{% endif %}{{ turn.content }}
+{%- for call in turn.tool_calls %}<tool_call>
+<function={{ call.function.name }}>
+{% for key, value in call.function.arguments | items %}<parameter={{ key }}>
+{{ value }}
+</parameter>
+{% endfor %}</function>
+</tool_call>
+{%- endfor %}<|im_end|>
+{% endfor %}<|im_start|>assistant
+<think>
+{% if enable_thinking is false %}
+
+</think>
+
+{% endif %}"""
+
 
 def tool(name, **properties):
     schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
@@ -46,6 +78,11 @@ def tool(name, **properties):
 
 def call_text(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
+
+
+def tagged_call(name, /, **arguments):
+    tags = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{tags}</function>\n</tool_call>"
 
 
 def saying(tokens):

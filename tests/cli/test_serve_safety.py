@@ -4,9 +4,10 @@ import contextlib
 import fcntl
 import os
 import re
+import time
 
 from harness import LLAMA, ROOT
-from serving import CHAT, HELLO, ServerTest, wait_for
+from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, wait_for
 
 SHORT = {"messages": HELLO, "max_tokens": 1}
 
@@ -132,6 +133,30 @@ class Limits(ServerTest):
                 return server.request("/health").status == 200
 
         wait_for(healthy, "a free connection")
+
+    def test_a_sender_that_is_never_idle_but_slow_is_cut_off(self):
+        server = self.serve("--timeout", 1, "-c", LONG_CONTEXT)
+        patient = server.send("/completion", ENDLESS | {"stream": True})
+        self.addCleanup(patient.close)
+        head = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
+        with server.socket() as in_head, server.socket() as in_body, server.socket() as in_second:
+            in_head.sendall(head + b"X: ")
+            in_body.sendall(head + b"Content-Length: 99999\r\n\r\n")
+            in_second.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" + head + b"X: ")
+            stream, dripping = patient.getresponse(), {in_head, in_body, in_second}
+
+            def all_cut_off():
+                self.assertTrue(stream.read1(1 << 20))  # a reply may take as long as it likes
+                for connection in list(dripping):
+                    try:
+                        connection.sendall(b"a")
+                    except ConnectionError:
+                        dripping.remove(connection)
+                time.sleep(0.05)
+                return not dripping
+
+            wait_for(all_cut_off, "the deadline")
+        self.assertEqual(server.metric("requests_processing"), 1)
 
     def test_one_connection_serves_many_requests(self):
         with contextlib.closing(self.serve().connect()) as connection:

@@ -25,9 +25,6 @@ tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, 
 /* Reads text without sending any of it, now or later: the start of a reply that the client wrote. */
 tk_status tk_reply_skip(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_error *err);
 
-/* Whether the text so far ends inside the reasoning. */
-bool tk_reply_is_reasoning(const tk_reply_parser *reply);
-
 /* Writes `length` letters and digits that depend on the seed, and a NUL. */
 void tk_call_id_spell(uint64_t seed, char *id, size_t length);
 
