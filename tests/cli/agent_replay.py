@@ -7,8 +7,9 @@ from agent_apis import Chat, Messages, Ollama, Responses
 from harness import MODELS
 from serving import tool
 
-FIXTURES = [MODELS / "llama.gguf"]
-CONTEXT = 16384
+FIXTURES = [MODELS / "llama.gguf", MODELS / "qwen35.gguf"]  # the second has recurrent layers
+CONTEXT = 20_000
+ALLOWED_EXCESS = 32  # the opening of the assistant's turn, in a vocabulary of single bytes
 TOOLS = [tool("read", path={"type": "string"}), tool("run", command={"type": "string"})]
 QUESTIONS = [0, 7, 14]  # the turns that a user starts; a tool's result starts the others
 

@@ -15,6 +15,7 @@ from harness import LLAMA, MODELS, PATIENCE_S, TROIKA, TURN_END, CommandTest, by
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
+KEY = "a-key"
 LONG_CONTEXT = 200_000
 ENDLESS = {"prompt": "A", "ignore_eos": True}  # for minutes, in the long context
 FIRST_PIECE = 256  # the tiny vocabulary's 16 merged tokens start here

@@ -1,10 +1,8 @@
 """A long agent conversation costs little more than its new tokens, through every API."""
 
 from agent_apis import APIS
-from agent_replay import CONTEXT, FIXTURES, excess, replay
+from agent_replay import ALLOWED_EXCESS, CONTEXT, FIXTURES, excess, replay
 from serving import XML_TEMPLATE, ServerTest
-
-ALLOWED_EXCESS = 32  # the opening of the assistant's turn, in a vocabulary of single bytes
 
 
 class Replay(ServerTest):

@@ -1,20 +1,27 @@
 """The official `openai` client against `troika serve`. The client validates every reply against its own types."""
 
 import json
-from typing import Literal
 
 import openai
-import pydantic
 import pytest
+from client_cases import (
+    CALLS,
+    FRANCE,
+    LONG_CALL,
+    PARIS,
+    TOO_LONG,
+    TWO_CALLS,
+    WEATHER,
+    WRITE,
+    Place,
+    both_ways,
+    here_and_upstream,
+    scripted,
+)
 from harness import LLAMA
-from huggingface_hub import snapshot_download
-from serving import ENDLESS, HELLO, LONG_CONTEXT, TOOL_TEMPLATE, Script, Server, call_text, tool
+from serving import ENDLESS, HELLO, KEY, LONG_CONTEXT, TOOL_TEMPLATE, Script, call_text
 
-KEY = "a-key"
-TOOLS = [tool("weather", city={"enum": ["Oslo", "Paris"]})]
-TOOLS[0]["function"]["strict"] = True
-FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
-both_ways = pytest.mark.parametrize("stream", [False, True])
+TOOLS = [WEATHER | {"function": WEATHER["function"] | {"strict": True}}]
 
 
 def connect(server, key=KEY):
@@ -32,33 +39,10 @@ def chat(client, stream, **fields):
         return events.get_final_completion()
 
 
-@pytest.fixture(scope="module")
-def real_server(tmp_path_factory):
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
-    options = ["--quant", "q8_0", "-c", 1024, "--alias", "smollm2", "--api-key", KEY]
-    server = Server(tmp_path_factory.mktemp("real"), model, *options)
-    yield server
-    server.stop()
-
-
 @pytest.fixture
 def client(real_server):
     with connect(real_server) as client:
         yield client
-
-
-@pytest.fixture
-def serve(tmp_path):
-    servers = []
-
-    def start(model, *options):
-        servers.append(Server(tmp_path, model, *options))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.stop()
 
 
 def test_models(client):
@@ -93,12 +77,6 @@ def test_completions(client):
     assert (last.choices, last.usage.completion_tokens) == ([], 3)
 
 
-class Place(pydantic.BaseModel):
-    city: str
-    continent: Literal["Europe", "Asia"]
-    is_capital: bool
-
-
 def test_structured_output(client):
     fields = {"messages": FRANCE, "temperature": 0, "max_tokens": 200, "response_format": Place}
     parsed = client.chat.completions.parse(model="any", **fields).choices[0].message.parsed
@@ -108,7 +86,7 @@ def test_structured_output(client):
 
 @both_ways
 def test_tool_round_trip_on_a_template_without_tools(client, stream):
-    messages = [{"role": "user", "content": "What is the weather in Paris?"}]
+    messages = [*PARIS]
     fields = {"tools": TOOLS, "temperature": 0}
     (choice,) = chat(
         client, stream, messages=messages, tool_choice="required", parallel_tool_calls=False, **fields
@@ -141,7 +119,7 @@ def test_reasoning_and_parallel_calls(serve, tmp_path, stream):
 @both_ways
 def test_errors_become_the_clients_exceptions(real_server, client, stream):
     with pytest.raises(openai.BadRequestError) as caught:
-        chat(client, stream, messages=[{"role": "user", "content": "word " * 2000}])
+        chat(client, stream, messages=TOO_LONG)
     assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "messages")
     with pytest.raises(openai.BadRequestError, match="n is not supported"):
         chat(client, stream, messages=HELLO, n=2)
@@ -163,3 +141,98 @@ def test_a_full_queue_and_a_stream_that_fails(serve):
         with pytest.raises(openai.APIError, match="shut down"):
             list(running)
     assert server.process.wait() == 0
+
+
+def test_a_long_call_streams_in_pieces_and_a_cut_one_is_an_error(serve, tmp_path):
+    server, script = scripted(serve, tmp_path)
+    strict = WRITE | {"function": WRITE["function"] | {"strict": True}}
+    fields = {"model": "any", "messages": HELLO, "tools": [strict], "extra_body": script.saying("</think>", *LONG_CALL)}
+    with connect(server) as client:
+        with client.chat.completions.stream(**fields) as events:
+            assert [event.type for event in events].count("tool_calls.function.arguments.delta") == 2
+            (call,) = events.get_final_completion().choices[0].message.tool_calls
+        assert call.function.parsed_arguments == CALLS[1]
+        with (
+            pytest.raises(openai.LengthFinishReasonError),
+            client.chat.completions.stream(max_tokens=2, **fields) as events,
+        ):
+            events.until_done()
+
+
+def respond(client, stream, **fields):
+    fields = {"model": "any", "temperature": 0, "store": False} | fields
+    if not stream:
+        return client.responses.create(**fields)
+    with client.responses.stream(**fields) as events:
+        return events.get_final_response()
+
+
+def flat(tool):
+    return {"type": "function", **tool["function"]}
+
+
+@both_ways
+def test_responses_text_and_a_cached_second_turn(client, stream):
+    fields = {"instructions": "Be brief.", "extra_body": {"stop": "."}, "user": "u", "metadata": {"a": "b"}}
+    first = respond(client, stream, input=FRANCE[0]["content"], **fields)
+    assert (first.status, first.output_text, first.metadata) == (
+        "completed",
+        "The capital of France is Paris",
+        {"a": "b"},
+    )
+    count = client.responses.input_tokens.count(model="any", instructions="Be brief.", input=FRANCE).input_tokens
+    assert count == first.usage.input_tokens
+    second = respond(
+        client, stream, input=[*FRANCE, *first.output, {"role": "user", "content": "And of Italy?"}], **fields
+    )
+    assert "Rome" in second.output_text
+    assert second.usage.input_tokens_details.cached_tokens > count
+
+
+def test_responses_structured_output_and_a_limit(client):
+    fields = {"model": "any", "input": FRANCE, "temperature": 0}
+    assert isinstance(client.responses.parse(text_format=Place, max_output_tokens=200, **fields).output_parsed, Place)
+    *_, last = client.responses.create(stream=True, max_output_tokens=2, **fields)
+    assert (last.type, last.response.incomplete_details.reason) == ("response.incomplete", "max_output_tokens")
+    assert (last.response.output_text, last.response.output[0].status) == ("The capital", "incomplete")
+
+
+@both_ways
+def test_responses_tool_round_trip(client, stream):
+    tools = [flat(WEATHER)]
+    (call,) = respond(
+        client, stream, input=PARIS, tools=tools, tool_choice={"type": "function", "name": "weather"}
+    ).output
+    assert (call.name, json.loads(call.arguments)) == ("weather", {"city": "Paris"})
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "It is snowing in Paris."}
+    last = respond(
+        client, stream, input=[*PARIS, call, result], tools=tools, tool_choice="none", extra_body={"stop": "."}
+    )
+    assert "snow" in last.output_text
+
+
+@both_ways
+@here_and_upstream
+def test_responses_reasoning_and_parallel_calls(serve, tmp_path, stream, routed):
+    server, script = scripted(serve, tmp_path, routed)
+    fields = {"tools": [flat(WRITE), {"type": "web_search"}], "reasoning": {"effort": "high", "summary": "auto"}}
+    with connect(server) as client:
+        first = respond(client, stream, input=HELLO, extra_body=script.saying(*TWO_CALLS), **fields)
+        thought, _, *calls = first.output
+        assert (thought.content[0].text, first.output_text) == ("Both.", "Writing.")
+        assert [json.loads(call.arguments) for call in calls] == CALLS
+        results = [{"type": "function_call_output", "call_id": call.call_id, "output": "OK"} for call in calls]
+        history = [*HELLO, *first.output, *results]
+        assert (
+            respond(client, stream, input=history, extra_body=script.saying("</think>", "Done."), **fields).output_text
+            == "Done."
+        )
+
+
+@both_ways
+def test_responses_errors(client, stream):
+    with pytest.raises(openai.BadRequestError) as caught:
+        respond(client, stream, input=TOO_LONG)
+    assert caught.value.code == "context_length_exceeded"
+    with pytest.raises(openai.BadRequestError, match="stores nothing"):
+        respond(client, stream, input="A", previous_response_id="resp_1")

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 import jsonschema
 import pytest
-from turn_probe import TINY_MODEL, llama_cpp_file, run
+from serving import XML_TEMPLATE
+from turn_probe import PLAIN_TEMPLATE, TINY_MODEL, llama_cpp_file, run
 
 NAMES = ["a", "ab", "b", "é", 'q"', "c\n"]
 PATTERNS = [
@@ -114,7 +115,7 @@ def random_schema(rng, depth):
     return rng.choice([an_object, an_object, an_array, combined])()
 
 
-@pytest.mark.parametrize("as_arguments", [False, True])
+@pytest.mark.parametrize("as_arguments", [None, "json", "tags"])
 @pytest.mark.parametrize(("vocabulary", "count"), [(None, 1500), ("qwen2", 8), ("llama-spm", 30)])
 def test_random_walks_are_valid(vocabulary, count, as_arguments):
     model = llama_cpp_file(f"models/ggml-vocab-{vocabulary}.gguf") if vocabulary else TINY_MODEL
@@ -125,11 +126,15 @@ def test_random_walks_are_valid(vocabulary, count, as_arguments):
         function = {"name": "f", "strict": True, "parameters": schema}
         return {"tools": [{"type": "function", "function": function}], "tool_choice": {"function": function}}
 
-    requests = [{**(as_tool if as_arguments else request)(schema), "walks": 3, "max_tokens": 300} for schema in schemas]
+    template, length = (XML_TEMPLATE, 800) if as_arguments == "tags" else (PLAIN_TEMPLATE, 300)
+    fields = {"walks": 3, "max_tokens": length, "budget": 0}
+    requests = [(as_tool if as_arguments else request)(schema) | fields for schema in schemas]
     n_finished = 0
-    for schema, result in zip(schemas, run(requests, model=model), strict=True):
+    for schema, result in zip(schemas, run(requests, template, model), strict=True):
         if "error" in result:
-            assert re.search('satisfies the schema|"oneOf" cannot|cannot be enforced beside', result["error"]), schema
+            assert re.search(
+                'satisfies the schema|"oneOf" cannot|cannot be enforced (beside|on all)', result["error"]
+            ), schema
             continue
         for reply in result["replies"]:
             if reply["end"] == "length":

@@ -14,6 +14,9 @@ NATIVE = [
     ("Qwen-Qwen3-0.6B", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
     ("Qwen-QwQ-32B", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
     ("NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "hermes", r"assistant\n(<tool_call>.*</tool_call>)"),
+    ("Qwen3-Coder", "xml", r"(<tool_call>\n<function=weather.*</tool_call>)"),
+    ("Qwen3.5-4B", "xml", r"(<tool_call>\n<function=weather.*</tool_call>)"),
+    ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "xml", r"(<tool_call>\n<function=weather.*</tool_call>)"),
     ("meta-llama-Llama-3.1-8B-Instruct", "llama3", r'\n\n(\{"name": "weather".*?)<\|eot_id'),
     ("meta-llama-Llama-3.3-70B-Instruct", "llama3", r'\n\n(\{"name": "weather".*?)<\|eot_id'),
     ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", r"(\[TOOL_CALLS\].*?)<\|im_end"),
@@ -123,3 +126,12 @@ def test_reasoning_on_a_real_vocabulary(name):
     assert limited["replies"][0]["end"] == "masked"
     assert off["prompt"].rstrip().endswith("</think>")
     assert off["replies"][0]["end"] == "stop"
+
+
+@pytest.mark.parametrize("name", ["Qwen3-Coder", "Qwen3.5-4B", "Qwen-Qwen3-0.6B", "Qwen-Qwen2.5-7B-Instruct"])
+@pytest.mark.parametrize("reasoning", [{}, {"reasoning_content": "Hm."}])
+def test_a_continued_message_is_rendered_as_transformers_does(name, reasoning):
+    template, messages = template_named(name), [*START, {"role": "assistant", "content": "It will", **reasoning}]
+    ((expected,), _) = render_jinja_template([messages], chat_template=template, continue_final_message=True)
+    (result,) = run([{"messages": messages, "continue_final_message": True}], template)
+    assert result["prompt"] == expected

@@ -29,9 +29,29 @@ static void note_event(void *context, const tk_reply_event *event)
                                              event->call_name, event->call_id));
 }
 
-/* Uniform draws would never close a string, so some are among the single bytes, and some among the closers. */
-static int32_t draw(probe *self)
+static int32_t token_of_byte(const probe *self, char byte)
 {
+    for (int32_t token = 0; token < self->n_vocab; token++) {
+        size_t size;
+        const char *piece = tk_tokenizer_piece(self->tokenizer, token, &size);
+        if (size == 1 && *piece == byte) return token;
+    }
+    return -1;
+}
+
+/* Uniform draws would never close a string, so some are among the single bytes, and some among the closers. A
+ * string in tags ends only with a whole line, so once that is begun it is mostly kept to. */
+static int32_t draw(probe *self, const tk_buffer *text)
+{
+    static const char CLOSING[] = "\n</parameter>";
+    const char *line = memrchr(tk_buffer_text(text), '\n', text->size);
+    const size_t n_begun = line ? (size_t)(text->data + text->size - line) : 0;
+    if (strstr(tk_buffer_text(text), "<parameter=") && tk_random_int(&self->random, 0, n_begun > 1 ? 50 : 2) > 0) {
+        const bool goes_on = line && n_begun < strlen(CLOSING) && strncmp(line, CLOSING, n_begun) == 0;
+        const int32_t next = token_of_byte(self, CLOSING[goes_on ? n_begun : 0]);
+        if (next >= 0 && !isinf(self->logits[next]) && (goes_on || tk_random_int(&self->random, 0, 2) == 0))
+            return next;
+    }
     for (int kind = tk_random_int(&self->random, 0, 2); kind >= 0; kind--) {
         int32_t chosen = -1, n_seen = 0;
         for (int32_t token = 0; token < self->n_vocab; token++) {
@@ -59,7 +79,7 @@ static tk_status generate(probe *self, tk_turn *turn, const tk_tokens *script, s
         memset(self->logits, 0, (size_t)self->n_vocab * sizeof *self->logits);
         if (turn->constraint) status = tk_constraint_mask(turn->constraint, self->logits, self->n_vocab, &self->err);
         if (status != TK_OK) break;
-        const int32_t token = !script             ? draw(self)
+        const int32_t token = !script             ? draw(self, &text)
                               : i < script->count ? script->ids[i]
                                                   : tk_tokenizer_eos(self->tokenizer);
         if (isinf(self->logits[token])) {
