@@ -72,6 +72,7 @@ static void print_devices(tk_buffer *out, const tk_calibration *result)
         {"matmul output, ns", offsetof(tk_device_profile, output_ns)},
         {"host converts input, ns", offsetof(tk_device_profile, convert_in_ns)},
         {"host converts output, ns", offsetof(tk_device_profile, convert_out_ns)},
+        {"copying an activation, ns", offsetof(tk_device_profile, copy_ns)},
         {"attention, GMAC/s", offsetof(tk_device_profile, attention_gmac_per_s)},
         {"row operations, Gvalues/s", offsetof(tk_device_profile, row_gvalues_per_s)},
     };

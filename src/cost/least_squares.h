@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 
-#define TK_MAX_TERMS 12
+#define TK_MAX_TERMS 13
 
 /* Start from {.n_terms = N}. */
 typedef struct {

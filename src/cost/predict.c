@@ -115,10 +115,24 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
     return cost;
 }
 
+/* What its first operation reads, what its last one writes, and its keys and values. */
+static double copied_values(const tk_model *model, const tk_work *work, int n_work)
+{
+    const tk_work *last = work + n_work - 1;
+    const int outputs = last->n.end ? tk_range_size(last->n) : model->slot_widths[model->ops[last->op].out];
+    double values = (double)tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in] +
+                    (double)tk_range_size(last->m) * outputs;
+    for (; work <= last; work++)
+        if (model->ops[work->op].kind == TK_OP_KV_WRITE)
+            values += 2.0 * tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in];
+    return values;
+}
+
 tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
     tk_cost total = {d->submit_us * 1e-6, 0};
+    if (d->copy_ns && n_work) total.seconds += copied_values(costs->model, work, n_work) * d->copy_ns * 1e-9;
     for (int i = 0; i < n_work;) {
         tk_work joined = work[i++];
         for (; i < n_work && tk_same_weights(&joined, &work[i]); i++) joined.m.end += tk_range_size(work[i].m);

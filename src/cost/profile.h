@@ -41,6 +41,7 @@ typedef struct {
     double row_gvalues_per_s; /* norms, RoPE and the like */
 
     double convert_in_ns, convert_out_ns; /* the host's time for each input and output */
+    double copy_ns; /* for each activation that a submission brings into the device's own memory, or takes out */
 
     double watts;                          /* above idle, when busy; 0 if unknown */
     double peak_gmac_per_s, peak_gb_per_s; /* the datasheet's, for the roofline; 0 if unknown */

@@ -42,6 +42,7 @@ static const number_field device_numbers[] = {
     FIELD(tk_device_profile, row_gvalues_per_s, 1e-3, 1e6),
     FIELD(tk_device_profile, convert_in_ns, 0, 1e4),
     FIELD(tk_device_profile, convert_out_ns, 0, 1e4),
+    FIELD(tk_device_profile, copy_ns, 0, 1e4),
     FIELD(tk_device_profile, watts, 0, 1e4),
     FIELD(tk_device_profile, peak_gmac_per_s, 1e-3, 1e8),
     FIELD(tk_device_profile, peak_gb_per_s, 1e-3, 1e6),

@@ -4,9 +4,10 @@
 #include <stdio.h>
 
 #include "device/rknn/rknn.h"
+#include "device/vulkan/vulkan.h"
 #include "device/xdna/xdna.h"
 
-const tk_driver *const tk_drivers[] = {&tk_rknn_driver, &tk_xdna_driver, NULL};
+const tk_driver *const tk_drivers[] = {&tk_vulkan_driver, &tk_rknn_driver, &tk_xdna_driver, NULL};
 
 static void search(tk_device_kind kind, bool is_named, tk_accelerator *out)
 {

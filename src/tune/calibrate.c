@@ -189,19 +189,6 @@ static double estimated_round_s(const calibrator *c, const device_trials *t)
     return c->machine.evidence == TK_SIMULATED ? 0 : seconds * c->machine.stretch;
 }
 
-/* Each device gets the widest matmuls that leave time for enough rounds. */
-static void plan_trials(calibrator *c)
-{
-    const double round_s = c->options->budget_s / (WANTED_ROUNDS * c->n_devices);
-    for (int i = 0; i < c->n_devices; i++)
-        for (int width = TK_RIG_WIDTH; width >= SMALLEST_WIDTH; width /= 2) {
-            plan_device(c, i, width);
-            if (c->machine.profile.devices[c->devices[i]].fixed_shapes ||
-                estimated_round_s(c, &c->trials[c->devices[i]]) <= round_s)
-                break;
-        }
-}
-
 static tk_status run_trials(calibrator *c, tk_trial *const *trials, int n_trials, double least_s, tk_error *err)
 {
     if (!tk_progress_report(&c->options->progress, "seconds: calibrating", (uint64_t)elapsed_s(c),
@@ -213,6 +200,36 @@ static tk_status run_trials(calibrator *c, tk_trial *const *trials, int n_trials
 static tk_status run_alone(calibrator *c, tk_trial *trial, tk_error *err)
 {
     return run_trials(c, &trial, 1, 0, err);
+}
+
+/* A GPU may be a thousand times faster than its driver dares to guess. One small trial tells. */
+static tk_status measure_misjudgement(calibrator *c, int index, double *factor, tk_error *err)
+{
+    const int device = c->devices[index];
+    *factor = 1;
+    if (!c->machine.drivers[device] || c->machine.profile.devices[device].kind != TK_KIND_GPU) return TK_OK;
+    plan_device(c, index, SMALLEST_WIDTH);
+    tk_trial *trial = &c->trials[device].matmuls[c->reference][N_HEIGHTS - 1];
+    TK_TRY(run_alone(c, trial, err));
+    *factor = trial->samples_s[0] / tk_trial_cost(trial, &c->rig, &c->machine.profile).seconds;
+    return TK_OK;
+}
+
+/* Each device gets the widest matmuls that leave time for enough rounds. */
+static tk_status plan_trials(calibrator *c, tk_error *err)
+{
+    const double round_s = c->options->budget_s / (WANTED_ROUNDS * c->n_devices);
+    for (int i = 0; i < c->n_devices; i++) {
+        double factor;
+        TK_TRY(measure_misjudgement(c, i, &factor, err));
+        for (int width = TK_RIG_WIDTH; width >= SMALLEST_WIDTH; width /= 2) {
+            plan_device(c, i, width);
+            if (c->machine.profile.devices[c->devices[i]].fixed_shapes ||
+                factor * estimated_round_s(c, &c->trials[c->devices[i]]) <= round_s)
+                break;
+        }
+    }
+    return TK_OK;
 }
 
 /* The stream also drives the other matrices out of the caches, as the rest of a model does. */
@@ -309,6 +326,8 @@ static double fit_reference(calibrator *c, int device)
 
     tk_observation observations[N_OTHER_TRIALS + N_HEIGHTS];
     tk_fit fit = {device, c->reference, (1U << TK_TERM_CONVERT_IN) - 1, observations, 0};
+    /* A trial cannot tell copying from a matmul's own traffic. Where there is any, it is by far the larger. */
+    fit.terms &= found->copy_ns ? ~(1U << TK_TERM_INPUT | 1U << TK_TERM_OUTPUT) : ~(1U << TK_TERM_COPY);
     /* With one operation in each submission, the two floors are one. */
     if (found->matmul_only) fit.terms &= ~(1U << TK_TERM_OP);
     /* Fixed shapes pad the stream until arithmetic limits it, and are too few to tell the other terms apart. */
@@ -434,7 +453,7 @@ static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_e
     TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log}, err));
     TK_TRY(tk_rig_load(&c->rig, &c->machine, c->reference, result->types, err));
     TK_TRY(check_shapes(c, err));
-    plan_trials(c);
+    TK_TRY(plan_trials(c, err));
     TK_TRY(measure_power(c, err));
     TK_TRY(run_rounds(c, err));
     for (int i = 0; i < c->n_devices; i++) fit_device(c, c->devices[i]);

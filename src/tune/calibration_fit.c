@@ -21,6 +21,7 @@ static void read_terms(const tk_device_profile *device, tk_type type, double ter
     terms[TK_TERM_RECONFIGURE] = device->reconfigure_us;
     terms[TK_TERM_INPUT] = device->input_ns;
     terms[TK_TERM_OUTPUT] = device->output_ns;
+    terms[TK_TERM_COPY] = device->copy_ns;
     terms[TK_TERM_BYTE] = 1 / device->gb_per_s;
     terms[TK_TERM_ATTENTION] = device->matmul_only ? 0 : 1 / device->attention_gmac_per_s;
     terms[TK_TERM_ROW] = device->matmul_only ? 0 : 1 / device->row_gvalues_per_s;
@@ -42,6 +43,7 @@ static void write_terms(tk_device_profile *device, tk_type type, const double te
     device->reconfigure_us = terms[TK_TERM_RECONFIGURE];
     device->input_ns = terms[TK_TERM_INPUT];
     device->output_ns = terms[TK_TERM_OUTPUT];
+    device->copy_ns = terms[TK_TERM_COPY];
     device->gb_per_s = rate_of(terms[TK_TERM_BYTE]);
     device->attention_gmac_per_s = device->matmul_only ? 0 : rate_of(terms[TK_TERM_ATTENTION]);
     device->row_gvalues_per_s = device->matmul_only ? 0 : rate_of(terms[TK_TERM_ROW]);

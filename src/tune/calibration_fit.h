@@ -11,6 +11,7 @@ typedef enum {
     TK_TERM_RECONFIGURE,
     TK_TERM_INPUT,
     TK_TERM_OUTPUT,
+    TK_TERM_COPY,
     TK_TERM_BYTE,
     TK_TERM_ATTENTION,
     TK_TERM_ROW,
