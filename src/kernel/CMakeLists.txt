@@ -21,5 +21,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_variant(avx512/avx512.c ${avx512} -mtune=skylake-avx512)
   add_variant(avx512/avx512_vnni.c ${avx512} -mavx512vnni -mtune=icelake-server)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_variant(neon/neon_dotprod.c -march=armv8.2-a+dotprod -mtune=cortex-a76)
+  # These two passes of GCC reorder a tile until it spills or copies registers. The cores reorder by themselves.
+  set(neon -mtune=cortex-a76)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    list(APPEND neon -fno-schedule-insns -fno-tree-ter)
+  endif()
+  add_variant(neon/neon_dotprod.c -march=armv8.2-a+dotprod ${neon})
+  add_variant(neon/neon_i8mm.c -march=armv8.2-a+dotprod+i8mm ${neon})
+
+  # For bench/a76.py. Static, so that every instruction in a trace is at its address in the file.
+  add_executable(one_matmul EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/one_matmul.c)
+  set_target_properties(one_matmul PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_compile_options(one_matmul PRIVATE ${TROIKA_WARNINGS})
+  target_link_libraries(one_matmul PRIVATE troika_kernels -static)
 endif()
