@@ -99,7 +99,7 @@ def argument_count(headers: str, function: str) -> int | None:
     found = re.search(rf"\b{function}\s*\(([^;{{]*)\)\s*;", headers)
     if not found:
         return None
-    arguments = re.sub(r"\([^()]*\)", "", found[1]).strip()
+    arguments = re.sub(r"\([^()]*\)", "()", found[1]).strip()
     return 0 if arguments in ("", "void") else arguments.count(",") + 1
 
 

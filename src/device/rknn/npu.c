@@ -14,6 +14,7 @@ enum {
     FEWEST_FILES_OF_CORE = 32,
     MOST_FILES_OF_CORE = 2048, /* an 8B model's weights take 300 views on each core */
     WANTED_FILE_LIMIT = 65536,
+    TICKS = 10,             /* of a time-out, so that a process that was suspended does not blame the NPU */
     CLOSING_NS = 500000000, /* for a job that was given up on to end after all */
 };
 
@@ -105,7 +106,7 @@ static void *serve(void *argument)
 
 tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_t timeout_ns, tk_error *err)
 {
-    const int64_t deadline_ns = tk_now_ns() + timeout_ns;
+    int ticks_left = TICKS;
     pthread_mutex_lock(&npu->mutex);
     if (!npu->is_abandoned) {
         npu->matmul = *matmul;
@@ -117,8 +118,8 @@ tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_
     while (npu->n_busy && !npu->is_abandoned) {
         if (!timeout_ns)
             pthread_cond_wait(&npu->work_ended, &npu->mutex);
-        else if (!tk_condition_wait_until(&npu->work_ended, &npu->mutex, deadline_ns) && npu->n_busy)
-            npu->is_abandoned = true;
+        else if (!tk_condition_wait_until(&npu->work_ended, &npu->mutex, tk_now_ns() + timeout_ns / TICKS))
+            npu->is_abandoned |= --ticks_left == 0 && npu->n_busy;
     }
     const tk_rknn_shape shape = matmul->whole.shape;
     tk_status status = npu->status;

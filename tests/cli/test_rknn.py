@@ -1,0 +1,217 @@
+"""The RK3588's NPU from end to end, on the stand-in library. That ends the program with status 70 after a wrong call or
+a leak, so every test also checks for those."""
+
+import json
+import os
+import resource
+import shutil
+from pathlib import Path
+
+from harness import LLAMA, MODELS, TROIKA
+from serving import ServerTest
+
+STAND_INS = Path(os.environ.get("TROIKA_PROBES", TROIKA.parent / "tests")).resolve() / "stand_ins/rknn"
+PROMPT = "THE NPU TAKES THIS PROMPT SINCE IT HAS OVER 32 TOKENS"
+NPU = ("--devices", "cpu,npu", "-t", 1, "-c", 256)
+GREEDY = ("--raw", "--temp", 0, "--ignore-eos")
+
+
+def limit(name, soft, hard):
+    return {"preexec_fn": lambda: resource.setrlimit(name, (soft, hard))}
+
+
+class RknnTest(ServerTest):
+    calibration = None
+
+    def setUp(self):
+        super().setUp()
+        self.stored = self.folder / "troika"
+        self.environment |= {
+            "LD_LIBRARY_PATH": STAND_INS / "2.3",
+            "TROIKA_HOME": self.stored,
+            "TROIKA_NPU_LOCK": self.folder / "lock",
+        }
+        if not RknnTest.calibration:
+            RknnTest.calibration = self.json("calibrate", LLAMA, *NPU[:4], "--budget", 0.1)
+            RknnTest.calibration["file"] = Path(RknnTest.calibration["path"]).read_text()
+        self.store_profile()
+
+    def store_profile(self):
+        """The stand-in is slow, so plans are made for a CPU and an NPU that are about as fast as each other."""
+        profile = json.loads(self.calibration["file"]) | {"shared_gb_per_s": 100, "sharing_slowdown": 1}
+        cpu, npu = profile["devices"]
+        for device in cpu, npu:
+            device |= {"rates": {"any": {"gmac_per_s": 0.01}}, "gb_per_s": 10, "submit_us": 10, "op_us": 0}
+            device |= {"input_ns": 0, "output_ns": 0, "reconfigure_us": 0}
+        cpu |= {"attention_gmac_per_s": 0.03, "row_gvalues_per_s": 1}
+        npu |= {"convert_in_ns": 1, "convert_out_ns": 1}
+        path = self.stored / "profiles" / Path(self.calibration["path"]).name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(profile))
+
+    def reply(self, *options, model=LLAMA, prompt=PROMPT, n=4, **popen_options):
+        done = self.succeeds("run", model, prompt, "--json", "-n", n, *GREEDY, *NPU, *options, **popen_options)
+        return json.loads(done.stdout) | {"log": done.stderr}
+
+    def cpu_reply(self, **options):
+        return self.reply("--devices", "cpu", **options)
+
+    def assert_falls_back(self, pattern, *options, **popen_options):
+        reply = self.reply(*options, **popen_options)
+        self.assertRegex(reply["log"], pattern)
+        self.assertEqual(reply["share"]["prefill"]["cpu"], 1)
+        self.assertEqual(reply["logprobs"], self.cpu_reply()["logprobs"])
+
+    def assert_near(self, reply, wanted):
+        self.assertNotIn("cannot be used", reply["log"])
+        self.assertNotIn("failed", reply["log"])
+        self.assertEqual(reply["tokens"], wanted["tokens"])
+        self.assertNotEqual(reply["logprobs"], wanted["logprobs"])
+        for found, true in zip(reply["logprobs"], wanted["logprobs"], strict=True):
+            self.assertAlmostEqual(found, true, delta=0.02)
+
+
+class Placing(RknnTest):
+    def test_calibration_measures_it_also_on_arm64(self):
+        npu = self.calibration["profile"]["devices"][1]
+        self.assertEqual((self.calibration["evidence"], npu["name"], npu["whole_k"]), ("measured", "npu", True))
+        self.assertGreater(min(npu["convert_in_ns"], npu["convert_out_ns"]), 0)
+        self.assertNotEqual(npu["submit_us"], 365)
+
+    def test_the_gate_prefills_on_the_npu_and_decodes_on_the_cpu_also_on_arm64(self):
+        reply = self.reply("--policy", "gate:32")
+        self.assertGreater(reply["share"]["prefill"]["npu"], 0.7)
+        self.assertEqual(reply["share"]["decode"]["npu"], 0)
+        self.assert_near(reply, self.cpu_reply())
+        self.assertEqual(self.reply("--policy", "gate:32", prompt=PROMPT[:31])["share"]["prefill"]["npu"], 0)
+
+    def test_split_and_auto_use_both_also_on_arm64(self):
+        wanted = self.cpu_reply(prompt=PROMPT * 4)
+        for policy in "split", "auto":
+            with self.subTest(policy):
+                reply = self.reply("--policy", policy, prompt=PROMPT * 4)
+                self.assertTrue(0.2 < reply["share"]["prefill"]["npu"] < 0.8, reply["share"])
+                self.assert_near(reply, wanted)
+
+    def test_conversions_are_fused_and_other_micro_batches_fill_the_wait(self):
+        def tasks(*options):
+            path = self.folder / "trace.json"
+            self.reply("--trace", path, *options, prompt=PROMPT * 4, n=1)
+            events = json.loads(path.read_text())["traceEvents"]
+            return [event | event["args"] for event in events if event["ph"] == "X" and event["args"]["layer"] == 0]
+
+        times = {task["name"]: (task["ts"], task["dur"]) for task in tasks("--policy", "gate:32")}
+        step = {name for name, time in times.items() if time == times["ffn_glu"]}
+        self.assertEqual(step, {"ffn_gate convert out", "ffn_up convert out", "ffn_glu", "ffn_down convert in"})
+
+        # The second micro-batch is converted before the first one's results come back.
+        starts = {(task["micro_batch"], task["name"]): task["ts"] for task in tasks("--policy", "overlap")}
+        self.assertLess(starts[1, "attn_q convert in"], starts[0, "ffn_down convert out"])
+
+    def test_doctor_says_that_it_has_not_run_on_hardware_and_tests_it(self):
+        report = self.succeeds("doctor", "--self-test", *NPU[:4]).stdout
+        self.assertRegex(report, r"(?s)rknn \(not run on hardware\).*every M from 32 to 512: the same sums")
+        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_run:slip:1"
+        done = self.troika("doctor", "--self-test", *NPU[:4])
+        self.assertEqual(done.returncode, 1)
+        self.assertRegex(done.stdout, r"M=32 K=64 N=32: a wrong result: C\[\d+\]\[\d+\] is")
+
+    def test_requests_are_routed_to_it_also_on_arm64(self):
+        local = (*NPU[:2], *NPU[4:], "--local", "only:cpu", "--local", "only:npu")
+        observed, router = self.folder / "obs.csv", self.folder / "router.json"
+        grid = ("-p", "8,24,40", "-n", "1,2,3", "-r", 1)
+        self.succeeds("route", "calibrate", LLAMA, *local, "-t", 1, *grid, "-o", observed)
+        fitted = json.loads(self.succeeds("route", "fit", observed, "-o", router, "--json").stdout)
+        self.assertEqual(set(fitted["pcar"]), {"cpu", "npu"})
+        server = self.serve(*local, "--router", router, "--route", "only:npu")
+        for choice, wanted in ({}, "only:npu"), ({"troika_backend": "cpu"}, "only:cpu"):
+            reply = server.request("/completion", {"prompt": PROMPT, "n_predict": 2} | choice)
+            self.assertEqual(reply.headers["X-Troika-Backend"], wanted)
+            self.assertEqual(reply.json()["timings"]["share"]["prefill"]["npu"] > 0, wanted == "only:npu")
+
+
+class Failing(RknnTest):
+    def test_a_library_or_driver_that_is_too_old(self):
+        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_create_dynamic_shape:mismatch:1"
+        self.assert_falls_back("the npu cannot be used: .* the rknpu driver is too old")
+        self.environment["LD_LIBRARY_PATH"] = STAND_INS / "2.0"
+        self.assert_falls_back("librknnrt.so is too old: it lacks rknn_matmul_create_dynamic_shape")
+        self.fails("too old", "run", LLAMA, "A", *NPU, "--policy", "only:npu")
+
+    def test_a_job_that_fails_in_the_middle_of_a_reply(self):
+        wanted = self.cpu_reply(n=12)
+        for kind, why in {"timeout": "the job timed out", "garbage": "a wrong result", "hang": "in time"}.items():
+            with self.subTest(kind):
+                self.environment["RKNN_STAND_IN_FAULT"] = f"matmul_run:{kind}:90"
+                reply = self.reply("--policy", "gate:1", n=12)
+                self.assertRegex(reply["log"], f"the npu failed, and is no longer used: .*{why}")
+                self.assertGreater(reply["share"]["decode"]["npu"], 0)
+                self.assertEqual(reply["tokens"], wanted["tokens"])
+
+    def test_auto_falls_back_from_a_job_that_fails(self):
+        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_run:error:16"
+        self.assert_falls_back("the npu failed, and is no longer used: RKNN core .*rknn_matmul_run gave -1")
+
+    def test_low_limits_on_open_files_and_locked_memory(self):
+        gate = ("--policy", "gate:32")
+        wanted = self.reply(*gate)["logprobs"]
+        for low in limit(resource.RLIMIT_NOFILE, 32, 240), limit(resource.RLIMIT_MEMLOCK, 0, 0):
+            self.assertEqual(self.reply(*gate, **low)["logprobs"], wanted)
+        self.assert_falls_back("open files is 64, and RKNN needs 240", *gate, **limit(resource.RLIMIT_NOFILE, 64, 64))
+
+    def test_a_second_troika_uses_the_cpu_and_names_the_first(self):
+        server = self.serve(*NPU[:2])
+        self.assert_falls_back(rf"in use by process {server.process.pid} \(.*through RKNN\)")
+        server.stop()
+        self.assertGreater(self.reply("--policy", "gate:32")["share"]["prefill"]["npu"], 0)
+
+    def test_a_setting_that_is_no_number(self):
+        self.environment["TROIKA_RKNN_CACHE_MIB"] = "lots"
+        self.assert_falls_back('TROIKA_RKNN_CACHE_MIB is "lots": want a number')
+
+
+class Storing(RknnTest):
+    def setUp(self):
+        super().setUp()
+        if shutil.disk_usage(self.folder).free < 2 << 30:
+            self.skipTest("weights are not stored on a disk that is nearly full")
+
+    def files(self):
+        return {path: path.stat().st_ino for path in sorted((self.stored / "rknn").iterdir())}
+
+    def logprobs(self, model=LLAMA):
+        reply = self.reply("--policy", "gate:32", model=model)
+        self.log = reply["log"]
+        return reply["logprobs"]
+
+    def test_weights_are_made_once_and_again_if_damaged(self):
+        wanted, files = self.logprobs(), self.files()
+        self.assertEqual(len(files), 10)
+        self.assertEqual((self.logprobs(), self.files()), (wanted, files))
+
+        flipped, cut, *_ = files
+        data = flipped.read_bytes()
+        flipped.write_bytes(data[:100] + bytes([data[100] ^ 64]) + data[101:])
+        cut.write_bytes(cut.read_bytes()[:-1])
+        self.assertEqual(self.logprobs(), wanted)
+        self.assertEqual(self.log.count("ignoring stored weights"), 1)
+        self.assertEqual(flipped.read_bytes(), data)
+
+        self.environment["TROIKA_RKNN_ROTATE"] = "0"
+        self.assertNotEqual(self.logprobs(), wanted)
+        self.assertEqual(len(self.files()), 20)
+
+    def test_the_oldest_make_way_and_a_model_beyond_the_budget_still_runs(self):
+        wanted, first = self.logprobs(), self.files()
+        budget = sum(path.stat().st_size for path in first)
+        for path in first:
+            os.utime(path, (0, 0))
+        self.environment["TROIKA_RKNN_CACHE_MIB"] = str(budget / 2**20)
+        self.logprobs(MODELS / "llama")
+        self.assertEqual(len(self.files()), 10)
+        self.assertFalse(first.keys() & self.files().keys())
+
+        self.environment["TROIKA_RKNN_CACHE_MIB"] = str(budget / 2**21)
+        self.assertEqual(self.logprobs(), wanted)
+        self.assertIn("more than TROIKA_RKNN_CACHE_MIB allows", self.log)
+        self.assertLessEqual(sum(path.stat().st_size for path in self.files()), budget / 2)
