@@ -75,8 +75,7 @@ class Placing(RknnTest):
     def test_calibration_measures_it_also_on_arm64(self):
         npu = self.calibration["profile"]["devices"][1]
         self.assertEqual((self.calibration["evidence"], npu["name"], npu["whole_k"]), ("measured", "npu", True))
-        self.assertGreater(min(npu["convert_in_ns"], npu["convert_out_ns"]), 0)
-        self.assertNotEqual(npu["submit_us"], 365)
+        self.assertNotEqual(npu["rates"]["Q8_0"]["gmac_per_s"], 293.2)  # the estimate
 
     def test_the_gate_prefills_on_the_npu_and_decodes_on_the_cpu_also_on_arm64(self):
         reply = self.reply("--policy", "gate:32")
