@@ -233,10 +233,23 @@ static tk_status note_declined(tk_machine *machine, int n_ops, tk_error *err)
     return TK_OK;
 }
 
+/* Plans leave out conversions that cost nothing. A noisy calibration can say so of ones that a real device needs. */
+static void insist_on_conversions(tk_machine *machine)
+{
+    const double least_ns = 1e-3;
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        if (!machine->devices[d] || !machine->devices[d]->methods->convert) continue;
+        tk_device_profile *device = &machine->profile.devices[d];
+        device->convert_in_ns = TK_MAX(device->convert_in_ns, least_ns);
+        device->convert_out_ns = TK_MAX(device->convert_out_ns, least_ns);
+    }
+}
+
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err)
 {
     if (machine->evidence == TK_SIMULATED) return TK_OK;
+    insist_on_conversions(machine);
     tk_setup mapped = *setup;
     for (int d = 0; d < TK_MAX_DEVICES; d++)
         if (machine->devices[d] && machine->devices[d]->methods->mapper)
