@@ -142,19 +142,17 @@ const tk_xdna_kernel *tk_xdna_manifest_find(const tk_xdna_manifest *manifest, in
 }
 
 /* No kernel can avoid padding to whole tiles, so only what goes beyond that counts. */
-tk_xdna_shape tk_xdna_manifest_fit(const tk_xdna_manifest *manifest, int k, int n, int kernel_k)
+const tk_xdna_kernel *tk_xdna_manifest_fit(const tk_xdna_manifest *manifest, int k, int n, const tk_xdna_kernel *like)
 {
-    tk_xdna_shape best = {0};
-    double room = MOST_PADDING * TK_XDNA_TILE_INPUTS * TK_XDNA_N_STEP * (int)TK_CEIL_DIV(k, TK_XDNA_TILE_INPUTS) *
-                  (int)TK_CEIL_DIV(n, TK_XDNA_N_STEP);
-    for (size_t i = 0; i < manifest->count; i++) {
-        const tk_xdna_shape shape = manifest->kernels[i].shape;
-        if (manifest->kernels[i].m != TK_XDNA_M_STEP || shape.k < k || shape.n < n || (kernel_k && shape.k != kernel_k))
-            continue;
-        const double area = (double)shape.k * shape.n;
-        if (area > room || (best.k && area == room && shape.k > best.k)) continue;
-        best = shape;
-        room = area;
+    const tk_xdna_kernel *best = NULL;
+    const int tiled_k = TK_ROUND_UP(k, TK_XDNA_TILE_INPUTS), tiled_n = TK_ROUND_UP(n, TK_XDNA_N_STEP);
+    double room = MOST_PADDING * tiled_k * tiled_n;
+    for (const tk_xdna_kernel *kernel = manifest->kernels; kernel < manifest->kernels + manifest->count; kernel++) {
+        const double area = (double)kernel->shape.k * kernel->shape.n;
+        if (kernel->m != TK_XDNA_M_STEP || kernel->shape.k < k || kernel->shape.n < n || area > room) continue;
+        if (like && (kernel->shape.k != like->shape.k || strcmp(kernel->array, like->array) != 0)) continue;
+        best = kernel;
+        room = area - 1;
     }
     return best;
 }

@@ -39,7 +39,8 @@ tk_status tk_xdna_manifest_add(tk_xdna_manifest *manifest, int m, tk_xdna_shape 
 /* NULL if there is none. */
 const tk_xdna_kernel *tk_xdna_manifest_find(const tk_xdna_manifest *manifest, int m, tk_xdna_shape shape);
 
-/* The smallest shape that holds a matrix without much padding, and has `kernel_k` unless that is 0; or {0}. */
-tk_xdna_shape tk_xdna_manifest_fit(const tk_xdna_manifest *manifest, int k, int n, int kernel_k);
+/* The shortest kernel of the smallest shape that holds a matrix without much padding; or NULL. It has the K and the
+ * array of `like`, unless that is NULL. */
+const tk_xdna_kernel *tk_xdna_manifest_fit(const tk_xdna_manifest *manifest, int k, int n, const tk_xdna_kernel *like);
 
 #endif

@@ -23,20 +23,22 @@ static bool loses_precision(const tk_setup *setup, const tk_op *op)
     return setup->model->matrices[op->matrix].tensor && setup->types[op->matrix] != TK_AWQ128;
 }
 
-/* Matmuls of one input share its conversion, so they must pad it alike. Returns 0 for the first. */
-static int siblings_k(const tk_xdna_model *self, const tk_model *model, int op)
+/* Matrices of one K keep to one array: the planner counts a switch only where K changes, and matmuls of one input share
+ * its conversion, so they must pad it alike. */
+static const tk_xdna_kernel *kernel_like(const tk_xdna_model *self, const tk_model *model, int op)
 {
-    const tk_op *ops = model->ops;
-    for (int other = op - 1; other >= 0 && ops[other].kind == TK_OP_MATMUL && ops[other].in == ops[op].in &&
-                             model->matrices[ops[other].matrix].k == model->matrices[ops[op].matrix].k;
-         other--)
-        if (self->matmuls[other].shape.k) return self->matmuls[other].shape.k;
-    return 0;
+    const int k = model->matrices[model->ops[op].matrix].k;
+    for (int other = 0; other < op; other++)
+        if (self->matmuls[other].kernel && model->matrices[model->ops[other].matrix].k == k)
+            return self->matmuls[other].kernel;
+    return NULL;
 }
 
 /* Returns what the NPU would take in all with this matmul, and takes it if that is within `spare_bytes`. */
-static size_t offer(tk_xdna_model *self, const tk_setup *setup, int op, tk_xdna_shape shape, size_t spare_bytes)
+static size_t offer(tk_xdna_model *self, const tk_setup *setup, int op, const tk_xdna_kernel *kernel,
+                    size_t spare_bytes)
 {
+    const tk_xdna_shape shape = kernel->shape;
     tk_xdna_stages stages = self->stages;
     tk_xdna_stage *outputs = &stages.outputs[setup->model->ops[op].out];
     stages.inputs.widest = TK_MAX(stages.inputs.widest, shape.k);
@@ -45,7 +47,7 @@ static size_t offer(tk_xdna_model *self, const tk_setup *setup, int op, tk_xdna_
     const size_t weight_bytes = self->weight_bytes + tk_xdna_buffer_bytes(tk_xdna_weight_bytes(shape));
     const size_t bytes = total_bytes(&stages, weight_bytes, setup->max_rows);
     if (bytes > spare_bytes) return bytes;
-    self->matmuls[op].shape = shape;
+    self->matmuls[op].kernel = kernel;
     self->stages = stages;
     self->weight_bytes = weight_bytes;
     return self->claimed_bytes = bytes;
@@ -69,14 +71,14 @@ size_t tk_xdna_claim(tk_xdna_model *self, const tk_setup *setup, size_t spare_by
         const tk_op *op = &model->ops[i];
         if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS) continue;
         const tk_matrix *matrix = &model->matrices[op->matrix];
-        const tk_xdna_shape shape =
-            tk_xdna_manifest_fit(&self->npu.manifest, matrix->k, matrix->n, siblings_k(self, model, i));
-        if (!shape.k) {
+        const tk_xdna_kernel *kernel =
+            tk_xdna_manifest_fit(&self->npu.manifest, matrix->k, matrix->n, kernel_like(self, model, i));
+        if (!kernel) {
             unmatched = unmatched ? unmatched : matrix;
         } else if (loses_precision(setup, op) && !self->npu.start.requantizes) {
             could_requantize = true;
         } else {
-            const size_t bytes = offer(self, setup, i, shape, spare_bytes);
+            const size_t bytes = offer(self, setup, i, kernel, spare_bytes);
             least_bytes = TK_MIN(least_bytes, bytes);
         }
     }
@@ -114,10 +116,10 @@ static tk_status load_weights(tk_xdna_model *self, tk_error *err)
     for (int i = 0; i < self->n_ops; i++) {
         tk_xdna_matmul *matmul = &self->matmuls[i];
         const tk_op *op = &setup->model->ops[i];
-        if (!matmul->shape.k) continue;
+        if (!matmul->kernel) continue;
         tk_packed matrix = self->host->weights[op->matrix];
         if (!setup->model->matrices[op->matrix].tensor) matrix.panels = NULL;
-        TK_TRY(tk_xdna_load_weights(&self->npu, &matrix, matmul->shape, &matmul->weights, err));
+        TK_TRY(tk_xdna_load_weights(&self->npu, &matrix, matmul->kernel->shape, &matmul->weights, err));
         done_bytes += tk_xdna_buffer_bytes(matmul->weights.size_bytes);
         n_requantized += loses_precision(setup, op);
         TK_TRY(report(self, done_bytes, err));
@@ -142,7 +144,7 @@ tk_status tk_xdna_prepare(tk_xdna_model *self, const tk_host *host, tk_error *er
     TK_TRY(tk_xdna_start(&npu->node, self->claimed_bytes, err));
     for (tk_xdna_matmul *matmul = self->matmuls; matmul < self->matmuls + self->n_ops; matmul++) {
         TK_TRY(report(self, 0, err));
-        if (matmul->shape.k) TK_TRY(tk_xdna_program_for(npu, matmul->shape, max_rows, &matmul->program, err));
+        if (matmul->kernel) TK_TRY(tk_xdna_program_for(npu, matmul->kernel->shape, max_rows, &matmul->program, err));
     }
     TK_TRY(create_stage(&npu->node, &self->stages.inputs, max_rows, err));
     TK_TRY(create_stage(&npu->node, &self->stages.spill, 0, err));
@@ -157,7 +159,8 @@ tk_status tk_xdna_lend(tk_xdna_model *self, int op, tk_loan *out, tk_error *err)
     const tk_xdna_matmul *matmul = &self->matmuls[op];
     if (!matmul->program || loses_precision(setup, &setup->model->ops[op]))
         return tk_fail(err, TK_NOT_FOUND, "the NPU does not hold these weights as the file has them");
-    *out = (tk_loan){-1, tk_xdna_buffer_bytes(matmul->weights.size_bytes), matmul->shape.k, matmul->shape.n};
+    *out = (tk_loan){-1, tk_xdna_buffer_bytes(matmul->weights.size_bytes), matmul->kernel->shape.k,
+                     matmul->kernel->shape.n};
     return tk_xdna_export(&self->npu.node, &matmul->weights, &out->fd, err);
 }
 
@@ -189,7 +192,7 @@ void tk_xdna_convert(const tk_xdna_model *self, const tk_work *work, tk_range ro
     const tk_model *model = self->host->setup.model;
     const tk_op *op = &model->ops[work->op];
     const tk_matrix *matrix = &model->matrices[op->matrix];
-    const tk_xdna_shape shape = self->matmuls[work->op].shape;
+    const tk_xdna_shape shape = self->matmuls[work->op].kernel->shape;
     const bool is_input = work->kind == TK_WORK_CONVERT_IN;
     const tk_rows slot = self->host->slots[0][is_input ? op->in : op->out];
     const int first_row = work->batch->first_row;
@@ -223,7 +226,7 @@ tk_status tk_xdna_multiply(tk_xdna_model *self, int op, tk_slot out, int first_r
     tk_xdna_node *node = &self->npu.node;
     const tk_xdna_matmul *matmul = &self->matmuls[op];
     const tk_xdna_stage *inputs = &self->stages.inputs, *outputs = &self->stages.outputs[out];
-    const int k = matmul->shape.k, n = matmul->shape.n;
+    const int k = matmul->kernel->shape.k, n = matmul->kernel->shape.n;
     TK_TRY(flush(node, staged(inputs, first_row, rows.begin, k), tk_range_size(rows), k, err));
     for (int row = rows.begin; row < rows.end;) {
         const int left = rows.end - row, height = tallest_within(matmul->program, left);

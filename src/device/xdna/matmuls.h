@@ -5,7 +5,7 @@
 #include "device/xdna/programs.h"
 
 typedef struct {
-    tk_xdna_shape shape; /* {0} for an operation that the NPU does not take */
+    const tk_xdna_kernel *kernel; /* the shortest; NULL for an operation that the NPU does not take */
     const tk_xdna_program *program;
     tk_xdna_buffer weights;
 } tk_xdna_matmul;
