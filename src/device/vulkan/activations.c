@@ -98,6 +98,7 @@ void tk_vk_send_inputs(tk_vk_runner *r, const tk_submission *submission)
 static bool may_be_read(const tk_vk_runner *r, const tk_work *last, tk_slot slot)
 {
     const tk_op *op = &r->model->ops[last->op];
+    if (last->kind == TK_WORK_REDUCE) return true;                        /* its siblings' sums are still to come */
     if (!tk_work_is_whole(r->model, last) && op->in == slot) return true; /* by its other parts */
     if (op->out == TK_SLOT_LOGITS) return false;
     while (++op < r->model->ops + r->model->n_ops) {

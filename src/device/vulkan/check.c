@@ -10,8 +10,8 @@
 
 enum { ROWS = 100, FIRST_ROW = 2, MOST_OPS = 16, N_KV_HEADS = 2, N_SPANS = 3, SPAN_PAGES = 3, LONGEST_VECTOR = 1024 };
 
-/* Halves, in keys, values and cooperative matrices, are good to one part in 2,000, and sums of them to less. */
-#define TOLERANCE 4e-3
+/* Weights as halves, in cooperative matrices, differ by 2e-3 when rounded to nearest. Drivers may truncate. */
+#define TOLERANCE 1e-2
 
 static const tk_cores one_core = {.threads = 1};
 

@@ -24,18 +24,19 @@ static bool may_have_gpu(void)
     return has_file;
 }
 
-/* Slower than a CPU, as the RK3588's Mali is, so that a GPU gets work from `auto` only once it has been measured. The
- * time after which a job counts as hung follows from this too. */
+/* Too slow to be worth using, as the RK3588's Mali is, so that `auto` gives a GPU work only once it has been measured.
+ */
 static tk_device_profile estimate(const tk_vk_adapter *adapter)
 {
-    const double gmac_per_s = adapter->is_software ? 0.02 : 10;
+    const double gmac_per_s = adapter->is_software ? 0.02 : 0.5;
     tk_device_profile profile = {
         .m_step = 1,
         .k_step = 1,
         .n_step = 1,
         .submit_us = adapter->is_software ? 5000 : 500,
         .op_us = adapter->is_software ? 1000 : 20,
-        .gb_per_s = adapter->is_software ? 0.05 : 4,
+        .gb_per_s = gmac_per_s,
+        .copy_ns = adapter->abilities & TK_VK_SHARES_ALL ? 0 : 1,
         .attention_gmac_per_s = gmac_per_s / 4,
         .row_gvalues_per_s = gmac_per_s / 20,
     };

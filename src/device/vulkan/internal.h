@@ -68,9 +68,10 @@ void tk_vk_pages_destroy(tk_vk_pages *pages);
 void tk_vk_pages_begin(tk_vk_pages *pages);
 /* Makes the positions of `needed` current on the GPU. */
 tk_vk_span tk_vk_pages_open(tk_vk_pages *pages, int layer, tk_vk_tokens tokens, tk_range needed);
-/* After a KV write's dispatches, and after the job has succeeded. */
+/* After a KV write's dispatches; after a job that has succeeded; and after one that may have been left undone. */
 void tk_vk_pages_written(tk_vk_pages *pages, const tk_op *op, tk_vk_tokens tokens);
 void tk_vk_pages_deliver(tk_vk_pages *pages);
+void tk_vk_pages_forget(tk_vk_pages *pages);
 
 /* matmul.c, attention.c and rows.c record one piece of work. A matmul may fuse the next, and says how many it took. */
 int tk_vk_matmul(tk_vk_runner *runner, const tk_work *work, int n_work);

@@ -248,6 +248,12 @@ void tk_vk_pages_written(tk_vk_pages *p, const tk_op *op, tk_vk_tokens tokens)
         tk_vk_stream_note(r->stream, tk_fail_memory(&err, "recording a job"), &err);
 }
 
+void tk_vk_pages_forget(tk_vk_pages *p)
+{
+    for (size_t i = 0; i < p->n_copies; i++)
+        if (p->copies[i]->last_job == p->n_jobs) outdate(p, p->copies[i]->page, 0);
+}
+
 void tk_vk_pages_deliver(tk_vk_pages *p)
 {
     const tk_vk_runner *r = p->runner;

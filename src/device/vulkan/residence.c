@@ -126,7 +126,8 @@ tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
                        r->options.allowance_bytes / TK_MIB);
     r->operands = tk_calloc((size_t)r->n_resident, sizeof *r->operands);
     if (!r->operands) return tk_fail_memory(err, "preparing the GPU");
-    TK_TRY(tk_vk_sharing_publish(r->options.sharing, err));
+    for (int i = 0; i < r->host->n_weight_blocks; i++)
+        TK_TRY(tk_vk_sharing_publish(r->options.sharing, r->host->weight_blocks[i].memory, err));
     TK_TRY(copy_vectors(r, err));
 
     size_t done_bytes = 0, total_bytes = 0;

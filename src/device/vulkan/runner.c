@@ -141,7 +141,11 @@ tk_status tk_vk_runner_run(tk_vk_runner *r, const tk_submission *submission, tk_
     tk_vk_send_inputs(r, submission);
     record(r, submission);
     tk_vk_fetch_outputs(r, submission);
-    TK_TRY(tk_vk_stream_finish(r->stream, err));
+    const tk_status status = tk_vk_stream_finish(r->stream, err);
+    if (status != TK_OK) {
+        tk_vk_pages_forget(r->pages);
+        return status;
+    }
 
     for (tk_interval *time = submission->times; time && time < submission->times + submission->n_work; time++)
         if (time->end_ns)

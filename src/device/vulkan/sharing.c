@@ -89,10 +89,10 @@ tk_vk_place tk_vk_sharing_find(const tk_vk_sharing *sharing, const void *memory)
     return (tk_vk_place){0};
 }
 
-tk_status tk_vk_sharing_publish(const tk_vk_sharing *sharing, tk_error *err)
+tk_status tk_vk_sharing_publish(const tk_vk_sharing *sharing, const void *block, tk_error *err)
 {
     for (size_t i = 0; i < sharing->count; i++)
-        if (sharing->buffers[i].kind == TK_VK_CONSTANT)
+        if (sharing->buffers[i].start.host == block && sharing->buffers[i].kind == TK_VK_CONSTANT)
             TK_TRY(tk_vk_buffer_flush(&sharing->gpu, &sharing->buffers[i], err));
     return TK_OK;
 }

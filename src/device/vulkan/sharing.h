@@ -28,7 +28,7 @@ void tk_vk_sharing_release(tk_vk_sharing *sharing);
 /* Where the GPU sees this memory; nowhere if it is not shared. */
 tk_vk_place tk_vk_sharing_find(const tk_vk_sharing *sharing, const void *memory);
 
-/* Once the constant blocks are filled. */
-tk_status tk_vk_sharing_publish(const tk_vk_sharing *sharing, tk_error *err);
+/* Once a constant block is filled. */
+tk_status tk_vk_sharing_publish(const tk_vk_sharing *sharing, const void *block, tk_error *err);
 
 #endif
