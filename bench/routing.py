@@ -48,7 +48,11 @@ def route(*arguments: object) -> Any:
 def print_scores(title: str, scores: dict[str, Any]) -> None:
     print(f"\n{title} ({scores['oracle']['evidence']}; the oracle picks {scores['oracle']['picks']})")
     for name, score in scores.items():
-        inner = {f"  {key}": value for key, value in score.items() if key.startswith(("leave", "hidden", "without")) and value}
+        inner = {
+            f"  {key}": value
+            for key, value in score.items()
+            if key.startswith(("leave", "hidden", "without")) and value
+        }
         for label, row in ({name: score} | inner).items():
             loss = f"{row['loss_pct']:.3f} +- {row.get('loss_sd_pct', 0):.3f}"
             print(f"  {label:26} accuracy {row['accuracy_pct']:6.2f}%  total {row['total_s']:8.2f} s  loss {loss}%")
@@ -226,20 +230,26 @@ def live(arguments: argparse.Namespace, folder: Path) -> None:
 
 def llama(arguments: argparse.Namespace, folder: Path) -> None:
     """Each engine has a core of its own, as two boards would."""
-    ours, theirs = sorted(os.sched_getaffinity(0))[:2]
+    cores = sorted(os.sched_getaffinity(0))[:2]
     options = ["-m", arguments.model, "-t", 1, "-np", 4, "-c", 8192]
     options += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]  # a portable build converts 16-bit floats slowly
-    with running(["taskset", "-c", theirs, arguments.llama_server, *options]) as port:
-        upstream = f"--upstream=llama=http://127.0.0.1:{port}"
-        os.sched_setaffinity(0, {ours})
-        route("calibrate", arguments.model, "-t", 1, "-c", 1536, upstream, "-o", folder / "llama.csv")
+    names = ["llama", "llama2" if arguments.twice else "auto"]
+    with contextlib.ExitStack() as stack:
+        backends = ["--no-local"] * arguments.twice
+        for name, core in zip(names, cores, strict=True):
+            if name == "auto":
+                os.sched_setaffinity(0, {core})
+            else:
+                port = stack.enter_context(running(["taskset", "-c", core, arguments.llama_server, *options]))
+                backends.append(f"--upstream={name}=http://127.0.0.1:{port}")
+        route("calibrate", arguments.model, "-t", 1, "-c", 1024, *backends, "-o", folder / "llama.csv")
         rules = folder / "llama.json"
         route("fit", folder / "llama.csv", "-o", rules)
 
         def router(*more: object) -> contextlib.AbstractContextManager[int]:
-            return serving(arguments.model, upstream, *more)
+            return serving(arguments.model, *backends, *more)
 
-        compare_strategies(router, ["auto", "llama"], rules, arguments.seeds, "measured")
+        compare_strategies(router, names, rules, arguments.seeds, "measured")
 
 
 def first_token_ms(connection: http.client.HTTPConnection, text: str) -> float:
@@ -289,6 +299,8 @@ def main() -> None:
         for operand in operands:
             command.add_argument(operand)
         command.add_argument("--keep", type=Path, metavar="FOLDER")
+        if run is llama:
+            command.add_argument("--twice", action="store_true", help="a second llama-server in place of this engine")
         if seeds:
             command.add_argument("--seeds", type=int, nargs="+", default=list(seeds))
     arguments = parser.parse_args()

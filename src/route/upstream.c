@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "route/body.h"
 #include "store/home.h"
 
 #define MAX_HELD_BYTES (64 * TK_MIB)
@@ -119,12 +120,6 @@ static size_t receive(char *data, size_t size, size_t count, void *context)
     return self->too_large || received->failed ? 0 : size * count;
 }
 
-static int append_dumped(const char *text, size_t size_bytes, void *buffer)
-{
-    tk_buffer_append(buffer, text, size_bytes);
-    return 0;
-}
-
 static bool add_header(line *self, const char *start, const char *rest)
 {
     char *text = tk_format("%s%s", start, rest);
@@ -136,7 +131,8 @@ static bool add_header(line *self, const char *start, const char *rest)
 
 static bool set_body(line *self, const json_t *body)
 {
-    if (json_dump_callback(body, append_dumped, &self->sent, JSON_COMPACT) != 0 || self->sent.failed) return false;
+    tk_body_write(&self->sent, body);
+    if (self->sent.failed) return false;
     curl_easy_setopt(self->easy, CURLOPT_POSTFIELDS, self->sent.data);
     curl_easy_setopt(self->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)self->sent.size);
     return add_header(self, "Content-Type: ", "application/json") && add_header(self, "Expect:", "");

@@ -142,6 +142,13 @@ class Serving(RkllmTest):
             (json.loads(message["tool_calls"][0]["function"]["arguments"]), finish), ({"a": 1}, "tool_calls")
         )
 
+    def test_another_api_reaches_it(self):
+        server = self.start("--no-local")
+        wanted = self.chat(server)[0]["content"]
+        self.assertEqual(
+            server.json("/v1/messages", {"messages": HELLO, "max_tokens": 99})["content"][0]["text"], wanted
+        )
+
     def test_it_is_given_only_what_it_can_do(self):
         tools = [tool("add")]
         never = [{"logprobs": True}, {"logit_bias": {"5": 1}}, {"ignore_eos": True}, {"max_tokens": 0}]

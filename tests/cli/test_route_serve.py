@@ -52,6 +52,14 @@ class Relaying(RoutingTest):
         server = self.serve("--upstream", f"m={upstream.url}", "--no-local")
         self.assertEqual(server.request(CHAT, ASK | {"stream": True}).text, text)
 
+    def test_a_body_reaches_the_upstream_with_the_same_meaning(self):
+        upstream = self.mock()
+        server = self.serve("--upstream", f"m={upstream.url}", "--no-local")
+        text = "".join(map(chr, range(130))) + "é中😀"
+        body = ASK | {"messages": [{"role": "user", "content": text}], "z": {text: [], "a": {}, "": [[-1, 0.1, 1e30]]}}
+        self.served_by(server, body | {"y": [None, True, 2**62]})
+        self.assertEqual(json.dumps(upstream.requests[0].body), json.dumps(body | {"y": [None, True, 2**62]}))
+
     def test_only_the_upstreams_own_key_and_model_reach_it(self):
         plain, keyed = self.mock(), self.mock()
         self.environment |= {"BOARD_KEY": "board-secret", "http_proxy": plain.url}
