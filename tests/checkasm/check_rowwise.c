@@ -26,7 +26,8 @@ static void combine(const tk_kernels *kernels, int which, float *out, const floa
     else
         (which == COMBINE_ADD      ? kernels->add
          : which == COMBINE_SWIGLU ? kernels->swiglu
-                                   : kernels->geglu)(out, a, b, n);
+         : which == COMBINE_GEGLU  ? kernels->geglu
+                                   : kernels->sigmoid_gate)(out, a, b, n);
 }
 
 bool check_combine(check *c, int which)

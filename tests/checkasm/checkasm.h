@@ -35,9 +35,11 @@ bool check_rms_norm(check *c, int unused);
 bool check_to_f16(check *c, int unused);
 bool check_rope(check *c, int adjacent);
 bool check_page_weights(check *c, int unused);
+bool check_convolve(check *c, int unused);
+bool check_delta(check *c, int unused);
 bool check_attention(check *c, int unused);
 bool check_q8_page(check *c, int unused);
 
-enum { COMBINE_ADD, COMBINE_BLEND, COMBINE_SWIGLU, COMBINE_GEGLU };
+enum { COMBINE_ADD, COMBINE_BLEND, COMBINE_SWIGLU, COMBINE_GEGLU, COMBINE_SIGMOID_GATE };
 
 #endif
