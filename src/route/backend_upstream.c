@@ -15,11 +15,12 @@ typedef struct {
     double timeout_s;
 } remote;
 
+/* The reply is made of one word, since llama-server fails one that is not UTF-8, as random prompts may bring about. */
 static json_t *request_body(const remote *self, const int32_t *prompt, tk_shape shape)
 {
-    json_t *body =
-        json_pack("{s:[], s:i, s:b, s:b, s:i, s:s*}", "prompt", "n_predict", shape.output, "ignore_eos", true,
-                  "cache_prompt", true, "temperature", 0, "model", *self->spec->model ? self->spec->model : NULL);
+    json_t *body = json_pack("{s:[], s:i, s:b, s:b, s:i, s:[[s, i]], s:s*}", "prompt", "n_predict", shape.output,
+                             "ignore_eos", true, "cache_prompt", true, "temperature", 0, "logit_bias", "a", 100,
+                             "model", *self->spec->model ? self->spec->model : NULL);
     for (int i = 0; i < shape.prompt; i++)
         if (json_array_append_new(json_object_get(body, "prompt"), json_integer(prompt[i])) != 0) {
             json_decref(body);

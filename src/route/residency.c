@@ -11,6 +11,9 @@
 enum {
     FIRST_SPACING = 64,
     MARKS_PER_DOUBLING = 32,
+    /* Read of each stretch, so all of the first 16 kB. Prompts that part differ from there on, so this misses only a
+     * change that keeps the length. */
+    MOST_READ_BYTES = 256,
     NO_MARK = 2, /* every mark is odd */
     /* A template may end its prompt with text that the next turn lacks, such as <think>. */
     UNSTABLE_BYTES = 32,
@@ -41,7 +44,7 @@ void tk_digest_make(const tk_route_prompt *prompt, tk_digest *out)
     word_pair sum = {0}, sum_of_sums = {0};
     int n = 0;
     for (size_t at = 0, end; n < TK_MAX_MARKS && (end = (size_t)covered_by(n + 1)) <= prompt->size_bytes; n++) {
-        for (; at < end; at += FIRST_SPACING) {
+        for (at = end - TK_MIN(end - at, MOST_READ_BYTES); at < end; at += FIRST_SPACING) {
 #pragma GCC unroll 4
             for (size_t i = 0; i < FIRST_SPACING; i += sizeof(word_pair)) {
                 word_pair words;
