@@ -1,17 +1,13 @@
 """The Ryzen AI NPU from the command line, with a stand-in preloaded in place of its driver."""
 
 import json
-import random
 import re
 import resource
-import shutil
 import struct
 
-from harness import LLAMA, MODELS, ROOT, CommandTest
-from xdna_support import DEVICES, with_stand_in, xdna_kernels
+from harness import LLAMA, CommandTest
+from xdna_support import AWQ, DEVICES, KERNELS, wide_model, with_stand_in, xdna_kernels
 
-KERNELS = ROOT / "tests/fixtures/xdna"
-AWQ = MODELS / "qwen2-awq128"
 PROMPT = "THE SAME ANSWER FROM ANY DEVICES " * 2  # a token for each character
 
 
@@ -74,43 +70,6 @@ class Calibrated(XdnaTest):
         (self.home / "profiles").mkdir(exist_ok=True)
         (self.home / "profiles" / self.calibration["path"].rpartition("/")[2]).write_text(json.dumps(profile))
 
-    def wide_model(self):
-        """Its feed-forward is padded from 896 to 1024, and gives each column of the array two strips of weights."""
-        model = self.folder / "wide"
-        shutil.copytree(AWQ, model, ignore=shutil.ignore_patterns("*.safetensors"))
-        config = json.loads((AWQ / "config.json").read_text()) | {"hidden_size": 256, "intermediate_size": 896}
-        (model / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
-        seeded, header, data = random.Random(1), {}, bytearray()
-
-        def add(name, dtype, shape, content):
-            header[f"model.{name}"] = {
-                "dtype": dtype,
-                "shape": shape,
-                "data_offsets": [len(data), len(data) + len(content)],
-            }
-            data.extend(content)
-
-        def add_floats(name, shape, low, high):
-            values = [seeded.uniform(low, high) for _ in range(shape[0] * (shape[1:] or [1])[0])]
-            add(name, "F16", shape, struct.pack(f"<{len(values)}e", *values))
-
-        add_floats("embed_tokens.weight", [config["vocab_size"], 256], -0.1, 0.1)
-        add_floats("norm.weight", [256], 0.5, 1.5)
-        shapes = {"self_attn.q": (256, 256), "self_attn.k": (256, 128), "self_attn.v": (256, 128)}
-        shapes |= {"self_attn.o": (256, 256), "mlp.gate": (256, 896), "mlp.up": (256, 896), "mlp.down": (896, 256)}
-        for layer in "layers.0", "layers.1":
-            add_floats(f"{layer}.input_layernorm.weight", [256], 0.5, 1.5)
-            add_floats(f"{layer}.post_attention_layernorm.weight", [256], 0.5, 1.5)
-            for name, (k, n) in shapes.items():
-                add(f"{layer}.{name}_proj.qweight", "I32", [k, n // 8], seeded.randbytes(k * n // 2))
-                add(f"{layer}.{name}_proj.qzeros", "I32", [k // 128, n // 8], seeded.randbytes(k * n // 256))
-                add_floats(f"{layer}.{name}_proj.scales", [k // 128, n], 0.003, 0.01)
-                if name[-2:] in (".q", ".k", ".v"):
-                    add_floats(f"{layer}.{name}_proj.bias", [n], -0.5, 0.5)
-        text = json.dumps(header).encode()
-        (model / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
-        return model
-
     def test_calibration_switches_kernels_and_keeps_the_shapes_fixed(self):
         npu = self.calibration["stored"]["devices"][1]
         self.assertEqual((npu["name"], npu["fixed_shapes"], npu["m_step"]), ("npu", True, 256))
@@ -119,7 +78,7 @@ class Calibrated(XdnaTest):
         self.assertGreater(self.calibration["counts"]["switches"], 8)
 
     def test_splits_are_along_m_only(self):
-        model = self.wide_model()
+        model = wide_model(self.folder)
         text = self.write("text", (PROMPT * 6)[:384])
         for policy in "split", "auto":
             with self.subTest(policy):
