@@ -17,13 +17,22 @@ typedef struct {
     vf scales[TK_SLAB_GROUPS][STRIP_VECTORS], minimums[TK_SLAB_GROUPS][STRIP_VECTORS];
 } strip;
 
+/* The packed weights of a later strip. They are prefetched a few lines at a time among the products of this one: all at
+ * once, they would stall it until they had come. */
+typedef struct {
+    uintptr_t at, end; /* of the first vector's share */
+    ptrdiff_t apart;   /* from there to the second's */
+    int lines_in_step;
+} upcoming;
+
 /* The weights of a tile: a strip, or one vector of packed columns. */
 typedef struct {
     tk_type type;
     bool direct;
     const strip *strip;
+    upcoming *upcoming;
     packed slab;
-    ptrdiff_t ahead; /* from the packed slab to what is prefetched while it is read */
+    const uint8_t *ahead; /* the slab that is prefetched while that one is read */
 } source;
 
 TK_INLINE int vectors_in(source from)
@@ -78,7 +87,15 @@ TK_INLINE void prefetch_share(source from, int group)
     const int vectors = TK_PANEL_COLUMNS / LANES, share = TK_CEIL_DIV(n_lines, TK_SLAB_GROUPS * vectors);
     const int first = (from.slab.column / LANES * TK_SLAB_GROUPS + group) * share;
     UNROLL
-    for (int line = 0; line < share; line++) prefetch(from.slab.at, from.ahead + (first + line) * LINE_BYTES);
+    for (int line = 0; line < share; line++) prefetch_near(from.ahead, (first + line) * LINE_BYTES);
+}
+
+TK_INLINE void prefetch_step(upcoming *next)
+{
+    for (int left = next->lines_in_step; next->at < next->end && left; left--, next->at += LINE_BYTES) {
+        prefetch((const void *)next->at, 0);
+        prefetch((const void *)next->at, next->apart);
+    }
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declared */
@@ -95,27 +112,39 @@ TK_INLINE void add_group(source from, int rows, const tk_record *records, int gr
 {
     const int sub_block = tk_layout_of(from.type).sub_block, n_quads = quads_in_part(from.type);
     const bool straight_into_totals = !NARROW_PARTS && !sub_block;
-    if (from.direct) prefetch_share(from, group);
+    if (from.direct)
+        prefetch_share(from, group);
+    else
+        prefetch_step(from.upcoming);
     UNROLL
     for (int first = 0; first < QUADS; first += n_quads) {
         cells parts;
         UNROLL
-        for (int quad = first; quad < first + n_quads; quad++)
+        for (int quad = first; quad < first + n_quads; quad++) {
+            vu codes[STRIP_VECTORS];
+            UNROLL
+            for (int v = 0; v < vectors_in(from); v++) {
+                codes[v] = codes_of(from, group, quad, v);
+                if (rows > 1) PIN(codes[v]);
+            }
             EACH_CELL (r, v) {
-                const vu codes = codes_of(from, group, quad, v);
                 const int8_t *inputs = records[r].codes + group * TK_GROUP;
                 vi *sum = straight_into_totals ? &totals[r][v] : &parts[r][v];
-                *sum = quad == first && !straight_into_totals ? dot_start(codes, inputs, quad)
-                                                              : dot_add(*sum, codes, inputs, quad);
-                PIN(*sum);
+                *sum = quad == first && !straight_into_totals ? dot_start(codes[v], inputs, quad)
+                                                              : dot_add(*sum, codes[v], inputs, quad);
+                if (!NARROW_PARTS || !sub_block) PIN(*sum);
                 if (quad < first + n_quads - 1 || straight_into_totals) continue;
                 totals[r][v] =
                     sub_block
                         ? fold_scaled(totals[r][v], *sum,
                                       multiplier_of(from, group * (TK_GROUP / sub_block) + 4 * first / sub_block, v))
                         : fold(totals[r][v], *sum);
-                PIN(totals[r][v]);
+                if (sub_block && 2 * rows * vectors_in(from) + 4 > VECTOR_REGISTERS)
+                    PIN_IN_MEMORY(totals[r][v]);
+                else
+                    PIN(totals[r][v]);
             }
+        }
     }
 }
 
@@ -152,7 +181,13 @@ TK_INLINE void add_scaled_group(source from, int rows, const tk_record *records,
                                 size_t out_stride)
 {
     cells totals;
-    EACH_CELL (r, v) totals[r][v] = vi_splat_from(&records[r].group.negated_sums[group]) * code_offset(from.type);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        vi negated_sum = vi_splat_from(&records[r].group.negated_sums[group]);
+        if (code_offset(from.type)) PIN(negated_sum); /* or it is multiplied as a scalar, and then spread */
+        UNROLL
+        for (int v = 0; v < vectors_in(from); v++) totals[r][v] = negated_sum * code_offset(from.type);
+    }
     add_group(from, rows, records, group, totals);
     EACH_CELL (r, v) {
         float *cell = out + r * out_stride + v * LANES;
@@ -175,16 +210,23 @@ TK_INLINE void add_tile(source from, int rows, const tk_record *restrict records
         for (int group = 0; group < n_groups; group++) add_scaled_group(from, rows, records, group, out, out_stride);
 }
 
-TK_INLINE source packed_source(tk_type type, const tk_matmul *job, int column, int first_input, ptrdiff_t ahead)
+/* Past the job's last panel, it goes on into the weights that come next. */
+TK_INLINE const uint8_t *slab_at(tk_type type, const tk_matmul *job, int panel, int first_input)
+{
+    const bool is_own = panel < job->n_panels;
+    const size_t offset = (size_t)(is_own ? panel : panel - job->n_panels) * job->panel_bytes;
+    return beyond(is_own ? job->weights : job->next, offset + tk_panel_bytes(type, first_input));
+}
+
+TK_INLINE source packed_source(tk_type type, const tk_matmul *job, int column, int first_input)
 {
     const uint8_t *panel = job->weights + (size_t)column / TK_PANEL_COLUMNS * job->panel_bytes;
     const packed slab = {type, panel + tk_panel_bytes(type, first_input), (int)((size_t)column % TK_PANEL_COLUMNS)};
-    return (source){.type = type, .direct = true, .slab = slab, .ahead = ahead};
+    return (source){.type = type, .direct = true, .slab = slab};
 }
 
 TK_INLINE void unpack_group(source from, int group, strip *to, int v)
 {
-    prefetch_share(from, group);
     UNROLL
     for (int quad = 0; quad < QUADS; quad++) to->codes[group][quad][v] = codes_of(from, group, quad, 0);
     if (tk_layout_of(from.type).sub_block && group > 0) return;
@@ -208,10 +250,10 @@ TK_INLINE void unpack(source from, int n_groups, strip *restrict to, int v)
     }
 }
 
-TK_INLINE void add_strip(tk_type type, const strip *weights, const tk_record *records, int m, int n_groups, float *out,
-                         size_t out_stride)
+TK_INLINE void add_strip(tk_type type, const strip *weights, upcoming next, const tk_record *records, int m, int n_groups,
+                         float *out, size_t out_stride)
 {
-    const source from = {.type = type, .strip = weights};
+    const source from = {.type = type, .strip = weights, .upcoming = &next};
     int row = 0;
     for (; row + INTEGER_ROWS <= m; row += INTEGER_ROWS)
         add_tile(from, INTEGER_ROWS, records + row, n_groups, out + row * out_stride, out_stride);
@@ -219,41 +261,65 @@ TK_INLINE void add_strip(tk_type type, const strip *weights, const tk_record *re
     if (row < m) add_tile(from, 1, records + row, n_groups, out + row * out_stride, out_stride);
 }
 
-/* Columns [begin, end), slab by slab. `next` is the first weights of the columns that follow. */
-TK_INLINE void multiply_columns(tk_type type, const tk_matmul *job, int begin, int end, const uint8_t *next)
+/* Columns [begin, end), slab by slab. */
+TK_INLINE void multiply_columns(tk_type type, const tk_matmul *job, int begin, int end)
 {
+    const int share_bytes = (int)tk_panel_bytes(type, TK_SLAB) * LANES / TK_PANEL_COLUMNS;
+    const int n_tiles = job->m / INTEGER_ROWS + TK_CEIL_DIV(job->m % INTEGER_ROWS, 2);
+    upcoming next = {.lines_in_step = TK_CEIL_DIV(share_bytes, n_tiles * TK_SLAB_GROUPS * LINE_BYTES)};
     for (int first = 0; first < job->k; first += TK_SLAB) {
         const int n_groups = TK_MIN(TK_SLAB, job->k - first) / TK_GROUP;
         const tk_record *records = (const tk_record *)job->inputs + first / TK_SLAB * job->input_stride;
-        const ptrdiff_t ahead = first + TK_SLAB < job->k
-                                    ? (ptrdiff_t)tk_panel_bytes(type, TK_SLAB)
-                                    : distance(packed_source(type, job, begin, first, 0).slab.at, next);
-        if (job->m == 1) {
-            for (int column = begin; column < end; column += LANES)
-                add_tile(packed_source(type, job, column, first, ahead), 1, records, n_groups, job->out + column, 0);
-            continue;
-        }
+        const bool is_last = first + TK_SLAB >= job->k;
         for (int column = begin; column < end; column += STRIP_COLUMNS) {
             strip weights;
-            for (int v = 0; v < STRIP_VECTORS; v++)
-                unpack(packed_source(type, job, column + v * LANES, first, ahead), n_groups, &weights, v);
-            add_strip(type, &weights, records, job->m, n_groups, job->out + column, job->out_stride);
+            const uint8_t *shares[STRIP_VECTORS];
+            for (int v = 0; v < STRIP_VECTORS; v++) {
+                unpack(packed_source(type, job, column + v * LANES, first), n_groups, &weights, v);
+                const int later = column + v * LANES + (is_last ? end - begin : 0);
+                shares[v] = beyond(slab_at(type, job, later / TK_PANEL_COLUMNS, is_last ? 0 : first + TK_SLAB),
+                                    (size_t)(later % TK_PANEL_COLUMNS / LANES) * share_bytes);
+            }
+            next.at = (uintptr_t)shares[0];
+            next.end = next.at + (uintptr_t)share_bytes;
+            next.apart = distance(shares[0], shares[1]);
+            add_strip(type, &weights, next, records, job->m, n_groups, job->out + column, job->out_stride);
         }
     }
 }
 
+/* One token is bound by memory. On Skylake, one stream that is prefetched into the first-level cache 4 to 8 KiB ahead
+ * reads 7% faster than four streams into the second. */
+TK_INLINE void multiply_token(tk_type type, const tk_matmul *job)
+{
+    enum { AHEAD_BYTES = 4608 };
+    const int n_slabs = TK_CEIL_DIV(job->k, TK_SLAB), lead = TK_CEIL_DIV(AHEAD_BYTES, (int)tk_panel_bytes(type, TK_SLAB));
+    int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
+    for (int begin = 0; begin < job->n_panels * TK_PANEL_COLUMNS; begin += TK_PANEL_COLUMNS)
+        for (int first = 0; first < job->k; first += TK_SLAB) {
+            const tk_record *records = (const tk_record *)job->inputs + first / TK_SLAB * job->input_stride;
+            for (int column = begin; column < begin + TK_PANEL_COLUMNS; column += LANES) {
+                source from = packed_source(type, job, column, first);
+                from.ahead = slab_at(type, job, panel_ahead, slab_ahead * TK_SLAB);
+                add_tile(from, 1, records, TK_MIN(TK_SLAB, job->k - first) / TK_GROUP, job->out + column, 0);
+            }
+            if (++slab_ahead < n_slabs) continue;
+            slab_ahead = 0;
+            panel_ahead++;
+        }
+}
+
 TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
 {
-    /* Few tokens are bound by memory, which a few sequential streams read fastest. Many tokens take all the columns
-     * together, so that a slab's activations are fetched once. */
-    enum { FEW_TOKENS = 16, STREAMED_COLUMNS = 4 * TK_PANEL_COLUMNS };
+    /* Few tokens take two panels at a time, each a sequential stream. Many tokens take all the columns together, so
+     * that a slab's activations are fetched once. */
+    enum { FEW_TOKENS = 16, STREAMED_COLUMNS = 2 * TK_PANEL_COLUMNS };
     const int n = job->n_panels * TK_PANEL_COLUMNS, step = job->m <= FEW_TOKENS ? STREAMED_COLUMNS : n;
     for (int row = 0; row < job->m; row++) memset(job->out + row * job->out_stride, 0, (size_t)n * sizeof(float));
-    for (int begin = 0; begin < n; begin += step) {
-        const int end = TK_MIN(begin + step, n);
-        multiply_columns(type, job, begin, end,
-                         end < n ? job->weights + end / TK_PANEL_COLUMNS * job->panel_bytes : job->next);
-    }
+    if (job->m == 1)
+        multiply_token(type, job);
+    else
+        for (int begin = 0; begin < n; begin += step) multiply_columns(type, job, begin, TK_MIN(begin + step, n));
 }
 
 #endif

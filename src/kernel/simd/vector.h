@@ -15,17 +15,20 @@ typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vs __attribute__((vector_size(VECTOR_BYTES)));
 typedef int8_t vb __attribute__((vector_size(VECTOR_BYTES)));
 
-enum { LANES = VECTOR_BYTES / 4 };
+enum { LANES = VECTOR_BYTES / 4, VECTOR_REGISTERS = VECTOR_BYTES == 32 ? 16 : 32 };
 
 /* Loops over a register tile must unroll for its arrays to become registers. Builds that only check results leave
  * them rolled, and compile many times faster. */
 #ifdef TK_ROLLED
 #define UNROLL
 #define PIN(vector) (void)0
+#define PIN_IN_MEMORY(vector) (void)0
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 /* Keeps a running sum where it is. Otherwise the compiler reorders the additions into a tree, which spills. */
 #define PIN(vector) __asm__("" : "+" VECTOR_REGISTER(vector))
+/* For one that cannot have a register, so that the compiler does not take one from what is used more. */
+#define PIN_IN_MEMORY(vector) __asm__("" : "+m"(vector))
 #endif
 
 TK_INLINE vf vf_splat(float value)
@@ -99,10 +102,21 @@ TK_INLINE vi vi_lane_numbers(void)
     return (vi)vu_load(numbers);
 }
 
-/* Into the second-level cache. The address may be past its object, so it is computed as an integer. */
+/* An address to prefetch may be past its object, so it is computed as an integer. */
+TK_INLINE const uint8_t *beyond(const void *base, size_t offset)
+{
+    return (const uint8_t *)((uintptr_t)base + offset);
+}
+
+/* Into the second-level cache, or the first. */
 TK_INLINE void prefetch(const void *base, ptrdiff_t offset)
 {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, 2);
+    __builtin_prefetch(beyond(base, (size_t)offset), 0, 2);
+}
+
+TK_INLINE void prefetch_near(const void *base, ptrdiff_t offset)
+{
+    __builtin_prefetch(beyond(base, (size_t)offset), 0, 3);
 }
 
 TK_INLINE ptrdiff_t distance(const void *from, const void *to)
