@@ -155,8 +155,63 @@ TK_INLINE void move_blocks(tk_type type, uint8_t *row, uint8_t *panel, int colum
     }
 }
 
+typedef uint32_t four_words __attribute__((vector_size(16), aligned(1), may_alias));
+
+typedef uint64_t two_halves __attribute__((vector_size(16)));
+#define LOW_HALVES(a, b)                           \
+    (four_words)(two_halves)                       \
+    {                                              \
+        ((two_halves)(a))[0], ((two_halves)(b))[0] \
+    }
+#define HIGH_HALVES(a, b)                          \
+    (four_words)(two_halves)                       \
+    {                                              \
+        ((two_halves)(a))[1], ((two_halves)(b))[1] \
+    }
+
+/* Four words of four rows become four words of four columns. */
+TK_INLINE void transpose(const uint8_t *from, size_t row_bytes, uint8_t *to)
+{
+    const four_words a = *(const four_words *)from, b = *(const four_words *)(from + row_bytes),
+                     c = *(const four_words *)(from + 2 * row_bytes), d = *(const four_words *)(from + 3 * row_bytes);
+    const four_words ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
+    const four_words cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+    four_words *out = (four_words *)to;
+    const int stride = TK_PANEL_COLUMNS / 4;
+    out[0] = LOW_HALVES(ab_low, cd_low);
+    out[stride] = HIGH_HALVES(ab_low, cd_low);
+    out[2 * stride] = LOW_HALVES(ab_high, cd_high);
+    out[3 * stride] = HIGH_HALVES(ab_high, cd_high);
+}
+
+/* The same as move_blocks() for each column of a full panel, in a quarter of the stores. */
+TK_INLINE void pack_by_fours(tk_type type, const uint8_t *rows, int k, uint8_t *panel)
+{
+    const tk_block_layout layout = tk_layout_of(type);
+    const int block_bytes = tk_type_describe(type).block_bytes;
+    const int words_end = layout.words_at + block_bytes - 2 * layout.n_halves;
+    const size_t row_bytes = tk_type_row_bytes(type, (size_t)k);
+    for (const uint8_t *block = rows; block < rows + row_bytes;
+         block += block_bytes, panel += block_bytes * TK_PANEL_COLUMNS) {
+        for (int at = layout.halves_at; at < layout.halves_at + 2 * layout.n_halves; at += 2)
+#pragma GCC unroll 16
+            for (int column = 0; column < TK_PANEL_COLUMNS; column++)
+                memcpy(panel + tk_packed_half(type, at, column), block + column * row_bytes + at, 2);
+        for (int next = layout.words_at; next < words_end; next += 16) {
+            const int at = TK_MIN(next, words_end - 16); /* the last four may repeat some */
+#pragma GCC unroll 4
+            for (int column = 0; column < TK_PANEL_COLUMNS; column += 4)
+                transpose(block + column * row_bytes + at, row_bytes, panel + tk_packed_word(type, at, column));
+        }
+    }
+}
+
 TK_INLINE void pack(tk_type type, const uint8_t *rows, int n_rows, int k, uint8_t *panel)
 {
+    if (n_rows == TK_PANEL_COLUMNS && !tk_type_is_float(type) && type != TK_Q5_0 && type != TK_Q5_1) {
+        pack_by_fours(type, rows, k, panel);
+        return;
+    }
     /* A few cache lines of each row at a time, so that the lines being written stay in the first-level cache. */
     const tk_type_info info = tk_type_describe(type);
     const int n_blocks = k / info.block_inputs, step = 256 / info.block_bytes;

@@ -37,6 +37,11 @@ TK_INLINE vu vu_load_halves(const void *from)
     return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
 
+TK_INLINE vi vi_load_bytes(const int8_t *from)
+{
+    return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from));
+}
+
 TK_INLINE vi vi_round(vf x)
 {
     return (vi)_mm256_cvtps_epi32((__m256)x);

@@ -42,6 +42,11 @@ TK_INLINE vu vu_load_halves(const void *from)
     return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
 
+TK_INLINE vi vi_load_bytes(const int8_t *from)
+{
+    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from));
+}
+
 TK_INLINE vi vi_round(vf x)
 {
     return (vi)_mm512_cvtps_epi32((__m512)x);

@@ -55,6 +55,11 @@ TK_INLINE vu vu_load_halves(const void *from)
     return vmovl_u16((uint16x4_t)vld1_u8(from));
 }
 
+TK_INLINE vi vi_load_bytes(const int8_t *from)
+{
+    return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)vi_splat_from(from)))));
+}
+
 TK_INLINE vi vi_round(vf x)
 {
     return vcvtnq_s32_f32(x);

@@ -1,7 +1,7 @@
 /* Every vector kernel, and their table. The including file supplies, for its instruction set:
  *
  * floats   vf_fma, vf_max, vf_min, vf_sum, vf_largest, vf_swap_pairs, vf_load_f16, vf_store_f16
- * integers vi_round, vi_max, vi_sum, vi_largest, vi_store_bytes, vu_load_halves
+ * integers vi_round, vi_max, vi_sum, vi_largest, vi_load_bytes, vi_store_bytes, vu_load_halves
  * bytes    byte_field(word, from, to, count): `count` bits of each byte moved from one position to another
  *          byte_lookup(table of 16, indices)
  * products dot_start(codes, group, quad) and dot_add(part, codes, group, quad): each lane's 4 codes times activations

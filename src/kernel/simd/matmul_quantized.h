@@ -250,8 +250,8 @@ TK_INLINE void unpack(source from, int n_groups, strip *restrict to, int v)
     }
 }
 
-TK_INLINE void add_strip(tk_type type, const strip *weights, upcoming next, const tk_record *records, int m, int n_groups,
-                         float *out, size_t out_stride)
+TK_INLINE void add_strip(tk_type type, const strip *weights, upcoming next, const tk_record *records, int m,
+                         int n_groups, float *out, size_t out_stride)
 {
     const source from = {.type = type, .strip = weights, .upcoming = &next};
     int row = 0;
@@ -278,7 +278,7 @@ TK_INLINE void multiply_columns(tk_type type, const tk_matmul *job, int begin, i
                 unpack(packed_source(type, job, column + v * LANES, first), n_groups, &weights, v);
                 const int later = column + v * LANES + (is_last ? end - begin : 0);
                 shares[v] = beyond(slab_at(type, job, later / TK_PANEL_COLUMNS, is_last ? 0 : first + TK_SLAB),
-                                    (size_t)(later % TK_PANEL_COLUMNS / LANES) * share_bytes);
+                                   (size_t)(later % TK_PANEL_COLUMNS / LANES) * share_bytes);
             }
             next.at = (uintptr_t)shares[0];
             next.end = next.at + (uintptr_t)share_bytes;
@@ -293,7 +293,8 @@ TK_INLINE void multiply_columns(tk_type type, const tk_matmul *job, int begin, i
 TK_INLINE void multiply_token(tk_type type, const tk_matmul *job)
 {
     enum { AHEAD_BYTES = 4608 };
-    const int n_slabs = TK_CEIL_DIV(job->k, TK_SLAB), lead = TK_CEIL_DIV(AHEAD_BYTES, (int)tk_panel_bytes(type, TK_SLAB));
+    const int n_slabs = TK_CEIL_DIV(job->k, TK_SLAB),
+              lead = TK_CEIL_DIV(AHEAD_BYTES, (int)tk_panel_bytes(type, TK_SLAB));
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int begin = 0; begin < job->n_panels * TK_PANEL_COLUMNS; begin += TK_PANEL_COLUMNS)
         for (int first = 0; first < job->k; first += TK_SLAB) {

@@ -75,20 +75,12 @@ static void to_f16(uint16_t *out, const float *in, int n)
     memcpy(out + i, rest, (size_t)(n - i) * sizeof *out);
 }
 
-TK_INLINE vf load_codes(const int8_t *codes)
-{
-    vi wide;
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++) wide[lane] = codes[lane];
-    return vf_from(wide);
-}
-
 static void scale_columns(uint16_t *out, const int8_t *codes, const uint16_t *scales, int n_rows)
 {
     for (int column = 0; column < TK_PANEL_COLUMNS; column += LANES) {
         const vf scale = vf_load_f16(scales + column);
         for (int i = column; i < n_rows * TK_PANEL_COLUMNS; i += TK_PANEL_COLUMNS)
-            vf_store_f16(out + i, load_codes(codes + i) * scale);
+            vf_store_f16(out + i, vf_from(vi_load_bytes(codes + i)) * scale);
     }
 }
 
@@ -99,7 +91,7 @@ static void scale_rows(uint16_t *out, const int8_t *codes, const uint16_t *scale
     memcpy(halves, scales, (size_t)n_rows * sizeof *scales);
     for (int row = 0; row < TK_PAGE_TOKENS; row += LANES) vf_store(floats + row, vf_load_f16(halves + row));
     for (int i = 0; i < n_rows * TK_PANEL_COLUMNS; i += LANES)
-        vf_store_f16(out + i, load_codes(codes + i) * floats[i / TK_PANEL_COLUMNS]);
+        vf_store_f16(out + i, vf_from(vi_load_bytes(codes + i)) * floats[i / TK_PANEL_COLUMNS]);
 }
 
 TK_INLINE vf rotated(vf x, vf partner, const float *cosines, const float *sines, int count)

@@ -31,6 +31,7 @@ LANE_BY_LANE(to_halves_256, simde__m128i, uint16_t, simde__m256, float, 8, tk_f1
 LANE_BY_LANE(to_halves_512, simde__m256i, uint16_t, simde__m512, float, 16, tk_f16_from_float)
 LANE_BY_LANE(widen_512, simde__m512i, int32_t, simde__m256i, uint16_t, 16, +)
 LANE_BY_LANE(round_512, simde__m512i, int32_t, simde__m512, float, 16, lrintf)
+LANE_BY_LANE(widen_bytes_512, simde__m512i, int32_t, simde__m128i, int8_t, 16, +)
 
 #define FUSED(name, vector, lanes)                                                     \
     static __attribute__((noinline, unused)) vector name(vector a, vector b, vector c) \
@@ -56,6 +57,7 @@ FUSED(fused_512, simde__m512, 16)
 #define _mm256_cvtps_ph(x, rounding) to_halves_256(x)
 #define _mm512_cvtps_ph(x, rounding) to_halves_512(x)
 #define _mm512_cvtepu16_epi32 widen_512
+#define _mm512_cvtepi8_epi32 widen_bytes_512
 #define _mm512_cvtps_epi32 round_512
 #define _mm256_fmadd_ps fused_256
 #define _mm512_fmadd_ps fused_512
