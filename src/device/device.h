@@ -62,6 +62,8 @@ typedef struct {
     /* After prepare(), and before any submission: its copy of a matmul's weights, for another device to read in place.
      * TK_NOT_FOUND if it has none, or only a coarser one. */
     tk_status (*lend)(tk_device *device, int op, tk_loan *out, tk_error *err);
+    /* Before prepare(), in which it may then ask `lender` for loans. */
+    void (*borrow)(tk_device *device, tk_device *lender);
     /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at
      * once with different rows, while the device may be busy with another micro-batch; also after abandon(). */
     void (*convert)(tk_device *device, const tk_work *work, tk_range rows, int thread);

@@ -255,10 +255,14 @@ tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_
         if (machine->devices[d] && machine->devices[d]->methods->mapper)
             mapped.mapper = machine->devices[d]->methods->mapper(machine->devices[d]);
     TK_TRY(tk_host_create(&mapped, &machine->all_cores, progress, &machine->host, err));
-    for (int d = 0; d < machine->profile.n_devices; d++)
-        if (machine->devices[d])
-            TK_TRY(survive(machine, d, machine->devices[d]->methods->prepare(machine->devices[d], machine->host, err),
-                           err));
+    tk_device *lender = NULL; /* an NPU, which is last among the devices */
+    for (int d = machine->profile.n_devices - 1; d >= 0; d--) {
+        tk_device *device = machine->devices[d];
+        if (!device) continue;
+        if (lender && device->methods->borrow) device->methods->borrow(device, lender);
+        TK_TRY(survive(machine, d, device->methods->prepare(device, machine->host, err), err));
+        if (machine->devices[d] && device->methods->lend) lender = device;
+    }
     TK_TRY(note_declined(machine, setup->model->n_ops, err));
     return tk_executor_create(machine->devices, machine->profile.n_devices, machine->stretch, fine_times,
                               &machine->executor, err);

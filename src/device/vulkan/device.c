@@ -16,6 +16,7 @@ typedef struct {
     tk_log log;
     tk_progress progress;
     size_t allowance_bytes;
+    tk_device *lender;
     tk_vk_runner *runner;
     tk_queue *queue;
     pthread_mutex_t busy; /* held by the queue's thread over a submission */
@@ -102,6 +103,30 @@ static void tell_residence(const gpu_device *d, const tk_setup *setup)
     }
 }
 
+static void borrow(tk_device *device, tk_device *lender)
+{
+    ((gpu_device *)device)->lender = lender;
+}
+
+/* A loan that the GPU reads wrongly costs memory and not answers. */
+static tk_status start_runner(gpu_device *d, tk_vk_runner_options options, const tk_host *host, tk_error *err)
+{
+    int n_borrowed;
+    options.lender = d->lender;
+    TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
+    const tk_status status = tk_vk_runner_check_loans(d->runner, &n_borrowed, err);
+    if (status == TK_OK) {
+        tk_fail(err, TK_OK, "note: the gpu reads %d matrices where the npu holds them", n_borrowed);
+        if (n_borrowed) tk_log_line(&d->log, err->message);
+        return TK_OK;
+    }
+    tk_fail_within(err, status, "the gpu goes on without the npu's weights");
+    tk_log_line(&d->log, err->message);
+    tk_vk_runner_destroy(d->runner);
+    options.lender = NULL;
+    return tk_vk_runner_create(&options, host, &d->runner, err);
+}
+
 static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     gpu_device *d = (gpu_device *)device;
@@ -116,7 +141,7 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
                                   : d->allowance_bytes;
     options.patience_ns = UINT64_MAX;
     options.progress = &d->progress;
-    TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
+    TK_TRY(start_runner(d, options, host, err));
     tell_residence(d, &host->setup);
     return TK_OK;
 }
@@ -171,7 +196,8 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
                                               .destroy = destroy,
                                               .claim = claim,
                                               .mapper = mapper,
-                                              .takes = takes};
+                                              .takes = takes,
+                                              .borrow = borrow};
     *out = NULL;
     gpu_device *d = tk_calloc(1, sizeof *d);
     if (!d) return tk_fail_memory(err, "starting the GPU");

@@ -14,6 +14,9 @@
 
 typedef struct {
     tk_vk_address weights, vector;
+    tk_vk_buffer loan; /* if the weights are the NPU's */
+    size_t strip_bytes;
+    int strips_in_column;
 } tk_vk_operands;
 
 typedef struct {
@@ -50,6 +53,10 @@ struct tk_vk_runner {
 
 /* residence.c. Leaves what remains of the allowance in `spare_bytes`. */
 tk_status tk_vk_settle(tk_vk_runner *runner, size_t *spare_bytes, tk_error *err);
+
+/* loans.c. Borrowing fills in the operands of the matmuls for which it succeeds. */
+void tk_vk_borrow(tk_vk_runner *runner);
+void tk_vk_aim_at_loan(const tk_vk_operands *operands, const tk_work *work, struct tk_vk_matmul *matmul);
 
 /* activations.c. Rows count from the micro-batch's first, and strides are in vectors of four. */
 tk_vk_place tk_vk_row(const tk_vk_runner *runner, int copy, tk_slot slot, int row);

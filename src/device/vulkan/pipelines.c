@@ -180,7 +180,7 @@ static VkResult compile(const tk_vk_pipelines *p, tk_vk_variant variant, VkShade
         [TK_VK_SUBGROUP] = adapter->subgroup_size,
         [TK_VK_ROWS] = (uint32_t)variant.rows,
         [TK_VK_HEAD_DIM] = (uint32_t)variant.head_dim,
-        [TK_VK_DECODER] = decoders[variant.type],
+        [TK_VK_DECODER] = variant.decoder ? variant.decoder : decoders[variant.type],
         [TK_VK_BLOCK_INPUTS] = (uint32_t)tk_type_describe(variant.type).block_inputs,
         [TK_VK_BLOCK_BYTES] = (uint32_t)tk_type_describe(variant.type).block_bytes,
         [TK_VK_BLOCK_HALVES] = (uint32_t)tk_layout_of(variant.type).n_halves,

@@ -32,6 +32,7 @@ typedef struct {
     tk_vk_shader shader;
     tk_type type;
     int rows, head_dim;
+    uint32_t decoder; /* if not the type's own */
 } tk_vk_variant;
 
 /* False where the build's compiler was too old for it. */

@@ -49,6 +49,7 @@ void tk_vk_runner_destroy(tk_vk_runner *r)
     tk_vk_stream_destroy(r->stream);
     tk_vk_arena_reset(&r->lasting, 0);
     tk_vk_arena_reset(&r->scratch, 0);
+    for (int i = 0; r->operands && i < r->model->n_ops; i++) tk_vk_buffer_destroy(r->gpu, &r->operands[i].loan);
     tk_free(r->operands);
     tk_free(r->embedding_row);
     tk_free(r);
