@@ -74,7 +74,9 @@ tk_status tk_routing_start_rkllm(tk_routing *routing, const tk_routing_settings 
 {
     const tk_rkllm_options options = {tk_backend_specs_find_rkllm(&settings->backends.specs), tokenizer,
                                       defaults->sampling, defaults->ignore_eos, settings->backends.timeout_s};
-    return options.spec ? tk_rkllm_create(&options, &routing->rkllm, err) : TK_OK;
+    if (!options.spec) return TK_OK;
+    tk_output_note("note: troika's use of RKLLM has not been run on hardware; please report how it goes");
+    return tk_rkllm_create(&options, &routing->rkllm, err);
 }
 
 tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_engine *engine,

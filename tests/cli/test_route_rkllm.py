@@ -303,6 +303,16 @@ class Failing(RkllmTest):
         self.assert_answers(second, [5])
         self.finish(second)
 
+    def test_the_engine_of_the_same_server_leaves_the_npu_to_it(self):
+        upstream = self.install()
+        self.environment["LD_LIBRARY_PATH"] = f"{STAND_INS}/1.3.0:{STAND_INS.parent}/rknn/2.3"
+        server = self.serve("--upstream", upstream, "--devices", "cpu,npu", "-c", 256)
+        self.assertRegex(server.log(), r"the NPU is in use by process \d+ .*through RKLLM")
+        self.assert_answers(server, [5])
+        local = server.json("/completion", {"prompt": "A" * 100, "n_predict": 1, "troika_backend": "auto"})
+        self.assertEqual(local["timings"]["share"]["prefill"]["cpu"], 1)
+        self.finish(server)
+
     def test_wrong_declarations_are_refused_at_once(self):
         for pattern, upstreams in {
             "path must have": ["a=rkllm:"],

@@ -144,8 +144,8 @@ static void send_job(tk_rkllm *self, const tk_rkllm_job *job)
         memcpy(message.prompt.ids, job->prompt + sent, (size_t)message.prompt.count * sizeof *job->prompt);
         tk_rkllm_child_tell(&self->child, &message);
     }
-    message =
-        (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {{job->sampling, job->reply.max_tokens}, job->no_cache}};
+    const tk_rkllm_settings settings = {.sampling = job->sampling, .max_tokens = job->reply.max_tokens};
+    message = (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {settings, job->no_cache}};
     tk_rkllm_child_tell(&self->child, &message);
 }
 

@@ -38,7 +38,7 @@ static int take_result(tk_rkllm_result *result, void *context, int state)
         if (result) self->summary.timings = result->perf;
     } else if (result && (state == TK_RKLLM_NORMAL || state == TK_RKLLM_WAITING)) {
         tk_rkllm_message message = {.kind = TK_RKLLM_SAYS_TOKEN,
-                                    .token = {result->token_id, state == TK_RKLLM_WAITING}};
+                                    .token = {.id = result->token_id, .waiting = state == TK_RKLLM_WAITING}};
         if (state == TK_RKLLM_NORMAL && result->text)
             snprintf(message.token.text, sizeof message.token.text, "%s", result->text);
         if (!self->saw_error) tk_rkllm_send(self->socket, &message);
