@@ -146,8 +146,8 @@ def main() -> int:
         cycles, spills = estimate(program, core, case)
         rate = case.m * case.k * case.n / cycles
         peak = core.float_peak if case.type == "F16" else core.integer_peak
-        shape = f"{case.m} × {case.k} × {case.n}"
-        print(f"| {case.type} {case.work} | {shape} | {rate:.1f} | {rate / peak:.1%} of {peak} | {spills} |", flush=True)
+        shape, share = f"{case.m} × {case.k} × {case.n}", f"{rate / peak:.1%} of {peak}"
+        print(f"| {case.type} {case.work} | {shape} | {rate:.1f} | {share} | {spills} |", flush=True)
         all_spills += spills
     return 1 if all_spills else 0
 
