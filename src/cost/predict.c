@@ -7,7 +7,9 @@
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
-    if (costs->declined && costs->declined[op - costs->model->ops] >> device & 1) return false;
+    /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
+    const tk_op *decisive = op->kind == TK_OP_SWIGLU && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
+    if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&

@@ -170,6 +170,17 @@ def test_quantized_types(kinds, tmp_path):
     assert error < 1.25 * rounding
 
 
+@pytest.mark.parametrize(("key_size", "value_size", "taps"), [(6, 40, 2), (40, 7, 5)])
+def test_recurrent_heads_of_other_sizes(key_size, value_size, taps, tmp_path):
+    sizes = {"linear_key_head_dim": key_size, "linear_value_head_dim": value_size, "linear_conv_kernel_dim": taps}
+    model = models.create(model_specs.qwen35("qwen3_5_text", num_hidden_layers=4, attention_bias=True, **sizes))
+    models.randomize(model, np.random.default_rng(3))
+    model.save_pretrained(tmp_path)
+    model_gguf.write(model, tmp_path / "model.gguf")
+    for path in (tmp_path, tmp_path / "model.gguf"):
+        assert_matches_transformers(path, tmp_path, models.TOKENS)
+
+
 YARN, LONGROPE = model_specs.YARN, model_specs.LONGROPE
 
 
@@ -189,6 +200,11 @@ YARN, LONGROPE = model_specs.YARN, model_specs.LONGROPE
         ("phi3", {"rope_scaling": LONGROPE | {"type": "yarn", "factor": 4.0}}),
         ("phi3", {"rope_scaling": LONGROPE | {"attention_factor": 1.1}}),
         ("phi3", {"original_max_position_embeddings": 64}),
+        ("qwen3moe", {"norm_topk_prob": "-"}),
+        ("qwen3moe", {"num_experts": "-", "num_local_experts": 8, "num_experts_per_tok": 1}),
+        ("qwen3moe", {"use_sliding_window": True, "sliding_window": 9}),
+        ("qwen35moe", {"rope_parameters": "-"}),
+        ("qwen35moe", {"rope_parameters": YARN | {"rope_theta": 500.0, "partial_rotary_factor": 0.5}}),
         ("gemma3", {"rope_parameters": "-", "layer_types": "-", "query_pre_attn_scalar": "-"}),
         ("gemma3", {"rope_parameters": {"full_attention": YARN, "sliding_attention": {"type": "linear", "factor": 2}}}),
     ],

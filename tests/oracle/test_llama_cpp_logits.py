@@ -1,0 +1,70 @@
+"""troika's log-probabilities against llama.cpp's, on the same GGUFs of the expert and recurrent architectures."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from test_logits import model_gguf, model_specs, models, troika
+
+CONTEXT = 256
+TEXT = "The lighthouse keeper climbed 214 steps each evening, and three ships passed safely that night. " * 9
+NAMES = ["qwen3moe", "qwen35", "qwen35moe"]
+
+
+def run_tool(name, *arguments):
+    if not os.environ.get("LLAMA_CPP"):
+        pytest.skip("LLAMA_CPP does not name a built llama.cpp checkout")
+    command = [Path(os.environ["LLAMA_CPP"]) / "build/bin" / name, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def both_results(path):
+    """Ours and theirs. llama-perplexity saves the second half of a chunk, as 16-bit steps above each row's floor."""
+    text, saved = path.with_suffix(".txt"), path.with_suffix(".saved")
+    text.write_text(TEXT)
+    options = ["-c", str(CONTEXT), "-b", str(CONTEXT), "--chunks", "1", "-t", "1", "-fa", "off"]
+    run_tool("llama-perplexity", "-m", path, "-f", text, "--kl-divergence-base", saved, *options)
+    data = saved.read_bytes()
+    n_vocab, *_ = np.frombuffer(data, "<i4", 1, 12)
+    tokens = np.frombuffer(data, "<i4", CONTEXT, 20)
+    layout = np.dtype([("step", "<f4"), ("floor", "<f4"), ("codes", "<u2", n_vocab + n_vocab % 2)])
+    rows = np.frombuffer(data, layout, offset=20 + tokens.nbytes)
+    theirs = rows["floor"][:, None] + rows["step"][:, None] * rows["codes"][:, :n_vocab]
+    ours = torch.tensor(troika(path, tokens)).log_softmax(-1).numpy()[CONTEXT // 2 : -1]
+    assert ours.shape == theirs.shape
+    return ours, theirs
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_float_weights(name, tmp_path):
+    model_gguf.write(models.load(models.FOLDER / name), tmp_path / "model.gguf")
+    ours, theirs = both_results(tmp_path / "model.gguf")
+    error = np.abs(ours - theirs).max()
+    print(f"largest error {error:.1e}")
+    assert error < 1e-3
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_q4_k_m(name, tmp_path):
+    """With real head sizes and several slabs. Tokens take every expert, since a near tie would fall either way."""
+    sizes = {"hidden_size": 512, "intermediate_size": 256, "head_dim": 128, "num_hidden_layers": 2}
+    config = model_specs.SPECS[name].config
+    config = config.get("text_config", config) | sizes
+    if "num_experts" in config:
+        config |= {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 512}
+    if "linear_key_head_dim" in config:
+        config |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+        config["layer_types"] = ["linear_attention", "full_attention"]
+    model = models.create(config)
+    models.randomize(model, np.random.default_rng(1))
+    model_gguf.write(model, tmp_path / "float.gguf")
+    run_tool("llama-quantize", tmp_path / "float.gguf", tmp_path / "model.gguf", "Q4_K_M", "1")
+    ours, theirs = both_results(tmp_path / "model.gguf")
+    unquantised, _ = both_results(tmp_path / "float.gguf")
+    error, quantising = (np.std(values - theirs) / np.std(theirs) for values in (ours, unquantised))
+    print(f"relative error {error:.2%}; quantising the weights moves the result by {quantising:.2%}")
+    assert error < quantising / 4
