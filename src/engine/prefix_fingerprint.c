@@ -17,6 +17,12 @@ const tk_arithmetic_version tk_arithmetic_versions[] = {
     {0},
 };
 
+const tk_arithmetic_version tk_recurrent_arithmetic_versions[] = {
+    {"ref", 0xb38e4b2df79cb06a},
+    {"avx2", 0xed0af3f75e769b79},
+    {0},
+};
+
 static void mix(uint64_t *hash, const void *data, size_t size_bytes)
 {
     *hash = XXH3_64bits_withSeed(data, size_bytes, *hash);
@@ -27,6 +33,11 @@ static void mix(uint64_t *hash, const void *data, size_t size_bytes)
         const double numbers[] = {__VA_ARGS__}; \
         mix(hash, numbers, sizeof numbers);     \
     } while (0)
+
+static void mix_versions(uint64_t *hash, const tk_arithmetic_version *version)
+{
+    for (; version->kernels; version++) mix(hash, &version->digest, sizeof version->digest);
+}
 
 static void mix_operations(uint64_t *hash, const tk_model *model)
 {
@@ -54,8 +65,8 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
     TK_TRY(tk_cpu_choose_kernels(&kernels, err));
     uint64_t hash = 0;
     mix(&hash, kernels->name, strlen(kernels->name));
-    for (const tk_arithmetic_version *version = tk_arithmetic_versions; version->kernels; version++)
-        mix(&hash, &version->digest, sizeof version->digest);
+    mix_versions(&hash, tk_arithmetic_versions);
+    if (model->recurrent.n_layers || model->experts.count) mix_versions(&hash, tk_recurrent_arithmetic_versions);
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
     /* The experts of one tensor would all give the same samples. */

@@ -13,6 +13,9 @@ typedef struct {
 
 extern const tk_arithmetic_version tk_arithmetic_versions[];
 
+/* The same for experts and recurrent states. Every vector table makes them from one source, so one stands for all. */
+extern const tk_arithmetic_version tk_recurrent_arithmetic_versions[];
+
 /* Covers the operations, the weights and the types they run as, RoPE, the CPU's kernels and the page layout. Never 0.
  * Matrices are not read whole: they count by samples, and by their file's size and modification time. */
 tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err);

@@ -51,7 +51,7 @@ def test_float_weights(name, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_q4_k_m(name, tmp_path):
     """With real head sizes and several slabs. Tokens take every expert, since a near tie would fall either way."""
-    sizes = {"hidden_size": 512, "intermediate_size": 256, "head_dim": 128, "num_hidden_layers": 2}
+    sizes = {"hidden_size": 512, "intermediate_size": 256, "head_dim": 256, "num_hidden_layers": 2}
     config = model_specs.SPECS[name].config
     config = config.get("text_config", config) | sizes
     if "num_experts" in config:

@@ -37,6 +37,8 @@ for folder in folders:
     architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
     conversion.get_model_class(architecture).set_vocab = lambda self: None
     sys.argv[1:] = [str(folder), "--outtype", "f32", "--outfile", f"{output / folder.name}.gguf"]
+    if architecture.startswith("Qwen3_5"):  # the fixtures have no whole layer for multi-token prediction
+        sys.argv.append("--no-mtp")
     runpy.run_path("convert_hf_to_gguf.py", run_name="__main__")
 """
 CONVERTIBLE = [name for name, spec in model_specs.SPECS.items() if spec.gguf]
