@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "generate"))
 
@@ -181,6 +183,22 @@ def test_recurrent_heads_of_other_sizes(key_size, value_size, taps, tmp_path):
     model_gguf.write(model, tmp_path / "model.gguf")
     for path in (tmp_path, tmp_path / "model.gguf"):
         assert_matches_transformers(path, tmp_path, models.TOKENS)
+
+
+def test_awq_experts(tmp_path):
+    """Tokens take every expert, since rounded inputs would make a near tie fall either way."""
+    plain, awq = (shutil.copytree(models.FOLDER / "qwen3moe", tmp_path / name) for name in ("plain", "awq"))
+    tensors = {name: value.float() for name, value in load_file(plain / "model.safetensors").items()}
+    replacements = models.quantize_awq(SimpleNamespace(named_parameters=tensors.items), 32)
+    packed = {
+        key: part for name, value in tensors.items() for key, part in replacements.get(name, {name: value}).items()
+    }
+    config = json.loads((plain / "config.json").read_text()) | {"num_experts_per_tok": 8}
+    quantization = {"quantization_config": {"quant_method": "awq", "group_size": 32}}
+    for folder, stored, settings in ((plain, tensors, config), (awq, packed, config | quantization)):
+        save_file({name: value.contiguous() for name, value in stored.items()}, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(settings))
+    assert_close(troika(awq, models.TOKENS), models.logits(models.load(plain), models.TOKENS), 2e-2)
 
 
 YARN, LONGROPE = model_specs.YARN, model_specs.LONGROPE

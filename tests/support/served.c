@@ -119,3 +119,39 @@ void assert_same_bits(const answer *found, const answer *wanted)
     assert_int_equal(found->text_bytes, wanted->text_bytes);
     assert_memory_equal(found->text, wanted->text, wanted->text_bytes);
 }
+
+static tk_status wait_at_brake(void *context, int32_t token, tk_error *unused)
+{
+    (void)token, (void)unused;
+    brake *held = context;
+    sem_post(&held->reached);
+    sem_wait(&held->go);
+    return TK_OK;
+}
+
+void hold(brake *held, const served *server, int n_tokens)
+{
+    sem_init(&held->reached, 0, 0);
+    sem_init(&held->go, 0, 0);
+    const tk_tokens text = {.ids = (int32_t[]){270}, .count = 1};
+    tk_request request = request_for(&text, n_tokens);
+    request.steering = (tk_steering){.chosen = wait_at_brake, .context = held};
+    held->n_left = n_tokens;
+    held->job = submit(server, &request);
+    sem_wait(&held->reached);
+}
+
+void run_passes(brake *held, int count)
+{
+    for (int i = 0; i < count; i++, held->n_left--) {
+        sem_post(&held->go);
+        sem_wait(&held->reached);
+    }
+}
+
+void let_go(brake *held)
+{
+    run_passes(held, held->n_left - 1);
+    sem_post(&held->go);
+    collect(held->job);
+}

@@ -2,6 +2,8 @@
 #ifndef TK_SERVED_H
 #define TK_SERVED_H
 
+#include <semaphore.h>
+
 #include "engine/scheduler.h"
 #include "support/random_model.h"
 
@@ -39,5 +41,16 @@ answer ask(const served *server, const int32_t *prompt, int n_prompt, int n_toke
 answer answer_alone(const loaded_model *model, const int32_t *prompt, int n_prompt, int n_tokens);
 
 void assert_same_bits(const answer *found, const answer *wanted);
+
+/* Stops the scheduler's thread at each token of one job, until the test lets it go on. */
+typedef struct {
+    sem_t reached, go;
+    tk_job *job;
+    int n_left;
+} brake;
+
+void hold(brake *held, const served *server, int n_tokens);
+void run_passes(brake *held, int count);
+void let_go(brake *held);
 
 #endif

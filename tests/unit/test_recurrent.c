@@ -121,6 +121,33 @@ static void a_cut_sequence_goes_back_to_its_mark(void **state)
     assert_ends_as_if_cold(sequence, &p);
 }
 
+static void a_chat_goes_on_from_before_its_last_reply(void **state)
+{
+    (void)state;
+    tk_tokenizer *tokenizer;
+    assert_ok(tk_tokenizer_create(reference.checkpoint, &tokenizer, &err));
+    prompt history = with_message((prompt){0}, 30, 1);
+    tk_sequence *sequence = sequence_of(&history, 0);
+    for (int turn = 0, before = 0; turn < 3; turn++) {
+        prompt p = opened(history);
+        const tk_tokens tokens = {.ids = p.tokens, .count = (size_t)p.length};
+        const tk_request request = request_for(&tokens, REPLY);
+        tk_generation *generation;
+        assert_ok(tk_generation_create(reference.engine, tokenizer, sequence, &tokens, &request.generation, &generation,
+                                       &err));
+        assert_ok(tk_generation_run(generation, &(tk_listener){0}, &err));
+        const tk_reply *reply = tk_generation_reply(generation);
+        const answer cold = answer_alone(&reference, p.tokens, p.length, REPLY);
+        assert_int_equal(reply->cached_tokens, before);
+        assert_memory_equal(reply->logprobs, cold.logprobs, REPLY * sizeof(double));
+        tk_generation_destroy(generation);
+        before = history.length;
+        history = with_message(with_message(history, 20, 2), 20, 3);
+    }
+    tk_sequence_destroy(sequence);
+    tk_tokenizer_destroy(tokenizer);
+}
+
 /* The NPU fails once the first layers' states have been written. */
 static void a_pass_that_fails_midway_leaves_the_state_as_it_was(void **state)
 {
@@ -186,13 +213,13 @@ static void prompts_that_arrive_together_share_their_start(void **state)
     served server = start_serving((tk_scheduler_options){0});
     static prompt prompts[3];
     tk_job *jobs[3];
-    /* A long prompt keeps the first of them from getting past the shared part before the others have come. */
-    const prompt other = with_text((prompt){0}, 1000, 9), shared = with_text((prompt){0}, 1500, 1);
+    const prompt shared = with_text((prompt){0}, 300, 1);
     for (int i = 0; i < 3; i++) prompts[i] = with_text(shared, 150, 2 + (uint64_t)i);
-    tk_job *blocker = submit_prompt(&server, &other, 1);
+    brake held;
+    hold(&held, &server, 1);
     for (int i = 0; i < 3; i++) jobs[i] = submit_prompt(&server, &prompts[i], 4);
-    collect(blocker);
-    for (int i = 0; i < 3; i++) assert_int_equal(checked(collect(jobs[i]), &prompts[i]).cached_tokens, i ? 1500 : 0);
+    let_go(&held);
+    for (int i = 0; i < 3; i++) assert_int_equal(checked(collect(jobs[i]), &prompts[i]).cached_tokens, i ? 300 : 0);
     stop_serving(&server);
 }
 
@@ -224,10 +251,13 @@ static void crowded_conversations_keep_their_bits(void **state)
                           (tk_scheduler_options){.disk.off = true});
     static prompt prompts[JOBS];
     tk_job *jobs[JOBS];
+    brake held;
+    hold(&held, &server, 1);
     for (int i = 0; i < JOBS; i++) {
         prompts[i] = opened(with_message(with_message((prompt){0}, 40, (uint64_t)i % 2), 20, 5 + (uint64_t)i));
         jobs[i] = submit_prompt(&server, &prompts[i], 220);
     }
+    let_go(&held);
     for (int i = 0; i < JOBS; i++) checked(collect(jobs[i]), &prompts[i]);
     assert_true(tk_scheduler_measure(server.scheduler).preempted > 0);
     stop_serving(&server);
@@ -377,12 +407,12 @@ static void a_restarted_server_has_the_system_prompt_of_a_conversation(void **st
     cached_for(&server, opened(with_message(first, 30, 3)));
     stop_serving(&server);
 
-    /* Whether a server then loads it depends on this disk's speed, so the folder is read directly. */
     glob_t files;
     assert_int_equal(glob(scratch_path("served/*.kv"), 0, NULL, &files), 0);
     assert_int_equal(files.gl_pathc, 600 / TK_PAGE_TOKENS + 2 * (1 + reference.engine->recurrent.n_pages));
     globfree(&files);
     server = serve(load_model(MODEL, (tk_engine_options){.threads = 1}), options);
+    /* Whether it is loaded depends on this disk's speed. */
     const int cached = cached_for(&server, opened(with_message(system, 30, 4)));
     assert_true(cached == system.length || cached == 0);
     stop_serving(&server);
@@ -392,6 +422,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cut_sequence_goes_back_to_its_mark),
+        cmocka_unit_test(a_chat_goes_on_from_before_its_last_reply),
         cmocka_unit_test(a_pass_that_fails_midway_leaves_the_state_as_it_was),
         cmocka_unit_test(turns_edits_and_other_conversations_reuse_their_prefix),
         cmocka_unit_test(a_document_is_reused_up_to_its_last_lines_and_then_wholly),

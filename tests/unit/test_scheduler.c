@@ -91,47 +91,6 @@ static int ask_right(const served *server, const prompt *text, int n_tokens)
     return expect_right(submit_prompt(server, text, n_tokens), text, n_tokens);
 }
 
-/* Stops the scheduler's thread at each token of one job, until the test lets it go on. */
-typedef struct {
-    sem_t reached, go;
-    tk_job *job;
-    int n_left;
-} brake;
-
-static tk_status wait_at_brake(void *context, int32_t token, tk_error *unused)
-{
-    (void)token, (void)unused;
-    brake *held = context;
-    sem_post(&held->reached);
-    sem_wait(&held->go);
-    return TK_OK;
-}
-
-static void hold(brake *held, const served *server, int n_tokens)
-{
-    sem_init(&held->reached, 0, 0);
-    sem_init(&held->go, 0, 0);
-    const prompt text = prompt_of(0, 0, 70, 1);
-    held->n_left = n_tokens;
-    held->job = submit_steered(server, &text, n_tokens, (tk_steering){.chosen = wait_at_brake, .context = held});
-    sem_wait(&held->reached);
-}
-
-static void run_passes(brake *held, int count)
-{
-    for (int i = 0; i < count; i++, held->n_left--) {
-        sem_post(&held->go);
-        sem_wait(&held->reached);
-    }
-}
-
-static void let_go(brake *held)
-{
-    run_passes(held, held->n_left - 1);
-    sem_post(&held->go);
-    collect(held->job);
-}
-
 static void a_reply_has_the_same_bits_cold_and_warm_in_every_architecture(void **state)
 {
     (void)state;
