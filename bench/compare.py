@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Run troika and llama-bench programs in turn on the same files, and print troika's speed as a ratio to theirs.
+"""Run troika and llama-bench programs in turn on the same files, and print troika's speed as a ratio to the fastest.
 
-    bench/compare.py qwen.gguf --peer 'llama.cpp=PATH/llama-bench -fa 0' --peer 'llama.cpp=PATH/llama-bench -fa 1'
+    bench/compare.py qwen.gguf --peer 'llama.cpp=PATH/llama-bench -fa 1' --peer 'ik=PATH/llama-bench -fa 1 -rtr 1'
 
 Machines drift, so each round runs every program once, starting with a different one, and the ratio is the median of
 the rounds' own ratios. Peers with the same name are one peer's settings: its best median counts.
@@ -10,81 +10,163 @@ the rounds' own ratios. Peers with the same name are one peer's settings: its be
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 MIB = 1 << 20
+BUILD = Path(__file__).resolve().parent.parent / "build"
 
 
-@dataclass
-class Program:
-    name: str
-    command: list[str]
-    is_troika: bool = False
-    rates: dict[str, list[float]] = field(default_factory=dict)  # by test, one for each round
-    peak_bytes: int = 0
-
-    def median(self, test: str) -> float:
-        return statistics.median(self.rates[test])
+class Done(NamedTuple):
+    output: str
+    log: str
+    seconds: float
+    peak_bytes: int
 
 
-def run(command: list[str]) -> tuple[Any, int]:
-    """The program's JSON output and its peak resident bytes."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
+def run(*words: object) -> Done:
+    command = list(map(str, words))
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+", errors="replace") as log:
+        start = time.monotonic()
         try:
             process = subprocess.Popen(command, stdout=output, stderr=log)
         except OSError as error:
             sys.exit(f"cannot run {command[0]}: {error.strerror}")
         _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         log.seek(0)
         if process.returncode:
-            sys.exit(f"{shlex.join(command)} failed: {log.read().decode(errors='replace')[-2000:]}")
-        return json.load(output), usage.ru_maxrss * 1024
+            sys.exit(f"{shlex.join(command)} failed: {log.read()[-2000:]}")
+        return Done(output.read(), log.read(), seconds, usage.ru_maxrss * 1024)
 
 
-def peer_test_name(row: dict[str, Any]) -> str:
-    name = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
-    return f"{name} @ d{row['n_depth']}" if row.get("n_depth") else name
+def test_name(kind: str, length: int, depth: int) -> str:
+    return f"{kind}{length} @ d{depth}" if depth else f"{kind}{length}"
 
 
-def measure(program: Program, model: Path, args: argparse.Namespace) -> None:
-    options = ["-m", str(model), "-t", str(args.threads), "-p", args.p, "-n", args.n, "-r", "1"]
-    options += ["-d", args.d] if args.d else []
-    rows, peak_bytes = run(program.command + options + (["--json"] if program.is_troika else ["-o", "json"]))
-    program.peak_bytes = max(program.peak_bytes, peak_bytes)
-    for row in rows:
-        test = row["test"] if program.is_troika else peer_test_name(row)
-        program.rates.setdefault(test, []).append(row["tokens_per_second" if program.is_troika else "avg_ts"])
+@dataclass
+class Program:
+    """llama.cpp's llama-bench. Figures are by test, one for each round."""
+
+    name: str
+    command: list[str]
+    rates: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    peak_bytes: int = 0
+
+    def median(self, test: str) -> float:
+        return statistics.median(self.rates[test] or [0])
+
+    def bench(self, *options: object) -> Done:
+        done = run(*self.command, *options)
+        self.peak_bytes = max(self.peak_bytes, done.peak_bytes)
+        return done
+
+    def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
+        done = self.bench(*options, "-p", prompts, "-n", replies, *["-d", depth] * bool(depth), "-o", "json")
+        return {
+            test_name("pp" if row["n_prompt"] else "tg", row["n_prompt"] or row["n_gen"], depth): row["avg_ts"]
+            for row in json.loads(done.output)
+        }
+
+    def first_token_s(self, options: list[object]) -> float:
+        return run(*self.command, *options, "-p", 1, "-n", 0, "-r", 1, "--no-warmup").seconds
 
 
-def fastest(settings: list[Program], test: str) -> Program:
-    return max(settings, key=lambda peer: peer.median(test))
+class Ik(Program):
+    """ik_llama.cpp's has no -d. It times a reply after a prompt, and logs the prompt's speed."""
+
+    def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
+        if not depth:
+            return super().measure(options, prompts, replies, depth)
+        if prompts != "0" or "," in replies:
+            sys.exit(f"{self.name} times only one reply length at a depth: give -p 0")
+        done = self.bench(*options, "-p", 0, "-n", 0, "-gp", f"{depth},{replies}", "-v", "-o", "json")
+        [row] = json.loads(done.output[done.output.index("[\n") :])
+        [filling] = re.findall(r"prompt eval time.* ([\d.]+) tokens per second", done.log)
+        return {f"pp{depth}": float(filling), test_name("tg", row["n_gen"], depth): row["avg_ts"]}
+
+    def first_token_s(self, options: list[object]) -> float:
+        return run(*self.command, *options, "-p", 1, "-n", 0, "-r", 1, "-w", 0).seconds
 
 
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+class Troika(Program):
+    def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
+        rows = json.loads(self.bench("bench", *options, "-p", prompts, "-n", replies, "-d", depth, "--json").output)
+        filling = {f"pp{depth}": rows[0]["depth_tokens_per_second"]} if depth else {}
+        return filling | {row["test"]: row["tokens_per_second"] for row in rows}
+
+    def first_token_s(self, options: list[object]) -> float:
+        return run(*self.command, "run", *options, "--raw", "a", "-n", 1).seconds
+
+    def ceiling(self, model: Path, test: str, limits: dict[str, Any]) -> float:
+        """Tokens a second, if the machine read and multiplied at its limits and did nothing else."""
+        length, depth = map(int, [*re.findall(r"\d+", test), 0][:2])
+        rows, depth = (length, depth) if test.startswith("pp") else (1, depth + length // 2)
+        operations = json.loads(run(*self.command, "roofline", model, "-p", rows, "-d", depth, "--json").output)
+        products = [op for op in operations["operations"] if op["multiply_adds"]]
+        multiplying_s = sum(op["multiply_adds"] for op in products) / limits["gmac_per_s"] / 1e9
+        size = sum(op["multiply_adds"] / op["multiply_adds_per_byte"] for op in products)
+        return float(rows / max(multiplying_s, size / limits["read_gb_per_s"] / 1e9))
 
 
-def report(model: Path, troika: Program, peers: list[Program]) -> None:
-    for name in dict.fromkeys(peer.name for peer in peers):
-        settings = [peer for peer in peers if peer.name == name]
-        for test, ours in troika.rates.items():
-            best = fastest(settings, test)
-            ratios = [a / b for a, b in zip(ours, best.rates[test], strict=True)]
-            ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            label = shlex.join([name, *best.command[1:]])
-            print_row(model.stem, test, f"{troika.median(test):.2f}", label, f"{best.median(test):.2f}", ratio)
-        ours_mib, theirs_mib = troika.peak_bytes / MIB, min(peer.peak_bytes for peer in settings) / MIB
-        test = f"peak MiB (file: {model.stat().st_size / MIB:.0f})"
-        print_row(model.stem, test, f"{ours_mib:.0f}", name, f"{theirs_mib:.0f}", f"{ours_mib / theirs_mib:.2f}")
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def spread(values: list[float]) -> str:
+    median = f"{statistics.median(values):.2f}"
+    return f"{median} ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else median
+
+
+def report(model: Path, troika: Troika, peers: list[Program], limits: list[dict[str, Any]]) -> None:
+    names = list(dict.fromkeys(peer.name for peer in peers))
+    medians = {
+        key: statistics.median(each[key] for each in limits) for key in ("read_gb_per_s", "gmac_per_s") if limits
+    }
+    for test, ours in troika.rates.items():
+        best = [max((peer for peer in peers if peer.name == name), key=lambda it: it.median(test)) for name in names]
+        fastest = max(best, key=lambda peer: peer.median(test))
+        if not fastest.median(test):
+            continue
+        ratio = spread([a / b for a, b in zip(ours, fastest.rates[test], strict=True)])
+        is_start = test.startswith("start")
+        share = "" if is_start or not limits else f"{troika.median(test) / troika.ceiling(model, test, medians):.0%}"
+        speeds = [program.median(test) for program in (troika, *best)]
+        print_row(
+            model.stem,
+            test,
+            *("" if not it else f"{1 / it:.2f} s" if is_start else f"{it:.2f}" for it in speeds),
+            ratio,
+            share,
+        )
+    peaks = [troika.peak_bytes, *(min(peer.peak_bytes for peer in peers if peer.name == name) for name in names)]
+    if troika.peak_bytes:
+        print_row(model.stem, "peak MiB", *(size // MIB for size in peaks), f"{peaks[0] / min(peaks[1:]):.2f}", "")
+    if limits:
+        print(f"limits: {medians['read_gb_per_s']:.1f} GB/s, {medians['gmac_per_s']:.0f} GMAC/s", file=sys.stderr)
+
+
+def take_turn(program: Program, model: Path, args: argparse.Namespace) -> None:
+    options: list[object] = ["-m", model, "-t", args.threads]
+    if args.start:
+        with model.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        rates = {name: 1 / program.first_token_s(options) for name in ("start, cold file", "start")}
+    else:
+        rates = program.measure([*options, "-r", args.r], args.p, args.n, args.d)
+    for test, rate in rates.items():
+        program.rates[test].append(rate)
 
 
 def parse_peer(text: str) -> tuple[str, list[str]]:
@@ -99,24 +181,33 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path, metavar="GGUF")
     parser.add_argument("--peer", action="append", required=True, type=parse_peer, metavar="[NAME=]COMMAND")
-    parser.add_argument("--troika", default=str(Path(__file__).resolve().parent.parent / "build/troika"))
+    parser.add_argument("--troika", default=str(BUILD / "troika"))
     parser.add_argument("-t", "--threads", type=int, default=2)
     parser.add_argument("-p", default="512", help="prompt lengths; 0 skips")
     parser.add_argument("-n", default="128", help="reply lengths; 0 skips")
-    parser.add_argument("-d", help="context depths")
+    parser.add_argument("-d", type=int, default=0, help="a depth of context, whose filling is timed too")
+    parser.add_argument("-r", type=int, default=1, help="repetitions in each turn")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--start", action="store_true", help="time a whole process of one token instead")
+    parser.add_argument("--limits", metavar="PROGRAM", help="build/limits, to give shares of the machine's ceiling")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    print_row("model", "test", "troika", "peer", "peer's", "ratio, measured")
-    print_row(*["---"] * 6)
+    kinds = [Ik if " -gp " in run(command[0], "--help").output else Program for _, command in args.peer]
+    heads = ["model", "test", "troika", *dict(args.peer), "ratio, measured", "of the ceiling"]
+    print_row(*heads)
+    print_row(*["---"] * len(heads))
     for model in args.models:
-        programs = [Program("troika", [args.troika, "bench"], is_troika=True), *(Program(*peer) for peer in args.peer)]
+        troika = Troika("troika", [args.troika])
+        peers = [kind(*peer) for kind, peer in zip(kinds, args.peer, strict=True)]
+        programs, limits = [troika, *peers], []
         for round_index in range(args.rounds):
+            if args.limits:
+                limits.append(json.loads(run(args.limits, args.threads).output))
             for turn in range(len(programs)):
-                measure(programs[(round_index + turn) % len(programs)], model, args)
-        report(model, programs[0], programs[1:])
+                take_turn(programs[(round_index + turn) % len(programs)], model, args)
+        report(model, troika, peers, limits)
 
 
 if __name__ == "__main__":

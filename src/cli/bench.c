@@ -130,7 +130,7 @@ static tk_status print_row(const bench *b, const char *name, double mean, double
 }
 
 static tk_status record(const bench *b, const char *name, const double *samples, int count, double joules,
-                        tk_error *err)
+                        double depth_rate, tk_error *err)
 {
     double mean = 0, squares = 0;
     for (int i = 0; i < count; i++) mean += samples[i] / count;
@@ -138,10 +138,10 @@ static tk_status record(const bench *b, const char *name, const double *samples,
     const double deviation = count > 1 ? sqrt(squares / (count - 1)) : 0;
 
     const char *evidence = tk_engine_describe(b->runner.engine)->evidence;
-    json_t *result =
-        json_pack("{s:s, s:f, s:f, s:s, s:o, s:s?, s:[]}", "test", name, "tokens_per_second", mean, "stddev", deviation,
-                  "evidence", evidence, "joules_per_token", b->energy->source ? json_real(joules) : json_null(),
-                  "energy_source", b->energy->source, "samples");
+    json_t *result = json_pack("{s:s, s:f, s:f, s:s, s:o, s:s?, s:o*, s:[]}", "test", name, "tokens_per_second", mean,
+                               "stddev", deviation, "evidence", evidence, "joules_per_token",
+                               b->energy->source ? json_real(joules) : json_null(), "energy_source", b->energy->source,
+                               "depth_tokens_per_second", depth_rate ? json_real(depth_rate) : NULL, "samples");
     bool stored = json_array_append_new(b->results, result) == 0;
     for (int i = 0; stored && i < count; i++)
         stored = json_array_append_new(json_object_get(result, "samples"), json_real(samples[i])) == 0;
@@ -158,6 +158,10 @@ static tk_status measure(const bench *b, test t, tk_error *err)
     if (t.depth) snprintf(name + size, sizeof name - (size_t)size, " @ d%d", t.depth);
 
     double samples[MAX_REPETITIONS], unused = 0, joules = 0;
+    const bool fills = t.depth > 0 && tk_sequence_length(b->runner.sequence) == 0;
+    const int64_t start_ns = tk_engine_now_ns(b->runner.engine);
+    TK_TRY(reach_depth(b, t.depth, err));
+    const double depth_rate = fills ? t.depth * 1e9 / (double)(tk_engine_now_ns(b->runner.engine) - start_ns) : 0;
     const test warm_up = {t.decode, t.decode ? 1 : t.n_tokens, t.depth};
     tk_output_wait("measuring");
     TK_TRY(time_once(b, warm_up, &unused, &unused, err));
@@ -167,7 +171,7 @@ static tk_status measure(const bench *b, test t, tk_error *err)
         tk_output_progress(name, (uint64_t)i, (uint64_t)repetitions);
         TK_TRY(time_once(b, t, &samples[i], &joules, err));
     }
-    return record(b, name, samples, repetitions, joules / repetitions / t.n_tokens, err);
+    return record(b, name, samples, repetitions, joules / repetitions / t.n_tokens, depth_rate, err);
 }
 
 static tk_status measure_all(const bench *b, tk_error *err)
