@@ -39,6 +39,7 @@ static tk_status run_policy(trial *t, const char *policy, json_t **result, tk_er
     TK_TRY(tk_engine_set_policy(engine, policy, err));
     tk_sequence_truncate(report->runner.sequence, 0);
     TK_TRY(time_passes(t, 1, TK_MIN(WARM_UP_TOKENS, report->n_prompt), &prefill, err));
+    TK_TRY(time_passes(t, 1, 1, &decode, err));
     tk_sequence_truncate(report->runner.sequence, 0);
     TK_TRY(time_passes(t, 1, report->n_prompt, &prefill, err));
     if (strcmp(policy, "auto") == 0) TK_TRY(tk_report_add_timeline(report, &engine->graph, engine->info.evidence, err));

@@ -6,26 +6,28 @@
 
 #define WORD_ENDS " ,;'\")"
 
-static bool starts_with(const char *text, const char *start)
+/* Whether `text` starts with that file or folder. */
+static bool is_under(const char *text, const char *path)
 {
-    return start && *start && strncmp(text, start, strlen(start)) == 0;
+    size_t size = path ? strlen(path) : 0;
+    while (size && path[size - 1] == '/') size--;
+    return size && strncmp(text, path, size) == 0 && strchr("/:" WORD_ENDS, text[size]);
 }
 
 /* The size of the user's path at the start of `text`; or 0. The known ones may hold spaces, or be relative. */
 static size_t path_size(const char *text, const char *model)
 {
-    static const char *const public[] = {"/dev/", "/sys/", "/proc/"};
+    static const char *const public[] = {"/dev", "/sys", "/proc"};
     static const char *const starts[] = {"/", "./", "../", "~/"};
     const char *const known[] = {model, tk_environment("TROIKA_HOME"), tk_environment("XDG_CACHE_HOME"),
                                  tk_environment("HOME")};
     size_t size = 0;
     for (size_t i = 0; i < TK_COUNT(known); i++)
-        if (starts_with(text, known[i]) && strlen(known[i]) > 1 && strchr("/:" WORD_ENDS, text[strlen(known[i])]))
-            size = TK_MAX(size, strlen(known[i]));
+        if (is_under(text, known[i])) size = TK_MAX(size, strnlen(text, strlen(known[i]) - 1));
     for (size_t i = 0; !size && i < TK_COUNT(public); i++)
-        if (starts_with(text, public[i])) return 0;
+        if (is_under(text, public[i])) return 0;
     for (size_t i = 0; !size && i < TK_COUNT(starts); i++)
-        if (starts_with(text, starts[i]) && !strchr(WORD_ENDS, text[strlen(starts[i])])) size = 1;
+        if (strncmp(text, starts[i], strlen(starts[i])) == 0 && !strchr(WORD_ENDS, text[strlen(starts[i])])) size = 1;
     if (size) size += strcspn(text + size, WORD_ENDS);
     return size - (size && text[size - 1] == ':');
 }

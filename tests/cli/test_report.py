@@ -2,11 +2,13 @@
 
 import json
 import math
+import os
 import re
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import LLAMA, CommandTest
+from harness import LLAMA, TROIKA, CommandTest
 
 SECTIONS = ["Speed by policy", "Timeline", "Roofline", "Crossover by M", "Split sweeps", "Routing map", "Ablation"]
 SHAPE = {
@@ -98,6 +100,7 @@ class Report(CommandTest):
         self.assertEqual((data["evidence"], data["timeline"]["evidence"]), ("measured", "measured"))
         self.assertEqual(data["profile"]["name"], "this machine, calibrated")
         self.assertIn("cpu", [finding["topic"] for finding in data["findings"]])
+        self.assertTrue(0 < data["timeline"]["critical_ms"]["cpu"] <= data["timeline"]["ms"] * (1 + 1e-9))
         (only,) = data["policies"]
         self.assertTrue(0 < only["run"]["prefill"] < math.inf and 0 < only["run"]["decode"] < math.inf)
         self.assertEqual(page.count("needs two devices"), 3)
@@ -110,6 +113,19 @@ class Report(CommandTest):
         self.assertIn(policies["only:npu"]["failure"], page.replace("&#39;", "'"))
         self.assertAlmostEqual(policies["auto"]["run"]["kl"], 0)
         self.assertEqual((data["evidence"], data["kl_from"]), ("emulated", "only:cpu"))
+
+    def test_an_accelerator_is_tested_and_run(self):
+        stand_in = Path(os.environ.get("TROIKA_PROBES", TROIKA.parent / "tests")).resolve() / "stand_ins/rknn/2.3"
+        self.environment |= {"LD_LIBRARY_PATH": stand_in, "TROIKA_NPU_LOCK": self.folder / "lock"}
+        page, data = self.report(LLAMA, "--devices", "cpu,npu", "-t", 1, "-p", 32, "-n", 1)
+        (test,) = [finding for finding in data["findings"] if finding["topic"] == "self-test"]
+        self.assertEqual(test["state"], "ok")
+        self.assertIn(test["lines"][0], page)
+        self.assertIn("rknn (not run on hardware)", page)
+        self.assertNotIn("troika-test", page)
+        divergences = {entry["policy"]: entry["run"]["kl"] for entry in data["policies"]}
+        self.assertAlmostEqual(divergences["only:cpu"], 0, places=12)
+        self.assertTrue(1e-9 < divergences["only:npu"] < 0.1, divergences)
 
     def test_a_message_stays_text_and_loses_its_path(self):
         self.environment["TROIKA_HOME"] = home = self.folder / "secret home"
