@@ -8,6 +8,8 @@
 #include "server/responses.h"
 #include "server/values.h"
 
+enum { MAX_NAMESPACE_BYTES = 125 }; /* leaves room in a tool's name */
+
 static const tk_unsupported unsupported[] = {
     {"background", "false"}, {"prompt", NULL}, {"moderation", NULL}, {"top_logprobs", "0"}, {0},
 };
@@ -23,6 +25,9 @@ static const char *flat_name(tk_conversation *chat, const char *space, const tk_
 {
     const char *name = tk_field_needed_word(tool, "name");
     if (!space || !*space) return name;
+    if (strlen(space) > MAX_NAMESPACE_BYTES)
+        tk_field_refuse(tool, "name", "is in a namespace whose name is over the limit of %d bytes",
+                        MAX_NAMESPACE_BYTES);
     json_t *joined = json_pack("s++", space, space[strlen(space) - 1] == '_' ? "" : "__", name);
     return json_string_value(tk_api_request_keep(chat->request, joined, chat->fault));
 }
@@ -38,13 +43,6 @@ static json_t *custom_as_function(const tk_fields *tool)
                      "required", "input");
 }
 
-static bool is_allowed(const json_t *allowed, const json_t *name)
-{
-    for (size_t i = 0; i < json_array_size(allowed); i++)
-        if (json_equal(json_object_get(json_array_get(allowed, i), "name"), name)) return true;
-    return !allowed;
-}
-
 static void read_tool(tk_conversation *chat, const tk_fields *tool, bool is_custom, const char *space)
 {
     tk_api_request *request = chat->request;
@@ -57,7 +55,7 @@ static void read_tool(tk_conversation *chat, const tk_fields *tool, bool is_cust
     tk_conversation_tool(chat, name, &function, "parameters");
 }
 
-/* `allowed` is a list of the tools to keep, or NULL for all. */
+/* `allowed` has a key for each tool to keep, or is NULL for all. */
 static void read_tools(tk_conversation *chat, const tk_fields *holder, const char *space, const json_t *allowed)
 {
     for (tk_field_items tools = {.holder = holder, .name = "tools"}; tk_field_next(&tools);) {
@@ -68,7 +66,7 @@ static void read_tools(tk_conversation *chat, const tk_fields *holder, const cha
             read_tools(chat, tool, tk_field_needed_word(tool, "name"), allowed);
         else if (!is_custom && strcmp(type, "function") != 0)
             tk_skip_hosted_tool(chat->request, type);
-        else if (is_allowed(allowed, tk_field(tool, "name")))
+        else if (!allowed || json_object_get(allowed, tk_field_needed_word(tool, "name")))
             read_tool(chat, tool, is_custom, space);
     }
 }
@@ -84,8 +82,12 @@ static const json_t *read_choice(tk_conversation *chat, const tk_fields *body)
     const int mode = is_word ? tk_field_choice(body, "tool_choice", modes) : tk_field_choice(&choice, "mode", modes);
     if (mode >= 0) tk_conversation_choose(chat, modes[mode]);
     if (kind > 0) tk_conversation_choose_tool(chat, flat_name(chat, tk_field_word(&choice, "namespace"), &choice));
-    const json_t *allowed = kind == 0 ? tk_field_array(&choice, "tools") : NULL;
-    if (json_array_size(allowed) > TK_MAX_TOOLS) tk_field_refuse(&choice, "tools", "has over %d entries", TK_MAX_TOOLS);
+    if (kind != 0) return NULL;
+    json_t *allowed = tk_api_request_keep(chat->request, json_object(), chat->fault);
+    for (tk_field_items tools = {.holder = &choice, .name = "tools"}; tk_field_next(&tools);) {
+        const char *name = tk_field_word(&tools.item, "name");
+        if (name && json_object_set(allowed, name, json_true()) != 0) tk_fault_memory(chat->fault);
+    }
     return allowed;
 }
 

@@ -16,7 +16,6 @@
 #include "text/tokenizer.h"
 
 #define TK_REASONING_UNLIMITED (-1)
-#define TK_MAX_TOOLS 1024
 
 /* How a model calls tools and reasons, and an index of its vocabulary. One for each model; threads may share it. */
 typedef struct tk_dialect tk_dialect;

@@ -319,6 +319,11 @@ class ResponsesOwn(ServerTest):
         )
         self.assertEqual(sent["messages"][2], {"role": "tool", "tool_call_id": custom["call_id"], "content": "OK"})
 
+    def test_a_namespace_cannot_multiply_the_request(self):
+        tools = [{"type": "namespace", "name": "n" * 126, "tools": [{"type": "function", "name": "f"}]}]
+        reply = self.serve().request(Responses.path, {"input": "A", "tools": tools})
+        self.refused(reply, 400, "invalid_value", "125 bytes", "tools[0].tools[0].name")
+
     def test_nothing_is_stored(self):
         server = self.serve()
         for fields, param in [

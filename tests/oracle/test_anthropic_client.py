@@ -140,6 +140,6 @@ def test_a_stream_that_fails(serve):
         running = client.messages.create(model="any", stream=True, **fields)
         next(running)
         server.process.terminate()
-        with pytest.raises(anthropic.APIStatusError, match="overloaded_error.*shut down"):
+        with pytest.raises(anthropic.APIStatusError, match="shut down.*overloaded_error"):
             list(running)
     assert server.process.wait() == 0

@@ -4,6 +4,8 @@
 
 #include "text/turn.h"
 
+#define TK_MAX_TOOLS 1024
+
 typedef struct {
     bool has_tools;   /* the request lists some, even if none may be called */
     json_t *callable; /* an object from name to function, of the tools that may be; or NULL */
