@@ -116,8 +116,8 @@ tk_status tk_scalars_tagged_string(const tk_schema_reader *reader, tk_json_text 
 
 static tk_node_id tagged_string(tk_grammar *grammar, const char *bytes, size_t size)
 {
-    const char *closing = TK_PARAMETER_CLOSE;
-    if (strncmp(bytes, closing + 1, strlen(closing + 1)) == 0 || memmem(bytes, size, closing, strlen(closing)))
+    const char *closing = TK_PARAMETER_CLOSE, *after_newline = closing + 1;
+    if (strncmp(bytes, after_newline, strlen(after_newline)) == 0 || memmem(bytes, size, closing, strlen(closing)))
         return TK_NODE_FAIL;
     return tk_grammar_text(grammar, "\n", tk_grammar_bytes(grammar, bytes, size, TK_NODE_RETURN));
 }
