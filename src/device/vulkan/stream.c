@@ -8,6 +8,7 @@
 
 enum { RING = 3 }; /* one command buffer running, one queued behind it, and one being recorded */
 
+#define TICK_NS 1000000000U
 #define STAGES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT)
 #define WRITES (VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT)
 #define READS (VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT)
@@ -111,7 +112,10 @@ static void wait_for(tk_vk_stream *s, uint64_t n_ended)
 {
     const VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, &s->timeline, &n_ended};
     if (s->gpu->is_stuck) return;
-    const VkResult result = s->gpu->vk.WaitSemaphores(s->gpu->device, &info, s->patience_ns);
+    /* Counted in ticks, so that a suspended process does not blame its GPU. */
+    VkResult result = VK_TIMEOUT;
+    for (uint64_t ticks = s->patience_ns / TICK_NS; result == VK_TIMEOUT && ticks; ticks--)
+        result = s->gpu->vk.WaitSemaphores(s->gpu->device, &info, TICK_NS);
     if (!succeeds(s, result, "running a job")) s->gpu->is_stuck = result != VK_ERROR_DEVICE_LOST;
 }
 

@@ -1,0 +1,143 @@
+#!/usr/bin/env python3
+"""Check and profile a real GPU: its answers, its speed beside llama.cpp's Vulkan back end, and what `auto` makes of it.
+
+    bench/make_shape_model.py llama3-8b q4_0 llama3-8b.gguf
+    bench/gpu.py llama3-8b.gguf --peer PATH/llama-bench --real HuggingFaceTB/SmolLM2-135M-Instruct
+
+Without a peer, give the GPU's datasheet limits instead. Each round runs every program once, and a ratio is the median
+of the rounds' own. The status is 1 if a check or a goal is missed.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from compare import MIB, Program, measure, print_row, run
+
+ROOT = Path(__file__).resolve().parent.parent
+DEVICES = ["--devices", "cpu,gpu"]
+missed: list[str] = []
+
+
+def judge(what: str, value: float, least: float = 0, most: float = float("inf")) -> None:
+    holds = least <= value <= most
+    print_row(what, f"{value:.3g}", f"at least {least:g}" if least else f"at most {most:g}", "yes" if holds else "NO")
+    if not holds:
+        missed.append(what)
+
+
+def check_answers(args: argparse.Namespace, scratch: Path) -> None:
+    def probe(*words: str) -> list[str]:
+        command = [str(args.build / "tests/stand_ins/vulkan/vulkan_probe"), *words]
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            sys.exit(f"{shlex.join(command)} failed")
+        return done.stdout.splitlines()
+
+    errors = [float(line.split()[1]) for line in probe("check", "100", *args.subjects.split(","))]
+    judge("shaders against the reference kernels", max(errors), most=0.01)
+    [difference] = probe("plans", str(ROOT / "tests/fixtures/models/llama.gguf"), "16")
+    judge("random plans against the CPU", float(difference), most=5e-3)
+    if args.real:
+        text = scratch / "text.txt"
+        text.write_text(topics["specialnames"], encoding="utf-8")
+        method = ["-f", str(text), "--chunks", "2", "--policy", "only:gpu", "--against", "only:cpu", "--json"]
+        result, _ = run([str(args.build / "troika"), "perplexity", args.real, *DEVICES, *method])
+        judge("KL divergence of only:gpu", result["kl"], most=0.005)
+
+
+def ratio(ours: Program, theirs: Program, test: str) -> float:
+    return statistics.median(a / b for a, b in zip(ours.rates[test], theirs.rates[test], strict=True))
+
+
+def compare_speeds(args: argparse.Namespace) -> list[Program]:
+    troika = [str(args.build / "troika"), "bench"]
+    cpu, gpu, auto = (
+        Program(policy, [*troika, *DEVICES, "--policy", policy], is_troika=True)
+        for policy in ("only:cpu", "only:gpu", "auto")
+    )
+    cpu.command = [*troika, "--devices", "cpu"]  # starts no GPU, whose memory would count
+    peers = [Program("llama.cpp", [*shlex.split(args.peer), "-ngl", "999"])] if args.peer else []
+    programs = [cpu, gpu, auto, *peers]
+    for round_index in range(args.rounds):
+        for turn in range(len(programs)):
+            measure(programs[(round_index + turn) % len(programs)], args.model, args)
+
+    for test in gpu.rates:
+        for peer in peers:
+            judge(f"{test}: only:gpu over llama.cpp", ratio(gpu, peer, test), least=1)
+        better = max(cpu, gpu, key=lambda program: program.median(test))
+        judge(f"{test}: auto over {better.name}", ratio(auto, better, test), least=0.98)
+    if args.unified:
+        judge("peak memory: auto over only:cpu", auto.peak_bytes / cpu.peak_bytes, most=1.25)
+    return programs
+
+
+def print_speeds(programs: list[Program], args: argparse.Namespace) -> None:
+    tests = list(programs[0].rates)
+    print()
+    print_row("tokens/s, measured", *tests, "peak MiB")
+    print_row(*["---"] * (len(tests) + 2))
+    for program in programs:
+        print_row(program.name, *(f"{program.median(test):.2f}" for test in tests), f"{program.peak_bytes / MIB:.0f}")
+    # Near enough, a token multiplies by each weight once, and a step of decoding reads the whole file.
+    size_bytes = args.model.stat().st_size
+    limits = {"pp": args.tflops * 1e12 / (2 * size_bytes * 8 / args.bits), "tg": args.gb_per_s * 1e9 / size_bytes}
+    if any(limits.values()):
+        print_row("the GPU's limit", *(f"{limits[test[:2]]:.2f}" if limits[test[:2]] else "" for test in tests), "")
+
+
+def print_profile(args: argparse.Namespace, scratch: Path) -> None:
+    """By the GPU's own timestamps. Fused operations share an interval, which counts for the first."""
+    trace = scratch / "trace.json"
+    for name, lengths in ((f"pp{args.p}", ["-p", args.p, "-n", "0"]), (f"tg{args.n}", ["-p", "0", "-n", args.n])):
+        options = [*DEVICES, "-t", str(args.threads), "--policy", "only:gpu", "-r", "1", "--trace", str(trace)]
+        run([str(args.build / "troika"), "bench", str(args.model), *options, *lengths, "--json"])
+        times: Counter[str] = Counter()
+        seen = set()
+        for event in json.loads(trace.read_text())["traceEvents"]:
+            if event["ph"] == "X" and (event["ts"], event["dur"]) not in seen:
+                seen.add((event["ts"], event["dur"]))
+                times[event["name"]] += event["dur"]
+        print(f"\n{name}:", ", ".join(f"{op} {time / times.total():.0%}" for op, time in times.most_common(8)))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path, metavar="GGUF")
+    parser.add_argument("--peer", metavar="COMMAND", help="a llama-bench that was built with Vulkan")
+    parser.add_argument("--real", metavar="MODEL", help="a trained model, for the KL divergence")
+    parser.add_argument("--unified", action="store_true", help="the GPU shares memory: judge the peak use")
+    parser.add_argument("--gb-per-s", type=float, default=0, help="the GPU's bandwidth")
+    parser.add_argument("--tflops", type=float, default=0, help="its peak in matrix arithmetic")
+    parser.add_argument("--bits", type=float, default=4.5, help="for each of the model's weights")
+    parser.add_argument("--subjects", default="all,4x128,1x64,8x256", help="the weight types and heads to check")
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("-t", "--threads", type=int, default=4)
+    parser.add_argument("-p", default="512", help="the prompt's length")
+    parser.add_argument("-n", default="128", help="the reply's length")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.set_defaults(d=None)
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    print_row("check", "measured", "goal", "holds")
+    print_row(*["---"] * 4)
+    with tempfile.TemporaryDirectory() as scratch:
+        check_answers(args, Path(scratch))
+        run([str(args.build / "troika"), "calibrate", str(args.model), *DEVICES, "-t", str(args.threads), "--json"])
+        print_speeds(compare_speeds(args), args)
+        print_profile(args, Path(scratch))
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
