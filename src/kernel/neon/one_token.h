@@ -2,6 +2,7 @@
 #ifndef TK_NEON_ONE_TOKEN_H
 #define TK_NEON_ONE_TOKEN_H
 
+#include "kernel/neon/pieces.h"
 #include "kernel/neon/products.h"
 
 /* Adds the products of the 16 inputs from `first` on. Sums start at minus the type's zero times the inputs' sum. */

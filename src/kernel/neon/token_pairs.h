@@ -1,7 +1,6 @@
 /* Quantised weights times several tokens. A piece is unpacked once, and the tokens pass it two at a time.
  *
- * Two tokens times a vector's 4 columns make two vectors of sums, in an order that the including file chooses. It
- * gives:
+ * Two tokens times a vector's 4 columns make two vectors of sums, in an order that the including file defines by:
  *
  * arrange_codes(codes[2])               puts two quads of codes in the order that multiply_pair() takes
  * multiply_pair(sums, codes, a, b)      adds 16 inputs of tokens a and b times 4 quads of a panel, and steps past those
@@ -9,6 +8,9 @@
  * of_token(sums[0], sums[1], token)     the 4 columns of one token */
 #ifndef TK_NEON_TOKEN_PAIRS_H
 #define TK_NEON_TOKEN_PAIRS_H
+
+#include "kernel/neon/pieces.h"
+#include "kernel/neon/products.h"
 
 enum { PIECE_GROUPS = PIECE_SLABS * TK_SLAB_GROUPS, CHAIN_GROUPS = 4 };
 
