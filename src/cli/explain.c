@@ -151,7 +151,7 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
 
 static void print_weights(tk_buffer *out, const json_t *matmul)
 {
-    tk_buffer_printf(out, "  %-12s %-7s %6.0f %7.0f", tk_json_text_at(matmul, "name"), tk_json_text_at(matmul, "type"),
+    tk_buffer_printf(out, "  %-18s %-7s %6.0f %7.0f", tk_json_text_at(matmul, "name"), tk_json_text_at(matmul, "type"),
                      tk_json_number_at(matmul, "k"), tk_json_number_at(matmul, "n"));
 }
 
@@ -188,7 +188,7 @@ static void print_pass(tk_buffer *out, const json_t *devices, const json_t *pass
         if (!i) tk_buffer_printf(out, "\n  %-48s %12s\n", "candidate", "ms a pass");
         tk_buffer_printf(out, "  %-48s %12.2f\n", tk_json_text_at(item, "plan"), tk_json_number_at(item, "ms"));
     }
-    tk_buffer_printf(out, "\n  %-12s %-7s %6s %7s %5s", "matmul, ms", "type", "K", "N", "M");
+    tk_buffer_printf(out, "\n  %-18s %-7s %6s %7s %5s", "matmul, ms", "type", "K", "N", "M");
     tk_print_device_titles(out, devices);
     for (int dim = 0; json_array_size(devices) > 1 && dim < TK_DIM_COUNT; dim++)
         tk_buffer_printf(out, " %3s split", tk_dim_names[dim]);
@@ -205,7 +205,7 @@ static tk_status print_tables(const json_t *result, tk_error *err)
     json_array_foreach (json_object_get(result, "passes"), i, item) print_pass(&out, devices, item);
     json_array_foreach (json_object_get(result, "crossovers"), i, item) {
         if (!i) {
-            tk_buffer_printf(&out, "\ncrossover: the M from which a device alone beats the %s\n  %-12s %-7s %6s %7s",
+            tk_buffer_printf(&out, "\ncrossover: the M from which a device alone beats the %s\n  %-18s %-7s %6s %7s",
                              tk_json_text_at(result, "home"), "matmul", "type", "K", "N");
             tk_print_device_titles(&out, devices);
             tk_buffer_append_text(&out, "\n");

@@ -283,7 +283,7 @@ static void print_devices(tk_buffer *out, const json_t *result)
 
 static void print_roof(tk_buffer *out, const json_t *result, const char *name, const json_t *roof)
 {
-    tk_buffer_printf(out, "%-16s %5.0f", name, tk_json_number_at(roof, "count"));
+    tk_buffer_printf(out, "%-19s %5.0f", name, tk_json_number_at(roof, "count"));
     tk_print_cell(out, roof, "m", 0);
     tk_print_cell(out, roof, "multiply_adds_per_byte", 1);
     tk_print_device_cells(out, json_object_get(result, "devices"), json_object_get(roof, "alone_ms"), 2);
@@ -296,7 +296,7 @@ static void print_model(tk_buffer *out, const json_t *result)
 {
     size_t i;
     const json_t *operation, *model = json_object_get(result, "model");
-    tk_buffer_printf(out, "\n%-16s %5s %9s %9s", "operation, ms", "count", "M", "MAC/byte");
+    tk_buffer_printf(out, "\n%-19s %5s %9s %9s", "operation, ms", "count", "M", "MAC/byte");
     tk_print_device_titles(out, json_object_get(result, "devices"));
     tk_buffer_printf(out, " %9s %9s  limit\n", "bound", "speedup");
     json_array_foreach (json_object_get(result, "operations"), i, operation)
