@@ -56,7 +56,7 @@ class Calibrated(XdnaTest):
         super().setUp()
         self.environment["TROIKA_XDNA_MANIFEST"] = KERNELS / "manifest.json"
         if not Calibrated.calibration:
-            result = self.json("calibrate", AWQ, "--budget", 0.1, *DEVICES)
+            result = self.json("calibrate", AWQ, "--budget", 0.1, *DEVICES, timeout=600)  # qemu is slow
             with open(result["path"]) as file:
                 Calibrated.calibration = result | {"stored": json.load(file), "counts": self.counts()}
 
@@ -70,7 +70,7 @@ class Calibrated(XdnaTest):
         (self.home / "profiles").mkdir(exist_ok=True)
         (self.home / "profiles" / self.calibration["path"].rpartition("/")[2]).write_text(json.dumps(profile))
 
-    def test_calibration_switches_kernels_and_keeps_the_shapes_fixed(self):
+    def test_calibration_switches_kernels_and_keeps_the_shapes_fixed_also_on_arm64(self):
         npu = self.calibration["stored"]["devices"][1]
         self.assertEqual((npu["name"], npu["fixed_shapes"], npu["m_step"]), ("npu", True, 256))
         self.assertNotEqual(npu["rates"]["AWQ128"]["gmac_per_s"], 2500)  # the estimate

@@ -306,7 +306,8 @@ static float weight_in(const uint8_t *tiles, tk_xdna_shape shape, int input, int
     const uint8_t *tile = tiles + (size_t)(strip * (shape.k / 128) + input / 128) * 4352;
     const int code = tile[(i / 8 * 8 + o / 8) * 32 + i % 8 * 4 + o % 8 / 2] >> o % 2 * 4 & 15;
     const float scale = tk_bf16_to_float((uint16_t)(tile[4096 + 2 * o] | tile[4097 + 2 * o] << 8));
-    return scale * (float)(code - tile[4224 + o / 8 * 16 + o % 8]);
+    const int zero = tile[4224 + o / 8 * 16 + o % 8];
+    return scale * (float)(code - zero);
 }
 
 static int last_matmul(const tk_model *model, tk_slot out)

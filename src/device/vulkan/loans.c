@@ -48,7 +48,8 @@ static tk_status compare(const tk_host *host, const tk_work *work, float *scratc
     const tk_op *op = &host->setup.model->ops[work->op];
     const tk_matrix *matrix = &host->setup.model->matrices[op->matrix];
     const tk_rows in = host->slots[0][op->in], out = host->slots[0][op->out];
-    double squares = 0, largest = 0, count = 0;
+    double squares = 0, largest = 0;
+    int count = 0;
     for (int n = work->n.begin; n < work->n.end; n += matrix->n / CHECKED_COLUMNS | 1) {
         TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], n, scratch + matrix->k, scratch, err));
         for (int row = 0; row < work->m.end; row++, count++) {

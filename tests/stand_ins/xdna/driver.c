@@ -77,7 +77,7 @@ static int give_version(uint8_t *argument)
 {
     static const char name[] = "amdxdna_accel_driver";
     const size_t room = get(argument, 16, 8);
-    if (room) memcpy(pointer_at(argument, 24), name, room < strlen(name) ? room : strlen(name));
+    for (size_t i = 0; i < room && name[i]; i++) put(pointer_at(argument, 24), i, 1, (uint8_t)name[i]); /* no NUL */
     put(argument, 0, 4, 0);
     put(argument, 4, 4, 16);
     put(argument, 16, 8, strlen(name));

@@ -103,9 +103,9 @@ static int finish(int code, int result)
     return code ? -1 : result;
 }
 
-int access(const char *path, int mode)
+int access(const char *name, int type)
 {
-    return strcmp(path, "/sys/module/amdxdna") == 0 ? 0 : faccessat(AT_FDCWD, path, mode, 0);
+    return strcmp(name, "/sys/module/amdxdna") == 0 ? 0 : faccessat(AT_FDCWD, name, type, 0);
 }
 
 static int open_node(const char *name, int flags)
@@ -127,16 +127,16 @@ static int open_node(const char *name, int flags)
     return finish(0, fd);
 }
 
-int open64(const char *path, int flags, ...)
+int open64(const char *file, int oflag, ...)
 {
     static _Atomic(void *) next;
     static const char folder[] = "/dev/accel/";
-    if (strncmp(path, folder, strlen(folder)) == 0) return open_node(path + strlen(folder), flags);
+    if (strncmp(file, folder, strlen(folder)) == 0) return open_node(file + strlen(folder), oflag);
     va_list arguments;
-    va_start(arguments, flags);
-    const mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+    va_start(arguments, oflag);
+    const mode_t mode = oflag & O_CREAT || (oflag & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
-    return NEXT(open64)(path, flags, mode);
+    return NEXT(open64)(file, oflag, mode);
 }
 
 int close(int fd)
@@ -185,21 +185,21 @@ int system_unmap(void *address, size_t size)
     return NEXT(munmap)(address, size);
 }
 
-void *mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset)
+void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
 {
-    if (fd < 0 || begin(fd) < 0) return system_map(address, size, protection, flags, fd, offset);
+    if (fd < 0 || begin(fd) < 0) return system_map(addr, len, prot, flags, fd, offset);
     void *memory = MAP_FAILED;
-    finish(is_due("call", ++counts.calls) ? ENOMEM : driver_map(address, size, protection, flags, offset, &memory), 0);
+    finish(is_due("call", ++counts.calls) ? ENOMEM : driver_map(addr, len, prot, flags, offset, &memory), 0);
     return memory;
 }
 
-int munmap(void *address, size_t size)
+int munmap(void *addr, size_t len)
 {
     for (int i = 0; i < MOST_CLIENTS; i++) {
         const int fd = nodes[i];
         if (fd < 0 || begin(fd) < 0) continue;
-        driver_note_unmap(address, size);
+        driver_note_unmap(addr, len);
         finish(0, 0);
     }
-    return system_unmap(address, size);
+    return system_unmap(addr, len);
 }
