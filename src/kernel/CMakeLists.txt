@@ -24,7 +24,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # These two passes of GCC reorder a tile until it spills or copies registers. The cores reorder by themselves.
   set(neon -mtune=cortex-a76)
   if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-    list(APPEND neon -fno-schedule-insns -fno-tree-ter)
+    list(APPEND neon -fno-schedule-insns -fno-tree-ter -Wno-ignored-optimization-argument) # the last is for clang-tidy
   endif()
   add_variant(neon/neon_dotprod.c -march=armv8.2-a+dotprod ${neon})
   add_variant(neon/neon_i8mm.c -march=armv8.2-a+dotprod+i8mm ${neon})
