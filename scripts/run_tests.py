@@ -1,13 +1,18 @@
 """Runs ctest and the unittest files, and counts their individual cases in one last line."""
 
 import argparse
+import io
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, cast
 from xml.etree import ElementTree
@@ -65,21 +70,42 @@ class CountingResult(unittest.TextTestResult):
         self.passed += 1
 
 
-def run_unittest(folder: Path) -> Counter[str]:
-    suite = unittest.defaultTestLoader.discover(str(folder))
-    runner = unittest.TextTestRunner(sys.stdout)
+def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
+    for test in suite:
+        yield from flatten(test) if isinstance(test, unittest.TestSuite) else [test]
+
+
+SUITES: dict[str, unittest.TestSuite] = {}  # by class; the workers inherit it
+
+
+def run_class(name: str) -> tuple[Counter[str], str]:
+    output, start = io.StringIO(), time.monotonic()
+    runner = unittest.TextTestRunner(output)
     runner.resultclass = cast(Any, CountingResult)  # the stubs make the base class generic, and Python does not
-    result = runner.run(suite)
+    result = runner.run(SUITES[name])
     assert isinstance(result, CountingResult)
-    for test, reason in result.skipped:
-        print(f"skipped {test.id()}: {reason}")
+    report = f"{name}: {result.testsRun} in {time.monotonic() - start:.1f} s\n"
+    report += "".join(f"skipped {test.id()}: {reason}\n" for test, reason in result.skipped)
 
     def cases(tests: list[unittest.TestCase]) -> set[str]:
         return {getattr(test, "test_case", test).id() for test in tests}  # a subtest counts as its case
 
     failed = cases([test for test, _ in result.failures + result.errors] + result.unexpectedSuccesses)
     skipped = cases([test for test, _ in result.skipped + result.expectedFailures]) - failed
-    return Counter(passed=result.passed, failed=len(failed), skipped=len(skipped))
+    counts = Counter(passed=result.passed, failed=len(failed), skipped=len(skipped))
+    return counts, report + output.getvalue() * bool(failed)
+
+
+def run_unittest(folder: Path, jobs: int) -> Counter[str]:
+    for test in flatten(unittest.defaultTestLoader.discover(str(folder))):
+        SUITES.setdefault(f"{type(test).__module__}.{type(test).__name__}", unittest.TestSuite()).addTest(test)
+    total = Counter[str]()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
+        for done in as_completed([pool.submit(run_class, name) for name in SUITES]):
+            counts, report = done.result()
+            print(report, end="", flush=True)
+            total += counts
+    return total
 
 
 def main() -> int:
@@ -91,7 +117,7 @@ def main() -> int:
     build = arguments.build.resolve()
     os.environ.update(TROIKA=str(build / "troika"), TROIKA_PROBES=str(build / "tests"))
 
-    counts = run_ctest(build, arguments.jobs) + run_unittest(arguments.unittests)
+    counts = run_ctest(build, arguments.jobs) + run_unittest(arguments.unittests, arguments.jobs)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0
 
