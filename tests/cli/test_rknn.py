@@ -36,7 +36,7 @@ class RknnTest(ServerTest):
             RknnTest.calibration["file"] = Path(RknnTest.calibration["path"]).read_text()
         self.store_profile()
 
-    def store_profile(self):
+    def store_profile(self, convert_ns=1):
         """The stand-in is slow, so plans are made for a CPU and an NPU that are about as fast as each other."""
         profile = json.loads(self.calibration["file"]) | {"shared_gb_per_s": 100, "sharing_slowdown": 1}
         cpu, npu = profile["devices"]
@@ -44,7 +44,7 @@ class RknnTest(ServerTest):
             device |= {"rates": {"any": {"gmac_per_s": 0.01}}, "gb_per_s": 10, "submit_us": 10, "op_us": 0}
             device |= {"input_ns": 0, "output_ns": 0, "reconfigure_us": 0}
         cpu |= {"attention_gmac_per_s": 0.03, "row_gvalues_per_s": 1}
-        npu |= {"convert_in_ns": 1, "convert_out_ns": 1}
+        npu |= {"convert_in_ns": convert_ns, "convert_out_ns": convert_ns}
         path = self.stored / "profiles" / Path(self.calibration["path"]).name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(profile))
@@ -91,6 +91,11 @@ class Placing(RknnTest):
                 reply = self.reply("--policy", policy, prompt=PROMPT * 4)
                 self.assertTrue(0.2 < reply["share"]["prefill"]["npu"] < 0.8, reply["share"])
                 self.assert_near(reply, wanted)
+
+    def test_conversions_are_made_even_if_calibration_finds_them_free(self):
+        wanted = self.reply("--policy", "gate:32")["logprobs"]
+        self.store_profile(convert_ns=0)
+        self.assertEqual(self.reply("--policy", "gate:32")["logprobs"], wanted)
 
     def test_conversions_are_fused_and_other_micro_batches_fill_the_wait(self):
         def tasks(*options):
