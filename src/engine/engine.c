@@ -142,6 +142,13 @@ static int working_context(const tk_engine *engine, const tk_engine_options *opt
     return options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
 }
 
+static bool has_mapper(const tk_machine *machine)
+{
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if (machine->devices[d] && machine->devices[d]->methods->mapper) return true;
+    return false;
+}
+
 /* Room for the micro-batches in flight: one on a single device, several otherwise. */
 static int workspace_rows(tk_engine *engine, const tk_engine_options *options, tk_setup setup)
 {
@@ -152,6 +159,10 @@ static int workspace_rows(tk_engine *engine, const tk_engine_options *options, t
 
     const int context = working_context(engine, options);
     setup.max_rows = TK_SERIAL_MICRO_BATCH * in_flight;
+    /* What a GPU maps is resident whether it is used or not, so beside a small model the micro-batches share less. */
+    while (setup.max_rows > TK_SERIAL_MICRO_BATCH && has_mapper(&engine->machine) &&
+           tk_host_measure(&setup).working_bytes > tk_host_measure(&setup).weight_bytes / 5)
+        setup.max_rows /= 2;
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
            fixed_bytes(engine, &setup) + kv_bytes(engine, context) > engine->info.budget_bytes)
         setup.max_rows /= 2;
