@@ -8,7 +8,8 @@
 #include "device/vulkan/check.h"
 
 #define CHECK_PATIENCE_NS 60000000000U
-#define USABLE_SHARE 0.9 /* of a discrete GPU's free memory; the driver and the desktop need some more */
+#define SOFTWARE_PATIENCE 10 /* times as long: such a driver compiles each shader within its first job */
+#define USABLE_SHARE 0.9     /* of a discrete GPU's free memory; the driver and the desktop need some more */
 
 typedef struct {
     tk_device device;
@@ -208,6 +209,7 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
     d->progress = start->progress;
     pthread_mutex_init(&d->busy, NULL);
     tk_status status = tk_vk_sharing_create(start->is_named, &d->options.sharing, err);
+    if (status == TK_OK && adapter_of(d)->is_software) d->options.patience_ns *= SOFTWARE_PATIENCE;
     if (status == TK_OK) status = tk_vk_pipelines_create(&d->options.sharing->gpu, d->log, &d->options.pipelines, err);
     if (status == TK_OK) status = tk_queue_create(&d->device, complete, NULL, &d->queue, err);
     if (status == TK_OK)

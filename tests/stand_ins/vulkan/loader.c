@@ -5,7 +5,7 @@
  *   STAND_IN_FAULT=old        the driver has Vulkan 1.1
  *                  memory:N   the Nth allocation and all later ones fail
  *                  lost:N     the device is lost at the Nth submission
- *                  slow:N     the wait for the Nth submission takes three seconds more
+ *                  slow:N     the wait for the Nth submission takes five seconds more
  *                  subgroups  shaders that use subgroups do nothing
  *                  all        no shader does anything
  *   STAND_IN_COUNTS=FILE      gets the numbers of submissions and allocations, when a device is destroyed */
@@ -96,8 +96,8 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *s
 
 static VkResult WaitSemaphores(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t timeout_ns)
 {
-    static bool has_slept;
-    if (!has_slept && is_due("slow:", n_submissions)) has_slept = sleep(3) == 0;
+    static int ticks_left = 50; /* as the executor counts, so that suspending the process shortens neither */
+    for (; ticks_left && is_due("slow:", n_submissions); ticks_left--) usleep(100000);
     return real.WaitSemaphores(device, info, timeout_ns);
 }
 
