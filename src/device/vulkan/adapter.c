@@ -237,7 +237,7 @@ static tk_status take_away(tk_vk_adapter *a, const char *names, tk_error *err)
         if (i == TK_COUNT(abilities))
             return tk_fail(err, TK_UNSUPPORTED,
                            "TROIKA_VULKAN_WITHOUT has \"%.*s\": want matrices, integer-dot, subgroups, import, "
-                           "coherence or sharing",
+                           "coherence, sharing or dma-buf",
                            (int)length, name);
         a->abilities &= ~(1U << i);
         name += length;
