@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/output.h"
+#include "engine/internal.h"
 #include "tune/calibration_store.h"
 
 #define FIELD(name) offsetof(tk_planning, name)
@@ -102,6 +103,12 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
     for (int i = 0; i < info->n_devices; i++)
         if (info->devices_in_use >> i & 1)
             tk_buffer_printf(&devices, "%s: %s; ", info->device_names[i], info->device_descriptions[i]);
+    const tk_engine_options *asked = &planning->engine;
+    const bool is_auto = runner->engine->placer.policy.kind == TK_POLICY_AUTO;
+    if (is_auto && info->devices_in_use & (info->devices_in_use - 1))
+        tk_buffer_append_text(&devices, "work goes where it is predicted to be fastest; ");
+    else if (is_auto && !asked->devices && !asked->emulate && !asked->simulate)
+        tk_buffer_append_text(&devices, "no gpu or npu to use (see 'troika doctor'); ");
     tk_output_note("%s (%s, %.1f MiB); %scontext %d (%s)", model, tk_engine_model(runner->engine)->architecture,
                    (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context,
                    planning->context_reason ? planning->context_reason : info->context_reason);
