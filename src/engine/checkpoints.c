@@ -28,7 +28,7 @@ int tk_next_checkpoint(const tk_prompt_progress *prompt)
         ends->last,
         prompt->parting,
         near_end >= TK_MAX(ends->before_last, prompt->kept) + LONG_MESSAGE ? near_end : 0,
-        TK_MAX(prompt->kept + PERIOD, prompt->done + 1),
+        prompt->kept + PERIOD,
     };
     int next = prompt->n_tokens;
     for (size_t i = 0; i < TK_COUNT(places); i++)

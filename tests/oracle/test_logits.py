@@ -59,11 +59,11 @@ def assert_close(found, expected, tolerance):
     assert error <= tolerance
 
 
-def assert_matches_transformers(path, folder, tokens):
+def assert_matches_transformers(path, folder, tokens, tolerance=TOLERANCE):
     """With the KV cache rounded on both sides, so that the tolerance is left for faults."""
     model = models.load(folder)
     expected = models.logits(model, tokens, models.HalfCache(model))
-    assert_close(troika(path, tokens, len(tokens)), expected, TOLERANCE)
+    assert_close(troika(path, tokens, len(tokens)), expected, tolerance)
 
 
 def run_in_llama_cpp(*arguments):
@@ -119,7 +119,9 @@ def test_fixture_converted(name, converted_fixtures):
     folder, config = models.FOLDER / name, model_specs.SPECS[name].config
     # The converter drops these two windows, so the sequence must fit in them.
     tokens = models.TOKENS[: config["sliding_window"]] if name in ("mistral", "qwen2-yarn") else models.TOKENS
-    assert_matches_transformers(converted_fixtures / f"{name}.gguf", folder, tokens)
+    # From an F16 folder, it adds 1 to the norms and takes the decay rates' exponentials in F16.
+    tolerance = 3 * TOLERANCE if name == "qwen35moe" else TOLERANCE
+    assert_matches_transformers(converted_fixtures / f"{name}.gguf", folder, tokens, tolerance)
 
 
 def round_inputs(module, kind):
