@@ -18,9 +18,11 @@ export TROIKA_RUN_PROMPT := $(value PROMPT)
 unexport MODEL PROMPT
 MAKEOVERRIDES =
 
-# $(call compile,GROUPS OF PACKAGES,TESTS ON OR OFF). Standard output is kept for results.
+# $(call compile,GROUPS OF PACKAGES,TESTS ON OR OFF). Standard output is kept for results. Some systems, such as
+# Ubuntu 22.04, have no shader compiler, so that is tried only for a new build folder.
 define compile
 @scripts/install-packages $(1) >&2
+@test -f "$(BUILD)/CMakeCache.txt" || scripts/install-packages gpu >&2 || echo "Going on without the GPU." >&2
 @cmake -S . -B "$(BUILD)" --log-level=WARNING -DTROIKA_TESTS=$(2) $(CMAKE_FLAGS) >&2
 @MAKEFLAGS= MAKELEVEL= cmake --build "$(BUILD)" --parallel $(JOBS) >&2
 endef
@@ -36,6 +38,7 @@ run: all
 
 test:
 	$(call compile,build test,ON)
+	@scripts/install-packages mesa >&2 || echo "The GPU's tests will be skipped." >&2
 	@python3 scripts/run_tests.py --jobs $(JOBS) "$(BUILD)"
 
 oracle:

@@ -81,6 +81,14 @@ static void find_slack(tk_critical *critical, const tk_graph *graph)
     for (int i = last; i >= 0 && !timings[i].is_critical; i = timings[i].blocker) timings[i].is_critical = true;
 }
 
+/* Fused tasks share their times, which count for the first of them. */
+static double own_start_s(const tk_critical *critical, const tk_graph *graph, int index)
+{
+    const tk_task *task = &graph->tasks[index];
+    const int blocker = critical->timings[index].blocker;
+    return blocker < 0 ? task->start_s : fmin(fmax(task->start_s, graph->tasks[blocker].end_s), task->end_s);
+}
+
 static bool starts_stage(const tk_graph *graph, int index)
 {
     const tk_task *task = &graph->tasks[index];
@@ -109,8 +117,9 @@ static bool find_nodes(tk_critical *critical, const tk_graph *graph)
         node->slack_s = fmin(node->slack_s, critical->timings[i].slack_s);
         if (!critical->timings[i].is_critical) continue;
         node->is_critical = true;
-        node->pressure_s[task->device] += task->end_s - task->start_s;
-        critical->pressure_s[task->device] += task->end_s - task->start_s;
+        const double own_s = task->end_s - own_start_s(critical, graph, i);
+        node->pressure_s[task->device] += own_s;
+        critical->pressure_s[task->device] += own_s;
     }
     return true;
 }
@@ -143,7 +152,7 @@ static void add_pressure(tk_critical *critical, const tk_graph *graph, const tk_
              j++) {
             tk_critical_interval *interval = &critical->intervals[j];
             interval->pressure_s[task->device] +=
-                fmax(fmin(task->end_s, interval->end_s) - fmax(task->start_s, interval->start_s), 0);
+                fmax(fmin(task->end_s, interval->end_s) - fmax(own_start_s(critical, graph, i), interval->start_s), 0);
         }
     }
 }
