@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/util.h"
 #include "cli/command.h"
@@ -13,6 +14,7 @@
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "engine/internal.h"
 #include "engine/logits.h"
 #include "text/tokenizer.h"
 
@@ -27,9 +29,10 @@ typedef struct {
 } perplexity_settings;
 
 typedef struct {
-    tk_runner runners[2]; /* the second is for --against */
-    float *logits[2];
-    int n_runners, n_vocab;
+    tk_runner runner; /* for both policies, since an NPU can be started only once */
+    float *logits;    /* of one piece */
+    float *reference; /* with --against, its logits for a whole chunk */
+    int n_vocab;
 
     tk_tokens tokens;
     int chunk_tokens, n_chunks;
@@ -48,18 +51,6 @@ static const tk_option options[] = {
     {0},
 };
 
-/* The plan of the first or second runner. Two share the one budget. */
-static tk_planning plan_runner(const perplexity_settings *settings, int index)
-{
-    tk_planning planning = settings->planning;
-    if (settings->against) planning.engine.memory_bytes = TK_CEIL_DIV(planning.engine.memory_bytes, 2);
-    if (index == 1) {
-        planning.engine.policy = settings->against;
-        planning.trace_path = NULL;
-    }
-    return planning;
-}
-
 static tk_status prepare(void *data, tk_error *err)
 {
     const perplexity_settings *settings = data;
@@ -67,7 +58,8 @@ static tk_status prepare(void *data, tk_error *err)
     if (settings->max_chunks == 0) return tk_fail(err, TK_INVALID, "--chunks 0 leaves nothing to score");
     TK_TRY(tk_planning_check(&settings->planning, err));
     if (!settings->against) return TK_OK;
-    const tk_planning other = plan_runner(settings, 1);
+    tk_planning other = settings->planning;
+    other.engine.policy = settings->against;
     const tk_status status = tk_planning_check(&other, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "--against");
 }
@@ -112,49 +104,84 @@ static tk_status tokenize(scorer *s, const perplexity_settings *settings, const 
     return status;
 }
 
-static tk_status open_runners(scorer *s, const perplexity_settings *settings, const tk_checkpoint *checkpoint,
-                              tk_error *err)
+/* Position p's logits score token p + 1. */
+static int scored_in_chunk(const scorer *s)
 {
-    for (int i = 0; i < s->n_runners; i++) {
-        tk_planning planning = plan_runner(settings, i);
-        planning.engine.context = s->chunk_tokens;
-        TK_TRY(tk_runner_open(&s->runners[i], checkpoint, &planning, err));
-        s->n_vocab = tk_engine_model(s->runners[i].engine)->n_vocab;
-        s->logits[i] = tk_calloc((size_t)s->n_vocab, PIECE_TOKENS * sizeof(float));
-        if (!s->logits[i]) return tk_fail_memory(err, "making room for the logits");
-    }
+    return s->chunk_tokens - 1 - s->chunk_tokens / 2;
+}
+
+static tk_status open_runner(scorer *s, const perplexity_settings *settings, const tk_checkpoint *checkpoint,
+                             tk_error *err)
+{
+    tk_planning planning = settings->planning;
+    tk_policy policy;
+    TK_TRY(tk_policy_parse(planning.engine.policy, &policy, err));
+    /* No accelerator is started for only:cpu, and the other policy may need one. */
+    if (settings->against && strncasecmp(policy.device, "cpu", 3) == 0) planning.engine.policy = settings->against;
+    planning.engine.context = s->chunk_tokens;
+    TK_TRY(tk_runner_open(&s->runner, checkpoint, &planning, err));
+
+    s->n_vocab = tk_engine_model(s->runner.engine)->n_vocab;
+    const size_t row_bytes = (size_t)s->n_vocab * sizeof(float);
+    s->logits = tk_calloc(PIECE_TOKENS, row_bytes);
+    if (settings->against) s->reference = tk_calloc((size_t)scored_in_chunk(s), row_bytes);
+    if (!s->logits || (settings->against && !s->reference)) return tk_fail_memory(err, "making room for the logits");
     return TK_OK;
 }
 
-static tk_status score_token(scorer *s, int row, int32_t token, tk_error *err)
+/* Fails if the policy's device has been dropped: a comparison without it would not be the one asked for. */
+static tk_status follow(scorer *s, const char *policy, bool is_traced, tk_error *err)
 {
-    const size_t start = (size_t)row * (size_t)s->n_vocab;
-    for (int i = 0; i < s->n_runners; i++) TK_TRY(tk_logits_check(s->logits[i] + start, s->n_vocab, err));
+    s->runner.engine->is_tracing = is_traced && s->runner.trace_path;
+    const tk_status status = tk_engine_set_policy(s->runner.engine, policy, err);
+    if (status != TK_OK) tk_output_release_notes(); /* they say why it was dropped */
+    return status;
+}
+
+static tk_status score_token(scorer *s, const float *logits, const float *reference, int32_t token, tk_error *err)
+{
+    TK_TRY(tk_logits_check(logits, s->n_vocab, err));
+    if (reference) TK_TRY(tk_logits_check(reference, s->n_vocab, err));
     if (token >= s->n_vocab)
         return tk_fail(err, TK_INVALID, "the tokenizer gave token %d, but the model's ids are 0 to %d", token,
                        s->n_vocab - 1);
-    const float *logits = s->logits[0] + start;
     const double loss = tk_logits_log_total(logits, s->n_vocab) - logits[token];
     s->n_scored++;
     s->loss += loss;
     s->loss_squares += loss * loss;
-    if (s->n_runners == 2) s->divergence += tk_logits_divergence(s->logits[1] + start, logits, s->n_vocab);
+    if (reference) s->divergence += tk_logits_divergence(reference, logits, s->n_vocab);
     return TK_OK;
 }
 
-static tk_status score_chunk(scorer *s, const int32_t *tokens, tk_error *err)
+/* Scores a chunk, or else keeps its logits as the reference. The first pass also brings the half that is not scored. */
+static tk_status run_chunk(scorer *s, const int32_t *tokens, bool is_reference, tk_error *err)
 {
-    for (int i = 0; i < s->n_runners; i++) tk_sequence_truncate(s->runners[i].sequence, 0);
-    /* Position p's logits score token p + 1. The first pass also brings the half that is not scored. */
-    const int end = s->chunk_tokens - 1;
-    for (int done = 0, first = s->chunk_tokens / 2; first < end; first = done) {
+    tk_sequence_truncate(s->runner.sequence, 0);
+    const size_t n_vocab = (size_t)s->n_vocab;
+    const int middle = s->chunk_tokens / 2, end = middle + scored_in_chunk(s);
+    for (int done = 0, first = middle; first < end; first = done) {
         const int rows = TK_MIN(PIECE_TOKENS, end - first);
-        for (int i = 0; i < s->n_runners; i++)
-            TK_TRY(tk_runner_forward(&s->runners[i], tokens + done, first + rows - done, s->logits[i], rows, err));
-        for (int row = 0; row < rows; row++) TK_TRY(score_token(s, row, tokens[first + row + 1], err));
+        float *reference = s->reference ? s->reference + (first - middle) * n_vocab : NULL;
+        TK_TRY(tk_runner_forward(&s->runner, tokens + done, first + rows - done, is_reference ? reference : s->logits,
+                                 rows, err));
+        for (int row = 0; !is_reference && row < rows; row++)
+            TK_TRY(score_token(s, s->logits + row * n_vocab, reference ? reference + row * n_vocab : NULL,
+                               tokens[first + row + 1], err));
         done = first + rows;
     }
     return TK_OK;
+}
+
+static tk_status score_chunk(scorer *s, const perplexity_settings *settings, const int32_t *tokens, tk_error *err)
+{
+    if (!settings->against) return run_chunk(s, tokens, false, err);
+    TK_TRY(follow(s, settings->against, false, err));
+    TK_TRY(run_chunk(s, tokens, true, err));
+    TK_TRY(follow(s, settings->planning.engine.policy, true, err));
+    TK_TRY(run_chunk(s, tokens, false, err));
+    /* A device may have been dropped during either run. */
+    TK_TRY(follow(s, settings->against, false, err));
+    return follow(s, settings->planning.engine.policy, true, err);
 }
 
 static tk_status print_result(const scorer *s, const perplexity_settings *settings, tk_error *err)
@@ -183,11 +210,12 @@ static tk_status print_result(const scorer *s, const perplexity_settings *settin
 
 static tk_status score_text(scorer *s, const perplexity_settings *settings, tk_error *err)
 {
-    tk_runner_announce(&s->runners[0], settings->common.model, &settings->planning);
+    if (settings->against) TK_TRY(follow(s, settings->planning.engine.policy, true, err));
+    tk_runner_announce(&s->runner, settings->common.model, &settings->planning);
     tk_output_wait("scoring");
     for (int i = 0; i < s->n_chunks; i++) {
         tk_output_progress("chunks", (uint64_t)i, (uint64_t)s->n_chunks);
-        TK_TRY(score_chunk(s, s->tokens.ids + i * s->chunk_tokens, err));
+        TK_TRY(score_chunk(s, settings, s->tokens.ids + i * s->chunk_tokens, err));
         if (i == 0) tk_output_release_notes();
     }
     return print_result(s, settings, err);
@@ -196,7 +224,7 @@ static tk_status score_text(scorer *s, const perplexity_settings *settings, tk_e
 static tk_status execute(const void *data, tk_error *err)
 {
     const perplexity_settings *settings = data;
-    scorer s = {.n_runners = settings->against ? 2 : 1};
+    scorer s = {0};
     tk_buffer text = {0};
     tk_checkpoint *checkpoint = NULL;
 
@@ -204,13 +232,12 @@ static tk_status execute(const void *data, tk_error *err)
     if (status == TK_OK) status = tk_locate_runnable(settings->common.model, &checkpoint, err);
     if (status == TK_OK) status = tokenize(&s, settings, checkpoint, &text, err);
     tk_buffer_free(&text);
-    if (status == TK_OK) status = open_runners(&s, settings, checkpoint, err);
+    if (status == TK_OK) status = open_runner(&s, settings, checkpoint, err);
     if (status == TK_OK) status = score_text(&s, settings, err);
 
-    for (int i = 0; i < s.n_runners; i++) {
-        status = tk_runner_close(&s.runners[i], status, err);
-        tk_free(s.logits[i]);
-    }
+    status = tk_runner_close(&s.runner, status, err);
+    tk_free(s.logits);
+    tk_free(s.reference);
     tk_free(s.tokens.ids);
     tk_checkpoint_destroy(checkpoint);
     return status;

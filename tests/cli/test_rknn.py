@@ -112,6 +112,23 @@ class Placing(RknnTest):
         starts = {(task["micro_batch"], task["name"]): task["ts"] for task in tasks("--policy", "overlap")}
         self.assertLess(starts[1, "attn_q convert in"], starts[0, "ffn_down convert out"])
 
+    def test_perplexity_compares_any_two_policies_on_the_one_npu(self):
+        words = ("perplexity", LLAMA, "-f", self.write("text", PROMPT * 4), *NPU[:4], "-c", 192)
+
+        def divergence(policy, against):
+            done = self.succeeds(*words, "--json", "--policy", policy, "--against", against)
+            self.assertNotIn("cannot be used", done.stderr)
+            return json.loads(done.stdout)["kl"]
+
+        self.assertEqual(divergence("only:npu", "gate:1"), 0)
+        self.assertTrue(0 < divergence("only:cpu", "only:npu") < 1e-4)
+        for call, why in (1, "cannot be used"), (16, "failed, and is no longer used"):
+            self.environment["RKNN_STAND_IN_FAULT"] = f"matmul_run:error:{call}"
+            for policy, against in ("gate:32", "only:cpu"), ("only:cpu", "gate:32"):
+                done = self.troika(*words, "--policy", policy, "--against", against)
+                self.assertEqual((done.returncode, done.stdout), (1, ""))
+                self.assertRegex(done.stderr, f"(?s)the npu {why}.*gate:32 needs the npu")
+
     def test_doctor_says_that_it_has_not_run_on_hardware_and_tests_it(self):
         report = self.succeeds("doctor", "--self-test", *NPU[:4]).stdout
         self.assertRegex(report, r"(?s)rknn \(not run on hardware\).*every M from 32 to 512: the same sums")
