@@ -5,13 +5,14 @@ import re
 import resource
 import struct
 
-from harness import LLAMA, CommandTest
+from harness import LLAMA
+from serving import ServerTest
 from xdna_support import AWQ, DEVICES, KERNELS, wide_model, with_stand_in, xdna_kernels
 
 PROMPT = "THE SAME ANSWER FROM ANY DEVICES " * 2  # a token for each character
 
 
-class XdnaTest(CommandTest):
+class XdnaTest(ServerTest):
     def setUp(self):
         super().setUp()
         self.report = self.folder / "report.json"
@@ -47,6 +48,23 @@ class Quick(XdnaTest):
                 self.assertGreater(reply["share"]["prefill"]["npu"], 0.1, reply["stderr"])
                 self.assertGreater(self.counts()["jobs"], 2)
                 self.assert_close(reply)
+
+    def test_requests_are_routed_to_it_also_on_arm64(self):
+        self.environment["TROIKA_XDNA_MANIFEST"] = self.folder / "manifest.json"  # the server has a home of its own
+        xdna_kernels.write(self.folder / "kernels", [(256, 128, 512), (256, 256, 512)])
+        self.succeeds("xdna", "index", self.folder / "kernels")
+        local = (*DEVICES[:2], "-c", 256, "--local", "only:cpu", "--local", "only:npu")
+        observed, router = self.folder / "obs.csv", self.folder / "router.json"
+        self.succeeds("route", "calibrate", AWQ, *local, "-t", 1, "-p", "8,24,40", "-n", "1,2", "-r", 1, "-o", observed)
+        fitted = json.loads(self.succeeds("route", "fit", observed, "-o", router, "--json").stdout)
+        self.assertEqual(set(fitted["pcar"]), {"cpu", "npu"})
+        server = self.serve(*local, "--router", router, "--route", "only:npu", model=AWQ)
+        for choice, wanted in ({}, "only:npu"), ({"troika_backend": "cpu"}, "only:cpu"):
+            reply = server.request("/completion", {"prompt": PROMPT, "n_predict": 2} | choice)
+            self.assertEqual(reply.headers["X-Troika-Backend"], wanted)
+            self.assertEqual(reply.json()["timings"]["share"]["prefill"]["npu"] > 0, wanted == "only:npu")
+        server.stop()
+        self.assertGreater(self.counts()["jobs"], 3 + 3)
 
 
 class Calibrated(XdnaTest):
