@@ -293,6 +293,7 @@ static void draw_sweeps(tk_buffer *out, const json_t *report)
         /* M comes last, since one token cannot be split. */
         for (int d = TK_DIM_COUNT - 1; d >= (tk_json_number_at(sweep, "m") > 1 ? TK_DIM_M : TK_DIM_N); d--) {
             const char *dim = tk_dim_names[d];
+            if (!json_object_get(json_array_get(json_object_get(sweep, "sweep"), 0), dim)) continue;
             json_t *points = json_array();
             json_array_foreach (json_object_get(sweep, "sweep"), j, row)
                 tk_json_put(&points, NULL,

@@ -99,9 +99,10 @@ static json_t *describe_sweeps(const tk_planner *planner, int op, int n_prompt)
     json_t *sweeps = json_array();
     for (int d = 0; d < TK_MAX_DEVICES && tk_study_can_run(planner, home, op); d++)
         for (size_t i = 0; d != home && tk_study_can_run(planner, d, op) && i < TK_COUNT(rows); i++)
-            tk_json_put(&sweeps, NULL,
-                        json_pack("{s:s, s:i, s:o}", "other", device_name(planner, d), "m", rows[i], "sweep",
-                                  tk_study_sweep(&planner->costs, (tk_matmul_site){op, rows[i], home}, d)));
+            if (rows[i] > 1 || !planner->costs.profile->devices[d].fixed_shapes)
+                tk_json_put(&sweeps, NULL,
+                            json_pack("{s:s, s:i, s:o}", "other", device_name(planner, d), "m", rows[i], "sweep",
+                                      tk_study_sweep(&planner->costs, (tk_matmul_site){op, rows[i], home}, d)));
     return sweeps;
 }
 

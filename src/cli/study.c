@@ -123,6 +123,8 @@ json_t *tk_study_sweep(const tk_costs *costs, tk_matmul_site site, int other)
 {
     const tk_placement at_home = tk_place_on(site.home);
     const double baseline_s = tk_placement_seconds(costs, site, &at_home);
+    tk_placement halved = {0};
+    halved.shares[site.home] = halved.shares[other] = 0.5F;
     json_t *rows = json_array();
     for (int step = 0; step <= SWEEP_STEPS; step++) {
         tk_placement placement = {0};
@@ -130,7 +132,8 @@ json_t *tk_study_sweep(const tk_costs *costs, tk_matmul_site site, int other)
         placement.shares[site.home] = 1 - placement.shares[other];
         json_t *row = json_pack("{s:f}", "share", (double)placement.shares[other]);
         for (size_t i = 0; i < TK_DIM_COUNT; i++) {
-            placement.dim = (tk_dim)i;
+            placement.dim = halved.dim = (tk_dim)i;
+            if (tk_placement_dim(costs, &halved, &costs->model->ops[site.op]) != halved.dim) continue;
             tk_json_put(&row, tk_dim_names[placement.dim],
                         json_real(baseline_s / tk_placement_seconds(costs, site, &placement)));
         }

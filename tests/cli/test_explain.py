@@ -115,6 +115,12 @@ class Roofline(Study):
         self.assertEqual(supposed["rates"]["npu"]["gb_per_s"], 200)
         self.fails("no peak for the gpu", "roofline", *self.model, *chip, "--eta", "gpu=0.5")
 
+    def test_a_sweep_leaves_out_the_splits_that_a_device_cannot_do(self):
+        for limit, dimensions in ("fixed_shapes", "M"), ("whole_k", "MN"):
+            chip = self.gpu_and_npu(3, matmul_only=True, **{limit: True})
+            for row in self.json("roofline", "--sweep", "4096x4096x4096", *chip)["sweep"]:
+                self.assertEqual(set(row), {"share", *dimensions})
+
     def test_a_sweep_peaks_where_the_devices_balance(self):
         chip = self.gpu_and_npu(3)
         rows = self.json("roofline", "--sweep", "4096x4096x4096", *chip)["sweep"]
