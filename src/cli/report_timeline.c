@@ -43,21 +43,6 @@ static json_t *sample_view(const tk_graph *graph, const tk_critical *critical, u
     return json_pack("{s:f, s:f, s:o}", "from_ms", 1e3 * from_s, "to_ms", 1e3 * to_s, "lanes", lanes);
 }
 
-/* The path's time on each device. Fused tasks share an interval, which counts once. */
-static json_t *describe_path(const tk_graph *graph, const tk_critical *critical)
-{
-    int last = 0;
-    for (int i = 0; i < graph->n_tasks; i++)
-        if (graph->tasks[i].end_s >= graph->tasks[last].end_s) last = i;
-    double seconds[TK_MAX_DEVICES] = {0}, counted_from_s = INFINITY;
-    for (int i = last, steps = 0; i >= 0 && steps < graph->n_tasks; i = critical->timings[i].blocker, steps++) {
-        const tk_task *task = &graph->tasks[i];
-        seconds[task->device] += fmax(fmin(task->end_s, counted_from_s) - task->start_s, 0);
-        counted_from_s = fmin(counted_from_s, task->start_s);
-    }
-    return tk_json_by_device(graph->costs->profile, seconds, 1e3);
-}
-
 static json_t *describe(const tk_graph *graph, const tk_critical *critical, unsigned devices, const char *evidence)
 {
     double start_s = INFINITY, end_s = 0;
@@ -75,7 +60,8 @@ static json_t *describe(const tk_graph *graph, const tk_critical *critical, unsi
         n_tokens += graph->chains[i].batch.n_rows;
     }
     return json_pack("{s:s, s:i, s:o, s:f, s:o, s:[o, o]}", "evidence", evidence, "tokens", n_tokens, "micro_batches",
-                     sizes, "ms", 1e3 * span_s, "critical_ms", describe_path(graph, critical), "views",
+                     sizes, "ms", 1e3 * span_s, "critical_ms",
+                     tk_json_by_device(graph->costs->profile, critical->pressure_s, 1e3), "views",
                      sample_view(graph, critical, devices, start_s, 0, span_s),
                      sample_view(graph, critical, devices, start_s, (span_s - close_s) / 2, (span_s + close_s) / 2));
 }

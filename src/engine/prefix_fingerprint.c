@@ -9,12 +9,8 @@
 #include "weights/fingerprint.h"
 
 const tk_arithmetic_version tk_arithmetic_versions[] = {
-    {"ref", 0xb2d591c57297b509},
-    {"avx2", 0x566e4c7853f00f21},
-    {"avx512", 0x9cac01df1daddfe2},
-    {"neon-dotprod", 0xa4b02f38020b938c},
-    {"neon-i8mm", 0xa4b02f38020b938c},
-    {0},
+    {"ref", 0xb2d591c57297b509},          {"avx2", 0x566e4c7853f00f21},      {"avx512", 0x9cac01df1daddfe2},
+    {"neon-dotprod", 0xa4b02f38020b938c}, {"neon-i8mm", 0xa4b02f38020b938c}, {0},
 };
 
 const tk_arithmetic_version tk_recurrent_arithmetic_versions[] = {
