@@ -101,15 +101,20 @@ static void read_messages(tk_conversation *chat, const tk_fields *body)
 
 static void read_tools(tk_conversation *chat, const tk_fields *body)
 {
-    for (tk_field_items tools = {.holder = body, .name = "tools"}; tk_field_next(&tools);) {
-        const char *type = tk_field_word(&tools.item, "type");
-        if (type && strcmp(type, "custom") != 0)
-            tk_skip_hosted_tool(chat->request, type);
-        else
-            tk_conversation_tool(chat, tk_field_needed_word(&tools.item, "name"), &tools.item, "input_schema");
-    }
     const tk_fields choice = tk_field_object(body, "tool_choice");
     const int kind = tk_field_choice(&choice, "type", (const char *const[]){"auto", "none", "any", "tool", NULL});
+    bool names_hosted = false;
+    for (tk_field_items tools = {.holder = body, .name = "tools"}; tk_field_next(&tools);) {
+        const char *type = tk_field_word(&tools.item, "type");
+        if (type && strcmp(type, "custom") != 0) {
+            tk_skip_hosted_tool(chat->request, type);
+            names_hosted |= json_equal(tk_field(&tools.item, "name"), tk_field(&choice, "name"));
+        } else {
+            tk_conversation_tool(chat, tk_field_needed_word(&tools.item, "name"), &tools.item, "input_schema");
+        }
+    }
+    if ((kind == 3 && names_hosted) || (kind == 2 && chat->request->skipped_tools && !chat->tools))
+        tk_field_unsupported(body, "tool_choice", "demands a hosted tool, which troika cannot run");
     if (kind == 1 || kind == 2) tk_conversation_choose(chat, kind == 1 ? "none" : "required");
     if (kind == 3) tk_conversation_choose_tool(chat, tk_field_needed_word(&choice, "name"));
     tk_field_bool(&choice, "disable_parallel_tool_use", &chat->request->chat.single_call);

@@ -38,7 +38,9 @@ static tk_status start(tk_constraint *self, const tk_reply_demands *demands, tk_
     const tk_dialect *dialect = self->dialect;
     self->sets = tk_calloc(N_CACHED_MASKS * tk_token_trie_set_words(dialect->trie), sizeof *self->sets);
     if (!self->sets) return tk_fail_memory(err, "making a constraint");
-    const tk_reply_syntax syntax = {.think = dialect->think, .starts_reasoning = thinking == TK_THINKING_OPENED};
+    const tk_reply_syntax syntax = {.think = dialect->think,
+                                    .starts_reasoning = thinking == TK_THINKING_OPENED,
+                                    .call_in_reasoning = tk_call_in_reasoning(dialect, demands)};
     TK_TRY(tk_reply_create(&syntax, &self->parser, err));
     TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;

@@ -185,8 +185,10 @@ static bool read_opening_tag(pass *self)
 
 static bool read_reasoning(pass *self)
 {
-    const char *tag = self->reply->syntax.think.close;
-    return send_up_to(self, TK_REPLY_REASONING, tag, NULL) && enter(self, BEFORE_CONTENT, strlen(tag), true);
+    const tk_reply_syntax *syntax = &self->reply->syntax;
+    const char *tag = syntax->think.close;
+    if (!send_up_to(self, TK_REPLY_REASONING, tag, syntax->call_in_reasoning)) return false;
+    return enter(self, BEFORE_CONTENT, continues_with(self, 0, tag, false) == TK_YES ? strlen(tag) : 0, true);
 }
 
 static bool read_content_start(pass *self)

@@ -6,6 +6,7 @@
 #include "text/tools/dialect.h"
 #include "text/tools/parser.h"
 #include "text/tools/prefill.h"
+#include "text/tools/reply_grammar.h"
 
 /* Thinking is on unless the request says otherwise, as in llama-server. */
 static tk_status gather_variables(const tk_turn_request *request, json_t **out, tk_error *err)
@@ -62,6 +63,7 @@ static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *reque
 
     const tk_reply_syntax syntax = {.think = dialect->think,
                                     .starts_reasoning = thinking == TK_THINKING_OPENED,
+                                    .call_in_reasoning = tk_call_in_reasoning(dialect, demands),
                                     .format = dialect->format,
                                     .names = demands->callable,
                                     .content_is_json = demands->schema && !demands->must_call,

@@ -66,6 +66,18 @@ class RoundTrip(AgentTest):
         self.check_round_trip(server, EVERY_WAY)
         self.assertEqual(server.metric("prompt_tokens_total"), 0)
 
+    def test_a_call_ends_reasoning_that_was_left_open(self):
+        server = self.scripted()
+        for api, stream in EVERY_WAY:
+            for budget in [-1, 2]:  # the second runs out inside the call, which is not reasoning
+                client = api(server, tools=[WRITE]).say("Go.")
+                answer = client.ask(stream, reasoning_budget_tokens=budget, **self.script.saying("Hm.", *LONG_PIECES))
+                self.assertEqual(answer, Answer("Hm.", "", [("write", LONG)], "stop"), (api, stream, budget))
+        fields = self.script.saying("Hm.", PIECES[4])
+        self.assertEqual(Chat(server).say("Go.").ask(**fields), ("Hm." + PIECES[4], "", [], "stop"))
+        unlisted = Chat(server, tools=[tool("read")]).say("Go.").ask(**fields)
+        self.assertEqual(unlisted, ("Hm.", "", [], "stop"))
+
     def test_a_long_call_streams_and_a_cut_one_never_ends(self):
         server = self.scripted()
         for api, stream in EVERY_WAY:
@@ -129,6 +141,18 @@ class Habits(AgentTest):
         server.stop()
         self.assertEqual(server.log().count("skipped hosted tools (web_search, unknown type)"), len(APIS))
         self.assertNotIn("SECRET", server.log())
+
+    def test_a_choice_that_only_a_hosted_tool_fits_says_so(self):
+        server = self.scripted()
+        hosted = {"type": "web_search_20250305", "name": "web_search"}
+        for choice in [{"type": "any"}, {"type": "tool", "name": "web_search"}]:
+            reply = Messages(server).say("Go.").send(tools=[hosted], tool_choice=choice)
+            self.assertEqual(reply.status, 400)
+            self.assertRegex(reply.json()["error"]["message"], "^tool_choice .*hosted tool")
+        client = Messages(server, tools=[WRITE]).say("Go.")
+        tools = [hosted, *client.request()["tools"]]
+        for choice in [{"type": "any"}, {"type": "tool", "name": "write"}]:
+            self.assertEqual(client.send(tools=tools, tool_choice=choice, **client.limit(1)).status, 200)
 
     def test_later_system_messages_stay_where_they_are(self):
         server = self.scripted()

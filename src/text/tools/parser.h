@@ -12,7 +12,8 @@
 
 typedef struct {
     tk_think_tags think;
-    bool starts_reasoning; /* the prompt ends with the opening tag */
+    bool starts_reasoning;         /* the prompt ends with the opening tag */
+    const char *call_in_reasoning; /* a call's marker that also ends the reasoning, or NULL */
     tk_call_format format;
     const json_t *names;  /* an object whose keys are the tools that may be called; NULL or empty for no calls */
     bool content_is_json; /* so a marker inside it is only text */

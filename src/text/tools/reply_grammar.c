@@ -204,12 +204,13 @@ static tk_node_id text_or_calls(builder *self, tk_node_id after_marker, tk_node_
     return watch_for(grammar, "{\"", past_space(grammar, fork), &free_text);
 }
 
-static tk_node_id answer(builder *self, tk_node_id json)
+/* Leaves in `calls_rule` what follows a call's marker, if there are tools. */
+static tk_node_id answer(builder *self, tk_node_id json, tk_node_id *calls_rule)
 {
     const tk_reply_demands *demands = self->demands;
     if (!demands->has_tools && !demands->schema) return any_text(self->grammar);
     tk_node_id from_name = TK_NODE_FAIL;
-    const tk_node_id after_marker = calls(self, &from_name);
+    const tk_node_id after_marker = *calls_rule = calls(self, &from_name);
     if (!demands->must_call && !demands->schema) return text_or_calls(self, after_marker, from_name);
     tk_node_id any = spaced(self, tk_call_marker(self->format), after_marker);
     if (self->format == TK_CALLS_LLAMA3) any = tk_grammar_either(self->grammar, any, after_marker);
@@ -243,6 +244,13 @@ static tk_status compile_schemas(builder *self, tk_node_id *json, tk_error *err)
     return TK_OK;
 }
 
+const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_reply_demands *demands)
+{
+    if (dialect->format != TK_CALLS_XML || json_object_size(demands->callable) == 0) return NULL;
+    const char *marker = tk_call_marker(dialect->format);
+    return marker[0] == dialect->think.close[0] ? marker : NULL; /* as text_until() needs */
+}
+
 tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_demands *demands, tk_reply_grammar *out,
                                  tk_error *err)
 {
@@ -260,8 +268,10 @@ tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_deman
                                                                   : tk_fail_memory(err, "building a grammar");
     if (status == TK_OK) {
         byte_table unused;
-        out->answer = answer(&self, json);
-        const trigger ends[] = {{think.close, out->answer}, {0}};
+        tk_node_id after_marker = TK_NODE_FAIL;
+        out->answer = answer(&self, json, &after_marker);
+        const trigger ends[] = {
+            {think.close, out->answer}, {tk_call_in_reasoning(dialect, demands), after_marker}, {0}};
         out->reasoning = text_until(grammar, ends, !demands->must_call && !demands->schema, &unused);
         out->either = tk_grammar_either(grammar, out->answer, spaced(&self, think.open, out->reasoning));
         status = tk_grammar_seal(grammar, err);
