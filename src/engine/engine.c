@@ -274,7 +274,9 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
                      setup.max_rows,
                      engine->micro_batches,
                      options->n_micro_batches};
-    return do_without(engine, err);
+    TK_TRY(do_without(engine, err));
+    if (!tk_placer_relies_on_cpu(&engine->placer)) tk_machine_hold_once(&engine->machine);
+    return TK_OK;
 }
 
 tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,
@@ -320,6 +322,7 @@ const tk_model *tk_engine_model(const tk_engine *engine)
 tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err)
 {
     TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
+    if (tk_placer_relies_on_cpu(&engine->placer)) tk_machine_admit_cpus(&engine->machine);
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
 }

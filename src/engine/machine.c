@@ -245,12 +245,23 @@ static void insist_on_conversions(tk_machine *machine)
     }
 }
 
+static bool has_loans(const tk_machine *machine)
+{
+    bool lends = false, borrows = false;
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        lends |= machine->devices[d] && machine->devices[d]->methods->lend;
+        borrows |= machine->devices[d] && machine->devices[d]->methods->borrow;
+    }
+    return lends && borrows;
+}
+
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err)
 {
     if (machine->evidence == TK_SIMULATED) return TK_OK;
     insist_on_conversions(machine);
     tk_setup mapped = *setup;
+    mapped.has_loans = has_loans(machine);
     for (int d = 0; d < TK_MAX_DEVICES; d++)
         if (machine->devices[d] && machine->devices[d]->methods->mapper)
             mapped.mapper = machine->devices[d]->methods->mapper(machine->devices[d]);
@@ -266,6 +277,50 @@ tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_
     TK_TRY(note_declined(machine, setup->model->n_ops, err));
     return tk_executor_create(machine->devices, machine->profile.n_devices, machine->stretch, fine_times,
                               &machine->executor, err);
+}
+
+static bool lacks_weights(const tk_host *host, int index)
+{
+    const tk_op *op = &host->setup.model->ops[index];
+    return op->kind == TK_OP_MATMUL && !host->weights[op->matrix].panels;
+}
+
+static unsigned cpus_of(const tk_machine *machine)
+{
+    unsigned cpus = 0;
+    for (int d = 0; d < machine->profile.n_devices; d++)
+        if (machine->profile.devices[d].kind == TK_KIND_CPU) cpus |= 1U << d;
+    return cpus;
+}
+
+void tk_machine_hold_once(tk_machine *machine)
+{
+    if (!machine->host) return;
+    tk_host_release_borrowed(machine->host);
+    for (int op = 0; op < machine->host->setup.model->n_ops; op++)
+        if (lacks_weights(machine->host, op)) machine->declined[op] |= cpus_of(machine);
+}
+
+void tk_machine_admit_cpus(tk_machine *machine)
+{
+    for (int op = 0; machine->host && op < machine->host->setup.model->n_ops; op++)
+        if (lacks_weights(machine->host, op)) machine->declined[op] &= ~cpus_of(machine);
+}
+
+tk_status tk_machine_supply(tk_machine *machine, const tk_graph *graph, const tk_log *log, tk_error *err)
+{
+    if (!machine->host || !machine->host->released_bytes) return TK_OK;
+    const unsigned cpus = cpus_of(machine);
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
+        if (!(cpus >> task->device & 1) || task->work.kind != TK_WORK_COMPUTE ||
+            !lacks_weights(machine->host, task->work.op))
+            continue;
+        tk_log_line(log, "note: the cpu needs its own copy of the weights, and loads it again");
+        tk_machine_admit_cpus(machine);
+        const tk_status status = tk_host_repack(machine->host, &machine->all_cores, err);
+        return status == TK_OK ? TK_OK : tk_fail_within(err, status, "the cpu cannot load its weights again");
+    }
+    return TK_OK;
 }
 
 tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err)

@@ -61,6 +61,15 @@ size_t tk_machine_grant(tk_machine *machine, const tk_setup *setup, size_t spare
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err);
 
+/* Once loaded: gives back the host's copy of what the GPU reads from the NPU. CPUs then decline those matmuls. */
+void tk_machine_hold_once(tk_machine *machine);
+
+/* Lets plans give those matmuls to CPUs again. */
+void tk_machine_admit_cpus(tk_machine *machine);
+
+/* Before a graph runs. If it has one of those matmuls on a CPU, the host gets its copy again, for good. */
+tk_status tk_machine_supply(tk_machine *machine, const tk_graph *graph, const tk_log *log, tk_error *err);
+
 /* As tk_executor_run(). Afterwards each task has its times, in the chip's seconds. */
 tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err);
 

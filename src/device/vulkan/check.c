@@ -112,7 +112,7 @@ static void fill_pages(const trial *t, side *s, tk_random *random)
 
 static tk_status fill_side(const trial *t, side *s, tk_mapper *mapper, tk_error *err)
 {
-    const tk_setup setup = {&t->model, &t->type, ROWS, 1, mapper};
+    const tk_setup setup = {&t->model, &t->type, ROWS, 1, .mapper = mapper};
     TK_TRY(tk_host_create(&setup, &one_core, NULL, &s->host, err));
     s->kv = tk_mapper_map(mapper, kv_bytes(t), false);
     if (!s->kv) return tk_fail_memory(err, "checking the GPU");

@@ -13,6 +13,7 @@
 
 typedef struct {
     tk_device device;
+    tk_device_methods methods;    /* without borrow() if the driver has no dma-bufs */
     tk_vk_runner_options options; /* for checks */
     tk_log log;
     tk_progress progress;
@@ -202,7 +203,8 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
     *out = NULL;
     gpu_device *d = tk_calloc(1, sizeof *d);
     if (!d) return tk_fail_memory(err, "starting the GPU");
-    d->device.methods = &methods;
+    d->methods = methods;
+    d->device.methods = &d->methods;
     d->options = (tk_vk_runner_options){
         .kernels = start->kernels, .allowance_bytes = SIZE_MAX, .patience_ns = CHECK_PATIENCE_NS};
     d->log = start->log;
@@ -210,6 +212,7 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
     pthread_mutex_init(&d->busy, NULL);
     tk_status status = tk_vk_sharing_create(start->is_named, &d->options.sharing, err);
     if (status == TK_OK && adapter_of(d)->is_software) d->options.patience_ns *= SOFTWARE_PATIENCE;
+    if (status == TK_OK && !(adapter_of(d)->abilities & TK_VK_DMA_BUFS)) d->methods.borrow = NULL;
     if (status == TK_OK) status = tk_vk_pipelines_create(&d->options.sharing->gpu, d->log, &d->options.pipelines, err);
     if (status == TK_OK) status = tk_queue_create(&d->device, complete, NULL, &d->queue, err);
     if (status == TK_OK)

@@ -1,7 +1,4 @@
-/* Reads AWQ weights where the NPU holds them, in its layout, instead of making one more copy.
- *
- * Weights that the GPU shares with the CPU are not borrowed. That would save no memory, and the kernel would make the
- * GPU wait for each job of the NPU's that uses them. */
+/* Reads AWQ weights where the NPU holds them, in its layout, so that no other copy is needed. */
 #include <math.h>
 
 #include "base/memory.h"
@@ -17,14 +14,13 @@ enum { CHECKED_MATMULS = 7, CHECKED_COLUMNS = 128 };
 void tk_vk_borrow(tk_vk_runner *r)
 {
     tk_device *lender = r->options.lender;
-    if (!lender || !(r->gpu->adapter.abilities & TK_VK_DMA_BUFS)) return;
+    if (!lender) return;
     for (int i = 0; i < r->model->n_ops; i++) {
         const tk_op *op = &r->model->ops[i];
         tk_vk_operands *operands = &r->operands[i];
         tk_loan loan;
-        tk_error unused; /* a matrix that cannot be borrowed is copied */
+        tk_error unused; /* a matrix that cannot be borrowed is shared or copied */
         if (op->kind != TK_OP_MATMUL || r->host->setup.types[op->matrix] != TK_AWQ128 ||
-            tk_vk_sharing_find(r->options.sharing, r->host->weights[op->matrix].panels).address ||
             lender->methods->lend(lender, i, &loan, &unused) != TK_OK ||
             tk_vk_buffer_borrow(r->gpu, loan.fd, loan.size_bytes, &operands->loan, &unused) != TK_OK)
             continue;
@@ -96,5 +92,8 @@ tk_status tk_vk_runner_check_loans(tk_vk_runner *r, int *n_borrowed, tk_error *e
         tk_free(scratch);
         if (status != TK_OK) return status;
     }
+    for (int i = 0; i < r->n_resident; i++)
+        if (r->operands[i].loan.memory && tk_vk_runner_takes(r, i))
+            r->host->is_borrowed[r->model->ops[i].matrix] = true;
     return TK_OK;
 }

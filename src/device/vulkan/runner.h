@@ -13,7 +13,7 @@ typedef struct {
     size_t allowance_bytes;    /* for copies of weights and KV pages */
     uint64_t patience_ns;      /* for each wait */
     const tk_progress *progress;
-    tk_device *lender; /* of weights that would otherwise be copied; may be NULL */
+    tk_device *lender; /* for a GPU with TK_VK_DMA_BUFS; may be NULL */
 } tk_vk_runner_options;
 
 typedef struct tk_vk_runner tk_vk_runner;
@@ -24,7 +24,8 @@ tk_status tk_vk_runner_create(const tk_vk_runner_options *options, const tk_host
                               tk_error *err);
 void tk_vk_runner_destroy(tk_vk_runner *runner);
 
-/* Compares matmuls on borrowed weights with the host's, in the host's workspace, which must be idle. */
+/* Compares matmuls on borrowed weights with the host's, in the host's workspace, which must be idle. If they agree,
+ * the host's matrices are marked as borrowed. */
 tk_status tk_vk_runner_check_loans(tk_vk_runner *runner, int *n_borrowed, tk_error *err);
 
 bool tk_vk_runner_takes(const tk_vk_runner *runner, int op);

@@ -1,5 +1,6 @@
 /* A Vulkan loader that gives a software driver dma-bufs, by mapping each and importing it as host memory. With
- * XDNA_LOAN=blank the GPU sees zeros instead, and with XDNA_LOAN=refused the import fails. */
+ * XDNA_LOAN=blank the GPU sees zeros instead, with XDNA_LOAN=refused the import fails, and with XDNA_LOAN=lost every
+ * submission does. */
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <stdbool.h>
@@ -12,7 +13,8 @@
 
 #define DMA_BUF VK_EXTERNAL_MEMORY_HANDLE_TYPE_DMA_BUF_BIT_EXT
 #define HOST_POINTER VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
-#define EACH_CHANGED(X) X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(CreateBuffer) X(AllocateMemory)
+#define EACH_CHANGED(X) \
+    X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(CreateBuffer) X(AllocateMemory) X(QueueSubmit)
 
 static struct {
 #define X(name) PFN_vk##name name;
@@ -94,6 +96,11 @@ static VkResult AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info
     changed.pNext = &flags;
     flags.pNext = &host;
     return real.AllocateMemory(device, &changed, callbacks, out);
+}
+
+static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submissions, VkFence fence)
+{
+    return loan_is("lost") ? VK_ERROR_DEVICE_LOST : real.QueueSubmit(queue, count, submissions, fence);
 }
 
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name);
