@@ -10,7 +10,9 @@ BIASES = dict(zip(byte_tokens("ABC"), (102, 100, 100), strict=True))
 class Speculation(ServerTest):
     def reply(self, *options, model=LLAMA):
         biases = [f"--logit-bias={token}+{bias}" for token, bias in BIASES.items()]
-        return self.json("run", model, "--raw", "ABC", "-n", 150, "--seed", 1, "--temp", 1, "--min-p", 0, *biases, *options)
+        return self.json(
+            "run", model, "--raw", "ABC", "-n", 150, "--seed", 1, "--temp", 1, "--min-p", 0, *biases, *options
+        )
 
     def check(self, *options, **model):
         plain, guessed = self.reply("--no-speculation", *options, **model), self.reply(*options, **model)
