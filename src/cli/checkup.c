@@ -149,6 +149,11 @@ static void check_devices(checkup *c, const tk_engine_options *options, bool sel
     for (const tk_driver *const *driver = tk_drivers; *driver; driver++)
         if (!options->devices || strcasestr(options->devices, tk_device_kind_name((*driver)->kind)))
             check_driver(c, *driver, &start, self_test);
+    if (options->devices && !strcasestr(options->devices, "npu")) return;
+    /* The closed library is loaded only in a child process, so it is not probed here. */
+    add(c, "npu", "absent", "used only by serve --upstream NAME=rkllm:FILE, which checks it");
+    attach(c, "driver", json_string("rkllm"));
+    attach(c, "caveat", json_string("not run on hardware"));
 }
 
 static void check_governor(void *context, const tk_governor *governor)

@@ -130,8 +130,13 @@ static tk_status print_tuning(const tune_settings *settings, const tk_tuning *tu
                      r->was_interrupted ? ", interrupted" : "");
     if (tuning->path)
         tk_buffer_printf(&text, "  stored in %s\n", tuning->path);
+    else if (r->was_interrupted && !settings->without)
+        tk_buffer_printf(&text, "  nothing stored: no better plan had been found\n");
     else if (!settings->without)
         tk_buffer_printf(&text, "  nothing stored: no gain beyond the noise of %.1f%%\n", 100 * r->noise);
+    if (tuning->has_dropped_earlier)
+        tk_buffer_printf(&text, tuning->path ? "  it replaces a plan for another length or objective\n"
+                                             : "  the stored plan no longer beats the untuned one, and is removed\n");
     return tk_output_buffer(&text, err);
 }
 

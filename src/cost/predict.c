@@ -10,10 +10,24 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
     const tk_op *decisive = op->kind == TK_OP_SWIGLU && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
+    const bool touches_kv = op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_ATTENTION;
+    if (touches_kv && costs->model->kv_is_q8_0) return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
            matrix->n % d->n_step == 0;
+}
+
+bool tk_devices_are_alike(const tk_profile *profile, unsigned devices)
+{
+    double least = INFINITY, most = 0;
+    for (int d = 0; d < profile->n_devices; d++) {
+        if (!(devices >> d & 1)) continue;
+        if (profile->devices[d].kind != TK_KIND_CPU) return false;
+        least = fmin(least, profile->devices[d].rates[TK_Q4_0].gmac_per_s);
+        most = fmax(most, profile->devices[d].rates[TK_Q4_0].gmac_per_s);
+    }
+    return devices & (devices - 1) && most < 2 * least;
 }
 
 static double weight_bytes(const tk_costs *costs, const tk_work *work)

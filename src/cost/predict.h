@@ -18,6 +18,9 @@ typedef struct {
 
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op);
 
+/* Whether these are several groups of CPU cores, none twice as fast as another. */
+bool tk_devices_are_alike(const tk_profile *profile, unsigned devices);
+
 /* Without the submission's floor or any reconfiguring. */
 tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
 

@@ -245,7 +245,7 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     describe_devices(engine);
     engine->placer.log = engine->log = options->log;
     engine->placer.chip =
-        engine->machine.evidence == TK_MEASURED ? engine->machine.descriptions[0] : engine->machine.actual.name;
+        options->emulate || options->simulate ? engine->machine.actual.name : engine->machine.descriptions[0];
     for (int d = 0; d < engine->machine.profile.n_devices; d++)
         engine->placer.clocks[d] = tk_machine_clock_sensor(&engine->machine, d);
     engine->is_tracing = options->trace;

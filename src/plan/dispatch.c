@@ -35,6 +35,21 @@ static tk_task *ready_task(const tk_graph *graph, const tk_chain *chain, int dev
     return NULL;
 }
 
+/* The device whose tasks in this micro-batch `device` may take: another of its pool, between that one's runs. */
+static int lender(const tk_graph *graph, const tk_chain *chain, int device)
+{
+    if (!(graph->pool >> device & 1) || chain->phase >= chain->movable_end) return device;
+    for (int i = chain->phase; i < graph->tasks[chain->phase].phase_end; i++)
+        if (graph->tasks[i].state == TK_TASK_STARTED) return device;
+    return graph->tasks[chain->movable_end - 1].device;
+}
+
+static void take_over(tk_graph *graph, const tk_chain *chain, int device)
+{
+    for (int i = chain->phase; i < chain->movable_end; i++)
+        if (graph->tasks[i].state == TK_TASK_WAITING) graph->tasks[i].device = device;
+}
+
 static bool is_feeding(const tk_graph *graph, const tk_task *task)
 {
     return task->lead_s <= FEEDING_SLICES * graph->plan->slice_s &&
@@ -111,12 +126,13 @@ bool tk_dispatch(tk_graph *graph, int device, double now_s, tk_run *run, double 
     /* A micro-batch may start once its lane is free, even while an earlier one in another lane has not ended. */
     const int end = TK_MIN(graph->n_chains, graph->first_open_chain + 2 * graph->plan->in_flight);
     for (int i = graph->first_open_chain; i < end; i++) {
-        tk_task *task = ready_task(graph, &graph->chains[i], device, now_s, wake_s);
+        tk_task *task = ready_task(graph, &graph->chains[i], lender(graph, &graph->chains[i], device), now_s, wake_s);
         if (!task) continue;
         ready[n_ready++] = task;
         if (!best || goes_before(graph, task, best)) best = task;
     }
     if (!best) return false;
+    if (best->device != device) take_over(graph, &graph->chains[best->micro_batch], device);
 
     const tk_device_profile *profile = &graph->costs->profile->devices[device];
     const bool is_accelerator = profile->matmul_only;

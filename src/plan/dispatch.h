@@ -2,7 +2,8 @@
  * time in seconds since the graph began.
  *
  * Of the ready tasks, one that is about to feed an accelerator goes first, and otherwise the one with the longest
- * remaining path. A device gets with it the tasks that can follow without waiting, as one run. */
+ * remaining path. A device gets with it the tasks that can follow without waiting, as one run. Groups of cores that
+ * are alike take over each other's micro-batches, so one that is slowed by another program does less. */
 #ifndef TK_DISPATCH_H
 #define TK_DISPATCH_H
 

@@ -243,6 +243,22 @@ static void measure_paths(tk_graph *graph, const tk_chain *chain)
     }
 }
 
+static void find_pool(tk_graph *graph)
+{
+    unsigned used = 0;
+    for (int i = 0; graph->plan->in_flight > 1 && i < graph->n_tasks; i++) used |= 1U << graph->tasks[i].device;
+    const bool pools =
+        graph->plan->in_flight > __builtin_popcount(used) && tk_devices_are_alike(graph->costs->profile, used);
+    graph->pool = pools ? used : 0;
+    for (tk_chain *chain = graph->chains; pools && chain < graph->chains + graph->n_chains; chain++) {
+        int end = chain->first_task;
+        bool is_on_one = true;
+        for (; end < chain->end_task && !graph->costs->model->ops[graph->tasks[end].work.op].outputs_only; end++)
+            is_on_one &= graph->tasks[end].device == graph->tasks[chain->first_task].device;
+        chain->movable_end = is_on_one ? end : 0;
+    }
+}
+
 tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *plan, const tk_micro_batch *batches,
                          tk_error *err)
 {
@@ -254,6 +270,7 @@ tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *
     memset(graph->recent, 0, sizeof graph->recent);
     for (int i = 0; i < plan->n_micro_batches; i++) TK_TRY(add_chain(graph, &batches[i], err));
     for (int i = graph->n_chains - 1; i >= 0; i--) measure_paths(graph, &graph->chains[i]);
+    find_pool(graph);
     return TK_OK;
 }
 

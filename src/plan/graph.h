@@ -33,6 +33,7 @@ typedef struct {
     int first_task, end_task;
     int phase;       /* the first task of the earliest unfinished phase */
     double opened_s; /* when the phase before it finished */
+    int movable_end; /* the tasks before this one are all on one device, and go together to any of the pool; or 0 */
 } tk_chain;
 
 /* Start from {0}. Tasks point into it, so it must not move. */
@@ -47,6 +48,8 @@ typedef struct {
 
     /* The dispatch rule's. */
     int first_open_chain;
+    unsigned
+        pool; /* a bit for each device, if they are alike and have more micro-batches in flight than they can run */
     int configurations[TK_MAX_DEVICES], times_bypassed[TK_MAX_DEVICES];
     double busy_s[TK_MAX_DEVICES];
     struct {

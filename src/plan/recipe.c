@@ -248,6 +248,14 @@ static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe,
     return TK_OK;
 }
 
+enum { FEWEST_ROWS_TO_POOL = 256 }; /* fewer would read the weights too often */
+
+bool tk_recipe_pools(const tk_planner *planner, int rows)
+{
+    return TK_MIN(rows, planner->max_rows) >= FEWEST_ROWS_TO_POOL &&
+           tk_devices_are_alike(planner->costs.profile, planner->devices);
+}
+
 /* An accelerator's lanes come first: the other devices' can then lag without holding it up. */
 static int list_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape,
                       int lanes[2 * TK_MAX_IN_FLIGHT])
@@ -259,8 +267,11 @@ static int list_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pas
     int n_lanes = 0;
     for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < recipe->in_flight; i++)
         lanes[n_lanes++] = accelerator;
-    for (int d = 0; d < planner->costs.profile->n_devices; d++)
-        if (d != accelerator && shares[d] > 0) lanes[n_lanes++] = d;
+    /* A second lane each lets devices that are alike even out their work as they go. */
+    const bool pools = tk_recipe_pools(planner, rows);
+    for (int round = 0; round < 1 + pools; round++)
+        for (int d = 0; d < planner->costs.profile->n_devices; d++)
+            if (d != accelerator && shares[d] > 0) lanes[n_lanes++] = d;
     return n_lanes;
 }
 

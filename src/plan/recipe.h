@@ -52,4 +52,7 @@ int tk_planner_home(const tk_planner *planner);
 /* The first device in use that takes only matmuls; or -1. */
 int tk_planner_accelerator(const tk_planner *planner);
 
+/* Whether TK_RECIPE_LANES gives each device two lanes for so many rows, which they then share out as they go. */
+bool tk_recipe_pools(const tk_planner *planner, int rows);
+
 #endif

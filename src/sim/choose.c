@@ -132,6 +132,8 @@ static tk_status try_overlaps(search *s, bool plain, tk_error *err)
                             .spared = spared};
         /* Lanes change their widths from wave to wave, and each needs room for its widest. */
         if (recipe.kind == TK_RECIPE_LANES && !plain && s->shape.n_tokens > most_rows) recipe.rows -= most_rows / 4;
+        /* Fixed shares look as good as a pool, until one group of cores runs slower than its profile. */
+        if (recipe.kind == TK_RECIPE_SHARED && tk_recipe_pools(s->planner, s->shape.n_tokens)) continue;
         if (has_accelerator || recipe.in_flight == 2) TK_TRY(try_if_affordable(s, recipe, err));
     }
     if (!s->best_recipe.in_flight) return TK_OK;

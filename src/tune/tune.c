@@ -67,8 +67,11 @@ static tk_status tune_on(rig *r, tk_search_options options, tk_tuning *out, tk_e
     TK_TRY(set_up(r, &options, err));
     const uint64_t fingerprint = tk_tuned_fingerprint(planner, placer->chip);
     TK_TRY(tk_tuned_path(fingerprint, n_tokens, &r->path, err));
-    if (!options.without && tk_tuned_read(r->path, fingerprint, planner, &r->earlier, err) == TK_STORED_OK &&
-        tk_plan_resize(&r->earlier.plan, n_tokens, planner->max_rows))
+    const bool has_earlier =
+        !options.without && tk_tuned_read(r->path, fingerprint, planner, &r->earlier, err) == TK_STORED_OK;
+    const bool is_rematch =
+        has_earlier && r->earlier.saves_energy == options.saves_energy && tk_plan_tokens(&r->earlier.plan) == n_tokens;
+    if (has_earlier && tk_plan_resize(&r->earlier.plan, n_tokens, planner->max_rows))
         options.earlier = &r->earlier.plan;
 
     TK_TRY(forward(r, NULL, err));
@@ -80,10 +83,12 @@ static tk_status tune_on(rig *r, tk_search_options options, tk_tuning *out, tk_e
     if (!out->search.best.n_runs) return tk_fail(err, TK_CANCELLED, "interrupted before any plan was timed");
     if (options.without) return TK_OK;
     if (!out->search.is_improved) {
-        if (out->search.has_timed_earlier) unlink(r->path);
+        out->has_dropped_earlier =
+            is_rematch && out->search.has_timed_earlier && !out->search.was_interrupted && unlink(r->path) == 0;
         return TK_OK;
     }
     TK_TRY(tk_tuned_write(r->path, fingerprint, &(tk_tuned){out->search.plan, options.saves_energy}, err));
+    out->has_dropped_earlier = has_earlier && !is_rematch;
     out->path = r->path;
     r->path = NULL;
     return tk_engine_set_policy(r->engine, "auto", err); /* which forgets the plans that it had */

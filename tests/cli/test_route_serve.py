@@ -256,6 +256,14 @@ class Failing(RoutingTest):
             self.assertEqual((first + "\n\n", rest), (delta("a"), ""))
             self.assertRegex(json.loads(last.removeprefix("data: "))["error"]["message"], pattern)
 
+    def test_so_does_one_that_comes_with_a_translated_streams_first_token(self):
+        upstream = self.mock(lambda reply: reply.stream(delta("a")))
+        server = self.serve("--upstream", f"m={upstream.url}")
+        reply = server.request("/api/chat", {"model": "m", "messages": ASK["messages"]}, {BACKEND: "m"})
+        first, last = map(json.loads, reply.text.splitlines())
+        self.assertEqual((reply.status, first["message"]["content"]), (200, "a"))
+        self.assertIn("ended early", last["error"])
+
     def test_the_client_hears_why_when_nothing_is_left(self):
         too_long = {"error": {"message": "9 > 8", "type": "exceed_context_size_error"}}
         upstream = self.mock(lambda reply: reply.whole(400, too_long))

@@ -60,6 +60,17 @@ class TuneTest(CommandTest):
             self.assertEqual(done.stderr.count(str(path)), 1, done.stderr)
             self.assertEqual(json.loads(done.stdout)[0]["tokens_per_second"], untuned)
 
+    def test_a_search_that_finds_nothing_leaves_a_plan_for_another_objective(self):
+        path = self.tune("-p", 32, "--objective", "energy")["path"]
+        self.assertIsNone(self.tune("-p", 32, "--budget", 0.01)["path"])
+        self.assertEqual([str(each) for each in (self.home / "plans").iterdir()], [path])
+
+    def test_a_q8_0_cache_keeps_attention_on_the_cpu(self):
+        trace = self.folder / "trace.json"
+        self.bench(*CHIP, "--policy", "only:gpu", "--cache-type", "q8_0", "--trace", trace)
+        events = [event["args"] for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+        self.assertEqual({event["device"] for event in events if event["stage"] == "attention"}, {"cpu"})
+
     def test_energy(self):
         self.tune()
         fastest = self.bench()

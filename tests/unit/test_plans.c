@@ -97,6 +97,28 @@ static void m_and_n_splits_on_real_cores_give_the_same_bits(void **state)
     assert_int_equal(check_random_plans(FIXTURE("models/qwen35moe.gguf"), options, TK_DIM_N, 0), ROUNDS);
 }
 
+static void micro_batches_that_change_cores_give_the_same_bits(void **state)
+{
+    (void)state;
+    enum { POOLED_TOKENS = 256 };
+    const char *paths[] = {random_model_path(), FIXTURE("models/qwen35moe.gguf")};
+    for (int i = 0; i < 2; i++) {
+        loaded_model serial = load_model(paths[i], (tk_engine_options){.threads = 1});
+        loaded_model pooled = load_model(paths[i], (tk_engine_options){.devices = two_cores(), .policy = "overlap"});
+        const int n_vocab = serial.engine->model->n_vocab;
+        int32_t *tokens = random_tokens(POOLED_TOKENS, n_vocab, 5);
+        float *wanted = all_logits(serial.engine, tokens, POOLED_TOKENS),
+              *found = all_logits(pooled.engine, tokens, POOLED_TOKENS);
+        assert_int_equal(pooled.engine->graph.pool, 3);
+        assert_memory_equal(found, wanted, sizeof *found * POOLED_TOKENS * n_vocab);
+        free(found);
+        free(wanted);
+        free(tokens);
+        unload_model(&pooled);
+        unload_model(&serial);
+    }
+}
+
 /* Pacing delays each device differently. An emulated NPU has the CPU's arithmetic, but is not trusted to. */
 static void m_and_n_splits_on_three_devices_give_the_same_bits(void **state)
 {
@@ -187,6 +209,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(m_and_n_splits_on_real_cores_give_the_same_bits),
+        cmocka_unit_test(micro_batches_that_change_cores_give_the_same_bits),
         cmocka_unit_test(m_and_n_splits_on_three_devices_give_the_same_bits),
         cmocka_unit_test(k_splits_agree_to_rounding),
         cmocka_unit_test(parts_cover_a_matmul_once_at_aligned_points),

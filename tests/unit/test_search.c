@@ -271,6 +271,44 @@ static void auto_hears_of_a_lower_clock_before_any_task_has(void **state)
     unload_model(&model);
 }
 
+static void a_prediction_looks_for_the_plans_of_the_real_devices(void **state)
+{
+    (void)state;
+    uint64_t fingerprints[2];
+    for (int predicts = 0; predicts < 2; predicts++) {
+        loaded_model model =
+            load_model(FIXTURE("models/llama.gguf"), (tk_engine_options){.devices = "cpu", .predicts = predicts});
+        fingerprints[predicts] = tk_tuned_fingerprint(&model.engine->placer.planner, model.engine->placer.chip);
+        unload_model(&model);
+    }
+    assert_true(fingerprints[0] == fingerprints[1]);
+}
+
+static void alike_cores_even_out_one_that_is_slowed(void **state)
+{
+    (void)state;
+    loaded_model model = llama_8b(32);
+    tk_planner planner = model.engine->placer.planner;
+    tk_profile cores = {.n_devices = 2, .sharing_slowdown = 1};
+    cores.devices[0] = cores.devices[1] = planner.costs.profile->devices[0];
+    planner.costs.profile = &cores;
+    planner.devices = 3;
+    hidden_chip hidden = {&planner, {512, 1, 0}, cores, .noise = 0};
+    tk_chooser chooser = {0};
+    tk_plan plan = {0};
+    tk_error err;
+    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){.kind = TK_POLICY_OVERLAP}, hidden.shape, &plan, &err));
+    const double even_s = true_seconds(&hidden, &plan);
+    tk_slow_matmuls(&hidden.profile.devices[1], 2);
+    tk_slow_others(&hidden.profile.devices[1], 2);
+    print_message("%.2f times as long\n", true_seconds(&hidden, &plan) / even_s);
+    assert_true(true_seconds(&hidden, &plan) < 1.6 * even_s); /* 1.33 at best, and 2 with fixed halves */
+    tk_plan_free(&plan);
+    tk_chooser_free(&chooser);
+    tk_simulator_free(&hidden.simulator);
+    unload_model(&model);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "full") == 0) scored_layers = 32;
@@ -280,6 +318,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_interrupted_search_keeps_its_best_and_noise_is_no_gain),
         cmocka_unit_test(the_critical_path_spans_the_trace_and_shaping_respects_it),
         cmocka_unit_test(auto_hears_of_a_lower_clock_before_any_task_has),
+        cmocka_unit_test(a_prediction_looks_for_the_plans_of_the_real_devices),
+        cmocka_unit_test(alike_cores_even_out_one_that_is_slowed),
         cmocka_unit_test(auto_follows_a_throttled_chip_and_its_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
