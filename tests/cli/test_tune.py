@@ -61,8 +61,9 @@ class TuneTest(CommandTest):
             self.assertEqual(json.loads(done.stdout)[0]["tokens_per_second"], untuned)
 
     def test_a_search_that_finds_nothing_leaves_a_plan_for_another_objective(self):
-        path = self.tune("-p", 32, "--objective", "energy")["path"]
-        self.assertIsNone(self.tune("-p", 32, "--budget", 0.01)["path"])
+        short = ("tune", self.model, *CHIP, "-p", 32, "--budget")
+        path = self.json(*short, 0.2, "--objective", "energy")[0]["path"]
+        self.assertIsNone(self.json(*short, 0.01)[0]["path"])
         self.assertEqual([str(each) for each in (self.home / "plans").iterdir()], [path])
 
     def test_a_q8_0_cache_keeps_attention_on_the_cpu(self):
