@@ -101,19 +101,21 @@ class Ik(Program):
 
 
 class Troika(Program):
+    """Its command is the program, `bench`, and any options for that."""
+
     def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
-        rows = json.loads(self.bench("bench", *options, "-p", prompts, "-n", replies, "-d", depth, "--json").output)
+        rows = json.loads(self.bench(*options, "-p", prompts, "-n", replies, "-d", depth, "--json").output)
         filling = {f"pp{depth}": rows[0]["depth_tokens_per_second"]} if depth else {}
         return filling | {row["test"]: row["tokens_per_second"] for row in rows}
 
     def first_token_s(self, options: list[object]) -> float:
-        return run(*self.command, "run", *options, "--raw", "a", "-n", 1).seconds
+        return run(self.command[0], "run", *options, "--raw", "a", "-n", 1).seconds
 
     def ceiling(self, model: Path, test: str, limits: dict[str, Any]) -> float:
         """Tokens a second, if the machine read and multiplied at its limits and did nothing else."""
         length, depth = map(int, [*re.findall(r"\d+", test), 0][:2])
         rows, depth = (length, depth) if test.startswith("pp") else (1, depth + length // 2)
-        operations = json.loads(run(*self.command, "roofline", model, "-p", rows, "-d", depth, "--json").output)
+        operations = json.loads(run(self.command[0], "roofline", model, "-p", rows, "-d", depth, "--json").output)
         products = [op for op in operations["operations"] if op["multiply_adds"]]
         multiplying_s = sum(op["multiply_adds"] for op in products) / limits["gmac_per_s"] / 1e9
         size = sum(op["multiply_adds"] / op["multiply_adds_per_byte"] for op in products)
@@ -199,7 +201,7 @@ def main() -> None:
     print_row(*heads)
     print_row(*["---"] * len(heads))
     for model in args.models:
-        troika = Troika("troika", [args.troika])
+        troika = Troika("troika", [args.troika, "bench"])
         peers = [kind(*peer) for kind, peer in zip(kinds, args.peer, strict=True)]
         programs, limits = [troika, *peers], []
         for round_index in range(args.rounds):

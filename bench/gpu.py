@@ -19,7 +19,7 @@ from collections import Counter
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from compare import MIB, Program, measure, print_row, run
+from compare import MIB, Program, Troika, print_row, run, take_turn
 
 ROOT = Path(__file__).resolve().parent.parent
 DEVICES = ["--devices", "cpu,gpu"]
@@ -49,7 +49,7 @@ def check_answers(args: argparse.Namespace, scratch: Path) -> None:
         text = scratch / "text.txt"
         text.write_text(topics["specialnames"], encoding="utf-8")
         method = ["-f", str(text), "--chunks", "2", "--policy", "only:gpu", "--against", "only:cpu", "--json"]
-        result, _ = run([str(args.build / "troika"), "perplexity", args.real, *DEVICES, *method])
+        result = json.loads(run(args.build / "troika", "perplexity", args.real, *DEVICES, *method).output)
         judge("KL divergence of only:gpu", result["kl"], most=0.005)
 
 
@@ -60,15 +60,14 @@ def ratio(ours: Program, theirs: Program, test: str) -> float:
 def compare_speeds(args: argparse.Namespace) -> list[Program]:
     troika = [str(args.build / "troika"), "bench"]
     cpu, gpu, auto = (
-        Program(policy, [*troika, *DEVICES, "--policy", policy], is_troika=True)
-        for policy in ("only:cpu", "only:gpu", "auto")
+        Troika(policy, [*troika, *DEVICES, "--policy", policy]) for policy in ("only:cpu", "only:gpu", "auto")
     )
     cpu.command = [*troika, "--devices", "cpu"]  # starts no GPU, whose memory would count
     peers = [Program("llama.cpp", [*shlex.split(args.peer), "-ngl", "999"])] if args.peer else []
-    programs = [cpu, gpu, auto, *peers]
+    programs: list[Program] = [cpu, gpu, auto, *peers]
     for round_index in range(args.rounds):
         for turn in range(len(programs)):
-            measure(programs[(round_index + turn) % len(programs)], args.model, args)
+            take_turn(programs[(round_index + turn) % len(programs)], args.model, args)
 
     for test in gpu.rates:
         for peer in peers:
@@ -99,7 +98,7 @@ def print_profile(args: argparse.Namespace, scratch: Path) -> None:
     trace = scratch / "trace.json"
     for name, lengths in ((f"pp{args.p}", ["-p", args.p, "-n", "0"]), (f"tg{args.n}", ["-p", "0", "-n", args.n])):
         options = [*DEVICES, "-t", str(args.threads), "--policy", "only:gpu", "-r", "1", "--trace", str(trace)]
-        run([str(args.build / "troika"), "bench", str(args.model), *options, *lengths, "--json"])
+        run(args.build / "troika", "bench", args.model, *options, *lengths, "--json")
         times: Counter[str] = Counter()
         seen = set()
         for event in json.loads(trace.read_text())["traceEvents"]:
@@ -124,7 +123,7 @@ def main() -> int:
     parser.add_argument("-p", default="512", help="the prompt's length")
     parser.add_argument("-n", default="128", help="the reply's length")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.set_defaults(d=None)
+    parser.set_defaults(d=0, r=1, start=False)
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -133,7 +132,7 @@ def main() -> int:
     print_row(*["---"] * 4)
     with tempfile.TemporaryDirectory() as scratch:
         check_answers(args, Path(scratch))
-        run([str(args.build / "troika"), "calibrate", str(args.model), *DEVICES, "-t", str(args.threads), "--json"])
+        run(args.build / "troika", "calibrate", args.model, *DEVICES, "-t", args.threads, "--json")
         print_speeds(compare_speeds(args), args)
         print_profile(args, Path(scratch))
     return 1 if missed else 0
