@@ -129,7 +129,7 @@ class Names(HubTest):
     def test_paths_open_no_connection(self):
         (self.root / "acme/tiny").mkdir(parents=True)
         self.assertEqual(self.pull("acme/tiny"), Path("acme/tiny"))
-        for name in ("models/foo.gguf", "foo.gguf", "./a/b", "/a/b", "../b", "a/b/c", "~/a", "tiny", "acme/tinny"):
+        for name in ("models/foo.gguf", "foo.gguf", "./a/b", "/a/b", "../absent", "a/b/c", "~/a", "tiny", "acme/tinny"):
             self.refused("does not exist", name)
         for name in ("hf.co/../b", "hf.co/a", "hf.co/a/b--c", "hf.co/a/b:", "hf.co/a/" + "b" * 97, "ftp://a/b"):
             self.refused("not a hub name", name)

@@ -160,7 +160,7 @@ class Failures(VulkanTest):
     def test_a_software_driver_must_be_named(self):
         found = self.reply()
         self.assertEqual(found["share"]["prefill"], {"cpu": 1})
-        self.assertNotIn("gpu", found["notes"])
+        self.assertRegex(found["notes"], r"\A[^\n]*no gpu or npu to use[^\n]*\n\Z")
         self.fails("is a software driver", *RUN, "--policy", "only:gpu")
 
     def test_no_usable_driver(self):
