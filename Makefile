@@ -2,7 +2,7 @@
 #
 #   make          build build/troika
 #   make run      answer PROMPT with MODEL, downloading it if need be; ARGS adds options
-#   make test     run the quick tests
+#   make test     run the quick tests; TEST_ARGS adds options
 #   make oracle   compare with PyTorch and other references; PYTEST_ARGS adds options
 #   make clean    remove the build folder
 
@@ -39,7 +39,7 @@ run: all
 test:
 	$(call compile,build test,ON)
 	@scripts/install-packages mesa >&2 || echo "The GPU's tests will be skipped." >&2
-	@python3 scripts/run_tests.py --jobs $(JOBS) "$(BUILD)"
+	@python3 scripts/run_tests.py --jobs $(JOBS) "$(BUILD)" $(TEST_ARGS)
 
 oracle:
 	$(call compile,build test venv,ON)

@@ -96,8 +96,10 @@ def run_class(name: str) -> tuple[Counter[str], str]:
     return counts, report + output.getvalue() * bool(failed)
 
 
-def run_unittest(folder: Path, jobs: int) -> Counter[str]:
-    for test in flatten(unittest.defaultTestLoader.discover(str(folder))):
+def run_unittest(folder: Path, names: list[str], jobs: int) -> Counter[str]:
+    loader = unittest.defaultTestLoader
+    sys.path.insert(0, str(folder))
+    for test in flatten(loader.loadTestsFromNames(names) if names else loader.discover(str(folder))):
         SUITES.setdefault(f"{type(test).__module__}.{type(test).__name__}", unittest.TestSuite()).addTest(test)
     total = Counter[str]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
@@ -113,11 +115,12 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--unittests", type=Path, default=Path(__file__).resolve().parents[1] / "tests" / "cli")
+    parser.add_argument("--only", nargs="+", default=[], metavar="MODULE", help="of the unittest files (default: all)")
     arguments = parser.parse_args()
     build = arguments.build.resolve()
     os.environ.update(TROIKA=str(build / "troika"), TROIKA_PROBES=str(build / "tests"))
 
-    counts = run_ctest(build, arguments.jobs) + run_unittest(arguments.unittests, arguments.jobs)
+    counts = run_ctest(build, arguments.jobs) + run_unittest(arguments.unittests, arguments.only, arguments.jobs)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0
 

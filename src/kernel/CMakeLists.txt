@@ -5,6 +5,7 @@ target_compile_options(troika_kernels PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_kernels PUBLIC m)
 if(TROIKA_SANITIZE)
   target_compile_definitions(troika_kernels PRIVATE TK_ROLLED)
+  target_compile_options(troika_kernels PRIVATE -O1)
 endif()
 
 # Only these files may use more than the architecture's baseline; kernels.c picks among them at run time.
