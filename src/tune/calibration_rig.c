@@ -117,7 +117,7 @@ void tk_rig_free(tk_rig *rig)
 
 void tk_trial_begin(tk_trial *trial, const tk_rig *rig, int device, int rows, int depth)
 {
-    *trial = (tk_trial){.device = device, .span = {rig->pages, rig->tokens, depth, rows, 0}};
+    *trial = (tk_trial){.device = device, .span = {rig->pages, rig->tokens, .position = depth, .length = rows}};
     trial->batch = (tk_micro_batch){&trial->span, 1, .n_rows = rows, .first_row = device * TK_RIG_ROWS};
 }
 
