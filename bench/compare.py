@@ -28,27 +28,32 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 
 class Done(NamedTuple):
     output: str
-    log: str
+    log_lines: list[tuple[float, str]]  # with the time at which each came
     seconds: float
     peak_bytes: int
+
+    @property
+    def log(self) -> str:
+        return "".join(line for _, line in self.log_lines)
 
 
 def run(*words: object) -> Done:
     command = list(map(str, words))
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with tempfile.TemporaryFile("w+") as output:
         start = time.monotonic()
         try:
-            process = subprocess.Popen(command, stdout=output, stderr=log)
+            process = subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, errors="replace")
         except OSError as error:
             sys.exit(f"cannot run {command[0]}: {error.strerror}")
+        log_lines = [(time.monotonic(), line) for line in process.stderr or ()]
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
-        log.seek(0)
-        if process.returncode:
-            sys.exit(f"{shlex.join(command)} failed: {log.read()[-2000:]}")
-        return Done(output.read(), log.read(), seconds, usage.ru_maxrss * 1024)
+        done = Done(output.read(), log_lines, seconds, usage.ru_maxrss * 1024)
+    if process.returncode:
+        sys.exit(f"{shlex.join(command)} failed: {done.log[-2000:]}")
+    return done
 
 
 def test_name(kind: str, length: int, depth: int) -> str:
@@ -73,11 +78,17 @@ class Program:
         return done
 
     def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
-        done = self.bench(*options, "-p", prompts, "-n", replies, *["-d", depth] * bool(depth), "-o", "json")
-        return {
+        at_depth = ["-d", depth, "--progress"] if depth else []
+        done = self.bench(*options, "-p", prompts, "-n", replies, *at_depth, "-o", "json")
+        rates = {
             test_name("pp" if row["n_prompt"] else "tg", row["n_prompt"] or row["n_gen"], depth): row["avg_ts"]
             for row in json.loads(done.output)
         }
+        if depth:
+            # It reports no time for filling the context, but says when that starts, and when the test does.
+            start, end, *_ = (at for at, line in done.log_lines if re.search(r": \w+ run 1/", line))
+            rates[f"pp{depth}"] = depth / (end - start)
+        return rates
 
     def first_token_s(self, options: list[object]) -> float:
         return run(*self.command, *options, "-p", 1, "-n", 0, "-r", 1, "--no-warmup").seconds
