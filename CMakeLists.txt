@@ -3,7 +3,11 @@ project(troika VERSION 0.1.0 LANGUAGES C)
 
 option(TROIKA_WERROR "Treat warnings in the source as errors" OFF)
 option(TROIKA_TESTS "Build the tests" ON)
+option(TROIKA_FUZZ "Build the fuzz targets with libFuzzer and sanitizers, which takes clang" OFF)
 set(TROIKA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(TROIKA_FUZZ)
+  set(TROIKA_SANITIZE address,undefined)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -29,6 +33,10 @@ endif()
 
 enable_testing()
 add_subdirectory(src/kernel)
+# After the kernels, which parse nothing.
+if(TROIKA_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

@@ -23,6 +23,8 @@ foreach(source ${probe_sources})
   target_link_libraries(${name} PRIVATE troika_core)
 endforeach()
 
+add_subdirectory(fuzz)
+
 # Each folder in stand_ins/ plays a vendor's library or driver.
 file(GLOB stand_ins CONFIGURE_DEPENDS stand_ins/*/CMakeLists.txt)
 add_custom_target(stand_ins)

@@ -1,0 +1,17 @@
+# Each file here is one fuzz target. TROIKA_FUZZ links it to libFuzzer; any other build replays its inputs as a test.
+add_library(fuzz_support STATIC support/fuzz.c)
+target_link_libraries(fuzz_support PUBLIC test_support)
+add_library(fuzz_replay OBJECT support/replay.c)
+target_link_libraries(fuzz_replay PUBLIC fuzz_support)
+
+file(GLOB targets CONFIGURE_DEPENDS *.c)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(fuzz_${name} ${source})
+  if(TROIKA_FUZZ)
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_support -fsanitize=fuzzer)
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_replay)
+    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/inputs/${name})
+  endif()
+endforeach()
