@@ -1,5 +1,6 @@
 """What the command tests share: running the program, copies of the tiny models to change, and a terminal."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -10,6 +11,7 @@ import struct
 import subprocess
 import tempfile
 import termios
+import threading
 import unittest
 from pathlib import Path
 
@@ -18,6 +20,7 @@ TROIKA = Path(os.environ.get("TROIKA", ROOT / "build/troika")).resolve()
 MODELS = ROOT / "tests/fixtures/models"
 LLAMA = MODELS / "llama.gguf"
 PATIENCE_S = 60  # ends a hang; no test relies on speed
+CAP_MIB, CAP_S = 1024, 20  # what refusing an input may cost, in resident memory and processor time
 
 BOS, TURN_START, TURN_END = 272, 273, 274  # <|endoftext|>, <|im_start|> and <|im_end|> in every tiny model
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -35,6 +38,37 @@ def saying(tokens):
     return ["--temp", 0, "--presence-penalty", 1e6, *biases]
 
 
+def usage(process):
+    """The processor seconds and the peak MiB of a running process."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    _, _, peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int([*peak.split(), 0][0]) / 1024
+
+
+@contextlib.contextmanager
+def capped(process):
+    """Kills the process, and fails, if what it does meanwhile passes the cap."""
+    ended, breaches = threading.Event(), []
+
+    def watch():
+        with contextlib.suppress(OSError):  # the process has gone
+            start_s, start_mib = usage(process)
+            while not ended.wait(0.02):
+                seconds, mib = usage(process)
+                if seconds - start_s > CAP_S or mib - start_mib > CAP_MIB:
+                    breaches.append(f"past the cap: {seconds - start_s:.0f} s and {mib - start_mib:.0f} MiB")
+                    process.kill()
+
+    watchdog = threading.Thread(target=watch)
+    watchdog.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watchdog.join()
+        assert not breaches, breaches[0]
+
+
 class CommandTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp(prefix="troika-test-"))
@@ -47,12 +81,15 @@ class CommandTest(unittest.TestCase):
     def command(self, *arguments):
         return [TROIKA, *(word if isinstance(word, bytes) else str(word) for word in arguments)]
 
-    def troika(self, *arguments, stdin=b"", **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": PATIENCE_S} | options
-        done = subprocess.run(self.command(*arguments), input=stdin, env=self.environment, check=False, **options)
+    def troika(self, *arguments, stdin=b"", timeout=PATIENCE_S, watch=contextlib.nullcontext, **options):
+        options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
+        with subprocess.Popen(self.command(*arguments), env=self.environment, **options) as process, watch(process):
+            try:
+                output, log = process.communicate(stdin, timeout)
+            finally:
+                process.kill()
         # Decoding is strict, so every test also checks that the output is valid UTF-8.
-        done.stdout, done.stderr = (done.stdout or b"").decode(), done.stderr.decode()
-        return done
+        return subprocess.CompletedProcess(process.args, process.returncode, (output or b"").decode(), log.decode())
 
     def succeeds(self, *arguments, **options):
         done = self.troika(*arguments, **options)
@@ -63,7 +100,7 @@ class CommandTest(unittest.TestCase):
         return json.loads(self.succeeds(command, "--json", *arguments, **options).stdout)
 
     def fails(self, pattern, *arguments, status=1, **options):
-        done = self.troika(*arguments, **options)
+        done = self.troika(*arguments, watch=capped, **options)
         self.assertEqual((done.returncode, done.stdout), (status, ""), done.stderr)
         self.assertRegex(done.stderr, r"\Atroika: [^\n]+\n\Z")
         self.assertRegex(done.stderr, pattern)

@@ -26,6 +26,11 @@
         if (!strstr(err.message, (words))) fail_msg("\"%s\" lacks \"%s\"", err.message, (words)); \
     } while (0)
 
+/* Lists a test of a limit. It ends the program if it takes 1 GiB more memory or 20 s of processor time. */
+#define capped_test(test) cmocka_unit_test_setup_teardown(test, cap_resources, uncap_resources)
+int cap_resources(void **state);
+int uncap_resources(void **state);
+
 /* Skips the running test, saying why, unless `path` exists. */
 void skip_without(const char *path);
 
