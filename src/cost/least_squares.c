@@ -1,6 +1,7 @@
 #include "cost/least_squares.h"
 
 #include <assert.h>
+#include <complex.h>
 #include <math.h>
 #include <string.h>
 
@@ -17,13 +18,19 @@ static term_set first_terms(int count)
     return (1U << count) - 1;
 }
 
+/* hypot's result, without its symbol, which would make the packages need glibc 2.35. */
+static double hypotenuse(double a, double b)
+{
+    return cabs(a + b * I);
+}
+
 /* Givens rotations, which leave `row` zero but for its residual. */
 static void rotate_in(tk_least_squares *fit, double *row)
 {
     for (int i = 0; i < fit->n_terms; i++) {
         if (row[i] == 0) continue;
         double *upper = fit->r[i];
-        const double length = hypot(upper[i], row[i]), cosine = upper[i] / length, sine = row[i] / length;
+        const double length = hypotenuse(upper[i], row[i]), cosine = upper[i] / length, sine = row[i] / length;
         for (int j = i; j <= fit->n_terms; j++) {
             const double above = upper[j];
             upper[j] = cosine * above + sine * row[j];
@@ -64,7 +71,7 @@ void tk_least_squares_reweigh(tk_least_squares *fit, double factor)
 static double column_length(const tk_least_squares *fit, int column)
 {
     double length = 0;
-    for (int i = 0; i < fit->n_terms; i++) length = hypot(length, fit->r[i][column]);
+    for (int i = 0; i < fit->n_terms; i++) length = hypotenuse(length, fit->r[i][column]);
     return length;
 }
 
