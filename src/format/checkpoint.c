@@ -69,7 +69,7 @@ tk_status tk_checkpoint_open(const char *path, tk_checkpoint **out, tk_error *er
 void tk_checkpoint_destroy(tk_checkpoint *checkpoint)
 {
     if (!checkpoint) return;
-    for (size_t i = 0; i < checkpoint->input_count; i++) tk_input_close(&checkpoint->inputs[i]);
+    for (size_t i = 0; i < checkpoint->input_count; i++) tk_regular_file_close(&checkpoint->inputs[i]);
     tk_tensor_table_free(&checkpoint->table);
     tk_gguf_destroy(checkpoint->gguf);
     tk_free(checkpoint->inputs);
@@ -102,7 +102,7 @@ const tk_gguf *tk_checkpoint_gguf(const tk_checkpoint *checkpoint)
     return checkpoint->gguf;
 }
 
-static tk_status append_text(const tk_input *input, tk_buffer *out, tk_error *err)
+static tk_status append_text(const tk_regular_file *input, tk_buffer *out, tk_error *err)
 {
     if (input->size_bytes > MAX_SIDE_FILE_BYTES)
         return tk_fail(err, TK_LIMIT, "%" PRIu64 " bytes are over the limit of %zu MiB", input->size_bytes,
@@ -125,14 +125,14 @@ tk_status tk_checkpoint_read_text(const tk_checkpoint *checkpoint, const char *n
     if (checkpoint->gguf) return tk_fail(err, TK_NOT_FOUND, "%s is a GGUF file and has no %s", checkpoint->path, name);
     char *path = tk_format("%s/%s", checkpoint->path, name);
     if (!path) return tk_fail_memory(err, "opening a file");
-    tk_input input;
-    tk_status status = tk_input_open(path, &input, err);
+    tk_regular_file input;
+    tk_status status = tk_regular_file_open(path, &input, err);
     tk_free(path);
     if (status == TK_NOT_FOUND) return tk_fail(err, status, "%s has no %s", checkpoint->path, name);
     TK_TRY(status);
     status = append_text(&input, out, err);
     if (status != TK_OK) tk_fail_within(err, status, "%s", input.path);
-    tk_input_close(&input);
+    tk_regular_file_close(&input);
     return status;
 }
 

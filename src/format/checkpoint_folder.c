@@ -79,8 +79,8 @@ static tk_status add_file(tk_checkpoint *checkpoint, const char *name, tk_error 
 {
     char *path = tk_format("%s/%s", checkpoint->path, name);
     if (!path) return tk_fail_memory(err, "opening the model");
-    tk_input *input = &checkpoint->inputs[checkpoint->input_count++];
-    tk_status status = tk_input_open(path, input, err);
+    tk_regular_file *input = &checkpoint->inputs[checkpoint->input_count++];
+    tk_status status = tk_regular_file_open(path, input, err);
     tk_free(path);
     TK_TRY(status);
     const size_t first = checkpoint->table.count;
@@ -100,17 +100,6 @@ static tk_status open_single(tk_checkpoint *checkpoint, const char *name, tk_err
     return tk_tensor_table_index(&checkpoint->table, err);
 }
 
-/* Judged by the name alone: the Hugging Face cache makes every file a link to somewhere outside its folder. */
-static bool stays_inside(const char *name)
-{
-    for (;; name++) {
-        const size_t size = strcspn(name, "/");
-        if (size == 0 || (size == 2 && strncmp(name, "..", 2) == 0)) return false;
-        name += size;
-        if (!*name) return true;
-    }
-}
-
 /* Puts each file that the map names into `shards`, as a key. */
 static tk_status collect_shards(json_t *weight_map, json_t *shards, tk_error *err)
 {
@@ -121,7 +110,9 @@ static tk_status collect_shards(json_t *weight_map, json_t *shards, tk_error *er
         const char *name = json_string_value(file);
         if (!name || strlen(name) != json_string_length(file))
             return tk_fail(err, TK_INVALID, "tensor %.200s has no file name", tensor);
-        if (!stays_inside(name)) return tk_fail(err, TK_INVALID, "\"%.200s\" is not a file inside the folder", name);
+        /* Links may lead anywhere: the Hugging Face cache makes every file one. */
+        if (!tk_name_stays_inside(name))
+            return tk_fail(err, TK_INVALID, "\"%.200s\" is not a file inside the folder", name);
         if (json_object_set_new(shards, name, json_null()) != 0) return tk_fail_memory(err, "listing shards");
     }
     return TK_OK;

@@ -6,7 +6,7 @@
 #include "format/file_name.h"
 
 typedef struct {
-    tk_input input;
+    tk_regular_file input;
     tk_gguf *gguf;
     int64_t number, count; /* as its metadata says, but counted from 1; a whole model is 1 of 1 */
 } part;
@@ -19,7 +19,7 @@ static int64_t get_int(const tk_gguf *gguf, const char *key, int64_t fallback)
 
 static void close_part(part *file)
 {
-    tk_input_close(&file->input);
+    tk_regular_file_close(&file->input);
     tk_gguf_destroy(file->gguf);
     *file = (part){0};
 }
@@ -27,7 +27,7 @@ static void close_part(part *file)
 /* The caller closes the part, also after a failure. */
 static tk_status open_part(const char *path, part *out, tk_error *err)
 {
-    TK_TRY(tk_input_open(path, &out->input, err));
+    TK_TRY(tk_regular_file_open(path, &out->input, err));
     const tk_status status = tk_gguf_read(out->input.fd, out->input.size_bytes, &out->gguf, err);
     if (status != TK_OK) return tk_fail_within(err, status, "%s", path);
     out->number = out->count = 1;
@@ -44,9 +44,9 @@ static tk_status open_part(const char *path, part *out, tk_error *err)
 static tk_status adopt_part(tk_checkpoint *checkpoint, part *file, tk_error *err)
 {
     const tk_gguf *gguf = file->gguf;
-    tk_input *input = &checkpoint->inputs[checkpoint->input_count++];
+    tk_regular_file *input = &checkpoint->inputs[checkpoint->input_count++];
     *input = file->input;
-    file->input = (tk_input){0};
+    file->input = (tk_regular_file){0};
     if (!checkpoint->gguf) {
         checkpoint->gguf = file->gguf;
         file->gguf = NULL;

@@ -3,13 +3,13 @@
 #define TK_CHECKPOINT_INTERNAL_H
 
 #include "format/checkpoint.h"
-#include "format/input.h"
+#include "format/regular_file.h"
 #include "format/tensor_table.h"
 
 struct tk_checkpoint {
     char *path; /* the folder, or the GGUF's first part */
     tk_gguf *gguf;
-    tk_input *inputs; /* the files that hold tensors */
+    tk_regular_file *inputs; /* the files that hold tensors */
     size_t input_count;
     tk_tensor_table table;
 };

@@ -14,6 +14,16 @@ bool tk_name_ends_with(const char *name, const char *suffix)
     return name_bytes >= suffix_bytes && strcasecmp(name + name_bytes - suffix_bytes, suffix) == 0;
 }
 
+bool tk_name_stays_inside(const char *name)
+{
+    for (;; name++) {
+        const size_t size = strcspn(name, "/");
+        if (size == 0 || (size == 2 && strncmp(name, "..", 2) == 0)) return false;
+        name += size;
+        if (!*name) return true;
+    }
+}
+
 bool tk_name_is_part(const char *name, const char *extension, tk_part_name *out)
 {
     const size_t tail_bytes = strlen(part_pattern) + strlen(extension);

@@ -10,7 +10,7 @@
 #include "base/util.h"
 #include "format/gguf_type.h"
 #include "format/identify.h"
-#include "format/input.h"
+#include "format/regular_file.h"
 #include "format/tensor_table.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are read in the file's byte order");

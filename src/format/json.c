@@ -11,12 +11,13 @@
 
 #include "base/buffer.h"
 
-enum { MAX_DEPTH = 256, MAX_VALUES = 1 << 22 };
+/* An empty object is two bytes of text and over 200 of memory, so objects have a limit of their own. */
+enum { MAX_DEPTH = 256, MAX_VALUES = 1 << 22, MAX_OBJECTS = 1 << 20 };
 
 typedef struct {
     const char *at, *end;
     tk_buffer stack; /* the keys of the open objects, then the string or number being read */
-    size_t values;
+    size_t values, objects;
     bool unique_keys;
     tk_error *err;
 } parser;
@@ -201,6 +202,7 @@ static tk_status build_value(parser *in, int depth, json_t **out)
         *out = json_array();
         if (*out) return fill_array(in, depth, *out);
     } else if (take(in, "{")) {
+        if (++in->objects > MAX_OBJECTS) return tk_fail(in->err, TK_LIMIT, "over the limit of %d objects", MAX_OBJECTS);
         *out = json_object();
         if (*out) return fill_object(in, depth, *out);
     } else if (take(in, "true")) {

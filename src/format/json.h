@@ -15,7 +15,7 @@
  * - Strings and keys may hold NULs (see json_string_length and json_object_keylen_foreach). A lone surrogate
  *   becomes U+FFFD.
  * - Keys keep their order. Of a repeated key the last value counts.
- * Messages give the line and column. TK_LIMIT past 256 levels or 4,194,304 values. */
+ * Messages give the line and column. TK_LIMIT past 256 levels, 4,194,304 values or 1,048,576 objects. */
 tk_status tk_json_parse(const char *text, size_t size_bytes, json_t **out, tk_error *err);
 
 /* The same, but a repeated key is an error. */

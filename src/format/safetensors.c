@@ -72,7 +72,7 @@ static tk_status read_entry(const json_t *entry, uint64_t data_at, tk_tensor *te
     return TK_OK;
 }
 
-static tk_status add_tensors(const tk_input *input, json_t *header, uint64_t data_at, tk_tensor_table *table,
+static tk_status add_tensors(const tk_regular_file *input, json_t *header, uint64_t data_at, tk_tensor_table *table,
                              tk_error *err)
 {
     if (!json_is_object(header)) return tk_fail(err, TK_INVALID, "the header is not a JSON object");
@@ -92,7 +92,7 @@ static tk_status add_tensors(const tk_input *input, json_t *header, uint64_t dat
     return TK_OK;
 }
 
-static tk_status read_header_length(const tk_input *input, uint64_t *out, tk_error *err)
+static tk_status read_header_length(const tk_regular_file *input, uint64_t *out, tk_error *err)
 {
     char start[TK_IDENTIFY_BYTES] = {0};
     const size_t start_bytes = TK_MIN(input->size_bytes, sizeof start);
@@ -110,7 +110,7 @@ static tk_status read_header_length(const tk_input *input, uint64_t *out, tk_err
     return TK_OK;
 }
 
-tk_status tk_safetensors_read(const tk_input *input, tk_tensor_table *table, tk_error *err)
+tk_status tk_safetensors_read(const tk_regular_file *input, tk_tensor_table *table, tk_error *err)
 {
     uint64_t header_bytes = 0;
     TK_TRY(read_header_length(input, &header_bytes, err));

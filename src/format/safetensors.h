@@ -2,10 +2,10 @@
 #ifndef TK_SAFETENSORS_H
 #define TK_SAFETENSORS_H
 
-#include "format/input.h"
+#include "format/regular_file.h"
 #include "format/tensor_table.h"
 
 /* Adds the file's tensors to `table`. They borrow the input's path and descriptor. Extents are left to the caller. */
-tk_status tk_safetensors_read(const tk_input *input, tk_tensor_table *table, tk_error *err);
+tk_status tk_safetensors_read(const tk_regular_file *input, tk_tensor_table *table, tk_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "format/input.h"
+#include "format/regular_file.h"
 
 tk_status tk_tensor_read(const tk_tensor *tensor, uint64_t offset, size_t size_bytes, void *out, tk_error *err)
 {

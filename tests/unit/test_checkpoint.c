@@ -400,8 +400,51 @@ static void side_files_read_as_saved(void **state)
         assert_fails(tk_checkpoint_read_json(checkpoint, "x.json", &config, &err), TK_INVALID, texts_and_words[i][1]);
         assert_null(config);
     }
-    assert_int_equal(truncate("x.json", (off_t)1 << 30), 0);
-    assert_fails(tk_checkpoint_read_json(checkpoint, "x.json", &config, &err), TK_LIMIT, "limit of 256 MiB");
+}
+
+static tk_status open_with_name_of(int size_bytes)
+{
+    char entry[2048];
+    snprintf(entry, sizeof entry, ENTRY("%0*d", "F32", "1,1,1,1,1", "0,4"), size_bytes, 0);
+    save_safetensors("model.safetensors", entry, "1234");
+    return open_path(".");
+}
+
+static tk_status open_with_header_of(uint64_t size_bytes)
+{
+    tk_buffer_truncate(&file, 0);
+    gguf_put(&file, size_bytes, 8);
+    tk_buffer_append_text(&file, "{}");
+    save("model.safetensors");
+    return open_path(".");
+}
+
+static void a_folders_sizes_are_limited(void **state)
+{
+    assert_int_equal(enter_new_folder(state), 0);
+    assert_ok(open_with_name_of(1024));
+    save_text("x.json", "{}");
+    assert_int_equal(truncate("x.json", 256 * TK_MIB + 1), 0);
+    assert_fails(tk_checkpoint_read_text(checkpoint, "x.json", &file, &err), TK_LIMIT, "limit of 256 MiB");
+    assert_fails(open_with_name_of(1025), TK_LIMIT, "a name of 1025 bytes");
+    assert_fails(open_with_header_of(100000000), TK_INVALID, "truncated");
+    assert_fails(open_with_header_of(100000001), TK_LIMIT, "limit of 100000000");
+}
+
+static void parts_and_shards_are_limited(void **state)
+{
+    assert_int_equal(enter_new_folder(state), 0);
+    save_part("m-00001-of-04096.gguf", 1, 4096, 4096);
+    assert_int_not_equal(open_path("m-00001-of-04096.gguf"), TK_OK); /* for a missing part, or for ulimit -n */
+    assert_null(strstr(err.message, "over the limit"));
+    save_part("m-00001-of-04097.gguf", 1, 4097, 4097);
+    assert_fails(open_path("m-00001-of-04097.gguf"), TK_LIMIT, "4097 files are over the limit of 4096");
+
+    tk_buffer_truncate(&file, 0);
+    tk_buffer_append_text(&file, "{\"weight_map\": {");
+    for (int i = 1; i <= 4097; i++) tk_buffer_printf(&file, "\"%d\": \"%d\"%s", i, i, i < 4097 ? "," : "}}");
+    save(INDEX);
+    assert_fails(open_path("."), TK_LIMIT, "4097 files are over the limit of 4096");
 }
 
 static void pipes_do_not_hang(void **state)
@@ -433,6 +476,8 @@ int main(void)
         cmocka_unit_test_setup(shard_names_stay_inside_the_folder, enter_new_folder),
         cmocka_unit_test_setup(a_folder_without_the_usual_weights_is_understood, enter_new_folder),
         cmocka_unit_test_setup(side_files_read_as_saved, enter_new_folder),
+        capped_test(a_folders_sizes_are_limited),
+        capped_test(parts_and_shards_are_limited),
         cmocka_unit_test_setup(pipes_do_not_hang, enter_new_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

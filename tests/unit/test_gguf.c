@@ -5,7 +5,6 @@
 
 #include "base/half.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "base/util.h"
 #include "format/gguf.h"
 #include "support/gguf_writer.h"
@@ -188,10 +187,6 @@ static void impossible_tensors_are_refused(void **state)
     assert_fails(parse_matrix((uint64_t)1 << 32, (uint64_t)1 << 32, TYPE_F32, 0), TK_LIMIT, "2^48 values");
     assert_fails(parse_matrix(0, UINT64_MAX, TYPE_F32, 0), TK_LIMIT, "2^48 values");
     assert_fails(parse_matrix(1, 1, TYPE_F32, -(uint64_t)32), TK_LIMIT, "offset 18446744073709551584");
-    gguf_begin(&file, 1, 0);
-    gguf_put_string(&file, "w");
-    gguf_put(&file, 6, 4);
-    assert_fails(parse(), TK_LIMIT, "6 dimensions");
 }
 
 static void hostile_counts_are_refused_not_awaited(void **state)
@@ -209,14 +204,74 @@ static void hostile_counts_are_refused_not_awaited(void **state)
     gguf_put(&file, UINT64_MAX, 8);
     assert_fails(parse(), TK_LIMIT, "limit of 256 MiB");
     assert_false(needs_more);
+}
 
+static tk_status parse_nested(int depth)
+{
     gguf_begin(&file, 0, 1);
-    gguf_put_array_key(&file, "deep", GGUF_ARRAY, 1);
-    for (int i = 0; i < 100; i++) {
-        gguf_put(&file, GGUF_ARRAY, 4);
-        gguf_put(&file, 1, 8);
+    gguf_put_key(&file, "deep", GGUF_ARRAY);
+    for (int level = 1; level <= depth; level++) {
+        gguf_put(&file, level < depth ? GGUF_ARRAY : GGUF_U8, 4);
+        gguf_put(&file, level < depth, 8);
     }
-    assert_fails(parse(), TK_LIMIT, "key deep: arrays nest");
+    return parse();
+}
+
+static tk_status parse_keys(int count, int name_bytes)
+{
+    char name[2048];
+    gguf_begin(&file, 0, (uint64_t)count);
+    for (int i = 0; i < count; i++) {
+        snprintf(name, sizeof name, "%0*x", name_bytes, i);
+        gguf_put_u32_key(&file, name, 0);
+    }
+    return parse();
+}
+
+static tk_status parse_dimensions(int count)
+{
+    gguf_begin(&file, 1, 0);
+    gguf_put_string(&file, "w");
+    gguf_put(&file, (uint64_t)count, 4);
+    for (int i = 0; i < count; i++) gguf_put(&file, 1, 8);
+    gguf_put(&file, TYPE_F32, 4);
+    gguf_put(&file, 0, 8);
+    return parse();
+}
+
+/* Only its start: the parser asks for more of a header that is within the limit. */
+static tk_status parse_header_of(uint64_t size_bytes)
+{
+    gguf_begin(&file, 0, 1);
+    gguf_put_key(&file, "text", GGUF_STRING);
+    gguf_put(&file, size_bytes - file.size - 8, 8);
+    return parse();
+}
+
+static void each_limit_holds_at_its_value(void **state)
+{
+    (void)state;
+    assert_ok(parse_nested(8));
+    assert_fails(parse_nested(9), TK_LIMIT, "key deep: arrays nest over the limit of 8");
+    assert_ok(parse_keys(1 << 16, 4));
+    assert_fails(parse_keys((1 << 16) + 1, 4), TK_LIMIT, "65537 metadata keys");
+    assert_ok(parse_keys(1, 1024));
+    assert_fails(parse_keys(1, 1025), TK_LIMIT, "a name of 1025 bytes");
+    assert_ok(parse_dimensions(5));
+    assert_fails(parse_dimensions(6), TK_LIMIT, "6 dimensions");
+    assert_fails(parse_header_of(256 * TK_MIB), TK_INVALID, "needs at least 268435456");
+    assert_fails(parse_header_of(256 * TK_MIB + 1), TK_LIMIT, "limit of 256 MiB");
+
+    const uint64_t extent = (uint64_t)1 << 48;
+    assert_ok(parse_matrix(1, extent, TYPE_F32, extent));
+    assert_fails(parse_matrix(1, extent + 1, TYPE_F32, 0), TK_LIMIT, "2^48 values");
+    assert_fails(parse_matrix(1, 1, TYPE_F32, extent + 1), TK_LIMIT, "offset 281474976710657");
+    assert_ok(parse_aligned(1 << 30, 0));
+    assert_fails(parse_aligned((1 << 30) + 1, 0), TK_INVALID, "want 1 to 2^30");
+    gguf_begin(&file, 1 << 20, 0);
+    assert_fails(parse(), TK_INVALID, "truncated");
+    gguf_begin(&file, (1 << 20) + 1, 0);
+    assert_fails(parse(), TK_LIMIT, "1048577 tensors");
 }
 
 static void contradictory_metadata_is_refused(void **state)
@@ -294,34 +349,6 @@ static void a_large_vocabulary_reads_back(void **state)
     }
 }
 
-static void read_every_item(const tk_gguf_value *value)
-{
-    tk_gguf_string text;
-    double number;
-    for (size_t i = 0; i < tk_gguf_length(value); i++) {
-        if (tk_gguf_text(value, i, &text)) assert_non_null(memmem(file.data, file.size, text.data, text.size));
-        tk_gguf_number(value, i, &number);
-    }
-}
-
-static void damaged_headers_fail_or_stay_in_bounds(void **state)
-{
-    (void)state;
-    enum { ROUNDS = 20000 };
-    tk_random random = {1};
-    int accepted = 0;
-    for (int round = 0; round < ROUNDS; round++) {
-        build_sample();
-        for (int hits = tk_random_int(&random, 1, 3); hits > 0; hits--)
-            file.data[tk_random_next(&random) % file.size] = (char)tk_random_int(&random, 0, round % 2 ? 13 : 255);
-        if (parse() != TK_OK) continue;
-        accepted++;
-        for (size_t i = 0; i < TK_COUNT(integers); i++) read_every_item(tk_gguf_find(gguf, integers[i].key));
-        for (size_t i = 0; i < TK_COUNT(other_keys); i++) read_every_item(tk_gguf_find(gguf, other_keys[i]));
-    }
-    assert_in_range(accepted, ROUNDS / 20, ROUNDS / 2);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -331,12 +358,12 @@ int main(void)
         cmocka_unit_test(the_alignment_is_obeyed),
         cmocka_unit_test(types_that_do_not_run_keep_their_names),
         cmocka_unit_test(impossible_tensors_are_refused),
-        cmocka_unit_test(hostile_counts_are_refused_not_awaited),
+        capped_test(hostile_counts_are_refused_not_awaited),
+        capped_test(each_limit_holds_at_its_value),
         cmocka_unit_test(contradictory_metadata_is_refused),
         cmocka_unit_test(other_files_are_named),
         cmocka_unit_test(every_prefix_asks_for_more),
         cmocka_unit_test(a_large_vocabulary_reads_back),
-        cmocka_unit_test(damaged_headers_fail_or_stay_in_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,18 +103,36 @@ static void errors_say_where_and_why(void **state)
     assert_fails(tk_json_parse_unique(sample, strlen(sample), &unique, &err), TK_INVALID, "key b occurs twice");
 }
 
-static void limits_are_enforced(void **state)
+static void nesting_is_limited(void **state)
 {
     (void)state;
     tk_buffer text = {0};
     for (int i = 0; i < 2 * 257; i++) tk_buffer_append_text(&text, i < 257 ? "[" : "]");
     assert_ok(parse_bytes(text.data + 1, text.size - 2));
     assert_fails(parse(text.data), TK_LIMIT, "limit of 256");
-
-    tk_buffer_truncate(&text, 1);
-    for (int i = 0; i < 1 << 19; i++) tk_buffer_append_text(&text, "NaN,NaN,NaN,NaN,NaN,NaN,NaN,NaN,");
-    assert_fails(parse(text.data), TK_LIMIT, "limit of 4194304 values");
     tk_buffer_free(&text);
+}
+
+static tk_status parse_list(const char *item_and_comma, size_t count)
+{
+    const size_t item_bytes = strlen(item_and_comma), size_bytes = 1 + count * item_bytes;
+    char *text = tk_malloc(size_bytes);
+    memcpy(text + 1, item_and_comma, item_bytes);
+    for (size_t done = item_bytes; done < size_bytes - 1; done *= 2)
+        memcpy(text + 1 + done, text + 1, TK_MIN(done, size_bytes - 1 - done));
+    text[0] = '[';
+    text[size_bytes - 1] = ']';
+    const tk_status status = parse_bytes(text, size_bytes);
+    tk_free(text);
+    return status;
+}
+
+static void values_and_objects_are_limited(void **state)
+{
+    (void)state;
+    /* The columns are those of the last items, so all before them were accepted. */
+    assert_fails(parse_list("NaN,", 1 << 22), TK_LIMIT, "column 16777214: over the limit of 4194304 values");
+    assert_fails(parse_list("{},", (1 << 20) + 1), TK_LIMIT, "column 3145731: over the limit of 1048576 objects");
 }
 
 int main(void)
@@ -125,7 +143,8 @@ int main(void)
         cmocka_unit_test(pythons_numbers_are_read),
         cmocka_unit_test(pythons_strings_are_read),
         cmocka_unit_test(errors_say_where_and_why),
-        cmocka_unit_test(limits_are_enforced),
+        capped_test(nesting_is_limited),
+        capped_test(values_and_objects_are_limited),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-#include "format/input.h"
+#include "format/regular_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +17,7 @@ static tk_status fail_open(const char *path, int code, tk_error *err)
     return tk_fail(err, code == ENOENT ? TK_NOT_FOUND : TK_IO, "cannot open %s: %s", path, strerror(code));
 }
 
-static tk_status describe(const char *path, int fd, tk_input *out, tk_error *err)
+static tk_status describe(const char *path, int fd, tk_regular_file *out, tk_error *err)
 {
     struct stat info;
     if (fstat(fd, &info) != 0) return fail_open(path, errno, err);
@@ -25,13 +25,13 @@ static tk_status describe(const char *path, int fd, tk_input *out, tk_error *err
         const char *kind = S_ISDIR(info.st_mode) ? "folder" : S_ISFIFO(info.st_mode) ? "pipe" : "device";
         return tk_fail(err, TK_INVALID, "%s is a %s, not a regular file", path, kind);
     }
-    *out = (tk_input){.path = tk_strdup(path), .fd = fd, .size_bytes = (uint64_t)info.st_size};
+    *out = (tk_regular_file){.path = tk_strdup(path), .fd = fd, .size_bytes = (uint64_t)info.st_size};
     return out->path ? TK_OK : tk_fail_memory(err, "opening a file");
 }
 
-tk_status tk_input_open(const char *path, tk_input *out, tk_error *err)
+tk_status tk_regular_file_open(const char *path, tk_regular_file *out, tk_error *err)
 {
-    *out = (tk_input){0};
+    *out = (tk_regular_file){0};
     /* Without O_NONBLOCK, opening a pipe waits for a writer. Regular files ignore the flag. */
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0) return fail_open(path, errno, err);
@@ -40,11 +40,11 @@ tk_status tk_input_open(const char *path, tk_input *out, tk_error *err)
     return status;
 }
 
-void tk_input_close(tk_input *input)
+void tk_regular_file_close(tk_regular_file *file)
 {
-    if (input->path) close(input->fd);
-    tk_free(input->path);
-    *input = (tk_input){0};
+    if (file->path) close(file->fd);
+    tk_free(file->path);
+    *file = (tk_regular_file){0};
 }
 
 tk_status tk_read_at(int fd, uint64_t offset, size_t size_bytes, void *out, tk_error *err)
