@@ -181,7 +181,7 @@ static void bind_awq(tk_binder *binder, const char *module, int total_rows, tk_m
     check_float(binder, matrix->awq_scales);
 }
 
-tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_rows rows, bool in_layer)
+tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_tensor_rows rows, bool in_layer)
 {
     tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
     /* A quantiser may leave any module as floats, so the tensors decide. */
@@ -200,7 +200,7 @@ tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_rows r
     return matrix;
 }
 
-tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_rows rows, int count)
+tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count)
 {
     tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
     if (!binder->has_weights) return matrix;
@@ -220,7 +220,7 @@ static void widen(tk_type type, float *values, int count)
     }
 }
 
-static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_rows rows)
+static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_tensor_rows rows)
 {
     tk_first_error *first = binder->first;
     check_float(binder, tensor);
@@ -243,7 +243,7 @@ static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_rows ro
     return NULL;
 }
 
-float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_rows rows)
+float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_tensor_rows rows)
 {
     return binder->has_weights ? read_floats(binder, take(binder, module, ending, rows.total, 0), rows) : NULL;
 }

@@ -25,11 +25,11 @@ typedef struct {
 /* `count` of a tensor's `total` outputs. */
 typedef struct {
     int first, count, total;
-} tk_rows;
+} tk_tensor_rows;
 
-static inline tk_rows tk_all_rows(int count)
+static inline tk_tensor_rows tk_all_rows(int count)
 {
-    return (tk_rows){0, count, count};
+    return (tk_tensor_rows){0, count, count};
 }
 
 /* `settings` is the top level of config.json, which says how a folder is quantised. */
@@ -39,13 +39,13 @@ void tk_bind_release(tk_binder *binder);
 const tk_tensor *tk_bind_peek(const tk_binder *binder, const char *module, const char *ending);
 
 /* `in_layer` is false for the embedding and the output head, which AWQ leaves as floats. */
-tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_rows rows, bool in_layer);
+tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_tensor_rows rows, bool in_layer);
 
 /* The first of `count` matrices that one tensor stacks. Each of the others lies rows.total rows further on. */
-tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_rows rows, int count);
+tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count);
 
 /* Finite floats that the caller frees. NULL after a failure and in a model without weights. */
-float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_rows rows);
+float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_tensor_rows rows);
 /* Likewise a convolution's weights: each channel's taps in turn. */
 float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_channels);
 

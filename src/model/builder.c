@@ -62,8 +62,7 @@ static bool failed(const tk_builder *b)
 
 static void locate_language_model(tk_builder *b)
 {
-    /* A text model; a multimodal one, as transformers saves it and as it holds it in memory; one saved without a head.
-     */
+    /* A text model; a multimodal one, as transformers saves it and as it holds it; one saved without a head. */
     static const char *const layouts[][2] = {
         {"model.", "lm_head"},
         {"language_model.model.", "language_model.lm_head"},
@@ -192,7 +191,7 @@ void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
     append_norm(b, tk_operation(TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text, b->model->head_dim);
 }
 
-static const float *bind_bias(tk_builder *b, const char *module, tk_rows rows, bool configured)
+static const float *bind_bias(tk_builder *b, const char *module, tk_tensor_rows rows, bool configured)
 {
     const bool present = b->settings.gguf ? tk_bind_peek(&b->binder, module, "bias") != NULL : configured;
     return present ? tk_bind_vector(&b->binder, module, "bias", rows) : NULL;
@@ -204,7 +203,8 @@ static bool has_bias(const tk_hyperparameters *p, tk_weight weight)
     return weight == TK_WEIGHT_ATTN_OUTPUT ? p->attention_output_bias : p->ffn_bias;
 }
 
-static void append_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight, tk_weight_name stored, tk_rows rows)
+static void append_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight, tk_weight_name stored,
+                          tk_tensor_rows rows)
 {
     if (failed(b)) return;
     const tk_module_name module = tk_build_module(b, stored);
@@ -222,7 +222,7 @@ void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 void tk_build_projections(tk_builder *b, tk_slot in, const tk_projection *parts, size_t n_parts,
                           const tk_weight_name *joined)
 {
-    tk_rows rows = {0};
+    tk_tensor_rows rows = {0};
     for (size_t i = 0; i < n_parts; i++) rows.total += b->model->slot_widths[parts[i].out];
     for (size_t i = 0; i < n_parts; i++, rows.first += rows.count) {
         rows.count = b->model->slot_widths[parts[i].out];
@@ -321,10 +321,13 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     if (b->settings.gguf && tk_settings_is_on(&b->settings, "embedding_scale"))
         embedding_scale = tk_settings_positive(&b->settings, "embedding_scale", TK_REQUIRED);
 
-    const tk_rows vocabulary = tk_all_rows(p->n_vocab);
+    const tk_tensor_rows vocabulary = tk_all_rows(p->n_vocab);
     tk_op embed = tk_operation(TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
-    embed.matrix = tk_build_add_matrix(
-        b, tk_bind_matrix(&b->binder, outer_module(b, embedding_name).text, p->width, vocabulary, false));
+    const tk_module_name embedding = outer_module(b, embedding_name);
+    if (tk_bind_peek(&b->binder, embedding.text, "qweight")) /* AWQ's tensors cannot be read a row at a time */
+        TK_FAIL_FIRST(b->settings.first, TK_UNSUPPORTED, "%s is quantised: want an embedding of floats",
+                      embedding.text);
+    embed.matrix = tk_build_add_matrix(b, tk_bind_matrix(&b->binder, embedding.text, p->width, vocabulary, false));
     embed.scale = (float)embedding_scale;
     tk_build_append(b, embed);
 

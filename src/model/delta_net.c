@@ -12,7 +12,7 @@ static void read_kinds(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
     tk_model *model = b->model;
-    bool recurs[2 * TK_MAX_LAYERS] = {false};
+    bool recurs[TK_MAX_LAYERS] = {false};
     const char *key = tk_settings_key(settings, "attention.recurrent_layers", "layer_types");
     if (tk_settings_has(settings, key)) {
         tk_settings_flags(settings, key, "full_attention", "linear_attention",
@@ -92,7 +92,7 @@ static void append_delta(tk_builder *b)
 {
     const tk_recurrent_shape *shape = &b->model->recurrent;
     tk_binder *binder = &b->binder;
-    const tk_rows heads = tk_all_rows(shape->n_value_heads);
+    const tk_tensor_rows heads = tk_all_rows(shape->n_value_heads);
     float *taps = tk_bind_filters(binder, tk_build_module(b, (tk_weight_name){"ssm_conv1d", "linear_attn.conv1d"}).text,
                                   shape->taps, b->model->slot_widths[TK_SLOT_DELTA_INPUT]);
     float *rates =

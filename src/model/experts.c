@@ -58,6 +58,13 @@ static tk_module_name stack_name(const tk_builder *b, tk_weight_name name)
     return tk_build_module(b, (tk_weight_name){gguf, folder});
 }
 
+static tk_matrix bind_expert(tk_builder *b, tk_weight_name name, int expert, int k, tk_tensor_rows rows)
+{
+    char own[64];
+    snprintf(own, sizeof own, "mlp.experts.%d.%s", expert, name.folder);
+    return tk_bind_matrix(&b->binder, tk_build_module(b, (tk_weight_name){NULL, own}).text, k, rows, true);
+}
+
 /* The experts come stacked in one tensor, perhaps joined with their other projection, or in a folder one by one.
  * `half` is this projection's place in a joined tensor, or -1. */
 static void append_experts(tk_builder *b, tk_slot out, tk_slot in, tk_weight_name name, int half)
@@ -68,17 +75,17 @@ static void append_experts(tk_builder *b, tk_slot out, tk_slot in, tk_weight_nam
     const bool is_joined = half >= 0 && tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL);
     const tk_module_name stack = stack_name(b, is_joined ? joined_name : name);
     const bool is_stacked = b->settings.gguf || tk_bind_peek(&b->binder, stack.text, NULL);
-    const tk_rows rows = is_joined ? (tk_rows){half * n, n, 2 * n} : tk_all_rows(n);
-    tk_matrix matrix = {0};
-    if (is_stacked) matrix = tk_bind_stack(&b->binder, stack.text, k, rows, experts->count);
+    const tk_tensor_rows rows = is_joined ? (tk_tensor_rows){half * n, n, 2 * n} : tk_all_rows(n);
+    /* Without weights, all experts are alike, and there may be millions. */
+    const bool is_one_by_one = !is_stacked && b->binder.has_weights;
+    tk_matrix matrix =
+        is_stacked ? tk_bind_stack(&b->binder, stack.text, k, rows, experts->count) : bind_expert(b, name, 0, k, rows);
 
     tk_op op = tk_operation(TK_OP_EXPERT_MATMUL, name.gguf, out, in);
-    op.matrix = b->model->n_matrices;
-    for (int expert = 0; expert < experts->count; expert++, matrix.first_row += rows.total) {
-        char own[64];
-        snprintf(own, sizeof own, "mlp.experts.%d.%s", expert, name.folder);
-        if (!is_stacked)
-            matrix = tk_bind_matrix(&b->binder, tk_build_module(b, (tk_weight_name){NULL, own}).text, k, rows, true);
+    op.matrix = tk_build_add_matrix(b, matrix);
+    for (int expert = 1; expert < experts->count; expert++) {
+        if (is_stacked) matrix.first_row += rows.total;
+        if (is_one_by_one) matrix = bind_expert(b, name, expert, k, rows);
         tk_build_add_matrix(b, matrix);
     }
     tk_build_append(b, op);

@@ -344,9 +344,7 @@ static void refuses_bad_configs_by_name(void **state)
         {"llama", "'hidden_size': 8192", TK_LIMIT, "heads have 2048 values"},
         {"llama", "'num_attention_heads': 0", TK_INVALID, "num_attention_heads is 0"},
         {"llama", "'num_key_value_heads': 3", TK_INVALID, "is 3: want a divisor of the 4 attention heads"},
-        {"llama", "'num_hidden_layers': 1025", TK_LIMIT, "from 1 to 1024"},
         {"llama", "'vocab_size': 1e30", TK_LIMIT, "vocab_size is 1e+30"},
-        {"llama", "'head_dim': 514", TK_LIMIT, "head_dim is 514"},
         {"llama", "'head_dim': 7", TK_INVALID, "want an even number"},
         {"llama", "'rms_norm_eps': 0", TK_INVALID, "rms_norm_eps is 0: want a finite positive number"},
         {"llama", "'rms_norm_eps': 1e-60", TK_INVALID, "rms_norm_eps is 1e-60"},
@@ -378,7 +376,6 @@ static void refuses_bad_configs_by_name(void **state)
         {"gemma3", "'hidden_activation': 'gelu'", TK_UNSUPPORTED, "hidden_activation is \"gelu\""},
         {"gemma3", "'use_bidirectional_attention': true", TK_UNSUPPORTED, "not causal"},
         {"gemma3-multimodal", "'text_config': {'head_dim': -2}", TK_INVALID, "text_config.head_dim is -2"},
-        {"qwen3moe", "'num_experts': 1025", TK_LIMIT, "num_experts is 1025"},
         {"qwen3moe", "'num_experts_per_tok': 9", TK_LIMIT, "from 1 to 8"},
         {"qwen3moe", "'mlp_only_layers': [0]", TK_UNSUPPORTED, "every layer must have experts"},
         {"qwen3moe", "'decoder_sparse_step': 2", TK_UNSUPPORTED, "every layer must have experts"},
@@ -399,6 +396,41 @@ static void refuses_bad_configs_by_name(void **state)
         {"llama", AWQ("'group_size': 64"), TK_UNSUPPORTED, "q_proj has 32 inputs in AWQ groups of 64"},
     };
     check_refusals(cases, TK_COUNT(cases), load_config);
+}
+
+static void each_size_holds_at_its_limit(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *model, *others, *key;
+        int limit;
+    } cases[] = {
+        {"llama", "", "num_hidden_layers", 1024},
+        {"llama", "'head_dim': 8,", "hidden_size", 1 << 18},
+        {"llama", "", "intermediate_size", 1 << 18},
+        {"llama", "'head_dim': 8,", "num_attention_heads", 512},
+        {"llama", "'head_dim': 8, 'num_attention_heads': 512,", "num_key_value_heads", 512},
+        {"llama", "", "head_dim", 512},
+        {"llama", "", "vocab_size", 1 << 22},
+        {"qwen3moe", "'num_hidden_layers': 1024,", "num_experts", 1024},
+        {"qwen3moe", "'num_experts': 1024,", "num_experts_per_tok", 64},
+        {"qwen3moe", "'num_experts': 1024, 'num_experts_per_tok': 64,", "moe_intermediate_size", 1 << 18},
+        {"qwen35moe", "", "shared_expert_intermediate_size", 1 << 18},
+        {"qwen35moe", "", "linear_conv_kernel_dim", 16},
+        {"qwen35moe", "", "linear_num_value_heads", 512},
+        {"qwen35moe", "'linear_num_value_heads': 512,", "linear_num_key_heads", 512},
+        {"qwen35moe", "", "linear_key_head_dim", 512},
+        {"qwen35moe", "", "linear_value_head_dim", 512},
+    };
+    char changes[256];
+    for (size_t i = 0; i < TK_COUNT(cases); i++) {
+        snprintf(changes, sizeof changes, "%s '%s': %d", cases[i].others, cases[i].key, cases[i].limit);
+        assert_ok(load_config(cases[i].model, changes));
+        snprintf(changes, sizeof changes, "%s '%s': %d", cases[i].others, cases[i].key, cases[i].limit + 1);
+        assert_fails(load_config(cases[i].model, changes), TK_LIMIT, cases[i].key);
+    }
+    assert_ok(load_config("llama", "'max_position_embeddings': 16777217"));
+    assert_int_equal(model->trained_context, 1 << 24);
 }
 
 static void refuses_bad_metadata_by_name(void **state)
@@ -452,6 +484,10 @@ static void refuses_weights_that_contradict_the_config(void **state)
     assert_fails(load_folder("qwen2-awq128", "", "\"I32\"", "\"F32\""), TK_INVALID, "has type F32: want I32");
     assert_fails(load_folder("qwen2-awq128", "'quantization_config': null", NULL, NULL), TK_INVALID,
                  "no quantization_config");
+    /* The new name is as long as the old, with the spaces after it. */
+    assert_fails(
+        load_folder("qwen2-awq128", "", "model.layers.0.mlp.up_proj.qweight\"", "model.embed_tokens.qweight\"        "),
+        TK_UNSUPPORTED, "model.embed_tokens is quantised");
 }
 
 static tk_status load_with_first_value(const char *tensor, float value)
@@ -496,6 +532,7 @@ int main(void)
         cmocka_unit_test(takes_long_factors_only_past_the_original_context),
         cmocka_unit_test(yarn_lengthens_the_context),
         cmocka_unit_test(refuses_bad_configs_by_name),
+        capped_test(each_size_holds_at_its_limit),
         cmocka_unit_test(refuses_bad_metadata_by_name),
         cmocka_unit_test(refuses_weights_that_contradict_the_config),
         cmocka_unit_test(refuses_bad_gguf_tensors),
