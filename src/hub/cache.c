@@ -82,6 +82,7 @@ tk_status tk_hub_cache_open(const tk_hub_name *name, tk_hub_cache *cache, tk_err
 
     tk_buffer shared_root = {0};
     tk_hub_shared_cache(&shared_root);
+    if (status == TK_OK && shared_root.failed) status = tk_fail_memory(err, "searching the cache");
     if (status == TK_OK && shared_root.size) {
         char shared[PATH_MAX];
         status = repo_folder(shared, shared_root.data, name, err);

@@ -17,6 +17,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "format/file_name.h"
+#include "format/regular_file.h"
 #include "hub/digest.h"
 #include "store/write.h"
 
@@ -50,17 +51,14 @@ static tk_status append_to_buffer(void *context, const void *data, size_t size_b
 
 static tk_status read_local_head(const char *path, size_t size_bytes, tk_buffer *head, tk_error *err)
 {
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return tk_fail(err, TK_IO, "cannot open %s: %s", path, strerror(errno));
-    tk_status status = TK_OK;
-    while (status == TK_OK && head->size < size_bytes) {
-        char chunk[1 << 16];
-        const ssize_t size = pread(fd, chunk, TK_MIN(sizeof chunk, size_bytes - head->size), (off_t)head->size);
-        status = size > 0 ? append_to_buffer(head, chunk, (size_t)size, err)
-                          : tk_fail(err, TK_IO, "cannot read %s: %s", path, size ? strerror(errno) : "it has shrunk");
-    }
-    close(fd);
-    return status;
+    if (!tk_reserve(&head->data, &head->capacity, size_bytes + 1, 1)) return tk_fail_memory(err, "reading a header");
+    tk_regular_file file;
+    TK_TRY(tk_regular_file_open(path, &file, err));
+    const tk_status status = tk_read_at(file.fd, head->size, size_bytes - head->size, head->data + head->size, err);
+    tk_regular_file_close(&file);
+    if (status == TK_OK) head->size = size_bytes;
+    head->data[head->size] = '\0';
+    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", path);
 }
 
 tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, size_t size_bytes, tk_buffer *head, tk_error *err)
@@ -99,8 +97,10 @@ static tk_status lock_partial(tk_hub_repo *repo, const tk_hub_file *file, partia
             poll(NULL, 0, 50);
         }
         /* The last holder may have renamed it, and then this lock is on the finished file. */
-        if (fstat(partial->fd, &held) == 0 && stat(partial->path, &named) == 0 && held.st_ino == named.st_ino)
-            return TK_OK;
+        const bool both_exist = fstat(partial->fd, &held) == 0 && stat(partial->path, &named) == 0;
+        if (both_exist && held.st_ino == named.st_ino) return TK_OK;
+        if (!both_exist && errno != ENOENT)
+            return tk_fail(err, TK_IO, "cannot lock %s: %s", partial->path, strerror(errno));
         close(partial->fd);
     }
 }

@@ -310,8 +310,9 @@ static tk_status read_endpoint(tk_http *http, tk_error *err)
     tk_hub_endpoint(&http->endpoint);
     const char *endpoint = tk_buffer_text(&http->endpoint);
     const bool secure = strncasecmp(endpoint, "https://", 8) == 0;
-    CURLU *url = curl_url();
-    const bool valid = url && (secure || strncasecmp(endpoint, "http://", 7) == 0) &&
+    CURLU *url = http->endpoint.failed ? NULL : curl_url();
+    if (!url) return tk_fail_memory(err, "asking the hub");
+    const bool valid = (secure || strncasecmp(endpoint, "http://", 7) == 0) &&
                        curl_url_set(url, CURLUPART_URL, endpoint, 0) == CURLUE_OK &&
                        curl_url_get(url, CURLUPART_HOST, &http->host, 0) == CURLUE_OK;
     curl_url_cleanup(url);

@@ -6,9 +6,10 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "format/file_name.h"
 #include "format/json.h"
 
-enum { MAX_PAGES = 100, MAX_PATH_BYTES = 500, MAX_DEPTH = 8 };
+enum { MAX_PAGES = 100, MAX_FILES = 100000, MAX_PATH_BYTES = 500, MAX_DEPTH = 8 };
 #define MAX_FILE_BYTES ((json_int_t)1 << 44) /* so that no sum of sizes overflows */
 
 static bool is_hex(const char *text, size_t digits)
@@ -16,17 +17,11 @@ static bool is_hex(const char *text, size_t digits)
     return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
-static bool stays_inside(const char *path)
+static bool is_safe_path(const char *path)
 {
-    if (strlen(path) > MAX_PATH_BYTES) return false;
     for (const char *c = path; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7F || *c == '\\') return false;
-    for (const char *part = path;; part++) {
-        const size_t size = strcspn(part, "/");
-        if (size <= 2 && strspn(part, ".") >= size) return false; /* "", "." or ".." */
-        part += size;
-        if (!*part) return true;
-    }
+    return strlen(path) <= MAX_PATH_BYTES && tk_name_stays_inside(path);
 }
 
 static tk_status add(tk_hub_listing *listing, const char *path, uint64_t size_bytes, const char *digest, tk_error *err)
@@ -56,7 +51,9 @@ static tk_status add_entry(tk_hub_listing *listing, const json_t *entry, tk_erro
     const char *type = json_string_value(json_object_get(entry, "type"));
     const char *path = json_string_value(json_object_get(entry, "path"));
     const json_t *size = json_object_get(entry, "size"), *lfs = json_object_get(entry, "lfs");
-    if (!type || strcmp(type, "file") != 0 || !path || !stays_inside(path)) return TK_OK;
+    if (!type || strcmp(type, "file") != 0 || !path || !is_safe_path(path)) return TK_OK;
+    if (listing->count == MAX_FILES)
+        return tk_fail(err, TK_LIMIT, "the repository is over the limit of %d files", MAX_FILES);
     if (!json_is_integer(size) || json_integer_value(size) < 0 || json_integer_value(size) > MAX_FILE_BYTES)
         return tk_fail(err, TK_INVALID, "the hub lists no plausible size for %s", path);
     const bool is_lfs = json_is_object(lfs);
@@ -65,23 +62,25 @@ static tk_status add_entry(tk_hub_listing *listing, const json_t *entry, tk_erro
     return add(listing, path, (uint64_t)json_integer_value(size), digest, err);
 }
 
-/* Takes over `target`, which is NULL if memory ran out. *out is NULL if the reply is not JSON. */
+static tk_status fail_foreign(tk_error *err)
+{
+    return tk_fail(err, TK_INVALID, "the reply is not that of a model hub: check HF_ENDPOINT and the proxy");
+}
+
+/* Takes over `target`, which is NULL if memory ran out. */
 static tk_status get_json(tk_http *http, char *target, tk_buffer *next_query, json_t **out, tk_error *err)
 {
     *out = NULL;
     if (!target) return tk_fail_memory(err, "listing a repository");
     tk_buffer body = {0};
-    const tk_status status = tk_http_get_document(http, target, &body, next_query, err);
-    tk_error ignored;
-    if (status == TK_OK && tk_json_parse(tk_buffer_text(&body), body.size, out, &ignored) != TK_OK) *out = NULL;
+    tk_status status = tk_http_get_document(http, target, &body, next_query, err);
+    if (status == TK_OK) {
+        status = tk_json_parse(tk_buffer_text(&body), body.size, out, err);
+        if (status != TK_OK && status != TK_NO_MEMORY) status = fail_foreign(err);
+    }
     tk_buffer_free(&body);
     tk_free(target);
     return status;
-}
-
-static tk_status fail_foreign(tk_error *err)
-{
-    return tk_fail(err, TK_INVALID, "the reply is not that of a model hub: check HF_ENDPOINT and the proxy");
 }
 
 static tk_status fetch_commit(tk_http *http, const char *id, tk_hub_listing *listing, tk_error *err)

@@ -8,7 +8,6 @@
 #include "store/write.h"
 
 #define FIRST_READ_BYTES ((size_t)1 << 16)
-#define MAX_HEADER_BYTES (256 * TK_MIB)
 enum { MAX_QUANTS_TRIED = 12 };
 
 static tk_status read_header(tk_hub_repo *repo, tk_hub_file *file, tk_gguf **gguf, tk_error *err)
@@ -21,9 +20,7 @@ static tk_status read_header(tk_hub_repo *repo, tk_hub_file *file, tk_gguf **ggu
         bool needs_more = false;
         status = tk_gguf_parse(tk_buffer_text(&head), head.size, gguf, &needs_more, err);
         if (status == TK_OK) break;
-        if (needs_more && size < file->size_bytes && size < MAX_HEADER_BYTES) continue;
-        if (needs_more && size < file->size_bytes)
-            status = tk_fail(err, TK_LIMIT, "the header is over the limit of %zu bytes", MAX_HEADER_BYTES);
+        if (needs_more && size < file->size_bytes) continue; /* the parser asks for nothing past its limit */
         tk_fail_within(err, status, "%s", file->path);
         break;
     }

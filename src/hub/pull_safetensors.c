@@ -25,9 +25,9 @@ typedef struct {
 
 static void include(selection *chosen, tk_hub_file *file)
 {
-    for (size_t i = 0; i < chosen->count; i++)
-        if (chosen->files[i] == file) return;
-    if (file) chosen->files[chosen->count++] = file;
+    if (!file || file->chosen) return;
+    file->chosen = true;
+    chosen->files[chosen->count++] = file;
 }
 
 static tk_status obtain_json(tk_hub_repo *repo, tk_hub_file *file, json_t **out, tk_error *err)

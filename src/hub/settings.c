@@ -56,10 +56,11 @@ static void append_location(tk_buffer *out, const char *chosen, const char *name
 {
     const char *home = tk_environment("HF_HOME");
     char *folder = NULL;
-    tk_error ignored;
+    if (!chosen && !home && tk_home_cache_path("huggingface", &folder, &(tk_error){0}) == TK_NO_MEMORY)
+        out->failed = true;
     if (chosen) {
         append_expanded(out, chosen);
-    } else if (home || tk_home_cache_path("huggingface", &folder, &ignored) == TK_OK) {
+    } else if (home || folder) {
         append_expanded(out, home ? home : folder);
         tk_buffer_printf(out, "/%s", name);
     }
@@ -90,12 +91,13 @@ tk_status tk_hub_token(tk_buffer *token, tk_error *err)
     const char *value = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
     if (value) return clean_token(value, "HF_TOKEN", token, err);
 
-    /* Public models need no token, so a file that cannot be read is no reason to stop. */
     tk_buffer path = {0}, text = {0};
     append_location(&path, tk_environment("HF_TOKEN_PATH"), "token");
-    tk_status status = TK_OK;
-    if (tk_file_read(tk_buffer_text(&path), MAX_TOKEN_BYTES, &text, err) == TK_OK)
-        status = clean_token(tk_buffer_text(&text), tk_buffer_text(&path), token, err);
+    tk_status status = path.failed ? tk_fail_memory(err, "reading the token")
+                                   : tk_file_read(tk_buffer_text(&path), MAX_TOKEN_BYTES, &text, err);
+    if (status == TK_OK) status = clean_token(tk_buffer_text(&text), path.data, token, err);
+    /* Public models need no token, so a file that cannot be read is no reason to stop. */
+    if (status == TK_NOT_FOUND || status == TK_IO) status = TK_OK;
     tk_buffer_free(&path);
     tk_buffer_free(&text);
     return status;

@@ -5,16 +5,17 @@ import os
 import shutil
 import socket
 import ssl
+import struct
 import subprocess
 import tempfile
 import time
 import unittest
 from pathlib import Path
 
+from harness import ROOT, TROIKA, capped
 from mock_hub import IQ2_XXS, REPO, Hub, digest, gguf, safetensors
 
-ROOT = Path(__file__).resolve().parents[2]
-PULL = [Path(os.environ.get("TROIKA", ROOT / "build/troika")).resolve(), "pull"]
+PULL = [TROIKA, "pull"]
 RESOLVE = [Path(os.environ.get("TROIKA_PROBES", ROOT / "build/tests")).resolve() / "hub_resolve"]
 
 NAME = "tiny-Q4_K_M.gguf"
@@ -81,7 +82,8 @@ class HubTest(unittest.TestCase):
 
     def refused(self, words, name=REPO, **variables):
         process = self.start(name, **variables)
-        output, errors = process.communicate(timeout=60)
+        with capped(process):
+            output, errors = process.communicate(timeout=60)
         self.assertEqual((process.returncode, output, errors.count("\n")), (1, "", 1), errors)
         self.assertIn(words, errors)
         self.assertNotIn(TOKEN, errors)
@@ -488,6 +490,87 @@ class Caches(HubTest):
         self.shared({NAME: gguf(seed=1)}, commit="c" * 40)
         self.shared({"tiny-IQ2_XXS.gguf": WONT_RUN})
         self.assert_model(self.resolve())
+
+    def test_the_first_releases_downloads_still_serve(self):
+        """Two revisions of one quant, of which the last pull took the first; and 100 bytes of another quant."""
+        shutil.copytree(ROOT / "tests/fixtures/stored/downloads", self.home / "models")
+        whole, begun = gguf(data_bytes=1024), gguf(data_bytes=1024, seed=2)
+        os.utime(self.home / "models/models--acme--tiny/snapshots" / self.hub.commit, (0, 0))
+        self.assertEqual((self.resolve().read_bytes(), self.hub.requests), (whole, []))
+        self.hub.files = {"tiny-Q8_0.gguf": begun}
+        self.assertEqual(self.pull().read_bytes(), begun)
+        self.assertEqual(self.hub.ranges("tiny-Q8_0.gguf")[-1], f"bytes=100-{len(begun) - 1}")
+
+
+class Limits(HubTest):
+    def test_names(self):
+        self.refused("check the spelling", f"hf.co/{'a' * 96}/{'b' * 96}")
+        self.refused("not a hub name", f"hf.co/{'a' * 97}/b")
+        self.refused("no quant", f"{REPO}:{'q' * 511}")
+        self.refused("not a hub name", f"hf.co/{REPO}:{'q' * 512}")
+
+    def test_paths_in_a_repository(self):
+        longest = f"{'a' * 250}/{'b' * 244}.gguf"
+        self.hub.files = {"c" + longest: MODEL}
+        self.refused("neither a GGUF model nor")
+        self.hub.files = {longest: MODEL}
+        self.assert_model(self.pull())
+
+    def test_depth_of_a_local_copy(self):
+        self.hub.files = {"a/" * 8 + NAME: MODEL}
+        self.pull()
+        self.refused("no whole copy", HF_HUB_OFFLINE=1)
+        self.hub.files = {"a/" * 7 + NAME: MODEL}
+        self.assertEqual(self.pull(), self.pull(HF_HUB_OFFLINE=1))
+
+    def test_pages(self):
+        self.hub.page_size = 1
+        self.hub.files |= {str(number): b"" for number in range(98)}  # and the mock lists a folder
+        self.pull()
+        self.hub.files["one more"] = b""
+        self.refused("limit of 100 pages")
+
+    def test_files(self):
+        entries = [b'{"type":"file","path":"a","size":0}'] * 100_001
+        self.hub.intercept = lambda request: "/tree/" in request.path and (200, b"[%s]" % b",".join(entries))
+        self.refused("limit of 100000 files")
+
+    def test_sizes(self):
+        self.hub.files = FOLDER
+        self.hub.listed = {"config.json": {"size": (64 << 20) + 1}}
+        self.refused("config.json is over the limit of 67108864 bytes")
+        self.hub.listed = {"model.safetensors": {"size": (1 << 44) + 1}}
+        self.refused("no plausible size")
+        self.hub.intercept = lambda request: (200, bytes((64 << 20) + 1))
+        self.refused("reply is over the limit of 67108864 bytes")
+
+    def test_a_gguf_header(self):
+        start = b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, 1) + b"k" + struct.pack("<I", 8)
+        self.hub.files = {NAME: start + struct.pack("<Q", (256 << 20) + 1 - len(start) - 8) + MODEL}
+        self.refused("limit of 256 MiB")
+        self.assertEqual(self.hub.ranges(NAME), [HEADER_RANGE])
+
+    def test_quants_tried(self):
+        self.hub.files = {f"{number:02}-Q4_0.gguf": gguf(IQ2_XXS, data_bytes=1024) for number in range(12)}
+        self.hub.files["tiny-Q8_0.gguf"] = MODEL
+        self.refused("no other quant")
+        del self.hub.files["00-Q4_0.gguf"]
+        self.assert_model(self.pull())
+
+    def test_redirects(self):
+        hops = [302] * 10
+        self.hub.intercept = lambda request: hops and (hops.pop(), b"", {"Location": request.path})
+        self.pull()
+        hops.extend([302] * 11)
+        self.refused("(10) redirects")
+
+    def test_the_token_file(self):
+        file = self.root / "token"
+        file.write_text("t" * 8192)
+        self.pull(HF_TOKEN_PATH=file)
+        self.assertEqual(self.hub.requests[0].authorization, "Bearer " + "t" * 8192)
+        file.write_text("t" * 8193)
+        self.refused("limit of 8192 bytes", HF_TOKEN_PATH=file)
 
 
 if __name__ == "__main__":
