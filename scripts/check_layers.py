@@ -9,8 +9,8 @@ from pathlib import Path
 
 LAYERS = (
     "base",
-    "store",
     "format",
+    "store",
     "hub",
     "text",
     "kernel",

@@ -1,5 +1,5 @@
 # Each file here is one fuzz target. TROIKA_FUZZ links it to libFuzzer; any other build replays its inputs as a test.
-add_library(fuzz_support STATIC support/fuzz.c)
+add_library(fuzz_support STATIC support/fuzz.c support/checkpoint.c)
 target_link_libraries(fuzz_support PUBLIC test_support)
 add_library(fuzz_replay OBJECT support/replay.c)
 target_link_libraries(fuzz_replay PUBLIC fuzz_support)
