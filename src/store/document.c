@@ -1,11 +1,14 @@
 #include "store/document.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/util.h"
+#include "format/json.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define MAX_DOCUMENT_BYTES (64 * TK_MIB)
 
 typedef struct {
     char format[32], fingerprint[17];
@@ -25,16 +28,30 @@ static int append_dumped(const char *text, size_t size_bytes, void *buffer)
     return 0;
 }
 
-tk_status tk_document_write(const char *path, const tk_store_format *format, const json_t *content, tk_error *err)
+/* Field by field: json_object_update() and json_pack()'s "s*" leave out what they have no memory for. */
+static bool fill(json_t *document, const tk_store_format *format, const json_t *content)
 {
     const labels label = labels_for(format);
-    json_t *document = json_pack("{s:s, s:I, s:s*}", "format", label.format, "version", (json_int_t)format->version,
-                                 "fingerprint", format->fingerprint ? label.fingerprint : NULL);
+    if (!document || !content || json_object_set_new(document, "format", json_string(label.format)) != 0 ||
+        json_object_set_new(document, "version", json_integer(format->version)) != 0 ||
+        (format->fingerprint && json_object_set_new(document, "fingerprint", json_string(label.fingerprint)) != 0))
+        return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)content, key, value) {
+        if (!json_object_get(document, key) && json_object_set(document, key, value) != 0) return false;
+    }
+    return true;
+}
+
+tk_status tk_document_write(const char *path, const tk_store_format *format, const json_t *content, tk_error *err)
+{
+    json_t *document = json_object();
     tk_buffer text = {0};
-    const bool dumped = document && json_object_update_missing(document, (json_t *)content) == 0 &&
-                        json_dump_callback(document, append_dumped, &text, JSON_INDENT(2)) == 0;
+    const bool dumped =
+        fill(document, format, content) && json_dump_callback(document, append_dumped, &text, JSON_INDENT(2)) == 0;
     tk_buffer_append_text(&text, "\n");
-    const tk_status status = dumped && !text.failed ? tk_store_write_private(path, text.data, text.size, err)
+    const tk_status status = dumped && !text.failed ? tk_store_write(path, text.data, text.size, err)
                                                     : tk_fail_memory(err, "writing a file");
     tk_buffer_free(&text);
     json_decref(document);
@@ -75,13 +92,12 @@ tk_stored tk_document_parse(const char *name, const char *text, size_t size_byte
                             json_t **out, tk_error *err)
 {
     *out = NULL;
-    const size_t mark = sizeof BYTE_ORDER_MARK - 1;
-    const size_t skipped = size_bytes >= mark && !memcmp(text, BYTE_ORDER_MARK, mark) ? mark : 0;
-    json_error_t why;
-    json_t *document = json_loadb(text + skipped, size_bytes - skipped, JSON_DECODE_ANY, &why);
-    if (!document) {
-        tk_fail(err, TK_INVALID, "%s is damaged: line %d: %s", name, why.line, why.text);
-        return TK_STORED_DAMAGED;
+    json_t *document;
+    const tk_status status = tk_json_parse(text, size_bytes, &document, err);
+    if (status != TK_OK) {
+        const bool may_be_sound = status == TK_NO_MEMORY;
+        tk_fail_within(err, status, "%s %s", name, may_be_sound ? "cannot be read" : "is damaged");
+        return may_be_sound ? TK_STORED_UNREADABLE : TK_STORED_DAMAGED;
     }
     const tk_stored result = check(name, document, format, err);
     if (result == TK_STORED_OK)
@@ -95,7 +111,7 @@ tk_stored tk_document_read(const char *path, const tk_store_format *format, json
 {
     *out = NULL;
     tk_buffer text = {0};
-    const tk_status status = tk_file_read(path, TK_DOCUMENT_MAX_BYTES, &text, err);
+    const tk_status status = tk_file_read(path, MAX_DOCUMENT_BYTES, &text, err);
     const tk_stored result = status == TK_OK
                                  ? tk_document_parse(path, tk_buffer_text(&text), text.size, format, out, err)
                              : status == TK_NOT_FOUND ? TK_STORED_ABSENT

@@ -7,9 +7,8 @@
 
 #include "store/file.h"
 
-#define TK_DOCUMENT_MAX_BYTES ((size_t)64 << 20)
-
-/* Writes those fields, then the fields of the object `content`. A fingerprint of 0 is left out. */
+/* Writes those fields, then the fields of the object `content`, which is NULL if memory ran out. A fingerprint of 0 is
+ * left out. */
 tk_status tk_document_write(const char *path, const tk_store_format *format, const json_t *content, tk_error *err);
 
 /* Gives the whole object, which the caller releases with json_decref(); its "version" may be an older one. */

@@ -1,14 +1,9 @@
 #include "store/file.h"
 
-#include <dirent.h>
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,10 +11,8 @@
 
 #include "base/memory.h"
 #include "base/util.h"
-#include "store/write.h"
 
 #define MAGIC "troika\r\n"
-#define TEMPORARY_SUFFIX ".writing"
 
 typedef struct {
     char magic[8], kind[16];
@@ -55,79 +48,10 @@ tk_status tk_stored_status(tk_stored found)
     return statuses[found];
 }
 
-/* ---- Temporary files. A writer holds a lock on its own, which the kernel drops however the process ends. */
-
-typedef struct {
-    int fd;
-    bool published;
-    char path[PATH_MAX], name[PATH_MAX];
-} temporary;
-
-static tk_status cannot_write(const char *path, tk_error *err)
-{
-    return tk_fail(err, TK_IO, "cannot write %s: %s", path, strerror(errno));
-}
-
-static tk_status open_temporary(temporary *file, const char *path, tk_error *err)
-{
-    *file = (temporary){.fd = -1};
-    TK_TRY(tk_store_path(file->path, err, "%s", path));
-    TK_TRY(tk_store_make_parents(path, err));
-    for (;;) {
-        TK_TRY(tk_store_path(file->name, err, "%s.XXXXXX" TEMPORARY_SUFFIX, path));
-        file->fd = mkostemps(file->name, sizeof TEMPORARY_SUFFIX - 1, O_CLOEXEC);
-        if (file->fd < 0) return cannot_write(path, err);
-        /* A cleaner may have come between the creation and the lock. */
-        struct stat info;
-        if (flock(file->fd, LOCK_EX) != 0 || fstat(file->fd, &info) != 0 || info.st_nlink > 0) return TK_OK;
-        close(file->fd);
-        file->fd = -1;
-    }
-}
-
-static tk_status publish(temporary *file, tk_error *err)
-{
-    TK_TRY(tk_store_publish(file->fd, file->name, file->path, err));
-    file->published = true;
-    return TK_OK;
-}
-
-static void close_temporary(temporary *file)
-{
-    if (file->fd < 0) return;
-    if (!file->published) unlink(file->name);
-    close(file->fd);
-}
-
-void tk_store_clean(const char *folder)
-{
-    DIR *listing = opendir(folder);
-    if (!listing) return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *suffix = strrchr(entry->d_name, '.');
-        if (!suffix || strcmp(suffix, TEMPORARY_SUFFIX) != 0) continue;
-        const int fd = openat(dirfd(listing), entry->d_name, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-        if (fd < 0) continue;
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0) unlinkat(dirfd(listing), entry->d_name, 0);
-        close(fd);
-    }
-    closedir(listing);
-}
-
-tk_status tk_store_write_private(const char *path, const void *data, size_t size_bytes, tk_error *err)
-{
-    temporary file;
-    tk_status status = open_temporary(&file, path, err);
-    if (status == TK_OK) status = tk_store_append(file.fd, path, data, size_bytes, err);
-    if (status == TK_OK) status = publish(&file, err);
-    close_temporary(&file);
-    return status;
-}
-
 /* ---- Writing */
 
 struct tk_store_writer {
-    temporary file;
+    tk_temporary file;
     file_header header;
     uint64_t body_bytes;
     XXH3_state_t *hash;
@@ -147,7 +71,7 @@ tk_status tk_store_writer_create(const char *path, const tk_store_format *format
     if (!writer) return tk_fail_memory(err, "writing a file");
     writer->header = header_for(format);
     writer->hash = start_hash();
-    tk_status status = open_temporary(&writer->file, path, err);
+    tk_status status = tk_temporary_open(&writer->file, path, 0600, err);
     if (status == TK_OK && !writer->hash) status = tk_fail_memory(err, "writing a file");
     if (status == TK_OK) status = tk_store_append(writer->file.fd, path, &writer->header, sizeof writer->header, err);
     if (status == TK_OK)
@@ -170,15 +94,16 @@ tk_status tk_store_writer_commit(tk_store_writer *writer, tk_error *err)
     header->body_bytes = htole64(writer->body_bytes);
     header->body_hash = htole64(XXH3_64bits_digest(writer->hash));
     header->header_hash = hash_of(header);
-    if (lseek(writer->file.fd, 0, SEEK_SET) != 0) return cannot_write(writer->file.path, err);
+    if (lseek(writer->file.fd, 0, SEEK_SET) != 0)
+        return tk_fail(err, TK_IO, "cannot write %s: %s", writer->file.path, strerror(errno));
     TK_TRY(tk_store_append(writer->file.fd, writer->file.path, header, sizeof *header, err));
-    return publish(&writer->file, err);
+    return tk_temporary_publish(&writer->file, err);
 }
 
 void tk_store_writer_destroy(tk_store_writer *writer)
 {
     if (!writer) return;
-    close_temporary(&writer->file);
+    tk_temporary_close(&writer->file);
     XXH3_freeState(writer->hash);
     tk_free(writer);
 }

@@ -5,7 +5,10 @@
  *     0 "troika\r\n"   8 kind, NUL-padded   24 version (u32)   28 zero (u32)   32 fingerprint
  *     40 the body's size   48 the body's XXH3   56 the XXH3 of the 56 bytes before
  *
- * Files are readable by their owner only. Several processes may write one path at once: the last to finish wins. */
+ * That layout holds for good: a version changes only the body. Readers pass over the zero.
+ *
+ * These files may hold prompts, so only their owner can read them. Several processes may write one path at once: the
+ * last to finish wins. */
 #ifndef TK_STORE_FILE_H
 #define TK_STORE_FILE_H
 
@@ -13,6 +16,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "store/write.h"
 
 enum { TK_STORE_HEADER_BYTES = 64 };
 
@@ -49,17 +53,13 @@ typedef struct tk_store_reader tk_store_reader;
 /* Checks the header, and that the file has the size it states. */
 tk_stored tk_store_reader_create(const char *path, const tk_store_format *format, tk_store_reader **out, tk_error *err);
 void tk_store_reader_destroy(tk_store_reader *reader);
-uint32_t tk_store_reader_version(const tk_store_reader *reader);
 uint64_t tk_store_reader_left_bytes(const tk_store_reader *reader);
+
+/* Older versions open too, so whoever raises a format's version asks this before reading the body. */
+uint32_t tk_store_reader_version(const tk_store_reader *reader);
 
 /* Reads the body's next bytes; asking for more than are left means damage. The read that reaches the end verifies the
  * checksum, so nothing is to be trusted before it. */
 tk_stored tk_store_reader_read(tk_store_reader *reader, void *data, size_t size_bytes, tk_error *err);
-
-/* Replaces `path` with bytes that carry their own format, as a JSON document does. */
-tk_status tk_store_write_private(const char *path, const void *data, size_t size_bytes, tk_error *err);
-
-/* Removes the temporary files in `folder` whose writers have died. */
-void tk_store_clean(const char *folder);
 
 #endif

@@ -3,7 +3,9 @@
 #define TK_STORE_WRITE_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -19,7 +21,24 @@ tk_status tk_store_append(int fd, const char *path, const void *data, size_t siz
 /* Syncs `fd`, which is open on `temporary`, and renames it to `path`, making its folders. */
 tk_status tk_store_publish(int fd, const char *temporary, const char *path, tk_error *err);
 
-/* Replaces `path` with `data`, making its folders. */
+/* A file on its way to `path`. Its writer holds a lock on it, which the kernel drops however the process ends. */
+typedef struct {
+    int fd;
+    bool published;
+    char path[PATH_MAX], name[PATH_MAX];
+} tk_temporary;
+
+/* Makes the folders too. The umask applies to `mode`. Close the file after a failure as well: unless it was published,
+ * that removes it. */
+tk_status tk_temporary_open(tk_temporary *file, const char *path, mode_t mode, tk_error *err);
+tk_status tk_temporary_publish(tk_temporary *file, tk_error *err);
+void tk_temporary_close(tk_temporary *file);
+
+/* Removes the temporary files in `folder` whose writers have died. */
+void tk_store_clean(const char *folder);
+
+/* Replaces `path` with `data`, making its folders. A link, pipe or device of this user's or of root's, such as
+ * /dev/stdout, is written through instead. */
 tk_status tk_store_write(const char *path, const void *data, size_t size_bytes, tk_error *err);
 
 #endif

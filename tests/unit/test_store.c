@@ -1,8 +1,10 @@
-/* Stored files and documents: whole or absent, private, and every way of being wrong told apart. */
+/* Stored files and documents: whole or absent, and every way of being wrong told apart. */
 #include "support/test.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -45,11 +47,11 @@ static size_t count_files(const char *pattern)
     return count;
 }
 
-static void assert_private(const char *path)
+static void assert_mode(const char *path, mode_t mode)
 {
     struct stat info;
     assert_int_equal(stat(path, &info), 0);
-    assert_int_equal(info.st_mode & 0777, 0600);
+    assert_int_equal(info.st_mode & 0777, mode);
 }
 
 static void a_file_is_read_back_by_those_it_is_for(void **state)
@@ -59,7 +61,7 @@ static void a_file_is_read_back_by_those_it_is_for(void **state)
     char body[64];
     assert_int_equal(read_file(path, &format, body), TK_STORED_ABSENT);
     write_file(path, &format, "some content");
-    assert_private(path);
+    assert_mode(path, 0600);
 
     static const struct {
         tk_store_format reader;
@@ -130,7 +132,7 @@ static void a_document_is_plain_json_that_starts_with_its_format(void **state)
     json_t *content = json_pack("{s:f, s:i}", "rate", 0.5, "version", 1);
     assert_ok(tk_document_write(path, &format, content, &err));
     json_decref(content);
-    assert_private(path);
+    assert_mode(path, 0640); /* so that a service can read what its administrator made */
 
     tk_buffer text = {0};
     assert_ok(tk_file_read(path, 1000, &text, &err));
@@ -169,6 +171,90 @@ static void a_wrong_document_says_how(void **state)
     }
 }
 
+static void links_and_pipes_are_written_through(void **state)
+{
+    (void)state;
+    const char *target = scratch_write("target", "older", 5), *link = scratch_path("link"),
+               *pipe = scratch_path("tube");
+    assert_int_equal(symlink(target, link), 0);
+    assert_ok(tk_store_write(link, "new", 3, &err));
+    tk_buffer text = {0};
+    assert_ok(tk_file_read(target, 1000, &text, &err));
+    assert_string_equal(text.data, "new");
+    tk_buffer_free(&text);
+
+    assert_int_equal(mkfifo(pipe, 0600), 0);
+    const int fd = open(pipe, O_RDONLY | O_NONBLOCK);
+    assert_ok(tk_store_write(pipe, "new", 3, &err));
+    assert_int_equal(read(fd, (char[8]){0}, 8), 3);
+    close(fd);
+}
+
+static size_t allocations_left;
+
+static void *allocate_but_once(size_t size_bytes)
+{
+    return allocations_left-- ? malloc(size_bytes) : NULL;
+}
+
+static void without_memory_a_document_is_neither_cut_nor_called_damaged(void **state)
+{
+    (void)state;
+    const char *path = scratch_path("short-of-memory.json");
+    json_t *content = json_pack("{s:i}", "size", 7), *document;
+    for (size_t turn = 0, met_failure = true; met_failure; turn++) {
+        allocations_left = turn;
+        json_set_alloc_funcs(allocate_but_once, free);
+        const bool written = tk_document_write(path, &format, content, &err) == TK_OK;
+        const tk_stored found = written ? tk_document_read(path, &format, &document, &err) : TK_STORED_UNREADABLE;
+        json_set_alloc_funcs(malloc, free);
+        met_failure = allocations_left > turn;
+        if (found == TK_STORED_OK) {
+            assert_int_equal(json_object_size(document), 4);
+            json_decref(document);
+        } else {
+            assert_true(met_failure);
+            assert_fails(found, TK_STORED_UNREADABLE, "out of memory");
+        }
+    }
+    json_decref(content);
+}
+
+static void documents_and_paths_are_limited(void **state)
+{
+    (void)state;
+    json_t *document;
+    const char *path = scratch_write("large.json", "{", 1);
+    assert_int_equal(truncate(path, 64 * TK_MIB), 0);
+    assert_fails(tk_document_read(path, &format, &document, &err), TK_STORED_DAMAGED, "expected a key");
+    assert_int_equal(truncate(path, 64 * TK_MIB + 1), 0);
+    assert_fails(tk_document_read(path, &format, &document, &err), TK_STORED_FOREIGN, "limit of 67108864 bytes");
+
+    char longest[PATH_MAX];
+    assert_ok(tk_store_path(longest, &err, "%04095d", 0));
+    assert_fails(tk_store_path(longest, &err, "%04096d", 0), TK_LIMIT, "limit of 4095 bytes");
+}
+
+/* As a troika whose format has moved on would read them. */
+static void the_first_releases_envelopes_still_open(void **state)
+{
+    (void)state;
+    const tk_store_format later = {.kind = "sample", .version = 2, .fingerprint = 0x0123456789abcdef};
+    char body[64];
+    assert_int_equal(read_file(FIXTURE("stored/envelope.bin"), &later, body), TK_STORED_OK);
+    assert_string_equal(body, "some content");
+    tk_store_reader *reader;
+    assert_int_equal(tk_store_reader_create(FIXTURE("stored/envelope.bin"), &later, &reader, &err), TK_STORED_OK);
+    assert_int_equal(tk_store_reader_version(reader), 1);
+    tk_store_reader_destroy(reader);
+
+    json_t *document;
+    assert_int_equal(tk_document_read(FIXTURE("stored/envelope.json"), &later, &document, &err), TK_STORED_OK);
+    assert_int_equal(json_integer_value(json_object_get(document, "version")), 1);
+    assert_true(json_real_value(json_object_get(document, "rate")) == 0.5);
+    json_decref(document);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +263,11 @@ int main(void)
         cmocka_unit_test(a_killed_writer_leaves_the_old_file_and_only_its_temporary_is_cleaned),
         cmocka_unit_test(a_document_is_plain_json_that_starts_with_its_format),
         cmocka_unit_test(a_wrong_document_says_how),
+        cmocka_unit_test(links_and_pipes_are_written_through),
+        cmocka_unit_test(without_memory_a_document_is_neither_cut_nor_called_damaged),
+        capped_test(documents_and_paths_are_limited),
+        cmocka_unit_test(the_first_releases_envelopes_still_open),
     };
+    umask(027);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
