@@ -59,7 +59,8 @@ typedef struct troika_load_options {
     const char *policy;        /* such as "only:cpu" */
     const char *chat_template; /* Jinja source, in place of the model's */
 
-    /* Called on the loading thread. Returning false ends the load with TROIKA_CANCELLED. */
+    /* Called on the loading thread, with a `total` of 0 where the end is not known. Returning false ends the load with
+     * TROIKA_CANCELLED. */
     bool (*on_progress)(void *user, const char *what, uint64_t done, uint64_t total);
     /* Hears of faults that were survived, such as a dropped device: from any thread, until the model is unloaded. */
     void (*on_log)(void *user, const char *line);

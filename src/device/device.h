@@ -26,6 +26,12 @@ typedef struct tk_submission {
     void *context;
 } tk_submission;
 
+/* TK_CANCELLED once the submission is no longer wanted. */
+static inline tk_status tk_submission_check(const tk_submission *submission, tk_error *err)
+{
+    return submission->cancel && atomic_load(submission->cancel) ? tk_fail(err, TK_CANCELLED, "cancelled") : TK_OK;
+}
+
 /* A matrix of AWQ weights in the layout of device/xdna/tiles.h, padded to k by n. */
 typedef struct {
     int fd; /* a dma-buf, which the borrower closes; it outlives the lender */
@@ -46,12 +52,14 @@ typedef struct {
      * works so, since handing each token to another thread and back would cost two wake-ups. */
     void (*work)(tk_device *device);
     /* For a device that can hang: gives up on its submission. Once this returns, the device neither calls `done` nor
-     * touches memory that is not its own, and its own is not reused. */
+     * touches memory that is not its own (but see may_still_write), and its own is not reused. */
     void (*abandon)(tk_device *device);
     void (*destroy)(tk_device *device);
 
     /* The rest may be NULL. */
 
+    /* Between submissions: whether work that it could not stop may yet write the host's activations or KV pages. */
+    bool (*may_still_write)(const tk_device *device);
     /* Called once, before prepare(), for a device that keeps copies of weights: it chooses those that are worth most
      * and fit `spare_bytes` of the host's memory, and returns how much they take. */
     size_t (*claim)(tk_device *device, const tk_setup *setup, size_t spare_bytes);

@@ -14,6 +14,9 @@ struct tk_queue {
     pthread_cond_t wake;
     _Atomic(tk_submission *) pending;
     bool stopping; /* under the mutex */
+
+    pthread_mutex_t busy; /* held while the thread may touch a submission */
+    atomic_bool is_abandoned;
 };
 
 static tk_submission *next_submission(tk_queue *queue)
@@ -28,10 +31,34 @@ static tk_submission *next_submission(tk_queue *queue)
     return atomic_exchange(&queue->pending, NULL);
 }
 
+void tk_queue_step_aside(tk_queue *queue)
+{
+    pthread_mutex_unlock(&queue->busy);
+}
+
+bool tk_queue_step_back(tk_queue *queue)
+{
+    pthread_mutex_lock(&queue->busy);
+    return !atomic_load(&queue->is_abandoned);
+}
+
+static void complete(tk_queue *queue, tk_submission *submission)
+{
+    tk_error err;
+    const tk_status status = queue->work(queue->device, submission, &err);
+    if (atomic_load(&queue->is_abandoned)) return;
+    submission->status = status;
+    if (status != TK_OK) submission->error = err;
+    submission->done(submission);
+}
+
 static void *serve(void *argument)
 {
     tk_queue *queue = argument;
-    for (tk_submission *submission; (submission = next_submission(queue));) queue->work(queue->device, submission);
+    for (tk_submission *submission; (submission = next_submission(queue));) {
+        if (tk_queue_step_back(queue)) complete(queue, submission);
+        tk_queue_step_aside(queue);
+    }
     return NULL;
 }
 
@@ -39,6 +66,7 @@ static void release(tk_queue *queue)
 {
     pthread_cond_destroy(&queue->wake);
     pthread_mutex_destroy(&queue->mutex);
+    pthread_mutex_destroy(&queue->busy);
     tk_free(queue);
 }
 
@@ -51,6 +79,7 @@ tk_status tk_queue_create(tk_device *device, tk_queue_work *work, const tk_cores
     queue->work = work;
     queue->spins = cores != NULL;
     pthread_mutex_init(&queue->mutex, NULL);
+    pthread_mutex_init(&queue->busy, NULL);
     pthread_cond_init(&queue->wake, NULL);
     const tk_status status = tk_thread_start(&queue->thread, serve, queue, err);
     if (status == TK_OK && cores) tk_thread_confine(queue->thread, cores);
@@ -78,4 +107,11 @@ void tk_queue_submit(tk_queue *queue, tk_submission *submission)
     atomic_store(&queue->pending, submission);
     pthread_cond_signal(&queue->wake);
     pthread_mutex_unlock(&queue->mutex);
+}
+
+void tk_queue_abandon(tk_queue *queue)
+{
+    atomic_store(&queue->is_abandoned, true);
+    pthread_mutex_lock(&queue->busy);
+    pthread_mutex_unlock(&queue->busy);
 }

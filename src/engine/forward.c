@@ -107,13 +107,25 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     return status;
 }
 
+static tk_status check_memory_is_ours(tk_engine *engine, tk_error *err)
+{
+    for (int d = 0; d < TK_MAX_DEVICES; d++) {
+        const tk_device *device = engine->machine.devices[d];
+        if (!device || !device->methods->may_still_write || !device->methods->may_still_write(device)) continue;
+        engine->is_broken = true;
+        return tk_fail(err, TK_IO, "the %s still hangs, and may write to the memory that it shares: restart troika",
+                       engine->machine.profile.devices[d].name);
+    }
+    return TK_OK;
+}
+
 /* Nothing of a pass is committed before it has succeeded, so after a device fails it simply starts again without it. */
 static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, attempt *at, tk_error *err)
 {
     for (const tk_plan *plan = pass->plan;; plan = NULL) {
         *at = (attempt){pass->inputs, pass->inputs + pass->n_inputs, .logits = pass->logits, .is_exact = true,
                         .failed_device = -1};
-        tk_status status = TK_OK;
+        tk_status status = check_memory_is_ours(engine, err);
         while (status == TK_OK && has_tokens(at)) status = run_graph(engine, pass, plan, at, err);
         if (status == TK_OK || at->failed_device < 0) return status;
         /* What a real CPU can meet is a file that cannot be read, which no other device would mend. */

@@ -83,10 +83,11 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     }
 }
 
-static tk_status run(tk_cpu *cpu, const tk_submission *submission, tk_error *err)
+static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
 {
+    tk_cpu *cpu = (tk_cpu *)device;
     for (int i = 0, whole_end = 0; i < submission->n_work;) {
-        if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
+        TK_TRY(tk_submission_check(submission, err));
         const tk_work *work = &submission->work[i];
         if (i == 0 || work->batch != cpu->batch) bind(cpu, work->batch);
         if (i >= whole_end) whole_end = i + tk_cpu_count_whole(cpu, work, submission->n_work - i);
@@ -98,12 +99,6 @@ static tk_status run(tk_cpu *cpu, const tk_submission *submission, tk_error *err
             if (submission->times) submission->times[i] = (tk_interval){start_ns, end_ns};
     }
     return TK_OK;
-}
-
-static void complete(tk_device *device, tk_submission *submission)
-{
-    submission->status = run((tk_cpu *)device, submission, &submission->error);
-    submission->done(submission);
 }
 
 static void submit(tk_device *device, tk_submission *submission)
@@ -122,7 +117,8 @@ static void work(tk_device *device)
     if (!submission) return;
     cpu->submission = NULL;
     tk_pool_enter(cpu->pool);
-    complete(device, submission);
+    submission->status = run(device, submission, &submission->error);
+    submission->done(submission);
     tk_pool_leave(cpu->pool);
 }
 
@@ -147,7 +143,7 @@ tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool o
     cpu->kernels = kernels;
     cpu->n_threads = cores->threads;
     tk_status status = tk_pool_create(cores, &cpu->pool, err);
-    if (status == TK_OK && own_thread) status = tk_queue_create(&cpu->device, complete, cores, &cpu->queue, err);
+    if (status == TK_OK && own_thread) status = tk_queue_create(&cpu->device, run, cores, &cpu->queue, err);
     if (status == TK_OK)
         *out = &cpu->device;
     else

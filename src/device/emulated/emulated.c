@@ -113,14 +113,13 @@ static void ignore(tk_submission *submission)
 }
 
 /* Under the mutex. Another device's start or end changes this one's speed, so the end is looked up again after each. */
-static void wait_for_chip(emulated *self, const tk_submission *submission, bool hangs)
+static void wait_for_chip(emulated *self, const tk_submission *submission, bool has_failed, bool hangs)
 {
     enum { CANCEL_POLL_NS = 50000000 };
     tk_emulator *emulator = self->emulator;
     while (hangs && !self->is_abandoned) pthread_cond_wait(&emulator->changed, &emulator->mutex);
     for (catch_up(emulator); tk_chip_is_busy(&emulator->chip, self->index); catch_up(emulator)) {
-        if (self->is_abandoned || submission->status != TK_OK ||
-            (submission->cancel && atomic_load(submission->cancel))) {
+        if (self->is_abandoned || has_failed || (submission->cancel && atomic_load(submission->cancel))) {
             tk_chip_stop(&emulator->chip, self->index);
             return;
         }
@@ -129,33 +128,34 @@ static void wait_for_chip(emulated *self, const tk_submission *submission, bool 
         tk_condition_wait_until(&emulator->changed, &emulator->mutex,
                                 TK_MIN(poll_ns, emulator->origin_ns + (int64_t)ceil(event_ns)));
     }
-    if (submission->status != TK_OK) return; /* a hang's wait is not the host's lateness */
+    if (has_failed) return; /* a hang's wait is not the host's lateness */
     const double ended_s = emulator->chip.lanes[self->index].ended_s;
     emulator->busy_s += ended_s - self->started_s;
     emulator->late_s += emulator->chip.now_s - ended_s;
 }
 
-static void complete(tk_device *device, tk_submission *submission)
+static tk_status compute(tk_device *arithmetic, const tk_submission *submission, tk_error *err)
+{
+    tk_submission inner = {submission->work, submission->n_work, submission->cancel, .done = ignore};
+    arithmetic->methods->submit(arithmetic, &inner);
+    arithmetic->methods->work(arithmetic);
+    if (inner.status != TK_OK) *err = inner.error;
+    return inner.status;
+}
+
+static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
 {
     emulated *self = (emulated *)device;
     const bool is_faulty = self->submissions_until_fault && --self->submissions_until_fault == 0;
-    if (is_faulty) {
-        submission->status = tk_fail(&submission->error, TK_IO, "the job failed, as TROIKA_EMULATE_FAULT asks");
-    } else {
-        tk_submission inner = {submission->work, submission->n_work, submission->cancel, .done = ignore};
-        self->arithmetic->methods->submit(self->arithmetic, &inner);
-        self->arithmetic->methods->work(self->arithmetic);
-        submission->status = inner.status;
-        if (inner.status != TK_OK) submission->error = inner.error;
-    }
+    const tk_status status = is_faulty ? tk_fail(err, TK_IO, "the job failed, as TROIKA_EMULATE_FAULT asks")
+                                       : compute(self->arithmetic, submission, err);
 
     prctl(PR_SET_TIMERSLACK, 1000); /* the default lets each wait run 50 us over */
     pthread_mutex_lock(&self->emulator->mutex);
-    wait_for_chip(self, submission, is_faulty && self->fault_is_hang);
-    const bool is_abandoned = self->is_abandoned;
+    wait_for_chip(self, submission, status != TK_OK, is_faulty && self->fault_is_hang);
     pthread_cond_broadcast(&self->emulator->changed);
     pthread_mutex_unlock(&self->emulator->mutex);
-    if (!is_abandoned) submission->done(submission);
+    return status;
 }
 
 static void abandon(tk_device *device)
@@ -165,8 +165,7 @@ static void abandon(tk_device *device)
     self->is_abandoned = true;
     pthread_cond_broadcast(&self->emulator->changed);
     pthread_mutex_unlock(&self->emulator->mutex);
-    tk_queue_destroy(self->queue);
-    self->queue = NULL;
+    tk_queue_abandon(self->queue);
 }
 
 static size_t memory_needed(const tk_device *device, const tk_setup *setup)
@@ -224,7 +223,7 @@ tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *c
     *self = (emulated){.device = {&methods}, .emulator = emulator, .index = index};
     tk_status status = read_fault(self, err);
     if (status == TK_OK) status = tk_cpu_create(cores, kernels, false, &self->arithmetic, err);
-    if (status == TK_OK) status = tk_queue_create(&self->device, complete, NULL, &self->queue, err);
+    if (status == TK_OK) status = tk_queue_create(&self->device, run, NULL, &self->queue, err);
     if (status == TK_OK)
         *out = &self->device;
     else

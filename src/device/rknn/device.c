@@ -60,7 +60,7 @@ static void convert_strip(const tk_rknn *self, const tk_work *work, const strip 
 static void convert(tk_device *device, const tk_work *work, tk_range rows, int thread)
 {
     const tk_rknn *self = (const tk_rknn *)device;
-    for (int row = rows.begin; row < rows.end && !atomic_load(&self->is_abandoned);) {
+    for (int row = rows.begin; row < rows.end;) {
         const strip part = strip_at(self, work, row);
         const tk_range range = {row, TK_MIN(rows.end, part.rows.end)};
         convert_strip(self, work, &part, range, thread);
@@ -84,20 +84,13 @@ static tk_status multiply(tk_rknn *self, const tk_work *work, int64_t timeout_ns
     return TK_OK;
 }
 
-static tk_status run(tk_rknn *self, const tk_submission *submission, tk_error *err)
+static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
 {
     for (int i = 0; i < submission->n_work; i++) {
-        if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
-        TK_TRY(multiply(self, &submission->work[i], 0, err));
+        TK_TRY(tk_submission_check(submission, err));
+        TK_TRY(multiply((tk_rknn *)device, &submission->work[i], 0, err));
     }
     return TK_OK;
-}
-
-static void complete(tk_device *device, tk_submission *submission)
-{
-    tk_rknn *self = (tk_rknn *)device;
-    submission->status = run(self, submission, &submission->error);
-    if (!atomic_load(&self->is_abandoned)) submission->done(submission);
 }
 
 static void submit(tk_device *device, tk_submission *submission)
@@ -108,10 +101,8 @@ static void submit(tk_device *device, tk_submission *submission)
 static void abandon(tk_device *device)
 {
     tk_rknn *self = (tk_rknn *)device;
-    atomic_store(&self->is_abandoned, true);
     tk_rknn_npu_abandon(self->npu);
-    tk_queue_destroy(self->queue);
-    self->queue = NULL;
+    tk_queue_abandon(self->queue);
 }
 
 /* ---- Loading */
@@ -160,7 +151,9 @@ static tk_status allocate_staging(tk_rknn *self, int domain, tk_error *err)
     const size_t c_bytes = tk_rknn_staging_bytes(&self->selection, self->selection.c_row_bytes);
     TK_TRY(tk_rknn_npu_allocate(self->npu, domain, a_bytes, &self->staging[domain].a, err));
     tk_rknn_fill_randomly(self->staging[domain].a->virt_addr, a_bytes, &(tk_random){0});
-    return tk_rknn_npu_allocate(self->npu, domain, c_bytes, &self->staging[domain].c, err);
+    TK_TRY(tk_rknn_npu_allocate(self->npu, domain, c_bytes, &self->staging[domain].c, err));
+    /* If it was cleared through the CPU's caches, such a line would later overwrite what the NPU wrote. */
+    return tk_rknn_npu_publish(self->npu, domain, self->staging[domain].c, err);
 }
 
 /* Every matrix runs once, which also makes the contexts that the first prompt would wait for. */
@@ -231,7 +224,7 @@ tk_status tk_rknn_device_create(const tk_driver_start *start, const tk_rknn_sett
     *self = (tk_rknn){.device = {&methods}, .start = *start, .settings = *settings, .estimate = *estimate};
     tk_rknn_rotation_init(&self->rotation, settings->rotates);
     tk_status status = tk_rknn_npu_open(&self->npu, err);
-    if (status == TK_OK) status = tk_queue_create(&self->device, complete, NULL, &self->queue, err);
+    if (status == TK_OK) status = tk_queue_create(&self->device, run, NULL, &self->queue, err);
     if (status == TK_OK)
         *out = &self->device;
     else

@@ -30,7 +30,6 @@ typedef struct {
     tk_rknn_rotation rotation;
     tk_rknn_npu *npu;
     tk_queue *queue;
-    atomic_bool is_abandoned;
 
     tk_status selection_status;
     tk_error selection_error;

@@ -18,13 +18,13 @@ enum { MATRIX_FEATURES = 1000506000, MATRIX_PROPERTIES = 1000506001, HALF = 0, F
 
 typedef struct {
     int32_t type;
-    void *next;
+    void *pNext;
     VkBool32 is_supported, is_robust;
 } matrix_features;
 
 typedef struct {
     int32_t type;
-    void *next;
+    void *pNext;
     uint32_t m, n, k;
     int32_t a, b, c, result;
     VkBool32 saturates;
@@ -57,12 +57,8 @@ int tk_vk_memory_type(const tk_vk_adapter *adapter, uint32_t allowed, VkMemoryPr
     return -1;
 }
 
-static void append(void *chain, void *link)
-{
-    VkBaseOutStructure *last = chain;
-    while (last->pNext) last = last->pNext;
-    last->pNext = link;
-}
+/* Puts a struct into another's chain of extensions. */
+#define CHAIN(head, link) ((link).pNext = (head).pNext, (head).pNext = &(link))
 
 /* One chain serves to ask and to enable. */
 typedef struct {
@@ -84,12 +80,11 @@ static void link_features(features *f, unsigned wanted)
         .dot.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
         .matrices.type = MATRIX_FEATURES,
     };
-    void **next = &f->v12.pNext;
-    f->core.pNext = &f->v11;
-    f->v11.pNext = &f->v12;
-    if (wanted & TK_VK_SUBGROUPS) *next = &f->subgroups, next = &f->subgroups.pNext;
-    if (wanted & TK_VK_INTEGER_DOT) *next = &f->dot, next = &f->dot.pNext;
-    if (wanted & TK_VK_MATRICES) *next = &f->matrices;
+    CHAIN(f->core, f->v11);
+    CHAIN(f->core, f->v12);
+    if (wanted & TK_VK_SUBGROUPS) CHAIN(f->core, f->subgroups);
+    if (wanted & TK_VK_INTEGER_DOT) CHAIN(f->core, f->dot);
+    if (wanted & TK_VK_MATRICES) CHAIN(f->core, f->matrices);
 }
 
 /* Starts the abilities off as those whose extensions the driver lists. */
@@ -143,9 +138,9 @@ static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const featu
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT};
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR};
-    append(&all, &basic);
-    if (a->abilities & TK_VK_SUBGROUPS) append(&all, &sizes);
-    if (a->abilities & TK_VK_INTEGER_DOT) append(&all, &dot);
+    CHAIN(all, basic);
+    if (a->abilities & TK_VK_SUBGROUPS) CHAIN(all, sizes);
+    if (a->abilities & TK_VK_INTEGER_DOT) CHAIN(all, dot);
     vk->GetPhysicalDeviceProperties2(a->handle, &all);
 
     const uint32_t preferred = a->properties.vendorID == VENDOR_INTEL ? 16 : 32; /* more lanes, fewer registers each */
@@ -193,9 +188,9 @@ static void survey_memory(const tk_vk_api *vk, tk_vk_adapter *a, bool has_budget
     VkPhysicalDeviceVulkan12Properties v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
     VkPhysicalDeviceExternalMemoryHostPropertiesEXT imports = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
-    append(&all, &v11);
-    append(&all, &v12);
-    if (a->abilities & TK_VK_IMPORTS) append(&all, &imports);
+    CHAIN(all, v11);
+    CHAIN(all, v12);
+    if (a->abilities & TK_VK_IMPORTS) CHAIN(all, imports);
     vk->GetPhysicalDeviceProperties2(a->handle, &all);
     a->largest_bytes = TK_MIN(v11.maxMemoryAllocationSize, UINT32_MAX); /* shaders' offsets have 32 bits */
     snprintf(a->driver, sizeof a->driver, "%.40s %.80s", v12.driverName, v12.driverInfo);

@@ -1,13 +1,12 @@
 #include "device/vulkan/device.h"
 
 #include <limits.h>
-#include <pthread.h>
 
 #include "base/memory.h"
 #include "device/queue.h"
 #include "device/vulkan/check.h"
 
-#define CHECK_PATIENCE_NS 60000000000U
+#define PATIENCE_S 90        /* beyond the minute after which amdgpu, the most patient, resets a compute queue */
 #define SOFTWARE_PATIENCE 10 /* times as long: such a driver compiles each shader within its first job */
 #define USABLE_SHARE 0.9     /* of a discrete GPU's free memory; the driver and the desktop need some more */
 
@@ -21,13 +20,21 @@ typedef struct {
     tk_device *lender;
     tk_vk_runner *runner;
     tk_queue *queue;
-    pthread_mutex_t busy; /* held by the queue's thread over a submission */
-    atomic_bool is_abandoned;
 } gpu_device;
+
+static tk_vk_gpu *gpu_of(const gpu_device *d)
+{
+    return &d->options.sharing->gpu;
+}
 
 static tk_vk_adapter *adapter_of(const gpu_device *d)
 {
-    return &d->options.sharing->gpu.adapter;
+    return &gpu_of(d)->adapter;
+}
+
+static int patience_s(const gpu_device *d)
+{
+    return adapter_of(d)->is_software ? SOFTWARE_PATIENCE * PATIENCE_S : PATIENCE_S;
 }
 
 static size_t own_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
@@ -122,6 +129,7 @@ static tk_status start_runner(gpu_device *d, tk_vk_runner_options options, const
         if (n_borrowed) tk_log_line(&d->log, err->message);
         return TK_OK;
     }
+    if (status == TK_CANCELLED) return status;
     tk_fail_within(err, status, "the gpu goes on without the npu's weights");
     tk_log_line(&d->log, err->message);
     tk_vk_runner_destroy(d->runner);
@@ -133,18 +141,20 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     gpu_device *d = (gpu_device *)device;
     const tk_vk_adapter *adapter = adapter_of(d);
+    tk_vk_pipelines_watch(d->options.pipelines, &d->progress);
     TK_TRY(find_sound_shaders(d, &host->setup, err));
-    tk_vk_pipelines_save(d->options.pipelines);
 
     tk_vk_runner_options options = d->options;
     const size_t usable_bytes = (size_t)(USABLE_SHARE * (double)adapter->free_bytes);
     options.allowance_bytes = adapter->is_discrete
                                   ? usable_bytes - TK_MIN(own_bytes(adapter, &host->setup), usable_bytes)
                                   : d->allowance_bytes;
-    options.patience_ns = UINT64_MAX;
     options.progress = &d->progress;
     TK_TRY(start_runner(d, options, host, err));
     tell_residence(d, &host->setup);
+    tk_vk_pipelines_watch(d->options.pipelines, NULL);
+    tk_vk_pipelines_save(d->options.pipelines);
+    gpu_of(d)->patience_s = INT_MAX; /* from now on, whoever submits judges what is late */
     return TK_OK;
 }
 
@@ -153,14 +163,9 @@ static bool takes(const tk_device *device, int op)
     return tk_vk_runner_takes(((const gpu_device *)device)->runner, op);
 }
 
-static void complete(tk_device *device, tk_submission *submission)
+static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
 {
-    gpu_device *d = (gpu_device *)device;
-    pthread_mutex_lock(&d->busy);
-    if (!atomic_load(&d->is_abandoned))
-        submission->status = tk_vk_runner_run(d->runner, submission, &submission->error);
-    if (!atomic_load(&d->is_abandoned)) submission->done(submission);
-    pthread_mutex_unlock(&d->busy);
+    return tk_vk_runner_run(((gpu_device *)device)->runner, submission, err);
 }
 
 static void submit(tk_device *device, tk_submission *submission)
@@ -168,14 +173,19 @@ static void submit(tk_device *device, tk_submission *submission)
     tk_queue_submit(((gpu_device *)device)->queue, submission);
 }
 
-/* Vulkan cannot take work back, and that work writes the host's memory. So this waits until it has ended, or until the
- * kernel has reset the GPU, which Vulkan promises within a finite time. */
+/* Vulkan cannot take work back. Work on copies can be left to itself, but work in the host's memory is given time to
+ * end, or for the kernel to reset the GPU. */
 static void abandon(tk_device *device)
 {
     gpu_device *d = (gpu_device *)device;
-    atomic_store(&d->is_abandoned, true);
-    pthread_mutex_lock(&d->busy);
-    pthread_mutex_unlock(&d->busy);
+    gpu_of(d)->patience_s = adapter_of(d)->abilities & TK_VK_SHARES_ALL ? patience_s(d) : 0;
+    tk_queue_abandon(d->queue);
+}
+
+static bool may_still_write(const tk_device *device)
+{
+    const gpu_device *d = (const gpu_device *)device;
+    return gpu_of(d)->is_stuck && adapter_of(d)->abilities & TK_VK_SHARES_ALL;
 }
 
 static void destroy(tk_device *device)
@@ -185,7 +195,6 @@ static void destroy(tk_device *device)
     tk_vk_runner_destroy(d->runner);
     tk_vk_pipelines_destroy(d->options.pipelines);
     tk_vk_sharing_release(d->options.sharing);
-    pthread_mutex_destroy(&d->busy);
     tk_free(d);
 }
 
@@ -196,6 +205,7 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
                                               .submit = submit,
                                               .abandon = abandon,
                                               .destroy = destroy,
+                                              .may_still_write = may_still_write,
                                               .claim = claim,
                                               .mapper = mapper,
                                               .takes = takes,
@@ -205,16 +215,14 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
     if (!d) return tk_fail_memory(err, "starting the GPU");
     d->methods = methods;
     d->device.methods = &d->methods;
-    d->options = (tk_vk_runner_options){
-        .kernels = start->kernels, .allowance_bytes = SIZE_MAX, .patience_ns = CHECK_PATIENCE_NS};
+    d->options = (tk_vk_runner_options){.kernels = start->kernels, .allowance_bytes = SIZE_MAX};
     d->log = start->log;
     d->progress = start->progress;
-    pthread_mutex_init(&d->busy, NULL);
     tk_status status = tk_vk_sharing_create(start->is_named, &d->options.sharing, err);
-    if (status == TK_OK && adapter_of(d)->is_software) d->options.patience_ns *= SOFTWARE_PATIENCE;
+    if (status == TK_OK) gpu_of(d)->patience_s = patience_s(d);
     if (status == TK_OK && !(adapter_of(d)->abilities & TK_VK_DMA_BUFS)) d->methods.borrow = NULL;
-    if (status == TK_OK) status = tk_vk_pipelines_create(&d->options.sharing->gpu, d->log, &d->options.pipelines, err);
-    if (status == TK_OK) status = tk_queue_create(&d->device, complete, NULL, &d->queue, err);
+    if (status == TK_OK) status = tk_vk_pipelines_create(gpu_of(d), d->log, &d->options.pipelines, err);
+    if (status == TK_OK) status = tk_queue_create(&d->device, run, NULL, &d->queue, err);
     if (status == TK_OK)
         *out = &d->device;
     else

@@ -1,5 +1,6 @@
 #include "device/vulkan/gpu.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -17,7 +18,7 @@ enum {
 
 tk_status tk_vk_gpu_open(tk_vk_gpu *gpu, bool accepts_software, tk_error *err)
 {
-    *gpu = (tk_vk_gpu){0};
+    *gpu = (tk_vk_gpu){.patience_s = INT_MAX};
     TK_TRY(tk_vk_api_open(&gpu->vk, err));
     TK_TRY(tk_vk_adapter_choose(&gpu->vk, accepts_software, &gpu->adapter, err));
     TK_TRY(tk_vk_adapter_start(&gpu->vk, &gpu->adapter, &gpu->device, err));

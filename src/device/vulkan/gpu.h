@@ -2,6 +2,8 @@
 #ifndef TK_VK_GPU_H
 #define TK_VK_GPU_H
 
+#include <stdatomic.h>
+
 #include "device/vulkan/adapter.h"
 
 typedef struct {
@@ -9,7 +11,8 @@ typedef struct {
     tk_vk_adapter adapter;
     VkDevice device;
     VkQueue queue;
-    bool is_stuck; /* work has neither ended nor failed, so nothing that it may use is released any more */
+    atomic_int patience_s; /* for each wait, without end at first; lowering it shortens the one in progress too */
+    bool is_stuck;         /* work has neither ended nor failed, so nothing that it may use is released any more */
 } tk_vk_gpu;
 
 /* Closing is safe after a failure. */

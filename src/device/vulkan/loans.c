@@ -61,13 +61,15 @@ static tk_status compare(const tk_host *host, const tk_work *work, float *scratc
                    largest / sqrt(squares / count));
 }
 
-/* One row, a few and many take different shaders. The few also start within the matrix, as a split's part does. */
+/* One row, a few, a tile's and more take different shaders. The few also start within the matrix, as a split's part
+ * does. */
 static tk_status check_matmul(tk_vk_runner *r, int op, float *scratch, tk_error *err)
 {
-    static const int heights[] = {1, 3, 12};
+    const tk_vk_adapter *adapter = &r->gpu->adapter;
+    const int heights[] = {1, 3, 12, adapter->tile_rows + 1}, n_heights = adapter->abilities & TK_VK_MATRICES ? 4 : 3;
     const tk_rows in = r->host->slots[0][r->model->ops[op].in];
     tk_random random = {0};
-    for (size_t i = 0; i < TK_COUNT(heights); i++) {
+    for (int i = 0; i < n_heights; i++) {
         const int m = TK_MIN(heights[i], r->host->setup.max_rows);
         const tk_micro_batch batch = {&(tk_span){.length = m, .n_logits = m}, 1, .n_rows = m, .n_outputs = m};
         tk_work work = tk_whole_work(r->model, &batch, op);

@@ -58,6 +58,7 @@ typedef struct {
 struct tk_vk_pipelines {
     const tk_vk_gpu *gpu;
     tk_log log;
+    const tk_progress *progress;
     VkPipelineLayout layout;
     pipeline *all;
     size_t count, capacity;
@@ -141,16 +142,19 @@ tk_status tk_vk_pipelines_create(const tk_vk_gpu *gpu, tk_log log, tk_vk_pipelin
     const VkPipelineCacheCreateInfo cache = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                              .initialDataSize = p->stored_bytes, .pInitialData = data};
     VkResult result = gpu->vk.CreatePipelineCache(gpu->device, &cache, NULL, &p->cache);
+    if (result != VK_SUCCESS) p->cache = VK_NULL_HANDLE; /* a failure leaves it undefined */
     tk_free(data);
 
     const VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, TK_VK_PUSH_BYTES};
     const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                .pushConstantRangeCount = 1, .pPushConstantRanges = &range};
     if (result == VK_SUCCESS) result = gpu->vk.CreatePipelineLayout(gpu->device, &layout, NULL, &p->layout);
-    if (result == VK_SUCCESS)
+    if (result == VK_SUCCESS) {
         *out = p;
-    else
+    } else {
+        p->layout = VK_NULL_HANDLE;
         tk_vk_pipelines_destroy(p);
+    }
     return tk_vk_status(result, "starting the GPU", err);
 }
 
@@ -166,6 +170,18 @@ void tk_vk_pipelines_destroy(tk_vk_pipelines *p)
     tk_free(p->all);
     tk_free(p->path);
     tk_free(p);
+}
+
+void tk_vk_pipelines_watch(tk_vk_pipelines *pipelines, const tk_progress *progress)
+{
+    pipelines->progress = progress;
+}
+
+tk_status tk_vk_pipelines_report(const tk_vk_pipelines *pipelines, tk_error *err)
+{
+    char what[64];
+    snprintf(what, sizeof what, "the GPU's shaders (%zu so far)", pipelines->count);
+    return tk_progress_report(pipelines->progress, what, 0, 0) ? TK_OK : tk_fail(err, TK_CANCELLED, "cancelled");
 }
 
 VkPipelineLayout tk_vk_pipelines_layout(const tk_vk_pipelines *pipelines)
@@ -214,6 +230,7 @@ tk_status tk_vk_pipeline(tk_vk_pipelines *p, tk_vk_variant variant, VkPipeline *
             *out = p->all[i].handle;
             return TK_OK;
         }
+    TK_TRY(tk_vk_pipelines_report(p, err));
     if (!tk_reserve(&p->all, &p->capacity, p->count + 1, sizeof *p->all))
         return tk_fail_memory(err, "compiling a shader");
     const tk_vk_gpu *gpu = p->gpu;

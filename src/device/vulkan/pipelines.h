@@ -3,6 +3,7 @@
 #define TK_VK_PIPELINES_H
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "device/vulkan/gpu.h"
 #include "device/vulkan/shaders/interface.h"
 #include "format/tensor_type.h"
@@ -45,6 +46,11 @@ typedef struct tk_vk_pipelines tk_vk_pipelines;
 tk_status tk_vk_pipelines_create(const tk_vk_gpu *gpu, tk_log log, tk_vk_pipelines **out, tk_error *err);
 void tk_vk_pipelines_save(tk_vk_pipelines *pipelines);
 void tk_vk_pipelines_destroy(tk_vk_pipelines *pipelines);
+
+/* Until it is set to NULL again, `progress` hears of each compilation, and of each report. A software driver compiles
+ * within the first job, so a long wait makes one too. */
+void tk_vk_pipelines_watch(tk_vk_pipelines *pipelines, const tk_progress *progress);
+tk_status tk_vk_pipelines_report(const tk_vk_pipelines *pipelines, tk_error *err);
 
 /* They all have this one: push constants and nothing else. */
 VkPipelineLayout tk_vk_pipelines_layout(const tk_vk_pipelines *pipelines);

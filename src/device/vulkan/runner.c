@@ -16,7 +16,7 @@ size_t tk_vk_scratch_bytes(const tk_setup *setup)
 
 static tk_status fill(tk_vk_runner *r, tk_error *err)
 {
-    TK_TRY(tk_vk_stream_create(r->gpu, r->options.pipelines, r->options.patience_ns, &r->stream, err));
+    TK_TRY(tk_vk_stream_create(r->gpu, r->options.pipelines, &r->stream, err));
     r->embedding_row = tk_calloc((size_t)r->model->slot_widths[TK_SLOT_RESIDUAL], sizeof(float));
     if (!r->embedding_row) return tk_fail_memory(err, "preparing the GPU");
     r->working = tk_vk_sharing_find(r->options.sharing, r->host->working_memory);
@@ -101,7 +101,10 @@ static double long_work(const tk_vk_runner *r, const tk_work *work)
     const double more_rows = tk_range_size(work->m) - 1;
     if (r->model->ops[work->op].kind != TK_OP_ATTENTION)
         return more_rows * tk_range_size(work->n) * tk_range_size(work->k);
-    return more_rows * 2 * work->batch->spans->position * r->model->n_heads * r->model->head_dim;
+    int longest = 0;
+    for (const tk_span *span = work->batch->spans; span < work->batch->spans + work->batch->n_spans; span++)
+        longest = TK_MAX(longest, span->position + span->length);
+    return more_rows * 2 * longest * r->model->n_heads * r->model->head_dim;
 }
 
 /* Until the job has ended, the times hold the numbers of marks. */
@@ -115,8 +118,7 @@ static void record(tk_vk_runner *r, const tk_submission *submission)
             tk_vk_stream_flush(r->stream);
             multiply_adds = 0;
         }
-        if (submission->cancel && atomic_load(submission->cancel))
-            tk_vk_stream_note(r->stream, tk_fail(&err, TK_CANCELLED, "cancelled"), &err);
+        tk_vk_stream_note(r->stream, tk_submission_check(submission, &err), &err);
         multiply_adds += long_work(r, &submission->work[i]);
         const int end = i + record_step(r, &submission->work[i], submission->n_work - i), before = mark;
         for (mark = tk_vk_stream_mark(r->stream); i < end; i++)

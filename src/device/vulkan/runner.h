@@ -11,7 +11,6 @@ typedef struct {
     tk_vk_pipelines *pipelines;
     const tk_kernels *kernels; /* to write the host's KV pages, where the GPU has copies */
     size_t allowance_bytes;    /* for copies of weights and KV pages */
-    uint64_t patience_ns;      /* for each wait */
     const tk_progress *progress;
     tk_device *lender; /* for a GPU with TK_VK_DMA_BUFS; may be NULL */
 } tk_vk_runner_options;

@@ -1,5 +1,6 @@
 #include "device/vulkan/stream.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,7 +9,7 @@
 
 enum { RING = 3 }; /* one command buffer running, one queued behind it, and one being recorded */
 
-#define TICK_NS 1000000000U
+#define SECOND_NS 1000000000U
 #define STAGES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT)
 #define WRITES (VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT)
 #define READS (VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT)
@@ -17,7 +18,6 @@ enum { RING = 3 }; /* one command buffer running, one queued behind it, and one 
 struct tk_vk_stream {
     tk_vk_gpu *gpu;
     tk_vk_pipelines *pipelines;
-    uint64_t patience_ns;
     VkCommandPool pool;
     VkCommandBuffer ring[RING], commands; /* the one being recorded, or NULL */
     VkSemaphore timeline;
@@ -65,24 +65,26 @@ static VkResult create_objects(tk_vk_stream *s)
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
                                           VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, gpu->adapter.queue_family};
     VkResult result = gpu->vk.CreateCommandPool(gpu->device, &pool, NULL, &s->pool);
+    if (result != VK_SUCCESS) s->pool = VK_NULL_HANDLE; /* a failure leaves it undefined */
     const VkCommandBufferAllocateInfo ring = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL, s->pool,
                                               VK_COMMAND_BUFFER_LEVEL_PRIMARY, RING};
     if (result == VK_SUCCESS) result = gpu->vk.AllocateCommandBuffers(gpu->device, &ring, s->ring);
+    if (result != VK_SUCCESS) return result;
     const VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, NULL,
                                             VK_SEMAPHORE_TYPE_TIMELINE, 0};
     const VkSemaphoreCreateInfo timeline = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0};
-    return result == VK_SUCCESS ? gpu->vk.CreateSemaphore(gpu->device, &timeline, NULL, &s->timeline) : result;
+    result = gpu->vk.CreateSemaphore(gpu->device, &timeline, NULL, &s->timeline);
+    if (result != VK_SUCCESS) s->timeline = VK_NULL_HANDLE;
+    return result;
 }
 
-tk_status tk_vk_stream_create(tk_vk_gpu *gpu, tk_vk_pipelines *pipelines, uint64_t patience_ns, tk_vk_stream **out,
-                              tk_error *err)
+tk_status tk_vk_stream_create(tk_vk_gpu *gpu, tk_vk_pipelines *pipelines, tk_vk_stream **out, tk_error *err)
 {
     *out = NULL;
     tk_vk_stream *s = tk_calloc(1, sizeof *s);
     if (!s) return tk_fail_memory(err, "starting the GPU");
     s->gpu = gpu;
     s->pipelines = pipelines;
-    s->patience_ns = patience_ns;
     s->staging = (tk_vk_arena){gpu, TK_VK_STAGING, .least_bytes = 4 * TK_MIB};
     const VkResult result = create_objects(s);
     if (result == VK_SUCCESS)
@@ -112,10 +114,15 @@ static void wait_for(tk_vk_stream *s, uint64_t n_ended)
 {
     const VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, &s->timeline, &n_ended};
     if (s->gpu->is_stuck) return;
-    /* Counted in ticks, so that a suspended process does not blame its GPU. */
-    VkResult result = VK_TIMEOUT;
-    for (uint64_t ticks = s->patience_ns / TICK_NS; result == VK_TIMEOUT && ticks; ticks--)
-        result = s->gpu->vk.WaitSemaphores(s->gpu->device, &info, TICK_NS);
+    /* Counted a second at a time, so that a suspended process does not blame its GPU. */
+    VkResult result;
+    for (int left_s = INT_MAX; (result = s->gpu->vk.WaitSemaphores(s->gpu->device, &info, SECOND_NS)) == VK_TIMEOUT;) {
+        const int patience_s = atomic_load(&s->gpu->patience_s);
+        left_s = TK_MIN(left_s, patience_s) - 1;
+        if (left_s <= 0) break;
+        tk_error err;
+        tk_vk_stream_note(s, tk_vk_pipelines_report(s->pipelines, &err), &err);
+    }
     if (!succeeds(s, result, "running a job")) s->gpu->is_stuck = result != VK_ERROR_DEVICE_LOST;
 }
 

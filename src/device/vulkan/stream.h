@@ -8,9 +8,8 @@
 
 typedef struct tk_vk_stream tk_vk_stream;
 
-/* A wait that outlasts `patience_ns` fails, and leaves the GPU stuck. */
-tk_status tk_vk_stream_create(tk_vk_gpu *gpu, tk_vk_pipelines *pipelines, uint64_t patience_ns, tk_vk_stream **out,
-                              tk_error *err);
+/* A wait that outlasts the GPU's patience fails, and leaves the GPU stuck. */
+tk_status tk_vk_stream_create(tk_vk_gpu *gpu, tk_vk_pipelines *pipelines, tk_vk_stream **out, tk_error *err);
 void tk_vk_stream_destroy(tk_vk_stream *stream);
 
 void tk_vk_stream_begin(tk_vk_stream *stream, int most_marks);

@@ -1,7 +1,6 @@
 /* The driver and the device: finding the NPU, and doing submissions on a thread that may be abandoned. */
 #include "device/xdna/xdna.h"
 
-#include <pthread.h>
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -14,13 +13,10 @@ typedef struct {
     tk_device device;
     tk_xdna_model model;
     tk_queue *queue;
-    pthread_mutex_t mutex; /* held whenever the queue's thread touches memory that is not the device's */
-    bool is_abandoned;
 } xdna;
 
-static tk_status check_work(const xdna *self, const tk_submission *submission, const tk_work *work, tk_error *err)
+static tk_status check_work(const xdna *self, const tk_work *work, tk_error *err)
 {
-    if (submission->cancel && atomic_load(submission->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
     const tk_work whole = tk_whole_work(self->model.host->setup.model, work->batch, work->op);
     if (!self->model.matmuls[work->op].program || tk_range_size(work->k) != whole.k.end ||
         tk_range_size(work->n) != whole.n.end)
@@ -29,27 +25,23 @@ static tk_status check_work(const xdna *self, const tk_submission *submission, c
     return TK_OK;
 }
 
-static void do_submission(tk_device *device, tk_submission *submission)
+static tk_status multiply(xdna *self, tk_work work, tk_error *err)
 {
-    xdna *self = (xdna *)device;
-    tk_status status = TK_OK;
-    tk_error err;
-    pthread_mutex_lock(&self->mutex);
-    for (int i = 0; !self->is_abandoned && status == TK_OK && i < submission->n_work; i++) {
-        const tk_work work = submission->work[i];
-        const tk_slot out = self->model.host->setup.model->ops[work.op].out;
-        const int first_row = work.batch->first_row;
-        status = check_work(self, submission, &work, &err);
-        pthread_mutex_unlock(&self->mutex);
-        if (status == TK_OK) status = tk_xdna_multiply(&self->model, work.op, out, first_row, work.m, &err);
-        pthread_mutex_lock(&self->mutex);
+    const tk_slot out = self->model.host->setup.model->ops[work.op].out;
+    const int first_row = work.batch->first_row;
+    tk_queue_step_aside(self->queue);
+    const tk_status status = tk_xdna_multiply(&self->model, work.op, out, first_row, work.m, err);
+    return tk_queue_step_back(self->queue) ? status : TK_CANCELLED;
+}
+
+static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
+{
+    for (int i = 0; i < submission->n_work; i++) {
+        TK_TRY(tk_submission_check(submission, err));
+        TK_TRY(check_work((xdna *)device, &submission->work[i], err));
+        TK_TRY(multiply((xdna *)device, submission->work[i], err));
     }
-    if (!self->is_abandoned) {
-        submission->status = status;
-        if (status != TK_OK) submission->error = err;
-        submission->done(submission);
-    }
-    pthread_mutex_unlock(&self->mutex);
+    return TK_OK;
 }
 
 /* Everything is part of the claim, so that a tight budget goes without the NPU and not without the model. */
@@ -69,7 +61,7 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     xdna *self = (xdna *)device;
     TK_TRY(tk_xdna_prepare(&self->model, host, err));
-    return tk_queue_create(device, do_submission, NULL, &self->queue, err);
+    return tk_queue_create(device, run, NULL, &self->queue, err);
 }
 
 static bool takes(const tk_device *device, int op)
@@ -95,10 +87,7 @@ static void submit(tk_device *device, tk_submission *submission)
 
 static void abandon(tk_device *device)
 {
-    xdna *self = (xdna *)device;
-    pthread_mutex_lock(&self->mutex);
-    self->is_abandoned = true;
-    pthread_mutex_unlock(&self->mutex);
+    tk_queue_abandon(((xdna *)device)->queue);
 }
 
 static void destroy(tk_device *device)
@@ -106,7 +95,6 @@ static void destroy(tk_device *device)
     xdna *self = (xdna *)device;
     tk_queue_destroy(self->queue);
     tk_xdna_model_free(&self->model);
-    pthread_mutex_destroy(&self->mutex);
     tk_free(self);
 }
 
@@ -126,7 +114,6 @@ static tk_status create(const tk_driver_start *start, tk_device **out, tk_error 
     if (!self) return tk_fail_memory(err, "starting the NPU");
     self->device.methods = &methods;
     self->model.npu.start = *start;
-    pthread_mutex_init(&self->mutex, NULL);
     const tk_status status = tk_xdna_npu_open(&self->model.npu, err);
     if (status == TK_OK)
         *out = &self->device;

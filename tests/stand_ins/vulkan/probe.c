@@ -4,13 +4,18 @@
  *                                            error. One is a weight type, `all` of them, or GROUPxHEAD_DIM for a layer
  *   vulkan_probe plans MODEL ROUNDS          runs random plans on the CPU and the GPU, and prints the logits' largest
  *                                            relative difference from the CPU's
- *   vulkan_probe profile                     stores a profile of `--devices cpu,gpu -t 1` in which both are alike */
+ *   vulkan_probe profile                     stores a profile of `--devices cpu,gpu -t 1` in which both are alike
+ *   vulkan_probe resize FILE BYTES           gives a stored file a body of that size, and a header that agrees
+ *   vulkan_probe knows OUTPUTS               prints whether the GPU has shaders for a matmul that wide */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include "device/vulkan/check.h"
 #include "engine/internal.h"
+#include "store/file.h"
 #include "support/random_model.h"
 #include "support/random_plan.h"
 #include "support/test.h"
@@ -41,7 +46,7 @@ static tk_status check_subject(const tk_vk_runner_options *options, int most_row
 
 static tk_status check(int most_rows, char **subjects, tk_error *err)
 {
-    tk_vk_runner_options options = {.kernels = &tk_kernels_ref, .allowance_bytes = SIZE_MAX, .patience_ns = UINT64_MAX};
+    tk_vk_runner_options options = {.kernels = &tk_kernels_ref, .allowance_bytes = SIZE_MAX};
     tk_status status = tk_vk_sharing_create(true, &options.sharing, err);
     if (status == TK_OK) status = tk_vk_pipelines_create(&options.sharing->gpu, (tk_log){0}, &options.pipelines, err);
     while (status == TK_OK && *subjects) status = check_subject(&options, most_rows, *subjects++, err);
@@ -142,6 +147,25 @@ static tk_status store_profile(tk_error *err)
     return status;
 }
 
+static tk_status resize(const char *path, int size_bytes)
+{
+    uint64_t header[TK_STORE_HEADER_BYTES / sizeof(uint64_t)];
+    FILE *file = fopen(path, "r+b");
+    assert_true(file && fread(header, sizeof header, 1, file) == 1);
+    header[5] = (uint64_t)size_bytes;
+    header[7] = XXH3_64bits(header, 7 * sizeof *header);
+    assert_true(fseek(file, 0, SEEK_SET) == 0 && fwrite(header, sizeof header, 1, file) == 1 && fclose(file) == 0);
+    assert_int_equal(truncate(path, TK_STORE_HEADER_BYTES + size_bytes), 0);
+    return TK_OK;
+}
+
+static tk_status tell_if_known(int n_outputs)
+{
+    const tk_model model = {.matrices = &(tk_matrix){TK_Q4_0, 32, n_outputs}};
+    printf("%d\n", tk_vk_knows(&(tk_setup){&model, &(tk_type){TK_Q4_0}}, &(tk_op){.kind = TK_OP_MATMUL}));
+    return TK_OK;
+}
+
 int main(int argc, char **argv)
 {
     tk_error err;
@@ -149,6 +173,8 @@ int main(int argc, char **argv)
     if (argc > 3 && strcmp(argv[1], "check") == 0) status = check(number(argv[2]), argv + 3, &err);
     if (argc == 4 && strcmp(argv[1], "plans") == 0) status = run_plans(argv[2], number(argv[3]), &err);
     if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile(&err);
+    if (argc == 4 && strcmp(argv[1], "resize") == 0) status = resize(argv[2], number(argv[3]));
+    if (argc == 3 && strcmp(argv[1], "knows") == 0) status = tell_if_known(number(argv[2]));
     if (status != TK_OK) say(NULL, err.message);
     return status != TK_OK;
 }
