@@ -450,7 +450,9 @@ static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_e
     if (c->machine.evidence == TK_MEASURED)
         snprintf(result->profile.name, sizeof result->profile.name, "this machine, calibrated");
     TK_TRY(choose_subjects(c, err));
-    TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log}, err));
+    TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log, .progress = machine->progress}, err));
+    if (c->machine.failed)
+        return tk_fail(err, TK_BUSY, "%s", c->machine.failures[__builtin_ctz(c->machine.failed)].message);
     TK_TRY(tk_rig_load(&c->rig, &c->machine, c->reference, result->types, err));
     TK_TRY(check_shapes(c, err));
     TK_TRY(plan_trials(c, err));

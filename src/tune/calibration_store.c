@@ -118,7 +118,9 @@ void tk_calibration_ensure(tk_machine *machine, const tk_engine_options *options
     tk_calibration result;
     tk_error err;
     tk_log_line(&options->log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
-    if (tk_calibrate(options, &quick, &result, &err) != TK_OK) {
+    const tk_status status = tk_calibrate(options, &quick, &result, &err);
+    if (status != TK_OK) {
+        if (status == TK_BUSY) tk_fail(&err, status, "a device does not start"); /* loading the model will say why */
         warn(&options->log, &err, "planning by estimates");
         return;
     }
