@@ -235,7 +235,9 @@ class Manifest(XdnaTest):
     def test_a_wrong_folder(self):
         self.fails("needs a FOLDER", "xdna", "index", status=2)
         self.fails("cannot open .*absent", "xdna", "index", self.folder / "absent")
-        self.fails("holds no kernel named like", "xdna", "index", self.home)
+        xdna_kernels.write(self.folder / "copy/1/2/3/4/5", [(256, 128, 512)])
+        self.fails("holds no kernel named like .*, within 4 folders", "xdna", "index", self.folder / "copy")
+        self.succeeds("xdna", "index", self.folder / "copy/1")
 
     def test_a_missing_or_wrong_manifest_is_named(self):
         self.no_npu("it has no kernels.*troika xdna index")

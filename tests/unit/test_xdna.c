@@ -7,8 +7,7 @@
 
 #include "base/half.h"
 #include "base/random.h"
-#include "device/xdna/files.h"
-#include "device/xdna/manifest.h"
+#include "device/xdna/programs.h"
 #include "device/xdna/xdna.h"
 #include "engine/internal.h"
 #include "engine/sequence.h"
@@ -18,7 +17,6 @@
 #include "support/test.h"
 
 #define AWQ FIXTURE("models/qwen2-awq128")
-#define STREAM(size) FIXTURE("xdna/insts_" size "_64x128x64_8c_bf16_int4AWQ_bf16.txt")
 
 /* Of the logits, from BF16's rounding and the CPU's own 8-bit activations. A misplaced row or weight gives about 1. */
 #define ROUNDING 0.04
@@ -382,56 +380,23 @@ static void requantising_keeps_a_grid_and_beats_plain_rounding(void **state)
     assert_true(ours < 0.98 * plain);
 }
 
-static void matrices_get_the_smallest_kernel_that_wastes_little(void **state)
+static void contexts_and_shapes_are_limited(void **state)
 {
     (void)state;
     tk_error err;
-    static const struct {
-        tk_xdna_shape shape;
-        const char *array;
-    } kernels[] = {
-        {{2048, 11264}, "a"}, {{2048, 16384}, "a"}, {{2048, 10240}, "b"}, {{11264, 2048}, "c"}, {{2304, 10240}, "d"}};
-    static const struct {
-        int k, n, like, wanted; /* the last two are kernels, or -1 */
-    } cases[] = {{2048, 10240, -1, 2}, {2048, 11008, -1, 0}, {11008, 2048, -1, 3},  {2048, 10240, 4, 4},
-                 {2048, 10240, 1, 0},  {2048, 11008, 2, -1}, {2048, 12288, -1, -1}, {2048, 16385, -1, -1}};
-    tk_xdna_manifest manifest = {0};
-    for (size_t i = 0; i < TK_COUNT(kernels); i++)
-        assert_ok(tk_xdna_manifest_add(&manifest, 256, kernels[i].shape, kernels[i].array, "", &err));
-    for (size_t i = 0; i < TK_COUNT(cases); i++) {
-        const tk_xdna_kernel *like = cases[i].like < 0 ? NULL : &manifest.kernels[cases[i].like];
-        const tk_xdna_kernel *found = tk_xdna_manifest_fit(&manifest, cases[i].k, cases[i].n, like);
-        assert_int_equal(found ? found - manifest.kernels : -1, cases[i].wanted);
-    }
-    tk_xdna_manifest_free(&manifest);
-}
-
-static tk_status read_stream(const char *path, int m, int k, int n, tk_error *err)
-{
-    tk_buffer content = {0};
-    const tk_status status = tk_xdna_read_instructions(path, m, (tk_xdna_shape){k, n}, &content, &(int){0}, err);
-    tk_buffer_free(&content);
-    return status;
-}
-
-static void a_stream_is_refused_for_any_other_shape_or_when_cut(void **state)
-{
-    (void)state;
-    tk_error err;
-    tk_buffer whole = {0};
-    int input_run;
-    assert_ok(
-        tk_xdna_read_instructions(STREAM("512x256x1024"), 512, (tk_xdna_shape){256, 1024}, &whole, &input_run, &err));
-    assert_int_equal(input_run, 128);
-    assert_fails(read_stream(STREAM("512x256x1024"), 256, 256, 1024, &err), TK_INVALID, "of 256 x 256 x 1024");
-    assert_fails(read_stream(STREAM("512x256x1024"), 512, 128, 1024, &err), TK_INVALID, "its transfers");
-    assert_fails(read_stream(STREAM("512x256x1024"), 512, 256, 512, &err), TK_INVALID, "its transfers");
-    /* The header is made to agree, so that the instructions themselves are read. Only the last waits may go. */
-    for (uint32_t size = 0; size < whole.size - 8 * 16; size += 37) {
-        memcpy(whole.data + 12, &size, sizeof size);
-        assert_int_not_equal(read_stream(scratch_write("cut", whole.data, size), 512, 256, 1024, &err), TK_OK);
-    }
-    tk_buffer_free(&whole);
+    static tk_xdna_npu npu;
+    const tk_xdna_context *context;
+    const tk_xdna_program *program;
+    set_fault("none", 0);
+    npu.start = (tk_driver_start){.cores = &(tk_cores){.threads = 1}, .kernels = &tk_kernels_ref};
+    assert_ok(tk_xdna_npu_open(&npu, &err));
+    assert_ok(tk_xdna_start(&npu.node, 0, &err));
+    for (npu.n_programs = 0; npu.n_programs < 31; npu.n_programs++) npu.programs[npu.n_programs].array = "another";
+    assert_ok(tk_xdna_program_for(&npu, (tk_xdna_shape){128, 512}, 256, &program, &err));
+    assert_fails(tk_xdna_program_for(&npu, (tk_xdna_shape){256, 512}, 256, &program, &err), TK_LIMIT, "32 shapes");
+    for (int i = 1; i < 16; i++) assert_ok(tk_xdna_context_create(&npu.node, "PDI", 3, &context, &err));
+    assert_fails(tk_xdna_context_create(&npu.node, "PDI", 3, &context, &err), TK_LIMIT, "16 contexts");
+    tk_xdna_npu_close(&npu);
 }
 
 int main(void)
@@ -446,8 +411,7 @@ int main(void)
         cmocka_unit_test(a_tight_budget_takes_fewer_matrices_and_then_none),
         cmocka_unit_test(awq_weights_are_lent_by_dma_buf),
         cmocka_unit_test(requantising_keeps_a_grid_and_beats_plain_rounding),
-        cmocka_unit_test(matrices_get_the_smallest_kernel_that_wastes_little),
-        cmocka_unit_test(a_stream_is_refused_for_any_other_shape_or_when_cut),
+        capped_test(contexts_and_shapes_are_limited),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

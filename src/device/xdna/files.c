@@ -24,7 +24,7 @@ enum { INPUTS, WEIGHTS, OUTPUTS };
 
 typedef struct {
     uint32_t words[DESCRIPTOR_WORDS];
-    bool is_patched;
+    enum { SPENT, FILLED, PATCHED } state; /* only a patched one may be queued */
     uint32_t operand, offset_bytes;
 } descriptor;
 
@@ -72,18 +72,25 @@ static uint64_t reach_of(const descriptor *d, uint32_t repeats)
     return last + TK_MIN(d->words[6] >> 20 & 63, repeats - 1) * stride_of(d->words[6]) + 1;
 }
 
+/* A patch adds to the address that is there, and a repetition goes on from the one that is counted there. */
+static bool starts_at_zero(const descriptor *d)
+{
+    return !d->words[1] && !(d->words[2] & 0xffff) && !(d->words[6] >> 26);
+}
+
 static bool queue_transfer(trace *t, uint32_t address, uint32_t value)
 {
     const uint32_t column = address >> COLUMN_SHIFT, offset = within_column(address) - FIRST_CHANNEL;
     if (column >= TK_XDNA_COLUMNS || offset >= N_CHANNELS * 8 || offset % 8 != 4) return false;
-    const descriptor *d = &t->descriptors[column][value % N_DESCRIPTORS];
+    descriptor *d = &t->descriptors[column][value % N_DESCRIPTORS];
     const bool writes = offset / 8 < 2, is_chained = d->words[7] >> 26 & 1;
-    if (!d->is_patched || !d->words[0] || is_chained || writes != (d->operand == OUTPUTS)) return false;
+    if (d->state != PATCHED || !d->words[0] || is_chained || writes != (d->operand == OUTPUTS)) return false;
     const uint32_t repeats = (value >> 16 & 255) + 1;
     const uint64_t reach_bytes = d->offset_bytes + reach_of(d, repeats) * sizeof(uint32_t);
     t->reach_bytes[d->operand] = TK_MAX(t->reach_bytes[d->operand], reach_bytes);
     if (d->operand == INPUTS) t->input_run = 2 * (int)size_of(d->words[3]);
     if (writes) t->written_bytes += (uint64_t)d->words[0] * repeats * sizeof(uint32_t);
+    d->state = SPENT;
     return true;
 }
 
@@ -92,19 +99,19 @@ static size_t follow(trace *t, const uint32_t op[12])
 {
     descriptor *d;
     switch (op[0]) {
-    case WRITE: return op[5] == 24 && queue_transfer(t, op[2], op[4]) ? 6 : 0;
+    case WRITE: return op[5] == 24 && !op[3] && queue_transfer(t, op[2], op[4]) ? 6 : 0;
     case WRITE_MASKED: return op[6] == 28 && (within_column(op[2]) & ~0x18U) == FIRST_CHANNEL ? 7 : 0;
     case AWAIT: return op[1] == 16 ? 4 : 0;
     case WRITE_BLOCK:
         d = descriptor_at(t, op[2]);
         if (!d || op[3] != 48) return 0;
         memcpy(d->words, op + 4, sizeof d->words);
-        d->is_patched = false;
-        return 12;
+        d->state = FILLED;
+        return starts_at_zero(d) ? 12 : 0;
     case PATCH:
         d = descriptor_at(t, op[6] - (uint32_t)sizeof(uint32_t));
-        if (!d || op[1] != 48 || op[8] > OUTPUTS || op[11] || d->words[1] || d->is_patched) return 0;
-        d->is_patched = true;
+        if (!d || op[1] != 48 || op[7] || op[8] > OUTPUTS || op[9] || op[11] || d->state != FILLED) return 0;
+        d->state = PATCHED;
         d->operand = op[8];
         d->offset_bytes = op[10];
         return 12;
@@ -120,7 +127,8 @@ static tk_status check_instructions(const tk_buffer *stream, int m, tk_xdna_shap
         return tk_fail(err, TK_INVALID, "it is cut short, or is not an instruction stream");
     if (!header[2]) return tk_fail(err, TK_INVALID, "it holds no instructions");
     trace t = {0};
-    for (size_t at = sizeof header; at < stream->size;) {
+    uint32_t count = 0;
+    for (size_t at = sizeof header; at < stream->size; count++) {
         uint32_t op[12] = {0};
         memcpy(op, stream->data + at, TK_MIN(sizeof op, stream->size - at));
         const size_t size_bytes = follow(&t, op) * sizeof *op;
@@ -128,6 +136,7 @@ static tk_status check_instructions(const tk_buffer *stream, int m, tk_xdna_shap
             return tk_fail(err, TK_UNSUPPORTED, "troika cannot follow its instruction at byte %zu", at);
         at += size_bytes;
     }
+    if (count != header[2]) return tk_fail(err, TK_INVALID, "it holds %u instructions, and says %u", count, header[2]);
     const size_t output_bytes = tk_xdna_rows_bytes(m, shape.n);
     if (t.reach_bytes[INPUTS] != tk_xdna_rows_bytes(m, shape.k) ||
         t.reach_bytes[WEIGHTS] != tk_xdna_weight_bytes(shape) || t.reach_bytes[OUTPUTS] != output_bytes ||

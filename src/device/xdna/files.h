@@ -1,7 +1,8 @@
 /* Reads a kernel's two files, and refuses those that are damaged or are for another shape.
  *
  * The NPU shares the process's address space, so a stream that is for a larger shape would write over troika's memory.
- * Its transfers are therefore traced before it is run. */
+ * Its transfers are therefore traced before it is run. That catches mistakes and not malice: a PDI file is a program
+ * that cannot be checked. */
 #ifndef TK_XDNA_FILES_H
 #define TK_XDNA_FILES_H
 

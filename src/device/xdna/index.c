@@ -145,5 +145,7 @@ tk_status tk_xdna_index(const char *folder, tk_xdna_manifest *out, tk_xdna_refus
     tk_free(x.input_runs);
     if (status != TK_OK || out->count) return status;
     if (refused->count) return tk_fail(err, TK_NOT_FOUND, "no kernel is usable: %s", refused->first.message);
-    return tk_fail(err, TK_NOT_FOUND, "%s holds no kernel named like insts_256x4096x4096" BUILD ".txt", folder);
+    return tk_fail(err, TK_NOT_FOUND,
+                   "%s holds no kernel named like insts_256x4096x4096" BUILD ".txt, within %d folders", folder,
+                   DEEPEST);
 }

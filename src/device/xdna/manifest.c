@@ -12,7 +12,7 @@
 /* The cost model does not see padding, so this is also the most by which it can misjudge a matmul. */
 #define MOST_PADDING 1.25
 
-enum { LARGEST_SIDE = 1 << 17, MOST_KERNELS = 1 << 14 };
+enum { LARGEST_SIDE = 1 << 17, MOST_KERNELS = 4096 };
 
 void tk_xdna_manifest_free(tk_xdna_manifest *manifest)
 {

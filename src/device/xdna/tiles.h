@@ -2,9 +2,11 @@
  *
  * Weights are tiles of 128 inputs by 64 outputs, and a weight is scale * (code - zero). A tile holds:
  *
- *        0  4-bit codes, in blocks of 8 inputs by 8 outputs. Blocks, and the codes in each, run along the outputs
- * first, and an even output has the low nibble 4096  a BF16 scale for each output 4224  a byte of zero point for each
- * output, each run of 8 given twice
+ *        0  4-bit codes, in blocks of 8 inputs by 8 outputs
+ *     4096  a BF16 scale for each output
+ *     4224  a byte of zero point for each output, each run of 8 given twice
+ *
+ * Blocks, and the codes in each, run along the outputs first, and an even output has the low nibble.
  *
  * A strip is the tiles of 64 outputs, in the order of their inputs. Column c of the array computes strips c, c + 8 and
  * so on, and all of one column's strips come before the next one's. */
