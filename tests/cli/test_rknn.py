@@ -183,12 +183,22 @@ class Failing(RknnTest):
     def test_a_second_troika_uses_the_cpu_and_names_the_first(self):
         server = self.serve(*NPU[:2])
         self.assert_falls_back(rf"in use by process {server.process.pid} \(.*through RKNN\)")
+        shutil.rmtree(self.stored / "profiles")  # calibration meets the lock too
+        self.assertEqual(self.reply()["log"].count("in use by"), 1)
+        self.store_profile()
         server.stop()
         self.assertGreater(self.reply("--policy", "gate:32")["share"]["prefill"]["npu"], 0)
 
     def test_a_setting_that_is_no_number(self):
         self.environment["TROIKA_RKNN_CACHE_MIB"] = "lots"
         self.assert_falls_back('TROIKA_RKNN_CACHE_MIB is "lots": want a number')
+
+    def test_settings_at_their_limits_and_past_them(self):
+        for name, most in {"ROTATE": 1, "DOMAIN_MIB": 4095, "CACHE_MIB": 2**30}.items():
+            self.environment[f"TROIKA_RKNN_{name}"] = str(most + 1)
+            self.fails(f"want a number from 0 to {most}", "run", LLAMA, "A", *NPU, "--policy", "only:npu")
+            self.environment[f"TROIKA_RKNN_{name}"] = str(most)
+        self.assertGreater(self.reply("--policy", "gate:32")["share"]["prefill"]["npu"], 0)
 
 
 class Storing(RknnTest):

@@ -89,6 +89,16 @@ static void another_file_is_never_written_through_a_link(void **state)
     assert_int_equal(file.st_size, 4);
 }
 
+static void a_file_longer_than_a_holders_name_is_left_alone(void **state)
+{
+    (void)state;
+    static const char content[129];
+    tk_error err;
+    int fd;
+    use(scratch_write("long", content, sizeof content));
+    assert_fails(tk_npu_lock_take("RKNN", &fd, &err), TK_INVALID, "not a lock file");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -96,6 +106,7 @@ int main(void)
         cmocka_unit_test(a_holder_is_named_and_its_death_frees_the_lock),
         cmocka_unit_test(every_user_can_take_it_whatever_the_umask),
         cmocka_unit_test(another_file_is_never_written_through_a_link),
+        capped_test(a_file_longer_than_a_holders_name_is_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

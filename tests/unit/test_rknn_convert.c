@@ -4,8 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/random.h"
 #include "cost/profile_file.h"
+#include "device/rknn/cache.h"
 #include "device/rknn/convert.h"
 #include "device/rknn/selection.h"
 #include "support/random_model.h"
@@ -194,6 +196,74 @@ static void no_domain_is_overfilled_and_siblings_stay_together(void **state)
     unload_model(&loaded);
 }
 
+static bool is_able(int k, int n)
+{
+    return tk_rknn_longest_k(&(tk_model){
+               .ops = &(tk_op){.kind = TK_OP_MATMUL}, .n_ops = 1, .matrices = &(tk_matrix){TK_Q8_0, k, n}}) == k;
+}
+
+static void matrices_past_the_limits_are_left_out(void **state)
+{
+    (void)state;
+    assert_true(is_able(65536, 32) && !is_able(65536 + 32, 32));
+    assert_true(is_able(65536, 32768 - 32) && !is_able(65536, 32768));
+    assert_true(!is_able(48, 32) && !is_able(32, 48));
+
+    /* Each of these fills a domain. */
+    tk_op ops[17];
+    for (size_t i = 0; i < TK_COUNT(ops); i++) ops[i] = (tk_op){.kind = TK_OP_MATMUL};
+    const tk_model model = {
+        .ops = ops, .n_ops = TK_COUNT(ops), .matrices = &(tk_matrix){TK_Q8_0, 8192, 8192}, .n_matrices = 1};
+    tk_rknn_selection selection = select_within(&model, SIZE_MAX, 128 * TK_MIB);
+    assert_true(selection.n_able == 17 && selection.n_kept == 16 && selection.n_domains == 16);
+    tk_rknn_selection_free(&selection);
+
+    /* With the padding of 8 lanes, 51,915 rows of 40 KiB are just under 2 GiB. */
+    tk_error err;
+    tk_profile chip;
+    assert_ok(tk_profile_find("rk3588", &chip, &err));
+    const tk_rknn_means means = {SIZE_MAX, SIZE_MAX, &chip.devices[0], &chip.devices[1]};
+    tk_setup setup = {&model, &(tk_type){TK_Q8_0}, .max_rows = 51915};
+    assert_ok(tk_rknn_select(&setup, &means, &selection, &err));
+    tk_rknn_selection_free(&selection);
+    setup.max_rows++;
+    assert_fails(tk_rknn_select(&setup, &means, &selection, &err), TK_LIMIT, "try a smaller --micro-batch");
+    tk_rknn_selection_free(&selection);
+}
+
+/* Stored weights are already rotated, so they hold only while activations are turned as they were then. */
+static void weights_stored_by_the_first_version_give_their_product(void **state)
+{
+    (void)state;
+    enum { K = 544, OUTPUTS = 32 };
+    tk_error err;
+    tk_buffer file = {0};
+    assert_ok(tk_file_read(FIXTURE("stored/rknn-weights-1.weights"), TK_MIB, &file, &err));
+    scratch_write("home/rknn/0123456789abcdef.weights", file.data, file.size);
+    tk_buffer_free(&file);
+    setenv("TROIKA_HOME", scratch_path("home"), 1);
+    static int8_t a[K * HEIGHT], b[K * N];
+    float scales[OUTPUTS], inputs[K], scratch[5 * K], row_scale;
+    tk_rknn_cache cache = tk_rknn_cache_open(TK_MIB, (tk_log){0});
+    assert_true(tk_rknn_cache_read(&cache, 0x0123456789abcdef, &(tk_rknn_weights){K, OUTPUTS, b, scales}));
+    tk_rknn_cache_close(&cache);
+
+    tk_rknn_rotation rotation;
+    tk_rknn_rotation_init(&rotation, true);
+    for (int i = 0; i < K; i++) inputs[i] = (float)(i * 7 % 31 - 15) / 16;
+    tk_rknn_put_activations(&rotation, &(tk_rknn_rows){HEIGHT, FIRST_ROW, 1, &row_scale, inputs}, K, a, scratch);
+    static int32_t c[HEIGHT * N];
+    multiply(a, b, K, c);
+    float results[OUTPUTS];
+    tk_rknn_take_results(&(tk_rknn_sums){c, N, 1, scales}, 0, OUTPUTS,
+                         &(tk_rknn_rows){HEIGHT, FIRST_ROW, 1, &row_scale, results});
+    for (int output = 0; output < OUTPUTS; output++) {
+        float wanted = 0; /* up to 170 */
+        for (int i = 0; i < K; i++) wanted += inputs[i] * (float)((i * 7 + output * 13) % 31 - 15) / 16;
+        assert_float_equal(results[output], wanted, 0.5);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +273,8 @@ int main(void)
         cmocka_unit_test(lanes_never_overlap_in_the_staging_buffers),
         cmocka_unit_test(the_layers_that_gain_most_go_first),
         cmocka_unit_test(no_domain_is_overfilled_and_siblings_stay_together),
+        capped_test(matrices_past_the_limits_are_left_out),
+        cmocka_unit_test(weights_stored_by_the_first_version_give_their_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

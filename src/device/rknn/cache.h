@@ -1,5 +1,7 @@
 /* Requantised matrices on disk, a file each, so that a later start reads them, whichever of them it keeps.
  *
+ * A file's body is the codes, then the scales as little-endian floats.
+ *
  * Nothing here is fatal: a fault is logged once, and the matrix is requantised again. */
 #ifndef TK_RKNN_CACHE_H
 #define TK_RKNN_CACHE_H

@@ -54,7 +54,11 @@ tk_status tk_rknn_context_create(const tk_rknn_runtime *runtime, int k, int n, i
 {
     tk_rknn_shape shapes[TK_RKNN_HEIGHTS];
     for (int i = 0; i < TK_RKNN_HEIGHTS; i++) shapes[i] = (tk_rknn_shape){tk_rknn_height(i), k, n};
-    tk_rknn_info info = {.type = TK_RKNN_INT8_TO_INT32,
+    /* The header says that this shape is ignored, but Rockchip's example gives the largest. */
+    tk_rknn_info info = {TK_RKNN_MOST_ROWS,
+                         k,
+                         n,
+                         .type = TK_RKNN_INT8_TO_INT32,
                          .b_layout = TK_RKNN_NATIVE_LAYOUT,
                          .ac_layout = TK_RKNN_NATIVE_LAYOUT,
                          .iommu_domain_id = domain};

@@ -183,9 +183,9 @@ tk_status tk_rknn_npu_allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, 
     return TK_OK;
 }
 
-tk_status tk_rknn_npu_publish(tk_rknn_npu *npu, int domain, tk_rknn_memory *weights, tk_error *err)
+tk_status tk_rknn_npu_publish(tk_rknn_npu *npu, int domain, tk_rknn_memory *memory, tk_error *err)
 {
-    return TK_RKNN_CALL(&npu->runtime, err, mem_sync, npu->owners[domain], weights, TK_RKNN_SYNC_TO_DEVICE);
+    return TK_RKNN_CALL(&npu->runtime, err, mem_sync, npu->owners[domain], memory, TK_RKNN_SYNC_TO_DEVICE);
 }
 
 /* ---- Opening and closing */

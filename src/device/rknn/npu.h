@@ -30,8 +30,8 @@ tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk
 /* One of those reserved. It lasts until the NPU is closed, and its content is undefined. */
 tk_status tk_rknn_npu_allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, tk_rknn_memory **out, tk_error *err);
 
-/* Lets the NPU see weights that the CPU has written. */
-tk_status tk_rknn_npu_publish(tk_rknn_npu *npu, int domain, tk_rknn_memory *weights, tk_error *err);
+/* Lets the NPU see what the CPU has written. */
+tk_status tk_rknn_npu_publish(tk_rknn_npu *npu, int domain, tk_rknn_memory *memory, tk_error *err);
 
 typedef struct {
     tk_rknn_job whole; /* with any K and N; B and C have all their segments */
