@@ -4,11 +4,12 @@ LAVAPIPE may name the manifest of another build of that driver."""
 
 import json
 import os
+import shutil
 import subprocess
 import unittest
 from pathlib import Path
 
-from harness import LLAMA, TROIKA, CommandTest
+from harness import LLAMA, ROOT, TROIKA, CommandTest, capped
 
 BUILT = TROIKA.parent / "tests/stand_ins/vulkan"
 VULKAN = Path("/usr/share/vulkan")
@@ -64,8 +65,8 @@ class VulkanTest(CommandTest):
         self.assertTrue(0 < float(done.stdout) < tolerance, done.stdout)
         return done.stderr
 
-    def reply(self, *options):
-        done = self.succeeds(*RUN, "--json", *options, timeout=PATIENCE_S)
+    def reply(self, *options, **how):
+        done = self.succeeds(*RUN, "--json", *options, timeout=PATIENCE_S, **how)
         return json.loads(done.stdout) | {"notes": done.stderr}
 
     def agrees(self, *options):
@@ -89,6 +90,9 @@ class Shaders(VulkanTest):
         self.assertGreaterEqual(len(errors), 17)
         self.assertLess(max(errors.values()), 2e-5)
 
+    def test_the_widest_matmul(self):
+        self.assertEqual([self.probe("knows", n).stdout for n in (1_048_560, 1_048_561)], ["1\n", "0\n"])
+
     def test_integer_tiles(self):
         self.validate()
         self.check(100, "Q6_K", "Q8_0")
@@ -105,17 +109,28 @@ class Placement(VulkanTest):
         self.validate()
 
     def test_only_gpu_with_a_trace_and_a_cache(self):
+        # The sample is of another driver's version, and so is replaced without a word.
+        sample = ROOT / "tests/fixtures/stored/pipelines-1.pipelines"
+        cache = self.home / ".cache/troika/vulkan/10005-0000.pipelines"
+        cache.parent.mkdir(parents=True)
+        shutil.copy(sample, cache)
         trace = self.folder / "trace.json"
         found = self.agrees("--policy", "only:gpu", "--trace", trace)
+        self.assertNotIn("pipelines", found["notes"])
+        self.assertNotEqual(cache.read_bytes(), sample.read_bytes())
         self.assertEqual((found["share"]["prefill"]["gpu"], found["share"]["decode"]["gpu"]), (1, 1))
         tasks = tasks_in(trace)
         self.assertEqual({task["args"]["device"] for task in tasks}, {"gpu"})
         # Times made up from predictions would be the same for one operation in every layer.
         self.assertGreater(len({task["dur"] for task in tasks if task["name"] == "attn_norm"}), 4)
 
-        [cache] = self.home.glob("**/vulkan/*.pipelines")
         cache.write_bytes(cache.read_bytes()[:-1] + b"?")
         self.assertRegex(self.reply(*BOTH, "--policy", "only:gpu")["notes"], "pipelines.* damaged")
+
+        # One past the limit is not read, or its checksum would fail.
+        self.probe("resize", cache, 2**28 + 1)
+        self.assertNotIn("pipelines", self.reply(*BOTH, "--policy", "only:gpu", watch=capped)["notes"])
+        self.assertLess(cache.stat().st_size, 2**28)
 
     def test_splits_and_overlap(self):
         for policy in ("split", "overlap"):
@@ -190,6 +205,21 @@ class Failures(VulkanTest):
         self.falls_back("device was lost")
         self.stand_in(fault=f"slow:{submissions - 2}")
         self.assertRegex(self.agrees()["notes"], "did not finish a job in time")
+
+    def test_a_job_that_never_ends(self):
+        self.probe("profile")
+        self.stand_in(fault=f"hang:{self.counts('--policy', 'only:gpu', '--no-speculation')[0] - 2}")
+        done = self.troika(*RUN, *BOTH, watch=capped)
+        self.assertEqual(done.returncode, 1)
+        self.assertRegex(done.stderr, "the gpu still hangs, and may write to the memory that it shares")
+        self.environment["TROIKA_VULKAN_WITHOUT"] = "coherence"
+        self.assertRegex(self.agrees()["notes"], "no longer used: it did not finish a job in time")
+
+    def test_a_first_check_shows_progress_and_is_not_awaited_for_ever(self):
+        self.stand_in(fault="hang:1")
+        terminal = self.terminal(*RUN, *BOTH)
+        terminal.read_until("waiting for the GPU's shaders")
+        terminal.read_until("the gpu cannot be used: the time ran out")
 
     def test_wrong_shaders_cost_speed_and_not_answers(self):
         self.stand_in(fault="subgroups")

@@ -6,6 +6,7 @@
  *                  memory:N   the Nth allocation and all later ones fail
  *                  lost:N     the device is lost at the Nth submission
  *                  slow:N     the wait for the Nth submission takes five seconds more
+ *                  hang:N     every wait from the Nth submission on times out, a thousand times too soon
  *                  subgroups  shaders that use subgroups do nothing
  *                  all        no shader does anything
  *   STAND_IN_COUNTS=FILE      gets the numbers of submissions and allocations, when a device is destroyed */
@@ -97,6 +98,10 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *s
 static VkResult WaitSemaphores(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t timeout_ns)
 {
     static int ticks_left = 50; /* as the executor counts, so that suspending the process shortens neither */
+    if (is_due("hang:", n_submissions)) {
+        usleep((useconds_t)(timeout_ns / 1000 / 1000));
+        return VK_TIMEOUT;
+    }
     for (; ticks_left && is_due("slow:", n_submissions); ticks_left--) usleep(100000);
     return real.WaitSemaphores(device, info, timeout_ns);
 }
