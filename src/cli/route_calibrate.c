@@ -39,8 +39,8 @@ static const tk_option options[] = {
     {"--grid", "NAME", tk_option_text, FIELD(grid_name),
      .help = "short (default), or the paper's psr, psr-heldout, pcar or pcar-heldout"},
     {"-p, --n-prompt", "LIST", tk_option_int_list, FIELD(prompts), "prompt lengths, in place of the grid's", 1,
-     TK_MAX_OBSERVED_TOKENS},
-    {"-n, --n-gen", "LIST", tk_option_int_list, FIELD(outputs), "output lengths", 1, TK_MAX_OBSERVED_TOKENS},
+     TK_MAX_SHAPE_TOKENS},
+    {"-n, --n-gen", "LIST", tk_option_int_list, FIELD(outputs), "output lengths", 1, TK_MAX_SHAPE_TOKENS},
     {"--reuse", "LIST", tk_option_int_list, FIELD(reuse), "percentages of the prompt that are cached", 0, 100},
     {"-r, --repetitions", "N", tk_option_int, FIELD(repetitions), "of each request (default: 1 if short, else 3)", 1,
      1000},
@@ -85,6 +85,9 @@ static tk_status add_default_backends(calibrate_settings *settings, tk_error *er
         with_policy.engine.policy = policies[i];
         if (tk_planning_check(&with_policy, err) == TK_OK) TK_TRY(tk_backend_specs_add_local(specs, policies[i], err));
     }
+    if (specs->count == 1)
+        tk_output_note(
+            "note: no NPU or GPU is in use, so only the CPU is timed; see `troika doctor`, or add an --upstream");
     return TK_OK;
 }
 
@@ -203,7 +206,7 @@ static tk_status start_rkllm(const calibrate_settings *settings, const tk_checkp
     const tk_backend_spec *spec = tk_backend_specs_find_rkllm(&settings->backends.specs);
     if (!spec) return TK_OK;
     TK_TRY(tk_tokenizer_create(checkpoint, tokenizer, err));
-    const tk_rkllm_options rkllm = {spec, *tokenizer, TK_CALIBRATION_SAMPLING, true, settings->backends.timeout_s};
+    const tk_rkllm_options rkllm = {spec, *tokenizer, TK_RKLLM_GREEDY, true, settings->backends.timeout_s};
     TK_TRY(tk_rkllm_create(&rkllm, out, err));
     const tk_status status = tk_rkllm_check(*out, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", spec->name);
@@ -245,7 +248,8 @@ const tk_command tk_route_calibrate_command = {
     .operands = "MODEL -o OBS.csv",
     .summary = "time each back end over a grid of requests",
     .details = "Times requests of exact prompt, output and cached lengths on each back end, for `route fit`.\n"
-               "By default the back ends are only:cpu and only:npu; beside an --upstream, they are those of `serve`.\n",
+               "By default the back ends are only:cpu, and only:npu or else only:gpu.\n"
+               "Beside an --upstream, they are those of `serve`.\n",
     .groups = groups,
     .defaults = &defaults,
     .settings_bytes = sizeof defaults,

@@ -33,7 +33,7 @@ typedef struct {
     int port, reasoning_budget, drain_s, cache_mib;
     float keep_alive_s;
     bool always_on, no_prefill;
-    char keys[LIST_BYTES], hosts[LIST_BYTES], origins[LIST_BYTES];
+    char keys[LIST_BYTES + 1], hosts[LIST_BYTES + 1], origins[LIST_BYTES + 1];
     tk_daemon_limits limits;
     tk_scheduler_options scheduling;
     size_t disk_bytes, disk_daily_bytes, disk_floor_bytes;
@@ -46,8 +46,15 @@ static tk_status parse_list(const tk_option *option, const char *text, void *fie
     char *list = field;
     const size_t used = strlen(list);
     if (!text[strspn(text, ", ")]) return tk_fail(err, TK_INVALID, "the value is empty");
-    if (snprintf(list + used, LIST_BYTES - used, ",%s", text) < (int)(LIST_BYTES - used)) return TK_OK;
+    const size_t room = LIST_BYTES + 1 - used;
+    if (snprintf(list + used, room, "%s%s", used ? "," : "", text) < (int)room) return TK_OK;
     return tk_fail(err, TK_INVALID, "the list is over the limit of %d bytes", LIST_BYTES);
+}
+
+static tk_status parse_size_or_zero(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    *(size_t *)field = 0;
+    return strcmp(text, "0") ? tk_option_size(option, text, field, err) : TK_OK;
 }
 
 #define FIELD(name) offsetof(serve_settings, name)
@@ -96,7 +103,7 @@ static const tk_option scheduling_options[] = {
     {"--disk-cache-size", "SIZE", tk_option_size, FIELD(disk_bytes), .help = "the folder's budget (default: 4G)"},
     {"--disk-cache-daily", "SIZE", tk_option_size, FIELD(disk_daily_bytes),
      .help = "the most to write in a day (default: 2G)"},
-    {"--disk-cache-floor", "SIZE", tk_option_size, FIELD(disk_floor_bytes),
+    {"--disk-cache-floor", "SIZE", parse_size_or_zero, FIELD(disk_floor_bytes),
      .help = "the free space to leave (default: 1G)"},
     {0},
 };
@@ -197,7 +204,7 @@ static tk_scheduler_options scheduler_options(const serve_settings *settings, co
     options.exact_only = cpu_alone || !strcasecmp(policy_name(settings), "only:cpu");
     options.disk.budget_bytes = settings->disk_bytes;
     options.disk.daily_bytes = settings->disk_daily_bytes;
-    options.disk.floor_bytes = settings->disk_floor_bytes;
+    options.disk.floor_bytes = TK_MAX(settings->disk_floor_bytes, 1); /* 0 would be the default */
     options.log.line = log_line;
     return options;
 }
@@ -346,6 +353,7 @@ static const serve_settings defaults = {
     .reasoning_budget = TK_REASONING_UNLIMITED,
     .drain_s = 60,
     .cache_mib = -1,
+    .disk_floor_bytes = 1024 * TK_MIB,
     .keep_alive_s = 5,
     .limits = {.max_body_bytes = 16 * TK_MIB, .max_connections = 256, .idle_s = 60},
     .scheduling = {.max_streams = 8, .max_queued = 64},

@@ -26,8 +26,7 @@ tk_status tk_backend_create_local(const tk_backend_spec *spec, tk_engine *engine
 tk_status tk_backend_create_upstream(const tk_backend_spec *spec, double timeout_s, const tk_engine *clock,
                                      tk_backend **out, tk_error *err);
 
-/* The same for RKLLM, which was created with this sampling and with `ignore_eos`. */
-#define TK_CALIBRATION_SAMPLING ((tk_sampler_options){.top_p = 1, .repeat_penalty = 1})
+/* The same for RKLLM, which was created with TK_RKLLM_GREEDY and `ignore_eos`. */
 tk_status tk_backend_create_rkllm(tk_rkllm *rkllm, const tk_engine *clock, tk_backend **out, tk_error *err);
 
 static inline void tk_backend_destroy(tk_backend *backend)

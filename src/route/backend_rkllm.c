@@ -15,8 +15,7 @@ static tk_status generate(const npu *self, const int32_t *prompt, int n_prompt, 
 {
     const tk_tokens tokens = {.ids = (int32_t *)prompt, .count = (size_t)n_prompt};
     const tk_request request = {
-        .prompt = &tokens,
-        .generation = {.sampling = TK_CALIBRATION_SAMPLING, .max_tokens = n_output, .ignore_eos = true}};
+        .prompt = &tokens, .generation = {.sampling = TK_RKLLM_GREEDY, .max_tokens = n_output, .ignore_eos = true}};
     tk_rkllm_job *job;
     TK_TRY(tk_rkllm_submit(self->rkllm, &request, true, &job, err));
     tk_event event;

@@ -40,7 +40,7 @@ static tk_status read_reply(const remote *self, int http_status, const json_t *r
                             tk_backend_result *out, tk_error *err)
 {
     const char *message = tk_report_error(reply);
-    if (message || http_status != 200 || !reply)
+    if (message || http_status != 200 || !tk_report_is_completion(reply))
         return tk_fail(err, TK_IO, "status %d: %.300s", http_status, message ? message : "not a completion");
     tk_report report = TK_NO_REPORT;
     tk_report_read(self->spec->kind, reply, shape.prompt, &report);

@@ -1,4 +1,4 @@
-/* Writes the JSON of a request to an upstream. */
+/* Writes the JSON of an HTTP body: a request to an upstream, or a reply to a client. */
 #ifndef TK_ROUTE_BODY_H
 #define TK_ROUTE_BODY_H
 

@@ -24,6 +24,7 @@ enum {
     COMMON_VOCABULARY = 32000, /* ids that an upstream has even if its model differs */
     REUSE_TOLERANCE = 64,      /* caches keep whole pages */
     WARM_UP_TOKENS = 4,
+    ESTIMATE_INTERVAL_NS = 250000000,
     ROW_BYTES = TK_MAX_BACKEND_NAME + 80,
 };
 
@@ -40,6 +41,8 @@ typedef struct {
     size_t total;
     tk_random random;
     lane *lanes;
+    double left_s;
+    int64_t estimated_ns; /* when that was */
 } session;
 
 static uint64_t fingerprint_of(const tk_route_calibration *plan)
@@ -196,6 +199,16 @@ static double seconds_left(const session *self)
     return left_ms / 1e3;
 }
 
+/* An estimate walks every row that is left, which takes longer than a simulated row does. */
+static void show_progress(session *self)
+{
+    if (self->left_s < 0 || tk_now_ns() - self->estimated_ns >= ESTIMATE_INTERVAL_NS) {
+        self->left_s = seconds_left(self);
+        self->estimated_ns = tk_now_ns();
+    }
+    self->plan->progress(self->plan->context, self->result->rows, self->total, self->left_s);
+}
+
 static tk_status make_lanes(session *self, tk_error *err)
 {
     int longest = 0;
@@ -216,6 +229,7 @@ tk_status tk_route_calibrate(const tk_route_calibration *calibration, tk_route_c
         .plan = calibration,
         .result = out,
         .fd = -1,
+        .left_s = -1,
         .n_lanes = calibration->specs->count,
         .total = calibration->n_shapes * (size_t)calibration->specs->count,
         .random = {tk_random_seed()}, /* an upstream may still hold an earlier run's prompts */
@@ -227,7 +241,7 @@ tk_status tk_route_calibrate(const tk_route_calibration *calibration, tk_route_c
     while (status == TK_OK && out->rows < self.total) {
         status = observe(&self, out->rows, grid, err);
         out->rows += status == TK_OK;
-        if (status == TK_OK) calibration->progress(calibration->context, out->rows, self.total, seconds_left(&self));
+        if (status == TK_OK) show_progress(&self);
     }
     if (self.fd >= 0) close(self.fd);
     for (int b = 0; self.lanes && b < self.n_lanes; b++) tk_free(self.lanes[b].prompt);

@@ -2,16 +2,15 @@
 
 #include <inttypes.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/thread.h"
 #include "base/util.h"
 
-enum { STEP_MS = 20, CHECK_TIMEOUT_S = 3, MAX_SLOTS = 1024 };
+enum { STEP_MS = 20, CHECK_TIMEOUT_S = 3 };
 
 /* One upstream's checks. They all run side by side, so a dead board delays no other's. */
 typedef struct {
@@ -102,7 +101,7 @@ static void take_slots(const tk_fleet *fleet, int backend, const tk_buffer *text
 {
     json_t *props = json_loadb(tk_buffer_text(text), text->size, JSON_ALLOW_NUL, NULL);
     const json_int_t slots = json_integer_value(json_object_get(props, "total_slots"));
-    if (slots > 0) tk_router_set_slots(fleet->router, backend, (int)TK_MIN(slots, MAX_SLOTS));
+    if (slots > 0) tk_router_set_slots(fleet->router, backend, (int)TK_MIN(slots, TK_MAX_SLOTS));
     json_decref(props);
 }
 
@@ -169,12 +168,14 @@ static void *watch_all(void *context)
 tk_status tk_fleet_watch(tk_fleet *fleet, tk_error *err)
 {
     watched_fleet *self = (watched_fleet *)fleet;
-    if (fleet->options.routing.backends->count == 1 && tk_backend_is_local(spec_of(fleet, 0))) return TK_OK;
-    for (int b = 0; b < fleet->options.routing.backends->count;
-         b++) /* known already, so known from the first request */
+    const int count = fleet->options.routing.backends->count;
+    if (count == 1 && tk_backend_is_local(spec_of(fleet, 0))) return TK_OK;
+    /* RKLLM's health is known already, so the first request may go by it. */
+    for (int b = 0; b < count; b++)
         if (tk_backend_is_rkllm(spec_of(fleet, b))) check_rkllm(fleet, b, &self->watches[b]);
-    self->watching = pthread_create(&self->thread, NULL, watch_all, self) == 0;
-    return self->watching ? TK_OK : tk_fail(err, TK_NO_MEMORY, "cannot start a thread for health checks");
+    TK_TRY(tk_thread_start(&self->thread, watch_all, self, err));
+    self->watching = true;
+    return TK_OK;
 }
 
 tk_status tk_fleet_check(const tk_fleet *fleet, tk_error *err)

@@ -65,8 +65,8 @@ static tk_status read_row(const tk_table *table, size_t row, tk_backend_names *b
 {
     out->order = row;
     TK_TRY(read_backend(table, row, backends, &out->backend, err));
-    TK_TRY(read_count(table, row, PROMPT, 1, TK_MAX_OBSERVED_TOKENS, &out->shape.prompt, err));
-    TK_TRY(read_count(table, row, OUTPUT, 0, TK_MAX_OBSERVED_TOKENS, &out->shape.output, err));
+    TK_TRY(read_count(table, row, PROMPT, 1, TK_MAX_SHAPE_TOKENS, &out->shape.prompt, err));
+    TK_TRY(read_count(table, row, OUTPUT, 0, TK_MAX_SHAPE_TOKENS, &out->shape.output, err));
     TK_TRY(read_count(table, row, CACHED, 0, out->shape.prompt, &out->shape.cached, err));
     TK_TRY(tk_table_number(table, row, LATENCY, &out->latency_ms, err));
     if (out->latency_ms >= 1e-6 && out->latency_ms <= 1e12) return TK_OK;

@@ -9,7 +9,6 @@
 #include "route/shape.h"
 
 #define TK_OBSERVATIONS_HEADER "backend,p,g,p_cache,latency_ms\n"
-#define TK_MAX_OBSERVED_TOKENS (1 << 24)
 
 typedef struct {
     tk_shape shape;

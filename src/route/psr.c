@@ -102,10 +102,14 @@ void tk_psr_free(tk_psr *psr)
 
 int tk_psr_choose(const tk_psr *psr, int prompt, int output)
 {
-    const tk_psr_rule *nearest = psr->rules;
-    for (const tk_psr_rule *rule = nearest + 1; rule < psr->rules + psr->n_rules; rule++) {
-        const int further = abs(rule->output - output) - abs(nearest->output - output);
-        if (further < 0 || (further == 0 && rule->output < nearest->output)) nearest = rule;
+    /* Logged traffic has a rule for nearly every length, so they are searched by halves. */
+    const tk_psr_rule *nearest = psr->rules, *last = psr->rules + psr->n_rules - 1;
+    while (nearest < last) {
+        const tk_psr_rule *middle = nearest + (last - nearest) / 2;
+        if (output - middle[0].output <= middle[1].output - output)
+            last = middle;
+        else
+            nearest = middle + 1;
     }
     return prompt >= nearest->threshold ? psr->above : psr->below;
 }

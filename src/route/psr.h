@@ -14,10 +14,10 @@ typedef struct {
 } tk_psr_rule;
 
 typedef struct {
-    int below, above; /* back ends: the paper's CPU and NPU */
-    tk_psr_rule *rules;
-    size_t n_rules;  /* 0 if no uncached workload was timed on two back ends */
-    int prompt_only; /* the best single threshold for all output lengths */
+    int below, above;   /* back ends: the paper's CPU and NPU */
+    tk_psr_rule *rules; /* sorted by output */
+    size_t n_rules;     /* 0 if no uncached workload was timed on two back ends */
+    int prompt_only;    /* the best single threshold for all output lengths */
 } tk_psr;
 
 /* Minimises the total latency of the uncached workloads, as the paper's equation 7 does; of equal thresholds it takes

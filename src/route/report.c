@@ -4,12 +4,10 @@
 
 #include "base/util.h"
 
-#define MAX_COUNT (1 << 24)
-
 static void read_count(const json_t *object, const char *key, int *out)
 {
     const json_t *value = json_object_get(object, key);
-    if (json_is_number(value) && json_number_value(value) >= 0 && json_number_value(value) <= MAX_COUNT)
+    if (json_is_number(value) && json_number_value(value) >= 0 && json_number_value(value) <= TK_MAX_SHAPE_TOKENS)
         *out = (int)json_number_value(value);
 }
 
@@ -53,6 +51,12 @@ void tk_report_read(const tk_server_kind *kind, const json_t *reply, int prompt_
     read_count(timings, "predicted_n", &report->output_tokens);
     read_time(timings, "prompt_ms", 1, &report->prefill_ms);
     read_time(timings, "predicted_ms", 1, &report->decode_ms);
+}
+
+bool tk_report_is_completion(const json_t *reply)
+{
+    return json_is_object(json_array_get(json_object_get(reply, "choices"), 0)) ||
+           json_is_string(json_object_get(reply, "content"));
 }
 
 const char *tk_report_error(const json_t *reply)

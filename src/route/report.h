@@ -20,6 +20,9 @@ typedef struct {
 /* `prompt_tokens` is the router's own count. */
 void tk_report_read(const tk_server_kind *kind, const json_t *reply, int prompt_tokens, tk_report *report);
 
+/* Whether a reply or an event has a place for output, which may be empty: a choice, or llama-server's content. */
+bool tk_report_is_completion(const json_t *reply);
+
 /* The message of a reply that is an error, whatever its status, or NULL. It lasts as long as the reply. */
 const char *tk_report_error(const json_t *reply);
 

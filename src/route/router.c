@@ -205,7 +205,8 @@ static void assign(tk_router *router, const tk_query *query, const tk_digest *di
                    int64_t now_ns, tk_ticket *ticket)
 {
     const bool exact = query->exact_output && query->max_output >= 0;
-    const int output = exact ? query->max_output : tk_lengths_expect(&router->lengths, query->max_output);
+    const int output =
+        exact ? TK_MIN(query->max_output, TK_MAX_SHAPE_TOKENS) : tk_lengths_expect(&router->lengths, query->max_output);
     prospect prospects[TK_MAX_BACKENDS];
     for (int b = 0; b < router->count; b++)
         if (usable >> b & 1) prospects[b] = look_ahead(&router->backends[b], query, digest, output, now_ns);
@@ -216,7 +217,7 @@ static void assign(tk_router *router, const tk_query *query, const tk_digest *di
 
     const member *self = &router->backends[chosen];
     const prospect *p = &prospects[chosen];
-    *ticket = (tk_ticket){chosen, p->shape, p->wait_ms, .lookup = p->lookup, .exact_output = query->exact_output};
+    *ticket = (tk_ticket){chosen, p->shape, .lookup = p->lookup, .exact_output = query->exact_output};
     if (!query->no_cache) ticket->resident = tk_residency_add(self->cache, digest, self->exact, &p->lookup);
     tk_queue_join(self->queue, &ticket->place, p->work.total_ms);
 }

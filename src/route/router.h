@@ -46,7 +46,6 @@ typedef struct {
 typedef struct {
     int backend;
     tk_shape expected;
-    double wait_ms;
 
     /* Private. */
     tk_place place;

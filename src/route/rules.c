@@ -8,6 +8,8 @@
 #include "base/memory.h"
 #include "store/document.h"
 
+#define MAX_COEFFICIENT 1e30 /* so that no prediction overflows */
+
 static const tk_store_format format = {.kind = "router", .version = 1};
 
 tk_status tk_rules_fit(const tk_observations *observations, bool with_pcar, tk_rules *out, tk_error *err)
@@ -99,7 +101,7 @@ static bool read_numbers(const json_t *array, double min, double *out, size_t co
 {
     for (size_t i = 0; i < count; i++) {
         out[i] = json_number_value(json_array_get(array, i));
-        if (!json_is_number(json_array_get(array, i)) || out[i] < min || fabs(out[i]) > 1e30) return false;
+        if (!json_is_number(json_array_get(array, i)) || out[i] < min || fabs(out[i]) > MAX_COEFFICIENT) return false;
     }
     return json_array_size(array) == count;
 }
@@ -112,13 +114,15 @@ static tk_status read_models(const json_t *root, tk_rules *rules, tk_error *err)
     json_object_foreach (json_object_get(root, "pcar"), name, numbers) {
         TK_TRY(enlist(&rules->backends, name, &b, err));
         if (!read_numbers(numbers, -INFINITY, rules->pcar[b].beta, TK_PCAR_TERMS))
-            return tk_fail(err, TK_INVALID, "pcar.%s must be %d numbers", name, TK_PCAR_TERMS);
+            return tk_fail(err, TK_INVALID, "pcar.%s must be %d numbers within %g of 0", name, TK_PCAR_TERMS,
+                           MAX_COEFFICIENT);
         rules->with_pcar |= 1U << b;
     }
     json_object_foreach (json_object_get(root, "adaptive"), name, numbers) {
         TK_TRY(enlist(&rules->backends, name, &b, err));
         if (!read_numbers(numbers, 0, rules->curves[b].coefficients, TK_CURVE_TERMS))
-            return tk_fail(err, TK_INVALID, "adaptive.%s must be %d numbers, none negative", name, TK_CURVE_TERMS);
+            return tk_fail(err, TK_INVALID, "adaptive.%s must be %d numbers up to %g, none negative", name,
+                           TK_CURVE_TERMS, MAX_COEFFICIENT);
         rules->with_curve |= 1U << b;
     }
     return TK_OK;
@@ -128,7 +132,12 @@ static bool read_threshold(const json_t *value, int *out)
 {
     const json_int_t tokens = json_integer_value(value);
     *out = json_is_integer(value) ? (int)tokens : TK_PSR_NEVER;
-    return json_is_null(value) || (json_is_integer(value) && tokens >= 0 && tokens <= TK_MAX_OBSERVED_TOKENS);
+    return json_is_null(value) || (json_is_integer(value) && tokens >= 0 && tokens <= TK_MAX_SHAPE_TOKENS);
+}
+
+static int compare_outputs(const void *a, const void *b)
+{
+    return ((const tk_psr_rule *)a)->output - ((const tk_psr_rule *)b)->output;
 }
 
 static tk_status read_psr(const json_t *root, tk_rules *rules, tk_error *err)
@@ -149,11 +158,14 @@ static tk_status read_psr(const json_t *root, tk_rules *rules, tk_error *err)
         char *end;
         const long output = strtol(key, &end, 10);
         tk_psr_rule *rule = &psr->rules[psr->n_rules++];
-        if (end == key || *end || output < 0 || output > TK_MAX_OBSERVED_TOKENS ||
+        if (end == key || *end || output < 0 || output > TK_MAX_SHAPE_TOKENS ||
             !read_threshold(value, &rule->threshold))
-            return tk_fail(err, TK_INVALID, "psr.%.40s must give an output length a prompt length or null", key);
+            return tk_fail(err, TK_INVALID,
+                           "psr.%.40s must give an output length a prompt length or null, each up to %d", key,
+                           TK_MAX_SHAPE_TOKENS);
         rule->output = (int)output;
     }
+    qsort(psr->rules, psr->n_rules, sizeof *psr->rules, compare_outputs);
     return TK_OK;
 }
 

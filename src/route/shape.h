@@ -7,6 +7,7 @@
 
 #define TK_MAX_BACKENDS 16
 #define TK_MAX_BACKEND_NAME 64 /* with the NUL */
+#define TK_MAX_SHAPE_TOKENS (1 << 24)
 
 /* In tokens: the paper's p, g and p_cache. */
 typedef struct {

@@ -65,7 +65,7 @@ static tk_status read_number(word key, word value, double min, double max, doubl
     char *end;
     *out = strtod(value.text, &end);
     if (value.size > 0 && end == value.text + value.size && *out >= min && *out <= max) return TK_OK;
-    return tk_fail(err, TK_INVALID, "%.*s must be a number from %g to %g", key.size, key.text, min, max);
+    return tk_fail(err, TK_INVALID, "%.*s must be a number from %.10g to %.10g", key.size, key.text, min, max);
 }
 
 static tk_status read_whole(word key, word value, int min, int max, int *out, tk_error *err)
@@ -90,9 +90,15 @@ static tk_status read_rkllm_setting(word key, word value, tk_backend_spec *spec,
 {
     if (is_word(key, "context")) return read_whole(key, value, 64, 1 << 20, &spec->context, err);
     if (is_word(key, "queue")) return copy_name(value, spec->queue, err);
+    if (is_word(key, "check-answer")) {
+        spec->answer_unchecked = is_word(value, "no");
+        if (spec->answer_unchecked || is_word(value, "yes")) return TK_OK;
+        return tk_fail(err, TK_INVALID, "check-answer must be yes or no");
+    }
     if (!is_word(key, "version"))
-        return tk_fail(err, TK_INVALID, "unknown setting \"%.*s\": want context, version, tier, watts or queue",
-                       key.size, key.text);
+        return tk_fail(err, TK_INVALID,
+                       "unknown setting \"%.*s\": want context, version, check-answer, tier, watts or queue", key.size,
+                       key.text);
     spec->release = is_word(value, "1.2") ? TK_RKLLM_1_2 : is_word(value, "1.3") ? TK_RKLLM_1_3 : TK_RKLLM_UNKNOWN;
     return spec->release ? TK_OK : tk_fail(err, TK_INVALID, "version must be 1.2 or 1.3");
 }
@@ -107,7 +113,7 @@ static tk_status read_setting(word key, word value, tk_backend_spec *spec, tk_er
     if (is_word(key, "kind")) return read_kind(value, spec, err);
     if (is_word(key, "model")) return copy_word(value, "model", spec->model, sizeof spec->model, err);
     if (is_word(key, "key-env")) return copy_word(value, "key-env", spec->key_variable, sizeof spec->key_variable, err);
-    if (is_word(key, "slots")) return read_whole(key, value, 1, 1024, &spec->slots, err);
+    if (is_word(key, "slots")) return read_whole(key, value, 1, TK_MAX_SLOTS, &spec->slots, err);
     if (is_word(key, "conversations"))
         return read_whole(key, value, 0, TK_MAX_CONVERSATIONS, &spec->conversations, err);
     if (is_word(key, "queue")) return copy_name(value, spec->queue, err);

@@ -9,6 +9,7 @@
 #include "route/shape.h"
 
 #define TK_MAX_CONVERSATIONS 32
+#define TK_MAX_SLOTS 1024
 
 /* What a kind of server does. */
 typedef struct {
@@ -30,9 +31,10 @@ typedef struct {
     char policy[TK_MAX_BACKEND_NAME]; /* empty for an upstream */
     bool engine_has_policy;           /* the only local one, and as the engine was created */
     char url[512];                    /* without a last /v1; empty for a local policy and for RKLLM */
-    char file[1024];                  /* RKLLM's model, or empty; the next two are for that */
+    char file[1024];                  /* RKLLM's model, or empty; the next three are for that */
     int context;
     tk_rkllm_release release;
+    bool answer_unchecked;  /* in the self-test */
     char model[256];        /* the name to ask the upstream for; empty passes on the client's */
     char key_variable[128]; /* the environment variable with the upstream's own key, or empty */
     const tk_server_kind *kind;

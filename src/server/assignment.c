@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "route/estimate.h"
+#include "server/values.h"
 
 #define TIER_HEADER "X-Troika-Min-Tier"
 #define BACKEND_FIELD "troika_backend"
@@ -47,22 +48,17 @@ const char *tk_upstream_path(const tk_api *api)
     return api == &tk_llama_completion ? "/completion" : NULL;
 }
 
-static bool is_word(const json_t *value, const char *word)
-{
-    return json_is_string(value) && !strcmp(json_string_value(value), word);
-}
-
 /* Whether the reply is promised a form, which takes a hand in the sampling. A free choice of tools does not. */
 static bool needs_steering(const tk_api_request *request)
 {
     const tk_turn_request *chat = &request->chat;
     const json_t *format = json_object_get(chat->response_format, "type");
-    if (request->schema || chat->reasoning_budget > 0 || (format && !is_word(format, "text"))) return true;
-    if (json_array_size(chat->tools) == 0 || is_word(chat->tool_choice, "none")) return false;
+    if (request->schema || chat->reasoning_budget > 0 || (format && !tk_is_word(format, "text"))) return true;
+    if (json_array_size(chat->tools) == 0 || tk_is_word(chat->tool_choice, "none")) return false;
     for (size_t i = 0; i < json_array_size(chat->tools); i++)
         if (json_is_true(json_object_get(json_object_get(json_array_get(chat->tools, i), "function"), "strict")))
             return true;
-    return chat->single_call || json_is_object(chat->tool_choice) || is_word(chat->tool_choice, "required");
+    return chat->single_call || json_is_object(chat->tool_choice) || tk_is_word(chat->tool_choice, "required");
 }
 
 /* What the request needs and the back end lacks, or NULL. */
@@ -152,6 +148,9 @@ bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange)
     const bool refused = tk_faulted(&assignment->failure) && assignment->failure.http_status < 500;
     if (!refused) assignment->failure = exchange->fault;
     exchange->fault = (tk_fault){0};
+    if (assignment->backend && tk_assignment_has_more(assignment))
+        tk_completion_restart(assignment->completion, &exchange->fault);
+    if (tk_faulted(&exchange->fault)) return false;
 
     tk_router *router = assignment->service->fleet->router;
     assignment->assigned =
@@ -172,11 +171,6 @@ bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange)
 bool tk_assignment_is_verbatim(const tk_assignment *assignment)
 {
     return assignment->verbatim >> assignment->ticket.backend & 1;
-}
-
-void tk_assignment_keep_verbatim(tk_assignment *assignment)
-{
-    assignment->query.allowed &= assignment->verbatim;
 }
 
 bool tk_assignment_has_more(const tk_assignment *assignment)
@@ -214,6 +208,6 @@ void tk_assignment_fail(tk_assignment *assignment, tk_outcome outcome, const cha
 bool tk_assignment_is_cancelled(const tk_assignment *assignment, tk_fault *fault)
 {
     if (!atomic_load(&assignment->service->fleet->cancelled)) return false;
-    tk_fault_set(fault, 503, "shutting_down", NULL, "the server shut down before the reply was finished");
+    tk_fault_shutdown(fault);
     return true;
 }

@@ -25,16 +25,13 @@ typedef struct {
 void tk_assignment_init(tk_assignment *assignment, tk_completion *completion, const tk_api *api, json_t *body,
                         tk_exchange *exchange);
 
-/* Takes over the exchange's fault and assigns the best untried back end, naming it in the reply's header. If there is
- * none, sets the fault and returns false. */
+/* Takes over the exchange's fault and assigns the best untried back end, naming it in the reply's header. That one
+ * finds the completion as new. If there is none, sets the fault and returns false. */
 bool tk_assignment_next(tk_assignment *assignment, tk_exchange *exchange);
 bool tk_assignment_has_more(const tk_assignment *assignment);
 
 /* Whether the back end takes the client's own body, and gives a reply to pass on. Any other fills the completion. */
 bool tk_assignment_is_verbatim(const tk_assignment *assignment);
-
-/* Leaves only such back ends, for when the completion holds part of a reply. */
-void tk_assignment_keep_verbatim(tk_assignment *assignment);
 
 /* Where upstreams have this API; NULL if they do not. */
 const char *tk_upstream_path(const tk_api *api);

@@ -25,18 +25,24 @@ tk_completion *tk_completion_create(const tk_service *service)
     return NULL;
 }
 
-void tk_completion_destroy(tk_completion *completion)
+static void free_reply(tk_completion *completion)
 {
-    if (!completion) return;
     tk_job_release(completion->job); /* first, since the job uses the turn's constraint */
     tk_turn_free(&completion->turn);
-    tk_api_request_free(&completion->request);
     tk_buffer_free(&completion->content);
     tk_buffer_free(&completion->reasoning);
-    json_decref(completion->calls);
+    json_array_clear(completion->calls);
     tk_blocks_free(&completion->blocks);
     tk_free(completion->steps);
     tk_free(completion->tops);
+}
+
+void tk_completion_destroy(tk_completion *completion)
+{
+    if (!completion) return;
+    free_reply(completion);
+    tk_api_request_free(&completion->request);
+    json_decref(completion->calls);
     tk_free(completion);
 }
 
@@ -68,6 +74,25 @@ void tk_completion_prepare(tk_completion *completion, tk_fault *fault)
     if (turn->prompt.text.failed) tk_fault_memory(fault);
 }
 
+/* A parser and a constraint cannot be wound back, so the turn is made anew. */
+void tk_completion_restart(tk_completion *completion, tk_fault *fault)
+{
+    const tk_completion old = *completion;
+    completion->turn.prompt = (tk_prompt){0};
+    free_reply(completion);
+    *completion =
+        (tk_completion){.service = old.service, .request = old.request, .created_s = old.created_s, .calls = old.calls};
+    memcpy(completion->id, old.id, sizeof old.id);
+    tk_completion_prepare(completion, fault);
+    tk_prompt_free(&completion->turn.prompt);
+    completion->turn.prompt = old.turn.prompt;
+}
+
+static const char *prompt_field(const tk_completion *completion)
+{
+    return completion->request.chat.messages ? "messages" : "prompt";
+}
+
 void tk_completion_tokenize(tk_completion *completion, tk_fault *fault)
 {
     tk_api_request *request = &completion->request;
@@ -75,34 +100,42 @@ void tk_completion_tokenize(tk_completion *completion, tk_fault *fault)
     tk_error err;
     const tk_status status =
         tk_tokenizer_encode(completion->service->tokenizer, &completion->turn.prompt, true, &request->prompt, &err);
-    tk_fault_check(fault, status, &err, request->chat.messages ? "messages" : "prompt");
+    if (!tk_fault_check(fault, status, &err, prompt_field(completion)))
+        request->prompt.count = 0; /* or the next back end would be given a part of it */
+}
+
+tk_request tk_completion_job(tk_completion *completion, tk_fault *fault)
+{
+    const tk_tokens *markers = &completion->service->markers;
+    const tk_api_request *request = &completion->request;
+    tk_completion_tokenize(completion, fault);
+    completion->prompt_tokens = (int)request->prompt.count;
+    return (tk_request){
+        .prompt = &request->prompt,
+        .generation = request->generation,
+        .top_logprobs = request->top_logprobs,
+        .shown_tokens = markers->ids,
+        .n_shown_tokens = completion->turn.reply ? (int)markers->count : 0,
+        .no_cache = request->no_cache,
+    };
+}
+
+void tk_completion_check_submission(const tk_completion *completion, tk_status status, const tk_error *err,
+                                    tk_fault *fault)
+{
+    tk_fault_check(fault, status, err, status == TK_CONTEXT_FULL ? prompt_field(completion) : NULL);
 }
 
 void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault)
 {
-    const tk_service *service = completion->service;
-    const tk_api_request *request = &completion->request;
-    tk_completion_tokenize(completion, fault);
+    tk_request job = tk_completion_job(completion, fault);
     if (tk_faulted(fault)) return;
-    tk_request job = {
-        .prompt = &request->prompt,
-        .generation = request->generation,
-        .top_logprobs = request->top_logprobs,
-        .shown_tokens = service->markers.ids,
-        .n_shown_tokens = completion->turn.reply ? (int)service->markers.count : 0,
-        .no_cache = request->no_cache,
-        .policy = policy,
-    };
+    job.policy = policy;
     if (completion->turn.constraint)
         job.steering = (tk_steering){mask_logits, accept_token, completion->turn.constraint};
-    completion->prompt_tokens = (int)request->prompt.count;
-
     tk_error err;
-    tk_job_release(completion->job);
-    completion->job = NULL;
-    const tk_status status = tk_scheduler_submit(service->scheduler, &job, &completion->job, &err);
-    const char *prompt_field = request->chat.messages ? "messages" : "prompt";
-    tk_fault_check(fault, status, &err, status == TK_CONTEXT_FULL ? prompt_field : NULL);
+    const tk_status status = tk_scheduler_submit(completion->service->scheduler, &job, &completion->job, &err);
+    tk_completion_check_submission(completion, status, &err, fault);
 }
 
 static void take_call(tk_completion *completion, const tk_reply_event *part)
@@ -180,7 +213,7 @@ static void take_token(tk_completion *completion, const tk_event *event)
 static void take_end(tk_completion *completion, const tk_event *event, tk_fault *fault)
 {
     if (event->reply->finish == TK_FINISH_CANCELLED) {
-        tk_fault_set(fault, 503, "shutting_down", NULL, "the server shut down before the reply was finished");
+        tk_fault_shutdown(fault);
         return;
     }
     take_text(completion, event);

@@ -58,7 +58,15 @@ void tk_completion_prepare(tk_completion *completion, tk_fault *fault);
 /* Makes the request's token ids from that text, unless it has them. An upstream does without. */
 void tk_completion_tokenize(tk_completion *completion, tk_fault *fault);
 
-/* Queues the job; again, if one failed before its first token. `policy` is as in tk_request. */
+/* Forgets the reply so far, so that another back end can give its own. The prompt stays where it is. */
+void tk_completion_restart(tk_completion *completion, tk_fault *fault);
+
+/* The request as the scheduler and RKLLM take it, which points into the completion. Tokenizes it if need be. */
+tk_request tk_completion_job(tk_completion *completion, tk_fault *fault);
+void tk_completion_check_submission(const tk_completion *completion, tk_status status, const tk_error *err,
+                                    tk_fault *fault); /* as tk_fault_check() */
+
+/* Queues that in the scheduler. `policy` is as in tk_request. */
 void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault);
 
 /* Takes in the job's next event, if one comes within `timeout_ms`. */

@@ -1,15 +1,13 @@
 #include "server/deadline.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
-#include <time.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
-enum { SWEEP_S = 1 };
+#define SWEEP_NS 1000000000
 
 struct tk_deadline {
     LIST_ENTRY(tk_deadline) link;
@@ -33,13 +31,10 @@ static void *sweep(void *context)
         const int64_t now_ns = tk_now_ns();
         for (tk_deadline *deadline = LIST_FIRST(&self->list); deadline; deadline = LIST_NEXT(deadline, link))
             if (atomic_load(&deadline->due_ns) <= now_ns) shutdown(deadline->fd, SHUT_RDWR);
-        struct timespec next;
-        clock_gettime(CLOCK_MONOTONIC, &next);
-        next.tv_sec += SWEEP_S;
         if (LIST_EMPTY(&self->list))
             pthread_cond_wait(&self->changed, &self->lock);
         else
-            pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &next);
+            tk_condition_wait_until(&self->changed, &self->lock, now_ns + SWEEP_NS);
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;
@@ -49,11 +44,13 @@ tk_status tk_deadlines_create(tk_deadlines **out, tk_error *err)
 {
     tk_deadlines *self = *out = tk_malloc(sizeof *self);
     if (!self) return tk_fail_memory(err, "starting the server");
-    *self = (tk_deadlines){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    if (pthread_create(&self->thread, NULL, sweep, self) == 0) return TK_OK;
+    *self = (tk_deadlines){.lock = PTHREAD_MUTEX_INITIALIZER};
+    tk_condition_init(&self->changed);
+    const tk_status status = tk_thread_start(&self->thread, sweep, self, err);
+    if (status == TK_OK) return TK_OK;
     tk_free(self);
     *out = NULL;
-    return tk_fail(err, TK_IO, "cannot start the server: out of threads");
+    return status;
 }
 
 void tk_deadlines_destroy(tk_deadlines *deadlines)

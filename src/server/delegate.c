@@ -3,31 +3,20 @@
 /* A failure of the runtime is a back end's, like an upstream's, and not this server's. */
 static void take_failure(tk_assignment *assignment, tk_status status, const tk_error *err, tk_fault *fault)
 {
-    const char *prompt_field = assignment->completion->request.chat.messages ? "messages" : "prompt";
     if (status == TK_IO)
         tk_assignment_fail(assignment, TK_FAILED, err->message, NULL, fault);
     else
-        tk_fault_check(fault, status, err, status == TK_CONTEXT_FULL ? prompt_field : NULL);
+        tk_completion_check_submission(assignment->completion, status, err, fault);
 }
 
 static void start_rkllm(tk_delegate *delegate, tk_fault *fault)
 {
     tk_completion *completion = delegate->assignment->completion;
-    const tk_service *service = completion->service;
-    const tk_api_request *request = &completion->request;
-    tk_completion_tokenize(completion, fault);
+    const tk_request job = tk_completion_job(completion, fault);
     if (tk_faulted(fault)) return;
-    completion->prompt_tokens = (int)request->prompt.count;
-    const tk_request job = {
-        .prompt = &request->prompt,
-        .generation = request->generation,
-        .shown_tokens = service->markers.ids,
-        .n_shown_tokens = completion->turn.reply ? (int)service->markers.count : 0,
-        .no_cache = request->no_cache,
-    };
     tk_error err;
-    const tk_status status =
-        tk_rkllm_submit(service->fleet->options.rkllm, &job, !request->stream, &delegate->job, &err);
+    const tk_status status = tk_rkllm_submit(completion->service->fleet->options.rkllm, &job,
+                                             !completion->request.stream, &delegate->job, &err);
     take_failure(delegate->assignment, status, &err, fault);
 }
 

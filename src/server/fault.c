@@ -21,6 +21,11 @@ void tk_fault_memory(tk_fault *fault)
     tk_fault_set(fault, 503, "out_of_memory", NULL, "the server is out of memory");
 }
 
+void tk_fault_shutdown(tk_fault *fault)
+{
+    tk_fault_set(fault, 503, "shutting_down", NULL, "the server shut down before the reply was finished");
+}
+
 bool tk_fault_check(tk_fault *fault, tk_status status, const tk_error *err, const char *param)
 {
     static const struct {

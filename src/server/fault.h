@@ -25,6 +25,7 @@ static inline bool tk_faulted(const tk_fault *fault)
 void tk_fault_set(tk_fault *fault, int http_status, const char *code, const char *param, const char *format, ...)
     TK_PRINTF(5);
 void tk_fault_memory(tk_fault *fault);
+void tk_fault_shutdown(tk_fault *fault); /* for a reply that has begun */
 
 /* Takes over a library call's failure, blaming the request for all that a request can cause. Returns whether
  * `status` is TK_OK. */

@@ -21,24 +21,28 @@ static void refuse(const tk_fields *fields, const char *name, const char *code, 
     tk_fault_set(fields->fault, 400, code, path, "%s %s", path, reason);
 }
 
-void tk_field_refuse(const tk_fields *fields, const char *name, const char *format, ...)
+static void refuse_as(const tk_fields *fields, const char *name, const char *code, const char *format,
+                      va_list arguments)
 {
     tk_error reason;
+    vsnprintf(reason.message, sizeof reason.message, format, arguments);
+    refuse(fields, name, code, reason.message);
+}
+
+void tk_field_refuse(const tk_fields *fields, const char *name, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(reason.message, sizeof reason.message, format, arguments);
+    refuse_as(fields, name, "invalid_value", format, arguments);
     va_end(arguments);
-    refuse(fields, name, "invalid_value", reason.message);
 }
 
 void tk_field_unsupported(const tk_fields *fields, const char *name, const char *format, ...)
 {
-    tk_error reason;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(reason.message, sizeof reason.message, format, arguments);
+    refuse_as(fields, name, "unsupported_parameter", format, arguments);
     va_end(arguments);
-    refuse(fields, name, "unsupported_parameter", reason.message);
 }
 
 bool tk_field_require(const tk_fields *fields, const char *name)

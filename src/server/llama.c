@@ -1,6 +1,7 @@
 /* llama-server's own endpoints, in its shapes. */
 #include <string.h>
 
+#include "base/util.h"
 #include "server/api.h"
 #include "server/values.h"
 
@@ -22,23 +23,11 @@ static void read_completion(const tk_service *service, const tk_fields *body, tk
     tk_read_prompt(service, body, request);
 }
 
-static json_t *settings(const tk_generation_options *generation, json_int_t seed)
+static json_t *settings(const tk_generation_options *generation)
 {
-    const tk_sampler_options *sampling = &generation->sampling;
-    /* clang-format off */
-    return json_pack("{s:i, s:I, s:f, s:i, s:f, s:f, s:i, s:f, s:f, s:f, s:b}",
-                     "n_predict", generation->max_tokens,
-                     "seed", seed,
-                     "temperature", sampling->temperature,
-                     "top_k", sampling->top_k,
-                     "top_p", sampling->top_p,
-                     "min_p", sampling->min_p,
-                     "repeat_last_n", sampling->penalty_window,
-                     "repeat_penalty", sampling->repeat_penalty,
-                     "presence_penalty", sampling->presence_penalty,
-                     "frequency_penalty", sampling->frequency_penalty,
-                     "ignore_eos", generation->ignore_eos);
-    /* clang-format on */
+    return tk_with_sampling(
+        json_pack("{s:i, s:b}", "n_predict", generation->max_tokens, "ignore_eos", generation->ignore_eos),
+        &generation->sampling);
 }
 
 /* What every chunk has, and so does the whole reply. */
@@ -62,7 +51,6 @@ static const char *stop_type(tk_finish finish)
 
 static json_t *whole_completion(tk_completion *completion)
 {
-    const tk_generation_options *generation = &completion->request.generation;
     const tk_reply *reply = completion->reply;
     const char *stop_string = tk_completion_stop_string(completion);
     json_t *value = tk_with(news(completion), "model", json_string(completion->service->model_name));
@@ -70,7 +58,7 @@ static json_t *whole_completion(tk_completion *completion)
     value = tk_with(value, "stopping_word", json_string(stop_string ? stop_string : ""));
     value = tk_with(value, "truncated", json_boolean(reply->finish == TK_FINISH_CONTEXT_FULL));
     value = tk_with(value, "tokens_cached", json_integer(reply->cached_tokens));
-    value = tk_with(value, "generation_settings", settings(generation, (json_int_t)generation->sampling.seed));
+    value = tk_with(value, "generation_settings", settings(&completion->request.generation));
     return tk_with(value, "timings", tk_completion_timings(completion));
 }
 
@@ -89,6 +77,21 @@ static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
                      tk_is_utf8(piece, size) ? tk_piece_value(tokenizer, id) : tk_piece_bytes_value(tokenizer, id));
 }
 
+/* Tokens with one id share their entry, which takes hundreds of bytes. */
+static json_t *list_with_pieces(const tk_service *service, const tk_tokens *tokens)
+{
+    const int n_ids = TK_MAX(tk_engine_model(service->engine)->n_vocab, tk_tokenizer_size(service->tokenizer));
+    json_t **entries = tk_calloc((size_t)n_ids, sizeof(json_t *));
+    json_t *list = entries ? json_array() : NULL;
+    for (size_t i = 0; i < tokens->count && list; i++) {
+        json_t **entry = &entries[tokens->ids[i]];
+        *entry = *entry ? json_incref(*entry) : token_with_piece(service->tokenizer, tokens->ids[i]);
+        list = tk_with_item(list, *entry);
+    }
+    tk_free(entries);
+    return list;
+}
+
 json_t *tk_llama_tokenize(const tk_service *service, const tk_fields *body)
 {
     bool add_special = false, parse_special = true, with_pieces = false;
@@ -101,10 +104,8 @@ json_t *tk_llama_tokenize(const tk_service *service, const tk_fields *body)
     if (tokens.count > MAX_LISTED_TOKENS)
         tk_field_refuse(body, "content", "has %zu tokens; the limit is %d", tokens.count, MAX_LISTED_TOKENS);
 
-    json_t *list = tk_faulted(body->fault) ? NULL : json_array();
-    for (size_t i = 0; i < tokens.count && list; i++)
-        list = tk_with_item(list, with_pieces ? token_with_piece(service->tokenizer, tokens.ids[i])
-                                              : json_integer(tokens.ids[i]));
+    json_t *list = NULL;
+    if (!tk_faulted(body->fault)) list = with_pieces ? list_with_pieces(service, &tokens) : tk_ids_value(&tokens);
     tk_free(tokens.ids);
     return json_pack("{s:o}", "tokens", list);
 }
@@ -150,14 +151,15 @@ json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
     (void)body;
     const tk_engine_info *info = tk_engine_describe(service->engine);
     const char *source = service->chat_template ? tk_chat_template_source(service->chat_template) : "";
-    const json_int_t seed = service->fixed_seed ? (json_int_t)service->defaults.sampling.seed : -1;
+    json_t *params = settings(&service->defaults);
+    if (!service->fixed_seed) params = tk_with(params, "seed", json_integer(-1));
     json_t *devices = json_object();
     for (int i = 0; i < info->n_devices; i++)
         devices = tk_with(devices, info->device_names[i], json_string(info->device_descriptions[i]));
     /* clang-format off */
     return json_pack("{s:{s:i, s:o}, s:i, s:s, s:o, s:{s:b, s:b}, s:o, s:s, s:o, s:o, s:s, s:o}",
                      "default_generation_settings", "n_ctx", info->context,
-                                                    "params", settings(&service->defaults, seed),
+                                                    "params", params,
                      "total_slots", service->max_streams,
                      "model_alias", service->model_name,
                      "model_path", tk_repaired_value(service->model_path, strlen(service->model_path)),

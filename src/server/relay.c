@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "format/json.h"
 #include "server/values.h"
 
 enum {
@@ -45,22 +44,26 @@ static void fail_by_status(tk_relay *relay, tk_exchange *exchange, const json_t 
     }
 }
 
-static json_t *parse(const char *text, size_t size_bytes)
-{
-    json_t *value = NULL;
-    tk_json_parse(text, size_bytes, &value, &(tk_error){0});
-    return value;
-}
-
 static void take_reply(tk_relay *relay, const json_t *reply, tk_exchange *exchange)
 {
     const tk_assignment *assignment = relay->assignment;
     tk_report_read(assignment->backend->kind, reply, assignment->ticket.expected.prompt, &relay->report);
-    if (relay->translation && !tk_translation_take(relay->translation, reply)) tk_fault_memory(&exchange->fault);
+    tk_error err;
+    const tk_status status = relay->translation ? tk_translation_take(relay->translation, reply, &err) : TK_OK;
+    if (status == TK_LIMIT)
+        fail(relay, exchange, TK_ABANDONED, err.message, NULL);
+    else
+        tk_fault_check(&exchange->fault, status, &err, NULL);
+}
+
+static bool is_over(const tk_relay *relay, const tk_exchange *exchange)
+{
+    return relay->complete || tk_faulted(&exchange->fault);
 }
 
 static void complete(tk_relay *relay, tk_exchange *exchange)
 {
+    if (is_over(relay, exchange)) return;
     if (relay->report.output_tokens < 0 && relay->n_events > 0) relay->report.output_tokens = relay->n_events;
     relay->complete = true;
     tk_assignment_finish(relay->assignment, TK_SERVED, &relay->report);
@@ -72,8 +75,8 @@ static void complete(tk_relay *relay, tk_exchange *exchange)
 static void take_whole(tk_relay *relay, tk_exchange *exchange)
 {
     const tk_buffer *received = &relay->call->received;
-    json_t *reply = parse(tk_buffer_text(received), received->size);
-    if (relay->stream || relay->call->http_status != 200 || !json_is_object(reply) || tk_report_error(reply)) {
+    json_t *reply = tk_parsed_value(tk_buffer_text(received), received->size);
+    if (relay->stream || relay->call->http_status != 200 || !tk_report_is_completion(reply) || tk_report_error(reply)) {
         fail_by_status(relay, exchange, reply);
     } else {
         take_reply(relay, reply, exchange);
@@ -92,35 +95,49 @@ static const char *after_prefix(const char *text, const char *prefix)
 static void take_data(tk_relay *relay, const char *data, size_t size_bytes, tk_exchange *exchange)
 {
     if (after_prefix(data, "[DONE]")) {
+        if (relay->n_events == 0) fail(relay, exchange, TK_FAILED, "its stream has no completion", NULL);
         complete(relay, exchange);
         return;
     }
-    json_t *event = parse(data, size_bytes);
+    json_t *event = tk_parsed_value(data, size_bytes);
     const char *message = tk_report_error(event);
     if (message || !json_is_object(event)) {
         fail(relay, exchange, TK_FAILED, message ? "it sent an error" : "it sent an event that is not JSON", message);
     } else {
-        tk_assignment_first_token(relay->assignment);
-        relay->n_events++;
-        take_reply(relay, event, exchange);
+        relay->n_events += tk_report_is_completion(event);
+        if (relay->n_events > 0) {
+            tk_assignment_first_token(relay->assignment);
+            take_reply(relay, event, exchange);
+        }
         if (relay->report.finished && !relay->ends_with_done) complete(relay, exchange);
     }
     json_decref(event);
 }
 
-/* `event` ends with a line end. Anything with a line that no server-sent event has is not passed on. */
+static bool is_other_field(const char *line)
+{
+    return *line == '\r' || *line == '\n' || after_prefix(line, ":") || after_prefix(line, "event:") ||
+           after_prefix(line, "id:") || after_prefix(line, "retry:");
+}
+
+/* `event` ends with a line end. Anything with a line that no server-sent event has is not passed on. Nor is data that
+ * comes before any completion, which would keep another back end from taking over. */
 static void take_event(tk_relay *relay, const char *event, size_t size_bytes, tk_exchange *exchange)
 {
-    for (const char *line = event, *end; line < event + size_bytes && !tk_faulted(&exchange->fault); line = end + 1) {
-        end = memchr(line, '\n', (size_t)(event + size_bytes - line));
-        const char *data = after_prefix(line, "data:");
+    const char *line = event, *event_end = event + size_bytes;
+    bool has_data = false;
+    while (line < event_end && !is_over(relay, exchange)) {
+        const char *end = memchr(line, '\n', (size_t)(event_end - line)), *data = after_prefix(line, "data:");
+        has_data |= data != NULL;
         if (data)
             take_data(relay, data, (size_t)(end - data), exchange);
-        else if (!strchr(":\r\n", *line) && !after_prefix(line, "event:") && !after_prefix(line, "id:") &&
-                 !after_prefix(line, "retry:"))
+        else if (!is_other_field(line))
             fail(relay, exchange, TK_FAILED, "its stream is not server-sent events", NULL);
+        line = end + 1;
     }
-    if (!tk_faulted(&exchange->fault) && !relay->translation) tk_buffer_append(&relay->ready, event, size_bytes);
+    if (tk_faulted(&exchange->fault) || relay->translation || (has_data && relay->n_events == 0)) return;
+    tk_buffer_append(&relay->ready, event, (size_t)(line - event));
+    if (line < event_end) tk_buffer_append_text(&relay->ready, *line == '\r' ? "\r\n" : "\n");
 }
 
 static void take_events(tk_relay *relay, tk_exchange *exchange)
@@ -134,7 +151,7 @@ static void take_events(tk_relay *relay, tk_exchange *exchange)
         if (line_end == used || text[line_end - 1] != '\n') continue;
         take_event(relay, text + used, at + 1 - used, exchange);
         used = at + 1;
-        if (relay->complete || tk_faulted(&exchange->fault)) break;
+        if (is_over(relay, exchange)) break;
     }
     relay->clear_bytes = received->size - used;
     if (used == 0) return;
@@ -149,7 +166,7 @@ static void take_end_of_stream(tk_relay *relay, tk_exchange *exchange)
         tk_buffer_append_text(rest, rest->data[rest->size - 1] == '\n' ? "\n" : "\n\n");
         take_events(relay, exchange);
     }
-    if (relay->complete || tk_faulted(&exchange->fault)) return;
+    if (is_over(relay, exchange)) return;
     if (relay->report.finished)
         complete(relay, exchange);
     else if (relay->n_events == 0)
@@ -167,7 +184,7 @@ bool tk_relay_advance(tk_relay *relay, int wait_ms, tk_exchange *exchange)
     const tk_status status = tk_call_poll(call, wait_ms, &err);
     const bool events = relay->stream && call->http_status == 200;
     if (events) take_events(relay, exchange);
-    if (relay->complete || tk_faulted(&exchange->fault)) return false;
+    if (is_over(relay, exchange)) return false;
     if (status != TK_OK)
         fail(relay, exchange, status == TK_IO ? TK_FAILED : TK_ABANDONED, err.message, NULL);
     else if (call->ended && events)

@@ -15,7 +15,7 @@ typedef struct {
     tk_report report;
     tk_buffer ready;    /* whole events that the client has yet to be given */
     size_t clear_bytes; /* of what the call has received, those known to hold no event's end */
-    int n_events;
+    int n_events;       /* that were completions */
     bool stream;
     bool ends_with_done; /* the API closes its streams with [DONE] */
     bool complete;

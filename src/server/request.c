@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
+#include "server/values.h"
 
 #define MAX_BIAS 1e6
 #define MAX_BIASES (1 << 20)
@@ -127,6 +128,19 @@ static void read_sampling(const tk_fields *body, tk_sampler_options *sampling)
     tk_field_float(body, "presence_penalty", -MAX_BIAS, MAX_BIAS, &sampling->presence_penalty);
     tk_field_float(body, "frequency_penalty", -MAX_BIAS, MAX_BIAS, &sampling->frequency_penalty);
     read_seed(body, &sampling->seed);
+}
+
+json_t *tk_with_sampling(json_t *object, const tk_sampler_options *sampling)
+{
+    object = tk_with(object, "temperature", json_real(sampling->temperature));
+    object = tk_with(object, "top_k", json_integer(sampling->top_k));
+    object = tk_with(object, "top_p", json_real(sampling->top_p));
+    object = tk_with(object, "min_p", json_real(sampling->min_p));
+    object = tk_with(object, "repeat_last_n", json_integer(sampling->penalty_window));
+    object = tk_with(object, "repeat_penalty", json_real(sampling->repeat_penalty));
+    object = tk_with(object, "presence_penalty", json_real(sampling->presence_penalty));
+    object = tk_with(object, "frequency_penalty", json_real(sampling->frequency_penalty));
+    return tk_with(object, "seed", json_integer((json_int_t)sampling->seed));
 }
 
 void tk_read_stops(const tk_fields *body, const char *name, tk_api_request *request)

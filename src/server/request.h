@@ -48,6 +48,9 @@ json_t *tk_api_request_keep(tk_api_request *request, json_t *value, tk_fault *fa
  * samplers that troika lacks. */
 void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api_request *request);
 
+/* Adds the sampler's fields to an object, as tk_with() does, in the spellings that are read. */
+json_t *tk_with_sampling(json_t *object, const tk_sampler_options *sampling);
+
 void tk_read_stops(const tk_fields *body, const char *name, tk_api_request *request);
 
 /* For an API whose streams can give a call in pieces, once the rest has been read. */

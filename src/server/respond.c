@@ -16,7 +16,6 @@ typedef struct {
     tk_assignment assignment;
     tk_relay relay;
     tk_delegate delegate;
-    tk_fault early_fault; /* that came with a stream's first token, before its headers went out */
 } response;
 
 static void report_to_router(response *self)
@@ -38,8 +37,7 @@ static void report_to_router(response *self)
 static bool advance(tk_exchange *exchange, int timeout_ms)
 {
     response *self = exchange->state;
-    if (tk_faulted(&self->early_fault)) exchange->fault = self->early_fault;
-    if (tk_faulted(&exchange->fault) || tk_exchange_client_left(exchange)) return false;
+    if (tk_exchange_client_left(exchange)) return false;
     if (tk_backend_is_local(self->assignment.backend))
         tk_completion_advance(self->completion, timeout_ms, &exchange->fault);
     else
@@ -101,12 +99,9 @@ static void reply_stream(tk_exchange *exchange)
     response *self = exchange->state;
     const tk_completion *completion = self->completion;
     const double silence_ms = 1e3 * completion->service->keep_alive_s;
-    while (!tk_faulted(&exchange->fault) && tk_assignment_has_more(&self->assignment) && completion->n_tokens == 0 &&
-           !completion->reply && (silence_ms <= 0 || (double)(tk_now_ns() - exchange->start_ns) / 1e6 < silence_ms))
-        if (!advance(exchange, WATCH_MS) && !tk_faulted(&exchange->fault)) return;
-    if (tk_faulted(&exchange->fault) && completion->n_tokens == 0) return;
-    self->early_fault = exchange->fault;
-    exchange->fault = (tk_fault){0};
+    while (tk_assignment_has_more(&self->assignment) && completion->n_tokens == 0 && !completion->reply &&
+           (silence_ms <= 0 || (double)(tk_now_ns() - exchange->start_ns) / 1e6 < silence_ms))
+        if (!advance(exchange, WATCH_MS)) return;
     tk_exchange_reply_stream(exchange, self->api->stream_type ? self->api->stream_type : "text/event-stream",
                              stream_next);
 }
@@ -129,9 +124,10 @@ static void try_backend(tk_exchange *exchange)
         tk_completion_start(self->completion, tk_backend_policy_to_set(self->assignment.backend), &exchange->fault);
     else
         tk_delegate_start(&self->delegate, &self->assignment, exchange);
+    if (tk_faulted(&exchange->fault)) return;
     if (stream)
         reply_stream(exchange);
-    else if (!tk_faulted(&exchange->fault))
+    else
         reply_whole(exchange);
 }
 
@@ -187,7 +183,6 @@ void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_e
         try_backend(exchange);
         if (!tk_faulted(&exchange->fault)) return;
         if (exchange->fault.http_status == 500) tk_assignment_finish(&self->assignment, TK_FAILED, NULL);
-        if (self->completion->n_tokens > 0) tk_assignment_keep_verbatim(&self->assignment);
         leave_backend(self);
     }
 }

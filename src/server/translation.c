@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "format/json.h"
 #include "server/values.h"
 
 enum { MAX_CALLS = 1024 };
@@ -35,9 +36,7 @@ static json_t *with_prompt(json_t *body, const tk_api_request *request)
 {
     body = with_borrowed(body, "json_schema", request->schema);
     if (request->prompt_text) return with_borrowed(body, "prompt", request->prompt_text);
-    json_t *ids = json_array();
-    for (size_t i = 0; i < request->prompt.count; i++) ids = tk_with_item(ids, json_integer(request->prompt.ids[i]));
-    return tk_with(body, "prompt", ids);
+    return tk_with(body, "prompt", tk_ids_value(&request->prompt));
 }
 
 static json_t *with_generation(json_t *body, const tk_generation_options *generation)
@@ -50,6 +49,7 @@ static json_t *with_generation(json_t *body, const tk_generation_options *genera
         snprintf(id, sizeof id, "%d", bias->token);
         biases = tk_with(biases, id, isinf(bias->bias) ? json_false() : json_real(bias->bias));
     }
+    body = tk_with_sampling(body, &generation->sampling);
     body = tk_with(tk_with(body, "stop", stops), "logit_bias", biases);
     if (generation->max_tokens >= 0) body = tk_with(body, "max_tokens", json_integer(generation->max_tokens));
     return generation->ignore_eos ? tk_with(body, "ignore_eos", json_true()) : body;
@@ -58,23 +58,9 @@ static json_t *with_generation(json_t *body, const tk_generation_options *genera
 json_t *tk_translation_request(tk_translation *translation)
 {
     const tk_api_request *request = &translation->completion->request;
-    const tk_sampler_options *sampling = &request->generation.sampling;
     translation->start_ns = tk_now_ns();
-    /* clang-format off */
-    json_t *body = json_pack("{s:s, s:b, s:b, s:I, s:f, s:i, s:f, s:f, s:i, s:f, s:f, s:f}",
-                             "model", translation->completion->service->model_name,
-                             "stream", request->stream,
-                             "cache_prompt", !request->no_cache,
-                             "seed", (json_int_t)sampling->seed,
-                             "temperature", sampling->temperature,
-                             "top_k", sampling->top_k,
-                             "top_p", sampling->top_p,
-                             "min_p", sampling->min_p,
-                             "repeat_last_n", sampling->penalty_window,
-                             "repeat_penalty", sampling->repeat_penalty,
-                             "presence_penalty", sampling->presence_penalty,
-                             "frequency_penalty", sampling->frequency_penalty);
-    /* clang-format on */
+    json_t *body = json_pack("{s:s, s:b, s:b}", "model", translation->completion->service->model_name, "stream",
+                             request->stream, "cache_prompt", !request->no_cache);
     if (request->stream) body = tk_with(body, "stream_options", json_pack("{s:b}", "include_usage", true));
     body = with_generation(body, &request->generation);
     return request->chat.messages ? with_chat(body, &request->chat) : with_prompt(body, request);
@@ -94,23 +80,43 @@ static bool keep_first(json_t *call, const char *key, json_t *value)
     return json_string_length(value) == 0 || json_object_get(call, key) || json_object_set(call, key, value) == 0;
 }
 
-/* A stream gives a call in pieces, under one index. A whole reply's calls have none. */
-static bool take_call(tk_translation *self, const json_t *piece)
+/* The call that a piece continues, or NULL. A stream's pieces share an index, but servers start that at 0 or 1, leave
+ * it out, or give every call the same. */
+static json_t *find_call(const tk_translation *self, const json_t *piece)
 {
-    if (!self->calls) self->calls = json_array();
-    const json_t *stated = json_object_get(piece, "index"), *function = json_object_get(piece, "function");
-    const size_t count = json_array_size(self->calls);
-    const size_t index = json_is_integer(stated) ? TK_MIN((size_t)json_integer_value(stated), count) : count;
-    if (index >= MAX_CALLS) return true;
-    if (index == count && json_array_append_new(self->calls, json_pack("{s:[]}", "arguments")) != 0) return false;
-    json_t *call = json_array_get(self->calls, index), *arguments = json_object_get(function, "arguments");
-    return keep_first(call, "id", json_object_get(piece, "id")) &&
-           keep_first(call, "name", json_object_get(function, "name")) &&
-           (!arguments || json_is_null(arguments) ||
-            json_array_append(json_object_get(call, "arguments"), arguments) == 0);
+    const json_t *index = json_object_get(piece, "index"), *id = json_object_get(piece, "id");
+    const bool has_name = json_string_length(json_object_get(json_object_get(piece, "function"), "name")) > 0;
+    for (size_t i = json_array_size(self->calls); self->completion->request.stream && i-- > 0;) {
+        json_t *call = json_array_get(self->calls, i);
+        if (json_is_integer(index) && !json_equal(index, json_object_get(call, "index"))) continue;
+        if (!has_name || !json_object_get(call, "name")) return call;
+        const json_t *known_id = json_object_get(call, "id");
+        return (known_id && json_string_length(id) > 0 ? json_equal(id, known_id) : json_is_integer(index)) ? call
+                                                                                                            : NULL;
+    }
+    return NULL;
 }
 
-bool tk_translation_take(tk_translation *translation, const json_t *reply)
+static tk_status take_call(tk_translation *self, const json_t *piece, tk_error *err)
+{
+    json_t *call = find_call(self, piece);
+    if (!call) {
+        if (json_array_size(self->calls) == MAX_CALLS)
+            return tk_fail(err, TK_LIMIT, "its reply is over the limit of %d tool calls", MAX_CALLS);
+        if (!self->calls) self->calls = json_array();
+        call = json_pack("{s:O*, s:[]}", "index", json_object_get(piece, "index"), "arguments");
+        if (json_array_append_new(self->calls, call) != 0) return tk_fail_memory(err, "reading a reply");
+    }
+    const json_t *function = json_object_get(piece, "function");
+    json_t *arguments = json_object_get(function, "arguments");
+    const bool kept = keep_first(call, "id", json_object_get(piece, "id")) &&
+                      keep_first(call, "name", json_object_get(function, "name")) &&
+                      (!arguments || json_is_null(arguments) ||
+                       json_array_append(json_object_get(call, "arguments"), arguments) == 0);
+    return kept ? TK_OK : tk_fail_memory(err, "reading a reply");
+}
+
+tk_status tk_translation_take(tk_translation *translation, const json_t *reply, tk_error *err)
 {
     tk_completion *completion = translation->completion;
     const json_t *choice = json_array_get(json_object_get(reply, "choices"), 0);
@@ -120,13 +126,10 @@ bool tk_translation_take(tk_translation *translation, const json_t *reply)
                 append_field(&completion->reasoning, message, "reasoning"); /* Ollama's word */
     news |=
         append_field(&completion->content, message, "content") || append_field(&completion->content, choice, "text");
-    for (size_t i = 0; i < json_array_size(calls); i++)
-        if (!take_call(translation, json_array_get(calls, i))) return false;
-    if (news || json_array_size(calls) > 0) {
-        if (completion->n_tokens++ == 0)
-            translation->reply.first_token_ms = (double)(tk_now_ns() - translation->start_ns) / 1e6;
-    }
-    return !completion->content.failed && !completion->reasoning.failed;
+    for (size_t i = 0; i < json_array_size(calls); i++) TK_TRY(take_call(translation, json_array_get(calls, i), err));
+    if ((news || json_array_size(calls) > 0) && completion->n_tokens++ == 0)
+        translation->reply.first_token_ms = (double)(tk_now_ns() - translation->start_ns) / 1e6;
+    return completion->content.failed || completion->reasoning.failed ? tk_fail_memory(err, "reading a reply") : TK_OK;
 }
 
 static bool give_call(tk_completion *completion, const json_t *call, bool cut)
@@ -142,8 +145,8 @@ static bool give_call(tk_completion *completion, const json_t *call, bool cut)
             tk_write_json(&text, json_incref(piece));
     }
     if (text.size == 0 && !cut) tk_buffer_append_text(&text, "{}");
-    json_t *arguments = json_loadb(tk_buffer_text(&text), text.size, JSON_ALLOW_NUL, NULL);
-    bool stored = !text.failed;
+    json_t *arguments;
+    bool stored = tk_json_parse(text.data, text.size, &arguments, &(tk_error){0}) != TK_NO_MEMORY && !text.failed;
     if (name && json_is_object(arguments)) { /* one that was cut off is never passed on as whole */
         char own_id[48];
         snprintf(own_id, sizeof own_id, "call_%s%d", completion->id, completion->n_calls);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "format/json.h"
+#include "route/body.h"
 #include "text/utf8.h"
 
 json_t *tk_with(json_t *object, const char *key, json_t *value)
@@ -52,6 +53,13 @@ json_t *tk_piece_bytes_value(const tk_tokenizer *tokenizer, int32_t id)
     return bytes;
 }
 
+json_t *tk_ids_value(const tk_tokens *tokens)
+{
+    json_t *ids = json_array();
+    for (size_t i = 0; i < tokens->count && ids; i++) ids = tk_with_item(ids, json_integer(tokens->ids[i]));
+    return ids;
+}
+
 json_t *tk_parsed_value(const char *text, size_t size_bytes)
 {
     json_t *value = NULL;
@@ -79,15 +87,12 @@ bool tk_is_utf8(const char *bytes, size_t size_bytes)
     return true;
 }
 
-static int append(const char *bytes, size_t size_bytes, void *out)
-{
-    tk_buffer_append(out, bytes, size_bytes);
-    return 0;
-}
-
 void tk_write_json(tk_buffer *out, json_t *value)
 {
-    if (!value || json_dump_callback(value, append, out, JSON_COMPACT) != 0) out->failed = true;
+    if (value)
+        tk_body_write(out, value);
+    else
+        out->failed = true;
     json_decref(value);
 }
 

@@ -15,7 +15,8 @@ json_t *tk_text_value(const tk_buffer *text);                      /* which is v
 json_t *tk_repaired_value(const char *bytes, size_t size_bytes);   /* broken UTF-8 becomes U+FFFD */
 json_t *tk_piece_value(const tk_tokenizer *tokenizer, int32_t id); /* repaired; empty for a negative id */
 json_t *tk_piece_bytes_value(const tk_tokenizer *tokenizer, int32_t id);
-json_t *tk_parsed_value(const char *text, size_t size_bytes); /* which is valid JSON */
+json_t *tk_ids_value(const tk_tokens *tokens);
+json_t *tk_parsed_value(const char *text, size_t size_bytes); /* NULL too if it is not JSON */
 json_t *tk_time_value(int64_t unix_s);                        /* as in RFC 3339 */
 
 bool tk_is_utf8(const char *bytes, size_t size_bytes);

@@ -1,5 +1,6 @@
 """What the server's tests share: a `troika serve` on a free loopback port, and tiny models that follow a script."""
 
+import contextlib
 import http.client
 import json
 import re
@@ -11,7 +12,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import LLAMA, MODELS, PATIENCE_S, TROIKA, TURN_END, CommandTest, byte_tokens
+from harness import LLAMA, MODELS, PATIENCE_S, TROIKA, TURN_END, CommandTest, byte_tokens, capped
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -227,6 +228,13 @@ class ServerTest(CommandTest):
     def serve(self, *options, model=LLAMA, **popen_options):
         server = Server(self.folder, model, *options, environment=self.environment, **popen_options)
         self.addCleanup(server.stop)
+        return server
+
+    def serve_capped(self, *options, **popen_options):
+        """For a test of a limit: whatever the server does until the test ends is under the cap."""
+        server, stack = ServerTest.serve(self, *options, **popen_options), contextlib.ExitStack()
+        self.addCleanup(stack.close)
+        stack.enter_context(capped(server.process))
         return server
 
     def refused(self, reply, status, code, pattern="", param=None):

@@ -22,7 +22,7 @@ def complete(reply):
     prompt, earlier = reply.body["prompt"], reply.server.requests[-2:-1]
     cached = shared_tokens(prompt, earlier[0].body["prompt"]) if earlier else 0
     timings = {"cache_n": cached, "prompt_n": len(prompt) - cached, "predicted_n": reply.body["n_predict"]}
-    reply.whole(200, {"timings": timings})
+    reply.whole(200, {"content": "", "timings": timings})
 
 
 class Calibrate(CommandTest):
@@ -72,6 +72,16 @@ class Calibrate(CommandTest):
             self.assertEqual((result["requests"], result["evidence"]), ({"cpu": 12, "npu": 12}, "simulated"))
             fit = json.loads(self.succeeds("route", "fit", self.path, "--json").stdout)
             self.assertEqual((list(fit["pcar"]), fit["evidence"]), (["cpu", "npu"], "simulated"))
+
+    def test_it_says_when_there_is_only_the_cpu_to_time(self):
+        for options, alone in [(["--devices", "cpu"], True), (SIMULATED, False)]:
+            log = self.succeeds(*self.arguments(*options, "-t", 1, "-p", 4, "-n", 1, "-r", 1, "--restart")).stderr
+            self.assertEqual(("only the CPU is timed" in log, len({row[0] for row in self.rows()})), (alone, 2 - alone))
+
+    def test_the_largest_grid(self):
+        options = [*SIMULATED, "--local", "only:cpu", "-n", 1, "--reuse", 0]
+        self.assertEqual(self.calibrate(*options, "-p", ",".join(["2"] * 10), "-r", 625)["rows"], 6250)
+        self.fails("6251 requests .* limit is 6250", *self.arguments(*options, "-p", ",".join(["2"] * 7), "-r", 893))
 
     def test_noise_has_its_size_and_follows_the_seed(self):
         def times(*options):
@@ -124,13 +134,14 @@ class Calibrate(CommandTest):
     def test_an_upstream_that_breaks_the_protocol_is_reported(self):
         options = [*self.remote, "-p", 100, "-n", 2, "--reuse", "0,100", "-r", 1, "--restart"]
         for pattern, reply in {
-            "board, at p 4 and g 2: it made 1 tokens": {"timings": {"predicted_n": 1}},
-            "it read 5 tokens, not 4": {"timings": {"prompt_n": 5, "cache_n": 0}},
+            "board, at p 4 and g 2: it made 1 tokens": {"content": "", "timings": {"predicted_n": 1}},
+            "it read 5 tokens, not 4": {"content": "", "timings": {"prompt_n": 5, "cache_n": 0}},
             "status 200: no": {"error": "no"},
+            "status 200: not a completion": {},
         }.items():
             self.upstream.script = lambda handler, reply=reply: handler.whole(200, reply)
             self.fails(pattern, *self.arguments(*options))
-        self.upstream.script = lambda handler: handler.whole(200, {"timings": {"cache_n": 0}})
+        self.upstream.script = lambda handler: handler.whole(200, {"content": "", "timings": {"cache_n": 0}})
         self.assertIn("in 1 rows board did not reuse", self.succeeds(*self.arguments(*options)).stderr)
 
     def test_what_cannot_be_done_is_refused(self):

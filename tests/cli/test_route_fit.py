@@ -8,7 +8,7 @@ import random
 import statistics
 from fractions import Fraction
 
-from harness import ROOT, CommandTest
+from harness import ROOT, CommandTest, capped
 
 HEADER = ["backend", "p", "g", "p_cache", "latency_ms"]
 PAPER = {  # its table 3
@@ -247,8 +247,23 @@ class Spreadsheets(RouteTest):
         self.refuses("line 1: the header has no column latency_ms", "backend,p,g,p_cache,latency_s\n")
         self.refuses("names the column p twice", "backend,p,g,p_cache,latency_ms,P\n")
         self.refuses("line 2, column 5 .* decimal or a thousands mark", as_text([["cpu", 9, 1, 0, "1,234"]], ";"))
-        self.refuses("line 18, .* 16 back ends", as_text([[f"b{i}", 9, 1, 0, 1] for i in range(17)]))
-        self.refuses("limit of 100000 rows", as_text([["cpu", 9, 1, 0, 1]] * 100001))
+
+    def test_each_limit_at_its_value_and_just_past_it(self):
+        row = ["cpu", 9, 1, 0, 1]
+        for pattern, make in {
+            "line 18, .* 16 back ends": lambda more: as_text([[f"b{i}", *row[1:]] for i in range(16 + more)]),
+            "limit of 100000 rows": lambda more: as_text([row]) + "cpu,9,1,0,1\n" * (99_999 + more),
+            "no CSV header": lambda more: "title\n" * (100 + more) + as_text([row]),
+            "1 to 63 bytes": lambda more: as_text([["b" * (63 + more), *row[1:]]]),
+            r"\(p\).* to 16777216": lambda more: as_text([["cpu", 2**24 + more, 1, 0, 1]]),
+            r"\(g\).* to 16777216": lambda more: as_text([["cpu", 9, 2**24 + more, 0, 1]]),
+            "to 1e12 ms": lambda more: as_text([[*row[:4], 10**12 + more]]),
+            "from 1e-6": lambda more: as_text([[*row[:4], "9.9e-7" if more else "1e-6"]]),
+            "not a number": lambda more: as_text([[*row[:4], "1.".ljust(63 + more, "0")]]),
+        }.items():
+            with self.subTest(pattern):
+                self.succeeds("route", "fit", self.write("obs.csv", make(0)), "--no-pcar", watch=capped)
+                self.refuses(pattern, make(1))
 
 
 class Eval(RouteTest):

@@ -10,7 +10,7 @@ import unittest
 from contextlib import closing
 from pathlib import Path
 
-from harness import LLAMA, MODELS, ROOT, TURN_END, byte_tokens
+from harness import LLAMA, MODELS, ROOT, TURN_END, byte_tokens, capped
 from serving import CHAT, FIRST_PIECE, HELLO, TOOL_TEMPLATE, Script, call_text, tool, wait_for
 from test_route_serve import BACKEND, RoutingTest
 
@@ -50,9 +50,12 @@ def is_alive(pid):
 
 
 class RkllmTest(RoutingTest):
-    def install(self, release="1.3.0", habits="", fault="", model=MODELS / "llama", pieces=None, **behaviour):
-        """Returns the value of --upstream."""
+    def install(
+        self, release="1.3.0", habits="", fault="", model=MODELS / "llama", pieces=None, answer="8", **behaviour
+    ):
+        """Returns the value of --upstream. `answer` is how the model goes on from the self-test's "6, 7,"."""
         behaviour = {"successors": SUCCESSORS, "reply_tokens": REPLY_TOKENS, "token_us": 0} | behaviour
+        behaviour["successors"] = dict([byte_tokens("," + answer)]) | behaviour["successors"]
         pieces = pieces or spellings(model)
         lines = [f"{len(pieces)} {TURN_END} 4096 {behaviour['reply_tokens']} {behaviour['token_us']}"]
         lines += [f"{p.hex()} {behaviour['successors'].get(i, -1)} {int(i in DRAWN)}" for i, p in enumerate(pieces)]
@@ -261,6 +264,8 @@ class Failing(RkllmTest):
             "add version=1.2 or version=1.3": {"habits": "odd-defaults"},
             "rkllm_init gave -1 .* context=8000": {"keys": ",context=8000"},
             "self-test: RKLLM spells token .* same model": {"pieces": other_vocabulary},
+            'self-test: RKLLM continues .* with "9.*check-answer=no': {"answer": "9"},
+            "self-test: RKLLM continues": {"answer": "9", "release": "1.2.3"},
             "self-test: .* adds text of its own": {"habits": "template"},
         }.items():
             with self.subTest(pattern):
@@ -274,6 +279,22 @@ class Failing(RkllmTest):
         self.assertIn("adds text of its own", server.log())
         server.stop()
         self.assert_answers(self.start(habits="odd-defaults", keys=",version=1.3"), [5])
+
+    def test_a_wrong_answer_is_let_pass_on_request_or_where_sampling_may_be_the_cause(self):
+        for options, installation in [([], {"keys": ",check-answer=no"}), (["--temp", 2], {"release": "1.2.3"})]:
+            server = self.start(*options, answer="9", **installation)
+            self.assert_answers(server, [5])
+            self.finish(server)
+
+    def test_the_queue_is_bounded(self):
+        server = self.start("--no-local", "--drain-timeout", 0, reply_tokens=4000, token_us=20_000)
+        for _ in range(65):
+            self.addCleanup(server.send("/completion", {"prompt": [5]}).close)
+            wait_for(lambda: len(self.calls("run")) == 2, "the first to run")
+        wait_for(lambda: self.state(server, "npu")["in_queue"] == 65, "the queue")
+        with capped(server.process):
+            self.refused(server.request("/completion", {"prompt": [5]}), 429, "queue_full", "64 requests")
+        self.finish(server)
 
     @unittest.skipIf(ctypes.util.find_library("rkllmrt"), "this machine has the real library")
     def test_without_the_library_the_server_says_so_and_is_unhealthy(self):
@@ -316,6 +337,10 @@ class Failing(RkllmTest):
     def test_wrong_declarations_are_refused_at_once(self):
         for pattern, upstreams in {
             "path must have": ["a=rkllm:"],
+            "context must be .* 64 to": ["a=rkllm:f,context=63"],
+            "context must be .* to 1048576": [f"a=rkllm:f,context={2**20 + 1}"],
+            "1 to 1023 bytes": ["a=rkllm:" + "f" * 1024],
+            "check-answer must be": ["a=rkllm:f,check-answer=0"],
             "version must be": ["a=rkllm:f,version=2"],
             'unknown setting "kind": want context': ["a=rkllm:f,kind=ollama"],
             "only one back end may be RKLLM": ["a=rkllm:f", "b=rkllm:g"],

@@ -5,9 +5,10 @@ import re
 import threading
 from contextlib import closing
 
-from harness import LLAMA
+from agent_apis import NEW_APIS, Ollama
+from harness import LLAMA, byte_tokens
 from mock_upstream import Handler, MockUpstream, delta, event, reserve_port
-from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, merge_chunks, wait_for
+from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, merge_chunks, saying, wait_for
 
 ASK = {"messages": HELLO, "max_tokens": 4, "temperature": 0}
 BACKEND = "X-Troika-Backend"
@@ -51,6 +52,24 @@ class Relaying(RoutingTest):
         upstream = self.mock(lambda reply: reply.stream(*text))
         server = self.serve("--upstream", f"m={upstream.url}", "--no-local")
         self.assertEqual(server.request(CHAT, ASK | {"stream": True}).text, text)
+
+    def test_a_streams_calls_are_told_apart_however_they_are_numbered(self):
+        def piece(arguments, name=None, **labels):
+            call = {"function": {"name": name, "arguments": arguments}} | labels
+            return event({"choices": [{"delta": {"tool_calls": [call]}}]})
+
+        upstream = self.mock()
+        client = Ollama(self.serve("--upstream", f"m={upstream.url}", "--no-local")).say("A")
+        start, end, other = '{"a":', " 100000000000000000000}", '{"b": 2}'
+        for name, pieces in {
+            "from 1": [piece(start, "f", index=1), piece(other, "g", index=2), piece(end, index=1)],
+            "all 0": [piece(start, "f", index=0, id="x"), piece(end, index=0), piece(other, "g", index=0, id="y")],
+            "not at all": [piece(start, "f"), piece(end), piece(other, "g")],
+            "with the name in each piece": [piece(start, "f", index=0), piece(end, "f", index=0), piece(other, "g")],
+            "beside one that is no object": [piece(start + end, "f"), piece(5, "h"), piece(other, "g")],
+        }.items():
+            upstream.script = lambda reply, pieces=pieces: reply.stream(*pieces, "data: [DONE]\n" * 2 + "\n")
+            self.assertEqual(client.ask(True).calls, [("f", {"a": 1e20}), ("g", {"b": 2})], name)
 
     def test_a_body_reaches_the_upstream_with_the_same_meaning(self):
         upstream = self.mock()
@@ -213,6 +232,8 @@ class Failing(RoutingTest):
             "busy": lambda reply: reply.whole(503, {"error": "queue full"}),
             "refuses": lambda reply: reply.whole(400, ERROR),
             "error with 200": lambda reply: reply.whole(200, {"error": "no"}),
+            "an empty object": lambda reply: reply.whole(200, {}),
+            "a stream of no completion": lambda reply: reply.stream(event({"choices": []}), event("[DONE]")),
             "a web page": lambda reply: reply.whole(200, "<html>\n\n</html>"),
             "redirects": lambda reply: reply.whole(307, "", Location=elsewhere.url + CHAT),
             "headers only": lambda reply: reply.stream(ending="cut"),
@@ -256,13 +277,14 @@ class Failing(RoutingTest):
             self.assertEqual((first + "\n\n", rest), (delta("a"), ""))
             self.assertRegex(json.loads(last.removeprefix("data: "))["error"]["message"], pattern)
 
-    def test_so_does_one_that_comes_with_a_translated_streams_first_token(self):
-        upstream = self.mock(lambda reply: reply.stream(delta("a")))
-        server = self.serve("--upstream", f"m={upstream.url}")
-        reply = server.request("/api/chat", {"model": "m", "messages": ASK["messages"]}, {BACKEND: "m"})
-        first, last = map(json.loads, reply.text.splitlines())
-        self.assertEqual((reply.status, first["message"]["content"]), (200, "a"))
-        self.assertIn("ended early", last["error"])
+    def test_what_a_back_end_said_before_it_failed_is_forgotten(self):
+        broken = self.mock(lambda reply: reply.stream(delta("lost") + event(ERROR)))
+        for api in NEW_APIS:
+            server = self.serve("--upstream", f"m={broken.url}", "--route", "only:m")
+            client = api(server).say("Q")
+            self.assertEqual(client.ask(True, **saying(byte_tokens("AB"))).text, "AB")
+            self.assertEqual((client.raw.headers[BACKEND], client.usage.output), ("auto", 3))
+            self.assertEqual((self.state(server, "m")["failed"], client.send(True, {BACKEND: "m"}).status), (1, 502))
 
     def test_the_client_hears_why_when_nothing_is_left(self):
         too_long = {"error": {"message": "9 > 8", "type": "exceed_context_size_error"}}

@@ -2,12 +2,13 @@
 
 import itertools
 import json
-import time
+import threading
+from contextlib import closing
 
 from agent_apis import APIS, NEW_APIS, Answer, Chat, Messages, Ollama, Responses, json_lines, typed_events
 from harness import byte_tokens
 from mock_upstream import MockUpstream, delta
-from serving import CHAT, HELLO, LONG_CONTEXT, XML_TEMPLATE, Script, ServerTest, saying, tagged_call, tool
+from serving import CHAT, HELLO, LONG_CONTEXT, XML_TEMPLATE, Reply, Script, ServerTest, saying, tagged_call, tool
 
 WRITE = tool("write", path={"type": "string"}, mode={"type": "integer"}, force={"type": "boolean"})
 SHORT = {"path": "644", "mode": 644, "force": True}
@@ -240,18 +241,26 @@ class Failures(ServerTest):
                 self.assertIn(reply.status, [200, 400], body)
 
     def test_a_silent_stream_is_kept_alive_and_a_broken_one_says_why(self):
-        def script(reply):
-            reply.stream(delta("A"), lambda: time.sleep(0.2), ending="broken")
-
-        upstream = MockUpstream(script)
+        heard = threading.Semaphore(0)
+        upstream = MockUpstream(lambda reply: reply.stream(delta("A"), heard.acquire, ending="broken"))
         self.addCleanup(upstream.stop)
         server = self.serve("--upstream", f"m={upstream.url}", "--no-local", "--sse-ping-interval", 0.01)
-        *_, alive, last = typed_events(Messages(server).say("A").send(True))
+
+        def break_after(api, keep_alive):
+            with closing(server.send(api.path, api(server).say("A").request() | {"stream": True})) as connection:
+                response, text = connection.getresponse(), b""
+                while keep_alive not in text.partition(b'"A"')[2]:
+                    self.assertTrue(line := response.readline(), text)
+                    text += line
+                heard.release()
+                return Reply(response.status, response.headers, (text + response.read()).decode())
+
+        *_, alive, last = typed_events(break_after(Messages, b"ping"))
         self.assertEqual((alive["type"], last["type"], last["error"]["type"]), ("ping", "error", "api_error"))
-        *_, alive, last = typed_events(Responses(server).say("A").send(True))
+        *_, alive, last = typed_events(break_after(Responses, b"response.in_progress"))
         self.assertEqual((alive["type"], last["type"]), ("response.in_progress", "response.failed"))
         self.assertRegex(last["response"]["error"]["message"], "back end m failed")
-        *_, alive, last = json_lines(Ollama(server).say("A").send(True))
+        *_, alive, last = json_lines(break_after(Ollama, b'"content":""'))
         self.assertEqual((alive["message"]["content"], alive["done"], list(last)), ("", False, ["error"]))
 
     def test_a_stream_that_is_still_queued_starts_before_its_first_keep_alive(self):
@@ -342,11 +351,6 @@ class ResponsesOwn(ServerTest):
             [("patch", '{"input": "+1\\n"}'), ("mcp__files__stat", '{"depth": 2}')],
         )
         self.assertEqual(sent["messages"][2], {"role": "tool", "tool_call_id": custom["call_id"], "content": "OK"})
-
-    def test_a_namespace_cannot_multiply_the_request(self):
-        tools = [{"type": "namespace", "name": "n" * 126, "tools": [{"type": "function", "name": "f"}]}]
-        reply = self.serve().request(Responses.path, {"input": "A", "tools": tools})
-        self.refused(reply, 400, "invalid_value", "125 bytes", "tools[0].tools[0].name")
 
     def test_nothing_is_stored(self):
         server = self.serve()

@@ -27,7 +27,7 @@ class Concurrency(ServerTest):
         return response
 
     def test_a_full_queue_is_429(self):
-        server = self.serve("-np", 1, "--max-queue", 1)
+        server = self.serve_capped("-c", LONG_CONTEXT, "--no-disk-cache", "-np", 1, "--max-queue", 1)
         running = self.hold(server, ENDLESS)
         server.wait_until(requests_processing=1)
         queued = self.hold(server, {"prompt": "B", "n_predict": 1})

@@ -87,6 +87,8 @@ class Access(ServerTest):
 
 
 class Limits(ServerTest):
+    serve = ServerTest.serve_capped
+
     def test_body_size(self):
         server = self.serve("--max-body", "1K")
         body = b'{"content": "A"}'.ljust(1024)
@@ -101,7 +103,7 @@ class Limits(ServerTest):
 
     def test_header_size(self):
         server = self.serve()
-        server.json("/health", headers={"Cookie": "A" * 16_000})
+        server.json("/health", headers={"Cookie": "A" * 30_000})
         with server.socket() as connection:
             connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nX-Filler: ".ljust(1 << 16, b"A"))
             self.assertRegex(read_to_end(connection), rb"\AHTTP/1.1 431 ")

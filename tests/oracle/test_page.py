@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from mock_upstream import MockUpstream
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
@@ -92,6 +93,17 @@ def test_an_error_is_shown_and_left_out_of_the_history(open_page):
     assert page.ask("A" * 80) == {}
     assert "64" in page.one(".error").text
     assert "Reply" in page.ask("A")
+
+
+def test_an_upstream_may_give_fewer_figures(open_page):
+    timings = {"cache_n": 1, "prompt_n": 3, "predicted_n": 2, "predicted_per_second": 5}  # as llama-server's
+    upstream = MockUpstream(lambda reply: reply.answer(timings=timings))
+    try:
+        page = open_page("--upstream", f"m={upstream.url}", "--no-local")
+        assert page.ask("A") == {"Reply": "2 tokens, 5.0/s", "Cache hit": "1 of 4 (25%)"}
+        assert page.one(".error").text == ""
+    finally:
+        upstream.stop()
 
 
 def test_it_asks_for_the_key(open_page):

@@ -3,7 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/random.h"
+#include "base/util.h"
+#include "route/provenance.h"
 #include "route/router.h"
 #include "support/test.h"
 
@@ -217,7 +220,6 @@ static void the_wait_counts_and_is_not_mistaken_for_work(void **state)
     start("", "", TK_LEAST_LATENCY, true);
     for (int i = 0; i < 3; i++) assign(q, &tickets[i]);
     assert_true(tickets[0].backend == A && tickets[1].backend == B && tickets[2].backend == A);
-    assert_true(tickets[2].wait_ms == 8500);
     complete(&tickets[0], 0, 101);
     complete(&tickets[2], 0, 101);
     assert_true(fabs(typical_ratio(A) - 1) < 1e-6);
@@ -371,6 +373,87 @@ static void the_published_rules_give_the_published_choices(void **state)
     tk_rules_free(&rules);
 }
 
+static void psr_takes_the_nearest_rule_in_whatever_order_a_file_has_them(void **state)
+{
+    (void)state;
+    static const char text[] = "{\"format\": \"troika-router\", \"version\": 1,"
+                               " \"psr\": {\"30\": 3, \"10\": 1, \"41\": 4, \"20\": 2, \"90\": 5}}";
+    static const int last_outputs[] = {15, 25, 35, 65, 200};
+    tk_error err;
+    tk_rules rules;
+    assert_ok(tk_rules_read(scratch_write("router.json", text, sizeof text - 1), &rules, &err));
+    for (int output = 0, threshold = 1; output <= 200; threshold += output++ == last_outputs[threshold - 1]) {
+        assert_int_equal(tk_psr_choose(&rules.psr, threshold - 1, output), rules.psr.below);
+        assert_int_equal(tk_psr_choose(&rules.psr, threshold, output), rules.psr.above);
+    }
+    tk_rules_free(&rules);
+}
+
+static tk_status read_router(const char *content, tk_error *err)
+{
+    char text[2048];
+    const int size = snprintf(text, sizeof text, "{\"format\": \"troika-router\", \"version\": 1, %s}", content);
+    tk_rules rules;
+    const tk_status status = tk_rules_read(scratch_write("router.json", text, (size_t)size), &rules, err);
+    tk_rules_free(&rules);
+    return status;
+}
+
+static void a_router_file_has_limits(void **state)
+{
+    (void)state;
+    tk_error err;
+    assert_ok(read_router("\"pcar\": {\"a\": [-1e30, 1e30, 0, 0, 0, 0]}, \"psr\": {\"16777216\": 16777216}", &err));
+    assert_fails(read_router("\"pcar\": {\"a\": [-1.01e30, 0, 0, 0, 0, 0]}", &err), TK_INVALID, "within 1e+30");
+    assert_fails(read_router("\"psr\": {\"16777217\": 1}", &err), TK_INVALID, "psr.16777217");
+    assert_fails(read_router("\"psr\": {\"1\": 16777217}", &err), TK_INVALID, "up to 16777216");
+
+    tk_buffer many = {0};
+    for (int b = 0; b <= TK_MAX_BACKENDS; b++) {
+        tk_buffer_printf(&many, "%s\"%063d\": [0, 0, 0, 0, 0, 0]}", b ? ", " : "\"pcar\": {", b);
+        assert_int_equal(read_router(many.data, &err), b < TK_MAX_BACKENDS ? TK_OK : TK_LIMIT);
+        tk_buffer_truncate(&many, many.size - 1);
+    }
+    tk_buffer_free(&many);
+}
+
+/* Written by release 0.1.0, as is the router below. */
+static void stored_observations_still_open(void **state)
+{
+    (void)state;
+    const char *path = FIXTURE("stored/observations-1.csv");
+    tk_error err;
+    tk_buffer text = {0};
+    tk_observations found = {0};
+    assert_ok(tk_file_read(path, TK_MIB, &text, &err));
+    assert_ok(tk_observations_parse(text.data, text.size, &found, &err));
+    assert_true(found.n_rows == 22 && found.n_workloads == 11 && found.backends.count == 2);
+    assert_string_equal(found.backends.names[1], "npu");
+    const tk_workload *last = &found.workloads[10];
+    assert_true(last->shape.prompt == 3072 && last->shape.output == 256 && last->shape.cached == 3072);
+    assert_true(last->on[A].mean_ms == 12.1855 && last->on[B].mean_ms == 391.1085);
+    const tk_provenance provenance = tk_provenance_read(path);
+    assert_string_equal(provenance.evidence, "simulated");
+    assert_int_equal(provenance.fingerprint, 0x814f07c94efb347dU);
+    tk_observations_free(&found);
+    tk_buffer_free(&text);
+}
+
+static void a_stored_router_still_opens(void **state)
+{
+    (void)state;
+    tk_error err;
+    tk_rules rules;
+    assert_ok(tk_rules_read(FIXTURE("stored/router-1.json"), &rules, &err));
+    assert_true(rules.with_pcar == BOTH && rules.with_curve == BOTH);
+    const tk_shape shape = {1000, 101, 200};
+    assert_float_equal(tk_pcar_predict_ms(&rules.pcar[B], shape), 100.5 + 11 * 800 + 148 * 101 + 3030 + 2 * 200, 0.5);
+    assert_float_equal(tk_curve_predict(&rules.curves[A], shape).first_token_ms, 273 + 25.014 * 800 + 1.014 * 200, 1);
+    assert_string_equal(rules.backends.names[tk_psr_choose(&rules.psr, 512, 64)], "npu");
+    assert_string_equal(rules.backends.names[tk_psr_choose(&rules.psr, 3071, 256)], "cpu");
+    tk_rules_free(&rules);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -389,6 +472,10 @@ int main(void)
         cmocka_unit_test(a_back_end_that_keeps_failing_rests_longer),
         cmocka_unit_test(each_kind_reports_its_cache_in_its_own_way),
         cmocka_unit_test(the_published_rules_give_the_published_choices),
+        cmocka_unit_test(psr_takes_the_nearest_rule_in_whatever_order_a_file_has_them),
+        capped_test(a_router_file_has_limits),
+        cmocka_unit_test(stored_observations_still_open),
+        cmocka_unit_test(a_stored_router_still_opens),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tk_router_destroy(world.router);

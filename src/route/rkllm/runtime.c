@@ -11,13 +11,15 @@
 #include "route/rkllm/reply.h"
 
 #define FIRST_REST_NS ((int64_t)1000000000)
-#define SELF_TEST_TEXT "1, 2, 3, 4,"
+#define SELF_TEST_TEXT "1, 2, 3, 4, 5, 6, 7,"
+#define SELF_TEST_ANSWER '8'
 
 enum {
     MAX_QUEUED = 64,
     MOST_REST_DOUBLINGS = 6,
     SELF_TEST_TOKENS = 3,
-    COUNT_SLACK = 2, /* how the runtime counts a first or last token is not documented */
+    SELF_TEST_TRIES = 3, /* since before 1.3 the answer is sampled */
+    COUNT_SLACK = 2,     /* how the runtime counts a first or last token is not documented */
 };
 
 struct tk_rkllm_job {
@@ -222,20 +224,44 @@ static tk_status run_job(tk_rkllm *self, tk_rkllm_job *job, tk_error *err)
 
 /* ---- The thread. It holds the mutex, except while it waits for the child. */
 
+/* Before 1.3 the server's own sampling applies, which may stray from a likely answer by design. */
+static bool judges_answer(const tk_rkllm *self)
+{
+    const tk_rkllm_sampling *fixed = &self->settings.sampling;
+    if (self->options.spec->answer_unchecked) return false;
+    return self->release == TK_RKLLM_1_3 || (fixed->temperature <= 1 && fixed->repeat_penalty == 1 &&
+                                             fixed->presence_penalty == 0 && fixed->frequency_penalty == 0);
+}
+
+/* A bad conversion or driver gives nonsense without an error. TK_INVALID for a wrong answer. */
+static tk_status ask_to_count(tk_rkllm *self, const tk_tokens *prompt, tk_error *err)
+{
+    const tk_request request = {.prompt = prompt,
+                                .generation = {.sampling = TK_RKLLM_GREEDY, .max_tokens = SELF_TEST_TOKENS}};
+    tk_rkllm_job *job = NULL;
+    tk_status status = create_job(self, &request, &job, err);
+    if (status == TK_OK) status = run_job(self, job, err);
+    const char *text = status == TK_OK ? job->reply.reply.text : NULL;
+    if (text && judges_answer(self) && text[strspn(text, " \n")] != SELF_TEST_ANSWER)
+        status = tk_fail(err, TK_INVALID,
+                         "RKLLM continues \"" SELF_TEST_TEXT "\" with \"%.40s\": check the file's conversion and the "
+                         "NPU's driver, or add check-answer=no to --upstream",
+                         text);
+    free_job(job);
+    return status;
+}
+
 static tk_status test_itself(tk_rkllm *self, tk_error *err)
 {
     const tk_prompt text = {.text = {.data = SELF_TEST_TEXT, .size = strlen(SELF_TEST_TEXT)}};
     tk_tokens prompt = {0};
-    const tk_request request = {.prompt = &prompt,
-                                .generation = {.sampling = self->options.sampling, .max_tokens = SELF_TEST_TOKENS}};
-    tk_rkllm_job *job = NULL;
     tk_status status = tk_tokenizer_encode(self->options.tokenizer, &text, true, &prompt, err);
-    if (status == TK_OK) status = create_job(self, &request, &job, err);
-    if (status == TK_OK) status = run_job(self, job, err);
-    free_job(job);
+    if (status == TK_OK) status = ask_to_count(self, &prompt, err);
+    for (int tries = 1; status == TK_INVALID && tries < SELF_TEST_TRIES; tries++)
+        status = ask_to_count(self, &prompt, err);
     tk_free(prompt.ids);
     self->tested = status == TK_OK;
-    return self->tested ? TK_OK : tk_fail_within(err, status, "its self-test");
+    return self->tested ? TK_OK : tk_fail_within(err, status == TK_INVALID ? TK_UNSUPPORTED : status, "its self-test");
 }
 
 static tk_status load(tk_rkllm *self, tk_error *err)

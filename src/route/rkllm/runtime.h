@@ -8,6 +8,8 @@
 #include "engine/scheduler.h"
 #include "route/report.h"
 
+#define TK_RKLLM_GREEDY ((tk_sampler_options){.top_p = 1, .repeat_penalty = 1})
+
 typedef struct tk_rkllm tk_rkllm;
 typedef struct tk_rkllm_job tk_rkllm_job;
 
