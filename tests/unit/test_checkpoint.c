@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "format/checkpoint.h"
+#include "format/tensor_table.h"
 #include "support/gguf_writer.h"
 
 #define ENTRY(name, dtype, shape, offsets) \
@@ -447,6 +448,17 @@ static void parts_and_shards_are_limited(void **state)
     assert_fails(open_path("."), TK_LIMIT, "4097 files are over the limit of 4096");
 }
 
+/* No one safetensors file can hold so many, but shards and parts add to one table. */
+static void tensors_are_limited_over_all_files(void **state)
+{
+    (void)state;
+    tk_tensor_table table = {0};
+    const tk_tensor tensor = {.name = "w", .type_name = "F32"};
+    for (int i = 0; i < 1 << 20; i++) assert_ok(tk_tensor_table_add(&table, &tensor, &err));
+    assert_fails(tk_tensor_table_add(&table, &tensor, &err), TK_LIMIT, "limit of 1048576 tensors");
+    tk_tensor_table_free(&table);
+}
+
 static void pipes_do_not_hang(void **state)
 {
     (void)state;
@@ -478,6 +490,7 @@ int main(void)
         cmocka_unit_test_setup(side_files_read_as_saved, enter_new_folder),
         capped_test(a_folders_sizes_are_limited),
         capped_test(parts_and_shards_are_limited),
+        capped_test(tensors_are_limited_over_all_files),
         cmocka_unit_test_setup(pipes_do_not_hang, enter_new_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

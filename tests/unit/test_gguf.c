@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/util.h"
 #include "format/gguf.h"
 #include "support/gguf_writer.h"
@@ -349,6 +350,34 @@ static void a_large_vocabulary_reads_back(void **state)
     }
 }
 
+static void read_every_item(const tk_gguf_value *value)
+{
+    tk_gguf_string text;
+    double number;
+    for (size_t i = 0; i < tk_gguf_length(value); i++) {
+        if (tk_gguf_text(value, i, &text)) assert_non_null(memmem(file.data, file.size, text.data, text.size));
+        tk_gguf_number(value, i, &number);
+    }
+}
+
+static void damaged_headers_fail_or_stay_in_bounds(void **state)
+{
+    (void)state;
+    enum { ROUNDS = 20000 };
+    tk_random random = {1};
+    int accepted = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        build_sample();
+        for (int hits = tk_random_int(&random, 1, 3); hits > 0; hits--)
+            file.data[tk_random_next(&random) % file.size] = (char)tk_random_int(&random, 0, round % 2 ? 13 : 255);
+        if (parse() != TK_OK) continue;
+        accepted++;
+        for (size_t i = 0; i < TK_COUNT(integers); i++) read_every_item(tk_gguf_find(gguf, integers[i].key));
+        for (size_t i = 0; i < TK_COUNT(other_keys); i++) read_every_item(tk_gguf_find(gguf, other_keys[i]));
+    }
+    assert_in_range(accepted, ROUNDS / 20, ROUNDS / 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -364,6 +393,7 @@ int main(void)
         cmocka_unit_test(other_files_are_named),
         cmocka_unit_test(every_prefix_asks_for_more),
         cmocka_unit_test(a_large_vocabulary_reads_back),
+        cmocka_unit_test(damaged_headers_fail_or_stay_in_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

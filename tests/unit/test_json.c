@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <float.h>
+#include <stdio.h>
 
 #include "base/buffer.h"
 #include "base/memory.h"
@@ -117,10 +118,9 @@ static tk_status parse_list(const char *item_and_comma, size_t count)
 {
     const size_t item_bytes = strlen(item_and_comma), size_bytes = 1 + count * item_bytes;
     char *text = tk_malloc(size_bytes);
-    memcpy(text + 1, item_and_comma, item_bytes);
+    snprintf(text, size_bytes, "[%s", item_and_comma);
     for (size_t done = item_bytes; done < size_bytes - 1; done *= 2)
         memcpy(text + 1 + done, text + 1, TK_MIN(done, size_bytes - 1 - done));
-    text[0] = '[';
     text[size_bytes - 1] = ']';
     const tk_status status = parse_bytes(text, size_bytes);
     tk_free(text);

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/frequency.h"
 #include "base/sensors.h"
@@ -56,6 +57,36 @@ static void power_is_integrated_where_rapl_cannot_be_read(void **state)
     assert_float_equal(tk_energy_meter_read(&meter, 103), 50, 1e-6);
 }
 
+static void put_sensor(const char *root, const char *folder, int number, const char *file)
+{
+    char name[128];
+    snprintf(name, sizeof name, "%s%d/name", folder, number);
+    put(root, name, "package\n");
+    snprintf(name, sizeof name, "%s%d/%s", folder, number, file);
+    put(root, name, "1\n");
+}
+
+static void sensors_past_the_limits_are_passed_over(void **state)
+{
+    (void)state;
+    tk_energy_meter meter;
+    put_sensor("many", "hwmon/hwmon", 64, "power1_input");
+    assert_false(tk_energy_meter_open(&meter, scratch_path("many"), 0));
+    put_sensor("many", "hwmon/hwmon", 63, "power1_input");
+    assert_true(tk_energy_meter_open(&meter, scratch_path("many"), 0));
+
+    for (int zone = 0; zone < 9; zone++) put_sensor("many", "powercap/intel-rapl:", zone, "energy_uj");
+    assert_true(tk_energy_meter_open(&meter, scratch_path("many"), 0));
+    assert_int_equal(meter.n_sensors, 8);
+
+    const char *first = "many/sys/class/powercap/intel-rapl:0/energy_uj";
+    for (int excess = 0; excess < 2; excess++) {
+        assert_int_equal(truncate(scratch_path(first), (16 << 20) + excess), 0);
+        assert_true(tk_energy_meter_open(&meter, scratch_path("many"), 0));
+        assert_int_equal(meter.n_sensors, 8 - excess);
+    }
+}
+
 static void a_machine_may_have_none(void **state)
 {
     (void)state;
@@ -91,6 +122,7 @@ int main(void)
         cmocka_unit_test(each_device_has_its_own_clock),
         cmocka_unit_test(packages_are_summed_once_and_across_a_wrap),
         cmocka_unit_test(power_is_integrated_where_rapl_cannot_be_read),
+        capped_test(sensors_past_the_limits_are_passed_over),
         cmocka_unit_test(a_machine_may_have_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
