@@ -49,6 +49,7 @@ static tk_status load(tk_tokenizer *tokenizer, const tk_checkpoint *checkpoint, 
     tokenizer->bos = tokenizer->eos = tokenizer->bpe.unknown = -1;
     if (!gguf) TK_TRY(tk_tokenizer_read_folder(tokenizer, checkpoint, err));
     tk_status status = gguf ? tk_tokenizer_read_gguf(tokenizer, gguf, err) : TK_OK;
+    if (status == TK_OK) tk_bpe_find_parts(&tokenizer->bpe, &tokenizer->vocab);
     if (status == TK_OK) status = tk_vocab_make_pieces(&tokenizer->vocab, tokenizer->bpe.byte_level, err);
     if (status == TK_OK) status = gather_added_tokens(tokenizer, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", tk_checkpoint_path(checkpoint));

@@ -9,6 +9,7 @@
 
 #define MAX_MERGES 16000000
 #define MERGE_BATCH (TK_VOCAB_BATCH / 3)
+#define MARK_BYTES (sizeof TK_SPACE_MARK - 1)
 #define QUOTED_BYTES 80 /* of a spelling, in a message */
 
 /* Ranks start at 1, and the lowest merges first. 0 is an empty slot, or a pair that does not merge. */
@@ -159,6 +160,28 @@ void tk_bpe_set_score(tk_bpe *bpe, int32_t id, float score)
     bpe->token_ranks[id] = bits >> 31 ? bits : bits ^ 0x7fffffffU;
 }
 
+/* The offset of the first space mark after `at`, or `size`. */
+static size_t next_mark(const char *text, size_t size, size_t at)
+{
+    while (++at + MARK_BYTES <= size)
+        if (memcmp(text + at, TK_SPACE_MARK, MARK_BYTES) == 0) return at;
+    return size;
+}
+
+void tk_bpe_find_parts(tk_bpe *bpe, const tk_vocab *vocab)
+{
+    /* A character that is dropped, or a mark that is unknown, would change what meets at the cut. */
+    if (bpe->byte_level || (bpe->merges && bpe->unknown < 0) || find_text_token(vocab, TK_SPACE_MARK, MARK_BYTES) < 0)
+        return;
+    memset(bpe->ends_part, true, sizeof bpe->ends_part);
+    for (int32_t id = 0; id < vocab->size; id++) {
+        const char *spelling = tk_vocab_spelling(vocab, id);
+        const size_t size = vocab->tokens[id].spelling_size;
+        for (size_t at = 0; (at = next_mark(spelling, size, at)) < size;)
+            bpe->ends_part[(unsigned char)spelling[at - 1]] = false;
+    }
+}
+
 void tk_bpe_free(tk_bpe *bpe)
 {
     tk_unmap(bpe->merges, bpe->n_merge_slots * sizeof *bpe->merges);
@@ -293,18 +316,28 @@ static int32_t find_whole_word(const tk_bpe *bpe, const tk_vocab *vocab, const c
     return find_text_token(vocab, spelling, spelling_size);
 }
 
+static bool encode_part(const tk_bpe *bpe, const tk_vocab *vocab, const char *part, size_t size,
+                        tk_bpe_scratch *scratch, tk_tokens *out)
+{
+    /* The queue starts with fewer than `size` pairs, and each merge takes one out and puts at most two in. */
+    if (!tk_reserve(&scratch->symbols, &scratch->symbol_capacity, size + 1, sizeof *scratch->symbols) ||
+        !tk_reserve(&scratch->queue, &scratch->queue_capacity, 2 * size, sizeof *scratch->queue))
+        return false;
+    word_state state = {.bpe = bpe, .vocab = vocab, .text = part, .scratch = scratch, .symbols = scratch->symbols};
+    split_into_symbols(&state, size);
+    merge_all(&state);
+    return emit_symbols(&state, out);
+}
+
 bool tk_bpe_encode(const tk_bpe *bpe, const tk_vocab *vocab, const char *word, size_t size, tk_bpe_scratch *scratch,
                    tk_tokens *out)
 {
     const int32_t whole = bpe->whole_words ? find_whole_word(bpe, vocab, word, size) : -1;
     if (whole >= 0) return tk_tokens_push(out, whole);
-
-    /* The queue starts with fewer than `size` pairs, and each merge takes one out and puts at most two in. */
-    if (!tk_reserve(&scratch->symbols, &scratch->symbol_capacity, size + 1, sizeof *scratch->symbols) ||
-        !tk_reserve(&scratch->queue, &scratch->queue_capacity, 2 * size, sizeof *scratch->queue))
-        return false;
-    word_state state = {.bpe = bpe, .vocab = vocab, .text = word, .scratch = scratch, .symbols = scratch->symbols};
-    split_into_symbols(&state, size);
-    merge_all(&state);
-    return emit_symbols(&state, out);
+    for (size_t begin = 0, end = 0; begin < size; begin = end) {
+        do end = next_mark(word, size, end);
+        while (end < size && !bpe->ends_part[(unsigned char)word[end - 1]]);
+        if (!encode_part(bpe, vocab, word + begin, end - begin, scratch, out)) return false;
+    }
+    return true;
 }

@@ -18,6 +18,7 @@ typedef struct {
     struct tk_bpe_merge *merges;
     size_t n_merge_slots;
     uint32_t *token_ranks; /* by id; only with scores */
+    bool ends_part[256];   /* no token joins this byte to a space mark after it */
 } tk_bpe;
 
 /* Memory that one thread reuses from word to word. Start from {0}. */
@@ -40,6 +41,10 @@ bool tk_bpe_split_merge(const char *line, size_t size, tk_spelling pair[2]);
 
 tk_status tk_bpe_reserve_scores(tk_bpe *bpe, const tk_vocab *vocab, tk_error *err);
 void tk_bpe_set_score(tk_bpe *bpe, int32_t id, float score);
+
+/* SentencePiece takes a whole text as one word. Once the rest is set, this finds where such a word can be merged in
+ * parts, with the same result in less time and memory. */
+void tk_bpe_find_parts(tk_bpe *bpe, const tk_vocab *vocab);
 
 void tk_bpe_free(tk_bpe *bpe);
 void tk_bpe_scratch_free(tk_bpe_scratch *scratch);
