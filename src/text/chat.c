@@ -5,6 +5,8 @@
 
 #include "base/memory.h"
 #include "text/jinja/jinja.h"
+#include "text/json_value.h"
+#include "text/utf8.h"
 
 /* A value earns enough for a template to scan the whole conversation once for each message. */
 enum { BASE_STEPS = 1000000, STEPS_PER_VALUE = 50000, STEPS_PER_BYTE = 100 };
@@ -32,12 +34,6 @@ struct tk_chat_template {
 static tk_status no_memory(tk_error *err)
 {
     return tk_fail_memory(err, "preparing the chat template");
-}
-
-static bool string_is(const json_t *json, const char *text)
-{
-    return json_is_string(json) && json_string_length(json) == strlen(text) &&
-           strcmp(json_string_value(json), text) == 0;
 }
 
 /* *out is NULL if the file is absent. */
@@ -92,7 +88,8 @@ static const json_t *find_in_field(const json_t *field, variant which)
     if (!json_is_array(field)) return which == DEFAULT ? field : NULL;
     for (size_t i = 0; i < json_array_size(field); i++) {
         const json_t *entry = json_array_get(field, i);
-        if (string_is(json_object_get(entry, "name"), variants[which].name)) return json_object_get(entry, "template");
+        if (tk_value_says(json_object_get(entry, "name"), variants[which].name))
+            return json_object_get(entry, "template");
     }
     return NULL;
 }
@@ -106,7 +103,7 @@ static tk_status compile_from_json(tk_chat_template *self, const tk_checkpoint *
         const json_t *source = find_in_field(json_object_get(file, "chat_template"), which);
         if (json_string_length(source))
             status = compile(self, which, json_string_value(source), json_string_length(source), err);
-        else if (source && !json_is_null(source) && !json_is_string(source))
+        else if (tk_value_given(source) && !json_is_string(source))
             status = tk_fail(err, TK_INVALID, "chat_template in %s is not a string", name);
     }
     json_decref(file);
@@ -160,9 +157,8 @@ static tk_status add_token_by_id(tk_chat_template *self, const tk_tokenizer *tok
     if (id < 0 || id >= tk_tokenizer_size(tokenizer) || json_object_get(self->special_tokens, name)) return TK_OK;
     size_t size;
     const char *piece = tk_tokenizer_piece(tokenizer, (int32_t)id, &size);
-    json_t *token = json_stringn(piece, size);
-    if (!token) return TK_OK; /* part of a character, which no template could write */
-    return json_object_set_new(self->special_tokens, name, token) == 0 ? TK_OK : no_memory(err);
+    if (tk_utf8_valid_bytes(piece, size) < size) return TK_OK; /* part of a character, which no template could write */
+    return json_object_set_new(self->special_tokens, name, json_stringn(piece, size)) == 0 ? TK_OK : no_memory(err);
 }
 
 static tk_status add_special_tokens(tk_chat_template *self, const tk_checkpoint *checkpoint,
@@ -250,7 +246,7 @@ json_t *tk_chat_reasoning(const json_t *message)
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < TK_COUNT(names); i++) {
         json_t *reasoning = json_object_get(message, names[i]);
-        if (reasoning && !json_is_null(reasoning)) return reasoning;
+        if (tk_value_given(reasoning)) return reasoning;
     }
     return NULL;
 }
@@ -259,9 +255,9 @@ json_t *tk_chat_reasoning(const json_t *message)
 static json_t *ordinary_role(const tk_chat_template *self, const json_t *message, bool knows_developer)
 {
     const json_t *role = json_object_get(message, "role");
-    if (!knows_developer && string_is(role, "developer")) return json_array_get(self->unquoted, 0);
+    if (!knows_developer && tk_value_says(role, "developer")) return json_array_get(self->unquoted, 0);
     for (size_t i = 0; i < TK_COUNT(ordinary_roles); i++)
-        if (string_is(role, ordinary_roles[i])) return json_array_get(self->unquoted, i);
+        if (tk_value_says(role, ordinary_roles[i])) return json_array_get(self->unquoted, i);
     return NULL;
 }
 

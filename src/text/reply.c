@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "format/json.h"
+#include "text/json_value.h"
 #include "text/tools/parser.h"
 #include "text/tools/tagged_call.h"
 
@@ -87,11 +88,6 @@ void tk_reply_destroy(tk_reply_parser *reply)
     tk_buffer_free(&reply->waiting);
     tk_tagged_call_free(&reply->tagged);
     tk_free(reply);
-}
-
-int tk_reply_call_count(const tk_reply_parser *reply)
-{
-    return reply->n_calls;
 }
 
 bool tk_reply_is_reasoning(const tk_reply_parser *reply)
@@ -271,12 +267,7 @@ static const char *called_tool(const pass *self, const json_t *object)
         name = json_string_value(json_object_get(object, "name"));
         name_bytes = json_string_length(json_object_get(object, "name"));
     }
-    const char *known;
-    json_t *unused;
-    json_object_foreach (reply->names, known, unused) {
-        if (name && strlen(known) == name_bytes && memcmp(known, name, name_bytes) == 0) return known;
-    }
-    return NULL;
+    return name ? tk_value_key(reply->names, name, name_bytes) : NULL;
 }
 
 static void send_call(pass *self, tk_reply_kind kind, const char *arguments, size_t size)
@@ -302,6 +293,7 @@ static void send_json_so_far(pass *self)
     if (!inside || !is_long_call(self, scan->at - begin)) return;
     if (!reply->call_name) { /* the text before the arguments tells, once it is closed */
         char *closed = tk_format("%.*s{}}", (int)(begin - scan->object), self->text + scan->object);
+        if (!closed) self->status = TK_NO_MEMORY;
         json_t *object = closed ? parse(self, closed, strlen(closed)) : NULL;
         reply->call_name = called_tool(self, object);
         json_decref(object);
@@ -401,10 +393,20 @@ static tk_status run(tk_reply_parser *reply, bool is_last, tk_reply_handler *han
     return self.status == TK_OK && !buffer->failed ? TK_OK : tk_fail_memory(err, "reading a reply");
 }
 
+/* Whitespace outside a call waits for what follows it, and more of it settles nothing. */
+static bool only_prolongs_space(const tk_reply_parser *reply, size_t from)
+{
+    const tk_buffer *waiting = &reply->waiting;
+    return reply->phase != IN_CALL && from > 0 && !waiting->failed &&
+           from - 1 + strspn(waiting->data + from - 1, TK_SPACES) == waiting->size;
+}
+
 tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_reply_handler *handler,
                         void *context, tk_error *err)
 {
+    const size_t from = reply->waiting.size;
     tk_buffer_append(&reply->waiting, text, size_bytes);
+    if (only_prolongs_space(reply, from)) return TK_OK; /* or a long run of it would be read again for each piece */
     return run(reply, false, handler, context, err);
 }
 

@@ -43,9 +43,6 @@ tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, voi
 /* Whether the text so far ends inside the reasoning. */
 bool tk_reply_is_reasoning(const tk_reply_parser *reply);
 
-/* The calls sent so far. A reply with calls that the token limit did not cut has the finish reason "tool_calls". */
-int tk_reply_call_count(const tk_reply_parser *reply);
-
 void tk_reply_destroy(tk_reply_parser *reply);
 
 #endif

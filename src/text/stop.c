@@ -28,20 +28,12 @@ static size_t advance(const pattern *p, size_t matched, char byte)
     return matched + (p->text[matched] == byte);
 }
 
-static bool is_utf8(const char *text, size_t size_bytes)
-{
-    for (size_t at = 0, size; at < size_bytes; at += size) {
-        size = tk_utf8_char_size(text + at, size_bytes - at);
-        if (size == 0) return false;
-    }
-    return true;
-}
-
 static tk_status compile(pattern *p, const char *text, tk_error *err)
 {
     if (!*text) return tk_fail(err, TK_INVALID, "a stop string is empty");
-    if (!is_utf8(text, strlen(text))) return tk_fail(err, TK_INVALID, "the stop string \"%s\" is not UTF-8", text);
     p->size = strlen(text);
+    if (tk_utf8_valid_bytes(text, p->size) < p->size)
+        return tk_fail(err, TK_INVALID, "the stop string \"%s\" is not UTF-8", text);
     p->text = tk_strdup(text);
     p->fallback = tk_calloc(p->size, sizeof *p->fallback);
     if (!p->text || !p->fallback) return tk_fail_memory(err, "preparing the stop strings");

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "text/json_value.h"
 #include "text/tools/dialect.h"
 #include "text/tools/parser.h"
 #include "text/tools/prefill.h"
@@ -11,10 +12,10 @@
 /* Thinking is on unless the request says otherwise, as in llama-server. */
 static tk_status gather_variables(const tk_turn_request *request, json_t **out, tk_error *err)
 {
-    const bool given = tk_request_given(request->variables);
+    const bool given = tk_value_given(request->variables);
     if (given && !json_is_object(request->variables))
         return tk_fail(err, TK_INVALID, "chat_template_kwargs must be an object");
-    *out = given ? json_copy((json_t *)request->variables) : json_object();
+    *out = given ? tk_value_copy(request->variables) : json_object();
     const bool thinks = request->reasoning_budget != 0;
     if (thinks && json_object_get(*out, "enable_thinking")) return TK_OK;
     if (json_object_set_new(*out, "enable_thinking", json_boolean(thinks)) == 0) return TK_OK;
@@ -83,7 +84,7 @@ static tk_status split_and_prepare(const tk_dialect *dialect, const tk_turn_requ
     json_t *earlier = NULL;
     tk_status status = tk_prefill_read(dialect, request, &prefill, err);
     if (status == TK_OK && prefill.message) {
-        rest.messages = earlier = json_copy((json_t *)request->messages);
+        rest.messages = earlier = tk_value_copy(request->messages);
         if (json_array_remove(earlier, json_array_size(earlier) - 1) != 0)
             status = tk_fail_memory(err, "preparing the prompt");
         if (dialect->reasons && tk_prefill_skips_reasoning(&prefill, dialect)) rest.reasoning_budget = 0;

@@ -22,7 +22,7 @@ typedef struct tk_dialect tk_dialect;
 
 /* Every field is as the client sent it, and is checked here. All but `messages` may be NULL or JSON null. */
 typedef struct {
-    const json_t *messages;        /* text parts are joined, other parts refused; "developer" becomes "system" */
+    const json_t *messages;        /* text parts are joined, other parts refused; see docs/tools.md for roles */
     const json_t *tools;           /* [{"type": "function", "function": {"name", "parameters", "strict", ...}}] */
     const json_t *tool_choice;     /* "auto", "none", "required" or {"type": "function", "function": {"name"}} */
     const json_t *response_format; /* {"type": "text" | "json_object" | "json_schema", "json_schema": {"schema"}} */
@@ -46,8 +46,7 @@ tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_toke
                             tk_error *err);
 void tk_dialect_destroy(tk_dialect *dialect);
 
-/* "hermes", "llama3", "mistral", "mistral-args", "xml", or "described" where the template has no format that we know.
- */
+/* "hermes", "llama3", "mistral", "mistral-args", "xml", or "described" if the template has none of these. */
 const char *tk_dialect_call_format(const tk_dialect *dialect);
 bool tk_dialect_reasons(const tk_dialect *dialect);
 

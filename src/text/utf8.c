@@ -58,3 +58,13 @@ size_t tk_utf8_char_size(const char *bytes, size_t size)
         if (!continues(first, i, (unsigned char)bytes[i])) return 0;
     return wanted;
 }
+
+size_t tk_utf8_valid_bytes(const char *bytes, size_t size)
+{
+    size_t at = 0;
+    for (size_t step; at < size; at += step) {
+        step = (unsigned char)bytes[at] < 0x80 ? 1 : tk_utf8_char_size(bytes + at, size - at);
+        if (!step) break;
+    }
+    return at;
+}

@@ -22,4 +22,7 @@ void tk_utf8_finish(tk_utf8_stream *stream, tk_buffer *out);
 /* The length of the valid character that starts `bytes`, or 0 if none does. */
 size_t tk_utf8_char_size(const char *bytes, size_t size);
 
+/* The size of the longest start of `bytes` that is valid. */
+size_t tk_utf8_valid_bytes(const char *bytes, size_t size);
+
 #endif

@@ -109,6 +109,14 @@ def test_whatever_we_emit_is_valid_history(name):
             assert f"result {call['id']}" in second["prompt"]
 
 
+@pytest.mark.parametrize("name", [row[0] for row in NATIVE] + DESCRIBED)
+def test_every_instruction_reaches_the_prompt(name):
+    roles = ["system", "developer", "user", "assistant", "developer", "user"]
+    messages = [{"role": role, "content": f"Message {index}."} for index, role in enumerate(roles)]
+    (result,) = run([{"messages": messages, "tools": TOOLS}], template_named(name))
+    assert [result["prompt"].count(message["content"]) for message in messages] == [1] * len(roles)
+
+
 @pytest.mark.parametrize("name", ["Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", *DESCRIBED[1:3]])
 def test_reasoning_on_a_real_vocabulary(name):
     model = llama_cpp_file("models/ggml-vocab-qwen2.gguf")

@@ -84,7 +84,7 @@ static const char *write_vocabulary(void)
 void rig_open(turn_rig *rig, const char *template_source)
 {
     tk_error err;
-    *rig = (turn_rig){0};
+    rig_close(rig);
     assert_ok(tk_checkpoint_open(write_vocabulary(), &rig->checkpoint, &err));
     assert_ok(tk_tokenizer_create(rig->checkpoint, &rig->tokenizer, &err));
     assert_ok(tk_chat_template_create(rig->checkpoint, rig->tokenizer, template_source, &rig->chat_template, &err));
@@ -100,6 +100,7 @@ void rig_close(turn_rig *rig)
     tk_chat_template_destroy(rig->chat_template);
     tk_tokenizer_destroy(rig->tokenizer);
     tk_checkpoint_destroy(rig->checkpoint);
+    *rig = (turn_rig){0};
 }
 
 static char *replace(char *text, char from, char to)
@@ -134,6 +135,7 @@ tk_status rig_prepare(turn_rig *rig, const char *fields, tk_error *err)
     tk_turn_free(&rig->turn);
     tk_buffer_truncate(&rig->events, 0);
     tk_buffer_truncate(&rig->call_so_far, 0);
+    rig->n_calls = 0;
     json_t *before = json_deep_copy(body);
     const tk_status status = tk_turn_prepare(rig->dialect, &request, &rig->turn, err);
     assert_true(json_equal(before, body));
@@ -196,7 +198,7 @@ static void note_event(void *context, const tk_reply_event *event)
         tk_buffer_truncate(&rig->call_so_far, 0);
         if (!is_call) tk_buffer_append(&rig->call_so_far, event->text, event->size_bytes);
         if (!is_call) return;
-        assert_int_equal(event->call_index + 1, tk_reply_call_count(rig->turn.reply));
+        assert_int_equal(event->call_index, rig->n_calls++);
         snprintf(rig->call_ids[event->call_index % 4], sizeof *rig->call_ids, "%s", event->call_id);
     }
     if (is_call || !rig->events.size || event->kind != rig->last_kind) {

@@ -15,6 +15,7 @@ typedef struct {
     tk_buffer events;
     tk_reply_kind last_kind;
     tk_buffer call_so_far; /* the latest report of a call that is not whole */
+    int n_calls;
     char call_ids[4][32];
 } turn_rig;
 
@@ -22,6 +23,7 @@ typedef struct {
 extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_XML[],
     RIG_OPENS_THINKING[];
 
+/* Start from {0}. Opening closes what was open. */
 void rig_open(turn_rig *rig, const char *template_source);
 void rig_close(turn_rig *rig);
 

@@ -178,7 +178,8 @@ static void the_step_limit_grows_with_the_conversation(void **state)
 {
     (void)state;
     const char *source = "{% set r = range(2000) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}";
-    assert_fails(render(.source = source), TK_LIMIT, "steps");
+    /* The variables are 10 values with 29 bytes of text. */
+    assert_fails(render(.source = source), TK_LIMIT, "limit of 1502900 steps");
 
     tk_buffer messages = {0};
     for (int i = 0; i < 100; i++)
@@ -199,7 +200,7 @@ int main(void)
         cmocka_unit_test(a_quoted_control_token_is_tokenized_as_text),
         cmocka_unit_test(messages_are_prepared_as_in_transformers),
         cmocka_unit_test(refusals_give_the_reason),
-        cmocka_unit_test(the_step_limit_grows_with_the_conversation),
+        capped_test(the_step_limit_grows_with_the_conversation),
     };
     return cmocka_run_group_tests(tests, load_tokenizer, free_tokenizer);
 }

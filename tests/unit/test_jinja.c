@@ -142,6 +142,9 @@ static void source_is_limited(void **state)
         assert_ok(render_nested(s[0], s[1], s[2], s[3], s[4], 60));
         assert_fails(render_nested(s[0], s[1], s[2], s[3], s[4], 20000), TK_LIMIT, "limit of 400 levels");
     }
+    /* The template and the tag's expression are the first two levels. */
+    assert_ok(render_nested("{{ ", "(", "1", ")", " }}", TK_JINJA_MAX_SYNTAX_DEPTH - 2));
+    assert_fails(render_nested("{{ ", "(", "1", ")", " }}", TK_JINJA_MAX_SYNTAX_DEPTH - 1), TK_LIMIT, "400 levels");
     assert_ok(render_nested("{% if 0 %}", "{% elif 0 %}", "", "", "{% endif %}", 20000));
 }
 
@@ -163,6 +166,11 @@ static void nesting_is_limited(void **state)
         NEST("[1]", "ns.v | select") "{{ ns.v | list }}",
     };
     for (size_t i = 0; i < TK_COUNT(sources); i++) assert_fails(render(sources[i]), TK_LIMIT, "limit of 1000 levels");
+
+    /* The template and the innermost item are two levels more. */
+    static const char start[] = "{% set ns = namespace(v=1) %}", wrap[] = "{% set ns.v = [ns.v] %}";
+    assert_ok(render_nested(start, wrap, "", "", "{{ ns.v }}", TK_JINJA_MAX_RUN_DEPTH - 2));
+    assert_fails(render_nested(start, wrap, "", "", "{{ ns.v }}", TK_JINJA_MAX_RUN_DEPTH - 1), TK_LIMIT, "1000 levels");
 
     json_t *data = json_integer(1);
     for (int depth = 0; depth < TK_JINJA_MAX_DATA_DEPTH; depth++) data = json_pack("{so}", "a", data);
@@ -214,8 +222,11 @@ static void sizes_are_limited(void **state)
     assert_fails(render("{{ u.center(99999999999) }}"), TK_LIMIT, "bytes of text");
     assert_fails(render("{{ '%99999999999999999999s' % u }}"), TK_LIMIT, "bytes of text");
     assert_fails(render("{{ [1, 2, 3] * 9000000000000000000 }}"), TK_LIMIT, "limit of 536870912 bytes of memory");
+    assert_fails(render("{{ [1] * (32 * 1024 * 1024 + 1) }}"), TK_LIMIT, "bytes of memory");
+    assert_fails(render("{{ 'a' * (64 * 1024 * 1024 + 1) }}"), TK_LIMIT, "bytes of text");
+    assert_ok(render("{{ range(100000) }}{{ ''.format(*range(4096)) }}{{ '%.1000f' % 1 }}{{ 9223372036854775807 }}"));
     assert_fails(render("{{ range(100001) }}"), TK_LIMIT, "limit of 100000");
-    assert_fails(render("{{ dict(*range(5000)) }}"), TK_LIMIT, "limit of 4096 arguments");
+    assert_fails(render("{{ ''.format(*range(4097)) }}"), TK_LIMIT, "limit of 4096 arguments");
     assert_fails(render("{{ '%.1001f' % 1 }}"), TK_LIMIT, "limit of 1000 digits");
     assert_fails(render("{{ 2 ** 63 }}"), TK_LIMIT, "64 bits");
     assert_fails(render("{{ (-9223372036854775807 - 1) // -1 }}"), TK_LIMIT, "64 bits");
@@ -258,11 +269,11 @@ int main(void)
         cmocka_unit_test(input_stays_quoted),
         cmocka_unit_test(strings_that_share_a_start_stay_apart),
         cmocka_unit_test(errors_name_their_line),
-        cmocka_unit_test(source_is_limited),
-        cmocka_unit_test(nesting_is_limited),
-        cmocka_unit_test(steps_count_the_size_of_the_work),
-        cmocka_unit_test(sizes_are_limited),
-        cmocka_unit_test(a_prompt_built_by_concatenation_takes_linear_work),
+        capped_test(source_is_limited),
+        capped_test(nesting_is_limited),
+        capped_test(steps_count_the_size_of_the_work),
+        capped_test(sizes_are_limited),
+        capped_test(a_prompt_built_by_concatenation_takes_linear_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -93,8 +93,7 @@ static void takes_valid_texts_and_no_others(void **state)
     }
 }
 
-/* Returns whether the walk ended. An empty mask, or a token that passes the mask but not the grammar, fails the test.
- */
+/* Returns whether the walk ended. An empty mask fails the test, as does a token that passes it but not the grammar. */
 static bool walk(tk_random *random)
 {
     tk_error err;
@@ -133,6 +132,7 @@ static void masks_what_could_not_be_finished(void **state)
     static const char *const DEAD_ENDS[][3] = {
         {"{`pattern`: `^(x|abc)+$`, `maxLength`: 3}", "`x", "a"},
         {"{`pattern`: `^(x|abc)$`, `minLength`: 2}", "`", "x"},
+        {"{`pattern`: `^(x|a(\\\\ud800|bb))$`, `maxLength`: 2}", "`", "a"},
         {"{`type`: `integer`, `minimum`: 10, `maximum`: 25}", "", "3"},
         {"{`properties`: {`a`: {}, `b`: {`$ref`: `#/$defs/b`}}, `$defs`: {`b`: {`items`: {`$ref`: `#/$defs/b`}, "
          "`minItems`: 1}}}",
@@ -247,9 +247,9 @@ int main(void)
         cmocka_unit_test(takes_valid_texts_and_no_others),
         cmocka_unit_test(random_walks_never_get_stuck),
         cmocka_unit_test(masks_what_could_not_be_finished),
-        cmocka_unit_test(refuses_by_name),
-        cmocka_unit_test(refuses_schemas_that_explode),
-        cmocka_unit_test(counts_on_through_a_long_string),
+        capped_test(refuses_by_name),
+        capped_test(refuses_schemas_that_explode),
+        capped_test(counts_on_through_a_long_string),
         cmocka_unit_test(constrains_a_completion_without_a_template),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);

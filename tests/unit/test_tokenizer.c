@@ -291,9 +291,9 @@ int main(void)
         cmocka_unit_test(end_of_turn_tokens_are_known_by_their_spelling),
         cmocka_unit_test(an_id_outside_the_vocabulary_is_nothing),
         cmocka_unit_test(any_bytes_survive),
-        cmocka_unit_test(long_runs_stay_within_the_step_limit),
-        cmocka_unit_test(a_long_run_of_marks_is_put_in_order),
-        cmocka_unit_test(text_past_the_limit_is_refused),
+        capped_test(long_runs_stay_within_the_step_limit),
+        capped_test(a_long_run_of_marks_is_put_in_order),
+        capped_test(text_past_the_limit_is_refused),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     tk_free(tokens.ids);

@@ -1,11 +1,13 @@
 /* Reading tokenizers: side files, options that guard quoted text, and every kind of refusal. */
 #include "support/test.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "support/gguf_writer.h"
-#include "text/tokenizer.h"
+#include "text/turn.h"
 
 /* JSON is written here with ' for ". */
 #define VOCAB "'vocab':{'a':0,'b':1,'ab':2,'<':3,'>':4,'<a':5,'<a>':6,'\u00e9':7}"
@@ -130,6 +132,17 @@ static void a_byte_without_a_token_is_dropped_before_merging(void **state)
     assert_string_equal(encode("a?b", 0, 0), "2");
 }
 
+static void merges_cross_a_space_mark_where_a_token_does(void **state)
+{
+    (void)state;
+#define MARKED \
+    "'model':{'vocab':{'a':0,'b':1,'\u2581':2,'a\u2581':3,'\u2581b':4,'u':5},'merges':['a \u2581','\u2581 b']"
+    assert_ok(load_json(MARKED ",'unk_token':'u'}"));
+    assert_string_equal(encode("b\u2581a\u2581b\u2581ba?\u2581b", 0, 0), "1 2 3 1 4 0 5 4");
+    assert_ok(load_json(MARKED "}"));
+    assert_string_equal(encode("a?\u2581b", 0, 0), "3 1");
+}
+
 static void a_costly_pattern_finishes_or_fails_cleanly(void **state)
 {
     (void)state;
@@ -140,6 +153,90 @@ static void a_costly_pattern_finishes_or_fails_cleanly(void **state)
     assert_ok(load_json(SPLIT("(?:b+b+)+[ac]")));
     text[60] = '\0';
     assert_non_null(strstr(encode(text, 0, 0), "too many steps"));
+}
+
+/* Loads `start`, then `unit` so many times, then `end`. */
+static tk_status load_repeated(const char *start, const char *unit, size_t times, const char *end)
+{
+    tk_buffer json = {0};
+    tk_buffer_append_text(&json, start);
+    while (times--) tk_buffer_append_text(&json, unit);
+    tk_buffer_append_text(&json, end);
+    const tk_status status = load_json(json.data);
+    tk_buffer_free(&json);
+    return status;
+}
+
+#define NORMALIZER MODEL ",'normalizer':"
+#define SEQUENCE(steps) "{'type':'Sequence','normalizers':[" steps "]}"
+#define FOUR_DEEP(steps) SEQUENCE(SEQUENCE(SEQUENCE(SEQUENCE(steps))))
+
+static void a_tokenizer_json_is_limited(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *start, *unit, *end;
+        size_t most;
+        const char *words;
+    } limits[] = {
+        {"'model':{'merges':[],'vocab':{'", "a", "':0}}", 16384, "limit is 16384"},
+        {MODEL ",'added_tokens':[{'id':8,'content':'", "a", "'}]", 1024, "limit is 1024"},
+        {NORMALIZER "{'type':'Sequence','normalizers':[", "{'type':'NFC'},", "null]}", 32, "32 steps"},
+    };
+    for (size_t i = 0; i < TK_COUNT(limits); i++) {
+        assert_ok(load_repeated(limits[i].start, limits[i].unit, limits[i].most, limits[i].end));
+        assert_fails(load_repeated(limits[i].start, limits[i].unit, limits[i].most + 1, limits[i].end), TK_LIMIT,
+                     limits[i].words);
+    }
+    assert_ok(load_json(NORMALIZER FOUR_DEEP(FOUR_DEEP(""))));
+    assert_fails(load_json(NORMALIZER SEQUENCE(FOUR_DEEP(FOUR_DEEP("")))), TK_LIMIT, "8 deep");
+    assert_ok(load_json("'model':{'vocab':{'a':3999999},'merges':[]}"));
+    assert_string_equal(encode("a", 0, 0), "3999999");
+    assert_fails(load_json("'model':{'vocab':{'a':0,'b':4000000},'merges':[]}"), TK_INVALID, "no id from 0 to 3999999");
+}
+
+static tk_status encode_run(size_t size)
+{
+    tk_prompt prompt = {.text = {.data = tk_malloc(size), .size = size}};
+    tk_tokens tokens = {0};
+    memset(prompt.text.data, 'b', size);
+    const tk_status status = tk_tokenizer_encode(tokenizer, &prompt, false, &tokens, &err);
+    tk_prompt_free(&prompt);
+    tk_free(tokens.ids);
+    return status;
+}
+
+static void work_on_a_text_is_limited(void **state)
+{
+    (void)state;
+    assert_ok(load_json(MODEL ",'pre_tokenizer':{'type':'Split','behavior':'Removed','pattern':{'Regex':'b+'}}"));
+    assert_ok(encode_run(TK_TOKENIZER_MAX_TEXT_BYTES));
+    assert_ok(load_json(SPLIT("(?:ab|b)+")));
+    assert_fails(encode_run(4 * TK_MIB), TK_LIMIT, "128 MiB");
+
+    static const char replace[] = NORMALIZER "{'type':'Replace','pattern':{'Regex':'b{64}'},'content':'";
+    assert_ok(load_repeated(replace, "a", 16 * 64 + 1, "'}"));
+    assert_ok(encode_run(64 * (size_t)64));
+    assert_fails(encode_run(65 * (size_t)64), TK_LIMIT, "grows over 16 times");
+    assert_ok(load_repeated(replace, "a", 16 * (size_t)64, "'}"));
+    assert_fails(encode_run(8 * TK_MIB + 1), TK_LIMIT, "past 128 MiB");
+}
+
+static void a_constraint_allows_tokens_of_up_to_1024_bytes(void **state)
+{
+    (void)state;
+    for (size_t size = 1024; size <= 1025; size++) {
+        tk_dialect *dialect;
+        tk_constraint *constraint;
+        float logits[2] = {0};
+        assert_ok(load_repeated("'model':{'merges':[],'vocab':{'[':0,'", "[", size, "':1}}"));
+        assert_ok(tk_dialect_create(NULL, tokenizer, &dialect, &err));
+        assert_ok(tk_dialect_constrain(dialect, json_true(), &constraint, &err));
+        assert_ok(tk_constraint_mask(constraint, logits, 2, &err));
+        assert_int_equal(isfinite(logits[1]) != 0, size == 1024);
+        tk_constraint_destroy(constraint);
+        tk_dialect_destroy(dialect);
+    }
 }
 
 static void a_bad_tokenizer_json_is_refused_by_name(void **state)
@@ -154,7 +251,6 @@ static void a_bad_tokenizer_json_is_refused_by_name(void **state)
         {"'model':{'type':'Unigram'}", TK_UNSUPPORTED, "Unigram"},
         {"'model':{'vocab':{},'merges':[]}", TK_INVALID, "empty"},
         {"'model':{'vocab':{'a':0,'b':-1},'merges':[]}", TK_INVALID, "\"b\" has no id"},
-        {"'model':{'vocab':{'a':0,'b':4000000},'merges':[]}", TK_INVALID, "\"b\" has no id"},
         {"'model':{'vocab':{'a':0,'b':0},'merges':[]}", TK_INVALID, "id 0 belongs to both"},
         {"'model':{" VOCAB ",'merges':['a b','b a']}", TK_INVALID, "merge 2 needs \"ba\""},
         {"'model':{" VOCAB ",'merges':['a z']}", TK_INVALID, "merge 1 needs \"z\""},
@@ -262,6 +358,36 @@ static void a_bad_gguf_vocabulary_is_refused_by_name(void **state)
         assert_fails(load_gguf(cases[i].spec), cases[i].status, cases[i].words);
 }
 
+/* A list is counted before it is read, so one of bytes will do for one of strings. */
+static tk_status load_long_list(const char *key, size_t length)
+{
+    const bool has_tokens = strcmp(key, "tokenizer.ggml.tokens") != 0;
+    tk_buffer file = {0};
+    gguf_begin(&file, 0, 3 + has_tokens);
+    gguf_put_key(&file, "tokenizer.ggml.model", GGUF_STRING);
+    gguf_put_string(&file, "gpt2");
+    gguf_put_key(&file, "tokenizer.ggml.pre", GGUF_STRING);
+    gguf_put_string(&file, "gpt-2");
+    if (has_tokens) {
+        gguf_put_array_key(&file, "tokenizer.ggml.tokens", GGUF_STRING, 1);
+        gguf_put_string(&file, "a");
+    }
+    gguf_put_array_key(&file, key, GGUF_U8, length);
+    const char *path = scratch_write("long.gguf", file.data, file.size);
+    assert_int_equal(truncate(path, (off_t)(file.size + length)), 0);
+    tk_buffer_free(&file);
+    return load(path);
+}
+
+static void a_gguf_vocabulary_is_limited(void **state)
+{
+    (void)state;
+    assert_fails(load_long_list("tokenizer.ggml.tokens", 4000000), TK_INVALID, "not a list of strings");
+    assert_fails(load_long_list("tokenizer.ggml.tokens", 4000001), TK_LIMIT, "limit is 4000000");
+    assert_fails(load_long_list("tokenizer.ggml.merges", 16000000), TK_INVALID, "merge 1 is not a pair");
+    assert_fails(load_long_list("tokenizer.ggml.merges", 16000001), TK_LIMIT, "limit is 16000000");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -269,7 +395,12 @@ int main(void)
         cmocka_unit_test(quoted_text_has_no_way_to_a_control_token),
         cmocka_unit_test(the_longest_of_thousands_of_added_tokens_wins),
         cmocka_unit_test(a_byte_without_a_token_is_dropped_before_merging),
-        cmocka_unit_test(a_costly_pattern_finishes_or_fails_cleanly),
+        cmocka_unit_test(merges_cross_a_space_mark_where_a_token_does),
+        capped_test(a_costly_pattern_finishes_or_fails_cleanly),
+        capped_test(a_tokenizer_json_is_limited),
+        capped_test(work_on_a_text_is_limited),
+        capped_test(a_constraint_allows_tokens_of_up_to_1024_bytes),
+        capped_test(a_gguf_vocabulary_is_limited),
         cmocka_unit_test(a_bad_tokenizer_json_is_refused_by_name),
         cmocka_unit_test(gguf_names_its_ends_and_pads_its_vocabulary),
         cmocka_unit_test(a_bad_gguf_vocabulary_is_refused_by_name),

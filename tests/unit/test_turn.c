@@ -49,12 +49,6 @@ static const struct {
 
 static turn_rig rig;
 
-static void use(const char *template_source)
-{
-    rig_close(&rig);
-    rig_open(&rig, template_source);
-}
-
 static int close_rig(void **state)
 {
     (void)state;
@@ -73,7 +67,7 @@ static void reads_calls_in_every_format(void **state)
 {
     (void)state;
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
-        use(FORMATS[i].source);
+        rig_open(&rig, FORMATS[i].source);
         assert_string_equal(tk_dialect_call_format(rig.dialect), FORMATS[i].name);
         rig_expect(&rig, TOOLS, FORMATS[i].add, ADD_EVENT);
         rig_expect(&rig, TOOLS, " Just {`name`: 1} <tool [TOOL \n", "C: Just {`name`: 1} <tool [TOOL \n");
@@ -82,7 +76,7 @@ static void reads_calls_in_every_format(void **state)
         tk_free(announced);
         if (!FORMATS[i].both) continue;
         rig_expect(&rig, TOOLS, FORMATS[i].both, ADD_EVENT "|now:{}");
-        assert_int_equal(tk_reply_call_count(rig.turn.reply), 2);
+        assert_int_equal(rig.n_calls, 2);
         assert_string_not_equal(rig.call_ids[0], rig.call_ids[1]);
         assert_false(rig_accepts(&rig, TOOLS ", `parallel_tool_calls`: false", FORMATS[i].both));
         rig_expect(&rig, TOOLS ", `parallel_tool_calls`: false", FORMATS[i].now, "now:{}");
@@ -95,7 +89,7 @@ static void follows_tool_choice(void **state)
     static const char NAMED[] = TOOLS ", `tool_choice`: {`type`: `function`, `function`: {`name`: `now`}}";
     static const char NONE[] = TOOLS ", `tool_choice`: `none`";
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
-        use(FORMATS[i].source);
+        rig_open(&rig, FORMATS[i].source);
         rig_expect(&rig, REQUIRED, FORMATS[i].add, ADD_EVENT);
         assert_false(rig_accepts(&rig, REQUIRED, "No."));
         assert_false(rig_accepts(&rig, REQUIRED, ""));
@@ -128,7 +122,7 @@ static void constrains_a_call_once_it_starts(void **state)
         "<tool_call>{`name`: `now`, `arguments`: {}}</tool_call> And",
     };
     tk_error err;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     for (size_t i = 0; i < TK_COUNT(BAD); i++) {
         assert_ok(rig_prepare(&rig, TOOLS, &err));
         if (rig_write(&rig, BAD[i])) fail_msg("not masked: %s", BAD[i]);
@@ -138,7 +132,7 @@ static void constrains_a_call_once_it_starts(void **state)
     assert_true(rig_allows(&rig, rig_token(&rig, ">{")));
     assert_false(rig_allows(&rig, rig_token(&rig, ">x")));
 
-    use(RIG_LLAMA3);
+    rig_open(&rig, RIG_LLAMA3);
     assert_false(rig_accepts(&rig, TOOLS, " { `name` : `sub`, `parameters`: {}}"));
     rig_expect(&rig, TOOLS, "{`names`: 1}", "C:{`names`: 1}");
 }
@@ -152,7 +146,7 @@ static void relaxes_tool_schemas_unless_strict(void **state)
     "`b`: {`$ref`: `gone`}, `c`: {`type`: `any`}}}"
 #define F(arguments) "<tool_call>{`name`: `f`, `arguments`: " arguments "}</tool_call>"
     tk_error err;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     rig_expect(&rig, ODD("false", UNENFORCEABLE), F("{`c`: [], `b`: 1, `a`: `x`}"), "f:{`c`: [], `b`: 1, `a`: `x`}");
     assert_false(rig_accepts(&rig, ODD("false", UNENFORCEABLE), F("{`a`: 1}")));
     assert_fails(rig_prepare(&rig, ODD("true", UNENFORCEABLE), &err), TK_UNSUPPORTED, "parameters of \"f\"");
@@ -167,7 +161,7 @@ static void drops_a_call_that_is_cut_off(void **state)
     (void)state;
     tk_error err;
     for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
-        use(FORMATS[i].source);
+        rig_open(&rig, FORMATS[i].source);
         char *text = rig_quoted(FORMATS[i].add);
         const char *end_tag = strstr(text, "</function>");
         const size_t whole = (size_t)((end_tag ? strchr(end_tag, '>') : strrchr(text, '}')) - text) + 1;
@@ -198,7 +192,7 @@ static void parses_alike_at_every_split(void **state)
     tk_error err;
     tk_random random = {5};
     for (size_t format = 0; format <= TK_COUNT(FORMATS); format++) {
-        use(format < TK_COUNT(FORMATS) ? FORMATS[format].source : RIG_OPENS_THINKING);
+        rig_open(&rig, format < TK_COUNT(FORMATS) ? FORMATS[format].source : RIG_OPENS_THINKING);
         for (int round = 0; round < 30; round++) {
             const char *fields = round % 5 == 0 ? "" : round % 5 == 1 ? TOOLS ", " AS_JSON : TOOLS;
             tk_buffer made = {0};
@@ -223,7 +217,7 @@ static void parses_alike_at_every_split(void **state)
 static void gives_the_template_its_tools_whole(void **state)
 {
     (void)state;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     expect_prompt(TOOLS, "[" ADD ", " NOW "](user:Hi)(assistant:");
 }
 
@@ -231,20 +225,20 @@ static void adapts_history_to_the_template(void **state)
 {
     (void)state;
     tk_error err;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     expect_prompt(ROUND_TRIP,
                   "(user:Hi)(assistant:<tool_call>{`name`: `add`, `arguments`: {`b`: 1}}</tool_call><tool_call>"
                   "{`name`: `add`, `arguments`: {}}</tool_call>)(tool:two)(tool:one)(assistant:");
     expect_prompt("`messages`: [{`role`: `developer`, `content`: [{`type`: `text`, `text`: `a`}, {`type`: `text`, "
                   "`text`: `b`}]}]",
                   "(system:a\nb)(assistant:");
-    use(RIG_LLAMA3);
+    rig_open(&rig, RIG_LLAMA3);
     expect_prompt(ROUND_TRIP, "(user:Hi)(assistant:{`name`: `add`, `parameters`: {`b`: 1}})(tool:one)"
                               "(assistant:{`name`: `add`, `parameters`: {}})(tool:two)(assistant:");
     expect_prompt("`messages`: [{`role`: `assistant`, `content`: `a`, `tool_calls`: []}, {`role`: `assistant`, "
                   "`tool_calls`: null}]",
                   "(assistant:a)(assistant:)(assistant:");
-    use(RIG_MISTRAL);
+    rig_open(&rig, RIG_MISTRAL);
     assert_ok(rig_prepare(&rig, ROUND_TRIP, &err));
     const char *id = strstr(rig_prompt(&rig), ":two)") - 9;
     char *expected = tk_format("(:Hi)(:[TOOL_CALLS][{`name`: `add`, `arguments`: {`b`:1}, `id`: `abcDEF123`}, {`name`: "
@@ -254,11 +248,34 @@ static void adapts_history_to_the_template(void **state)
     tk_free(expected);
 }
 
+#define SAYS(role, text) "{`role`: `" role "`, `content`: `" text "`}"
+
+static void gives_one_system_message_to_a_template_that_takes_no_more(void **state)
+{
+    (void)state;
+    static const char CHAT[] =
+        "`messages`: [" SAYS("system", "a") "," SAYS("developer", "b") "," SAYS("user", "c") "," SAYS(
+            "assistant", "d") "," SAYS("developer", "e") "," SAYS("user", "f") "," SAYS("developer", "g") "]";
+    static const char JOINED[] = "(system:a\n\nb)(user:c)(assistant:d)(user:e\n\nf\n\ng)";
+    tk_error err;
+    rig_open(&rig, RIG_HERMES);
+    expect_prompt(CHAT, "(system:a)(system:b)(user:c)(assistant:d)(system:e)(user:f)(system:g)(assistant:");
+    rig_open(&rig,
+             "{% for m in messages %}{% if m.role != 'system' or loop.first %}({{ m.role }}:{{ m.content }}){% endif %}"
+             "{% endfor %}");
+    expect_prompt(CHAT, JOINED);
+    rig_open(&rig, "{% for m in messages %}{{ raise_exception('not first') if m.role == 'system' and not loop.first }}"
+                   "({{ m.role }}:{{ m.content }}){% endfor %}");
+    expect_prompt(CHAT, JOINED);
+    assert_fails(rig_prepare(&rig, "`messages`: [" SAYS("user", "a") "," SAYS("system", "b") "]", &err), TK_INVALID,
+                 "not first");
+}
+
 static void describes_tools_where_the_template_cannot(void **state)
 {
     (void)state;
     tk_error err;
-    use(RIG_PLAIN);
+    rig_open(&rig, RIG_PLAIN);
     expect_prompt(ROUND_TRIP, "(user:Hi)(assistant:<tool_call>\n{`name`: `add`, `arguments`: {`b`:1}}\n</tool_call>"
                               "<tool_call>\n{`name`: `add`, `arguments`: {}}\n</tool_call>)(user:<tool_response>\ntwo\n"
                               "</tool_response>\n<tool_response>\none\n</tool_response>)(assistant:");
@@ -270,7 +287,7 @@ static void describes_tools_where_the_template_cannot(void **state)
     assert_non_null(
         strstr(rig_prompt(&rig), "{`const`: 0.1}, {`type`: `string`}]}}, `required`: [`b`]}}\n{`name`: `now`}\n"));
     assert_non_null(strstr(rig_prompt(&rig), ".\n\nHi)(assistant:"));
-    use(RIG_OPENS_THINKING);
+    rig_open(&rig, RIG_OPENS_THINKING);
     assert_ok(rig_prepare(&rig, WITH_SYSTEM, &err));
     assert_non_null(strstr(rig_prompt(&rig), "(system:Rules.\n\nThese tools"));
     assert_non_null(strstr(rig_prompt(&rig), ".)(user:Hi)(assistant:"));
@@ -280,7 +297,7 @@ static void keeps_quoted_markers_as_text(void **state)
 {
     (void)state;
     tk_error err;
-    use(RIG_MISTRAL_ARGS);
+    rig_open(&rig, RIG_MISTRAL_ARGS);
     assert_ok(rig_prepare(&rig,
                           "`messages`: [{`role`: `assistant`, `tool_calls`: [" CALL(
                               "1", "{\\`a\\`: \\`[ARGS]\\`}") "]}, "
@@ -295,14 +312,14 @@ static void keeps_quoted_markers_as_text(void **state)
     assert_true(tk_dialect_shows_token(rig.dialect, rig_token(&rig, "[ARGS]")));
     assert_false(tk_dialect_shows_token(rig.dialect, rig_token(&rig, "<|python_tag|>")));
 
-    use("{{ messages[0].content }}");
+    rig_open(&rig, "{{ messages[0].content }}");
     rig_expect(&rig, "`messages`: [{`role`: `user`, `content`: `<think>`}]", "a", "C:a");
 }
 
 static void splits_off_reasoning(void **state)
 {
     (void)state;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     rig_expect(&rig, "", "\n<think>\nHm </th.\n</think>\n\nYes <think>. ", "R:Hm </th.|C:Yes <think>. ");
     assert_null(rig.turn.constraint);
     rig_expect(&rig, "", "<think>\n\n</think>\n\nYes", "C:Yes");
@@ -315,13 +332,13 @@ static void splits_off_reasoning(void **state)
     assert_false(rig_accepts(&rig, AS_JSON, "<think>Hm"));
     assert_false(rig_accepts(&rig, AS_JSON, "<think>Hm</think>x"));
 
-    use(RIG_OPENS_THINKING);
+    rig_open(&rig, RIG_OPENS_THINKING);
     rig_expect(&rig, "", "Hm\n</think>\nYes", "R:Hm|C:Yes");
     rig_expect(&rig, "", "<think>Hm</think>Yes", "R:Hm|C:Yes");
     rig_expect(&rig, AS_JSON, "{}</think>{`a`: 1}", "R:{}|C:{`a`: 1}");
     assert_false(rig_accepts(&rig, AS_JSON, "{}"));
 
-    use(RIG_PLAIN);
+    rig_open(&rig, RIG_PLAIN);
     assert_false(rig_accepts(&rig, AS_JSON, "<think></think>{}"));
 }
 
@@ -329,7 +346,7 @@ static void limits_reasoning(void **state)
 {
     (void)state;
     tk_error err;
-    use(RIG_HERMES);
+    rig_open(&rig, RIG_HERMES);
     rig_expect(&rig, "`budget`: 3", "<think>123x\n</think>Any length.", "R:123x|C:Any length.");
     rig_expect(&rig, "`budget`: 30", "<think>x</think>Yes", "R:x|C:Yes");
     rig_expect(&rig, "`budget`: 1", "No reasoning at all.", "C:No reasoning at all.");
@@ -344,7 +361,7 @@ static void limits_reasoning(void **state)
     expect_prompt("`chat_template_kwargs`: {`enable_thinking`: false}", "(user:Hi)(assistant:<think></think>");
     assert_false(rig_accepts(&rig, "`budget`: 0", "<think>x</think>"));
 
-    use(RIG_OPENS_THINKING);
+    rig_open(&rig, RIG_OPENS_THINKING);
     rig_expect(&rig, "`budget`: 2", "xy\n</think>Yes", "R:xy|C:Yes");
     assert_false(rig_accepts(&rig, "`budget`: 2", "xyz\n</think>Yes"));
     rig_expect(&rig, "`budget`: 0", "Yes", "C:Yes");
@@ -379,7 +396,7 @@ static void names_the_faulty_field(void **state)
         {"`chat_template_kwargs`: []", TK_INVALID, "chat_template_kwargs"},
     };
     tk_error err;
-    use(RIG_PLAIN);
+    rig_open(&rig, RIG_PLAIN);
     for (size_t i = 0; i < TK_COUNT(FAULTS); i++)
         assert_fails(rig_prepare(&rig, FAULTS[i].fields, &err), FAULTS[i].status, FAULTS[i].words);
     assert_ok(rig_prepare(&rig, "`tools`: [], `tool_choice`: null, `response_format`: {`type`: `text`}", &err));
@@ -397,6 +414,7 @@ int main(void)
         cmocka_unit_test(parses_alike_at_every_split),
         cmocka_unit_test(gives_the_template_its_tools_whole),
         cmocka_unit_test(adapts_history_to_the_template),
+        cmocka_unit_test(gives_one_system_message_to_a_template_that_takes_no_more),
         cmocka_unit_test(describes_tools_where_the_template_cannot),
         cmocka_unit_test(keeps_quoted_markers_as_text),
         cmocka_unit_test(splits_off_reasoning),

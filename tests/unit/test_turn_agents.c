@@ -12,12 +12,6 @@
 
 static turn_rig rig;
 
-static void use(const char *template_source)
-{
-    rig_close(&rig);
-    rig_open(&rig, template_source);
-}
-
 static int close_rig(void **state)
 {
     (void)state;
@@ -61,7 +55,7 @@ static void types_a_tag_by_its_schema(void **state)
         {"{}", "{`a`: tru}", "`{\\`a\\`: tru}`"},
         {"{}", "`a`", "`\\`a\\``"},
     };
-    use(RIG_XML);
+    rig_open(&rig, RIG_XML);
     assert_string_equal(tk_dialect_call_format(rig.dialect), "xml");
     for (size_t i = 0; i < TK_COUNT(VALUES); i++) {
         char *fields = tk_format(TOOL("{`properties`: {`v`: %s}, `$defs`: {`list`: {`items`: {`type`: `string`}}}}"),
@@ -83,7 +77,7 @@ static void holds_tags_to_their_object(void **state)
     (void)state;
     static const char PAIR[] =
         TOOL("{`properties`: {`a`: {`type`: `string`}, `b`: {`type`: `integer`}}, `required`: [`b`]}");
-    use(RIG_XML);
+    rig_open(&rig, RIG_XML);
     rig_expect(&rig, PAIR, CALL(TAG("b", "1") TAG("a", "1")), "f:{`b`: 1, `a`: `1`}");
     rig_expect(&rig, PAIR, CALL("<parameter=a>\n</parameter>\n" TAG("b", "1")), "f:{`a`: ``, `b`: 1}");
     rig_expect(&rig, PAIR, "So <fun.\n<function=f>\n" TAG("b", "1") "</function>\n</tool_call>",
@@ -119,7 +113,7 @@ static void reports_a_long_call_but_never_as_whole(void **state)
     for (size_t i = 0; i < 3 * TK_COUNT(FORMATS); i++) {
         const bool streams = i % 3 > 0, is_cut = i % 3 == 2;
         tk_error err;
-        use(FORMATS[i / 3].source);
+        rig_open(&rig, FORMATS[i / 3].source);
         assert_ok(rig_prepare(&rig, streams ? TOOL("{}") ", `streams_calls`: true" : TOOL("{}"), &err));
         assert_true(rig_write(&rig, FORMATS[i / 3].before) && rig_write(&rig, "0"));
         assert_int_equal(rig.call_so_far.size, 0);
@@ -153,7 +147,7 @@ static void continues_the_last_message(void **state)
         {RIG_OPENS_THINKING, BEGUN("`content`: `<think>Hm`"), "<think>Hm", "a</think>b", "R:a|C:b"},
     };
     for (size_t i = 0; i < TK_COUNT(CASES); i++) {
-        use(CASES[i].source);
+        rig_open(&rig, CASES[i].source);
         rig_expect(&rig, CASES[i].fields, CASES[i].reply, CASES[i].events);
         assert_string_equal(strstr(rig_prompt(&rig), "Hi)(assistant:") + strlen("Hi)(assistant:"), CASES[i].prompt);
         assert_int_equal(rig.turn.continues, *CASES[i].prompt != '\0');

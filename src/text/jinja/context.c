@@ -12,7 +12,10 @@
 #define BLOCK_BYTES ((size_t)64 << 10)
 
 /* Larger requests get a block of their own. Under AddressSanitizer all do, so that it sees their ends. */
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined __SANITIZE_ADDRESS__ || __has_feature(address_sanitizer)
 #define MAX_SHARED_BYTES 0
 #else
 #define MAX_SHARED_BYTES (BLOCK_BYTES / 8)

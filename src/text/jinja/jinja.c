@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "text/jinja/eval.h"
+#include "text/utf8.h"
 
 struct tk_jinja {
     tkj_context ctx; /* owns the tree */
@@ -55,7 +56,7 @@ bool tk_jinja_has_literal(const tk_jinja *program, const char *text)
 static tkj_value import_string(tkj_context *ctx, const char *bytes, size_t size, bool quoted)
 {
     tkj_check_text_size(ctx, size);
-    if (tkj_valid_utf8_bytes(bytes, size) < size) tkj_fail(ctx, TK_INVALID, "a string in the input is not valid UTF-8");
+    if (tk_utf8_valid_bytes(bytes, size) < size) tkj_fail(ctx, TK_INVALID, "a string in the input is not valid UTF-8");
     return tkj_string(tkj_text_of(ctx, bytes, size, quoted));
 }
 

@@ -6,6 +6,7 @@
 
 #include "text/jinja/print.h"
 #include "text/jinja/unicode.h"
+#include "text/utf8.h"
 
 /* Makes the line of `offset` the one that errors name. */
 static void count_lines(tkj_lexer *lexer, size_t offset)
@@ -24,7 +25,7 @@ tkj_lexer tkj_lexer_start(tkj_context *ctx, const char *source, size_t size)
     }
     /* jinja2 drops one newline from the end. */
     if (lexer.size && clean[lexer.size - 1] == '\n') clean[--lexer.size] = '\0';
-    const size_t valid = tkj_valid_utf8_bytes(clean, lexer.size);
+    const size_t valid = tk_utf8_valid_bytes(clean, lexer.size);
     if (valid < lexer.size) {
         count_lines(&lexer, valid);
         tkj_fail(ctx, TK_INVALID, "not valid UTF-8");

@@ -6,8 +6,6 @@
 
 #include <utf8proc.h>
 
-#include "text/utf8.h"
-
 /* A shorter concatenation is copied at once, which takes about as much memory as the node that would defer it. */
 #define MIN_LAZY_BYTES 32
 
@@ -34,13 +32,6 @@ tkj_text *tkj_text_of(tkj_context *ctx, const char *bytes, size_t size, bool quo
 tkj_text *tkj_literal(tkj_context *ctx, const char *c_string)
 {
     return tkj_text_of(ctx, c_string, strlen(c_string), false);
-}
-
-size_t tkj_valid_utf8_bytes(const char *bytes, size_t size)
-{
-    size_t offset = 0;
-    for (size_t used; offset < size && (used = tk_utf8_char_size(bytes + offset, size - offset));) offset += used;
-    return offset;
 }
 
 tkj_text *tkj_concat(tkj_context *ctx, tkj_text *left, tkj_text *right)

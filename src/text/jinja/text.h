@@ -27,7 +27,6 @@ struct tkj_text {
 /* Borrows the bytes, which must be valid UTF-8. */
 tkj_text *tkj_text_of(tkj_context *ctx, const char *bytes, size_t size, bool quoted);
 tkj_text *tkj_literal(tkj_context *ctx, const char *c_string);
-size_t tkj_valid_utf8_bytes(const char *bytes, size_t size); /* the size of the longest valid prefix */
 
 tkj_text *tkj_concat(tkj_context *ctx, tkj_text *left, tkj_text *right);
 tkj_text *tkj_flatten(tkj_context *ctx, tkj_text *text);

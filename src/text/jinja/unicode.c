@@ -52,19 +52,19 @@ bool tkj_is_printable(int32_t code)
            !is_in(code, SEPARATORS | CATEGORY(CC) | CATEGORY(CF) | CATEGORY(CS) | CATEGORY(CO) | CATEGORY(CN));
 }
 
-bool tkj_is_lower(int32_t code)
+static bool is_lower(int32_t code)
 {
     return is_in(code, CATEGORY(LL)) || (!is_in(code, CATEGORY(LT)) && utf8proc_toupper(code) != code);
 }
 
-bool tkj_is_upper(int32_t code)
+static bool is_upper(int32_t code)
 {
     return is_in(code, CATEGORY(LU)) || (!is_in(code, CATEGORY(LT)) && utf8proc_tolower(code) != code);
 }
 
-bool tkj_is_cased(int32_t code)
+static bool is_cased(int32_t code)
 {
-    return is_in(code, CATEGORY(LT)) || tkj_is_lower(code) || tkj_is_upper(code);
+    return is_in(code, CATEGORY(LT)) || is_lower(code) || is_upper(code);
 }
 
 static bool is_case_ignorable(int32_t code)
@@ -78,7 +78,7 @@ static bool has_cased_neighbour(const tkj_text *text, size_t offset, size_t limi
     while (offset != limit) {
         const int32_t code =
             offset < limit ? tkj_next_char(text->bytes, &offset) : tkj_previous_char(text->bytes, &offset);
-        if (!is_case_ignorable(code)) return tkj_is_cased(code);
+        if (!is_case_ignorable(code)) return is_cased(code);
     }
     return false;
 }
@@ -112,7 +112,7 @@ static void write_capital(tkj_context *ctx, int32_t code, bool title, bool quote
     for (utf8proc_ssize_t i = 0; i < count; i++) {
         const int32_t small = folded[i] == IOTA ? COMBINING_IOTA : folded[i];
         tkj_write_char(ctx, capital ? utf8proc_toupper(folded[i]) : small, quoted);
-        if (title && tkj_is_cased(folded[i])) capital = false;
+        if (title && is_cased(folded[i])) capital = false;
     }
 }
 
@@ -122,7 +122,7 @@ static bool wants_capital(tkj_case to, bool is_first, int32_t previous)
     case TKJ_LOWER: return false;
     case TKJ_UPPER: return true;
     case TKJ_CAPITALIZE: return is_first;
-    case TKJ_TITLE: return !tkj_is_cased(previous);
+    case TKJ_TITLE: return !is_cased(previous);
     default: return tkj_is_space(previous) || (previous > 0 && previous < 0x80 && strchr("-({[<", previous));
     }
 }
@@ -163,8 +163,8 @@ bool tkj_has_case(tkj_context *ctx, const tkj_text *text, tkj_case wanted)
     bool found = false;
     for (size_t offset = 0; offset < text->size;) {
         const int32_t code = tkj_next_char(text->bytes, &offset);
-        if (!tkj_is_cased(code)) continue;
-        if (!(wanted == TKJ_LOWER ? tkj_is_lower(code) : tkj_is_upper(code))) return false;
+        if (!is_cased(code)) continue;
+        if (!(wanted == TKJ_LOWER ? is_lower(code) : is_upper(code))) return false;
         found = true;
     }
     return found;

@@ -10,9 +10,6 @@ bool tkj_is_letter(int32_t code);
 bool tkj_is_decimal(int32_t code);
 bool tkj_is_alphanumeric(int32_t code);
 bool tkj_is_printable(int32_t code);
-bool tkj_is_lower(int32_t code);
-bool tkj_is_upper(int32_t code);
-bool tkj_is_cased(int32_t code);
 
 typedef enum {
     TKJ_LOWER,

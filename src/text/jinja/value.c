@@ -262,7 +262,7 @@ bool tkj_is_iterable(tkj_value value)
            value.kind == TKJ_GENERATOR || tkj_has_list(value);
 }
 
-tkj_list *tkj_unread(tkj_context *ctx, tkj_generator *generator)
+static tkj_list take_unread(tkj_context *ctx, tkj_generator *generator)
 {
     if (generator->produce) {
         tkj_descend(ctx);
@@ -270,7 +270,9 @@ tkj_list *tkj_unread(tkj_context *ctx, tkj_generator *generator)
         generator->produce = NULL;
         tkj_ascend(ctx);
     }
-    return &generator->unread;
+    const tkj_list items = generator->unread;
+    generator->unread.count = 0;
+    return items;
 }
 
 static tkj_list split_into_chars(tkj_context *ctx, tkj_text *text)
@@ -291,11 +293,7 @@ tkj_list tkj_iterate(tkj_context *ctx, tkj_value value)
     case TKJ_UNDEFINED: return (tkj_list){0};
     case TKJ_STRING: return split_into_chars(ctx, tkj_as_text(ctx, value));
     case TKJ_DICT: return (tkj_list){.items = value.dict->keys, .count = value.dict->count};
-    case TKJ_GENERATOR: {
-        const tkj_list items = *tkj_unread(ctx, value.generator);
-        value.generator->unread.count = 0;
-        return items;
-    }
+    case TKJ_GENERATOR: return take_unread(ctx, value.generator);
     default: return *value.list;
     }
 }

@@ -169,7 +169,6 @@ tkj_list tkj_reversed(tkj_context *ctx, tkj_list list);
 size_t tkj_length(tkj_context *ctx, tkj_value value);
 bool tkj_is_iterable(tkj_value value);
 tkj_list tkj_iterate(tkj_context *ctx, tkj_value value); /* uses up a generator */
-tkj_list *tkj_unread(tkj_context *ctx, tkj_generator *generator);
 
 tkj_value tkj_new_dict(tkj_context *ctx, tkj_kind kind);
 tkj_value tkj_dict_get(tkj_context *ctx, const tkj_dict *dict, tkj_value key); /* TKJ_MISSING if absent */

@@ -52,7 +52,9 @@ int32_t tk_automaton_state(tk_automaton *automaton)
 
 void tk_automaton_edge(tk_automaton *automaton, int32_t from, int32_t low, int32_t high, int32_t to)
 {
-    if (automaton->status != TK_OK || low > high) return;
+    const bool only_surrogates = low >= 0xd800 && high < 0xe000; /* which no text can hold */
+    if (automaton->status != TK_OK || low > high || only_surrogates) return;
+    automaton->work++;
     const size_t count = (size_t)automaton->n_edges + 1;
     if (count > TK_AUTOMATON_MAX_EDGES) {
         automaton->status = TK_LIMIT;
@@ -67,6 +69,17 @@ void tk_automaton_edge(tk_automaton *automaton, int32_t from, int32_t low, int32
 void tk_automaton_skip(tk_automaton *automaton, int32_t from, int32_t to)
 {
     tk_automaton_edge(automaton, from, TK_NO_CHARACTER, TK_NO_CHARACTER, to);
+}
+
+void tk_automaton_only(tk_automaton *automaton, const char *text, size_t size_bytes)
+{
+    int32_t state = TK_STATE_START;
+    for (const char *end = text + size_bytes; text < end && automaton->status == TK_OK;) {
+        const int32_t character = tk_next_character(&text), next = tk_automaton_state(automaton);
+        tk_automaton_edge(automaton, state, character, character, next);
+        state = next;
+    }
+    tk_automaton_skip(automaton, state, TK_STATE_ACCEPT);
 }
 
 void tk_automaton_at_least(tk_automaton *automaton, uint64_t length)
@@ -204,6 +217,7 @@ void tk_automaton_intersect(tk_automaton *automaton, const tk_automaton *other)
     for (int32_t state = 0; state < self.result.n_states && self.result.status == TK_OK; state++)
         expand_pair(&self, automaton, other, state);
     tk_intern_free(&self.pairs);
+    self.result.work = automaton->work + (size_t)self.n_pairings;
     tk_automaton_free(automaton);
     *automaton = self.result;
 }
@@ -245,8 +259,7 @@ int32_t *tk_automaton_distances(const tk_automaton *automaton)
     return distances;
 }
 
-/* The first state from `state` on that does more than pass on. A chain of those that reaches acceptance is no circle.
- */
+/* The first state from `state` on that does more than pass on. `state` can reach acceptance, so there is one. */
 static int32_t past_relays(tk_automaton *automaton, const int32_t *distances, int32_t state)
 {
     tk_edge *previous = NULL;
@@ -289,32 +302,13 @@ void tk_automaton_simplify(tk_automaton *automaton)
     int32_t *distances = tk_automaton_distances(automaton), *maps = tk_calloc(2 * count, sizeof *maps);
     tk_automaton result;
     tk_automaton_init(&result);
-    if (distances && maps)
+    if (distances && maps && result.status == TK_OK)
         copy_useful(automaton, distances, maps, maps + count, &result);
     else
         result.status = TK_NO_MEMORY;
     tk_free(distances);
     tk_free(maps);
+    result.work += automaton->work;
     tk_automaton_free(automaton);
     *automaton = result;
-}
-
-tk_status tk_automaton_matches(const tk_automaton *automaton, const char *text, size_t size_bytes, bool *matches,
-                               tk_error *err)
-{
-    tk_automaton common;
-    tk_automaton_init(&common);
-    int32_t state = TK_STATE_START;
-    for (const char *end = text + size_bytes; text < end;) {
-        const int32_t character = tk_next_character(&text), next = tk_automaton_state(&common);
-        tk_automaton_edge(&common, state, character, character, next);
-        state = next;
-    }
-    tk_automaton_skip(&common, state, TK_STATE_ACCEPT);
-    tk_automaton_intersect(&common, automaton);
-    tk_automaton_simplify(&common);
-    *matches = common.status == TK_OK && common.first_edges[TK_STATE_START] >= 0;
-    const tk_status status = tk_automaton_check(&common, err);
-    tk_automaton_free(&common);
-    return status;
 }

@@ -27,6 +27,7 @@ typedef struct {
     int32_t *first_edges; /* of each state, or -1 */
     size_t edges_capacity, states_capacity;
     int32_t n_edges, n_states;
+    size_t work; /* the edges made or tried on the way to it */
     tk_status status;
 } tk_automaton;
 
@@ -39,7 +40,9 @@ int32_t tk_automaton_state(tk_automaton *automaton);
 void tk_automaton_edge(tk_automaton *automaton, int32_t from, int32_t low, int32_t high, int32_t to);
 void tk_automaton_skip(tk_automaton *automaton, int32_t from, int32_t to);
 
-/* Each adds to a fresh automaton: the strings of at least so many characters; or all but the given ones (UTF-8). */
+/* Each adds to a fresh automaton: one string; those of at least so many characters; or all but the given ones. Strings
+ * are valid UTF-8. */
+void tk_automaton_only(tk_automaton *automaton, const char *text, size_t size_bytes);
 void tk_automaton_at_least(tk_automaton *automaton, uint64_t length);
 void tk_automaton_all_but(tk_automaton *automaton, const char *const *strings, size_t count);
 
@@ -56,9 +59,11 @@ void tk_automaton_simplify(tk_automaton *automaton);
 /* For each state, the fewest characters that lead to acceptance, or -1. The caller frees it; NULL if memory ran out. */
 int32_t *tk_automaton_distances(const tk_automaton *automaton);
 
-/* `text` is valid UTF-8. */
-tk_status tk_automaton_matches(const tk_automaton *automaton, const char *text, size_t size_bytes, bool *matches,
-                               tk_error *err);
+/* For a simplified automaton. */
+static inline bool tk_automaton_is_empty(const tk_automaton *automaton)
+{
+    return automaton->first_edges[TK_STATE_START] < 0;
+}
 
 /* Reads one character of valid UTF-8 and moves past it. */
 int32_t tk_next_character(const char **text);

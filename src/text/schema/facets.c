@@ -218,7 +218,10 @@ static tk_status add(const tk_schema_reader *reader, tk_facets *facets, const js
     /* One with a branch taken counts as new, so that a circle through anyOf runs into the limit. */
     for (const tk_facet *facet = facets->items; facet < facets->items + facets->count; facet++)
         constrains &= facet->schema != schema || facet->any_of || facet->one_of;
-    if (depth > MAX_REFERENCE_DEPTH || (constrains && facets->count == TK_MAX_FACETS))
+    if (depth > MAX_REFERENCE_DEPTH)
+        return tk_fail(reader->err, TK_LIMIT, "\"$ref\" or \"allOf\" runs in a circle, or nests more than %d deep",
+                       MAX_REFERENCE_DEPTH);
+    if (constrains && facets->count == TK_MAX_FACETS)
         return tk_fail(reader->err, TK_LIMIT,
                        "\"$ref\", \"allOf\" or \"anyOf\" runs in a circle, or gives one value more than %d schemas",
                        TK_MAX_FACETS);
@@ -226,6 +229,7 @@ static tk_status add(const tk_schema_reader *reader, tk_facets *facets, const js
 
     const json_t *reference = get(schema, "$ref"), *parts = get(schema, "allOf"), *target;
     if (reference) {
+        TK_TRY(tk_schema_spend(reader, json_string_length(reference) / TK_SCHEMA_BYTES_PER_STEP));
         TK_TRY(resolve(reader, json_string_value(reference), &target));
         TK_TRY(add(reader, facets, target, depth + 1));
     }
@@ -332,18 +336,23 @@ static unsigned type_of(const json_t *value)
 }
 
 /* Unlike json_equal(), it takes 1 and 1.0 for the same. */
-static bool same_value(const json_t *a, const json_t *b)
+static bool same_value(const json_t *a, const json_t *b, size_t *work)
 {
+    *work += 1 + TK_MIN(json_string_length(a), json_string_length(b)) / TK_SCHEMA_BYTES_PER_STEP;
     if (json_is_number(a) && json_is_number(b)) return tk_schema_number(a) == tk_schema_number(b);
     if (!b || json_typeof(a) != json_typeof(b)) return false;
     if (!json_is_array(a) && !json_is_object(a)) return json_equal(a, b);
-    bool same = json_array_size(a) == json_array_size(b) && json_object_size(a) == json_object_size(b);
+    if (json_array_size(a) != json_array_size(b) || json_object_size(a) != json_object_size(b)) return false;
     const char *key;
-    size_t index;
+    size_t index, key_bytes;
     json_t *item;
-    json_array_foreach (a, index, item) same = same && same_value(item, json_array_get(b, index));
-    json_object_foreach ((json_t *)a, key, item) same = same && same_value(item, json_object_get(b, key));
-    return same;
+    json_array_foreach (a, index, item)
+        if (!same_value(item, json_array_get(b, index), work)) return false;
+    json_object_keylen_foreach ((json_t *)a, key, key_bytes, item) {
+        *work += key_bytes / TK_SCHEMA_BYTES_PER_STEP;
+        if (!same_value(item, json_object_getn(b, key, key_bytes), work)) return false;
+    }
+    return true;
 }
 
 bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source,
@@ -352,12 +361,13 @@ bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *face
     const json_t *value = tk_facets_value(source, index);
     const json_t *own = tk_facets_find(source, "const") ? NULL : tk_facets_find(source, "enum"); /* needs no search */
     bool listed = tk_facets_types(facets) & type_of(value);
+    *reader->work += facets->count;
     for (size_t i = 0; i < facets->count && listed; i++) {
         const json_t *only = tk_facet_get(facets, i, "const"), *values = tk_facet_get(facets, i, "enum");
         bool found = !values || values == own;
-        for (size_t j = 0; !found && j < json_array_size(values); j++, ++*reader->work)
-            found = same_value(value, json_array_get(values, j));
-        listed = found && (!only || same_value(value, only));
+        for (size_t j = 0; !found && j < json_array_size(values); j++)
+            found = same_value(value, json_array_get(values, j), reader->work);
+        listed = found && (!only || same_value(value, only, reader->work));
     }
     return listed;
 }

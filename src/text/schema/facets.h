@@ -12,6 +12,7 @@
 
 #define TK_MAX_FACETS 32
 #define TK_SCHEMA_MAX_WORK 4000000
+#define TK_SCHEMA_BYTES_PER_STEP 16 /* of a string that is only read */
 
 enum {
     TK_JSON_NULL = 1,
@@ -70,7 +71,7 @@ bool tk_facets_write_unlisted(const tk_facets *facets);
 size_t tk_facets_count_values(const tk_facets *facets);
 const json_t *tk_facets_value(const tk_facets *facets, size_t index);
 
-/* Whether that value of `source` passes every type, const and enum of `facets`. */
+/* Whether that value of `source` passes every type, const and enum of `facets`. The next spending counts its steps. */
 bool tk_facets_allow_value(const tk_schema_reader *reader, const tk_facets *facets, const tk_facets *source,
                            size_t index);
 

@@ -21,6 +21,11 @@ int32_t tk_intern_add(tk_intern *table, const void *key, size_t size_bytes);
 /* Lasts until the next addition. `size_bytes` may be NULL. */
 const void *tk_intern_key(const tk_intern *table, int32_t id, size_t *size_bytes);
 
+static inline size_t tk_intern_bytes(const tk_intern *table)
+{
+    return table->keys.size + (size_t)table->count * sizeof *table->ends + table->n_slots * sizeof *table->slots;
+}
+
 void tk_intern_free(tk_intern *table); /* leaves it empty and usable */
 
 #endif

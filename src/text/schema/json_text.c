@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 
-enum { MAX_WHOLE_DIGITS = 19, MAX_FRACTION_DIGITS = 20, MAX_EXPONENT_DIGITS = 2 };
+enum { MAX_INDENT = 32, MAX_WHOLE_DIGITS = 19, MAX_FRACTION_DIGITS = 20, MAX_EXPONENT_DIGITS = 2 };
 
 const tk_json_word tk_json_words[] = {{"null", "None"}, {"true", "True"}, {"false", "False"}, {0}};
 
@@ -40,7 +40,7 @@ tk_node_id tk_json_text_space(tk_json_text *text, tk_node_id next)
 {
     tk_grammar *grammar = text->grammar;
     if (!text->space) {
-        const tk_node_id indent = up_to(grammar, TK_JSON_MAX_INDENT, "  \t\t", TK_NODE_RETURN);
+        const tk_node_id indent = up_to(grammar, MAX_INDENT, "  \t\t", TK_NODE_RETURN);
         const tk_node_id lines = tk_grammar_text(grammar, "\n", up_to(grammar, 1, "\n\n", indent));
         text->space = tk_grammar_either(grammar, lines, up_to(grammar, 1, "  ", TK_NODE_RETURN));
     }
@@ -201,21 +201,25 @@ tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most
     return tk_grammar_call(grammar, tk_grammar_text(grammar, "\"", loop), next);
 }
 
+bool tk_json_escape(uint8_t character, char escape[TK_JSON_ESCAPE_BYTES])
+{
+    static const char CHARACTERS[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
+    const char *listed = character ? strchr(CHARACTERS, character) : NULL;
+    if (listed)
+        snprintf(escape, TK_JSON_ESCAPE_BYTES, "%c", LETTERS[listed - CHARACTERS]);
+    else if (character < ' ')
+        snprintf(escape, TK_JSON_ESCAPE_BYTES, "u%04x", character);
+    return listed || character < ' ';
+}
+
 /* A rule for what follows the backslash, for the characters of the range that need one. */
 static tk_node_id needed_escapes(tk_grammar *grammar, int32_t low, int32_t high)
 {
-    static const char CHARACTERS[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
     tk_node_id any = TK_NODE_FAIL;
     for (int32_t character = low; character <= TK_MIN(high, '\\'); character++) {
-        const char *listed = character ? strchr(CHARACTERS, character) : NULL;
-        char escape[16];
-        if (listed)
-            snprintf(escape, sizeof escape, "%c", LETTERS[listed - CHARACTERS]);
-        else if (character < ' ')
-            snprintf(escape, sizeof escape, "u%04x", (unsigned)character);
-        else
-            continue;
-        any = tk_grammar_either(grammar, any, tk_grammar_text(grammar, escape, TK_NODE_RETURN));
+        char escape[TK_JSON_ESCAPE_BYTES];
+        if (tk_json_escape((uint8_t)character, escape))
+            any = tk_grammar_either(grammar, any, tk_grammar_text(grammar, escape, TK_NODE_RETURN));
     }
     return any;
 }

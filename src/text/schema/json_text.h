@@ -8,7 +8,7 @@
 #include "text/schema/grammar.h"
 #include "text/schema/intern.h"
 
-#define TK_JSON_MAX_INDENT 32
+#define TK_JSON_ESCAPE_BYTES 8
 
 /* Null, true and false. Templates print them as Python does, so models write that too. NULL ends the table. */
 typedef struct {
@@ -18,6 +18,9 @@ extern const tk_json_word tk_json_words[];
 
 /* Appends the value as models write JSON: with spaces, and with the fewest digits that give its numbers back. */
 void tk_json_spell(tk_buffer *out, const json_t *value);
+
+/* Whether a string must escape the character. If so, writes what follows the backslash. */
+bool tk_json_escape(uint8_t character, char escape[TK_JSON_ESCAPE_BYTES]);
 
 /* Remembers the rules that are made once and shared. Start from {grammar}. */
 typedef struct {

@@ -40,9 +40,10 @@ tk_status tk_match_check(const tk_match_cache *cache, tk_error *err)
     return cache->status == TK_OK ? TK_OK : tk_fail_memory(err, "following a schema");
 }
 
-static size_t states_bytes(const tk_match_cache *cache)
+static size_t used_bytes(const tk_match_cache *cache)
 {
-    return cache->states.keys.size + (size_t)cache->states.count * sizeof *cache->transitions;
+    return tk_intern_bytes(&cache->states) + (size_t)cache->states.count * sizeof *cache->transitions +
+           tk_intern_bytes(&cache->threads) + (size_t)cache->threads.count * sizeof *cache->visits;
 }
 
 static void append(tk_match_cache *cache, tk_id_list *list, int32_t id)
@@ -58,14 +59,16 @@ static thread thread_of(const tk_match_cache *cache, int32_t id)
     return *(const thread *)tk_intern_key(&cache->threads, id, NULL);
 }
 
-/* -1 after a failure. */
+/* -1 if memory ran out. */
 static int32_t id_of(tk_match_cache *cache, thread key)
 {
     const int32_t count = cache->threads.count;
     const bool has_room = tk_reserve(&cache->visits, &cache->visits_capacity, (size_t)count + 1, sizeof *cache->visits);
     const int32_t id = has_room ? tk_intern_add(&cache->threads, &key, sizeof key) : -1;
     if (id < 0) cache->status = TK_NO_MEMORY;
-    if (id == count) cache->visits[id] = 0;
+    if (id != count) return id;
+    cache->visits[id] = 0;
+    if (used_bytes(cache) > MAX_BYTES) cache->status = TK_LIMIT;
     return id;
 }
 
@@ -118,7 +121,7 @@ static int compare_ids(const void *a, const void *b)
 static tk_match_state add_state(tk_match_cache *cache, const int32_t *threads, size_t n_threads)
 {
     const int32_t count = cache->states.count;
-    if (states_bytes(cache) + cache->threads.keys.size > MAX_BYTES) cache->status = TK_LIMIT;
+    if (used_bytes(cache) > MAX_BYTES) cache->status = TK_LIMIT;
     if (!tk_reserve(&cache->transitions, &cache->transitions_capacity, (size_t)count + 1, sizeof *cache->transitions))
         cache->status = TK_NO_MEMORY;
     if (cache->status != TK_OK) return TK_MATCH_DEAD;
@@ -216,18 +219,18 @@ static int32_t carry_over(tk_match_cache *cache, const tk_intern *old, int32_t *
 
 bool tk_match_trim(tk_match_cache *cache, tk_match_state *state)
 {
-    if (states_bytes(cache) < TRIM_BYTES) return false;
+    if (used_bytes(cache) < TRIM_BYTES) return false;
     int32_t *ids = tk_calloc((size_t)cache->threads.count, sizeof *ids);
     if (!ids) return false;
-    tk_intern old = cache->threads;
-    cache->threads = (tk_intern){0};
+    tk_intern old = cache->threads, old_states = cache->states;
     size_t count;
     const int32_t *threads = threads_of(cache, *state, &count);
+    cache->threads = cache->states = (tk_intern){0};
     cache->found.count = 0;
     for (size_t i = 0; i < count; i++) append(cache, &cache->found, carry_over(cache, &old, ids, threads[i]));
     tk_free(ids);
     tk_intern_free(&old);
-    tk_intern_free(&cache->states);
+    tk_intern_free(&old_states);
     *state = state_of_found(cache);
     return true;
 }

@@ -52,6 +52,7 @@ static void write_fixed(char text[WIDTH + 1], long double bound, int inwards)
         snprintf(shortest, sizeof shortest, "%0*.*Lf", WIDTH, FRACTION_DIGITS, fmaxl(bound + inwards * SMALLEST, 0));
     memset(text, '0', WIDTH);
     memcpy(text, shortest, strnlen(shortest, WIDTH));
+    text[POINT] = '.'; /* whatever the locale writes */
     text[WIDTH] = '\0';
 }
 

@@ -5,13 +5,15 @@
 
 enum { MAX_DEPTH = 4 }; /* how far down a property that tells them apart is sought */
 
-static bool lists_property(const tk_facets *facets, const char *name)
+static bool lists_property(const tk_facets *facets, const char *name, size_t *work)
 {
+    const size_t steps_to_compare = 1 + strlen(name) / TK_SCHEMA_BYTES_PER_STEP;
     for (size_t i = 0; i < facets->count; i++) {
         const json_t *required = tk_facet_get(facets, i, "required");
         if (json_object_get(tk_facet_get(facets, i, "properties"), name)) return true;
         for (size_t j = 0; j < json_array_size(required); j++) {
             const char *listed = json_string_value(json_array_get(required, j));
+            *work += steps_to_compare;
             if (listed && strcmp(listed, name) == 0) return true;
         }
     }
@@ -29,8 +31,10 @@ static tk_status prove_by_property(const tk_schema_reader *reader, const tk_face
         const json_t *required = tk_facet_get(demanding, i, "required");
         for (size_t j = 0; j < json_array_size(required) && !*apart; j++) {
             const char *name = json_string_value(json_array_get(required, j));
+            TK_TRY(tk_schema_spend(reader,
+                                   1 + json_string_length(json_array_get(required, j)) / TK_SCHEMA_BYTES_PER_STEP));
             if (!name) continue;
-            *apart = !tk_facets_write_unlisted(ours) && !lists_property(ours, name);
+            *apart = !tk_facets_write_unlisted(ours) && !lists_property(ours, name, reader->work);
             tk_facets our_property = {0}, other_property = {0};
             TK_TRY(tk_facets_add_property(reader, &our_property, ours, name));
             TK_TRY(tk_facets_add_property(reader, &other_property, other, name));

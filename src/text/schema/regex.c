@@ -242,6 +242,7 @@ static tk_status parse_repetition(parser *self, int32_t *state)
     for (int32_t copy = 0; copy < n_copies; copy++) {
         if (copy > 0) {
             self->expanded_bytes += (size_t)(after - atom);
+            automaton->work += (size_t)(after - atom);
             if (self->expanded_bytes > MAX_EXPANDED_BYTES)
                 return tk_fail(self->err, TK_LIMIT, "too large: its counts repeat more than %d bytes",
                                MAX_EXPANDED_BYTES);
@@ -295,6 +296,7 @@ tk_status tk_regex_compile(const char *pattern, size_t size_bytes, tk_automaton 
 {
     if (size_bytes > MAX_PATTERN_BYTES) return tk_fail(err, TK_LIMIT, "longer than %d bytes", MAX_PATTERN_BYTES);
     parser self = {.at = pattern, .end = pattern + size_bytes, .automaton = out, .err = err};
+    out->work += size_bytes;
     tk_automaton_edge(out, TK_STATE_START, 0, TK_LAST_CHARACTER, TK_STATE_START);
     tk_automaton_edge(out, TK_STATE_ACCEPT, 0, TK_LAST_CHARACTER, TK_STATE_ACCEPT);
     TK_TRY(parse_alternatives(&self, TK_STATE_START, TK_STATE_ACCEPT));

@@ -9,6 +9,7 @@
 #include "text/schema/regex.h"
 
 enum { MAX_DIVISOR = 500 }; /* each remainder is a state at each digit, and all must fit an automaton */
+enum { WORK_PER_STEP = 4 }; /* of an automaton's: an edge is made about that often before it is final */
 
 typedef struct {
     uint64_t least, most;
@@ -42,7 +43,7 @@ static tk_status narrow(const tk_schema_reader *reader, string_rules *rules, tk_
         tk_automaton_simplify(more);
         status = tk_automaton_check(more, reader->err);
     }
-    const size_t n_edges = (size_t)more->n_edges;
+    const size_t steps = more->work / WORK_PER_STEP;
     if (status == TK_OK) {
         tk_automaton_free(&rules->pattern);
         rules->pattern = *more;
@@ -51,7 +52,7 @@ static tk_status narrow(const tk_schema_reader *reader, string_rules *rules, tk_
         tk_automaton_free(more);
         if (reader->strict || status == TK_NO_MEMORY) return tk_fail_within(reader->err, status, "%s", keyword);
     }
-    return tk_schema_spend(reader, status == TK_LIMIT ? TK_AUTOMATON_MAX_EDGES : n_edges);
+    return tk_schema_spend(reader, steps);
 }
 
 static tk_status add_pattern(const tk_schema_reader *reader, string_rules *rules, const char *pattern, size_t size,
@@ -96,6 +97,21 @@ tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, 
     return status;
 }
 
+static tk_status matches(const tk_schema_reader *reader, const tk_automaton *pattern, const char *text, size_t size,
+                         bool *found)
+{
+    tk_automaton common;
+    tk_automaton_init(&common);
+    tk_automaton_only(&common, text, size);
+    tk_automaton_intersect(&common, pattern);
+    tk_automaton_simplify(&common);
+    tk_status status = tk_schema_spend(reader, common.work / WORK_PER_STEP);
+    if (status == TK_OK) status = tk_automaton_check(&common, reader->err);
+    *found = status == TK_OK && !tk_automaton_is_empty(&common);
+    tk_automaton_free(&common);
+    return status;
+}
+
 tk_status tk_scalars_tagged_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
                                    tk_node_id *out)
 {
@@ -105,7 +121,7 @@ tk_status tk_scalars_tagged_string(const tk_schema_reader *reader, tk_json_text 
     bool may_be_empty = false;
     tk_status status = tk_automaton_check(&rules.pattern, reader->err);
     if (status == TK_OK) status = read_string_rules(reader, facets, &rules);
-    if (status == TK_OK) status = tk_automaton_matches(&rules.pattern, "", 0, &may_be_empty, reader->err);
+    if (status == TK_OK) status = matches(reader, &rules.pattern, "", 0, &may_be_empty);
     if (status == TK_OK) {
         *out = tk_grammar_text(text->grammar, "\n", tk_json_text_bare(text, &rules.pattern, rules.most));
         if (may_be_empty) *out = tk_grammar_either(text->grammar, *out, TK_NODE_RETURN);
@@ -207,9 +223,8 @@ static tk_status string_fits(const tk_schema_reader *reader, const string_rules 
     uint64_t length = 0;
     for (size_t i = 0; i < size; i++) length += (bytes[i] & 0xc0) != 0x80;
     *fits = length >= rules->least && length <= rules->most;
-    if (!*fits || !rules->has_pattern) return TK_OK;
-    TK_TRY(tk_schema_spend(reader, size + (size_t)rules->pattern.n_edges));
-    return tk_automaton_matches(&rules->pattern, bytes, size, fits, reader->err);
+    TK_TRY(tk_schema_spend(reader, size / TK_SCHEMA_BYTES_PER_STEP));
+    return *fits && rules->has_pattern ? matches(reader, &rules->pattern, bytes, size, fits) : TK_OK;
 }
 
 static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facets *facets)
@@ -239,9 +254,8 @@ static tk_status add_values(const tk_schema_reader *reader, tk_json_text *text, 
         if (fits && json_is_string(value)) TK_TRY(string_fits(reader, rules, value, &fits));
         if (fits && json_is_number(value)) fits = tk_number_in_range(&range, tk_schema_number(value));
         if (fits && (json_is_array(value) || json_is_object(value))) TK_TRY(refuse_structure(reader, facets));
-        const tk_node_id before = text->grammar->count;
         if (fits) *out = tk_grammar_either(text->grammar, *out, tk_scalars_literal(text, value, form));
-        TK_TRY(tk_schema_spend(reader, 1 + (size_t)(text->grammar->count - before)));
+        TK_TRY(tk_schema_spend(reader, 1));
         if (text->grammar->status != TK_OK) break;
     }
     return TK_OK;

@@ -81,7 +81,7 @@ static tk_status list_property(compiler *self, const tk_facets *facets, property
                                size_t name_bytes, bool required)
 {
     if (!name || strlen(name) != name_bytes) {
-        if (!self->reader.strict) return TK_OK;
+        if (!self->reader.strict) return tk_schema_spend(&self->reader, 1 + name_bytes);
         return tk_fail(self->reader.err, TK_INVALID,
                        "\"properties\" and \"required\" take strings without NUL as names");
     }

@@ -18,6 +18,7 @@
 /* One search may take this many steps. The models' patterns go over a run of characters a few times at most. */
 #define BASE_STEPS 100000
 #define STEPS_PER_BYTE 32
+#define MAX_BACKTRACKING_MIB 128
 
 struct tk_pattern {
     pcre2_code *code;
@@ -94,6 +95,7 @@ static tk_status compile(const char *source, size_t size, uint32_t options, tk_p
     PCRE2_SIZE offset;
     pattern->code = pcre2_compile((PCRE2_SPTR)source, size, PCRE2_UTF | options, &code, &offset, NULL);
     if (!pattern->code) {
+        if (code == PCRE2_ERROR_HEAP_FAILED) return tk_fail_memory(err, "compiling it");
         PCRE2_UCHAR reason[128];
         pcre2_get_error_message(code, reason, sizeof reason);
         return tk_fail(err, TK_INVALID, "%s", (const char *)reason);
@@ -136,9 +138,12 @@ tk_matcher *tk_matcher_create(void)
     if (!matcher) return NULL;
     matcher->data = pcre2_match_data_create(1, NULL);
     matcher->context = pcre2_match_context_create(NULL);
-    if (matcher->data && matcher->context) return matcher;
-    tk_matcher_destroy(matcher);
-    return NULL;
+    if (!matcher->data || !matcher->context) {
+        tk_matcher_destroy(matcher);
+        return NULL;
+    }
+    pcre2_set_heap_limit(matcher->context, MAX_BACKTRACKING_MIB * 1024);
+    return matcher;
 }
 
 void tk_matcher_destroy(tk_matcher *matcher)
@@ -147,15 +152,6 @@ void tk_matcher_destroy(tk_matcher *matcher)
     pcre2_match_data_free(matcher->data);
     pcre2_match_context_free(matcher->context);
     tk_free(matcher);
-}
-
-static size_t end_of_valid(const char *text, size_t at, size_t size)
-{
-    for (size_t step; at < size; at += step) {
-        step = (unsigned char)text[at] < 0x80 ? 1 : tk_utf8_char_size(text + at, size - at);
-        if (!step) break;
-    }
-    return at;
 }
 
 static int search(const tk_pattern_walk *walk, uint32_t options)
@@ -184,7 +180,7 @@ tk_status tk_pattern_next(tk_pattern_walk *walk, tk_error *err)
         while (end < walk->size && !tk_utf8_char_size(walk->text + end, walk->size - end)) end++;
         if (end > walk->begin) return set_stretch(walk, TK_STRETCH_BROKEN, end);
         walk->valid_begin = walk->begin;
-        walk->valid_end = end_of_valid(walk->text, walk->begin, walk->size);
+        walk->valid_end = walk->begin + tk_utf8_valid_bytes(walk->text + walk->begin, walk->size - walk->begin);
     }
 
     int result = search(walk, 0);
@@ -192,6 +188,8 @@ tk_status tk_pattern_next(tk_pattern_walk *walk, tk_error *err)
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(walk, PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return set_stretch(walk, TK_STRETCH_GAP, walk->valid_end);
     if (result == PCRE2_ERROR_NOMEMORY) return tk_fail_memory(err, "splitting the text into words");
+    if (result == PCRE2_ERROR_HEAPLIMIT)
+        return tk_fail(err, TK_LIMIT, "the tokenizer's pattern takes over %d MiB on this text", MAX_BACKTRACKING_MIB);
     if (result < 0) return tk_fail(err, TK_LIMIT, "the tokenizer's pattern takes too many steps on this text");
 
     const PCRE2_SIZE *found = pcre2_get_ovector_pointer(walk->matcher->data);

@@ -7,6 +7,9 @@
 /* Marking spaces triples their size, so any text within the limit may need that much. */
 #define MAX_REWRITTEN_BYTES (4 * TK_TOKENIZER_MAX_TEXT_BYTES)
 
+/* Nor may a file's steps make much of little. NFKD makes up to 11 bytes of one, and a prefix is a few. */
+enum { MAX_GROWTH = 16, PREFIX_ALLOWANCE_BYTES = 64 };
+
 typedef struct tk_pipeline_stage stage;
 
 tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_step step, tk_error *err)
@@ -90,10 +93,11 @@ static tk_status split(tk_pipeline_run *run, size_t index, tk_span span, tk_erro
     return feed_stage(run, index + 1, tk_span_slice(span, word_begin, span.size), err);
 }
 
-static tk_status replace(const stage *current, tk_matcher *matcher, tk_span span, tk_span_builder *out, tk_error *err)
+static tk_status replace(const tk_pipeline_run *run, const stage *current, tk_span span, tk_span_builder *out,
+                         tk_error *err)
 {
-    tk_pattern_walk walk = {.pattern = current->pattern, .matcher = matcher, .text = span.data, .size = span.size};
-    while (walk.end < span.size && out->text.size <= MAX_REWRITTEN_BYTES) {
+    tk_pattern_walk walk = {.pattern = current->pattern, .matcher = run->matcher, .text = span.data, .size = span.size};
+    while (walk.end < span.size && out->text.size <= run->most_bytes) {
         TK_TRY(tk_pattern_next(&walk, err));
         const tk_span stretch = tk_span_slice(span, walk.begin, walk.end);
         if (walk.kind == TK_STRETCH_MATCH)
@@ -126,12 +130,13 @@ static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_span span, tk
     switch (current->step.kind) {
     case TK_STEP_SPLIT: return split(run, index, span, err);
     case TK_STEP_NORMALIZE: tk_unicode_normalize(span, current->step.form, out); break;
-    case TK_STEP_REPLACE: TK_TRY(replace(current, run->matcher, span, out, err)); break;
+    case TK_STEP_REPLACE: TK_TRY(replace(run, current, span, out, err)); break;
     case TK_STEP_PREFIX: add_prefix(current, span, out); break;
     }
     if (out->text.failed || out->quoted.failed) return tk_fail_memory(err, "normalizing the text");
-    if (out->text.size > MAX_REWRITTEN_BYTES)
-        return tk_fail(err, TK_LIMIT, "the text grows past %zu MiB when normalized", MAX_REWRITTEN_BYTES / TK_MIB);
+    if (out->text.size > run->most_bytes)
+        return tk_fail(err, TK_LIMIT, "the text grows over %d times or past %zu MiB when normalized", MAX_GROWTH,
+                       MAX_REWRITTEN_BYTES / TK_MIB);
     const tk_span rewritten = {out->text.data, span.quoted ? out->quoted.data : NULL, out->text.size,
                                span.starts_prompt};
     return feed_stage(run, index + 1, rewritten, err);
@@ -139,5 +144,6 @@ static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_span span, tk
 
 tk_status tk_pipeline_feed(tk_pipeline_run *run, tk_span span, tk_error *err)
 {
+    run->most_bytes = TK_MIN(MAX_GROWTH * span.size + PREFIX_ALLOWANCE_BYTES, MAX_REWRITTEN_BYTES);
     return feed_stage(run, 0, span, err);
 }

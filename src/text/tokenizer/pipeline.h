@@ -57,6 +57,7 @@ typedef struct {
     tk_pipeline_sink sink;
     void *context;
     tk_span_builder rewritten[TK_PIPELINE_MAX_STEPS];
+    size_t most_bytes; /* that a step may make of the span being fed */
 } tk_pipeline_run;
 
 tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_step step, tk_error *err);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "text/json_value.h"
 #include "text/tokenizer/parts.h"
 
 /* The side files are in order of trust. */
@@ -9,11 +10,6 @@ enum { TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, GENERATION_CONFIG, MODEL
 
 static const char *const file_names[N_FILES] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                                                 "generation_config.json", "config.json"};
-
-static bool is_set(const json_t *value)
-{
-    return value && !json_is_null(value);
-}
 
 static bool is_flagged(const json_t *node, const char *key)
 {
@@ -139,8 +135,8 @@ static tk_status read_named(tk_vocab *vocab, json_t *const files[N_FILES], int f
     const bool by_id = file == GENERATION_CONFIG || file == MODEL_CONFIG;
     const char *key = keys[ends][by_id];
     const json_t *value = json_object_get(files[file], key);
-    if (!is_set(value)) value = json_object_get(json_object_get(files[file], "text_config"), key);
-    const size_t count = json_is_array(value) ? json_array_size(value) : is_set(value);
+    if (!tk_value_given(value)) value = json_object_get(json_object_get(files[file], "text_config"), key);
+    const size_t count = json_is_array(value) ? json_array_size(value) : tk_value_given(value);
     for (size_t i = 0; i < count; i++) {
         const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
         if (json_integer_value(item) == -1) continue; /* says "none" */
@@ -158,7 +154,7 @@ static tk_status read_bos_and_ends(tk_tokenizer *tokenizer, json_t *const files[
 {
     tk_vocab *vocab = &tokenizer->vocab;
     /* config.json often keeps a base model's ids, so generation_config.json overrules it, as in transformers. */
-    const bool overruled = is_set(json_object_get(files[GENERATION_CONFIG], "eos_token_id"));
+    const bool overruled = tk_value_given(json_object_get(files[GENERATION_CONFIG], "eos_token_id"));
     for (int file = TOKENIZER_CONFIG; file < N_FILES; file++) {
         if (tokenizer->bos < 0) TK_TRY(read_named(vocab, files, file, false, &tokenizer->bos, err));
         if (file != MODEL_CONFIG || !overruled) TK_TRY(read_named(vocab, files, file, true, &tokenizer->eos, err));

@@ -8,6 +8,8 @@
 #include "text/tools/parser.h"
 
 #define QUESTION "{\"role\": \"user\", \"content\": \"probe_question\"}"
+#define SYSTEM(text) "{\"role\": \"system\", \"content\": \"" text "\"}"
+#define ANSWER "{\"role\": \"assistant\", \"content\": \"probe_answer\"}"
 #define CALL(id)                                                                             \
     "{\"id\": \"" id "\", \"type\": \"function\", \"function\": {\"name\": \"probe_tool\", " \
     "\"arguments\": \"{\\\"probe_key\\\": 1}\"}}"
@@ -78,6 +80,17 @@ static bool find_format(prober *self, const tk_history_habits *habits, const cha
     return false;
 }
 
+static void probe_system(prober *self)
+{
+    tk_history_habits *habits = &self->dialect->habits;
+    const char *one = "[" SYSTEM("probe_first") "," QUESTION "]";
+    const char *three = "[" SYSTEM("probe_first") "," SYSTEM("probe_second") "," QUESTION "," ANSWER
+                                                                             "," SYSTEM("probe_late") "," QUESTION "]";
+    habits->knows_system = strstr(render(self, one, habits, false), "probe_first") != NULL;
+    const char *text = render(self, three, habits, false);
+    habits->one_system = !strstr(text, "probe_first") || !strstr(text, "probe_second") || !strstr(text, "probe_late");
+}
+
 static void probe_tools(prober *self)
 {
     tk_history_habits habits = self->dialect->habits;
@@ -119,8 +132,7 @@ static tk_status probe(tk_dialect *dialect, tk_error *err)
 {
     prober self = {.dialect = dialect, .names = json_pack("{sn}", "probe_tool")};
     self.out_of_memory = !self.names || tk_json_parse(TOOLS, strlen(TOOLS), &self.tools, err) != TK_OK;
-    const char *with_system = "[{\"role\": \"system\", \"content\": \"probe_rules\"}," QUESTION "]";
-    dialect->habits.knows_system = strstr(render(&self, with_system, &dialect->habits, false), "probe_rules") != NULL;
+    probe_system(&self);
     probe_tools(&self);
     dialect->reasons |= probe_reasoning(&self);
     json_decref(self.tools);

@@ -8,9 +8,9 @@
 
 #include "base/buffer.h"
 #include "format/json.h"
+#include "text/json_value.h"
 #include "text/schema/json_text.h"
 #include "text/tools/parser.h"
-#include "text/tools/request.h"
 
 enum { MAX_RESULTS_SEARCHED = 256 };
 
@@ -21,7 +21,12 @@ static tk_status no_memory(tk_error *err)
 
 static bool has_role(const json_t *message, const char *role)
 {
-    return tk_request_says(json_object_get(message, "role"), role);
+    return tk_value_says(json_object_get(message, "role"), role);
+}
+
+static bool instructs(const json_t *message)
+{
+    return has_role(message, "system") || has_role(message, "developer");
 }
 
 static void append_string(tk_buffer *text, const json_t *string)
@@ -41,7 +46,7 @@ static bool set_text(json_t *object, const char *key, tk_buffer *text)
 static tk_status check_part(const json_t *part, tk_error *err)
 {
     const json_t *type = json_object_get(part, "type");
-    if (json_is_string(type) && !tk_request_says(type, "text"))
+    if (json_is_string(type) && !tk_value_says(type, "text"))
         return tk_fail(err, TK_UNSUPPORTED, "a content part of type \"%.100s\" is not supported: only text is",
                        json_string_value(type));
     if (json_is_string(json_object_get(part, "text"))) return TK_OK;
@@ -80,7 +85,7 @@ static bool shorten_id(json_t *object, const char *key)
 static bool convert_arguments(json_t *function, bool as_text)
 {
     const json_t *given = json_object_get(function, "arguments");
-    if (!tk_request_given(given) || tk_request_says(given, ""))
+    if (!tk_value_given(given) || tk_value_says(given, ""))
         return json_object_set_new(function, "arguments", as_text ? json_string("{}") : json_object()) == 0;
     if (json_is_string(given) == as_text) return true;
     if (as_text) {
@@ -123,8 +128,7 @@ tk_status tk_history_plain(const json_t *given, const tk_history_habits *habits,
 {
     *out = NULL;
     if (!json_is_string(json_object_get(given, "role"))) return tk_fail(err, TK_INVALID, "\"role\" must be a string");
-    if (!has_role(given, "system") && !has_role(given, "developer") && !has_role(given, "user") &&
-        !has_role(given, "assistant") && !has_role(given, "tool"))
+    if (!instructs(given) && !has_role(given, "user") && !has_role(given, "assistant") && !has_role(given, "tool"))
         return tk_fail(err, TK_INVALID, "\"role\" must be system, developer, user, assistant or tool, not \"%.100s\"",
                        json_string_value(json_object_get(given, "role")));
     json_t *message = *out = json_object(), *value;
@@ -133,15 +137,12 @@ tk_status tk_history_plain(const json_t *given, const tk_history_habits *habits,
     json_object_foreach ((json_t *)given, key, value) {
         if (!json_is_null(value) && json_object_set(message, key, value) != 0) return no_memory(err);
     }
-    if (has_role(message, "developer") && json_object_set_new(message, "role", json_string("system")) != 0)
-        return no_memory(err);
     if (habits->short_ids && has_role(message, "tool") && !shorten_id(message, "tool_call_id")) return no_memory(err);
     TK_TRY(flatten_content(message, err));
     return adapt_calls(message, habits, err);
 }
 
-/* Of the results from `first` on, the one that names the call, or else the first. Clients may send them in any order.
- */
+/* Of the results from `first` on, which may be in any order, the one that names the call; or else the first. */
 static size_t find_result(const json_t *messages, size_t first, const json_t *call)
 {
     for (size_t at = first; at < first + MAX_RESULTS_SEARCHED && has_role(json_array_get(messages, at), "tool"); at++) {
@@ -160,7 +161,7 @@ static bool split_calls(json_t *messages, json_t *out)
         if (!calls && json_array_append(out, message) != 0) return false;
         size_t index;
         json_array_foreach (calls, index, call) {
-            json_t *turn = index ? json_pack("{ssss}", "role", "assistant", "content", "") : json_copy(message);
+            json_t *turn = index ? json_pack("{ssss}", "role", "assistant", "content", "") : tk_value_copy(message);
             if (json_array_append_new(out, turn) != 0 ||
                 json_object_set_new(turn, "tool_calls", json_pack("[O]", call)) != 0)
                 return false;
@@ -177,6 +178,37 @@ static void append_paragraph(tk_buffer *text, const json_t *string)
 {
     if (text->size > 0 && json_string_length(string) > 0) tk_buffer_append_text(text, "\n\n");
     append_string(text, string);
+}
+
+/* Whether the two become one turn, for a template that takes one system message. */
+static bool shares_turn(const json_t *message, const json_t *next, bool at_start)
+{
+    if (at_start) return instructs(next);
+    if (has_role(message, "developer")) return has_role(next, "developer") || has_role(next, "user");
+    return has_role(message, "user") && has_role(next, "developer");
+}
+
+/* The developer's messages become the system's. If the template takes only one of those, the opening ones are joined,
+ * and the developer's later ones go to the user's side. A later system message is left for the template to judge. */
+static bool place_instructions(const json_t *messages, bool one_system, json_t *out)
+{
+    for (size_t at = 0, end; at < json_array_size(messages); at = end) {
+        json_t *turn = json_array_get(messages, at);
+        const bool at_start = at == 0 && instructs(turn);
+        end = at + 1;
+        while (one_system && shares_turn(json_array_get(messages, end - 1), json_array_get(messages, end), at_start))
+            end++;
+        if (end > at + 1) {
+            tk_buffer text = {0};
+            for (size_t i = at; i < end; i++)
+                append_paragraph(&text, json_object_get(json_array_get(messages, i), "content"));
+            if (!set_text(turn, "content", &text)) return false;
+        }
+        const char *role = at_start || !one_system ? "system" : "user";
+        if (has_role(turn, "developer") && json_object_set_new(turn, "role", json_string(role)) != 0) return false;
+        if (json_array_append(out, turn) != 0) return false;
+    }
+    return true;
 }
 
 /* Appends a message's content, with its calls or its being a result spelt out. */
@@ -216,7 +248,7 @@ static const char *speaker(const json_t *message)
 static bool spell_out_tools(const json_t *messages, json_t *out)
 {
     for (size_t at = 0; at < json_array_size(messages);) {
-        json_t *message = json_array_get(messages, at++), *turn = json_copy(message), *next;
+        json_t *message = json_array_get(messages, at++), *turn = tk_value_copy(message), *next;
         if (json_array_append_new(out, turn) != 0 ||
             json_object_set_new(turn, "role", json_string(speaker(message))) != 0)
             return false;
@@ -267,14 +299,16 @@ static bool describe_tools(json_t *messages, const json_t *tools, bool knows_sys
     return set_text(first, "content", &text);
 }
 
-static tk_status reshape(json_t *plain, const json_t *tools, const tk_history_habits *habits, json_t *out,
+static tk_status reshape(const json_t *plain, const json_t *tools, const tk_history_habits *habits, json_t *out,
                          tk_error *err)
 {
-    bool done;
-    if (!habits->knows_tools)
-        done = spell_out_tools(plain, out) && (!tools || describe_tools(out, tools, habits->knows_system));
-    else
-        done = habits->one_call_per_turn ? split_calls(plain, out) : json_array_extend(out, plain) == 0;
+    json_t *placed = json_array();
+    bool done = placed && place_instructions(plain, habits->one_system, placed);
+    if (done && !habits->knows_tools)
+        done = spell_out_tools(placed, out) && (!tools || describe_tools(out, tools, habits->knows_system));
+    else if (done)
+        done = habits->one_call_per_turn ? split_calls(placed, out) : json_array_extend(out, placed) == 0;
+    json_decref(placed);
     return done ? TK_OK : no_memory(err);
 }
 

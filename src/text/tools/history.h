@@ -11,6 +11,7 @@
 typedef struct {
     bool knows_tools;       /* it writes tools, calls and results; otherwise we do, in the messages' text */
     bool knows_system;      /* it writes a system message */
+    bool one_system;        /* it refuses or drops a system message that is not the first message */
     bool arguments_as_text; /* it wants a call's arguments as JSON text, not as an object */
     bool only_objects;      /* it cannot write arguments that are not an object */
     bool short_ids;         /* it wants ids of nine letters and digits */

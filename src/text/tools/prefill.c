@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "text/json_value.h"
 #include "text/tools/parser.h"
 
 static const json_t *unless_empty(const json_t *string)
@@ -14,7 +15,7 @@ tk_status tk_prefill_read(const tk_dialect *dialect, const tk_turn_request *requ
 {
     const size_t count = json_array_size(request->messages);
     const json_t *last = count > 1 ? json_array_get(request->messages, count - 1) : NULL;
-    if (!request->continues || !tk_request_says(json_object_get(last, "role"), "assistant") ||
+    if (!request->continues || !tk_value_says(json_object_get(last, "role"), "assistant") ||
         json_array_size(json_object_get(last, "tool_calls")) > 0)
         return TK_OK;
     const tk_status status = tk_history_plain(last, &dialect->habits, &out->message, err);

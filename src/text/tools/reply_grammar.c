@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "text/json_value.h"
 #include "text/schema/json_text.h"
 #include "text/schema/schema.h"
 
@@ -234,10 +235,9 @@ static tk_status compile_schemas(builder *self, tk_node_id *json, tk_error *err)
                                            .form = self->format == TK_CALLS_XML ? TK_SCHEMA_TAGS : TK_SCHEMA_JSON};
         const json_t *parameters = json_object_get(function, "parameters");
         json_t *none = json_pack("{s{}}", "properties");
-        const tk_status status =
-            none ? tk_schema_compile(self->grammar, tk_request_given(parameters) ? parameters : none, options,
-                                     arguments++, err)
-                 : tk_fail_memory(err, "compiling a schema");
+        const tk_status status = none ? tk_schema_compile(self->grammar, tk_value_given(parameters) ? parameters : none,
+                                                          options, arguments++, err)
+                                      : tk_fail_memory(err, "compiling a schema");
         json_decref(none);
         if (status != TK_OK) return tk_fail_within(err, status, "tools: the parameters of \"%s\"", name);
     }

@@ -3,13 +3,8 @@
 
 #include <string.h>
 
+#include "text/json_value.h"
 #include "text/tools/syntax.h"
-
-bool tk_request_says(const json_t *value, const char *text)
-{
-    return json_is_string(value) && json_string_length(value) == strlen(text) &&
-           strcmp(json_string_value(value), text) == 0;
-}
 
 /* Wider than OpenAI's rule, since agents use dots and slashes, but safe in every call format. */
 static bool is_tool_name(const json_t *name)
@@ -27,13 +22,12 @@ static tk_status read_tool(const json_t *tool, json_t *callable, tk_error *err)
     const json_t *type = json_object_get(tool, "type");
     json_t *function = json_object_get(tool, "function");
     const json_t *name = json_object_get(function, "name"), *parameters = json_object_get(function, "parameters");
-    if (type && !tk_request_says(type, "function"))
-        return tk_fail(err, TK_UNSUPPORTED, "\"type\" must be \"function\"");
+    if (type && !tk_value_says(type, "function")) return tk_fail(err, TK_UNSUPPORTED, "\"type\" must be \"function\"");
     if (!is_tool_name(name))
         return tk_fail(err, TK_INVALID,
                        "\"function.name\" must be 1 to %d bytes, without quotes, brackets or backslashes",
                        TK_MAX_TOOL_NAME_BYTES);
-    if (tk_request_given(parameters) && !json_is_object(parameters))
+    if (tk_value_given(parameters) && !json_is_object(parameters))
         return tk_fail(err, TK_INVALID, "\"function.parameters\" must be an object");
     if (json_object_get(callable, json_string_value(name)))
         return tk_fail(err, TK_INVALID, "an earlier tool is named \"%s\" too", json_string_value(name));
@@ -43,7 +37,7 @@ static tk_status read_tool(const json_t *tool, json_t *callable, tk_error *err)
 
 static tk_status read_tools(const json_t *tools, tk_reply_demands *out, tk_error *err)
 {
-    if (tk_request_given(tools) && !json_is_array(tools)) return tk_fail(err, TK_INVALID, "tools must be an array");
+    if (tk_value_given(tools) && !json_is_array(tools)) return tk_fail(err, TK_INVALID, "tools must be an array");
     const size_t count = json_array_size(tools);
     if (count > TK_MAX_TOOLS)
         return tk_fail(err, TK_LIMIT, "tools has %zu entries: the limit is %d", count, TK_MAX_TOOLS);
@@ -58,14 +52,14 @@ static tk_status read_tools(const json_t *tools, tk_reply_demands *out, tk_error
 
 static tk_status read_choice(const json_t *choice, tk_reply_demands *out, tk_error *err)
 {
-    if (!tk_request_given(choice) || tk_request_says(choice, "auto")) return TK_OK;
-    if (tk_request_says(choice, "none")) {
+    if (!tk_value_given(choice) || tk_value_says(choice, "auto")) return TK_OK;
+    if (tk_value_says(choice, "none")) {
         json_decref(out->callable);
         out->callable = NULL;
         return TK_OK;
     }
     out->must_call = true;
-    if (tk_request_says(choice, "required"))
+    if (tk_value_says(choice, "required"))
         return out->has_tools ? TK_OK : tk_fail(err, TK_INVALID, "tool_choice is \"required\", but there are no tools");
     const char *name = json_string_value(json_object_get(json_object_get(choice, "function"), "name"));
     if (!name)
@@ -84,15 +78,15 @@ static tk_status read_choice(const json_t *choice, tk_reply_demands *out, tk_err
 static tk_status read_format(const json_t *format, tk_reply_demands *out, tk_error *err)
 {
     const json_t *type = json_object_get(format, "type");
-    if (!tk_request_given(format) || tk_request_says(type, "text")) return TK_OK;
-    const bool wants_object = tk_request_says(type, "json_object");
-    if (!wants_object && !tk_request_says(type, "json_schema"))
+    if (!tk_value_given(format) || tk_value_says(type, "text")) return TK_OK;
+    const bool wants_object = tk_value_says(type, "json_object");
+    if (!wants_object && !tk_value_says(type, "json_schema"))
         return tk_fail(err, TK_INVALID, "response_format.type must be \"text\", \"json_object\" or \"json_schema\"");
     json_t *schema = json_object_get(json_object_get(format, "json_schema"), "schema");
-    if (!tk_request_given(schema)) schema = json_object_get(format, "schema"); /* where llama-server also takes it */
-    if (!tk_request_given(schema) && !wants_object)
+    if (!tk_value_given(schema)) schema = json_object_get(format, "schema"); /* where llama-server also takes it */
+    if (!tk_value_given(schema) && !wants_object)
         return tk_fail(err, TK_INVALID, "response_format.json_schema.schema is missing");
-    out->schema = tk_request_given(schema) ? json_incref(schema) : json_pack("{ss}", "type", "object");
+    out->schema = tk_value_given(schema) ? json_incref(schema) : json_pack("{ss}", "type", "object");
     out->schema_field = "response_format";
     return out->schema ? TK_OK : tk_fail_memory(err, "reading response_format");
 }

@@ -14,14 +14,6 @@ typedef struct {
     const char *schema_field; /* where the client put it */
 } tk_reply_demands;
 
-static inline bool tk_request_given(const json_t *field)
-{
-    return field && !json_is_null(field);
-}
-
-/* Whether the value is that string. */
-bool tk_request_says(const json_t *value, const char *text);
-
 /* The caller frees `out`, also after a failure. */
 tk_status tk_reply_demands_read(const tk_turn_request *request, tk_reply_demands *out, tk_error *err);
 void tk_reply_demands_free(tk_reply_demands *demands);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "text/json_value.h"
 #include "text/schema/json_text.h"
 #include "text/schema/schema.h"
 
@@ -27,7 +28,9 @@ static tk_verdict read_tag(tk_tagged_call *call, const char *text, size_t size, 
     const tk_verdict opens = starts_with(text + call->at, size - call->at, opening);
     if (opens != TK_YES) return opens;
     *name = text + call->at + strlen(opening);
-    const char *line_end = memchr(*name, '\n', (size_t)(text + size - *name));
+    const char *from = TK_MAX(*name, text + call->searched),
+               *line_end = memchr(from, '\n', (size_t)(text + size - from));
+    call->searched = line_end ? 0 : size;
     if (!line_end) return TK_NOT_YET;
     if (line_end[-1] != '>') return TK_NO;
     *name_bytes = (size_t)(line_end - 1 - *name);
@@ -37,36 +40,29 @@ static tk_verdict read_tag(tk_tagged_call *call, const char *text, size_t size, 
 
 static tk_verdict read_name(tk_tagged_call *call, const json_t *tools, const char *text, size_t size)
 {
-    const char *name, *known;
+    const char *name;
     size_t name_bytes;
     const tk_verdict verdict = read_tag(call, text, size, TK_FUNCTION_OPEN, &name, &name_bytes);
     if (verdict != TK_YES) return verdict;
-    json_t *function;
-    json_object_foreach ((json_t *)tools, known, function) {
-        if (strlen(known) != name_bytes || memcmp(known, name, name_bytes) != 0) continue;
-        const json_t *schema = json_object_get(function, "parameters");
-        const tk_schema_options options = {.is_arguments = true, .form = TK_SCHEMA_TYPED_TAG};
-        call->name = known;
-        call->cache.grammar = &call->grammar;
-        tk_grammar_init(&call->grammar);
-        call->out_of_memory =
-            call->grammar.status != TK_OK || tk_schema_compile(&call->grammar, json_is_object(schema) ? schema : NULL,
-                                                               options, &call->rule, &(tk_error){0}) != TK_OK;
-        tk_buffer_append_text(&call->arguments, "{");
-        return call->out_of_memory ? TK_NO : TK_YES;
-    }
-    return TK_NO;
+    call->name = tk_value_key(tools, name, name_bytes);
+    if (!call->name) return TK_NO;
+    const json_t *schema = json_object_get(json_object_get(tools, call->name), "parameters");
+    const tk_schema_options options = {.is_arguments = true, .form = TK_SCHEMA_TYPED_TAG};
+    call->cache.grammar = &call->grammar;
+    tk_grammar_init(&call->grammar);
+    call->out_of_memory =
+        call->grammar.status != TK_OK || tk_schema_compile(&call->grammar, json_is_object(schema) ? schema : NULL,
+                                                           options, &call->rule, &(tk_error){0}) != TK_OK;
+    tk_buffer_append_text(&call->arguments, "{");
+    return call->out_of_memory ? TK_NO : TK_YES;
 }
 
 static void append_escaped(tk_buffer *out, const char *text, size_t size)
 {
-    static const char CHARACTERS[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
     for (size_t i = 0; i < size; i++) {
-        const char *listed = text[i] ? strchr(CHARACTERS, text[i]) : NULL;
-        if (listed)
-            tk_buffer_printf(out, "\\%c", LETTERS[listed - CHARACTERS]);
-        else if ((unsigned char)text[i] < ' ')
-            tk_buffer_printf(out, "\\u%04x", (unsigned)text[i]);
+        char escape[TK_JSON_ESCAPE_BYTES];
+        if (tk_json_escape((unsigned char)text[i], escape))
+            tk_buffer_printf(out, "\\%s", escape);
         else
             tk_buffer_append(out, text + i, 1);
     }

@@ -20,6 +20,7 @@ typedef struct {
     tk_node_id rule;
     tk_match_cache cache;
     tk_match_state as_json; /* of the value so far */
+    size_t searched;        /* an unfinished tag has no newline before this offset */
     size_t value;           /* where the part of it starts that is not yet in `arguments`; 0 between values */
     bool quoted;            /* it has proved to be a string */
 } tk_tagged_call;
