@@ -1,5 +1,6 @@
 #include "format/checkpoint.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -36,8 +37,10 @@ static bool belongs_to_folder(const char *path)
 static tk_status fill(tk_checkpoint *checkpoint, const char *path, tk_error *err)
 {
     struct stat info;
-    /* Whatever is wrong with a path that cannot be examined, opening it as a file will say so. */
-    if (stat(path, &info) != 0 || !(S_ISDIR(info.st_mode) || belongs_to_folder(path)))
+    const bool exists = stat(path, &info) == 0;
+    if (!exists && errno != ENOENT) return tk_fail(err, TK_IO, "cannot open %s: %s", path, strerror(errno));
+    /* Opening it as a file says whether it is absent, or a link to what is. */
+    if (!exists || !(S_ISDIR(info.st_mode) || belongs_to_folder(path)))
         return tk_checkpoint_fill_from_gguf(checkpoint, path, err);
 
     const char *name = path + strlen(path), *weights_name = NULL;
