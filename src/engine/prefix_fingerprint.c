@@ -4,18 +4,16 @@
 
 #include <xxhash.h>
 
-#include "device/cpu/cpu.h"
 #include "engine/internal.h"
 #include "weights/fingerprint.h"
 
 const tk_arithmetic_version tk_arithmetic_versions[] = {
-    {"ref", 0xb2d591c57297b509},          {"avx2", 0x566e4c7853f00f21},      {"avx512", 0x9cac01df1daddfe2},
-    {"neon-dotprod", 0xa4b02f38020b938c}, {"neon-i8mm", 0xa4b02f38020b938c}, {0},
-};
-
-const tk_arithmetic_version tk_recurrent_arithmetic_versions[] = {
-    {"ref", 0xb38e4b2df79cb06a},
-    {"avx2", 0xed0af3f75e769b79},
+    {"ref", {0xb2d591c57297b509, 0x9b8cd7ea38c344be, 0xb38e4b2df79cb06a}},
+    {"avx2", {0x566e4c7853f00f21, 0x9b8cd7ea38c344be, 0xed0af3f75e769b79}},
+    {"avx512", {0x9cac01df1daddfe2, 0x9b8cd7ea38c344be, 0x4c784a62265c7373}},
+    {"avx512-vnni", {0x9cac01df1daddfe2, 0x9b8cd7ea38c344be, 0x4c784a62265c7373}},
+    {"neon-dotprod", {0xa4b02f38020b938c, 0x9b8cd7ea38c344be, 0xb26b3426e0292e28}},
+    {"neon-i8mm", {0xa4b02f38020b938c, 0x9b8cd7ea38c344be, 0xb26b3426e0292e28}},
     {0},
 };
 
@@ -30,9 +28,20 @@ static void mix(uint64_t *hash, const void *data, size_t size_bytes)
         mix(hash, numbers, sizeof numbers);     \
     } while (0)
 
-static void mix_versions(uint64_t *hash, const tk_arithmetic_version *version)
+static tk_status mix_arithmetic(uint64_t *hash, const tk_model *model, const char *kernels, tk_error *err)
 {
-    for (; version->kernels; version++) mix(hash, &version->digest, sizeof version->digest);
+    const tk_arithmetic_version *version = tk_arithmetic_versions;
+    while (version->kernels && strcmp(version->kernels, kernels) != 0) version++;
+    if (!version->kernels) return tk_fail(err, TK_UNSUPPORTED, "the kernels %s have no arithmetic version", kernels);
+    const bool is_used[TK_ARITHMETIC_COUNT] = {
+        [TK_ARITHMETIC_USUAL] = true,
+        [TK_ARITHMETIC_Q8_0_CACHE] = model->kv_is_q8_0,
+        [TK_ARITHMETIC_RECURRENT] = model->recurrent.n_layers || model->experts.count,
+    };
+    mix(hash, kernels, strlen(kernels));
+    for (int i = 0; i < TK_ARITHMETIC_COUNT; i++)
+        if (is_used[i]) mix(hash, &version->digests[i], sizeof *version->digests);
+    return TK_OK;
 }
 
 static void mix_operations(uint64_t *hash, const tk_model *model)
@@ -57,12 +66,8 @@ static void mix_operations(uint64_t *hash, const tk_model *model)
 tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err)
 {
     const tk_model *model = engine->model;
-    const tk_kernels *kernels;
-    TK_TRY(tk_cpu_choose_kernels(&kernels, err));
     uint64_t hash = 0;
-    mix(&hash, kernels->name, strlen(kernels->name));
-    mix_versions(&hash, tk_arithmetic_versions);
-    if (model->recurrent.n_layers || model->experts.count) mix_versions(&hash, tk_recurrent_arithmetic_versions);
+    TK_TRY(mix_arithmetic(&hash, model, engine->machine.kernels->name, err));
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
     /* The experts of one tensor would all give the same samples. */

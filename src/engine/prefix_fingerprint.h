@@ -4,20 +4,26 @@
 
 #include "engine/engine.h"
 
-/* A digest of the pages that a kernel table computes for some fixed models. The tests hold each to the code, and all
- * are part of every fingerprint, so a change in rounding or in a page's layout retires what was stored before it. */
+typedef enum {
+    TK_ARITHMETIC_USUAL,
+    TK_ARITHMETIC_Q8_0_CACHE,
+    TK_ARITHMETIC_RECURRENT, /* and experts */
+    TK_ARITHMETIC_COUNT,
+} tk_arithmetic;
+
+/* Digests of the pages that a kernel table computes for some fixed models. The tests hold each to the code. A
+ * fingerprint takes those of its own table that its model uses, so a change in rounding or in a page's layout retires
+ * only the pages that it concerns. */
 typedef struct {
     const char *kernels; /* NULL ends the list */
-    uint64_t digest;
+    uint64_t digests[TK_ARITHMETIC_COUNT];
 } tk_arithmetic_version;
 
 extern const tk_arithmetic_version tk_arithmetic_versions[];
 
-/* The same for experts and recurrent states. Every vector table makes them from one source, so one stands for all. */
-extern const tk_arithmetic_version tk_recurrent_arithmetic_versions[];
-
 /* Covers the operations, the weights and the types they run as, RoPE, the CPU's kernels and the page layout. Never 0.
- * Matrices are not read whole: they count by samples, and by their file's size and modification time. */
+ * Matrices are not read whole: they count by samples, and by their file's size and modification time. Not for
+ * a simulation. */
 tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err);
 
 #endif

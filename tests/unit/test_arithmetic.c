@@ -1,10 +1,13 @@
-/* The bits of a KV page cannot change unless the prefix cache's fingerprint does. */
+/* The bits of a KV page cannot change unless the prefix cache's fingerprint does, nor the fingerprint by accident. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include <xxhash.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "engine/internal.h"
 #include "engine/prefix_fingerprint.h"
@@ -43,10 +46,10 @@ float cosf(float x)
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-static uint64_t mix_pages(uint64_t digest, const char *path, const char *quant)
+static uint64_t mix_pages(uint64_t digest, const char *path, const char *quant, const char *cache_type)
 {
     tk_error err;
-    loaded_model model = load_model(path, (tk_engine_options){.threads = 1, .quant = quant});
+    loaded_model model = load_model(path, (tk_engine_options){.threads = 1, .quant = quant, .cache_type = cache_type});
     int32_t *tokens = random_tokens(TOKENS, tk_engine_model(model.engine)->n_vocab, 1);
     tk_input input = {.tokens = tokens, .n_tokens = TOKENS};
     assert_ok(tk_sequence_create(model.engine, &input.sequence, &err));
@@ -62,7 +65,8 @@ static uint64_t mix_pages(uint64_t digest, const char *path, const char *quant)
     return digest;
 }
 
-static uint64_t attention_digest(void)
+/* Other models here would cost users their stored pages. */
+static uint64_t usual_digest(void)
 {
     const char *const models[][2] = {
         {random_model_path()},               /* every weight type */
@@ -73,50 +77,73 @@ static uint64_t attention_digest(void)
         {FIXTURE("models/llama"), "q4_0"},
     };
     uint64_t digest = 0;
-    for (size_t i = 0; i < TK_COUNT(models); i++) digest = mix_pages(digest, models[i][0], models[i][1]);
+    for (size_t i = 0; i < TK_COUNT(models); i++) digest = mix_pages(digest, models[i][0], models[i][1], NULL);
     return digest;
 }
 
-static uint64_t recurrent_digest(void)
+static void compute_digests(uint64_t digests[TK_ARITHMETIC_COUNT])
 {
-    return mix_pages(0, FIXTURE("models/qwen35moe"), "q8_0");
+    digests[TK_ARITHMETIC_USUAL] = usual_digest();
+    digests[TK_ARITHMETIC_Q8_0_CACHE] = mix_pages(0, FIXTURE("models/qwen3.gguf"), NULL, "q8_0");
+    digests[TK_ARITHMETIC_RECURRENT] = mix_pages(0, FIXTURE("models/qwen35moe"), "q8_0", NULL);
 }
 
-static bool can_run(const char *kernels)
+static void each_table_has_the_version_of_its_code(void **state)
 {
-    for (int i = 0; tk_kernels_available(i); i++)
-        if (!strcmp(tk_kernels_available(i)->name, kernels)) return true;
-    return false;
-}
-
-static void check_versions(const tk_arithmetic_version *version, uint64_t (*compute_digest)(void))
-{
-    int n_checked = 0, n_stale = 0;
-    for (; version->kernels; version++) {
-        if (!can_run(version->kernels)) {
-            print_message("not checked: this CPU cannot run %s\n", version->kernels);
-            continue;
-        }
-        n_checked++;
-        setenv("TROIKA_KERNELS", version->kernels, 1);
-        const uint64_t digest = compute_digest();
-        if (digest == version->digest) continue;
-        print_error("{\"%s\", 0x%016" PRIx64 "},\n", version->kernels, digest);
+    (void)state;
+    int n_stale = 0;
+    const tk_kernels *table;
+    for (int i = 0; (table = tk_kernels_available(i)); i++) {
+        const tk_arithmetic_version *version = tk_arithmetic_versions;
+        while (version->kernels && strcmp(version->kernels, table->name) != 0) version++;
+        uint64_t digests[TK_ARITHMETIC_COUNT];
+        setenv("TROIKA_KERNELS", table->name, 1);
+        compute_digests(digests);
+        if (!memcmp(digests, version->digests, sizeof digests)) continue;
+        print_error("{\"%s\", {0x%016" PRIx64 ", 0x%016" PRIx64 ", 0x%016" PRIx64 "}},\n", table->name, digests[0],
+                    digests[1], digests[2]);
         n_stale++;
     }
-    assert_true(n_checked > 0);
     if (n_stale) fail_msg("KV pages have other bits now. If that is meant, put these rows in prefix_fingerprint.c");
 }
 
-static void the_versions_are_those_of_the_code(void **state)
+/* Renumbering an enum of model.h is enough to fail this. */
+static void stored_pages_are_still_found(void **state)
 {
     (void)state;
-    check_versions(tk_arithmetic_versions, attention_digest);
-    check_versions(tk_recurrent_arithmetic_versions, recurrent_digest);
+    static const struct {
+        const char *path, *quant;
+        uint64_t fingerprint;
+    } pinned[] = {
+        {FIXTURE("models/llama.gguf"), "q4_0", 0xa000d2f2bd26e316},
+        {FIXTURE("models/gemma3.gguf"), "q8_0", 0xffc3c70c4740faa9},
+        {FIXTURE("models/qwen35moe.gguf"), NULL, 0x2bedd514ef54f8e9},
+    };
+    setenv("TROIKA_KERNELS", tk_kernels_ref.name, 1);
+    int n_changed = 0;
+    for (size_t i = 0; i < TK_COUNT(pinned); i++) {
+        tk_error err;
+        tk_buffer bytes = {0};
+        assert_ok(tk_file_read(pinned[i].path, TK_MIB, &bytes, &err));
+        const char *path = scratch_write("copy.gguf", bytes.data, bytes.size);
+        tk_buffer_free(&bytes);
+        assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
+        loaded_model model = load_model(path, (tk_engine_options){.threads = 1, .quant = pinned[i].quant});
+        uint64_t fingerprint;
+        assert_ok(tk_prefix_fingerprint(model.engine, &fingerprint, &err));
+        unload_model(&model);
+        if (fingerprint == pinned[i].fingerprint) continue;
+        print_error("%s: 0x%016" PRIx64 "\n", pinned[i].path, fingerprint);
+        n_changed++;
+    }
+    if (n_changed) fail_msg("users would lose their stored pages. Pin these values only if the pages' bits changed");
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_versions_are_those_of_the_code)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_table_has_the_version_of_its_code),
+        cmocka_unit_test(stored_pages_are_still_found),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
