@@ -77,6 +77,9 @@ int64_t tk_engine_now_ns(const tk_engine *engine);
 /* How much longer emulated work has taken than its profile says, as a share: the host was not keeping up. */
 double tk_engine_lateness(const tk_engine *engine);
 
+/* TK_INVALID if a token is outside the model's vocabulary. Thread-safe. */
+tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens, int n_tokens, tk_error *err);
+
 tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err);
 void tk_sequence_destroy(tk_sequence *sequence);
 int tk_sequence_length(const tk_sequence *sequence);

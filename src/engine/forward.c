@@ -6,6 +6,15 @@
 #include "engine/internal.h"
 #include "engine/sequence.h"
 
+tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens, int n_tokens, tk_error *err)
+{
+    for (int i = 0; i < n_tokens; i++)
+        if (tokens[i] < 0 || tokens[i] >= engine->model->n_vocab)
+            return tk_fail(err, TK_INVALID, "token %d is outside the model's vocabulary of %d", tokens[i],
+                           engine->model->n_vocab);
+    return TK_OK;
+}
+
 static tk_status make_room(tk_engine *engine, const tk_input *input, tk_error *err)
 {
     tk_sequence *sequence = input->sequence;
@@ -14,10 +23,7 @@ static tk_status make_room(tk_engine *engine, const tk_input *input, tk_error *e
     if (input->n_tokens > engine->info.context - sequence->length)
         return tk_fail(err, TK_CONTEXT_FULL, "%lld tokens do not fit the context of %d",
                        (long long)sequence->length + input->n_tokens, engine->info.context);
-    for (int i = 0; i < input->n_tokens; i++)
-        if (input->tokens[i] < 0 || input->tokens[i] >= engine->model->n_vocab)
-            return tk_fail(err, TK_INVALID, "token %d is outside the model's vocabulary of %d", input->tokens[i],
-                           engine->model->n_vocab);
+    TK_TRY(tk_engine_check_tokens(engine, input->tokens, input->n_tokens, err));
     return tk_sequence_reserve(sequence, input->n_tokens, err);
 }
 

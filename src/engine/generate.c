@@ -82,6 +82,8 @@ static tk_status take_prompt(tk_generation *generation, const tk_tokens *prompt,
 {
     const tk_engine_info *info = tk_engine_describe(generation->engine);
     TK_TRY(tk_generation_check_length(prompt->count, info->context, info->context_reason, err));
+    /* Found only in a forward pass, a bad token would fail every reply that shares it. */
+    TK_TRY(tk_engine_check_tokens(generation->engine, prompt->ids, (int)prompt->count, err));
 
     const int room = info->context - (int)prompt->count;
     const bool fits = options->max_tokens >= 0 && options->max_tokens <= room;
@@ -106,9 +108,7 @@ static void reuse_prefix(tk_generation *generation)
 {
     const int32_t *cached = tk_sequence_tokens(generation->sequence);
     const int most = TK_MIN(tk_sequence_length(generation->sequence), generation->reply.prompt_tokens - 1);
-    int shared = 0;
-    while (shared < most && cached[shared] == generation->tokens[shared]) shared++;
-    tk_sequence_truncate(generation->sequence, shared);
+    tk_sequence_truncate(generation->sequence, tk_common_tokens(cached, generation->tokens, most));
     generation->reply.cached_tokens = tk_sequence_length(generation->sequence);
 }
 

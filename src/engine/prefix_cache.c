@@ -1,6 +1,6 @@
 /* A page is always more recently used than those under it, so the oldest is a leaf. No page's tokens are the start of a
  * sibling's: the longer replaces the shorter. Checkpoints, of which several may lie within one page, have a set of
- * their own. */
+ * their own. A page's note is its node, so that a long prompt is not looked up from its start for every pass. */
 #include "engine/prefix_cache.h"
 
 #include <sys/queue.h>
@@ -55,13 +55,19 @@ static size_t pages_of(const node *holder)
     return 1 + (size_t)(holder->state ? holder->state->layout.n_pages : 0);
 }
 
+static void release_page(tk_prefix_cache *cache, const node *holder)
+{
+    if (!holder->state) *tk_kv_note(holder->page) = NULL;
+    tk_kv_release(cache->pool, holder->page);
+}
+
 static void forget(tk_prefix_cache *cache, node *gone)
 {
     if (!gone->state) cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
     cache->n_pages -= pages_of(gone);
     tk_recurrent_release(cache->pool, gone->state);
     TAILQ_REMOVE(&cache->oldest_first, gone, by_age);
-    tk_kv_release(cache->pool, gone->page);
+    release_page(cache, gone);
     tk_free(gone);
 }
 
@@ -100,12 +106,23 @@ static tk_page_key key_under(const node *parent, const int32_t *tokens, int n_to
     return tk_page_key_of((tk_prefix_id){{(uintptr_t)parent}}, tokens, n_tokens, index);
 }
 
+/* How many of the sequence's pages, within n_tokens, need no search; and the node of the last, or NULL. */
+static int known_pages(const tk_sequence *sequence, int n_tokens, node **last)
+{
+    for (int n_pages = TK_MIN(sequence->length, n_tokens) / TK_PAGE_TOKENS; n_pages > 0; n_pages--) {
+        *last = *tk_kv_note(sequence->kv.pages[n_pages - 1]);
+        if (*last && (*last)->key.n_tokens == TK_PAGE_TOKENS) return n_pages;
+    }
+    *last = NULL;
+    return 0;
+}
+
 tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
                                  tk_error *err)
 {
-    const node *at = NULL;
-    for (int index = 0, n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && index * TK_PAGE_TOKENS < n_tokens;
-         index++) {
+    node *at;
+    int index = known_pages(sequence, n_tokens, &at);
+    for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && index * TK_PAGE_TOKENS < n_tokens; index++) {
         const tk_page_key key = key_under(at, tokens, n_tokens, index);
         at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
         if (at) n_common = tk_sequence_usable(sequence, n_common, at->n_exact);
@@ -116,10 +133,10 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
     return TK_OK;
 }
 
-int tk_prefix_cache_match(tk_prefix_cache *cache, const int32_t *tokens, int n_tokens)
+int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens)
 {
-    int length = 0;
-    const node *at = NULL;
+    node *at;
+    int length = known_pages(sequence, n_tokens, &at) * TK_PAGE_TOKENS;
     for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && length < n_tokens; length += n_common) {
         const tk_page_key key = key_under(at, tokens, n_tokens, length / TK_PAGE_TOKENS);
         at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
@@ -151,9 +168,10 @@ static node *checkpoint_in(tk_prefix_cache *cache, const tk_sequence *sequence, 
 
 void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens)
 {
-    node *best = NULL, *page = NULL;
+    node *best = NULL, *page;
     int start = 0; /* of best's page */
-    for (int index = 0, n_common; index * TK_PAGE_TOKENS < n_tokens; index++) {
+    int index = known_pages(sequence, TK_MIN(sequence->state.length, n_tokens), &page);
+    for (int n_common; index * TK_PAGE_TOKENS < n_tokens; index++) {
         const tk_page_key key = key_under(page, tokens, n_tokens, index);
         node *found = checkpoint_in(cache, sequence, key);
         if (found) {
@@ -179,7 +197,7 @@ static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *k
     node *added = tk_malloc(sizeof *added);
     if (!added) return NULL;
     *added = (node){.key = *key, .parent = parent, .state = state};
-    if (!tk_prefix_set_add(set_of(cache, added), &added->key)) {
+    if (!tk_prefix_set_add(set_of(cache, added), &(tk_page_key *){&added->key}, 1)) {
         tk_free(added);
         return NULL;
     }
@@ -193,7 +211,8 @@ static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *k
 static void hold_page(tk_prefix_cache *cache, node *holder, uint8_t *page, int n_exact)
 {
     tk_kv_retain(page);
-    if (holder->page) tk_kv_release(cache->pool, holder->page);
+    if (holder->page) release_page(cache, holder);
+    if (!holder->state) *tk_kv_note(page) = holder;
     holder->page = page;
     holder->n_exact = n_exact;
 }
@@ -215,8 +234,7 @@ static node *add_page(tk_prefix_cache *cache, node *parent, const tk_page_key *k
 /* `last` is the deepest page that was added, or NULL. False if that is short of the tokens. */
 static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node **last)
 {
-    *last = NULL;
-    for (int index = 0; index * TK_PAGE_TOKENS < n_tokens; index++) {
+    for (int index = known_pages(sequence, n_tokens, last); index * TK_PAGE_TOKENS < n_tokens; index++) {
         if ((size_t)index >= cache->max_pages) return false;
         const tk_page_key key = key_under(*last, sequence->tokens, n_tokens, index);
         const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
@@ -248,10 +266,9 @@ void tk_prefix_cache_add_checkpoint(tk_prefix_cache *cache, const tk_sequence *s
     if (add_pages(cache, sequence, index * TK_PAGE_TOKENS, &last)) {
         const tk_page_key key = key_under(last, sequence->tokens, state->length, index);
         const int n_exact = tk_sequence_exact_at_state(sequence);
-        added = (node *)tk_prefix_set_longest_start(&cache->checkpoints, key);
-        const bool is_there = added && added->key.n_tokens == key.n_tokens;
-        if (!is_there || added->n_exact < n_exact) {
-            if (is_there) remove_leaf(cache, added);
+        added = (node *)tk_prefix_set_find(&cache->checkpoints, &key);
+        if (!added || added->n_exact < n_exact) {
+            if (added) remove_leaf(cache, added);
             added = add_node(cache, last, &key, state->of);
             if (added) hold_page(cache, added, sequence->kv.pages[index], n_exact);
         }

@@ -8,7 +8,7 @@
 
 typedef struct tk_prefix_cache tk_prefix_cache;
 
-/* Holds at most `max_pages` of the pool's pages. */
+/* Holds at most `max_pages` of the pool's pages. A pool has one cache at a time. */
 tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, tk_prefix_cache **out, tk_error *err);
 void tk_prefix_cache_destroy(tk_prefix_cache *cache);
 
@@ -19,8 +19,8 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
 /* Adds the sequence's first n_tokens, which become the most recently used. Short of memory, it adds fewer. */
 void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens);
 
-/* How many of the tokens the pages cover. */
-int tk_prefix_cache_match(tk_prefix_cache *cache, const int32_t *tokens, int n_tokens);
+/* How many of the tokens, of which `sequence` holds a prefix, the pages cover. */
+int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens);
 
 /* As tk_prefix_cache_extend(), for a recurrent model: to the last checkpoint within the tokens, which counts as used.
  */

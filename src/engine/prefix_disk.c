@@ -1,6 +1,5 @@
 /* The disk tier as the engine's thread sees it: what to load, and what to hand to the writer. */
 #include <math.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -12,10 +11,8 @@
 #define READ_RATE_LASTS_NS MINUTE_NS   /* so that a disk that was slow for a moment is tried again */
 #define MARK_EVERY_NS (10 * MINUTE_NS) /* marking a file as used is a write too */
 
-enum {
-    MAX_WAITING_PAGES = 4096,
-    MIN_NEW_TOKENS = 8, /* requests that agree by chance on a word more than the stored prefix cost no further file */
-};
+/* Requests that agree by chance on a word more than the stored prefix cost no further file. */
+enum { MIN_NEW_TOKENS = 8 };
 
 void tk_prefix_disk_report(tk_prefix_disk *disk, const char *consequence, const tk_error *fault)
 {
@@ -50,7 +47,9 @@ static tk_status start(tk_prefix_disk *disk, tk_error *err)
     options->folder = disk->folder.path;
     disk->copy = tk_malloc(disk->folder.page_bytes);
     if (!disk->copy) return tk_fail_memory(err, "opening the prefix cache");
-    TK_TRY(tk_prefix_disk_tidy(disk, err));
+    TK_TRY(tk_prefix_survey_take(disk, err));
+    tk_prefix_survey_evict(disk, 0, INT64_MAX);
+    disk->usage.held_bytes = disk->survey.total_bytes;
     TK_TRY(tk_thread_start(&disk->writer, tk_prefix_disk_run_writer, disk, err));
     disk->has_writer = true;
     return TK_OK;
@@ -88,6 +87,8 @@ void tk_prefix_disk_destroy(tk_prefix_disk *disk)
     }
     for (size_t i = 0; i < disk->index.count; i++) tk_free(disk->index.keys[i]);
     tk_free(disk->index.keys);
+    tk_free(disk->waiting_files.keys);
+    tk_free(disk->survey.listing.files);
     tk_free(disk->copy);
     tk_prefix_folder_close(&disk->folder);
     pthread_cond_destroy(&disk->changed);
@@ -172,17 +173,23 @@ static bool load(tk_prefix_disk *disk, const tk_stored_page *file, tk_sequence *
     return loaded;
 }
 
+static tk_prefix_id id_of_full_pages(tk_sequence *sequence)
+{
+    tk_hashed_pages *hashed = &sequence->hashed;
+    for (; hashed->n_pages < sequence->length / TK_PAGE_TOKENS; hashed->n_pages++) {
+        const tk_page_key key = tk_page_key_of(hashed->id, sequence->tokens, sequence->length, hashed->n_pages);
+        hashed->id = tk_prefix_id_of(&key);
+    }
+    return hashed->id;
+}
+
 bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
                            double compute_ns, int64_t deadline_ns)
 {
     const int at_first = sequence->length;
-    tk_prefix_id parent = {0};
-    for (int index = 0; index * TK_PAGE_TOKENS < n_tokens; index++) {
-        const tk_page_key key = tk_page_key_of(parent, tokens, n_tokens, index);
-        parent = tk_prefix_id_of(&key);
-        const int held = sequence->length - index * TK_PAGE_TOKENS;
-        if (held >= TK_PAGE_TOKENS) continue;
-
+    while (sequence->length < n_tokens) {
+        const int index = sequence->length / TK_PAGE_TOKENS, held = sequence->length % TK_PAGE_TOKENS;
+        const tk_page_key key = tk_page_key_of(id_of_full_pages(sequence), tokens, n_tokens, index);
         tk_stored_page file;
         const int n_found = find(disk, sequence, &key, &file);
         if (n_found <= held) return false;
@@ -197,11 +204,6 @@ bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const in
 
 /* ---- Keeping. The caller holds the mutex. */
 
-static bool same_id(tk_prefix_id a, tk_prefix_id b)
-{
-    return !memcmp(&a, &b, sizeof a);
-}
-
 /* Decides what the folder needs for one page, and says whether that is anything worth a batch of writes. */
 static bool plan_page(tk_prefix_disk *disk, tk_due_page *due)
 {
@@ -210,39 +212,47 @@ static bool plan_page(tk_prefix_disk *disk, tk_due_page *due)
     const tk_stored_page *closest = (tk_stored_page *)tk_prefix_set_closest(&disk->index, &label->key, &n_common);
     const int n_new = label->key.n_tokens - n_common;
     if (!closest || (n_new > 0 && (label->key.n_tokens == TK_PAGE_TOKENS || n_new >= MIN_NEW_TOKENS))) {
-        if (closest && closest->label.key.n_tokens == n_common) due->shorter = closest->id;
+        if (closest && closest->label.key.n_tokens == n_common) due->n_shorter = n_common;
         return true;
     }
-    if (same_id(closest->id, due->file.id)) {
+    if (n_new == 0 && closest->label.key.n_tokens == n_common) {
         due->must_write = closest->label.n_exact < label->n_exact;
     } else {
-        due->file.id = closest->id; /* it serves for this page: only mark it */
+        due->file = (tk_stored_page){closest->label, closest->id, due->file.used_ns}; /* it serves: only mark it */
         due->page = NULL;
     }
     return due->must_write || fabs((double)due->file.used_ns - (double)closest->used_ns) > MARK_EVERY_NS;
 }
 
-/* Of two entries for one file, the first writes it. */
-static void enqueue(tk_prefix_disk *disk, const tk_due_page *due)
+static tk_due_page *add_entry(tk_prefix_disk *disk, const tk_stored_page *file)
 {
-    size_t n_waiting = 0;
-    for (tk_due_page *at = STAILQ_FIRST(&disk->waiting); at; at = STAILQ_NEXT(at, link), n_waiting++) {
-        if (!same_id(at->file.id, due->file.id)) continue;
-        at->file.used_ns = due->file.used_ns;
-        if (at->page || !due->page) return;
+    tk_due_page *entry = disk->waiting_files.count < TK_DISK_MAX_WAITING ? tk_malloc(sizeof *entry) : NULL;
+    if (!entry) return NULL;
+    *entry = (tk_due_page){.file = *file};
+    if (!tk_prefix_set_add(&disk->waiting_files, &(tk_page_key *){&entry->file.label.key}, 1)) {
+        tk_free(entry);
+        return NULL;
     }
-    tk_due_page *copy = n_waiting < MAX_WAITING_PAGES ? tk_malloc(sizeof *copy) : NULL;
-    if (!copy) return;
-    *copy = *due;
-    if (copy->page) tk_kv_retain(copy->page);
-    STAILQ_INSERT_TAIL(&disk->waiting, copy, link);
+    STAILQ_INSERT_TAIL(&disk->waiting, entry, link);
+    return entry;
+}
+
+/* A file has one entry, with the first page that is offered for it. */
+static void enqueue(tk_prefix_disk *disk, tk_due_page due)
+{
+    tk_due_page *entry = (tk_due_page *)tk_prefix_set_find(&disk->waiting_files, &due.file.label.key);
+    if (!entry && !(entry = add_entry(disk, &due.file))) return;
+    entry->file.used_ns = due.file.used_ns;
+    if (entry->page || !due.page) return;
+    due.link = entry->link;
+    *entry = due;
+    tk_kv_retain(entry->page);
 }
 
 bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue)
 {
-    const tk_stored_page *found = (tk_stored_page *)tk_prefix_set_longest_start(&disk->index, due.file.label.key);
-    const bool needed = !found || !same_id(found->id, due.file.id) || plan_page(disk, &due);
-    if (queue) enqueue(disk, &due);
+    const bool needed = !tk_prefix_set_find(&disk->index, &due.file.label.key) || plan_page(disk, &due);
+    if (queue) enqueue(disk, due);
     return needed;
 }
 
@@ -259,7 +269,7 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
         /* Later pages count as a little older, so that a prefix is evicted from its end. */
         tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000}, .page = sequence->kv.pages[index]};
         needed |= plan_page(disk, &due);
-        if (queue) enqueue(disk, &due);
+        if (queue) enqueue(disk, due);
     }
     return needed;
 }

@@ -8,6 +8,11 @@
 
 typedef struct tk_prefix_disk tk_prefix_disk;
 
+enum {
+    TK_DISK_MAX_FILES = 65536,  /* bounds the index, and the time to list the folder, when pages are small */
+    TK_DISK_MAX_WAITING = 4096, /* pages that are due; further ones are left for their next use */
+};
+
 typedef struct {
     tk_disk_options options;
     uint64_t fingerprint;
@@ -44,7 +49,7 @@ void tk_prefix_disk_release(tk_prefix_disk *disk, bool unwritten);
 void tk_prefix_disk_flush(tk_prefix_disk *disk);
 
 typedef struct {
-    uint64_t held_bytes, written_bytes, loaded_tokens, faults;
+    uint64_t held_bytes, written_bytes, loaded_tokens, faults, listings;
 } tk_prefix_disk_usage;
 
 /* For any thread; never waits for the disk. */

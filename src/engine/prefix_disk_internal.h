@@ -18,14 +18,22 @@ typedef struct {
 /* A page whose file is to be marked as used, or written if it is absent. */
 typedef struct tk_due_page {
     tk_stored_page file;
-    uint8_t *page;        /* held; NULL once the engine's thread has taken it back */
-    bool must_write;      /* the file is absent, or less exact */
-    tk_prefix_id shorter; /* a file that holds only the start of this page; or zero */
-    size_t state_bytes;   /* that a page of a recurrent state uses; 0 for keys and values */
+    uint8_t *page;      /* held; NULL once the engine's thread has taken it back */
+    bool must_write;    /* the file is absent, or less exact */
+    int n_shorter;      /* the tokens of a file that holds only the start of this page; or 0 */
+    size_t state_bytes; /* that a page of a recurrent state uses; 0 for keys and values */
     STAILQ_ENTRY(tk_due_page) link;
 } tk_due_page;
 
 typedef STAILQ_HEAD(tk_due_pages, tk_due_page) tk_due_pages;
+
+/* The folder, for all models: as it was last listed, and with this process's changes since. */
+typedef struct {
+    tk_page_files listing; /* oldest first */
+    size_t n_passed;       /* of those, by eviction */
+    size_t n_files;
+    uint64_t total_bytes;
+} tk_folder_survey;
 
 enum { TK_READ_SAMPLES = 5 };
 
@@ -34,7 +42,10 @@ struct tk_prefix_disk {
     tk_prefix_folder folder;
     pthread_t writer;
     bool has_writer;
-    uint8_t *copy; /* the page that the writer is writing */
+
+    /* The writer's. */
+    uint8_t *copy; /* the page that it is writing */
+    tk_folder_survey survey;
 
     /* The engine's thread's: how long the latest pages took to read. */
     int64_t read_ns[TK_READ_SAMPLES], last_read_at_ns;
@@ -44,6 +55,7 @@ struct tk_prefix_disk {
     pthread_cond_t changed;
     tk_prefix_set index;                    /* of tk_stored_page */
     tk_due_pages waiting, writing, written; /* only the writer changes the second list */
+    tk_prefix_set waiting_files;            /* the first list again, by key */
     int64_t resting_until_ns;               /* after a limit or a fault, nothing is kept for a while */
     bool hurry, stopping;
     tk_prefix_disk_usage usage;
@@ -75,8 +87,19 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
                                 bool queue);
 bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue);
 
-/* Brings the folder within its budget, and the index up to date with it. For before the writer starts. */
-tk_status tk_prefix_disk_tidy(tk_prefix_disk *disk, tk_error *err);
+/* The rest is the writer's, and for before it starts. */
+
+/* Lists the folder, which brings the survey and the index up to date. Removes what killed writers left. */
+tk_status tk_prefix_survey_take(tk_prefix_disk *disk, tk_error *err);
+
+/* Removes files last used before `used_ns` until n_more further ones fit. False if the listed ones are not enough. */
+bool tk_prefix_survey_evict(tk_prefix_disk *disk, size_t n_more, int64_t used_ns);
+
+/* Removes the file of one of this fingerprint's pages, if there is one. */
+void tk_prefix_survey_remove(tk_prefix_disk *disk, const tk_page_key *key);
+
+/* Tells the index of a file that has been marked as used, or written. */
+void tk_prefix_survey_note(tk_prefix_disk *disk, const tk_stored_page *file);
 
 void *tk_prefix_disk_run_writer(void *argument);
 

@@ -30,8 +30,8 @@ static bool may_use(const tk_sequence *sequence, const tk_page_label *label)
 static bool is_whole(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_stored_page *head)
 {
     for (int part = 0; part < disk->setup.recurrent.n_pages; part++) {
-        const tk_stored_page *file =
-            (tk_stored_page *)tk_prefix_set_longest_start(&disk->index, part_key(head->id, part));
+        const tk_page_key key = part_key(head->id, part);
+        const tk_stored_page *file = (tk_stored_page *)tk_prefix_set_find(&disk->index, &key);
         if (!file || !may_use(sequence, &file->label)) return false;
     }
     return may_use(sequence, &head->label);

@@ -209,28 +209,55 @@ bool tk_prefix_folder_remove(const tk_prefix_folder *folder, uint64_t fingerprin
     return unlinkat(folder->fd, name_of(fingerprint, id).text, 0) == 0;
 }
 
+static int64_t modified_ns(const struct stat *info)
+{
+    return (int64_t)((uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec);
+}
+
+static bool describe(int folder_fd, const char *name, uid_t user, tk_page_file *file)
+{
+    struct stat info;
+    if (fstatat(folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(info.st_mode) || info.st_uid != user)
+        return false;
+    file->size_bytes = (uint64_t)info.st_size;
+    file->used_ns = modified_ns(&info);
+    return true;
+}
+
+static tk_status read_listing(const tk_prefix_folder *folder, DIR *listing, tk_page_files *out, tk_error *err)
+{
+    for (const uid_t user = geteuid();;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry) return errno ? cannot("read", folder->path, err) : TK_OK;
+        tk_page_file file;
+        if (!parse_name(entry->d_name, &file) || !describe(dirfd(listing), entry->d_name, user, &file)) continue;
+        if (!tk_reserve(&out->files, &out->capacity, out->count + 1, sizeof file))
+            return tk_fail_memory(err, "listing the prefix cache");
+        out->files[out->count++] = file;
+        out->total_bytes += file.size_bytes;
+    }
+}
+
 tk_status tk_prefix_folder_list(const tk_prefix_folder *folder, tk_page_files *out, tk_error *err)
 {
     out->count = out->total_bytes = 0;
     DIR *listing = opendir(folder->path);
     if (!listing) return cannot("read", folder->path, err);
-    const uid_t user = geteuid();
-    bool has_memory = true;
-    for (const struct dirent *entry; has_memory && (entry = readdir(listing));) {
-        tk_page_file file;
-        struct stat info;
-        if (!parse_name(entry->d_name, &file) ||
-            fstatat(dirfd(listing), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(info.st_mode) ||
-            info.st_uid != user)
-            continue;
-        file.size_bytes = (uint64_t)info.st_size;
-        file.used_ns = (int64_t)((uint64_t)info.st_mtim.tv_sec * 1000000000 + (uint64_t)info.st_mtim.tv_nsec);
-        has_memory = tk_reserve(&out->files, &out->capacity, out->count + 1, sizeof file);
-        if (has_memory) out->files[out->count++] = file;
-        out->total_bytes += file.size_bytes;
-    }
+    const tk_status status = read_listing(folder, listing, out, err);
     closedir(listing);
-    return has_memory ? TK_OK : tk_fail_memory(err, "listing the prefix cache");
+    return status;
+}
+
+bool tk_prefix_folder_look_at(const tk_prefix_folder *folder, tk_page_file *file)
+{
+    return describe(folder->fd, name_of(file->fingerprint, file->id).text, geteuid(), file);
+}
+
+int64_t tk_prefix_folder_changed_ns(const tk_prefix_folder *folder)
+{
+    struct stat info;
+    return fstat(folder->fd, &info) == 0 ? modified_ns(&info) : 0;
 }
 
 uint64_t tk_prefix_folder_free_bytes(const tk_prefix_folder *folder)

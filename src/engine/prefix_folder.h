@@ -2,8 +2,7 @@
  *
  * A page's file is FINGERPRINT-ID.kv, where the id is a hash of every token up to the page's last. So conversations
  * that start alike share files, as do processes, and a conversation that grows adds only its new pages. A file's
- * modification time is when it was last used. Other files in the folder are neither counted nor touched. Thread-safe.
- */
+ * modification time is when it was last used. Other files are neither counted nor touched. Thread-safe. */
 #ifndef TK_PREFIX_FOLDER_H
 #define TK_PREFIX_FOLDER_H
 
@@ -38,8 +37,8 @@ typedef struct {
 
 uint64_t tk_prefix_folder_file_bytes(const tk_prefix_folder *folder);
 
-/* Reads the label and, unless `page` is NULL, the page. Only then is more than the key verified. A file that can never
- * be of use is removed. */
+/* Reads the label and, unless `page` is NULL, the page. Only then is more than the key verified. A file that this
+ * version cannot use is removed, since it would keep a sound one from being written. */
 tk_stored tk_prefix_folder_read(const tk_prefix_folder *folder, tk_prefix_id id, tk_page_label *label, uint8_t *page,
                                 tk_error *err);
 tk_status tk_prefix_folder_write(const tk_prefix_folder *folder, const tk_page_label *label, const uint8_t *page,
@@ -65,6 +64,12 @@ typedef struct {
 
 /* This user's page files, for every model, in no order. */
 tk_status tk_prefix_folder_list(const tk_prefix_folder *folder, tk_page_files *out, tk_error *err);
+
+/* Brings a listed file's size and time up to date. False if it is gone. */
+bool tk_prefix_folder_look_at(const tk_prefix_folder *folder, tk_page_file *file);
+
+/* When a file last came or went; 0 if that is unknown. */
+int64_t tk_prefix_folder_changed_ns(const tk_prefix_folder *folder);
 
 uint64_t tk_prefix_folder_free_bytes(const tk_prefix_folder *folder);
 

@@ -1,9 +1,11 @@
 #include "engine/prefix_set.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "engine/sequence.h"
 
 tk_page_key tk_page_key_of(tk_prefix_id parent, const int32_t *tokens, int n_tokens, int index)
 {
@@ -11,13 +13,6 @@ tk_page_key tk_page_key_of(tk_prefix_id parent, const int32_t *tokens, int n_tok
     tk_page_key key = {.parent = parent, .n_tokens = TK_MIN(n_tokens - start, TK_PAGE_TOKENS)};
     memcpy(key.tokens, tokens + start, (size_t)key.n_tokens * sizeof *tokens);
     return key;
-}
-
-int tk_common_tokens(const int32_t *a, const int32_t *b, int most)
-{
-    int count = 0;
-    while (count < most && a[count] == b[count]) count++;
-    return count;
 }
 
 static int common_to(const tk_page_key *a, const tk_page_key *b)
@@ -68,12 +63,30 @@ tk_page_key *tk_prefix_set_longest_start(tk_prefix_set *set, tk_page_key wanted)
     return found;
 }
 
-bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key *key)
+tk_page_key *tk_prefix_set_find(tk_prefix_set *set, const tk_page_key *key)
 {
-    if (!tk_reserve(&set->keys, &set->capacity, set->count + 1, sizeof key)) return false;
     const size_t at = position_of(set, key);
-    memmove(set->keys + at + 1, set->keys + at, (set->count++ - at) * sizeof key);
-    set->keys[at] = key;
+    return at < set->count && compare(set->keys[at], key) == 0 ? set->keys[at] : NULL;
+}
+
+static int in_order(const void *a, const void *b)
+{
+    return compare(*(tk_page_key *const *)a, *(tk_page_key *const *)b);
+}
+
+/* From the last key to the first, so that none of the set's moves twice. */
+bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key **keys, size_t count)
+{
+    const size_t total = set->count + count;
+    if (!tk_reserve(&set->keys, &set->capacity, total, sizeof *keys)) return false;
+    if (count > 1) qsort(keys, count, sizeof *keys, in_order);
+    for (; count; count--) {
+        const size_t at = position_of(set, keys[count - 1]);
+        memmove(set->keys + at + count, set->keys + at, (set->count - at) * sizeof *keys);
+        set->keys[at + count - 1] = keys[count - 1];
+        set->count = at;
+    }
+    set->count = total;
     return true;
 }
 

@@ -30,8 +30,6 @@ typedef struct {
 /* The key of page `index` of n_tokens tokens. */
 tk_page_key tk_page_key_of(tk_prefix_id parent, const int32_t *tokens, int n_tokens, int index);
 
-int tk_common_tokens(const int32_t *a, const int32_t *b, int most);
-
 /* The key with wanted's parent that shares most leading tokens with it, and how many; NULL and 0 if none shares any.
  * Of several that hold all of `wanted`, the first in order. */
 tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted, int *n_common);
@@ -39,8 +37,11 @@ tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted
 /* The longest key that `wanted` starts with, under the same parent; or NULL. */
 tk_page_key *tk_prefix_set_longest_start(tk_prefix_set *set, tk_page_key wanted);
 
-/* The key must not be in the set. False if memory ran out. */
-bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key *key);
+/* The key that equals `key`; or NULL. */
+tk_page_key *tk_prefix_set_find(tk_prefix_set *set, const tk_page_key *key);
+
+/* Adds keys that are not in the set, all or none: false if memory ran out. Reorders `keys`. */
+bool tk_prefix_set_add(tk_prefix_set *set, tk_page_key **keys, size_t count);
 
 /* Takes out the key that equals `key`, and returns it; NULL if there is none. */
 tk_page_key *tk_prefix_set_remove(tk_prefix_set *set, const tk_page_key *key);

@@ -7,7 +7,7 @@
 #include "engine/prefix_fingerprint.h"
 #include "engine/scheduler_internal.h"
 
-enum { DEFAULT_STREAMS = 8, DEFAULT_QUEUED = 64, MAX_QUEUED = 1 << 20 };
+enum { DEFAULT_STREAMS = 8, DEFAULT_QUEUED = 64 };
 
 static void *run(void *argument)
 {
@@ -50,8 +50,8 @@ static tk_status start(tk_scheduler *scheduler, const tk_scheduler_options *opti
 {
     if (options->max_streams < 0 || options->max_streams > TK_MAX_STREAMS)
         return tk_fail(err, TK_INVALID, "%d streams: want 1 to %d", options->max_streams, TK_MAX_STREAMS);
-    if (options->max_queued < 0 || options->max_queued > MAX_QUEUED)
-        return tk_fail(err, TK_INVALID, "a queue of %d requests: want 1 to %d", options->max_queued, MAX_QUEUED);
+    if (options->max_queued < 0 || options->max_queued > TK_MAX_QUEUED)
+        return tk_fail(err, TK_INVALID, "a queue of %d requests: want 1 to %d", options->max_queued, TK_MAX_QUEUED);
     scheduler->max_streams = options->max_streams ? options->max_streams : DEFAULT_STREAMS;
     scheduler->max_jobs = scheduler->max_streams + (options->max_queued ? options->max_queued : DEFAULT_QUEUED);
 

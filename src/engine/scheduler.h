@@ -19,6 +19,7 @@ typedef struct tk_scheduler tk_scheduler;
 typedef struct tk_job tk_job;
 
 #define TK_MAX_STREAMS 256
+#define TK_MAX_QUEUED 10000
 #define TK_MAX_TOP_LOGPROBS 20
 
 /* Zero gives every default. */

@@ -38,18 +38,12 @@ static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer
     if (request->top_logprobs < 0 || request->top_logprobs > TK_MAX_TOP_LOGPROBS)
         return tk_fail(err, TK_INVALID, "the %d likeliest tokens were asked for: want 0 to %d", request->top_logprobs,
                        TK_MAX_TOP_LOGPROBS);
-    /* Found only in a forward pass, a bad token would fail every job that shares it. */
-    const tk_tokens *prompt = request->prompt;
-    for (size_t i = 0; i < prompt->count; i++)
-        if (prompt->ids[i] < 0 || prompt->ids[i] >= job->n_vocab)
-            return tk_fail(err, TK_INVALID, "token %d is outside the model's vocabulary of %d", prompt->ids[i],
-                           job->n_vocab);
     job->n_top = TK_MIN(request->top_logprobs, job->n_vocab);
 
     tk_generation_options options = request->generation;
     options.logprobs |= job->n_top > 0;
     TK_TRY(tk_sequence_create(engine, &job->sequence, err));
-    TK_TRY(tk_generation_create(engine, tokenizer, job->sequence, prompt, &options, &job->generation, err));
+    TK_TRY(tk_generation_create(engine, tokenizer, job->sequence, request->prompt, &options, &job->generation, err));
     if (request->steering.mask) tk_generation_set_mask(job->generation, (tk_mask){mask, job});
     return tk_generation_show(job->generation, request->shown_tokens, request->n_shown_tokens, err);
 }

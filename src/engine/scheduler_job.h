@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/thread.h"
+#include "engine/checkpoints.h"
 #include "engine/scheduler.h"
 
 typedef struct {
@@ -40,6 +41,8 @@ struct tk_job {
     int n_kept;        /* the tokens up to its last checkpoint */
     int checkpoint_at; /* where its pass must end, for the next one; or 0 */
     bool has_tried_disk;
+    tk_message_ends ends; /* within its first n_searched tokens */
+    int n_searched;
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */
     tk_steering steering;

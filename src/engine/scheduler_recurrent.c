@@ -1,5 +1,4 @@
 /* The prefix cache for a model with recurrent layers: a job starts from a checkpoint, and leaves some for others. */
-#include "engine/checkpoints.h"
 #include "engine/scheduler_internal.h"
 
 void tk_scheduler_keep_checkpoint(tk_scheduler *scheduler, tk_job *job, bool is_pausing)
@@ -35,18 +34,19 @@ void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *to
         job->has_tried_disk = !job->waits;
     }
 
-    const tk_message_ends ends = tk_find_message_ends(scheduler->tokenizer, tokens, n_tokens);
+    if (job->n_searched != n_tokens) job->ends = tk_find_message_ends(scheduler->tokenizer, tokens, n_tokens);
+    job->n_searched = n_tokens;
     if (sequence->state.length > before) {
         job->n_kept = sequence->state.length;
         tk_prefix_cache_add_checkpoint(scheduler->cache, sequence);
-        if (ends.first < job->n_kept) use_first_checkpoint(scheduler, tokens, ends.first);
+        if (job->ends.first < job->n_kept) use_first_checkpoint(scheduler, tokens, job->ends.first);
         if (scheduler->disk && !job->preempted)
             tk_prefix_disk_keep_checkpoint(scheduler->disk, sequence, scheduler->prefill_ns);
     }
     job->checkpoint_at = tk_next_checkpoint(&(tk_prompt_progress){
         .n_tokens = n_tokens,
-        .ends = ends,
-        .parting = tk_prefix_cache_match(scheduler->cache, tokens, most),
+        .ends = job->ends,
+        .parting = tk_prefix_cache_match(scheduler->cache, sequence, tokens, most),
         .done = sequence->state.length,
         .kept = job->n_kept,
     });

@@ -1,7 +1,6 @@
 /* One step of the scheduler's thread: end what was cancelled, start what fits, take what is cached, share out one
  * forward pass, find its pages, run it, and hand each job its logits. */
 #include "base/clock.h"
-#include "engine/prefix_set.h"
 #include "engine/scheduler_internal.h"
 
 enum {

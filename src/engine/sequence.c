@@ -64,6 +64,7 @@ void tk_sequence_truncate(tk_sequence *sequence, int length)
         if (sequence->state.length > sequence->length) hold(sequence, &sequence->state, sequence->mark);
         sequence->length = sequence->state.length;
     }
+    if (sequence->hashed.n_pages > sequence->length / TK_PAGE_TOKENS) sequence->hashed = (tk_hashed_pages){0};
     sequence->exact_length = TK_MIN(sequence->exact_length, sequence->length);
     tk_kv_shrink(sequence->engine->kv, &sequence->kv, sequence->length);
 }
@@ -95,6 +96,7 @@ tk_status tk_sequence_adopt(tk_sequence *sequence, int index, uint8_t *page, con
     kv->pages[kv->count++] = page;
     memcpy(sequence->tokens + start, tokens, (size_t)n_tokens * sizeof *tokens);
     sequence->length = start + n_tokens;
+    if (sequence->hashed.n_pages > index) sequence->hashed = (tk_hashed_pages){0};
     if (sequence->exact_length >= start) sequence->exact_length = start + n_exact;
     return TK_OK;
 }

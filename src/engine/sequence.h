@@ -3,6 +3,7 @@
 #define TK_SEQUENCE_H
 
 #include "engine/engine.h"
+#include "engine/prefix_set.h"
 #include "state/recurrent.h"
 
 /* The recurrent state after a sequence's first `length` tokens. All zero at its start, and without such layers. */
@@ -12,6 +13,12 @@ typedef struct {
     bool is_exact;
 } tk_held_state;
 
+/* The disk tier's id of a sequence's first pages, so that none is hashed again for each pass. Zero for none. */
+typedef struct {
+    tk_prefix_id id;
+    int n_pages;
+} tk_hashed_pages;
+
 struct tk_sequence {
     tk_engine *engine;
     tk_kv_pages kv;
@@ -20,11 +27,19 @@ struct tk_sequence {
     int length;
     int exact_length; /* the leading tokens whose state has the CPU's own bits: no accelerator or K split made it */
     bool exact_only;  /* it takes no other state from the prefix cache */
+    tk_hashed_pages hashed;
 
     /* The state is at `length`, except while pages are being adopted; truncating then goes back to it. */
     tk_held_state state, mark;
     tk_recurrent_state *next_state; /* the one that the coming pass writes */
 };
+
+static inline int tk_common_tokens(const int32_t *a, const int32_t *b, int most)
+{
+    int count = 0;
+    while (count < most && a[count] == b[count]) count++;
+    return count;
+}
 
 /* How many of the first n_tokens of page `index` are exact. */
 static inline int tk_sequence_exact_in_page(const tk_sequence *sequence, int index, int n_tokens)

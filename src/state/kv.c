@@ -12,6 +12,7 @@
 typedef struct {
     _Alignas(64) size_t holders;
     uint8_t *next_returned;
+    void *note;
 } page_header;
 
 typedef struct {
@@ -101,7 +102,7 @@ tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err)
         uint8_t *slot = pool->chunks[pool->n_chunks - 1].memory + pool->used_in_last_chunk++ * slot_bytes(pool);
         *page = slot + sizeof(page_header);
     }
-    header_of(*page)->holders = 1;
+    *header_of(*page) = (page_header){.holders = 1};
     pool->used_pages++;
     tk_kv_outdate(pool, *page, 0);
     return TK_OK;
@@ -125,6 +126,11 @@ void tk_kv_release(tk_kv_pool *pool, uint8_t *page)
 bool tk_kv_is_shared(const uint8_t *page)
 {
     return header_of(page)->holders > 1;
+}
+
+void **tk_kv_note(const uint8_t *page)
+{
+    return &header_of(page)->note;
 }
 
 tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err)

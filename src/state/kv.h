@@ -66,6 +66,9 @@ void tk_kv_retain(uint8_t *page);
 void tk_kv_release(tk_kv_pool *pool, uint8_t *page);
 bool tk_kv_is_shared(const uint8_t *page);
 
+/* A pointer that the prefix cache keeps with the page; NULL when the page is taken. */
+void **tk_kv_note(const uint8_t *page);
+
 /* Makes the page writable: a shared one is replaced by a copy. */
 tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err);
 

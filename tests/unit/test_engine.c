@@ -136,8 +136,8 @@ static void a_file_that_shrinks_is_an_error(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_context_is_the_largest_that_fits),
-        cmocka_unit_test(sequences_share_the_budget_and_give_pages_back),
+        capped_test(the_context_is_the_largest_that_fits),
+        capped_test(sequences_share_the_budget_and_give_pages_back),
         cmocka_unit_test(a_failed_pass_changes_nothing),
         cmocka_unit_test(a_file_that_shrinks_is_an_error),
     };

@@ -243,6 +243,25 @@ static void a_lookup_among_thousands_of_conversations_takes_a_few_steps(void **s
     tk_prefix_cache_destroy(cache);
 }
 
+static void a_long_prompt_is_not_searched_again_for_each_pass(void **state)
+{
+    (void)state;
+    enum { PASSES = 100, PAGES = 8 * PASSES };
+    static const int32_t tokens[PAGES * TK_PAGE_TOKENS];
+    tk_prefix_cache *cache = create_cache(PAGES);
+    tk_sequence *sequence = look_up(cache, tokens, 0);
+    for (int pass = 0, rows = TK_COUNT(tokens) / PASSES; pass < PASSES; pass++) {
+        assert_ok(tk_prefix_cache_extend(cache, sequence, tokens, TK_COUNT(tokens), &err));
+        assert_ok(tk_sequence_reserve(sequence, rows, &err));
+        tk_sequence_commit(sequence, tokens, rows, true);
+        tk_prefix_cache_add(cache, sequence, sequence->length);
+    }
+    assert_int_equal(tk_prefix_cache_measure(cache).n_pages, PAGES);
+    assert_in_range(tk_prefix_cache_measure(cache).comparisons, PAGES, (2 * PAGES + PASSES) * 10); /* binary searches */
+    tk_sequence_destroy(sequence);
+    tk_prefix_cache_destroy(cache);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -250,6 +269,7 @@ int main(void)
         cmocka_unit_test(eviction_passes_over_pages_in_use),
         cmocka_unit_test(pages_remember_which_tokens_are_exact),
         cmocka_unit_test(a_lookup_among_thousands_of_conversations_takes_a_few_steps),
+        cmocka_unit_test(a_long_prompt_is_not_searched_again_for_each_pass),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

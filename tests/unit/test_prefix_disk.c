@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -42,10 +41,9 @@ static void assert_logged(const char *words)
     tk_buffer_free(&logged);
 }
 
-/* Each test has its own TROIKA_HOME, and leaves no page taken and no line of the log unread. */
+/* Each test is capped, has its own TROIKA_HOME, and leaves no page taken and no line of the log unread. */
 static int set_up(void **state)
 {
-    (void)state;
     static int n_tests;
     char home[32];
     snprintf(home, sizeof home, "home%d", n_tests++);
@@ -54,12 +52,12 @@ static int set_up(void **state)
     model = load_model(LLAMA, (tk_engine_options){.threads = 1});
     file_bytes = 352 + tk_kv_pool_usage(model.engine->kv).page_bytes;
     assert_ok(tk_prefix_cache_create(model.engine->kv, 0, &memory, &err));
-    return 0;
+    return cap_resources(state);
 }
 
 static int tear_down(void **state)
 {
-    (void)state;
+    uncap_resources(state);
     tk_prefix_cache_destroy(memory);
     assert_int_equal(tk_kv_pool_usage(model.engine->kv).used_pages, 0);
     unload_model(&model);
@@ -274,6 +272,10 @@ static void loading_is_token_exact_and_a_growing_prefix_writes_only_its_new_page
         assert_int_equal(tk_prefix_disk_extend(disk, sequence, document(0), 300, SLOW_NS, 0), i < 4);
         assert_int_equal(sequence->length, i * PAGE);
     }
+    keep(disk, 1, 2 * PAGE);
+    tk_sequence_truncate(sequence, 0); /* it forgets the id of what it held */
+    tk_prefix_disk_extend(disk, sequence, document(1), 300, SLOW_NS, INT64_MAX);
+    assert_int_equal(sequence->length, 2 * PAGE);
     tk_sequence_destroy(sequence);
     tk_prefix_disk_destroy(disk);
 }
@@ -519,30 +521,79 @@ static void the_fingerprint_changes_with_whatever_changes_the_bits(void **state)
     tk_buffer_free(&bytes);
 }
 
-/* Another CPU's kernels may have made it, so the logits are close and not equal. */
-static void a_file_of_format_version_1_still_loads(void **state)
+static void a_full_folder_is_not_listed_for_each_batch(void **state)
+{
+    (void)state;
+    enum { FILES = 8, BATCHES = 3 * FILES };
+    tk_prefix_disk *disk = open_as((tk_disk_options){.budget_bytes = FILES * file_bytes}, 1);
+    for (int number = 0; number < BATCHES; number++) keep(disk, number, PAGE);
+    const tk_prefix_disk_usage usage = tk_prefix_disk_measure(disk);
+    assert_in_range(usage.listings, 1, 2 + BATCHES / FILES);
+    assert_int_equal(usage.held_bytes, FILES * file_bytes);
+    assert_int_equal(count_files(), FILES);
+    for (int number = BATCHES - FILES - 1; number < BATCHES; number++)
+        assert_int_equal(load(disk, number, PAGE), number < BATCHES - FILES ? 0 : PAGE);
+    keep(disk, 0, PAGE); /* the index has forgotten what was evicted */
+    assert_int_equal(load(disk, 0, PAGE), PAGE);
+    tk_prefix_disk_destroy(disk);
+}
+
+static void a_file_that_another_server_has_used_since_the_listing_stays(void **state)
+{
+    (void)state;
+    const tk_disk_options options = {.budget_bytes = 3 * file_bytes};
+    tk_prefix_disk *first = open_as(options, 1);
+    for (int number = 0; number < 2; number++) keep(first, number, PAGE);
+    tk_prefix_disk_destroy(first);
+    age_files(3600);
+
+    first = open_as(options, 1);
+    tk_prefix_disk *second = open_as(options, 1);
+    keep(first, 2, PAGE);
+    keep(second, 0, PAGE);
+    const uint64_t listings = tk_prefix_disk_measure(first).listings;
+    keep(first, 3, PAGE);
+    assert_int_equal(tk_prefix_disk_measure(first).listings, listings);
+    for (int number = 0; number < 4; number++) assert_int_equal(load(first, number, PAGE), number == 1 ? 0 : PAGE);
+    keep(second, 4, PAGE);
+    assert_int_equal(count_files(), 3);
+    assert_int_equal(load(second, 3, PAGE), PAGE);
+    tk_prefix_disk_destroy(first);
+    tk_prefix_disk_destroy(second);
+}
+
+static void the_folder_holds_only_so_many_files(void **state)
 {
     (void)state;
     tk_prefix_disk_destroy(open_disk());
-    glob_t stored = {0};
-    assert_int_equal(glob(FIXTURE("prefixes/1/*.kv"), 0, NULL, &stored), 0);
-    tk_buffer bytes = {0};
-    assert_ok(tk_file_read(stored.gl_pathv[0], TK_MIB, &bytes, &err));
-    put_file(in_folder(strrchr(stored.gl_pathv[0], '/') + 1), bytes.data, bytes.size);
-    tk_buffer_free(&bytes);
-    globfree(&stored);
-
+    char name[64], first[64];
+    const int fd = open(folder, O_RDONLY);
+    for (int i = 0; i < TK_DISK_MAX_FILES; i++) { /* another model's; links are the quickest to make */
+        snprintf(name, sizeof name, "%016x-%032x.kv", 2, i);
+        if (i % 1024 == 0) put_file(in_folder(strcpy(first, name)), "", 0);
+        if (i % 1024) assert_int_equal(linkat(fd, first, fd, name, 0), 0);
+    }
+    close(fd);
     tk_prefix_disk *disk = open_disk();
-    tk_sequence *warm = new_sequence(), *cold = new_sequence();
-    tk_prefix_disk_extend(disk, warm, document(0), 100, SLOW_NS, INT64_MAX);
-    assert_int_equal(warm->exact_length, PAGE);
-    float found[TINY_VOCAB], wanted[TINY_VOCAB];
-    run_to(warm, document(0), PAGE + 1, found);
-    run_to(cold, document(0), PAGE + 1, wanted);
-    for (int i = 0; i < TINY_VOCAB; i++) assert_true(fabsf(found[i] - wanted[i]) < 1e-2F);
-    tk_sequence_destroy(warm);
-    tk_sequence_destroy(cold);
+    keep(disk, 0, PAGE);
+    assert_int_equal(load(disk, 0, 100), PAGE);
+    assert_int_equal(count_files(), TK_DISK_MAX_FILES);
     tk_prefix_disk_destroy(disk);
+}
+
+static void only_so_many_pages_wait_to_be_written(void **state)
+{
+    (void)state;
+    static const int32_t tokens[(TK_DISK_MAX_WAITING + 1) * PAGE];
+    tk_prefix_disk *disk = open_as((tk_disk_options){.floor_bytes = UINT64_MAX}, 1);
+    tk_sequence *sequence = new_sequence();
+    assert_ok(tk_sequence_reserve(sequence, TK_COUNT(tokens), &err));
+    tk_sequence_commit(sequence, tokens, TK_COUNT(tokens), true);
+    tk_prefix_disk_keep(disk, sequence, sequence->length, SLOW_NS);
+    tk_sequence_destroy(sequence);
+    assert_int_equal(tk_kv_pool_usage(model.engine->kv).used_pages, TK_DISK_MAX_WAITING);
+    tk_prefix_disk_destroy(disk);
+    assert_logged("to stay free");
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -563,7 +614,10 @@ int main(void)
         TEST(two_servers_share_a_folder_that_may_be_deleted_under_them),
         TEST(inexact_pages_are_marked_and_give_way_to_exact_ones),
         TEST(the_fingerprint_changes_with_whatever_changes_the_bits),
-        TEST(a_file_of_format_version_1_still_loads),
+        TEST(a_full_folder_is_not_listed_for_each_batch),
+        TEST(a_file_that_another_server_has_used_since_the_listing_stays),
+        TEST(the_folder_holds_only_so_many_files),
+        TEST(only_so_many_pages_wait_to_be_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

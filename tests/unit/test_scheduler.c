@@ -557,15 +557,15 @@ int main(void)
         cmocka_unit_test(a_long_prefill_lets_others_by_and_keeps_its_work_when_cancelled),
         cmocka_unit_test(a_job_goes_on_when_the_one_it_waits_for_is_cancelled),
         cmocka_unit_test(a_short_job_hurries_the_long_one_that_it_waits_for),
-        cmocka_unit_test(the_queue_is_bounded_and_draining_refuses_but_finishes),
+        capped_test(the_queue_is_bounded_and_draining_refuses_but_finishes),
         cmocka_unit_test(cancelling_all_ends_running_and_queued_jobs),
-        cmocka_unit_test(bad_requests_are_refused_at_once),
+        capped_test(bad_requests_are_refused_at_once),
         cmocka_unit_test(steering_narrows_the_choice_and_its_failure_ends_only_its_job),
         cmocka_unit_test(the_likeliest_tokens_are_listed_in_order),
         cmocka_unit_test(requests_that_do_not_fit_together_wait_or_are_recomputed),
         cmocka_unit_test(one_request_can_fill_the_whole_pool_from_a_cached_page),
         cmocka_unit_test(clients_that_come_and_go_in_little_memory_get_the_same_bits),
-        cmocka_unit_test(the_cache_stays_within_its_own_budget),
+        capped_test(the_cache_stays_within_its_own_budget),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
