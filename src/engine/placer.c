@@ -2,10 +2,10 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "store/home.h"
 
 void tk_placer_free(tk_placer *placer)
 {
@@ -31,12 +31,6 @@ static void use(tk_placer *placer, const tk_policy *policy, unsigned devices)
     placer->ranges_untuned = 0;
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* As in the paper's back end, a gate of 0 lets every matmul through. */
 static tk_status gate_from_variable(const char *rows, tk_policy *policy, tk_error *err)
 {
@@ -53,14 +47,14 @@ tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *er
     TK_TRY(tk_policy_parse(text, &policy, err));
     unsigned devices = placer->allowed & ~placer->dropped;
     const int npu = tk_find_device(profile, devices, "npu");
-    const bool is_off = npu >= 0 && variable("ORK_OFF") && strcmp(variable("ORK_OFF"), "0") != 0;
+    const bool is_off = npu >= 0 && tk_environment("ORK_OFF") && strcmp(tk_environment("ORK_OFF"), "0") != 0;
     if (is_off) {
         if (policy.kind == TK_POLICY_ONLY && tk_find_device(profile, devices, policy.device) == npu)
             return tk_fail(err, TK_UNSUPPORTED, "--policy %s cannot be followed while ORK_OFF is set", text);
         if (policy.kind == TK_POLICY_GATE || policy.kind == TK_POLICY_NPU_FIRST) policy = (tk_policy){0};
         devices &= ~(1U << npu);
-    } else if (npu >= 0 && !text && variable("ORK_MINM")) {
-        TK_TRY(gate_from_variable(variable("ORK_MINM"), &policy, err));
+    } else if (npu >= 0 && !text && tk_environment("ORK_MINM")) {
+        TK_TRY(gate_from_variable(tk_environment("ORK_MINM"), &policy, err));
     }
 
     if (policy.device[0] && tk_find_device(profile, devices, policy.device) < 0) {

@@ -177,14 +177,33 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
     return TK_OK;
 }
 
+/* Which weights a device holds differs from one load to the next, with the free memory and with what others lend. */
+static tk_stored check_loaded(const char *path, const tk_planner *planner, const tk_plan *plan, tk_error *err)
+{
+    for (int i = 0; i < plan->n_micro_batches * plan->n_ops; i++) {
+        const tk_op *op = &planner->costs.model->ops[i % plan->n_ops];
+        for (int d = 0; d < TK_MAX_DEVICES; d++) {
+            if (plan->placements[i].shares[d] == 0 || tk_device_takes(&planner->costs, d, op)) continue;
+            tk_fail(err, TK_UNSUPPORTED,
+                    "%s gives the %s %s of layer %d, which it does not take as the model is loaded now; "
+                    "'troika tune' replaces it",
+                    path, planner->costs.profile->devices[d].name, op->name, op->layer);
+            return TK_STORED_OTHER_FINGERPRINT;
+        }
+    }
+    return TK_STORED_OK;
+}
+
 tk_stored tk_tuned_read(const char *path, uint64_t fingerprint, const tk_planner *planner, tk_tuned *out, tk_error *err)
 {
     json_t *document;
     const tk_stored found = tk_document_read(path, PLAN_FORMAT(fingerprint), &document, err);
     if (found != TK_STORED_OK) return found;
-    const tk_status status = read_plan(document, planner, out, err);
+    tk_planner unloaded = *planner;
+    unloaded.costs.declined = NULL;
+    const tk_status status = read_plan(document, &unloaded, out, err);
     json_decref(document);
-    if (status == TK_OK) return TK_STORED_OK;
+    if (status == TK_OK) return check_loaded(path, planner, &out->plan, err);
     if (status == TK_NO_MEMORY) return TK_STORED_UNREADABLE;
     tk_fail_within(err, status, "%s is damaged", path);
     return TK_STORED_DAMAGED;

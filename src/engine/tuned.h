@@ -22,7 +22,8 @@ tk_status tk_tuned_path(uint64_t fingerprint, int n_tokens, char **path, tk_erro
 
 tk_status tk_tuned_write(const char *path, uint64_t fingerprint, const tk_tuned *tuned, tk_error *err);
 
-/* A plan that is read is safe to run with this planner, if the workspace holds it. Reuses the plan's memory. */
+/* A plan that is read is safe to run with this planner, if the workspace holds it. A sound one that gives a device what
+ * it has declined in this load is TK_STORED_OTHER_FINGERPRINT. Reuses the plan's memory. */
 tk_stored tk_tuned_read(const char *path, uint64_t fingerprint, const tk_planner *planner, tk_tuned *out,
                         tk_error *err);
 
