@@ -5,10 +5,11 @@
  * header runs unchanged. One built with a newer header runs too, if it leaves the fields that the library lacks at
  * zero, and gets TROIKA_UNSUPPORTED if not. Enums may gain values. The other structs never change.
  *
- * Threads. A model writes one reply at a time, and is TROIKA_BUSY meanwhile. Any thread may tokenize or cancel.
+ * Threads. A model writes one reply at a time, and is TROIKA_BUSY meanwhile. Any thread may tokenize or cancel, and so
+ * may a callback. Unloading is a model's last call, after all others have returned. A model does not survive fork().
  *
- * The library never prints, exits, handles signals or opens a connection. Arguments are borrowed for the call, unless
- * a comment says otherwise. Text is UTF-8. */
+ * The library never prints, exits, handles signals or opens a connection. Arguments are borrowed for the call, and
+ * are not NULL, unless a comment says otherwise or their count is zero. Text is UTF-8. */
 #ifndef TROIKA_H
 #define TROIKA_H
 
@@ -33,13 +34,14 @@ typedef enum troika_status {
     TROIKA_LIMIT = 3,        /* past a stated limit of size, nesting or steps */
     TROIKA_CONTEXT_FULL = 4, /* the prompt is longer than the context */
     TROIKA_NOT_FOUND = 5,
-    TROIKA_IO = 6,
+    TROIKA_IO = 6, /* of a file, or of a device that cannot be done without */
     TROIKA_NO_MEMORY = 7,
     TROIKA_CANCELLED = 8, /* of loading; a cancelled reply is a success */
     TROIKA_BUSY = 9       /* the same call may succeed later */
 } troika_status;
 
-/* A call that fails leaves one line here, which names the cause. Every `error` argument may be NULL. */
+/* A call that fails leaves one line here, which names the cause; its wording may change. Every `error` argument may be
+ * NULL. */
 typedef struct troika_error {
     char message[1024];
 } troika_error;
@@ -59,8 +61,8 @@ typedef struct troika_load_options {
     const char *policy;        /* such as "only:cpu" */
     const char *chat_template; /* Jinja source, in place of the model's */
 
-    /* Called on the loading thread, with a `total` of 0 where the end is not known. Returning false ends the load with
-     * TROIKA_CANCELLED. */
+    /* Called on the loading thread, for each stage in turn. `what` names it for people. The counts are in its own
+     * units, with a `total` of 0 where the end is not known. Returning false ends the load with TROIKA_CANCELLED. */
     bool (*on_progress)(void *user, const char *what, uint64_t done, uint64_t total);
     /* Hears of faults that were survived, such as a dropped device: from any thread, until the model is unloaded. */
     void (*on_log)(void *user, const char *line);
@@ -82,7 +84,7 @@ typedef struct troika_tokens {
     size_t count;
 } troika_tokens;
 
-void troika_tokens_free(troika_tokens *tokens); /* leaves it empty */
+void troika_tokens_free(troika_tokens *tokens); /* leaves it empty; accepts NULL */
 
 enum {
     TROIKA_TOKENIZE_BOS = 1,    /* start with a BOS, if the model asks for one */
@@ -117,11 +119,11 @@ enum {
 typedef struct troika_generate_options {
     size_t size;
     int32_t max_tokens;   /* negative: until the context is full */
-    float temperature;    /* 0 takes the likeliest token */
+    float temperature;    /* up to 1e6; 0 takes the likeliest token */
     int32_t top_k;        /* 0 keeps all */
     float top_p;          /* 1 keeps all */
     float min_p;          /* 0 keeps all */
-    float repeat_penalty; /* over the last 64 tokens; 1 is none */
+    float repeat_penalty; /* 0.001 to 1e6, over the last 64 tokens; 1 is none */
     uint32_t seed;        /* as --seed, but 0 takes a new one each time */
     uint32_t flags;
     const char *const *stops; /* the reply ends before any of these; a list that ends with NULL, or NULL */
@@ -154,7 +156,8 @@ typedef struct troika_reply {
 } troika_reply;
 
 /* Computes only what follows the start that the prompt shares with the last prompt and reply, so a conversation is
- * passed whole each time. `options` and `reply` may be NULL. The model stays usable after a failure. */
+ * passed whole each time. `options` and `reply` may be NULL. A failure leaves *reply as it was, and the
+ * model usable. */
 troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t n_tokens,
                               const troika_generate_options *options, troika_reply *reply, troika_error *error);
 

@@ -6,9 +6,30 @@ static tk_status load_template(troika_model *model, const char *source, tk_error
 {
     model->template_status = tk_chat_template_create(model->checkpoint, model->tokenizer, source, &model->chat_template,
                                                      &model->template_error);
-    if (!source && model->template_status != TK_NO_MEMORY) return TK_OK;
+    const bool is_the_models_fault = model->template_status != TK_NO_MEMORY && model->template_status != TK_IO;
+    if (!source && is_the_models_fault) return TK_OK;
     *err = model->template_error;
     return model->template_status;
+}
+
+typedef struct {
+    tk_progress progress;
+    bool is_cancelled;
+} watched_progress;
+
+static bool report(void *context, const char *what, uint64_t done, uint64_t total)
+{
+    watched_progress *watched = context;
+    watched->is_cancelled = watched->is_cancelled || !tk_progress_report(&watched->progress, what, done, total);
+    return !watched->is_cancelled;
+}
+
+/* Loading goes on after a calibration that fails, but not after one that is cancelled. */
+static tk_status calibrate(tk_machine *machine, const tk_engine_options *options, tk_error *err)
+{
+    watched_progress watched = {options->progress, false};
+    tk_calibration_ensure(machine, options, &(tk_progress){report, &watched});
+    return watched.is_cancelled ? tk_fail(err, TK_CANCELLED, "cancelled") : TK_OK;
 }
 
 static tk_status load(troika_model *model, const char *path, const troika_load_options *wanted, tk_error *err)
@@ -33,7 +54,7 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
 
     tk_machine machine = {0};
     TK_TRY(tk_machine_describe(&machine, &engine, err));
-    tk_calibration_ensure(&machine, &engine, &engine.progress);
+    TK_TRY(calibrate(&machine, &engine, err));
     engine.profile = &machine.profile;
     TK_TRY(tk_engine_create(model->checkpoint, &engine, &model->engine, err));
     return tk_sequence_create(model->engine, &model->sequence, err);

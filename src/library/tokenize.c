@@ -1,8 +1,12 @@
 /* troika.h: text and conversations to tokens. */
+#include <string.h>
+
 #include "library/internal.h"
+#include "text/utf8.h"
 
 void troika_tokens_free(troika_tokens *tokens)
 {
+    if (!tokens) return;
     tk_free(tokens->ids);
     *tokens = (troika_tokens){0};
 }
@@ -46,12 +50,19 @@ const char *troika_token_bytes(const troika_model *model, int32_t id, size_t *si
     return tk_tokenizer_piece(model->tokenizer, id, size_bytes);
 }
 
+static bool is_text(const char *text)
+{
+    if (!text) return false;
+    for (size_t left = strlen(text), size; left; text += size, left -= size)
+        if (!(size = tk_utf8_char_size(text, left))) return false;
+    return true;
+}
+
 static tk_status add_message(json_t *list, const troika_message *message, tk_error *err)
 {
-    json_error_t reason;
-    json_t *object = json_pack_ex(&reason, 0, "{s:s, s:s}", "role", message->role, "content", message->content);
-    if (!object && json_error_code(&reason) != json_error_out_of_memory)
+    if (!is_text(message->role) || !is_text(message->content))
         return tk_fail(err, TK_INVALID, "message %zu needs a role and content in UTF-8", json_array_size(list) + 1);
+    json_t *object = json_pack("{s:s, s:s}", "role", message->role, "content", message->content);
     return json_array_append_new(list, object) == 0 ? TK_OK : tk_fail_memory(err, "adding a message");
 }
 

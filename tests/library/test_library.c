@@ -6,11 +6,14 @@
 
 #include <troika.h>
 
+#include "text/tokenizer.h"
+
 #define LLAMA FIXTURE("models/llama.gguf")
 #define TURN_START 273 /* <|im_start|> */
 
 /* The layout of libtroika.so.1. These numbers never change. */
 #define AT(type, field, offset) _Static_assert(offsetof(type, field) == (offset), #type "." #field " has moved")
+AT(troika_load_options, threads, 8);
 AT(troika_load_options, context, 12);
 AT(troika_load_options, memory_bytes, 16);
 AT(troika_load_options, quant, 24);
@@ -20,6 +23,7 @@ AT(troika_load_options, chat_template, 48);
 AT(troika_load_options, on_progress, 56);
 AT(troika_load_options, on_log, 64);
 AT(troika_load_options, user, 72);
+AT(troika_generate_options, max_tokens, 8);
 AT(troika_generate_options, temperature, 12);
 AT(troika_generate_options, top_k, 16);
 AT(troika_generate_options, top_p, 20);
@@ -30,6 +34,7 @@ AT(troika_generate_options, flags, 36);
 AT(troika_generate_options, stops, 40);
 AT(troika_generate_options, on_text, 48);
 AT(troika_generate_options, user, 56);
+AT(troika_reply, text, 8);
 AT(troika_reply, text_bytes, 16);
 AT(troika_reply, tokens, 24);
 AT(troika_reply, n_tokens, 32);
@@ -39,6 +44,18 @@ AT(troika_reply, finish, 44);
 AT(troika_reply, first_token_ms, 48);
 AT(troika_reply, total_ms, 56);
 _Static_assert(sizeof(troika_error) == 1024 && sizeof(troika_message) == 16 && sizeof(troika_tokens) == 16, "fixed");
+AT(troika_tokens, count, 8);
+AT(troika_message, content, 8);
+_Static_assert(TROIKA_OK == 0 && TROIKA_INVALID == 1 && TROIKA_UNSUPPORTED == 2 && TROIKA_LIMIT == 3 &&
+                   TROIKA_CONTEXT_FULL == 4 && TROIKA_NOT_FOUND == 5 && TROIKA_IO == 6 && TROIKA_NO_MEMORY == 7 &&
+                   TROIKA_CANCELLED == 8 && TROIKA_BUSY == 9,
+               "statuses");
+_Static_assert(TROIKA_FINISH_END_OF_TURN == 1 && TROIKA_FINISH_STOP_STRING == 2 && TROIKA_FINISH_MAX_TOKENS == 3 &&
+                   TROIKA_FINISH_CONTEXT_FULL == 4 && TROIKA_FINISH_CANCELLED == 5,
+               "finishes");
+_Static_assert(TROIKA_TOKENIZE_BOS == 1 && TROIKA_TOKENIZE_CONTROL == 2 && TROIKA_GENERATE_CONTINUE == 1 &&
+                   TROIKA_GENERATE_IGNORE_EOS == 2,
+               "flags");
 
 enum { CONTEXT = 96, PROMPT_TOKENS = 4 };
 
@@ -93,6 +110,7 @@ static void tokens_spell_their_text(void **state)
     assert_succeeds(troika_tokenize(model, NULL, 0, 0, &tokens, &err));
     assert_int_equal(tokens.count, 0);
     troika_tokens_free(&tokens);
+    troika_tokens_free(NULL);
     troika_token_bytes(model, -1, &piece_size);
     assert_int_equal(piece_size, 0);
 }
@@ -241,6 +259,7 @@ static void wrong_arguments_leave_the_model_usable(void **state)
     (void)state;
     static const int32_t many[CONTEXT + 1];
     troika_generate_options options = greedy(2);
+    generate(&options);
     assert_fails(troika_generate(model, many, CONTEXT + 1, NULL, NULL, &err), TROIKA_CONTEXT_FULL, "97 tokens");
     assert_fails(troika_generate(model, NULL, 0, NULL, NULL, &err), TROIKA_INVALID, "empty");
     assert_fails(troika_generate(model, (int32_t[]){1, -1}, 2, NULL, NULL, &err), TROIKA_INVALID, "vocabulary");
@@ -249,7 +268,50 @@ static void wrong_arguments_leave_the_model_usable(void **state)
     options.top_p = NAN;
     assert_fails(troika_generate(model, prompt, 1, &options, NULL, &err), TROIKA_INVALID, "top_p");
     options.top_p = 1;
-    assert_int_equal(generate(&options).n_tokens, 2);
+    assert_int_equal(generate(&options).cached_tokens, PROMPT_TOKENS - 1);
+}
+
+static void each_limit_holds_at_its_value_and_not_past_it(void **state)
+{
+    (void)state;
+    static const int32_t many[CONTEXT];
+    troika_reply reply = TROIKA_REPLY_INIT;
+    assert_succeeds(troika_generate(model, many, CONTEXT, NULL, &reply, &err));
+    assert_true(reply.n_tokens == 0 && reply.finish == TROIKA_FINISH_CONTEXT_FULL);
+
+    static union {
+        troika_generate_options options;
+        char bytes[4097];
+    } large;
+    troika_generate_options *options = &large.options;
+    const struct {
+        float *field, limit, beyond;
+    } ends[] = {
+        {&options->temperature, 0, -1},
+        {&options->temperature, 1e6F, 2e6F},
+        {&options->top_p, 0, -1},
+        {&options->top_p, 1, 2},
+        {&options->min_p, 0, -1},
+        {&options->min_p, 1, 2},
+        {&options->repeat_penalty, 1e-3F, 0},
+        {&options->repeat_penalty, 1e6F, 2e6F},
+    };
+    for (size_t i = 0; i < sizeof ends / sizeof *ends; i++) {
+        *options = greedy(2);
+        options->temperature = 1;
+        *ends[i].field = ends[i].limit;
+        assert_int_equal(generate(options).n_tokens, 2);
+        *ends[i].field = nextafterf(ends[i].limit, ends[i].beyond);
+        assert_fails(troika_generate(model, prompt, 1, options, NULL, &err), TROIKA_INVALID, "want");
+    }
+    *options = greedy(2);
+    options->size = 4096;
+    assert_int_equal(generate(options).n_tokens, 2);
+    options->size++;
+    assert_fails(troika_generate(model, prompt, 1, options, NULL, &err), TROIKA_INVALID, "4097");
+
+    troika_tokens tokens; /* refused unread */
+    assert_fails(troika_tokenize(model, "", TK_TOKENIZER_MAX_TEXT_BYTES + 1, 0, &tokens, &err), TROIKA_LIMIT, "most");
 }
 
 static bool refuse(void *user, const char *what, uint64_t done, uint64_t total)
@@ -309,7 +371,8 @@ int main(void)
         cmocka_unit_test(a_seed_repeats_a_reply_and_zero_does_not),
         cmocka_unit_test(cancelling_ends_only_the_reply_under_way),
         cmocka_unit_test(a_newer_caller_runs_unless_it_uses_what_is_new),
-        cmocka_unit_test(wrong_arguments_leave_the_model_usable),
+        capped_test(wrong_arguments_leave_the_model_usable),
+        capped_test(each_limit_holds_at_its_value_and_not_past_it),
         cmocka_unit_test(loading_takes_its_options_and_names_its_failures),
     };
     return cmocka_run_group_tests(tests, load, unload);
