@@ -91,8 +91,8 @@ static json_t *find_call(const tk_translation *self, const json_t *piece)
         if (json_is_integer(index) && !json_equal(index, json_object_get(call, "index"))) continue;
         if (!has_name || !json_object_get(call, "name")) return call;
         const json_t *known_id = json_object_get(call, "id");
-        return (known_id && json_string_length(id) > 0 ? json_equal(id, known_id) : json_is_integer(index)) ? call
-                                                                                                            : NULL;
+        const bool same = known_id && json_string_length(id) > 0 ? json_equal(id, known_id) : json_is_integer(index);
+        return same ? call : NULL;
     }
     return NULL;
 }

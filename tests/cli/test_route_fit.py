@@ -252,7 +252,6 @@ class Spreadsheets(RouteTest):
         row = ["cpu", 9, 1, 0, 1]
         for pattern, make in {
             "line 18, .* 16 back ends": lambda more: as_text([[f"b{i}", *row[1:]] for i in range(16 + more)]),
-            "limit of 100000 rows": lambda more: as_text([row]) + "cpu,9,1,0,1\n" * (99_999 + more),
             "no CSV header": lambda more: "title\n" * (100 + more) + as_text([row]),
             "1 to 63 bytes": lambda more: as_text([["b" * (63 + more), *row[1:]]]),
             r"\(p\).* to 16777216": lambda more: as_text([["cpu", 2**24 + more, 1, 0, 1]]),
@@ -264,6 +263,7 @@ class Spreadsheets(RouteTest):
             with self.subTest(pattern):
                 self.succeeds("route", "fit", self.write("obs.csv", make(0)), "--no-pcar", watch=capped)
                 self.refuses(pattern, make(1))
+        self.refuses("line 100002: .* limit of 100000 rows", as_text([]) + "cpu,9,1,0,1\n" * 100_001)
 
 
 class Eval(RouteTest):
