@@ -1,6 +1,9 @@
 /* Tool calls and reasoning: the prompt, the mask and the parsed reply. A backtick stands for a double quote. */
+#include <stdlib.h>
+
 #include "base/random.h"
 #include "base/util.h"
+#include "format/json.h"
 #include "support/test.h"
 #include "support/turn_rig.h"
 
@@ -403,6 +406,44 @@ static void names_the_faulty_field(void **state)
     assert_null(rig.turn.constraint);
 }
 
+static long allocations_left;
+
+static void *fail_once(size_t size_bytes)
+{
+    return allocations_left-- == 0 ? NULL : malloc(size_bytes);
+}
+
+static void a_lack_of_memory_never_changes_the_prompt(void **state)
+{
+    (void)state;
+    tk_error err;
+    json_t *body;
+    char *text = rig_quoted("{" ROUND_TRIP ", " TOOLS ", `variables`: {`enable_thinking`: false}}");
+    assert_ok(tk_json_parse(text, strlen(text), &body, &err));
+    const tk_turn_request request = {.messages = json_object_get(body, "messages"),
+                                     .tools = json_object_get(body, "tools"),
+                                     .variables = json_object_get(body, "variables"),
+                                     .reasoning_budget = TK_REASONING_UNLIMITED};
+    for (size_t i = 0; i < 3; i++) { /* history as it is, spelt out, and with one call in a turn */
+        rig_open(&rig, FORMATS[i].source);
+        assert_ok(tk_turn_prepare(rig.dialect, &request, &rig.turn, &err));
+        long n_spared = 0;
+        do {
+            tk_turn turn;
+            allocations_left = n_spared++;
+            json_set_alloc_funcs(fail_once, free);
+            const tk_status status = tk_turn_prepare(rig.dialect, &request, &turn, &err);
+            json_set_alloc_funcs(malloc, free);
+            if (status != TK_NO_MEMORY)
+                assert_string_equal(tk_buffer_text(&turn.prompt.text), rig.turn.prompt.text.data);
+            tk_turn_free(&turn);
+        } while (allocations_left < 0);
+        assert_true(n_spared > 50);
+    }
+    json_decref(body);
+    tk_free(text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -420,6 +461,7 @@ int main(void)
         cmocka_unit_test(splits_off_reasoning),
         cmocka_unit_test(limits_reasoning),
         cmocka_unit_test(names_the_faulty_field),
+        cmocka_unit_test(a_lack_of_memory_never_changes_the_prompt),
     };
     return cmocka_run_group_tests(tests, NULL, close_rig);
 }
