@@ -23,6 +23,7 @@ foreach(source ${probe_sources})
   target_link_libraries(${name} PRIVATE troika_core)
 endforeach()
 
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 
 # Each folder in stand_ins/ plays a vendor's library or driver.
