@@ -258,7 +258,7 @@ static void sweep(scenario s, fault_kind kind)
                   kind == FAULT_MEMORY ? "allocations" : "file operations", n_faults, n_survived);
     assert_int_equal(n_wrong, 0);
     /* A few calls depend on timing, and do not come in every run. */
-    assert_true(n_faults > 0 && n_faults >= n_runs / 2);
+    assert_true(listing.n_points > 0 && n_faults >= n_runs / 2);
 }
 
 static void a_gguf_file(void **state)
