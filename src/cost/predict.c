@@ -131,6 +131,14 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
     return cost;
 }
 
+double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *work)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    const tk_op *op = &costs->model->ops[work->op];
+    const int inputs = work->op > 0 && tk_are_siblings(op - 1, op) ? 0 : tk_range_size(work->k);
+    return tk_range_size(work->m) * (inputs * d->convert_in_ns + tk_range_size(work->n) * d->convert_out_ns) * 1e-9;
+}
+
 /* What its first operation reads, what its last one writes, and its keys and values. */
 static double copied_values(const tk_model *model, const tk_work *work, int n_work)
 {

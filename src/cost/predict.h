@@ -27,9 +27,19 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
 /* Of one matrix, and without the floor under an operation either. */
 tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work);
 
+/* The host's time to convert a matmul's input for this device, and its result back. Siblings share one conversion of
+ * their input, which is charged to the first. 0 for another operation. */
+double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *work);
+
 /* With the floors and reconfiguring. Consecutive pieces that use the same weights read them once. *configuration is the
  * K that the device is set up for, and is updated. */
 tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration);
+
+/* Matmuls of one input, such as Q, K and V. */
+static inline bool tk_are_siblings(const tk_op *a, const tk_op *b)
+{
+    return tk_op_multiplies(a) && a->kind == b->kind && a->in == b->in;
+}
 
 static inline bool tk_same_weights(const tk_work *a, const tk_work *b)
 {

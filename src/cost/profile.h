@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     char name[64];
     int n_devices;
-    tk_device_profile devices[TK_MAX_DEVICES]; /* the first is a CPU */
+    tk_device_profile devices[TK_MAX_DEVICES]; /* the first is a CPU; every CPU takes everything */
 
     double shared_gb_per_s;  /* what all devices together can draw; 0 for no limit */
     double sharing_slowdown; /* at least 1: how much longer work takes while another device is busy too */

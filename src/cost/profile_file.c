@@ -106,6 +106,7 @@ static tk_status read_rate(json_t *json, tk_matmul_rate *rate, tk_error *err)
 /* "any" is the rate of the types that are not named. */
 static tk_status read_rates(json_t *json, tk_device_profile *device, tk_error *err)
 {
+    if (!json_is_object(json)) return tk_fail(err, TK_INVALID, "\"rates\" must be an object, by weight type");
     tk_matmul_rate any = {0};
     const char *key;
     json_t *value;
@@ -142,6 +143,14 @@ static tk_status read_device_field(const char *key, json_t *value, tk_device_pro
                                                      : tk_fail(err, TK_INVALID, "\"%s\" must be a power of two", key);
 }
 
+/* Plans count on that: a CPU has what the others decline, and groups of cores take over each other's work. */
+static bool takes_everything(const tk_device_profile *device)
+{
+    for (int type = 0; type < TK_TYPE_COUNT; type++)
+        if (!device->rates[type].gmac_per_s) return false;
+    return !device->matmul_only && device->k_step == 1 && device->n_step == 1;
+}
+
 static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *err)
 {
     *device = (tk_device_profile){.kind = TK_KIND_COUNT, .m_step = 1, .k_step = 1, .n_step = 1};
@@ -156,6 +165,8 @@ static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *
         return tk_fail(err, TK_INVALID, "\"name\" must be cpu, gpu or npu, perhaps with a colon and more");
     if (device->fixed_shapes && !device->matmul_only)
         return tk_fail(err, TK_INVALID, "\"fixed_shapes\" needs \"matmul_only\"");
+    if (device->kind == TK_KIND_CPU && !takes_everything(device))
+        return tk_fail(err, TK_INVALID, "a cpu must take every operation, type and shape");
     if (!device->gb_per_s) return tk_fail(err, TK_INVALID, "\"gb_per_s\" is missing");
     if (!device->matmul_only && (!device->attention_gmac_per_s || !device->row_gvalues_per_s))
         return tk_fail(err, TK_INVALID,
@@ -172,15 +183,10 @@ static tk_status read_devices(json_t *json, tk_profile *profile, tk_error *err)
             read_device(json_array_get(json, (size_t)i), &profile->devices[profile->n_devices++], err);
         if (status != TK_OK) return tk_fail_within(err, status, "device %d", i + 1);
         for (int j = 0; j < i; j++)
-            if (strcmp(profile->devices[i].name, profile->devices[j].name) == 0)
+            if (strcasecmp(profile->devices[i].name, profile->devices[j].name) == 0)
                 return tk_fail(err, TK_INVALID, "two devices are named \"%s\"", profile->devices[i].name);
     }
-    const tk_device_profile *host = &profile->devices[0];
-    bool takes_all = host->kind == TK_KIND_CPU && !host->matmul_only && host->k_step == 1 && host->n_step == 1;
-    for (int type = 0; type < TK_TYPE_COUNT; type++) takes_all &= host->rates[type].gmac_per_s > 0;
-    return takes_all
-               ? TK_OK
-               : tk_fail(err, TK_INVALID, "the first device must be a cpu that takes every operation, type and shape");
+    return profile->devices[0].kind == TK_KIND_CPU ? TK_OK : tk_fail(err, TK_INVALID, "the first device must be a cpu");
 }
 
 tk_status tk_profile_from_json(const json_t *document, tk_profile *out, tk_error *err)

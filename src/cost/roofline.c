@@ -35,24 +35,12 @@ tk_roof tk_roofline(const tk_costs *costs, unsigned devices, const tk_work *work
         if (roof.alone_s[d] == compute_s) computing_per_s += 1 / compute_s;
         fewest_bytes = fmin(fewest_bytes, bytes);
     }
-    for (int d = 0; d < profile->n_devices; d++) roof.shares[d] = roof.alone_s[d] ? 1 / (roof.alone_s[d] * per_s) : 0;
     const double shared_s = profile->shared_gb_per_s ? fewest_bytes * 1e-9 / profile->shared_gb_per_s : 0;
     roof.seconds = fmax(1 / per_s, shared_s);
     roof.limit = shared_s > 1 / per_s           ? TK_LIMIT_SHARED_MEMORY
                  : 2 * computing_per_s >= per_s ? TK_LIMIT_COMPUTE
                                                 : TK_LIMIT_BANDWIDTH;
     return roof;
-}
-
-/* Siblings share one conversion of their input, which is charged to the first. */
-static double conversion_seconds(const tk_costs *costs, const tk_device_profile *device, const tk_work *work)
-{
-    const tk_op *op = &costs->model->ops[work->op];
-    if (!tk_op_multiplies(op)) return 0;
-    const bool follows_sibling = work->op > 0 && tk_op_multiplies(&op[-1]);
-    const double ns =
-        (follows_sibling ? 0 : work->k.end * device->convert_in_ns) + work->n.end * device->convert_out_ns;
-    return work->m.end * ns * 1e-9;
 }
 
 /* Gives each operation to the device on which it is cheapest at these prices for a second, and adds up their loads. */
@@ -66,7 +54,7 @@ static void load_at(const tk_costs *costs, unsigned devices, const tk_micro_batc
         for (int d = 0; work.m.end && d < costs->profile->n_devices; d++) {
             if (!can_use(costs, devices, d, &costs->model->ops[op])) continue;
             const double seconds = tk_work_cost(costs, d, &work).seconds;
-            const double converting_s = conversion_seconds(costs, &costs->profile->devices[d], &work);
+            const double converting_s = tk_conversion_seconds(costs, d, &work);
             if (prices[d] * seconds + prices[0] * converting_s >= least) continue;
             least = prices[d] * seconds + prices[0] * converting_s;
             cheapest = d;
@@ -94,7 +82,7 @@ static double shared_memory_seconds(const tk_costs *costs, unsigned devices, con
 
 /* The best deal is a linear program. By its dual, the cheapest loads, weighed by any prices that sum to 1, bound it
  * from below, and the best prices reach it. So the result is a true bound however far the search for prices gets. */
-double tk_always_busy_seconds(const tk_costs *costs, unsigned devices, const tk_micro_batch *pass)
+static double best_deal_seconds(const tk_costs *costs, unsigned devices, const tk_micro_batch *pass)
 {
     enum { STEPS = 400 };
     const int n = costs->profile->n_devices;
@@ -113,4 +101,12 @@ double tk_always_busy_seconds(const tk_costs *costs, unsigned devices, const tk_
         step *= 0.98;
     }
     return bound_s;
+}
+
+/* Padding is left out, since a plan can avoid it by giving a device whole steps of rows. */
+double tk_always_busy_seconds(const tk_costs *costs, unsigned devices, const tk_micro_batch *pass)
+{
+    tk_profile unpadded = *costs->profile;
+    for (int d = 0; d < unpadded.n_devices; d++) unpadded.devices[d].m_step = 1;
+    return best_deal_seconds(&(tk_costs){&unpadded, costs->model, costs->types, costs->declined}, devices, pass);
 }

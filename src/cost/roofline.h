@@ -17,7 +17,6 @@ typedef struct {
     double seconds;
     tk_limit limit;                 /* of the devices that do most of it */
     double alone_s[TK_MAX_DEVICES]; /* each device's own roofline; 0 if it is not used or does not take the work */
-    double shares[TK_MAX_DEVICES];
 } tk_roof;
 
 /* HeteroMosaic's heterogeneous roofline of one operation: split without loss, so that all devices end together. Its

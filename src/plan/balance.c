@@ -23,19 +23,16 @@ tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
         for (int i = 0; costs->model->ops[i].layer < n_layers && costs->model->ops[i].out != TK_SLOT_LOGITS; i++) {
             const tk_op *op = &costs->model->ops[i];
             const tk_work work = tk_whole_work(costs->model, &batch, i);
-            /* A matmul that the device refuses goes to device 0; pricing it there makes the device no more attractive.
-             */
-            const int taker = tk_device_takes(costs, d, op) ? d : 0;
             if (!tk_op_multiplies(op)) {
                 if (!device->matmul_only) load.others_s[d] += tk_work_cost(costs, d, &work).seconds / n_layers;
                 continue;
             }
+            /* One that the device declines goes to device 0, and is priced there. */
+            const int taker = tk_device_takes(costs, d, op) ? d : 0;
             const tk_cost cost = device->matmul_only ? tk_submission_cost(costs, taker, &work, 1, &configuration)
                                                      : tk_work_cost(costs, taker, &work);
-            const double inputs = tk_op_multiplies(&op[-1]) ? 0 : work.k.end;
             load.matmuls_s[d] += cost.seconds / n_layers;
-            load.conversions_s[d] +=
-                work.m.end * (inputs * device->convert_in_ns + work.n.end * device->convert_out_ns) * 1e-9 / n_layers;
+            load.conversions_s[d] += tk_conversion_seconds(costs, d, &work) / n_layers;
         }
     }
     return load;

@@ -1,5 +1,4 @@
-/* What the times of a graph that has run say: its critical path, its stages, and the intervals in which they compete.
- */
+/* From the times of a graph that has run: its critical path, its stages, and the intervals in which they compete. */
 #ifndef TK_CRITICAL_H
 #define TK_CRITICAL_H
 

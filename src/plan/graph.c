@@ -37,8 +37,7 @@ static void end_phase(builder *b)
         b->graph->tasks[b->phase_begin].phase_end = b->graph->n_tasks;
 }
 
-/* A long attention is cut by tokens and a long matmul by outputs, so that the device can feed an accelerator between.
- */
+/* A long attention is cut by tokens and a long matmul by outputs, so that an accelerator can be fed in between. */
 static void add_in_slices(builder *b, int device, const tk_work *work, double bubble_s)
 {
     tk_graph *graph = b->graph;
@@ -141,9 +140,8 @@ static int add_matmuls(builder *b, const tk_micro_batch *batch, int first_op)
     const tk_op *ops = costs->model->ops;
     siblings group;
     group.n_ops = 0;
-    for (int op = first_op; op < costs->model->n_ops && group.n_ops < MAX_SIBLINGS &&
-                            ops[op].kind == ops[first_op].kind && ops[op].in == ops[first_op].in;
-         op++) {
+    const int end = TK_MIN(first_op + MAX_SIBLINGS, costs->model->n_ops);
+    for (int op = first_op; op < end && tk_are_siblings(&ops[first_op], &ops[op]); op++) {
         group.bubbles_s[group.n_ops] = tk_plan_placement(b->graph->plan, b->micro_batch, op)->bubble_us * 1e-6;
         tk_part *parts = group.parts[group.n_ops];
         const int n_parts = group.n_parts[group.n_ops++] =

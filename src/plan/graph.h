@@ -48,8 +48,7 @@ typedef struct {
 
     /* The dispatch rule's. */
     int first_open_chain;
-    unsigned
-        pool; /* a bit for each device, if they are alike and have more micro-batches in flight than they can run */
+    unsigned pool; /* a bit for each device, if they are alike and outnumbered by the micro-batches in flight */
     int configurations[TK_MAX_DEVICES], times_bypassed[TK_MAX_DEVICES];
     double busy_s[TK_MAX_DEVICES];
     struct {

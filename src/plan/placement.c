@@ -80,15 +80,6 @@ static int previous_k(const tk_model *model, int op)
     return 0;
 }
 
-static double conversion_seconds(const tk_costs *costs, const tk_part *part)
-{
-    const tk_device_profile *device = &costs->profile->devices[part->device];
-    const bool input_is_converted = tk_op_multiplies(&costs->model->ops[part->work.op - 1]); /* for its sibling */
-    const double ns = (input_is_converted ? 0 : tk_range_size(part->work.k) * device->convert_in_ns) +
-                      tk_range_size(part->work.n) * device->convert_out_ns;
-    return tk_range_size(part->work.m) * ns * 1e-9;
-}
-
 double tk_placement_seconds(const tk_costs *costs, tk_matmul_site site, const tk_placement *placement)
 {
     const tk_profile *profile = costs->profile;
@@ -104,7 +95,7 @@ double tk_placement_seconds(const tk_costs *costs, tk_matmul_site site, const tk
         const tk_cost cost = tk_submission_cost(costs, part->device, &part->work, 1, &configuration);
         longest_s = fmax(longest_s, cost.seconds);
         bytes += cost.bytes;
-        around_s += conversion_seconds(costs, part);
+        around_s += tk_conversion_seconds(costs, part->device, &part->work);
         /* An unusual K must be undone for the next matmul, too. */
         if (tk_range_size(part->work.k) < whole.k.end) around_s += profile->devices[part->device].reconfigure_us * 1e-6;
     }

@@ -12,9 +12,8 @@ enum { TK_SERIAL_MICRO_BATCH = 512, TK_MAX_IN_FLIGHT = 4 };
 
 typedef struct {
     tk_costs costs;
-    unsigned
-        devices;  /* a bit for each in use; at least one takes every operation. Conversions go to device 0 anyway. */
-    int max_rows; /* of the workspace, for all micro-batches in flight */
+    unsigned devices; /* a bit for each in use, not all matmul_only; device 0 still converts, and has what none takes */
+    int max_rows;     /* of the workspace, for all micro-batches in flight */
     const int *sizes; /* the user's micro-batch sizes, the last repeating; none above max_rows */
     int n_sizes;
 } tk_planner;

@@ -16,11 +16,12 @@ typedef struct {
     tk_plan *best;
     double best_s, spent_s;
     tk_recipe best_recipe;
+    int best_simulator;
 } search;
 
 void tk_chooser_free(tk_chooser *chooser)
 {
-    tk_simulator_free(&chooser->simulator);
+    for (size_t i = 0; i < TK_COUNT(chooser->simulators); i++) tk_simulator_free(&chooser->simulators[i]);
     tk_critical_free(&chooser->critical);
     tk_plan_free(&chooser->trial);
     tk_plan_free(&chooser->sequel);
@@ -38,12 +39,13 @@ static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
 {
     tk_chooser *chooser = s->chooser;
     tk_chip chip = tk_chip_rested(s->planner->costs.profile);
+    tk_simulator *simulator = &chooser->simulators[!s->best_simulator];
     tk_pass_shape rest = s->shape;
     for (const tk_plan *plan = &chooser->trial;; plan = &chooser->sequel) {
-        TK_TRY(tk_simulator_build(&chooser->simulator, &s->planner->costs, plan, rest, err));
-        if (plan == &chooser->trial) configure_for_repeats(&chooser->simulator.graph, &chip);
-        TK_TRY(tk_simulate(&chooser->simulator, &chooser->simulator.graph, &chip, err));
-        s->spent_s += chooser->simulator.graph.n_tasks * TK_SECONDS_PER_TASK;
+        TK_TRY(tk_simulator_build(simulator, &s->planner->costs, plan, rest, err));
+        if (plan == &chooser->trial) configure_for_repeats(&simulator->graph, &chip);
+        TK_TRY(tk_simulate(simulator, &simulator->graph, &chip, err));
+        s->spent_s += simulator->graph.n_tasks * TK_SECONDS_PER_TASK;
         rest.n_tokens -= tk_plan_tokens(plan);
         rest.depth += tk_plan_tokens(plan);
         if (!rest.n_tokens) break;
@@ -55,6 +57,8 @@ static tk_status try_plan(search *s, const tk_recipe *recipe, tk_error *err)
     if (candidate->seconds >= s->best_s) return TK_OK;
     s->best_s = candidate->seconds;
     s->best_recipe = *recipe;
+    s->best_simulator = !s->best_simulator;
+    simulator->graph.plan = s->best;
     return tk_plan_copy(s->best, &chooser->trial, err);
 }
 
@@ -78,13 +82,11 @@ static tk_status try_if_affordable(search *s, tk_recipe recipe, tk_error *err)
 static tk_status try_shaping(search *s, tk_error *err)
 {
     tk_chooser *chooser = s->chooser;
-    const tk_graph *graph = &chooser->simulator.graph;
     for (double before_s = INFINITY; s->best_s < before_s && can_afford_more(s);) {
         if (!s->best_recipe.in_flight || tk_plan_tokens(s->best) < s->shape.n_tokens) break;
         before_s = s->best_s;
-        tk_chip chip = tk_chip_rested(s->planner->costs.profile);
-        TK_TRY(tk_simulate_plan(&chooser->simulator, &s->planner->costs, s->best, s->shape, &chip, err));
-        s->spent_s += 2 * graph->n_tasks * TK_SECONDS_PER_TASK; /* the analysis costs as much again */
+        const tk_graph *graph = &chooser->simulators[s->best_simulator].graph;
+        s->spent_s += graph->n_tasks * TK_SECONDS_PER_TASK; /* the analysis costs as much as a simulation */
         TK_TRY(tk_critical_find(&chooser->critical, graph, err));
         TK_TRY(tk_plan_copy(&chooser->trial, s->best, err));
         bool changed = false;
@@ -118,8 +120,7 @@ static tk_status try_overlaps(search *s, bool plain, tk_error *err)
 {
     const bool has_accelerator = tk_planner_accelerator(s->planner) >= 0;
     const int most_rows = s->planner->max_rows;
-    /* Beside a GPU and an NPU, the CPU tends to cost more power and bandwidth than it gives back, so it is tried last.
-     */
+    /* Beside a GPU and an NPU, a CPU tends to cost more power and bandwidth than it gives, so it is tried last. */
     const unsigned spared = has_accelerator && tk_planner_home(s->planner) != 0 ? s->planner->devices & 1 : 0;
     static const struct {
         tk_recipe_kind kind;
@@ -159,11 +160,18 @@ static tk_status search_all(search *s, tk_error *err)
     return try_shaping(s, err);
 }
 
+/* A long pass comes back for each of its plans, so judging each by all that is left would take quadratic time. */
+static tk_pass_shape within_horizon(const tk_planner *planner, tk_pass_shape shape)
+{
+    const int beyond = TK_MAX(shape.n_tokens - TK_PLAN_MICRO_BATCHES * planner->max_rows, 0);
+    return (tk_pass_shape){shape.n_tokens - beyond, TK_MAX(shape.n_outputs - beyond, 0), shape.depth};
+}
+
 tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,
                          tk_plan *plan, tk_error *err)
 {
     chooser->n_candidates = 0;
-    search s = {chooser, planner, shape, plan, .best_s = INFINITY};
+    search s = {chooser, planner, within_horizon(planner, shape), plan, .best_s = INFINITY};
     tk_recipe recipe = {.kind = TK_RECIPE_ONLY, .gate_rows = policy->gate_rows};
     recipe.device = policy->device[0] ? tk_find_device(planner->costs.profile, planner->devices, policy->device)
                                       : tk_planner_home(planner);

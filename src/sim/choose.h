@@ -12,12 +12,12 @@ enum { TK_MAX_CANDIDATES = 48 };
 typedef struct {
     tk_recipe recipe;
     char name[48];
-    double seconds; /* predicted for the whole pass */
+    double seconds; /* predicted for the pass, or for as much of its start as any plan could hold */
 } tk_candidate;
 
 /* Start from {0}. */
 typedef struct {
-    tk_simulator simulator;
+    tk_simulator simulators[2]; /* one keeps the best plan's graph, while the other tries the next */
     tk_critical critical;
     tk_plan trial, sequel;
     tk_candidate candidates[TK_MAX_CANDIDATES]; /* that the last choice simulated; none if there was no choice */
