@@ -9,11 +9,11 @@
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "cli/result.h"
 #include "engine/energy.h"
 #include "engine/logits.h"
 #include "engine/sequence.h"
 
-#define MAX_TEST_TOKENS (1 << 29) /* a depth and a length add up within an int */
 #define MAX_REPETITIONS 1000
 
 typedef struct {
@@ -42,11 +42,11 @@ typedef struct {
 
 static const tk_option options[] = {
     {"-p, --n-prompt", "LIST", tk_option_int_list, FIELD(prompts), "prompt lengths; 0 skips (default: 512)", 0,
-     MAX_TEST_TOKENS},
+     TK_MAX_CONTEXT},
     {"-n, --n-gen", "LIST", tk_option_int_list, FIELD(replies), "reply lengths; 0 skips (default: 128)", 0,
-     MAX_TEST_TOKENS},
+     TK_MAX_CONTEXT},
     {"-d, --n-depth", "LIST", tk_option_int_list, FIELD(depths), "tokens already in the context (default: 0)", 0,
-     MAX_TEST_TOKENS},
+     TK_MAX_CONTEXT},
     {"-r, --repetitions", "N", tk_option_int, FIELD(repetitions), "timed runs of each test", 1, MAX_REPETITIONS},
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0, "tokens of context (default: what the tests need)"),
     {0},
@@ -138,14 +138,13 @@ static tk_status record(const bench *b, const char *name, const double *samples,
     const double deviation = count > 1 ? sqrt(squares / (count - 1)) : 0;
 
     const char *evidence = tk_engine_describe(b->runner.engine)->evidence;
-    json_t *result = json_pack("{s:s, s:f, s:f, s:s, s:o, s:s?, s:o*, s:[]}", "test", name, "tokens_per_second", mean,
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) tk_json_put(&list, NULL, json_real(samples[i]));
+    json_t *result = json_pack("{s:s, s:f, s:f, s:s, s:o, s:s?, s:o*, s:o}", "test", name, "tokens_per_second", mean,
                                "stddev", deviation, "evidence", evidence, "joules_per_token",
                                b->energy->source ? json_real(joules) : json_null(), "energy_source", b->energy->source,
-                               "depth_tokens_per_second", depth_rate ? json_real(depth_rate) : NULL, "samples");
-    bool stored = json_array_append_new(b->results, result) == 0;
-    for (int i = 0; stored && i < count; i++)
-        stored = json_array_append_new(json_object_get(result, "samples"), json_real(samples[i])) == 0;
-    if (!stored) return tk_fail_memory(err, "recording a result");
+                               "depth_tokens_per_second", depth_rate ? json_real(depth_rate) : NULL, "samples", list);
+    if (json_array_append_new(b->results, result) != 0) return tk_fail_memory(err, "recording a result");
     if (b->settings->common.json) return TK_OK;
     return print_row(b, name, mean, deviation, joules, err);
 }
@@ -158,12 +157,12 @@ static tk_status measure(const bench *b, test t, tk_error *err)
     if (t.depth) snprintf(name + size, sizeof name - (size_t)size, " @ d%d", t.depth);
 
     double samples[MAX_REPETITIONS], unused = 0, joules = 0;
+    tk_output_wait("measuring");
     const bool fills = t.depth > 0 && tk_sequence_length(b->runner.sequence) == 0;
     const int64_t start_ns = tk_engine_now_ns(b->runner.engine);
     TK_TRY(reach_depth(b, t.depth, err));
     const double depth_rate = fills ? t.depth * 1e9 / (double)(tk_engine_now_ns(b->runner.engine) - start_ns) : 0;
     const test warm_up = {t.decode, t.decode ? 1 : t.n_tokens, t.depth};
-    tk_output_wait("measuring");
     TK_TRY(time_once(b, warm_up, &unused, &unused, err));
     tk_output_release_notes();
     const int repetitions = b->settings->repetitions;

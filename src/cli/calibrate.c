@@ -119,16 +119,14 @@ static tk_status print_table(const tk_calibration *result, const char *path, tk_
 static tk_status print_json(const tk_calibration *result, const char *path, tk_error *err)
 {
     json_t *misfit = json_object();
-    bool stored = true;
     for (int d = 0; d < result->profile.n_devices; d++)
         if (result->devices >> d & 1)
-            stored &= json_object_set_new(misfit, result->profile.devices[d].name, json_real(result->errors[d])) == 0;
+            tk_json_put(&misfit, result->profile.devices[d].name, json_real(result->errors[d]));
     json_t *json =
-        json_pack("{s:o, s:O, s:s, s:i, s:f, s:f, s:s?, s:o?}", "profile", tk_profile_to_json(&result->profile),
-                  "misfit", stored ? misfit : NULL, "evidence", result->evidence, "rounds", result->rounds, "seconds",
-                  result->seconds, "lateness", result->lateness, "power_source",
-                  *result->power_source ? result->power_source : NULL, "path", json_string(path));
-    json_decref(misfit);
+        json_pack("{s:o, s:o, s:s, s:i, s:f, s:f, s:s?, s:o?}", "profile", tk_profile_to_json(&result->profile),
+                  "misfit", misfit, "evidence", result->evidence, "rounds", result->rounds, "seconds", result->seconds,
+                  "lateness", result->lateness, "power_source", *result->power_source ? result->power_source : NULL,
+                  "path", json_string(path));
     return tk_output_json(json, err);
 }
 
@@ -140,6 +138,7 @@ static tk_status calibrate(const calibrate_settings *settings, const tk_machine 
     tk_calibration_options wanted = {.budget_s = settings->budget_s, .progress = tk_output_count_progress()};
     if (settings->common.model) TK_TRY(find_types(settings->common.model, engine_options, &wanted.types, err));
     tk_calibration result;
+    tk_output_wait("calibrating");
     TK_TRY(tk_calibrate(&engine_options, &wanted, &result, err));
     if (path) TK_TRY(tk_calibration_save(machine, &result.profile, path, err));
     if (result.lateness > TK_NOTABLE_LATENESS)
@@ -159,6 +158,7 @@ static tk_status execute(const void *data, tk_error *err)
     const calibrate_settings *settings = data;
     const tk_engine_options engine_options = tk_planning_engine_options(&settings->planning);
     tk_machine machine = {0};
+    TK_TRY(tk_output_check_path(settings->output, err));
     TK_TRY(tk_machine_describe(&machine, &engine_options, err));
     char *stored_path = NULL;
     if (machine.evidence == TK_MEASURED) {

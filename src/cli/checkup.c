@@ -17,7 +17,7 @@
 #include "base/memory.h"
 #include "base/system_file.h"
 #include "cli/output.h"
-#include "cli/study.h"
+#include "cli/result.h"
 #include "cost/profile_file.h"
 #include "device/cpu/cpu.h"
 #include "engine/drivers.h"
@@ -114,9 +114,7 @@ static void run_self_test(checkup *c, const tk_driver *driver, tk_driver_start s
     tk_json_log heard = TK_JSON_LOG_INIT;
     tk_error err;
     start.log = (tk_log){tk_json_log_line, &heard};
-    tk_output_wait("testing the devices");
     const tk_status status = driver->self_test(&start, &err);
-    tk_output_wait(NULL);
     add(c, "self-test", status == TK_OK ? "ok" : "problem", "%s %s%s", driver->name,
         status == TK_OK ? "passed" : "failed: ", status == TK_OK ? "" : err.message);
     attach(c, "lines", heard.lines);
@@ -298,7 +296,8 @@ static void check_storage(checkup *c, const tk_engine_options *options)
 json_t *tk_checkup(const tk_engine_options *options, bool self_test)
 {
     checkup c = {.findings = json_array()};
-    const tk_engine_options these = {.threads = options->threads, .devices = options->devices};
+    const tk_engine_options these = {.threads = TK_MAX(options->threads, 0), .devices = options->devices};
+    tk_output_wait(self_test ? "testing the devices" : "looking for devices");
     check_system(&c);
     check_devices(&c, &these, self_test);
     check_governors(&c);

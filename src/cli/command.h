@@ -15,7 +15,7 @@ extern const tk_option tk_common_options[];
 
 typedef struct {
     const char *name;     /* one word, or two */
-    const char *operands; /* for the usage line */
+    const char *operands; /* for the usage line; "" if it takes none */
     const char *summary;  /* one line */
     const char *details;  /* whole lines, for --help */
     bool takes_text;      /* an operand may follow MODEL */
@@ -30,13 +30,11 @@ typedef struct {
     tk_status (*execute)(const void *settings, tk_error *err);
 } tk_command;
 
-extern const tk_command tk_run_command, tk_serve_command, tk_tokenize_command, tk_bench_command, tk_perplexity_command,
-    tk_pull_command;
-extern const tk_command tk_calibrate_command, tk_explain_command, tk_roofline_command;
-extern const tk_command tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command;
-extern const tk_command tk_tune_command, tk_doctor_command, tk_report_command, tk_manual_command, tk_completion_command;
+extern const tk_command tk_run_command, tk_tokenize_command, tk_serve_command, tk_bench_command, tk_perplexity_command,
+    tk_tune_command, tk_pull_command, tk_calibrate_command, tk_explain_command, tk_roofline_command,
+    tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command, tk_xdna_index_command, tk_doctor_command,
+    tk_report_command, tk_manual_command, tk_completion_command;
 
 extern const tk_command *const tk_commands[]; /* all of them, then NULL */
-extern const tk_command tk_xdna_index_command;
 
 #endif

@@ -75,6 +75,22 @@ static tk_status obey(conversation *chat, const char *line, tk_error *err)
     return TK_OK;
 }
 
+static void drop_oldest(json_t *messages, size_t n_exchanges)
+{
+    for (size_t i = 0; i < 2 * n_exchanges; i++) json_array_remove(messages, 0);
+}
+
+static tk_status encode_without_oldest(const conversation *chat, json_t *messages, size_t n_exchanges,
+                                       tk_tokens *prompt, tk_error *err)
+{
+    json_t *rest = json_copy(messages);
+    if (!rest) return tk_fail_memory(err, "shortening the conversation");
+    drop_oldest(rest, n_exchanges);
+    const tk_status status = tk_responder_encode(chat->responder, chat->system, rest, prompt, err);
+    json_decref(rest);
+    return status;
+}
+
 /* Encodes `messages`, first dropping the oldest exchanges if a reply would have little room. It then drops down to half
  * the context, because each drop costs a prefill of all that is left. */
 static tk_status encode_to_fit(const conversation *chat, json_t *messages, tk_tokens *prompt, tk_error *err)
@@ -84,12 +100,16 @@ static tk_status encode_to_fit(const conversation *chat, json_t *messages, tk_to
     int room = TK_MIN(context / 8, MOST_ROOM_TOKENS);
     if (max_tokens >= 0) room = TK_MIN(room, max_tokens);
 
-    for (size_t most = (size_t)(context - room);; most = (size_t)context / 2) {
-        TK_TRY(tk_responder_encode(chat->responder, chat->system, messages, prompt, err));
-        if (prompt->count <= most || json_array_size(messages) == 1) return TK_OK;
-        json_array_remove(messages, 0);
-        json_array_remove(messages, 0);
+    TK_TRY(tk_responder_encode(chat->responder, chat->system, messages, prompt, err));
+    size_t too_few = 0, enough = json_array_size(messages) / 2;
+    if (prompt->count <= (size_t)(context - room) || !enough) return TK_OK;
+    while (enough - too_few > 1) {
+        const size_t middle = (too_few + enough) / 2;
+        TK_TRY(encode_without_oldest(chat, messages, middle, prompt, err));
+        *(prompt->count <= (size_t)context / 2 ? &enough : &too_few) = middle;
     }
+    drop_oldest(messages, enough);
+    return tk_responder_encode(chat->responder, chat->system, messages, prompt, err);
 }
 
 /* Works on a copy of the messages, so that a turn that gives no reply leaves the conversation as it was. */
@@ -100,7 +120,9 @@ static tk_status take_turn(conversation *chat, const tk_buffer *message, tk_erro
     tk_generation *generation = NULL;
 
     tk_status status = tk_messages_add(messages, "user", message->data, message->size, err);
+    tk_output_wait("tokenizing");
     if (status == TK_OK) status = encode_to_fit(chat, messages, &prompt, err);
+    tk_output_wait(NULL);
     if (status == TK_OK) status = tk_responder_start(chat->responder, &prompt, &generation, err);
     if (status == TK_OK) {
         const size_t dropped = json_array_size(chat->messages) + 1 - json_array_size(messages);
@@ -122,6 +144,8 @@ static tk_status take_turn(conversation *chat, const tk_buffer *message, tk_erro
 static tk_status handle_message(conversation *chat, const tk_buffer *message, tk_error *err)
 {
     if (message->failed) return tk_fail_memory(err, "reading a message");
+    if (message->size > TK_MAX_INPUT_BYTES)
+        return tk_fail(err, TK_LIMIT, "the message is over the limit of %zu bytes", TK_MAX_INPUT_BYTES);
     const char *text = tk_buffer_text(message);
     if (strspn(text, SPACE) == message->size) return TK_OK;
 

@@ -4,7 +4,7 @@
 #include "cli/checkup.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "cli/study.h"
+#include "cli/result.h"
 #include "engine/device_list.h"
 
 typedef struct {
@@ -21,7 +21,7 @@ static const tk_option options[] = {
      .help = "check each accelerator's results against the CPU's"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
      .help = "examine these, as other commands would use them"},
-    {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "and this many CPU threads", 1, TK_MAX_THREADS},
+    {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "and this many CPU threads", -1, TK_MAX_THREADS},
     {"--json", NULL, tk_option_flag, FIELD(common.json), .help = "print the result as JSON"},
     {0},
 };
@@ -29,8 +29,6 @@ static const tk_option options[] = {
 static tk_status prepare(void *data, tk_error *err)
 {
     const doctor_settings *settings = data;
-    if (settings->common.model)
-        return tk_fail(err, TK_INVALID, "unexpected argument \"%.80s\"", settings->common.model);
     return tk_device_list_parse(settings->engine.devices, &(tk_device_list){0}, err);
 }
 

@@ -144,12 +144,21 @@ static bool append_typed_line(tk_editor *editor, tk_buffer *message)
     return text != NULL;
 }
 
+static bool has_room(const tk_buffer *message)
+{
+    return !message->failed && message->size <= TK_MAX_INPUT_BYTES;
+}
+
 static bool append_piped_line(tk_buffer *message)
 {
     const size_t start = message->size;
     clearerr(stdin);
-    for (int byte = 0; byte != '\n' && !message->failed && (byte = getchar()) != EOF;)
-        tk_buffer_append(message, &(char){(char)byte}, 1);
+    for (int byte = 0; byte != '\n' && byte != EOF && has_room(message);) {
+        char chunk[4096];
+        size_t size = 0;
+        while (size < sizeof chunk && byte != '\n' && (byte = getchar_unlocked()) != EOF) chunk[size++] = (char)byte;
+        tk_buffer_append(message, chunk, size);
+    }
     return message->size > start;
 }
 
@@ -165,7 +174,7 @@ tk_edit_result tk_editor_read(tk_editor *editor, tk_buffer *message)
 {
     tk_buffer_truncate(message, 0);
     bool fenced = false;
-    for (editor->continuing = false; !message->failed; editor->continuing = true) {
+    for (editor->continuing = false; has_room(message); editor->continuing = true) {
         const size_t start = message->size;
         if (!(editor->line ? append_typed_line(editor, message) : append_piped_line(message))) {
             if (atomic_load(editor->interrupted)) return TK_EDIT_INTERRUPTED;

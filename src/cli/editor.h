@@ -16,7 +16,7 @@ void tk_editor_destroy(tk_editor *editor);
 typedef enum { TK_EDIT_MESSAGE, TK_EDIT_INTERRUPTED, TK_EDIT_END } tk_edit_result;
 
 /* Replaces `message`, whose `failed` the caller checks. A message is one line; or lines that end in a backslash, and
- * one more; or the lines between two """; or whatever a paste holds. */
+ * one more; or the lines between two """; or whatever a paste holds. Reading stops just past TK_MAX_INPUT_BYTES. */
 tk_edit_result tk_editor_read(tk_editor *editor, tk_buffer *message);
 
 #endif

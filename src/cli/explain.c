@@ -97,7 +97,8 @@ static json_t *describe_matmuls(const tk_planner *planner, const tk_graph *graph
     const tk_micro_batch pass = {.n_rows = tk_plan_tokens(graph->plan), .n_outputs = 1};
     int *first_alike = tk_calloc((size_t)model->n_ops, sizeof *first_alike);
     json_t *matmuls = first_alike ? json_array() : NULL;
-    for (int op = 0; matmuls && op < model->n_ops; op++) first_alike[op] = tk_first_alike(&planner->costs, &pass, op);
+    for (int op = 0; matmuls && op < model->n_ops; op++)
+        first_alike[op] = tk_study_first_alike(&planner->costs, &pass, op);
     for (int op = 0; matmuls && op < model->n_ops; op++)
         if (tk_op_multiplies(&model->ops[op]) && first_alike[op] == op &&
             tk_rows_for(&graph->chains[graph->n_chains - 1].batch, &model->ops[op]))

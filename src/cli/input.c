@@ -7,10 +7,7 @@
 #include <utf8proc.h>
 
 #include "base/file.h"
-#include "base/util.h"
 #include "text/utf8.h"
-
-#define MAX_TEXT_BYTES (256 * TK_MIB)
 
 const char *tk_input_name(const char *path)
 {
@@ -26,8 +23,8 @@ static tk_status read_standard_input(tk_buffer *out, tk_error *err)
         if (ferror(stdin)) return tk_fail(err, TK_IO, "cannot read standard input: %s", strerror(errno));
         tk_buffer_append(out, chunk, size);
         if (out->failed) return tk_fail_memory(err, "reading standard input");
-        if (out->size > MAX_TEXT_BYTES)
-            return tk_fail(err, TK_LIMIT, "standard input is over the limit of %zu bytes", MAX_TEXT_BYTES);
+        if (out->size > TK_MAX_INPUT_BYTES)
+            return tk_fail(err, TK_LIMIT, "standard input is over the limit of %zu bytes", TK_MAX_INPUT_BYTES);
     }
     return TK_OK;
 }
@@ -68,7 +65,7 @@ static tk_status convert_utf16(const char *name, tk_buffer *text, bool big_endia
 
 tk_status tk_input_read(const char *path, tk_buffer *out, tk_error *err)
 {
-    TK_TRY(strcmp(path, "-") ? tk_file_read(path, MAX_TEXT_BYTES, out, err) : read_standard_input(out, err));
+    TK_TRY(strcmp(path, "-") ? tk_file_read(path, TK_MAX_INPUT_BYTES, out, err) : read_standard_input(out, err));
     if (starts_with(out, "\xff\xfe")) return convert_utf16(tk_input_name(path), out, false, err);
     if (starts_with(out, "\xfe\xff")) return convert_utf16(tk_input_name(path), out, true, err);
     tk_input_drop_prefix(out, TK_UTF8_MARK);

@@ -4,7 +4,9 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/util.h"
 
+#define TK_MAX_INPUT_BYTES (256 * TK_MIB)
 #define TK_UTF8_MARK "\xef\xbb\xbf"
 
 /* Fills the empty `out` from a file, or from standard input if `path` is "-". A byte-order mark is dropped, and

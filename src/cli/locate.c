@@ -12,7 +12,10 @@ tk_status tk_locate_path(const char *model, bool refresh, char **path, tk_error 
         .progress = tk_output_byte_progress(),
         .check_architecture = tk_model_check_architecture,
     };
-    return tk_hub_resolve(model, &options, path, err);
+    tk_output_wait("fetching the model");
+    const tk_status status = tk_hub_resolve(model, &options, path, err);
+    tk_output_wait(NULL);
+    return status;
 }
 
 tk_status tk_locate_checkpoint(const char *model, tk_checkpoint **out, tk_error *err)

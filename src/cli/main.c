@@ -41,6 +41,7 @@ const tk_option tk_common_options[] = {
 
 static int finish(tk_status status, const tk_error *err)
 {
+    tk_output_wait(NULL);
     /* A reader that leaves early, as `head` does, has had all that it wanted. */
     if (status == TK_OK || tk_output_reader_left()) {
         tk_output_release_notes();
@@ -85,7 +86,7 @@ static tk_status take_operands(const tk_command *command, const tk_operands *ope
                                tk_error *err)
 {
     int used = 0;
-    if (!common->model && used < operands->count) common->model = operands->values[used++];
+    if (*command->operands && !common->model && used < operands->count) common->model = operands->values[used++];
     if (!command->takes_files && (common->model ? !*common->model : !command->model_is_optional))
         return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
     if (command->takes_text && used < operands->count) common->text = operands->values[used++];

@@ -68,12 +68,6 @@ static void append_command(tk_buffer *out, const tk_command *command)
     }
 }
 
-static tk_status prepare(void *data, tk_error *err)
-{
-    const tk_common_settings *settings = data;
-    return settings->model ? tk_fail(err, TK_INVALID, "unexpected argument \"%.80s\"", settings->model) : TK_OK;
-}
-
 static tk_status execute(const void *data, tk_error *err)
 {
     (void)data;
@@ -93,6 +87,5 @@ const tk_command tk_manual_command = {
     .groups = (const tk_option_group[]){{0}},
     .defaults = &(const tk_common_settings){0},
     .settings_bytes = sizeof(tk_common_settings),
-    .prepare = prepare,
     .execute = execute,
 };

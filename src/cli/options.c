@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "cli/llama_options.h"
+
 #define HELP_COLUMN 34
 
 tk_status tk_option_flag(const tk_option *option, const char *text, void *field, tk_error *err)
@@ -100,11 +102,12 @@ static bool spells(const char *name, const char *word, size_t size)
     return true;
 }
 
-static bool is_named(const tk_option *option, const char *name, size_t name_size)
+/* One of `names` that ends in '*' stands for all that start so. */
+static bool is_among(const char *names, const char *name, size_t name_size)
 {
-    for (const char *names = option->names; *names; names += strspn(names, ", ")) {
-        const size_t size = strcspn(names, ",");
-        if (size == name_size && spells(names, name, size)) return true;
+    for (; *names; names += strspn(names, ", ")) {
+        const size_t size = strcspn(names, ","), stem = strcspn(names, ",*");
+        if ((stem < size ? name_size >= stem : name_size == size) && spells(names, name, stem)) return true;
         names += size;
     }
     return false;
@@ -114,11 +117,19 @@ static const tk_option *find_option(const tk_option_group *groups, const char *n
 {
     for (const tk_option_group *group = groups; group->options; group++)
         for (const tk_option *option = group->options; option->names; option++)
-            if (is_named(option, name, name_size)) {
+            if (is_among(option->names, name, name_size)) {
                 *offset = group->offset + option->offset;
                 return option;
             }
     return NULL;
+}
+
+static tk_status refuse_unknown(const char *name, int name_size, tk_error *err)
+{
+    for (const tk_llama_option *known = tk_llama_options; known->names; known++)
+        if (is_among(known->names, name, (size_t)name_size))
+            return tk_fail(err, TK_INVALID, "leave out llama.cpp's %.*s: %s", name_size, name, known->instead);
+    return tk_fail(err, TK_INVALID, "unknown option %.*s", name_size, name);
 }
 
 /* "-5 degrees" and "- first item" are text. */
@@ -137,7 +148,7 @@ static tk_status parse_option(const tk_option_group *groups, int argc, char **ar
     const int name_size = (int)strcspn(word, "=");
     size_t offset;
     const tk_option *option = find_option(groups, word, (size_t)name_size, &offset);
-    if (!option) return tk_fail(err, TK_INVALID, "unknown option %.*s", name_size, word);
+    if (!option) return refuse_unknown(word, name_size, err);
 
     const char *value = word[name_size] ? word + name_size + 1 : NULL;
     if (option->value_name && !value) {

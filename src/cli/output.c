@@ -1,11 +1,13 @@
 #include "cli/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -21,7 +23,8 @@ static tk_buffer held_notes;
 static bool notes_released;
 static const char *awaited; /* or NULL */
 static int64_t awaited_since_ns;
-static bool has_ticker, bar_is_progress;
+static bool has_ticker;
+static tk_error bar;       /* the progress on the screen, as one printable line; or empty */
 static int bar_columns;    /* of the bar on the screen; 0 if there is none */
 static int64_t bar_due_ns; /* when it may next be drawn; 0 before the first report */
 static bool reader_left;
@@ -46,7 +49,7 @@ static void erase_bar(void)
 {
     if (bar_columns) fprintf(stderr, "\r%*s\r", bar_columns, "");
     bar_columns = 0;
-    bar_is_progress = false;
+    bar.message[0] = '\0';
 }
 
 tk_status tk_output_write(const char *bytes, size_t size_bytes, tk_error *err)
@@ -91,6 +94,21 @@ bool tk_output_reader_left(void)
     return reader_left;
 }
 
+tk_status tk_output_check_path(const char *path, tk_error *err)
+{
+    if (!path) return TK_OK;
+    struct stat facts;
+    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd >= 0) {
+        close(fd);
+        unlink(path);
+        return TK_OK;
+    }
+    if (errno == EEXIST && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) errno = EISDIR;
+    if (errno == EEXIST && access(path, W_OK) == 0) return TK_OK;
+    return tk_fail(err, TK_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
 static void write_notes(void)
 {
     erase_bar();
@@ -130,8 +148,18 @@ void tk_output_failure(const tk_error *err)
     pthread_mutex_unlock(&screen);
 }
 
-static void draw_line(const char *line)
+static void draw_line(void)
 {
+    const int64_t waited_ns = awaited ? tk_now_ns() - awaited_since_ns : 0;
+    char line[256];
+    if (waited_ns >= WAIT_SHOWN_AFTER_NS)
+        snprintf(line, sizeof line, "%.200s: %d s", *bar.message ? bar.message : awaited,
+                 (int)(waited_ns / 1000000000));
+    else if (*bar.message)
+        snprintf(line, sizeof line, "%.200s", bar.message);
+    else
+        return;
+
     /* A line that wrapped could not be drawn over. */
     struct winsize window;
     const int width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1 ? window.ws_col - 1 : 79;
@@ -144,13 +172,8 @@ static void *tick(void *unused)
     for (;;) {
         poll(NULL, 0, BAR_INTERVAL_NS / 1000000);
         pthread_mutex_lock(&screen);
-        const int64_t waited_ns = tk_now_ns() - awaited_since_ns;
         const bool goes_on = has_ticker = awaited != NULL;
-        if (goes_on && !bar_is_progress && waited_ns >= WAIT_SHOWN_AFTER_NS) {
-            char line[128];
-            snprintf(line, sizeof line, "%s: %d s", awaited, (int)(waited_ns / 1000000000));
-            draw_line(line);
-        }
+        if (goes_on) draw_line();
         pthread_mutex_unlock(&screen);
         if (!goes_on) return unused;
     }
@@ -184,11 +207,9 @@ static void draw_bar(const char *what, uint64_t done, uint64_t total, const char
     const double fraction = total ? TK_MIN((double)done / (double)total, 1) : 0;
     char cells[BAR_CELLS + 1] = {0};
     memset(cells, '#', (size_t)(fraction * BAR_CELLS));
-    tk_error line;
-    tk_fail(&line, TK_OK, "[%-*s] %3d%%  %s %s", BAR_CELLS, cells, (int)(fraction * 100), amount, what);
     pthread_mutex_lock(&screen);
-    draw_line(line.message);
-    bar_is_progress = true;
+    tk_fail(&bar, TK_OK, "[%-*s] %3d%%  %s %s", BAR_CELLS, cells, (int)(fraction * 100), amount, what);
+    draw_line();
     pthread_mutex_unlock(&screen);
 }
 

@@ -16,6 +16,9 @@ tk_status tk_output_buffer(tk_buffer *buffer, tk_error *err); /* frees it */
 tk_status tk_output_json(json_t *value, tk_error *err);       /* one line; releases it; NULL means out of memory */
 bool tk_output_reader_left(void);                             /* a write has met a closed pipe */
 
+/* For a file that the result is to go to, or NULL: fails now, and not after minutes of work. It changes nothing. */
+tk_status tk_output_check_path(const char *path, tk_error *err);
+
 /* One line on stderr. Notes are held back until they are released or a result is written, so that a command that
  * fails before then prints its failure line and nothing else. */
 void tk_output_note(const char *format, ...) TK_PRINTF(1);
@@ -30,7 +33,7 @@ tk_progress tk_output_byte_progress(void);
 tk_progress tk_output_count_progress(void);
 
 /* For slow work that cannot say how far it is: after a second, a terminal shows `what` (static) and the time so far,
- * whenever no bar is there. NULL ends that, as does a result or a failure. */
+ * or that time after any bar. NULL ends that, as does a result or a failure. */
 void tk_output_wait(const char *what);
 
 #endif

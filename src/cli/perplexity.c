@@ -14,6 +14,7 @@
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "cli/result.h"
 #include "engine/internal.h"
 #include "engine/logits.h"
 #include "text/tokenizer.h"
@@ -44,7 +45,7 @@ typedef struct {
 #define FIELD(name) offsetof(perplexity_settings, name)
 
 static const tk_option options[] = {
-    {"-f, --file", "TEXT", tk_option_text, FIELD(file), .help = "the file to score; - is standard input"},
+    {"-f, --file", "FILE", tk_option_text, FIELD(file), .help = "the text to score; - is standard input"},
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), MIN_CHUNK_TOKENS, "tokens in a chunk"),
     {"--chunks", "N", tk_option_int, FIELD(max_chunks), "score only the first N chunks; -1 for all", -1, INT_MAX},
     {"--against", "POLICY", tk_option_text, FIELD(against), .help = "also give the KL divergence from this policy"},
@@ -54,7 +55,7 @@ static const tk_option options[] = {
 static tk_status prepare(void *data, tk_error *err)
 {
     const perplexity_settings *settings = data;
-    if (!settings->file) return tk_fail(err, TK_INVALID, "perplexity needs -f TEXT, the file to score");
+    if (!settings->file) return tk_fail(err, TK_INVALID, "perplexity needs -f FILE, the text to score");
     if (settings->max_chunks == 0) return tk_fail(err, TK_INVALID, "--chunks 0 leaves nothing to score");
     TK_TRY(tk_planning_check(&settings->planning, err));
     if (!settings->against) return TK_OK;
@@ -93,6 +94,7 @@ static tk_status tokenize(scorer *s, const perplexity_settings *settings, const 
                           const tk_buffer *text, tk_error *err)
 {
     tk_tokenizer *tokenizer;
+    tk_output_wait("tokenizing");
     TK_TRY(tk_tokenizer_create(checkpoint, &tokenizer, err));
     /* All of it is quoted, so a control token's spelling is scored as text. */
     const tk_prompt prompt = {.text = *text, .quoted = &(tk_byte_range){0, text->size}, .n_quoted = 1};
@@ -195,10 +197,7 @@ static tk_status print_result(const scorer *s, const perplexity_settings *settin
     if (settings->common.json) {
         json_t *result = json_pack("{s:f, s:i, s:f, s:i, s:i}", "perplexity", perplexity, "tokens", s->n_scored,
                                    "standard_error", error, "chunks", s->n_chunks, "context", s->chunk_tokens);
-        if (settings->against && json_object_set_new(result, "kl", json_real(divergence)) != 0) {
-            json_decref(result);
-            result = NULL;
-        }
+        if (settings->against) tk_json_put(&result, "kl", json_real(divergence));
         return tk_output_json(result, err);
     }
     tk_buffer lines = {0};
@@ -257,7 +256,7 @@ static const perplexity_settings defaults = {
 
 const tk_command tk_perplexity_command = {
     .name = "perplexity",
-    .operands = "MODEL -f TEXT",
+    .operands = "MODEL -f FILE",
     .summary = "measure how well a model predicts a text",
     .details = "Cuts the text into chunks and scores the second half of each, as llama-perplexity does.\n",
     .groups = groups,

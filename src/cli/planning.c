@@ -70,7 +70,7 @@ tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine,
     return TK_OK;
 }
 
-tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning, tk_error *err)
+static tk_status load(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning, tk_error *err)
 {
     tk_engine_options options = tk_planning_engine_options(planning);
     tk_machine machine = {0};
@@ -83,9 +83,20 @@ tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, con
     return tk_sequence_create(runner->engine, &runner->sequence, err);
 }
 
+tk_status tk_runner_open(tk_runner *runner, const tk_checkpoint *checkpoint, const tk_planning *planning, tk_error *err)
+{
+    tk_output_wait("loading");
+    const tk_status status = load(runner, checkpoint, planning, err);
+    tk_output_wait(NULL);
+    return status;
+}
+
 tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
 {
-    if (status == TK_OK && runner->trace_path) status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
+    if (status == TK_OK && runner->trace_path) {
+        tk_output_wait("writing the trace");
+        status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
+    }
     if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS)
         tk_output_note(
             "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",

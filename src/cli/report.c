@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/checkup.h"
@@ -55,22 +54,6 @@ static tk_status prepare(void *data, tk_error *err)
     return tk_planning_check(planning, err);
 }
 
-/* So that a path that cannot be written fails before minutes of work, and a report that fails leaves it as it was. */
-static tk_status check_writable(const char *path, tk_error *err)
-{
-    if (!path) return TK_OK;
-    struct stat facts;
-    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd >= 0) {
-        close(fd);
-        unlink(path);
-        return TK_OK;
-    }
-    if (errno == EEXIST && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) errno = EISDIR;
-    if (errno == EEXIST && access(path, W_OK) == 0) return TK_OK;
-    return tk_fail(err, TK_IO, "cannot write %s: %s", path, strerror(errno));
-}
-
 /* In place, not by renaming: the path may be /dev/stdout. */
 static tk_status write_picture(const char *path, void (*draw)(tk_buffer *, const json_t *), const json_t *json,
                                tk_error *err)
@@ -100,7 +83,7 @@ static json_t *examine(const tk_engine_options *engine)
 }
 
 /* Afresh, since a stored profile may be a quick or an old one. Devices that cannot be measured keep their estimates. */
-static void calibrate(tk_report *report, const tk_engine_options *engine, unsigned types, double budget_s,
+static void calibrate(tk_reporter *report, const tk_engine_options *engine, unsigned types, double budget_s,
                       tk_profile *profile)
 {
     tk_calibration result;
@@ -135,8 +118,8 @@ static tk_status has_weights(const tk_checkpoint *checkpoint, bool *out, tk_erro
     return TK_OK;
 }
 
-static tk_status gather(tk_report *report, const report_settings *settings, const tk_checkpoint *checkpoint, tk_log log,
-                        tk_error *err)
+static tk_status gather(tk_reporter *report, const report_settings *settings, const tk_checkpoint *checkpoint,
+                        tk_log log, tk_error *err)
 {
     tk_engine_options engine = tk_planning_engine_options(&settings->planning);
     engine.context = settings->n_prompt + settings->n_reply;
@@ -197,12 +180,12 @@ static tk_status execute(const void *data, tk_error *err)
 {
     const report_settings *settings = data;
     tk_checkpoint *checkpoint;
-    TK_TRY(check_writable(settings->page_path, err));
-    TK_TRY(check_writable(settings->timeline_path, err));
+    TK_TRY(tk_output_check_path(settings->page_path, err));
+    TK_TRY(tk_output_check_path(settings->timeline_path, err));
     TK_TRY(tk_locate_checkpoint(settings->common.model, &checkpoint, err));
 
     tk_json_log heard = TK_JSON_LOG_INIT;
-    tk_report report = {
+    tk_reporter report = {
         .n_prompt = settings->n_prompt, .n_reply = settings->n_reply, .search_s = settings->budget_s * SEARCH_SHARE};
     report.json = json_pack("{s:s, s:i, s:s, s:i, s:i}", "format", "troika-report", "version", FORMAT_VERSION, "troika",
                             TK_VERSION, "prompt_tokens", report.n_prompt, "reply_tokens", report.n_reply);

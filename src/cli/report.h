@@ -14,17 +14,17 @@ typedef struct {
     double search_s; /* for each of the ablation's searches */
     tk_simulator simulator;
     json_t *json;
-} tk_report;
+} tk_reporter;
 
 /* Adds all that is simulated from the engine's profile. */
-tk_status tk_report_predict(tk_report *report, tk_error *err);
+tk_status tk_report_predict(tk_reporter *report, tk_error *err);
 
 /* Then runs each policy on the devices, and replaces the timeline with the real one. A policy that fails is recorded,
  * and is no failure of the report's. */
-tk_status tk_report_measure(tk_report *report, tk_error *err);
+tk_status tk_report_measure(tk_reporter *report, tk_error *err);
 
 /* Sets the timeline to that of a graph that has run. */
-tk_status tk_report_add_timeline(tk_report *report, const tk_graph *graph, const char *evidence, tk_error *err);
+tk_status tk_report_add_timeline(tk_reporter *report, const tk_graph *graph, const char *evidence, tk_error *err);
 
 /* Replaces paths in every string within `value`, but for those under /dev, /sys and /proc. False without memory. */
 bool tk_report_hide_paths(json_t *value, const char *model);

@@ -10,7 +10,7 @@
 enum { WARM_UP_TOKENS = 32 };
 
 typedef struct {
-    tk_report *report;
+    tk_reporter *report;
     int32_t *tokens;
     float *logits, *reference; /* of the prompt's last token */
     const char *reference_policy;
@@ -32,7 +32,7 @@ static tk_status time_passes(const trial *t, int n_passes, int n_tokens, double 
 
 static tk_status run_policy(trial *t, const char *policy, json_t **result, tk_error *err)
 {
-    tk_report *report = t->report;
+    tk_reporter *report = t->report;
     tk_engine *engine = report->runner.engine;
     const int n_vocab = engine->model->n_vocab;
     double prefill, decode;
@@ -68,7 +68,7 @@ static tk_status run_policies(trial *t, json_t *policies, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_report_measure(tk_report *report, tk_error *err)
+tk_status tk_report_measure(tk_reporter *report, tk_error *err)
 {
     const int n_vocab = report->runner.engine->model->n_vocab, n_tokens = report->n_prompt + report->n_reply;
     trial t = {report, tk_calloc((size_t)n_tokens, sizeof *t.tokens), tk_calloc((size_t)n_vocab, sizeof *t.logits),

@@ -11,7 +11,7 @@ static const int map_replies[] = {1, 4, 16, 64, 256, 1024};
 
 enum { MOST_CURVE_ROWS = 4096, POLICY_BYTES = 48 };
 
-static const tk_planner *planner_of(const tk_report *report)
+static const tk_planner *planner_of(const tk_reporter *report)
 {
     return &report->runner.engine->placer.planner;
 }
@@ -22,7 +22,7 @@ static const char *device_name(const tk_planner *planner, int device)
 }
 
 /* By the engine's present policy, on a rested chip. The simulator is left with the pass's last graph. */
-static tk_status predict(tk_report *report, tk_pass_shape shape, double *seconds, tk_error *err)
+static tk_status predict(tk_reporter *report, tk_pass_shape shape, double *seconds, tk_error *err)
 {
     const tk_costs *costs = &planner_of(report)->costs;
     tk_chip chip = tk_chip_rested(costs->profile);
@@ -38,12 +38,12 @@ static tk_status predict(tk_report *report, tk_pass_shape shape, double *seconds
 }
 
 /* A reply's tokens are priced as its middle one. */
-static tk_status predict_token(tk_report *report, int n_prompt, int n_reply, double *seconds, tk_error *err)
+static tk_status predict_token(tk_reporter *report, int n_prompt, int n_reply, double *seconds, tk_error *err)
 {
     return predict(report, (tk_pass_shape){1, 1, n_prompt + n_reply / 2}, seconds, err);
 }
 
-static tk_status add_policy(tk_report *report, const char *policy, json_t **list, tk_error *err)
+static tk_status add_policy(tk_reporter *report, const char *policy, json_t **list, tk_error *err)
 {
     double prefill_s, token_s;
     TK_TRY(tk_engine_set_policy(report->runner.engine, policy, err));
@@ -56,7 +56,7 @@ static tk_status add_policy(tk_report *report, const char *policy, json_t **list
 }
 
 /* Ends with `auto`. */
-static tk_status add_policies(tk_report *report, unsigned devices, json_t **list, tk_error *err)
+static tk_status add_policies(tk_reporter *report, unsigned devices, json_t **list, tk_error *err)
 {
     const tk_planner *planner = planner_of(report);
     const bool has_choice = devices & (devices - 1);
@@ -109,7 +109,7 @@ static json_t *describe_sweeps(const tk_planner *planner, int op, int n_prompt)
 typedef double request_times[TK_COUNT(map_prompts)][TK_COUNT(map_replies)];
 
 /* The prefill gives the first token. */
-static tk_status predict_requests(tk_report *report, const char *policy, request_times seconds, tk_error *err)
+static tk_status predict_requests(tk_reporter *report, const char *policy, request_times seconds, tk_error *err)
 {
     TK_TRY(tk_engine_set_policy(report->runner.engine, policy, err));
     for (size_t p = 0; p < TK_COUNT(map_prompts); p++) {
@@ -123,7 +123,7 @@ static tk_status predict_requests(tk_report *report, const char *policy, request
     return TK_OK;
 }
 
-static tk_status add_map(tk_report *report, unsigned devices, tk_error *err)
+static tk_status add_map(tk_reporter *report, unsigned devices, tk_error *err)
 {
     const tk_planner *planner = planner_of(report);
     request_times alone_s[TK_MAX_DEVICES] = {0}, auto_s;
@@ -155,17 +155,17 @@ static tk_status add_map(tk_report *report, unsigned devices, tk_error *err)
     return TK_OK;
 }
 
-static tk_status try_plan(void *context, const tk_plan *plan, tk_trial *out, tk_error *err)
+static tk_status try_plan(void *context, const tk_plan *plan, tk_plan_run *out, tk_error *err)
 {
-    tk_report *report = context;
+    tk_reporter *report = context;
     const tk_costs *costs = &planner_of(report)->costs;
     tk_chip chip = tk_chip_rested(costs->profile);
     TK_TRY(tk_simulate_plan(&report->simulator, costs, plan, (tk_pass_shape){report->n_prompt, 1, 0}, &chip, err));
-    *out = (tk_trial){&report->simulator.graph, chip.now_s, chip.joules};
+    *out = (tk_plan_run){&report->simulator.graph, chip.now_s, chip.joules};
     return TK_OK;
 }
 
-static tk_status add_ablation(tk_report *report, tk_error *err)
+static tk_status add_ablation(tk_reporter *report, tk_error *err)
 {
     static const struct {
         const char *name;
@@ -197,7 +197,7 @@ static tk_status add_ablation(tk_report *report, tk_error *err)
     return status;
 }
 
-tk_status tk_report_predict(tk_report *report, tk_error *err)
+tk_status tk_report_predict(tk_reporter *report, tk_error *err)
 {
     const tk_planner *planner = planner_of(report);
     const unsigned devices = planner->devices;

@@ -66,7 +66,7 @@ static json_t *describe(const tk_graph *graph, const tk_critical *critical, unsi
                      sample_view(graph, critical, devices, start_s, (span_s - close_s) / 2, (span_s + close_s) / 2));
 }
 
-tk_status tk_report_add_timeline(tk_report *report, const tk_graph *graph, const char *evidence, tk_error *err)
+tk_status tk_report_add_timeline(tk_reporter *report, const tk_graph *graph, const char *evidence, tk_error *err)
 {
     tk_critical critical = {0};
     const tk_status status = tk_critical_find(&critical, graph, err);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/output.h"
+#include "cli/result.h"
 
 tk_status tk_messages_add(json_t *messages, const char *role, const char *text, size_t size_bytes, tk_error *err)
 {
@@ -42,23 +43,17 @@ static json_t *share_to_json(const tk_reply *reply, tk_phase phase, const tk_eng
 {
     json_t *share = json_object();
     for (int i = 0; i < info->n_devices; i++)
-        if (json_object_set_new(share, info->device_names[i], json_real(tk_reply_share(reply, phase, i))) != 0) {
-            json_decref(share);
-            return NULL;
-        }
+        tk_json_put(&share, info->device_names[i], json_real(tk_reply_share(reply, phase, i)));
     return share;
 }
 
 static json_t *reply_to_json(const tk_responder *responder, const tk_reply *reply)
 {
     json_t *tokens = json_array(), *logprobs = json_array();
-    for (int i = 0; i < reply->n_tokens; i++)
-        if (json_array_append_new(tokens, json_integer(reply->tokens[i])) != 0 ||
-            json_array_append_new(logprobs, json_real(reply->logprobs[i])) != 0) {
-            json_decref(tokens);
-            json_decref(logprobs);
-            return NULL;
-        }
+    for (int i = 0; i < reply->n_tokens; i++) {
+        tk_json_put(&tokens, NULL, json_integer(reply->tokens[i]));
+        tk_json_put(&logprobs, NULL, json_real(reply->logprobs[i]));
+    }
     const tk_engine_info *info = tk_engine_describe(responder->runner.engine);
     /* clang-format off */
     return json_pack("{s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:i, s:I}",

@@ -176,11 +176,11 @@ static void add_model(json_t **result, const tk_planner *planner, const tk_micro
         const tk_work work = tk_whole_work(costs->model, pass, first);
         add_roof(&all, planner, &work);
         if (tk_op_multiplies(&costs->model->ops[first])) add_roof(&matmuls, planner, &work);
-        if (tk_first_alike(costs, pass, first) != first) continue;
+        if (tk_study_first_alike(costs, pass, first) != first) continue;
         sum_of_roofs alike = {0};
         for (int op = first; op < costs->model->n_ops; op++) {
             const tk_work other = tk_whole_work(costs->model, pass, op);
-            if (tk_first_alike(costs, pass, op) == first) add_roof(&alike, planner, &other);
+            if (tk_study_first_alike(costs, pass, op) == first) add_roof(&alike, planner, &other);
         }
         json_t *operation = describe_sum(&alike);
         tk_json_put(&operation, "name", json_string(costs->model->ops[first].name));
@@ -225,6 +225,7 @@ static tk_status bound_model(const roofline_settings *settings, tk_engine *engin
 static tk_status sweep(const roofline_settings *settings, json_t **result, tk_error *err)
 {
     tk_machine machine = {0};
+    tk_output_wait("planning");
     TK_TRY(tk_planning_describe(&settings->planning, &machine, err));
     const char *quant = settings->planning.engine.quant;
     const tk_type type = quant && strcasecmp(quant, "q8_0") == 0 ? TK_Q8_0 : TK_Q4_0;

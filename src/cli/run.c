@@ -150,11 +150,14 @@ static tk_status load(text_job *job, tk_error *err)
     pthread_t thread;
     const bool in_background =
         tk_budget_default_bytes() >= ROOMY_BUDGET_BYTES && tk_thread_start(&thread, run_text_job, job, err) == TK_OK;
+    tk_output_wait("tokenizing");
     if (!in_background) run_text_job(job);
     tk_planning planning = job->settings->planning;
     planning.engine.progress = (tk_progress){report_unless_text_failed, job};
     const tk_status status = tk_runner_open(&job->responder->runner, job->checkpoint, &planning, err);
+    tk_output_wait("tokenizing");
     if (in_background) pthread_join(thread, NULL);
+    tk_output_wait(NULL);
     if (job->status == TK_OK || (status != TK_OK && status != TK_CANCELLED)) return status;
     *err = job->err;
     return job->status;

@@ -65,7 +65,7 @@ static bool are_alike(const tk_costs *costs, const tk_micro_batch *pass, const t
            costs->types[a->matrix] == costs->types[b->matrix];
 }
 
-int tk_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int op)
+int tk_study_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int op)
 {
     int first = 0;
     while (!are_alike(costs, pass, &costs->model->ops[first], &costs->model->ops[op])) first++;
@@ -107,7 +107,7 @@ json_t *tk_study_crossovers(const tk_planner *planner)
     const tk_micro_batch one_token = {.n_rows = 1, .n_outputs = 1};
     json_t *list = json_array();
     for (int op = 0; planner->devices & (planner->devices - 1) && op < costs->model->n_ops; op++) {
-        if (!tk_op_multiplies(&costs->model->ops[op]) || tk_first_alike(costs, &one_token, op) != op) continue;
+        if (!tk_op_multiplies(&costs->model->ops[op]) || tk_study_first_alike(costs, &one_token, op) != op) continue;
         json_t *entry = tk_study_weights(costs, op), *rows = json_object();
         for (int d = 0; d < costs->profile->n_devices; d++) {
             const int least = crossover(planner, op, d);
@@ -140,73 +140,4 @@ json_t *tk_study_sweep(const tk_costs *costs, tk_matmul_site site, int other)
         tk_json_put(&rows, NULL, row);
     }
     return rows;
-}
-
-json_t *tk_json_line(const char *text)
-{
-    tk_error line;
-    tk_fail(&line, TK_OK, "%s", text);
-    return json_string(line.message);
-}
-
-void tk_json_log_line(void *context, const char *line)
-{
-    tk_json_log *log = context;
-    pthread_mutex_lock(&log->mutex);
-    tk_json_put(&log->lines, NULL, tk_json_line(line));
-    pthread_mutex_unlock(&log->mutex);
-}
-
-void tk_json_put(json_t **container, const char *key, json_t *value)
-{
-    if ((key ? json_object_set_new(*container, key, value) : json_array_append_new(*container, value)) == 0) return;
-    json_decref(*container);
-    *container = NULL;
-}
-
-json_t *tk_json_by_device(const tk_profile *profile, const double values[TK_MAX_DEVICES], double scale)
-{
-    json_t *object = json_object();
-    for (int d = 0; d < profile->n_devices; d++)
-        if (values[d]) tk_json_put(&object, profile->devices[d].name, json_real(values[d] * scale));
-    return object;
-}
-
-json_t *tk_json_device_names(const tk_planner *planner)
-{
-    json_t *names = json_array();
-    for (int d = 0; d < planner->costs.profile->n_devices; d++)
-        if (planner->devices >> d & 1) tk_json_put(&names, NULL, json_string(planner->costs.profile->devices[d].name));
-    return names;
-}
-
-void tk_print_cell(tk_buffer *out, const json_t *object, const char *key, int decimals)
-{
-    const json_t *value = json_object_get(object, key);
-    if (json_is_number(value))
-        tk_buffer_printf(out, " %9.*f", decimals, json_number_value(value));
-    else
-        tk_buffer_printf(out, " %9s", "-");
-}
-
-void tk_print_device_titles(tk_buffer *out, const json_t *names)
-{
-    for (size_t i = 0; i < json_array_size(names); i++)
-        tk_buffer_printf(out, " %9s", json_string_value(json_array_get(names, i)));
-}
-
-void tk_print_device_cells(tk_buffer *out, const json_t *names, const json_t *object, int decimals)
-{
-    for (size_t i = 0; i < json_array_size(names); i++)
-        tk_print_cell(out, object, json_string_value(json_array_get(names, i)), decimals);
-}
-
-const char *tk_json_text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-double tk_json_number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
 }

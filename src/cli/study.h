@@ -1,13 +1,9 @@
-/* What the commands that predict share. Each builds its result as JSON, and draws its tables from that. */
+/* What the commands that predict share. */
 #ifndef TK_STUDY_H
 #define TK_STUDY_H
 
-#include <pthread.h>
-
-#include <jansson.h>
-
 #include "cli/planning.h"
-#include "plan/recipe.h"
+#include "cli/result.h"
 
 #define TK_MAX_STUDIED_TOKENS (1 << 20)
 
@@ -28,7 +24,7 @@ tk_status tk_study_types(const tk_checkpoint *checkpoint, tk_engine_options opti
 int tk_study_main_matmul(const tk_model *model);
 
 /* Layers repeat: the first operation with this one's name, weight shape and type, and rows in this pass. */
-int tk_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int op);
+int tk_study_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int op);
 
 bool tk_study_can_run(const tk_planner *planner, int device, int op);
 double tk_study_alone_seconds(const tk_planner *planner, int op, int rows, int device);
@@ -40,37 +36,5 @@ json_t *tk_study_crossovers(const tk_planner *planner);
 json_t *tk_study_sweep(const tk_costs *costs, tk_matmul_site site, int other);
 
 extern const char *const tk_dim_names[TK_DIM_COUNT];
-
-/* Any bytes, as one printable line. */
-json_t *tk_json_line(const char *text);
-
-/* The context of a tk_log that keeps its lines. Start from TK_JSON_LOG_INIT, and release `lines`. */
-typedef struct {
-    pthread_mutex_t mutex;
-    json_t *lines;
-} tk_json_log;
-
-#define TK_JSON_LOG_INIT                        \
-    {                                           \
-        PTHREAD_MUTEX_INITIALIZER, json_array() \
-    }
-
-void tk_json_log_line(void *context, const char *line);
-
-/* Adds `value`, which it takes over, to an array, or under `key` to an object. Without memory it releases the container
- * and leaves NULL, which then fails whatever that is put in. */
-void tk_json_put(json_t **container, const char *key, json_t *value);
-
-/* Each device's name and its value times `scale`, leaving out zeros. */
-json_t *tk_json_by_device(const tk_profile *profile, const double values[TK_MAX_DEVICES], double scale);
-json_t *tk_json_device_names(const tk_planner *planner);
-
-/* A column of a table: the number under `key`, or "-" for none. */
-void tk_print_cell(tk_buffer *out, const json_t *object, const char *key, int decimals);
-void tk_print_device_titles(tk_buffer *out, const json_t *names);
-void tk_print_device_cells(tk_buffer *out, const json_t *names, const json_t *object, int decimals);
-
-const char *tk_json_text_at(const json_t *object, const char *key);
-double tk_json_number_at(const json_t *object, const char *key);
 
 #endif

@@ -65,6 +65,7 @@ static tk_status execute(const void *data, tk_error *err)
 
     tk_status status = read_text(settings, &prompt.text, err);
     if (status == TK_OK) status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
+    tk_output_wait("tokenizing");
     if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &tokenizer, err);
     if (status == TK_OK) status = tk_tokenizer_encode(tokenizer, &prompt, !settings->no_bos, &tokens, err);
     if (status == TK_OK) status = print_ids(&tokens, settings->common.json, err);

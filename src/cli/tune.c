@@ -1,12 +1,14 @@
 /* troika tune: searches for the best plan at some prompt lengths, and stores it for `auto`. */
 #include <signal.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/locate.h"
 #include "cli/output.h"
 #include "cli/planning.h"
+#include "cli/result.h"
 #include "engine/tuned.h"
 #include "tune/tune.h"
 
@@ -80,7 +82,7 @@ static tk_status prepare(void *data, tk_error *err)
 {
     tune_settings *settings = data;
     const char *policy = settings->planning.engine.policy;
-    if ((policy && strcmp(policy, "auto") != 0) || settings->planning.micro_batches.count)
+    if ((policy && strcasecmp(policy, "auto") != 0) || settings->planning.micro_batches.count)
         return tk_fail(err, TK_INVALID, "tuning chooses the policy and the micro-batches, so it takes neither option");
     settings->planning.engine.policy = "auto";
     settings->search.saves_energy = strcmp(settings->objective, "energy") == 0;
@@ -107,16 +109,12 @@ static json_t *tuning_json(const tk_tuning *tuning, const char *evidence)
 {
     const tk_search_result *r = &tuning->search;
     json_t *sizes = json_array();
-    bool stored = true;
-    for (int i = 0; i < r->plan.n_micro_batches; i++)
-        stored &= json_array_append_new(sizes, json_integer(r->plan.sizes[i])) == 0;
-    json_t *json = json_pack("{s:i, s:o, s:o, s:f, s:O, s:i, s:i, s:i, s:f, s:b, s:s?, s:s}", "prompt_tokens",
-                             tk_plan_tokens(&r->plan), "first", timing_json(r->first), "best", timing_json(r->best),
-                             "noise", r->noise, "micro_batches", stored ? sizes : NULL, "in_flight", r->plan.in_flight,
-                             "runs", r->n_runs, "simulations", r->n_simulations, "running_s", r->running_s,
-                             "interrupted", r->was_interrupted, "path", tuning->path, "evidence", evidence);
-    json_decref(sizes);
-    return json;
+    for (int i = 0; i < r->plan.n_micro_batches; i++) tk_json_put(&sizes, NULL, json_integer(r->plan.sizes[i]));
+    return json_pack("{s:i, s:o, s:o, s:f, s:o, s:i, s:i, s:i, s:f, s:b, s:o?, s:s}", "prompt_tokens",
+                     tk_plan_tokens(&r->plan), "first", timing_json(r->first), "best", timing_json(r->best), "noise",
+                     r->noise, "micro_batches", sizes, "in_flight", r->plan.in_flight, "runs", r->n_runs, "simulations",
+                     r->n_simulations, "running_s", r->running_s, "interrupted", r->was_interrupted, "path",
+                     json_string(tuning->path), "evidence", evidence);
 }
 
 static tk_status print_tuning(const tune_settings *settings, const tk_tuning *tuning, const char *evidence,

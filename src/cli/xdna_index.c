@@ -34,6 +34,7 @@ static tk_status execute(const void *data, tk_error *err)
     TK_TRY(tk_xdna_manifest_path(&path, err));
     tk_xdna_manifest manifest = {0};
     tk_xdna_refused refused;
+    tk_output_wait("checking the kernels");
     tk_status status = tk_xdna_index(settings->model, &manifest, &refused, err);
     if (status == TK_OK) status = tk_xdna_manifest_write(&manifest, path, err);
     if (status == TK_OK) status = print(&manifest, &refused, path, settings->json, err);

@@ -35,9 +35,10 @@ enum {
 
 static const int heights[N_HEIGHTS] = {1, 16, 64, TK_RIG_ROWS};
 
-#define DECODE_WEIGHT 4.0 /* every token of a reply is at M = 1 */
-#define POWER_SHARE 0.03  /* of the budget, for each reading of power */
-#define NOTABLE_LOSS 0.97 /* of bandwidth, below which the devices are taken to have met a shared limit */
+#define DECODE_WEIGHT 4.0      /* every token of a reply is at M = 1 */
+#define POWER_SHARE 0.03       /* of the budget, for each reading of power */
+#define SIMULATED_POWER_S 1e-3 /* a virtual meter is exact at once */
+#define NOTABLE_LOSS 0.97      /* of bandwidth, below which the devices are taken to have met a shared limit */
 
 /* A trial without work is skipped. */
 typedef struct {
@@ -191,7 +192,7 @@ static double estimated_round_s(const calibrator *c, const device_trials *t)
 
 static tk_status run_trials(calibrator *c, tk_trial *const *trials, int n_trials, double least_s, tk_error *err)
 {
-    if (!tk_progress_report(&c->options->progress, "seconds: calibrating", (uint64_t)elapsed_s(c),
+    if (!tk_progress_report(&c->options->progress, "seconds of calibration", (uint64_t)elapsed_s(c),
                             (uint64_t)ceil(c->options->budget_s)))
         return tk_fail(err, TK_CANCELLED, "cancelled");
     return trials[0]->n_work ? tk_rig_run(&c->rig, trials, n_trials, least_s, err) : TK_OK;
@@ -271,9 +272,9 @@ static double seconds_of(const calibrator *c, tk_trial *trial)
     return fmax(trial->samples_s[first + (c->machine.evidence == TK_MEASURED ? (count - 1) / 2 : 0)], 1e-9);
 }
 
-static void observe(const calibrator *c, tk_trial *trial, double weight, tk_observation *observations, tk_fit *fit)
+static void observe(const calibrator *c, tk_trial *trial, double weight, tk_timed_trial *observations, tk_fit *fit)
 {
-    if (trial->n_work) observations[fit->n_observations++] = (tk_observation){trial, seconds_of(c, trial), weight};
+    if (trial->n_work) observations[fit->n_observations++] = (tk_timed_trial){trial, seconds_of(c, trial), weight};
 }
 
 static double rate_in(const calibrator *c, tk_trial *trial)
@@ -289,7 +290,7 @@ static double rate_in(const calibrator *c, tk_trial *trial)
 
 /* A fit only refines which limit each trial meets, so it is tried from both ends: with M = 1 limited by memory, and by
  * arithmetic. */
-static double fit_rate(calibrator *c, tk_fit *fit, tk_observation *observations)
+static double fit_rate(calibrator *c, tk_fit *fit, tk_timed_trial *observations)
 {
     tk_trial *matmuls = c->trials[fit->device].matmuls[fit->type];
     for (int h = 0; h < N_HEIGHTS; h++) observe(c, &matmuls[h], h ? 1 : DECODE_WEIGHT, observations, fit);
@@ -324,7 +325,7 @@ static double fit_reference(calibrator *c, int device)
     found->attention_gmac_per_s = rate_in(c, &t->others[ATTENTION]);
     found->row_gvalues_per_s = rate_in(c, &t->others[ROWS]);
 
-    tk_observation observations[N_OTHER_TRIALS + N_HEIGHTS];
+    tk_timed_trial observations[N_OTHER_TRIALS + N_HEIGHTS];
     tk_fit fit = {device, c->reference, (1U << TK_TERM_CONVERT_IN) - 1, observations, 0};
     /* A trial cannot tell copying from a matmul's own traffic. Where there is any, it is by far the larger. */
     fit.terms &= found->copy_ns ? ~(1U << TK_TERM_INPUT | 1U << TK_TERM_OUTPUT) : ~(1U << TK_TERM_COPY);
@@ -344,7 +345,7 @@ static void fit_device(calibrator *c, int device)
     device_trials *t = &c->trials[device];
     tk_device_profile *found = &c->result->profile.devices[device];
     const tk_device_profile *prior = &c->machine.profile.devices[device];
-    tk_observation observations[N_HEIGHTS];
+    tk_timed_trial observations[N_HEIGHTS];
     double squares = fit_reference(c, device);
     int n_fits = 1;
     for (int type = 0; type < TK_TYPE_COUNT; type++) {
@@ -386,7 +387,9 @@ static void fit_sharing(calibrator *c)
 /* While `trial` runs, or at rest for NULL. */
 static tk_status read_watts(calibrator *c, tk_trial *trial, double *watts, tk_error *err)
 {
-    const double seconds = POWER_SHARE * c->options->budget_s / c->machine.stretch;
+    const double seconds = c->machine.evidence == TK_SIMULATED
+                               ? SIMULATED_POWER_S
+                               : POWER_SHARE * c->options->budget_s / c->machine.stretch;
     const double joules = tk_rig_joules(&c->rig), start_s = tk_machine_now_s(&c->machine);
     if (trial)
         TK_TRY(run_trials(c, &trial, 1, seconds, err));

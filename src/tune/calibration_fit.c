@@ -56,7 +56,7 @@ static void write_terms(tk_device_profile *device, tk_type type, const double te
 static double mean_square_error(const tk_rig *rig, const tk_fit *fit, const tk_profile *profile)
 {
     double sum = 0, weights = 0;
-    for (const tk_observation *seen = fit->observations; seen < fit->observations + fit->n_observations; seen++) {
+    for (const tk_timed_trial *seen = fit->observations; seen < fit->observations + fit->n_observations; seen++) {
         const double error = tk_trial_cost(seen->trial, rig, profile).seconds / seen->seconds - 1;
         sum += seen->weight * error * error;
         weights += seen->weight;
@@ -77,7 +77,7 @@ static void step(const tk_rig *rig, const tk_fit *fit, tk_profile *profile)
     bool is_felt[TK_TERM_COUNT] = {false};
     read_terms(&profile->devices[fit->device], fit->type, terms);
     tk_least_squares problem = {.n_terms = TK_TERM_COUNT};
-    for (const tk_observation *seen = fit->observations; seen < fit->observations + fit->n_observations; seen++) {
+    for (const tk_timed_trial *seen = fit->observations; seen < fit->observations + fit->n_observations; seen++) {
         const double predicted_s = seconds_with(rig, fit, profile, terms, seen->trial);
         double slopes[TK_TERM_COUNT] = {0}, fixed_s = predicted_s;
         for (int t = 0; t < TK_TERM_COUNT; t++) {

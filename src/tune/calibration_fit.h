@@ -25,13 +25,13 @@ typedef enum {
 typedef struct {
     const tk_trial *trial;
     double seconds, weight;
-} tk_observation;
+} tk_timed_trial;
 
 typedef struct {
     int device;
     tk_type type;
     unsigned terms; /* a bit for each that is to be found; the others stay */
-    const tk_observation *observations;
+    const tk_timed_trial *observations;
     int n_observations;
 } tk_fit;
 

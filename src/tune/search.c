@@ -19,7 +19,7 @@ static tk_status check_interruption(const tk_search *search, tk_error *err)
     return cancel && atomic_load(cancel) ? tk_fail(err, TK_CANCELLED, "interrupted") : TK_OK;
 }
 
-tk_status tk_search_run(tk_search *search, const tk_plan *plan, tk_trial *out, tk_error *err)
+tk_status tk_search_run(tk_search *search, const tk_plan *plan, tk_plan_run *out, tk_error *err)
 {
     TK_TRY(check_interruption(search, err));
     const double before_s = tk_search_spent_s(search);
@@ -31,8 +31,7 @@ tk_status tk_search_run(tk_search *search, const tk_plan *plan, tk_trial *out, t
     return TK_OK;
 }
 
-/* The graph is built by the uncorrected costs, as it is when it really runs. A model without watts can only go by time.
- */
+/* The graph is built by the uncorrected costs, as when it really runs. A model without watts can only go by time. */
 tk_status tk_search_predict(tk_search *search, const tk_profile *model, const tk_plan *plan, double *cost,
                             tk_error *err)
 {

@@ -10,10 +10,10 @@
 typedef struct {
     const tk_graph *graph; /* built by the planner's costs, with each task's times; it lasts until the next run */
     double seconds, joules;
-} tk_trial;
+} tk_plan_run;
 
 typedef struct {
-    tk_status (*run)(void *context, const tk_plan *plan, tk_trial *out, tk_error *err);
+    tk_status (*run)(void *context, const tk_plan *plan, tk_plan_run *out, tk_error *err);
     void *context;
     bool is_virtual; /* runs take no real time, so the budget is counted in simulated tasks, and a search repeats */
 } tk_testbed;

@@ -42,7 +42,7 @@ double tk_search_spent_s(const tk_search *search);
 bool tk_search_can_run(const tk_search *search);
 
 /* Both fail with TK_CANCELLED once interrupted. The second leaves its graph in the simulator. */
-tk_status tk_search_run(tk_search *search, const tk_plan *plan, tk_trial *out, tk_error *err);
+tk_status tk_search_run(tk_search *search, const tk_plan *plan, tk_plan_run *out, tk_error *err);
 tk_status tk_search_predict(tk_search *search, const tk_profile *model, const tk_plan *plan, double *cost,
                             tk_error *err);
 

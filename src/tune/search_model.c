@@ -19,18 +19,18 @@ typedef struct {
 static tk_status time_once(rounds *r, const tk_plan *plan, tk_timing *timing, tk_error *err)
 {
     tk_search *search = r->search;
-    tk_trial trial;
-    TK_TRY(tk_search_run(search, plan, &trial, err));
+    tk_plan_run run;
+    TK_TRY(tk_search_run(search, plan, &run, err));
     const int n = ++timing->n_runs;
     if (n > 1) {
         const double distance =
-            tk_search_cost(search, (tk_timing){trial.seconds, trial.joules, 1}) / tk_search_cost(search, *timing) - 1;
+            tk_search_cost(search, (tk_timing){run.seconds, run.joules, 1}) / tk_search_cost(search, *timing) - 1;
         r->squares += distance * distance * (n - 1) / n;
         search->result->noise = sqrt(r->squares / ++r->freedom);
     }
-    timing->seconds += (trial.seconds - timing->seconds) / n;
-    timing->joules += (trial.joules - timing->joules) / n;
-    return n == 1 ? tk_search_observe(search, plan, trial.graph, err) : TK_OK;
+    timing->seconds += (run.seconds - timing->seconds) / n;
+    timing->joules += (run.joules - timing->joules) / n;
+    return n == 1 ? tk_search_observe(search, plan, run.graph, err) : TK_OK;
 }
 
 /* At 95%, by a close fit to Student's one-sided t. */

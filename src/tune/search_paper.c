@@ -20,14 +20,14 @@ static tk_status keep_trace(tk_search *search, const tk_graph *graph, tk_graph *
     return tk_critical_find(&search->critical, kept, err);
 }
 
-static tk_status accept(tk_search *search, const tk_trial *trial, tk_graph *trace, tk_error *err)
+static tk_status accept(tk_search *search, const tk_plan_run *run, tk_graph *trace, tk_error *err)
 {
     tk_search_result *result = search->result;
     TK_TRY(tk_plan_copy(&result->plan, &search->trial, err));
-    result->best = (tk_timing){trial->seconds, trial->joules, 1};
+    result->best = (tk_timing){run->seconds, run->joules, 1};
     if (!result->first.n_runs) result->first = result->best;
     result->is_improved = tk_search_cost(search, result->best) < tk_search_cost(search, result->first);
-    return keep_trace(search, trial->graph, trace, err);
+    return keep_trace(search, run->graph, trace, err);
 }
 
 static tk_status choose_schedule(tk_search *search, tk_graph *trace, tk_error *err)
@@ -45,14 +45,14 @@ static tk_status choose_schedule(tk_search *search, tk_graph *trace, tk_error *e
                                           .taper = 0.15 * steps};
                 TK_TRY(tk_recipe_plan(search->planner, &recipe, search->shape, &search->trial, err));
                 if (tk_plan_tokens(&search->trial) < search->shape.n_tokens) continue;
-                tk_trial trial;
-                TK_TRY(tk_search_run(search, &search->trial, &trial, err));
-                TK_TRY(tk_critical_find(&search->critical, trial.graph, err));
+                tk_plan_run run;
+                TK_TRY(tk_search_run(search, &search->trial, &run, err));
+                TK_TRY(tk_critical_find(&search->critical, run.graph, err));
                 double pressure_s = 0;
                 for (int d = 0; d < TK_MAX_DEVICES; d++) pressure_s += search->critical.pressure_s[d];
                 if (pressure_s >= least_s) continue;
                 least_s = pressure_s;
-                TK_TRY(accept(search, &trial, trace, err));
+                TK_TRY(accept(search, &run, trace, err));
             }
     return isfinite(least_s) ? TK_OK : tk_fail(err, TK_LIMIT, "the prompt is too long for one plan");
 }
@@ -68,11 +68,10 @@ static tk_status search_with(tk_search *search, tk_graph *trace, tk_error *err)
             /* An edit that was refused would be refused again, so each round goes half as far. */
             if (!tk_shape_stage(search->planner, trace, &search->critical, node, 1.0 / (1 << round), &search->trial))
                 continue;
-            tk_trial trial;
-            TK_TRY(tk_search_run(search, &search->trial, &trial, err));
-            if (tk_search_cost(search, (tk_timing){trial.seconds, trial.joules, 1}) <
-                tk_search_cost(search, result->best))
-                TK_TRY(accept(search, &trial, trace, err));
+            tk_plan_run run;
+            TK_TRY(tk_search_run(search, &search->trial, &run, err));
+            if (tk_search_cost(search, (tk_timing){run.seconds, run.joules, 1}) < tk_search_cost(search, result->best))
+                TK_TRY(accept(search, &run, trace, err));
         }
     return TK_OK;
 }

@@ -28,14 +28,14 @@ static tk_status forward(rig *r, const tk_plan *plan, tk_error *err)
     return r->engine->placer.dropped == dropped ? TK_OK : tk_fail(err, TK_IO, "a device failed during tuning");
 }
 
-static tk_status run(void *context, const tk_plan *plan, tk_trial *out, tk_error *err)
+static tk_status run(void *context, const tk_plan *plan, tk_plan_run *out, tk_error *err)
 {
     rig *r = context;
     tk_machine *machine = &r->engine->machine;
     machine->chip = r->warmed;
     const double start_joules = tk_energy_joules(&r->energy, r->engine), start_s = tk_machine_now_s(machine);
     TK_TRY(forward(r, plan, err));
-    *out = (tk_trial){.graph = &r->engine->graph, .seconds = tk_machine_now_s(machine) - start_s};
+    *out = (tk_plan_run){.graph = &r->engine->graph, .seconds = tk_machine_now_s(machine) - start_s};
     out->joules = tk_energy_joules(&r->energy, r->engine) - start_joules;
     return TK_OK;
 }
