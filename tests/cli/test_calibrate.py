@@ -56,6 +56,7 @@ class Recovery(CommandTest):
         self.fails("takes no --policy", "calibrate", "--policy", "split", status=2)
         self.fails("--quant needs a MODEL", "calibrate", "--quant", "q4_0", status=2)
         self.fails("--budget", "calibrate", "--budget", 0, status=2)
+        self.fails("cannot write .*Is a directory", "calibrate", "--budget", 3600, "-o", self.folder)
 
 
 class Stored(CommandTest):
@@ -75,7 +76,7 @@ class Stored(CommandTest):
         self.assertEqual(self.planned_by("-t", 2), "this machine, estimated")
 
         stored = json.loads(path.read_text())
-        released = json.loads((PROFILES / "stored-1.json").read_text())
+        released = json.loads((ROOT / "tests/fixtures/stored/profile-1.json").read_text())
         path.write_text(json.dumps(released | {"fingerprint": stored["fingerprint"], "name": "version 1"}))
         self.assertEqual(self.planned_by("-t", 1), "version 1")
 

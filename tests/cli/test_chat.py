@@ -49,6 +49,11 @@ class Piped(ChatTest):
         self.assertIn("the context is full, so the oldest 6 messages are forgotten", notes)
         self.assert_answers(replies[3], ("user", "D"))
 
+    def test_it_forgets_no_more_than_it_takes_to_free_half_the_context(self):
+        lengths = [reply["prompt_tokens"] for reply in self.chat("A\n" * 20, "-c", 256)[0]]
+        shortened = lengths[lengths.index(max(lengths)) + 1]
+        self.assertTrue(shortened <= 128 < shortened + lengths[1] - lengths[0], lengths)
+
     def test_a_script_stops_at_a_message_that_cannot_be_answered(self):
         self.fails("context holds 64", "run", LLAMA, "-cnv", "-c", 64, stdin=b"A" * 100 + b"\nB\n")
 

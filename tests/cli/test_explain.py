@@ -106,6 +106,11 @@ class Roofline(Study):
                 [plan] = self.json("explain", *options, "-n", 0)["passes"]
                 self.assertLessEqual(self.json("roofline", *options)["always_busy"]["bound_ms"], plan["ms"])
 
+    def test_a_plan_that_avoids_padding_does_not_beat_it_either(self):
+        options = [*self.model, *self.gpu_and_npu(4, m_step=256), "-p", 300]
+        [plan] = self.json("explain", *options, "-n", 0)["passes"]
+        self.assertLessEqual(self.json("roofline", *options)["always_busy"]["bound_ms"], plan["ms"])
+
     def test_eta_and_alpha(self):
         chip = self.gpu_and_npu(2, peak_gmac_per_s=8000, peak_gb_per_s=400)
         rates = self.json("roofline", *self.model, *chip)["rates"]
@@ -138,7 +143,9 @@ class Roofline(Study):
         self.fails("either a MODEL or --sweep", "roofline", status=2)
         for shape in ("8x32", "8x32x8x8", "0x32x8", "8x33x8", ""):
             self.fails("--sweep", "roofline", "--sweep", shape, status=2)
-        for eta in ("npu", "npu=2", "npu=0.5,", "npu=nan", "npu=0.5x"):
+        self.succeeds("roofline", "--sweep", "1048576x1048576x1048576", "--simulate", "rk3588")
+        self.fails("from 1 to 1048576", "roofline", "--sweep", "1048577x32x32", status=2)
+        for eta in ("cpu=1,cpu=1,cpu=1,cpu=1,cpu=1", "npu", "npu=2", "npu=0.5,", "npu=nan", "npu=0.5x"):
             self.fails("--eta", "roofline", LLAMA, "--eta", eta, status=2)
         self.fails("needs two devices", "roofline", "--sweep", "8x32x8")
         self.fails("npu does not take", "roofline", "--sweep", "8x32x8", "--simulate", "rk3588")

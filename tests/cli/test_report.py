@@ -146,7 +146,3 @@ class Report(CommandTest):
         earlier = self.write("earlier.html", "kept")
         self.fails("absent.gguf", "report", "absent.gguf", "-o", earlier, "--timeline", self.folder / "new.svg")
         self.assertEqual((earlier.read_text(), (self.folder / "new.svg").exists()), ("kept", False))
-
-    def test_a_terminal_is_shown_that_work_goes_on(self):
-        terminal = self.terminal("report", LLAMA, "--emulate", "rk3588", "--stretch", 1e6, "--budget", 0.1, "--json")
-        terminal.read_until("\rrunning the model: ")

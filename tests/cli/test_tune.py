@@ -2,13 +2,13 @@
 
 import json
 import shutil
-import unittest
 
 from harness import LLAMA, ROOT, CommandTest
 
-# Written by `tune` for the shape that setUp makes, with CHIP and -p 1024 --budget 0.2. It stays as it is, so that a
+# Written by `tune` for SHAPE, with CHIP and -p 1024 --budget 0.2. It stays as it is, so that a
 # change which loses users' plans fails here.
-STORED = ROOT / "tests/fixtures/plans"
+STORED = ROOT / "tests/fixtures/stored/plans"
+SHAPE = ROOT / "tests/fixtures/shapes/llama-8b-2-layers"
 CHIP = ("--simulate", "ryzen-ai-370", "--devices", "gpu,npu", "--quant", "q4_0")
 
 
@@ -16,7 +16,7 @@ class TuneTest(CommandTest):
     def setUp(self):
         super().setUp()
         self.environment["TROIKA_HOME"] = self.home
-        self.model = self.shape("llama", 2, 4096, 14336, 32, 128256)
+        self.model = SHAPE
 
     def shape(self, kind, layers, width, inner, heads, vocabulary):
         (self.folder / f"{kind}{layers}").mkdir()
@@ -105,7 +105,3 @@ class TuneTest(CommandTest):
         # matmuls: both are busy for 4.37 ms, less a little for conversions saved. That is 230 tokens/s.
         model = self.shape("qwen3", 28, 2048, 6144, 16, 151936)
         self.assertTrue(0.9 * 230 < self.rate("--simulate", "rk3588", "--quant", "q8_0", prompt=512, model=model) < 230)
-
-
-if __name__ == "__main__":
-    unittest.main()

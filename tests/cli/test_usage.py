@@ -1,10 +1,15 @@
 """How the command line is read, and what wrong usage prints."""
 
+import itertools
+import os
 import re
+import subprocess
+from decimal import Decimal
 
-from harness import LLAMA, ROOT, CommandTest, byte_tokens
+from harness import LLAMA, PATIENCE_S, ROOT, CommandTest, byte_tokens, capped
 
-COMMANDS = ["run", "tokenize", "bench", "perplexity", "pull"]
+COMMANDS = ["run", "tokenize", "bench", "perplexity", "pull", "tune", "explain", "roofline", "report"]
+MANUAL = (ROOT / "docs/commands.md").read_text()
 
 
 class Usage(CommandTest):
@@ -24,8 +29,8 @@ class Usage(CommandTest):
             self.assertRegex(text, rf"{option}\b.*\(default: {value}\)")
 
     def test_the_manual_names_every_option(self):
-        manual = (ROOT / "docs/commands.md").read_text()
-        for command in COMMANDS:
+        manual = MANUAL + (ROOT / "docs/report.md").read_text()
+        for command in [*COMMANDS, "calibrate", "doctor"]:
             names = re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds(command, "--help").stdout, re.MULTILINE)
             self.assertIn("--json", names)
             for name in names:
@@ -67,6 +72,18 @@ class Usage(CommandTest):
             with self.subTest(pattern):
                 self.fails(pattern, *arguments, status=2)
 
+    def test_options_of_llama_cpp_get_what_troika_does_instead(self):
+        for pattern, arguments in {
+            "leave out llama.cpp's -ngl: .*--policy only:gpu": ["run", LLAMA, "-ngl", 99],
+            "-fa: attention is always": ["serve", LLAMA, "-fa", "on"],
+            "--batch_size: .*-ub": ["bench", LLAMA, "--batch_size=512"],
+            "--jinja: .*always used": ["run", LLAMA, "--jinja"],
+            "--rope-freq-base: the model's own": ["run", LLAMA, "--rope-freq-base", 1],
+            "unknown option --rope;": ["run", LLAMA, "--rope"],
+        }.items():
+            with self.subTest(pattern):
+                self.fails(pattern, *arguments, status=2)
+
     def test_values_are_read_strictly_before_the_model_is_opened(self):
         for option, values in {
             "-n": ["", "1x", "1.5", " 1", "1e3", "0x10", "-3", "--1", "99999999999999999999"],
@@ -89,3 +106,72 @@ class Usage(CommandTest):
     def test_sizes_count_in_powers_of_1024(self):
         for size in ["2M", "2m", "2MB", "2MiB", "2 MiB", "2048K", "2097152", "0.001953125G"]:
             self.fails("--memory allows 2 MiB", "run", LLAMA, "A", "-c", 1000000, "--memory", size)
+
+
+class Limits(CommandTest):
+    """Parsing ends at --help, so that shows whether what came before it was accepted."""
+
+    def ranges(self):
+        table = MANUAL.partition("| Command | Options | From | To |\n|---|---|---|---|\n")[2].partition("\n\n")[0]
+        for row in table.splitlines():
+            commands, options, *ends = row.strip("|").split("|")
+            low, high = (Decimal(end.replace(",", "")) for end in ends)
+            yield re.findall("`(.+?)`", commands) or ["run"], re.findall("`(.+?)`", options), low, high
+
+    def test_each_number_has_the_range_that_the_manual_gives(self):
+        listed, at_ends = set(), {}
+        for commands, options, low, high in self.ranges():
+            listed |= set(options)
+            for command, option in itertools.product(commands, options):
+                at_ends.setdefault(command, []).extend([option, low, option, high])
+                for past in (low - 1 if low == int(low) else low * Decimal("0.999"), high + 1):
+                    self.fails(f"{option}: .*from .* to ", command, option, past, status=2)
+        for command, arguments in at_ends.items():
+            text = self.succeeds(command, *arguments, "--help").stdout
+            numbers = re.findall(r"^  (-[\w-]+)[\w, -]* (?:[NTPX]|SECONDS|FACTOR|SIZES)\s", text, re.MULTILINE)
+            self.assertLessEqual(set(numbers), listed)
+
+    def test_counts(self):
+        for command, option, value, most in ("bench", "-p", 1, 64), ("run", "-r", "a", 64), ("run", "-l", "1+1", 1024):
+            self.succeeds(command, *[option, value] * most, "--help")
+            self.fails(f"at most {most} ", command, *[option, value] * (most + 1), status=2)
+        self.succeeds("explain", LLAMA, "--simulate", "rk3588", "-n", 1, "--policy", "gate:999999999")
+        self.fails("gate:ROWS", "explain", LLAMA, "--policy", "gate:1000000000", status=2)
+
+    def test_a_text_past_256_mib(self):
+        path = self.write("long", "")
+        os.truncate(path, 256 * 2**20 + 1)
+        self.fails("long is over the limit of 268435456 bytes", "tokenize", LLAMA, "-f", path)
+        for what, options in ("standard input", []), ("the message", ["-cnv"]):
+            with path.open("rb") as text:
+                command = self.command("run", LLAMA, *options)
+                process = subprocess.Popen(command, env=self.environment, stdin=text, stderr=subprocess.PIPE, text=True)
+            with process, capped(process):
+                self.assertEqual(process.stderr.read(), f"troika: {what} is over the limit of 268435456 bytes\n")
+
+
+class Progress(CommandTest):
+    """The chip is so slow that none of these would end."""
+
+    SLOW = ("--emulate", "rk3588", "--stretch", 1e6)
+
+    def test_a_terminal_shows_that_slow_work_goes_on_and_a_pipe_does_not(self):
+        text = self.write("text", "A" * 64)
+        waits = {
+            "measuring": ["bench", LLAMA, "-d", 64],
+            "reading the prompt": ["run", LLAMA, "A"],
+            "scoring|chunks": ["perplexity", LLAMA, "-f", text],
+            "running the model|policies": ["report", LLAMA, "--json", "--budget", 0.1],
+            "searching": ["tune", LLAMA],
+            "calibrati(ng|on)": ["calibrate", LLAMA],
+        }
+        piped = subprocess.Popen(self.command("bench", LLAMA, *self.SLOW), env=self.environment, stderr=subprocess.PIPE)
+        with piped:
+            try:
+                terminals = {words: self.terminal(*arguments, *self.SLOW) for words, arguments in waits.items()}
+                for words, terminal in terminals.items():
+                    shown = (terminal.read_until(" s") for _ in range(5 * PATIENCE_S))  # five lines a second
+                    self.assertTrue(any(re.search(rf"({words}): \d+$", line) for line in shown), words)
+            finally:
+                piped.kill()
+            self.assertNotIn(b"\r", piped.stderr.read())

@@ -62,7 +62,7 @@ static double true_seconds(hidden_chip *hidden, const tk_plan *plan)
     return chip.now_s;
 }
 
-static tk_status run_hidden(void *context, const tk_plan *plan, tk_trial *out, tk_error *err)
+static tk_status run_hidden(void *context, const tk_plan *plan, tk_plan_run *out, tk_error *err)
 {
     (void)err;
     hidden_chip *hidden = context;
@@ -70,7 +70,7 @@ static tk_status run_hidden(void *context, const tk_plan *plan, tk_trial *out, t
     for (int i = 0; i < 12; i++) normal += tk_random_unit(&hidden->random);
     const double scale = 1 + hidden->noise * normal;
     tk_graph *graph = &hidden->simulator.graph;
-    *out = (tk_trial){graph, true_seconds(hidden, plan) * scale, 0};
+    *out = (tk_plan_run){graph, true_seconds(hidden, plan) * scale, 0};
     for (int i = 0; i < graph->n_tasks; i++) {
         graph->tasks[i].start_s *= scale;
         graph->tasks[i].end_s *= scale;
@@ -309,6 +309,26 @@ static void alike_cores_even_out_one_that_is_slowed(void **state)
     unload_model(&model);
 }
 
+/* A long pass is planned again for each of its plans, so each choice must cost the same however much is left. */
+static void a_choice_looks_no_further_ahead_than_a_plan_can_hold(void **state)
+{
+    (void)state;
+    enum { ROWS = 32, HORIZON = TK_PLAN_MICRO_BATCHES * ROWS };
+    tk_error err;
+    loaded_model model = llama_8b(2);
+    tk_planner planner = model.engine->placer.planner;
+    planner.max_rows = ROWS;
+    tk_chooser chooser = {0};
+    tk_plan plan = {0};
+    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){HORIZON, 0, 0}, &plan, &err));
+    const double seconds = chooser.candidates[0].seconds;
+    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){TK_MAX_CONTEXT, 1, 0}, &plan, &err));
+    assert_true(chooser.candidates[0].seconds == seconds && plan.n_micro_batches <= TK_PLAN_MICRO_BATCHES);
+    tk_plan_free(&plan);
+    tk_chooser_free(&chooser);
+    unload_model(&model);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "full") == 0) scored_layers = 32;
@@ -320,6 +340,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(auto_hears_of_a_lower_clock_before_any_task_has),
         cmocka_unit_test(a_prediction_looks_for_the_plans_of_the_real_devices),
         cmocka_unit_test(alike_cores_even_out_one_that_is_slowed),
+        capped_test(a_choice_looks_no_further_ahead_than_a_plan_can_hold),
         cmocka_unit_test(auto_follows_a_throttled_chip_and_its_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
