@@ -33,6 +33,10 @@ typedef struct {
     /* After a failure here or in the device's prepare(), the engine goes on without it. */
     tk_status (*create)(const tk_driver_start *start, tk_device **out, tk_error *err);
 
+    /* For a prediction, which starts nothing: taken[op] is what the device's takes() would say, given memory enough. It
+     * may fail where the device would be done without. */
+    tk_status (*foresee)(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err);
+
     /* Checks the hardware against the CPU without a model, under a time-out, and logs a line for each check. */
     tk_status (*self_test)(const tk_driver_start *start, tk_error *err);
 } tk_driver;

@@ -182,6 +182,7 @@ static tk_status survive(tk_machine *machine, int d, tk_status status, tk_error 
 tk_status tk_machine_open(tk_machine *machine, const tk_engine_options *options, tk_error *err)
 {
     machine->chip = tk_chip_rested(&machine->actual);
+    machine->npu_requantizes = options->npu_requantizes;
     if (machine->evidence == TK_EMULATED)
         TK_TRY(tk_emulator_create(&machine->actual, machine->stretch, &machine->emulator, err));
     for (int d = 0; d < machine->profile.n_devices && machine->evidence != TK_SIMULATED; d++)
@@ -233,6 +234,23 @@ static tk_status note_declined(tk_machine *machine, int n_ops, tk_error *err)
     return TK_OK;
 }
 
+/* Real devices whose work is only predicted decline what they would in a run. */
+static tk_status foresee_declined(tk_machine *machine, const tk_setup *setup, tk_error *err)
+{
+    const int n_ops = setup->model->n_ops;
+    const tk_driver_start start = {machine->are_named, .requantizes = machine->npu_requantizes};
+    bool *taken = tk_calloc((size_t)n_ops, sizeof *taken);
+    machine->declined = tk_calloc((size_t)n_ops, 1);
+    tk_status status = taken && machine->declined ? TK_OK : tk_fail_memory(err, "loading the model");
+    for (int d = 0; status == TK_OK && d < TK_MAX_DEVICES; d++) {
+        if (!machine->drivers[d]) continue;
+        status = survive(machine, d, machine->drivers[d]->foresee(&start, setup, taken, err), err);
+        for (int op = 0; op < n_ops; op++) machine->declined[op] |= (unsigned)!taken[op] << d;
+    }
+    tk_free(taken);
+    return status;
+}
+
 /* Plans leave out conversions that cost nothing. A noisy calibration can say so of ones that a real device needs. */
 static void insist_on_conversions(tk_machine *machine)
 {
@@ -258,7 +276,7 @@ static bool has_loans(const tk_machine *machine)
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err)
 {
-    if (machine->evidence == TK_SIMULATED) return TK_OK;
+    if (machine->evidence == TK_SIMULATED) return foresee_declined(machine, setup, err);
     insist_on_conversions(machine);
     tk_setup mapped = *setup;
     mapped.has_loans = has_loans(machine);

@@ -33,6 +33,7 @@ typedef struct {
     /* If measured. */
     const tk_driver *drivers[TK_MAX_DEVICES]; /* NULL for a CPU */
     bool are_named;                           /* by --devices */
+    bool npu_requantizes;                     /* as the option */
     const tk_error *absences[TK_KIND_COUNT];  /* why there is no device of a kind that was looked for; or NULL */
     unsigned notable_absences;                /* a bit for each kind that was asked for, or is there but unusable */
     unsigned failed;                          /* a bit for each accelerator that did not start */

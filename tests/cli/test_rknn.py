@@ -92,6 +92,12 @@ class Placing(RknnTest):
                 self.assertTrue(0.2 < reply["share"]["prefill"]["npu"] < 0.8, reply["share"])
                 self.assert_near(reply, wanted)
 
+    def test_roofline_leaves_the_output_head_to_the_cpu(self):
+        config = json.loads((LLAMA.parent / "llama/config.json").read_text()) | {"vocab_size": 320}
+        operations = self.json("roofline", self.write("config.json", json.dumps(config)).parent, *NPU[:4])["operations"]
+        offered = {operation["name"] for operation in operations if "npu" in operation["alone_ms"]}
+        self.assertEqual(offered & {"attn_q", "output"}, {"attn_q"})
+
     def test_conversions_are_made_even_if_calibration_finds_them_free(self):
         wanted = self.reply("--policy", "gate:32")["logprobs"]
         self.store_profile(convert_ns=0)

@@ -157,6 +157,9 @@ class Placement(VulkanTest):
         self.reply(*BOTH, "--policy", "only:gpu", "--cache-type", "q8_0", "--trace", trace)
         on_cpu = {task["name"] for task in tasks_in(trace) if task["args"]["device"] == "cpu"}
         self.assertEqual(on_cpu, {"kv_write", "attention"})
+        operations = self.json("roofline", LLAMA.with_name("qwen3moe.gguf"), *BOTH)["operations"]
+        offered = {operation["name"] for operation in operations if "gpu" in operation["alone_ms"]}
+        self.assertEqual(offered & {"attn_q", "ffn_up_exps"}, {"attn_q"})
 
 
 class Failures(VulkanTest):

@@ -124,6 +124,14 @@ class Calibrated(XdnaTest):
         self.assertRegex(done.stderr, r"4-bit copies of \d+ matrices.*KL divergence")
         self.assertTrue(1e-5 < json.loads(done.stdout)["kl"] < 0.1, done.stdout)
 
+    def test_explain_gives_it_only_what_a_run_would(self):
+        def offered(*options):
+            matmuls = self.json("explain", LLAMA, "-n", 0, *DEVICES, *options)["passes"][0]["matmuls"]
+            return {matmul["name"] for matmul in matmuls if "npu" in matmul["alone_ms"]}
+
+        self.assertEqual(offered(), set())
+        self.assertEqual(offered("--npu-requantize") & {"attn_q", "output"}, {"attn_q"})
+
     def test_a_driver_that_is_too_old_is_named_and_left(self):
         self.environment["XDNA_FAULT"] = "old"
         reply = self.reply()

@@ -54,9 +54,17 @@ static tk_status create(const tk_driver_start *start, tk_device **out, tk_error 
     return tk_rknn_device_create(start, &settings, &profile, out, err);
 }
 
+static tk_status foresee(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err)
+{
+    (void)start, (void)err;
+    for (int op = 0; op < setup->model->n_ops; op++) taken[op] = tk_rknn_is_able(setup->model, &setup->model->ops[op]);
+    return TK_OK;
+}
+
 const tk_driver tk_rknn_driver = {.name = "rknn",
                                   .kind = TK_KIND_NPU,
                                   .caveat = "not run on hardware",
                                   .find = find,
                                   .create = create,
+                                  .foresee = foresee,
                                   .self_test = tk_rknn_self_test};

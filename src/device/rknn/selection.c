@@ -15,7 +15,7 @@ typedef struct {
 } candidate;
 
 /* The output head is left out. Prefill gives it one row, and staging results that wide would take gigabytes. */
-static bool is_able(const tk_model *model, const tk_op *op)
+bool tk_rknn_is_able(const tk_model *model, const tk_op *op)
 {
     if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS) return false;
     const tk_matrix *matrix = &model->matrices[op->matrix];
@@ -27,7 +27,7 @@ int tk_rknn_longest_k(const tk_model *model)
 {
     int longest = 0;
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++)
-        if (is_able(model, op)) longest = TK_MAX(longest, model->matrices[op->matrix].k);
+        if (tk_rknn_is_able(model, op)) longest = TK_MAX(longest, model->matrices[op->matrix].k);
     return longest;
 }
 
@@ -63,7 +63,7 @@ static void list_candidates(const tk_setup *setup, const tk_rknn_means *means, t
             slots_written = 0;
         }
         slots_written |= (uint64_t)1 << op->out;
-        if (!is_able(model, op)) continue;
+        if (!tk_rknn_is_able(model, op)) continue;
         const tk_matrix *matrix = &model->matrices[op->matrix];
         const size_t bytes = TK_ROUND_UP((size_t)matrix->k * matrix->n, PAGE_BYTES) + matrix->n * sizeof(float);
         candidates[selection->n_able++] = (candidate){i, first_sibling, bytes, saved_ns(setup, means, op) / bytes};

@@ -31,6 +31,8 @@ typedef struct {
 tk_status tk_rknn_select(const tk_setup *setup, const tk_rknn_means *means, tk_rknn_selection *out, tk_error *err);
 void tk_rknn_selection_free(tk_rknn_selection *selection);
 
+bool tk_rknn_is_able(const tk_model *model, const tk_op *op);
+
 /* The longest K among the matmuls that the NPU is able to take. */
 int tk_rknn_longest_k(const tk_model *model);
 

@@ -163,6 +163,13 @@ static bool takes(const tk_device *device, int op)
     return tk_vk_runner_takes(((const gpu_device *)device)->runner, op);
 }
 
+tk_status tk_vk_foresee(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err)
+{
+    (void)start, (void)err;
+    for (int op = 0; op < setup->model->n_ops; op++) taken[op] = tk_vk_knows(setup, &setup->model->ops[op]);
+    return TK_OK;
+}
+
 static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
 {
     return tk_vk_runner_run(((gpu_device *)device)->runner, submission, err);

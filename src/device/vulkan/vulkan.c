@@ -19,6 +19,7 @@ const tk_driver tk_vulkan_driver = {
     .caveat = "not run on hardware",
     .find = tk_vk_find,
     .create = tk_vk_create,
+    .foresee = tk_vk_foresee,
     .self_test = tk_vk_self_test,
 };
 #endif

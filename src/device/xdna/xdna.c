@@ -151,6 +151,17 @@ static tk_status find(bool is_named, tk_driver_found *out, tk_error *err)
     return status;
 }
 
+static tk_status foresee(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err)
+{
+    tk_xdna_model model = {.npu.start = *start};
+    tk_status status = tk_xdna_npu_open(&model.npu, err);
+    if (status == TK_OK && !tk_xdna_claim(&model, setup, SIZE_MAX))
+        status = tk_fail(err, TK_UNSUPPORTED, "%s", model.why_none.message);
+    for (int op = 0; op < model.n_ops; op++) taken[op] = model.matmuls[op].kernel != NULL;
+    tk_xdna_model_free(&model);
+    return status;
+}
+
 /* Without a model there are too many kernels to try, so this takes a spread of the manifest's shapes. */
 static tk_status test_some_shapes(tk_xdna_npu *npu, tk_error *err)
 {
@@ -187,4 +198,4 @@ static tk_status self_test(const tk_driver_start *start, tk_error *err)
     return status;
 }
 
-const tk_driver tk_xdna_driver = {"xdna", TK_KIND_NPU, "not run on hardware", find, create, self_test};
+const tk_driver tk_xdna_driver = {"xdna", TK_KIND_NPU, "not run on hardware", find, create, foresee, self_test};
