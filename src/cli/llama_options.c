@@ -19,7 +19,7 @@ const tk_llama_option tk_llama_options[] = {
     {"-no-cnv, --no-conversation, -st, --single-turn", "a PROMPT gets one answer, and --raw leaves out the template"},
     {"-i, --interactive, -if, --interactive-first, -mli, --multiline-input",
      "'troika run MODEL' chats, and a line that ends in \\ is continued"},
-    {"--no-display-prompt, -co, --color, --simple-io, --log-*, -v, --verbose, --no-perf, --no-warmup",
+    {"--no-display-prompt, -co, --color, --simple-io, --log-*, -v, --verbose, --no-perf",
      "results alone go to standard output, and a few notes to standard error"},
     {"-cb, --cont-batching, -kvu, --kv-unified, --cache-reuse, --prompt-cache, --prompt-cache-all, --slot-save-path",
      "'troika serve' always batches its requests, and keeps their prefixes in memory and on disk"},
