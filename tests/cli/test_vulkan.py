@@ -222,6 +222,7 @@ class Failures(VulkanTest):
         self.stand_in(fault="hang:1")
         terminal = self.terminal(*RUN, *BOTH)
         terminal.read_until("waiting for the GPU's shaders")
+        terminal.read_until("planning by estimates")
         terminal.read_until("the gpu cannot be used: the time ran out")
 
     def test_wrong_shaders_cost_speed_and_not_answers(self):
