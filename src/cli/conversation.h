@@ -1,6 +1,6 @@
 /* The chat of `troika run`. */
-#ifndef TK_CONVERSATION_H
-#define TK_CONVERSATION_H
+#ifndef TK_CLI_CONVERSATION_H
+#define TK_CLI_CONVERSATION_H
 
 #include "cli/responder.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 #define BILLING_HEADER "x-anthropic-billing-header:"
 
@@ -41,7 +42,7 @@ void tk_drop_billing_headers(json_t *messages, tk_fault *fault)
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *parts = json_object_get(message, "content");
         const json_t *role = json_object_get(message, "role");
-        if (!tk_is_word(role, "system") && !tk_is_word(role, "developer")) continue;
+        if (!tk_value_says(role, "system") && !tk_value_says(role, "developer")) continue;
         drop_from(message, "content", fault);
         for (size_t j = 0; j < json_array_size(parts); j++) drop_from(json_array_get(parts, j), "text", fault);
     }

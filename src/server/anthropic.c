@@ -6,6 +6,7 @@
 #include "server/conversation.h"
 #include "server/reasoning.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 /* Some clients drop thinking that has no signature. Nothing checks it. */
 #define SIGNATURE "unsigned"
@@ -23,9 +24,9 @@ static void read_document(tk_conversation *chat, const tk_fields *block)
     const tk_fields source = tk_field_object(block, "source");
     const json_t *type = tk_field(&source, "type");
     tk_conversation_text(chat, tk_field_text(block, "title"));
-    if (tk_is_word(type, "text"))
+    if (tk_value_says(type, "text"))
         tk_conversation_text(chat, tk_field_text(&source, "data"));
-    else if (tk_is_word(type, "content"))
+    else if (tk_value_says(type, "content"))
         read_content(chat, &source, "content");
     else
         tk_conversation_unreadable(chat, &source, "type", json_string_value(type));
@@ -86,7 +87,7 @@ static void read_content(tk_conversation *chat, const tk_fields *holder, const c
 static void read_messages(tk_conversation *chat, const tk_fields *body)
 {
     tk_conversation_turn(chat, TK_SYSTEM);
-    if (!tk_is_word(tk_field(body, "system"), "")) read_content(chat, body, "system");
+    if (!tk_value_says(tk_field(body, "system"), "")) read_content(chat, body, "system");
     tk_field_require(body, "messages");
     if (json_array_size(tk_field_array(body, "messages")) == 0) tk_field_refuse(body, "messages", "is empty");
     for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);) {
@@ -191,7 +192,7 @@ static json_t *message(const tk_completion *completion, json_t *content, json_t 
 }
 
 /* Empty until the block has ended. */
-static json_t *content_block(const tk_block *block)
+static json_t *content_block(const tk_reply_block *block)
 {
     if (block->kind == TK_REPLY_CONTENT)
         return json_pack("{s:s, s:o}", "type", "text", "text", tk_text_value(&block->text));
@@ -223,12 +224,12 @@ static void write_block_event(const stream *self, const char *type, const char *
     tk_write_typed_event(self->out, key ? tk_with(event, key, value) : event);
 }
 
-static void start_block(void *self, const tk_block *block)
+static void start_block(void *self, const tk_reply_block *block)
 {
     write_block_event(self, "content_block_start", "content_block", content_block(block));
 }
 
-static void extend_block(void *self, const tk_block *block, const char *text, size_t size_bytes)
+static void extend_block(void *self, const tk_reply_block *block, const char *text, size_t size_bytes)
 {
     static const char *const names[][2] = {
         [TK_REPLY_REASONING] = {"thinking_delta", "thinking"},
@@ -239,7 +240,7 @@ static void extend_block(void *self, const tk_block *block, const char *text, si
                       json_pack("{s:s, s:s%}", "type", names[block->kind][0], names[block->kind][1], text, size_bytes));
 }
 
-static void end_block(void *self, const tk_block *block)
+static void end_block(void *self, const tk_reply_block *block)
 {
     if (block->kind == TK_REPLY_REASONING)
         write_block_event(self, "content_block_delta", "delta",

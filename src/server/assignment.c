@@ -5,6 +5,7 @@
 
 #include "route/estimate.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 #define TIER_HEADER "X-Troika-Min-Tier"
 #define BACKEND_FIELD "troika_backend"
@@ -53,12 +54,12 @@ static bool needs_steering(const tk_api_request *request)
 {
     const tk_turn_request *chat = &request->chat;
     const json_t *format = json_object_get(chat->response_format, "type");
-    if (request->schema || chat->reasoning_budget > 0 || (format && !tk_is_word(format, "text"))) return true;
-    if (json_array_size(chat->tools) == 0 || tk_is_word(chat->tool_choice, "none")) return false;
+    if (request->schema || chat->reasoning_budget > 0 || (format && !tk_value_says(format, "text"))) return true;
+    if (json_array_size(chat->tools) == 0 || tk_value_says(chat->tool_choice, "none")) return false;
     for (size_t i = 0; i < json_array_size(chat->tools); i++)
         if (json_is_true(json_object_get(json_object_get(json_array_get(chat->tools, i), "function"), "strict")))
             return true;
-    return chat->single_call || json_is_object(chat->tool_choice) || tk_is_word(chat->tool_choice, "required");
+    return chat->single_call || json_is_object(chat->tool_choice) || tk_value_says(chat->tool_choice, "required");
 }
 
 /* What the request needs and the back end lacks, or NULL. */

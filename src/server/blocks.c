@@ -3,13 +3,13 @@
 #include "base/memory.h"
 
 /* The last block, unless it has ended. */
-static tk_block *open_block(const tk_blocks *blocks)
+static tk_reply_block *open_block(const tk_blocks *blocks)
 {
-    tk_block *last = blocks->count ? &blocks->items[blocks->count - 1] : NULL;
+    tk_reply_block *last = blocks->count ? &blocks->items[blocks->count - 1] : NULL;
     return last && !last->ended ? last : NULL;
 }
 
-static void end(tk_block *block, const tk_block_writer *writer)
+static void end(tk_reply_block *block, const tk_block_writer *writer)
 {
     block->ended = true;
     if (writer) writer->end(writer->context, block);
@@ -17,17 +17,17 @@ static void end(tk_block *block, const tk_block_writer *writer)
 
 static void end_text(const tk_blocks *blocks, bool cut, const tk_block_writer *writer)
 {
-    tk_block *block = open_block(blocks);
+    tk_reply_block *block = open_block(blocks);
     if (!block || block->kind == TK_REPLY_CALL) return;
     block->cut = cut;
     end(block, writer);
 }
 
 /* Adds the text to the open block if `continues`, or else to a new one. NULL if memory runs out. */
-static tk_block *add(tk_blocks *blocks, tk_block fresh, bool continues, const char *text, size_t size_bytes,
-                     const tk_block_writer *writer)
+static tk_reply_block *add(tk_blocks *blocks, tk_reply_block fresh, bool continues, const char *text, size_t size_bytes,
+                           const tk_block_writer *writer)
 {
-    tk_block *block = open_block(blocks);
+    tk_reply_block *block = open_block(blocks);
     if (!block || block->kind != fresh.kind || !continues) {
         end_text(blocks, false, writer);
         blocks->failed |= !tk_reserve(&blocks->items, &blocks->capacity, blocks->count + 1, sizeof *blocks->items);
@@ -46,15 +46,16 @@ static tk_block *add(tk_blocks *blocks, tk_block fresh, bool continues, const ch
 void tk_blocks_take(tk_blocks *blocks, const tk_block_news *news, const tk_block_writer *writer)
 {
     if (news->reasoning->size)
-        add(blocks, (tk_block){.kind = TK_REPLY_REASONING}, true, news->reasoning->data, news->reasoning->size, writer);
+        add(blocks, (tk_reply_block){.kind = TK_REPLY_REASONING}, true, news->reasoning->data, news->reasoning->size,
+            writer);
     if (news->content->size)
-        add(blocks, (tk_block){.kind = TK_REPLY_CONTENT}, true, news->content->data, news->content->size, writer);
+        add(blocks, (tk_reply_block){.kind = TK_REPLY_CONTENT}, true, news->content->data, news->content->size, writer);
     for (size_t i = 0; i < json_array_size(news->calls); i++) {
         json_t *call = json_array_get(news->calls, i);
         const json_t *arguments = json_object_get(call, "arguments");
-        tk_block *block = add(blocks, (tk_block){.kind = TK_REPLY_CALL, .call = call},
-                              json_is_true(json_object_get(call, "continued")), json_string_value(arguments),
-                              json_string_length(arguments), writer);
+        tk_reply_block *block = add(blocks, (tk_reply_block){.kind = TK_REPLY_CALL, .call = call},
+                                    json_is_true(json_object_get(call, "continued")), json_string_value(arguments),
+                                    json_string_length(arguments), writer);
         if (block && !json_is_true(json_object_get(call, "unfinished"))) end(block, writer);
     }
     if (news->is_last) end_text(blocks, news->is_cut, writer);

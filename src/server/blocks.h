@@ -13,20 +13,20 @@ typedef struct {
     json_t *call;   /* has its "id" and "name" */
     bool ended;     /* never, for a call that is cut off */
     bool cut;       /* it is a text that the token limit ended */
-} tk_block;
+} tk_reply_block;
 
 /* Start from {0}. */
 typedef struct {
-    tk_block *items;
+    tk_reply_block *items;
     size_t count, capacity;
     bool failed; /* memory ran out */
 } tk_blocks;
 
 /* Each is about the last block. */
 typedef struct {
-    void (*start)(void *context, const tk_block *block);
-    void (*extend)(void *context, const tk_block *block, const char *text, size_t size_bytes);
-    void (*end)(void *context, const tk_block *block);
+    void (*start)(void *context, const tk_reply_block *block);
+    void (*extend)(void *context, const tk_reply_block *block, const char *text, size_t size_bytes);
+    void (*end)(void *context, const tk_reply_block *block);
     void *context;
 } tk_block_writer;
 

@@ -188,7 +188,7 @@ static void hold_step(tk_completion *completion, const tk_event *event)
         completion->out_of_memory = true;
         return;
     }
-    completion->steps[index] = (tk_step){event->chosen, completion->n_tops, event->n_top, completion->characters};
+    completion->steps[index] = (tk_token_step){event->chosen, completion->n_tops, event->n_top, completion->characters};
     for (size_t i = 0; i < n_top; i++) completion->tops[completion->n_tops++] = event->top[i];
     completion->n_held_steps++;
 }

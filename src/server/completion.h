@@ -11,7 +11,7 @@ typedef struct {
     size_t first_top; /* in the completion's `tops` */
     int n_top;
     size_t offset; /* the characters of text before it */
-} tk_step;
+} tk_token_step;
 
 typedef struct {
     const tk_service *service;
@@ -25,7 +25,7 @@ typedef struct {
     /* Of {"index", "id", "name", "arguments"}. If the request streams calls, a long one comes in pieces: "unfinished"
      * is true in all but its last, and "continued" in all but its first. */
     json_t *calls;
-    tk_step *steps; /* the first `n_steps` may be reported; the rest may yet prove part of a stop string */
+    tk_token_step *steps; /* the first `n_steps` may be reported; the rest may yet prove part of a stop string */
     size_t n_steps;
     tk_token_logprob *tops;
 

@@ -8,6 +8,7 @@
 #include "server/conversation.h"
 #include "server/reasoning.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 static const tk_unsupported unsupported[] = {
     {"images", NULL},
@@ -40,8 +41,8 @@ static void read_options(const tk_service *service, const tk_fields *body, tk_ap
 static const json_t *read_format(const tk_fields *body, tk_api_request *request)
 {
     const json_t *format = tk_field(body, "format");
-    if (!format || tk_is_word(format, "")) return NULL;
-    if (tk_is_word(format, "json"))
+    if (!format || tk_value_says(format, "")) return NULL;
+    if (tk_value_says(format, "json"))
         return tk_api_request_keep(request, json_pack("{s:s}", "type", "object"), body->fault);
     if (!json_is_object(format)) tk_field_refuse(body, "format", "must be \"json\" or a JSON schema");
     return format;
@@ -218,7 +219,7 @@ static json_t *load(const tk_service *service, const tk_fields *body, bool is_ch
     if (size > 0) return NULL;
     const json_t *keep_alive = tk_field(body, "keep_alive");
     const bool unloads = json_is_number(keep_alive) ? json_number_value(keep_alive) == 0
-                                                    : tk_is_word(keep_alive, "0") || tk_is_word(keep_alive, "0s");
+                                                    : tk_value_says(keep_alive, "0") || tk_value_says(keep_alive, "0s");
     json_t *line = as_done(empty_line(service, is_chat), unloads ? "unload" : "load");
     if (!line) tk_fault_memory(body->fault);
     return line;

@@ -3,6 +3,7 @@
 #include "server/api.h"
 #include "server/reasoning.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 static const tk_unsupported unsupported_in_chat[] = {
     {"functions", NULL},
@@ -27,7 +28,7 @@ static void skip_hosted_tools(json_t *tools, tk_api_request *request)
     for (size_t i = 0; i < json_array_size(tools); i++) {
         json_t *tool = json_array_get(tools, i);
         const json_t *type = json_object_get(tool, "type");
-        if (json_is_string(type) && !tk_is_word(type, "function") && !tk_is_word(type, "custom"))
+        if (json_is_string(type) && !tk_value_says(type, "function") && !tk_value_says(type, "custom"))
             tk_skip_hosted_tool(request, json_string_value(type));
         else
             json_array_set(tools, n_kept++, tool);
@@ -43,7 +44,7 @@ static void read_continuation(const tk_service *service, const tk_fields *body, 
     chat->continues = !opens_turn;
     tk_field_bool(body, "continue_final_message", &chat->continues);
     const json_t *last = json_array_get(chat->messages, json_array_size(chat->messages) - 1);
-    if (tk_is_word(json_object_get(last, "role"), "assistant") && chat->continues) return;
+    if (tk_value_says(json_object_get(last, "role"), "assistant") && chat->continues) return;
     if (json_is_true(tk_field(body, "continue_final_message")))
         tk_field_unsupported(body, "continue_final_message", "needs the last message to be the assistant's");
     if (json_is_false(tk_field(body, "add_generation_prompt")))
@@ -152,7 +153,7 @@ json_t *tk_openai_logprobs(const tk_completion *completion, bool with_ids)
     const tk_tokenizer *tokenizer = completion->service->tokenizer;
     json_t *entries = json_array();
     for (size_t i = 0; i < completion->n_steps; i++) {
-        const tk_step *step = &completion->steps[i];
+        const tk_token_step *step = &completion->steps[i];
         json_t *top = json_array();
         for (int j = 0; j < step->n_top; j++)
             top = tk_with_item(top, logprob_entry(tokenizer, completion->tops[step->first_top + j], with_ids));
@@ -232,7 +233,7 @@ static void spell_token(const tk_tokenizer *tokenizer, int32_t token, tk_buffer 
     for (size_t i = 0; i < size; i++) tk_buffer_printf(out, "\\x%02x", (unsigned char)piece[i]);
 }
 
-static json_t *top_by_spelling(const tk_completion *completion, const tk_step *step, tk_buffer *spelling)
+static json_t *top_by_spelling(const tk_completion *completion, const tk_token_step *step, tk_buffer *spelling)
 {
     json_t *top = json_object();
     for (int i = 0; i < step->n_top; i++) {
@@ -252,7 +253,7 @@ static json_t *text_logprobs(const tk_completion *completion)
     json_t *tokens = json_array(), *logprobs = json_array(), *tops = json_array(), *offsets = json_array();
     tk_buffer spelling = {0};
     for (size_t i = 0; i < completion->n_steps; i++) {
-        const tk_step *step = &completion->steps[i];
+        const tk_token_step *step = &completion->steps[i];
         tops = tk_with_item(tops, top_by_spelling(completion, step, &spelling));
         spell_token(completion->service->tokenizer, step->chosen.token, &spelling);
         tokens = tk_with_item(tokens, tk_text_value(&spelling));

@@ -6,12 +6,12 @@
 #include "server/api.h"
 #include "server/values.h"
 
-static const json_t *origin_of(const tk_completion *completion, const tk_block *block)
+static const json_t *origin_of(const tk_completion *completion, const tk_reply_block *block)
 {
     return json_object_get(completion->request.tool_origins, json_string_value(json_object_get(block->call, "name")));
 }
 
-static bool is_custom(const tk_completion *completion, const tk_block *block)
+static bool is_custom(const tk_completion *completion, const tk_reply_block *block)
 {
     return json_is_true(json_object_get(origin_of(completion, block), "custom"));
 }
@@ -21,12 +21,12 @@ static bool is_cut(const tk_completion *completion)
     return completion->reply && !strcmp(tk_completion_finish_reason(completion), "length");
 }
 
-static json_int_t index_of(const tk_completion *completion, const tk_block *block)
+static json_int_t index_of(const tk_completion *completion, const tk_reply_block *block)
 {
     return block - completion->blocks.items;
 }
 
-static json_t *item_id(const tk_completion *completion, const tk_block *block)
+static json_t *item_id(const tk_completion *completion, const tk_reply_block *block)
 {
     const char *prefix = block->kind == TK_REPLY_REASONING ? "rs"
                          : block->kind == TK_REPLY_CONTENT ? "msg"
@@ -35,7 +35,7 @@ static json_t *item_id(const tk_completion *completion, const tk_block *block)
     return json_sprintf("%s_%s%02lld", prefix, completion->id, (long long)index_of(completion, block));
 }
 
-static json_t *text_part(const tk_block *block)
+static json_t *text_part(const tk_reply_block *block)
 {
     if (block->kind == TK_REPLY_REASONING)
         return json_pack("{s:s, s:o}", "type", "reasoning_text", "text", tk_text_value(&block->text));
@@ -44,7 +44,7 @@ static json_t *text_part(const tk_block *block)
 }
 
 /* Empty until the call is whole. */
-static json_t *custom_input(const tk_block *block)
+static json_t *custom_input(const tk_reply_block *block)
 {
     json_t *arguments = block->ended ? tk_parsed_value(block->text.data, block->text.size) : json_object();
     json_t *input = json_object_get(arguments, "input");
@@ -53,7 +53,7 @@ static json_t *custom_input(const tk_block *block)
     return input;
 }
 
-static json_t *call_item(const tk_completion *completion, const tk_block *block)
+static json_t *call_item(const tk_completion *completion, const tk_reply_block *block)
 {
     const json_t *origin = origin_of(completion, block);
     const bool custom = is_custom(completion, block);
@@ -64,7 +64,7 @@ static json_t *call_item(const tk_completion *completion, const tk_block *block)
 }
 
 /* `begun` is false for an item as it is announced. */
-static json_t *item(const tk_completion *completion, const tk_block *block, bool begun)
+static json_t *item(const tk_completion *completion, const tk_reply_block *block, bool begun)
 {
     json_t *value;
     if (block->kind == TK_REPLY_CALL) {
@@ -164,7 +164,7 @@ static void write_state(const stream *self, const char *state, json_t *value)
     write_event(self, state, "", json_pack("{s:o}", "response", value));
 }
 
-static void write_item(const stream *self, const tk_block *block, const char *verb)
+static void write_item(const stream *self, const tk_reply_block *block, const char *verb)
 {
     write_event(self, "output_item", verb,
                 json_pack("{s:I, s:o}", "output_index", index_of(self->completion, block), "item",
@@ -172,7 +172,7 @@ static void write_item(const stream *self, const tk_block *block, const char *ve
 }
 
 /* An event within an item. */
-static void write_part(const stream *self, const tk_block *block, const char *subject, const char *verb,
+static void write_part(const stream *self, const tk_reply_block *block, const char *subject, const char *verb,
                        const char *key, json_t *value)
 {
     json_t *event = json_pack("{s:o, s:I, s:o}", "item_id", item_id(self->completion, block), "output_index",
@@ -188,20 +188,20 @@ static const char *const subjects[] = {
     [TK_REPLY_CALL] = "function_call_arguments",
 };
 
-static void start_item(void *self, const tk_block *block)
+static void start_item(void *self, const tk_reply_block *block)
 {
     write_item(self, block, ".added");
     if (block->kind != TK_REPLY_CALL) write_part(self, block, "content_part", ".added", "part", text_part(block));
 }
 
-static void extend_item(void *context, const tk_block *block, const char *text, size_t size_bytes)
+static void extend_item(void *context, const tk_reply_block *block, const char *text, size_t size_bytes)
 {
     const stream *self = context;
     if (!is_custom(self->completion, block))
         write_part(self, block, subjects[block->kind], ".delta", "delta", json_stringn(text, size_bytes));
 }
 
-static void end_item(void *context, const tk_block *block)
+static void end_item(void *context, const tk_reply_block *block)
 {
     const stream *self = context;
     const bool is_call = block->kind == TK_REPLY_CALL;

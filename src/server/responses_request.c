@@ -7,6 +7,7 @@
 #include "server/reasoning.h"
 #include "server/responses.h"
 #include "server/values.h"
+#include "text/json_value.h"
 
 enum { MAX_NAMESPACE_BYTES = 125 }; /* leaves room in a tool's name */
 
@@ -194,7 +195,7 @@ static void refuse_what_is_lacking(const tk_fields *body)
     tk_fields_refuse_unsupported(body, unsupported);
     const json_t *included = tk_field_array(body, "include");
     for (size_t i = 0; i < json_array_size(included); i++)
-        if (tk_is_word(json_array_get(included, i), "message.output_text.logprobs"))
+        if (tk_value_says(json_array_get(included, i), "message.output_text.logprobs"))
             tk_field_unsupported(body, "include", "asks for log-probabilities, which only /v1/chat/completions gives");
 }
 

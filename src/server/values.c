@@ -74,12 +74,6 @@ json_t *tk_time_value(int64_t unix_s)
     return json_stringn(text, strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){unix_s}, &parts)));
 }
 
-bool tk_is_word(const json_t *value, const char *word)
-{
-    return json_is_string(value) && json_string_length(value) == strlen(word) &&
-           !strcmp(json_string_value(value), word);
-}
-
 bool tk_is_utf8(const char *bytes, size_t size_bytes)
 {
     for (size_t at = 0, size; at < size_bytes; at += size)

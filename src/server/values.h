@@ -20,7 +20,6 @@ json_t *tk_parsed_value(const char *text, size_t size_bytes); /* NULL too if it 
 json_t *tk_time_value(int64_t unix_s);                        /* as in RFC 3339 */
 
 bool tk_is_utf8(const char *bytes, size_t size_bytes);
-bool tk_is_word(const json_t *value, const char *word); /* borrows the value, which may be anything */
 
 /* On one line. NULL marks `out` as failed. */
 void tk_write_json(tk_buffer *out, json_t *value);

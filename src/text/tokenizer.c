@@ -16,7 +16,7 @@ typedef struct {
     tk_tokens *out;
 } encoder;
 
-static tk_status insert_normalized(void *context, tk_span text, tk_error *err)
+static tk_status insert_normalized(void *context, tk_text_span text, tk_error *err)
 {
     const pending_token *token = context;
     return tk_added_insert(token->set, token->id, text.data, text.size, err);
@@ -31,7 +31,7 @@ static tk_status gather_added_tokens(tk_tokenizer *tokenizer, tk_error *err)
     tk_status status = run.matcher ? TK_OK : tk_fail_memory(err, "reading the added tokens");
     for (int32_t id = 0; id < vocab->size && status == TK_OK; id++) {
         const tk_token *token = &vocab->tokens[id];
-        const tk_span spelling = {.data = tk_vocab_spelling(vocab, id), .size = token->spelling_size};
+        const tk_text_span spelling = {.data = tk_vocab_spelling(vocab, id), .size = token->spelling_size};
         pending.id = id;
         if (token->matches_raw) status = tk_added_insert(&tokenizer->raw_added, id, spelling.data, spelling.size, err);
         if (token->matches_normalized && status == TK_OK) status = tk_pipeline_feed(&run, spelling, err);
@@ -80,7 +80,7 @@ void tk_tokenizer_destroy(tk_tokenizer *tokenizer)
 }
 
 /* Emits the set's tokens, and hands the text between them to `rest`. */
-static tk_status encode_around(encoder *self, const tk_added_set *set, tk_span span, tk_pipeline_run *rest,
+static tk_status encode_around(encoder *self, const tk_added_set *set, tk_text_span span, tk_pipeline_run *rest,
                                tk_error *err)
 {
     size_t at = 0;
@@ -91,13 +91,13 @@ static tk_status encode_around(encoder *self, const tk_added_set *set, tk_span s
     return tk_pipeline_feed(rest, tk_span_slice(span, at, span.size), err);
 }
 
-static tk_status encode_normalized(void *context, tk_span text, tk_error *err)
+static tk_status encode_normalized(void *context, tk_text_span text, tk_error *err)
 {
     encoder *self = context;
     return encode_around(self, &self->tokenizer->normalized_added, text, &self->pre_tokenizer, err);
 }
 
-static tk_status encode_word(void *context, tk_span word, tk_error *err)
+static tk_status encode_word(void *context, tk_text_span word, tk_error *err)
 {
     encoder *self = context;
     const tk_tokenizer *tokenizer = self->tokenizer;
@@ -127,7 +127,7 @@ static tk_status encode_text(const tk_tokenizer *tokenizer, const tk_prompt *pro
         .pre_tokenizer = {&tokenizer->pre_tokenizer, matcher, encode_word, .context = &self},
         .out = out,
     };
-    const tk_span text = {tk_buffer_text(&prompt->text), quoted, prompt->text.size, .starts_prompt = true};
+    const tk_text_span text = {tk_buffer_text(&prompt->text), quoted, prompt->text.size, .starts_prompt = true};
     const tk_status status = matcher && (quoted || !prompt->n_quoted)
                                  ? encode_around(&self, &tokenizer->raw_added, text, &self.normalizer, err)
                                  : tk_fail_memory(err, "tokenizing");

@@ -66,7 +66,7 @@ tk_node_id tk_grammar_needs(tk_grammar *grammar, tk_node_id rule, tk_node_id nex
     return push(grammar, (tk_node){.step = TK_STEP_NEEDS, .next = next, .other = rule});
 }
 
-tk_node_id tk_grammar_counter(tk_grammar *grammar, tk_step step, uint64_t amount, tk_node_id next)
+tk_node_id tk_grammar_counter(tk_grammar *grammar, tk_grammar_step step, uint64_t amount, tk_node_id next)
 {
     return push(grammar, (tk_node){.step = step, .amount = amount, .next = next});
 }

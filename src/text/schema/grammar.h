@@ -25,7 +25,7 @@ typedef enum {
     TK_STEP_AT_LEAST,    /* passes if the counter has reached `amount` */
     TK_STEP_CLAIM,       /* passes if the counter lacks the bits of `amount`, and sets them */
     TK_STEP_HOLDS,       /* passes if the counter has all the bits of `amount` */
-} tk_step;
+} tk_grammar_step;
 
 typedef struct {
     uint64_t amount;
@@ -54,7 +54,7 @@ tk_node_id tk_grammar_call(tk_grammar *grammar, tk_node_id rule, tk_node_id next
 tk_node_id tk_grammar_needs(tk_grammar *grammar, tk_node_id rule, tk_node_id next);
 
 /* One of the steps on the counter. Sealing takes them all for passable: their user sees to it that they can be. */
-tk_node_id tk_grammar_counter(tk_grammar *grammar, tk_step step, uint64_t amount, tk_node_id next);
+tk_node_id tk_grammar_counter(tk_grammar *grammar, tk_grammar_step step, uint64_t amount, tk_node_id next);
 
 /* A choice among no ways yet, for loops and for rules that are called before they are built. */
 tk_node_id tk_grammar_choice(tk_grammar *grammar);

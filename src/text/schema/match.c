@@ -88,7 +88,7 @@ static void advance(tk_match_cache *cache, int32_t id)
     const tk_node *node = &cache->grammar->nodes[self.node];
     uint64_t counter = self.counter;
     bool passes = true;
-    switch ((tk_step)node->step) {
+    switch ((tk_grammar_step)node->step) {
     case TK_STEP_BYTE: append(cache, &cache->found, id); return;
     case TK_STEP_STOP:
         if (self.caller == NO_CALLER) {

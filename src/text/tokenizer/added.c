@@ -58,7 +58,7 @@ static const entry *first_at_least(const entry *low, const entry *high, size_t d
 }
 
 /* Walks the sorted entries as a trie: each byte narrows the range, and an entry that ends there comes first in it. */
-static const entry *longest_at(const tk_added_set *set, const tk_vocab *vocab, tk_span span, size_t at)
+static const entry *longest_at(const tk_added_set *set, const tk_vocab *vocab, tk_text_span span, size_t at)
 {
     const entry *low = set->entries, *high = low + set->count, *longest = NULL;
     bool quoted = false;
@@ -73,7 +73,8 @@ static const entry *longest_at(const tk_added_set *set, const tk_vocab *vocab, t
     return longest;
 }
 
-bool tk_added_find(const tk_added_set *set, const tk_vocab *vocab, tk_span span, size_t from, tk_added_match *match)
+bool tk_added_find(const tk_added_set *set, const tk_vocab *vocab, tk_text_span span, size_t from,
+                   tk_added_match *match)
 {
     for (size_t at = from; at < span.size; at++) {
         if (!set->is_first_byte[(unsigned char)span.data[at]]) continue;

@@ -25,6 +25,7 @@ void tk_added_seal(tk_added_set *set);
 void tk_added_free(tk_added_set *set);
 
 /* The first token at or after `from`, passing over control tokens that touch a quoted byte. */
-bool tk_added_find(const tk_added_set *set, const tk_vocab *vocab, tk_span span, size_t from, tk_added_match *match);
+bool tk_added_find(const tk_added_set *set, const tk_vocab *vocab, tk_text_span span, size_t from,
+                   tk_added_match *match);
 
 #endif

@@ -12,7 +12,7 @@ enum { MAX_GROWTH = 16, PREFIX_ALLOWANCE_BYTES = 64 };
 
 typedef struct tk_pipeline_stage stage;
 
-tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_step step, tk_error *err)
+tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_text_step step, tk_error *err)
 {
     if (pipeline->count == TK_PIPELINE_MAX_STEPS)
         return tk_fail(err, TK_LIMIT, "it has over %d steps", TK_PIPELINE_MAX_STEPS);
@@ -27,7 +27,7 @@ tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_step step, tk_error *err)
 
 tk_status tk_pipeline_add_metaspace(tk_pipeline *pipeline, const char *scheme, tk_error *err)
 {
-    const tk_step mark = {TK_STEP_REPLACE, .pattern = " ", .literal = true, .text = TK_SPACE_MARK};
+    const tk_text_step mark = {TK_STEP_REPLACE, .pattern = " ", .literal = true, .text = TK_SPACE_MARK};
     TK_TRY(tk_pipeline_add(pipeline, mark, err));
     if (strcmp(scheme, "never") == 0) return TK_OK;
     const bool first = strcmp(scheme, "first") == 0;
@@ -35,7 +35,7 @@ tk_status tk_pipeline_add_metaspace(tk_pipeline *pipeline, const char *scheme, t
         return tk_fail(err, TK_UNSUPPORTED, "prepend scheme \"%.60s\" is not supported: want always, first or never",
                        scheme);
     const tk_prefix_rule rule = first ? TK_PREFIX_IF_MISSING_AT_START : TK_PREFIX_IF_MISSING;
-    return tk_pipeline_add(pipeline, (tk_step){TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = rule}, err);
+    return tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = rule}, err);
 }
 
 bool tk_pipeline_adds_space(const tk_pipeline *pipeline)
@@ -65,7 +65,7 @@ void tk_pipeline_run_free(tk_pipeline_run *run)
     }
 }
 
-static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_span span, tk_error *err);
+static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_text_span span, tk_error *err);
 
 static bool joins(tk_split_behavior behavior, bool previous_matched, bool matched)
 {
@@ -77,7 +77,7 @@ static bool joins(tk_split_behavior behavior, bool previous_matched, bool matche
     }
 }
 
-static tk_status split(tk_pipeline_run *run, size_t index, tk_span span, tk_error *err)
+static tk_status split(tk_pipeline_run *run, size_t index, tk_text_span span, tk_error *err)
 {
     const stage *current = &run->pipeline->stages[index];
     tk_pattern_walk walk = {.pattern = current->pattern, .matcher = run->matcher, .text = span.data, .size = span.size};
@@ -93,13 +93,13 @@ static tk_status split(tk_pipeline_run *run, size_t index, tk_span span, tk_erro
     return feed_stage(run, index + 1, tk_span_slice(span, word_begin, span.size), err);
 }
 
-static tk_status replace(const tk_pipeline_run *run, const stage *current, tk_span span, tk_span_builder *out,
+static tk_status replace(const tk_pipeline_run *run, const stage *current, tk_text_span span, tk_span_builder *out,
                          tk_error *err)
 {
     tk_pattern_walk walk = {.pattern = current->pattern, .matcher = run->matcher, .text = span.data, .size = span.size};
     while (walk.end < span.size && out->text.size <= run->most_bytes) {
         TK_TRY(tk_pattern_next(&walk, err));
-        const tk_span stretch = tk_span_slice(span, walk.begin, walk.end);
+        const tk_text_span stretch = tk_span_slice(span, walk.begin, walk.end);
         if (walk.kind == TK_STRETCH_MATCH)
             tk_span_substitute(out, stretch, current->text.data, current->text.size);
         else
@@ -108,7 +108,7 @@ static tk_status replace(const tk_pipeline_run *run, const stage *current, tk_sp
     return TK_OK;
 }
 
-static void add_prefix(const stage *current, tk_span span, tk_span_builder *out)
+static void add_prefix(const stage *current, tk_text_span span, tk_span_builder *out)
 {
     const tk_buffer *prefix = &current->text;
     const bool missing = span.size < prefix->size || memcmp(span.data, prefix->data, prefix->size) != 0;
@@ -118,7 +118,7 @@ static void add_prefix(const stage *current, tk_span span, tk_span_builder *out)
     tk_span_copy(out, span);
 }
 
-static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_span span, tk_error *err)
+static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_text_span span, tk_error *err)
 {
     if (span.size == 0) return TK_OK;
     if (index == run->pipeline->count) return run->sink(run->context, span, err);
@@ -137,12 +137,12 @@ static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_span span, tk
     if (out->text.size > run->most_bytes)
         return tk_fail(err, TK_LIMIT, "the text grows over %d times or past %zu MiB when normalized", MAX_GROWTH,
                        MAX_REWRITTEN_BYTES / TK_MIB);
-    const tk_span rewritten = {out->text.data, span.quoted ? out->quoted.data : NULL, out->text.size,
-                               span.starts_prompt};
+    const tk_text_span rewritten = {out->text.data, span.quoted ? out->quoted.data : NULL, out->text.size,
+                                    span.starts_prompt};
     return feed_stage(run, index + 1, rewritten, err);
 }
 
-tk_status tk_pipeline_feed(tk_pipeline_run *run, tk_span span, tk_error *err)
+tk_status tk_pipeline_feed(tk_pipeline_run *run, tk_text_span span, tk_error *err)
 {
     run->most_bytes = TK_MIN(MAX_GROWTH * span.size + PREFIX_ALLOWANCE_BYTES, MAX_REWRITTEN_BYTES);
     return feed_stage(run, 0, span, err);

@@ -36,19 +36,19 @@ typedef struct {
     bool literal;               /* the pattern is plain text */
     tk_split_behavior behavior; /* SPLIT */
     bool invert;                /* SPLIT: what lies between matches counts as the match */
-} tk_step;
+} tk_text_step;
 
 /* Start from {0}. */
 typedef struct {
     struct tk_pipeline_stage {
-        tk_step step; /* its strings are replaced by the two fields below */
+        tk_text_step step; /* its strings are replaced by the two fields below */
         tk_buffer text;
         tk_pattern *pattern;
     } stages[TK_PIPELINE_MAX_STEPS];
     size_t count;
 } tk_pipeline;
 
-typedef tk_status (*tk_pipeline_sink)(void *context, tk_span word, tk_error *err);
+typedef tk_status (*tk_pipeline_sink)(void *context, tk_text_span word, tk_error *err);
 
 /* One thread's use of a pipeline. Set the first four fields and zero the rest. */
 typedef struct {
@@ -60,7 +60,7 @@ typedef struct {
     size_t most_bytes; /* that a step may make of the span being fed */
 } tk_pipeline_run;
 
-tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_step step, tk_error *err);
+tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_text_step step, tk_error *err);
 
 /* Hugging Face's Metaspace, without its split: marks spaces, then puts a mark first as `scheme` ("always", "first" or
  * "never") says. */
@@ -70,7 +70,7 @@ bool tk_pipeline_adds_space(const tk_pipeline *pipeline);
 void tk_pipeline_free(tk_pipeline *pipeline);
 
 /* Gives the sink each word of the span, in order. No word is empty. */
-tk_status tk_pipeline_feed(tk_pipeline_run *run, tk_span span, tk_error *err);
+tk_status tk_pipeline_feed(tk_pipeline_run *run, tk_text_span span, tk_error *err);
 void tk_pipeline_run_free(tk_pipeline_run *run);
 
 #endif

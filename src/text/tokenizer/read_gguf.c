@@ -106,9 +106,9 @@ static tk_status set_up_byte_level(tk_tokenizer *tokenizer, const tk_gguf *gguf,
     tokenizer->bpe.whole_words = known->whole_words;
     tokenizer->adds_bos = known->adds_bos;
     if (read_flag(gguf, KEY("normalizer.nfc"), known->nfc))
-        TK_TRY(tk_pipeline_add(&tokenizer->normalizer, (tk_step){TK_STEP_NORMALIZE, .form = TK_NFC}, err));
+        TK_TRY(tk_pipeline_add(&tokenizer->normalizer, (tk_text_step){TK_STEP_NORMALIZE, .form = TK_NFC}, err));
     for (const char *const *pattern = known->patterns; *pattern; pattern++)
-        TK_TRY(tk_pipeline_add(&tokenizer->pre_tokenizer, (tk_step){TK_STEP_SPLIT, .pattern = *pattern}, err));
+        TK_TRY(tk_pipeline_add(&tokenizer->pre_tokenizer, (tk_text_step){TK_STEP_SPLIT, .pattern = *pattern}, err));
     return TK_OK;
 }
 
@@ -120,7 +120,7 @@ static tk_status set_up_sentencepiece(tk_tokenizer *tokenizer, const tk_gguf *gg
     if (!read_flag(gguf, KEY("add_space_prefix"), true)) return TK_OK;
     const short_text scheme = read_name(gguf, KEY("metaspace.prepend_scheme"));
     if (scheme.text[0]) return tk_pipeline_add_metaspace(&tokenizer->pre_tokenizer, scheme.text, err);
-    const tk_step prefix = {TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = TK_PREFIX_ALWAYS};
+    const tk_text_step prefix = {TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = TK_PREFIX_ALWAYS};
     return tk_pipeline_add(&tokenizer->pre_tokenizer, prefix, err);
 }
 

@@ -38,7 +38,7 @@ static bool read_flag(const json_t *node, const char *key, bool fallback)
     return json_is_boolean(value) ? json_is_true(value) : fallback;
 }
 
-static tk_status read_pattern(const json_t *node, tk_step *step, tk_error *err)
+static tk_status read_pattern(const json_t *node, tk_text_step *step, tk_error *err)
 {
     const json_t *pattern = json_object_get(node, "pattern");
     step->literal = json_object_get(pattern, "String") != NULL;
@@ -48,15 +48,15 @@ static tk_status read_pattern(const json_t *node, tk_step *step, tk_error *err)
 static tk_status read_normalizer(tk_tokenizer *tokenizer, const json_t *node, const char *type, tk_error *err)
 {
     const int form = index_of(type, form_names, TK_COUNT(form_names));
-    tk_step step;
+    tk_text_step step;
     if (form >= 0) {
-        step = (tk_step){TK_STEP_NORMALIZE, .form = (tk_normal_form)form};
+        step = (tk_text_step){TK_STEP_NORMALIZE, .form = (tk_normal_form)form};
     } else if (strcmp(type, "Replace") == 0) {
-        step = (tk_step){.kind = TK_STEP_REPLACE};
+        step = (tk_text_step){.kind = TK_STEP_REPLACE};
         TK_TRY(read_pattern(node, &step, err));
         TK_TRY(read_string(node, "content", &step.text, err));
     } else if (strcmp(type, "Prepend") == 0) {
-        step = (tk_step){TK_STEP_PREFIX, .rule = TK_PREFIX_ALWAYS};
+        step = (tk_text_step){TK_STEP_PREFIX, .rule = TK_PREFIX_ALWAYS};
         TK_TRY(read_string(node, "prepend", &step.text, err));
     } else {
         return tk_fail(err, TK_UNSUPPORTED,
@@ -71,7 +71,8 @@ static tk_status read_split(tk_pipeline *pipeline, const json_t *node, tk_error 
     TK_TRY(read_string(node, "behavior", &name, err));
     const int behavior = index_of(name, behavior_names, TK_COUNT(behavior_names));
     if (behavior < 0) return tk_fail(err, TK_UNSUPPORTED, "Split behavior \"%.60s\" is not supported", name);
-    tk_step step = {TK_STEP_SPLIT, .behavior = (tk_split_behavior)behavior, .invert = read_flag(node, "invert", false)};
+    tk_text_step step = {TK_STEP_SPLIT, .behavior = (tk_split_behavior)behavior,
+                         .invert = read_flag(node, "invert", false)};
     TK_TRY(read_pattern(node, &step, err));
     return tk_pipeline_add(pipeline, step, err);
 }
@@ -79,15 +80,16 @@ static tk_status read_split(tk_pipeline *pipeline, const json_t *node, tk_error 
 static tk_status read_byte_level(tk_pipeline *pipeline, const json_t *node, tk_error *err)
 {
     if (read_flag(node, "add_prefix_space", true))
-        TK_TRY(tk_pipeline_add(pipeline, (tk_step){TK_STEP_PREFIX, .text = " ", .rule = TK_PREFIX_IF_MISSING}, err));
+        TK_TRY(
+            tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_PREFIX, .text = " ", .rule = TK_PREFIX_IF_MISSING}, err));
     if (!read_flag(node, "use_regex", true)) return TK_OK;
-    return tk_pipeline_add(pipeline, (tk_step){TK_STEP_SPLIT, .pattern = TK_GPT2_PATTERN}, err);
+    return tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_SPLIT, .pattern = TK_GPT2_PATTERN}, err);
 }
 
 static tk_status read_digits(tk_pipeline *pipeline, const json_t *node, tk_error *err)
 {
     const char *pattern = read_flag(node, "individual_digits", false) ? TK_DIGIT_PATTERN : TK_DIGIT_PATTERN "+";
-    return tk_pipeline_add(pipeline, (tk_step){TK_STEP_SPLIT, .pattern = pattern}, err);
+    return tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_SPLIT, .pattern = pattern}, err);
 }
 
 static tk_status read_metaspace(tk_pipeline *pipeline, const json_t *node, tk_error *err)
@@ -99,7 +101,7 @@ static tk_status read_metaspace(tk_pipeline *pipeline, const json_t *node, tk_er
     if (!read_flag(node, "add_prefix_space", true)) scheme = "never"; /* how older files say it */
     TK_TRY(tk_pipeline_add_metaspace(pipeline, scheme ? scheme : "always", err));
     if (!read_flag(node, "split", true)) return TK_OK;
-    const tk_step split = {TK_STEP_SPLIT, .pattern = mark, .literal = true, .behavior = TK_SPLIT_WITH_NEXT};
+    const tk_text_step split = {TK_STEP_SPLIT, .pattern = mark, .literal = true, .behavior = TK_SPLIT_WITH_NEXT};
     return tk_pipeline_add(pipeline, split, err);
 }
 

@@ -91,7 +91,7 @@ static size_t plain_prefix(const char *text, size_t size)
     return count == size || count == 0 ? count : count - 1;
 }
 
-void tk_unicode_normalize(tk_span span, tk_normal_form form, tk_span_builder *out)
+void tk_unicode_normalize(tk_text_span span, tk_normal_form form, tk_span_builder *out)
 {
     const bool compose = form == TK_NFC || form == TK_NFKC;
     const utf8proc_option_t options = UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
