@@ -42,6 +42,7 @@ static tk_status read_and_fit(const fit_settings *settings, tk_observations *obs
                               tk_error *err)
 {
     TK_TRY(read_observations(settings->common.model, observations, err));
+    tk_output_wait("fitting");
     const tk_status status = tk_rules_fit(observations, !settings->no_pcar, rules, err);
     if (status != TK_OK) return tk_fail_within(err, status, "%s", tk_input_name(settings->common.model));
     if (rules->psr.n_rules == 0) tk_output_note("note: no uncached workload ran on two back ends, so there is no PSR");
@@ -195,6 +196,7 @@ static tk_status execute_eval(const void *data, tk_error *err)
     tk_observations held_out = {.backends = fitted.backends};
     if (status == TK_OK) status = read_observations(settings->common.text, &held_out, err);
     if (status == TK_OK) {
+        tk_output_wait("scoring");
         status = tk_evaluate(&rules, &fitted, &held_out, &scores, err);
         if (status != TK_OK) tk_fail_within(err, status, "%s", tk_input_name(settings->common.text));
     }
