@@ -204,7 +204,7 @@ static tk_scheduler_options scheduler_options(const serve_settings *settings, co
     options.exact_only = cpu_alone || !strcasecmp(policy_name(settings), "only:cpu");
     options.disk.budget_bytes = settings->disk_bytes;
     options.disk.daily_bytes = settings->disk_daily_bytes;
-    options.disk.floor_bytes = TK_MAX(settings->disk_floor_bytes, 1); /* 0 would be the default */
+    options.disk.floor_bytes = settings->disk_floor_bytes;
     options.log.line = log_line;
     return options;
 }

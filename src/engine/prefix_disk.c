@@ -36,7 +36,6 @@ static tk_status start(tk_prefix_disk *disk, tk_error *err)
     tk_disk_options *options = &disk->setup.options;
     if (!options->budget_bytes) options->budget_bytes = 4 * GIB;
     if (!options->daily_bytes) options->daily_bytes = 2 * GIB;
-    if (!options->floor_bytes) options->floor_bytes = GIB;
 
     char *usual = NULL;
     if (!options->folder) TK_TRY(tk_home_path("prefixes", &usual, err));

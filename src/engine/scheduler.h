@@ -28,7 +28,7 @@ typedef struct {
     const char *folder;    /* "prefixes" in TROIKA_HOME */
     uint64_t budget_bytes; /* of the whole folder, for all models: 4 GiB */
     uint64_t daily_bytes;  /* written in one day: 2 GiB */
-    uint64_t floor_bytes;  /* left free on the file system: 1 GiB */
+    uint64_t floor_bytes;  /* left free on the file system: nothing */
 } tk_disk_options;
 
 /* Zero gives every default. */

@@ -123,7 +123,7 @@ static tk_status ask_for(tk_scheduler *scheduler, int n_tokens, outcome *out)
 /* A prompt that comes twice is written to the disk, at the latest as the scheduler ends. */
 static tk_status serve_twice(const served *server, int n_tokens, uint64_t budget_bytes, outcome *out)
 {
-    const tk_scheduler_options options = {.disk = {.folder = folder, .budget_bytes = budget_bytes, .floor_bytes = 1}};
+    const tk_scheduler_options options = {.disk = {.folder = folder, .budget_bytes = budget_bytes}};
     tk_scheduler *scheduler;
     TK_TRY(tk_scheduler_create(server->model.engine, server->tokenizer, &options, &scheduler, &out->err));
     tk_status status = ask_for(scheduler, n_tokens, out);

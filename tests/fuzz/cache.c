@@ -62,7 +62,6 @@ static void forward(tk_sequence *sequence, int n_tokens, float *logits)
 static tk_prefix_disk *open_disk(const rig *r, tk_disk_options options)
 {
     options.folder = fuzz_folder();
-    options.floor_bytes = 1;
     const tk_prefix_disk_setup setup = {.options = options,
                                         .fingerprint = 1,
                                         .pool = r->engine->kv,

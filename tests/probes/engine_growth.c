@@ -60,7 +60,7 @@ static double ask(tk_scheduler *scheduler, tk_tokens *prompt, int conversation, 
 static void measure(tk_engine *engine, const tk_tokenizer *tokenizer, const char *folder, int n_tokens, int n_stored)
 {
     tk_tokens prompt = {calloc((size_t)n_tokens, sizeof(int32_t)), (size_t)n_tokens};
-    const tk_scheduler_options options = {.disk = {.folder = folder, .floor_bytes = 1}};
+    const tk_scheduler_options options = {.disk = {.folder = folder}};
     tk_scheduler *scheduler;
     CHECK(tk_scheduler_create(engine, tokenizer, &options, &scheduler, &err));
     for (int i = 0; i < 2 * n_stored; i++) ask(scheduler, &prompt, i / 2, 1, i % 2);

@@ -109,7 +109,6 @@ static void age_files(time_t seconds)
 
 static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint)
 {
-    if (!options.floor_bytes) options.floor_bytes = 1;
     const tk_prefix_disk_setup setup = {options, fingerprint,    model.engine->kv, tk_kv_shape_of(model.engine->model),
                                         memory,  .log = test_log};
     tk_prefix_disk *disk;
@@ -180,7 +179,6 @@ static int load(tk_prefix_disk *disk, int number, int n_tokens)
 
 static served restart(tk_disk_options disk)
 {
-    disk.floor_bytes = 1;
     return serve(load_model(LLAMA, (tk_engine_options){.threads = 1}),
                  (tk_scheduler_options){.disk = disk, .log = test_log});
 }
@@ -240,7 +238,7 @@ static void a_simulation_stores_nothing(void **state)
 {
     (void)state;
     served server = serve(load_model(LLAMA, (tk_engine_options){.simulate = "rk3588", .devices = "cpu"}),
-                          (tk_scheduler_options){.disk.floor_bytes = 1});
+                          (tk_scheduler_options){0});
     ask(&server, document(0), 200, 1);
     assert_int_equal(ask(&server, document(0), 200, 1).cached_tokens, 199);
     stop_serving(&server);

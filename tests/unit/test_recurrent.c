@@ -286,7 +286,7 @@ static tiers open_tiers(const char *folder)
     tk_engine *engine = reference.engine;
     tiers t;
     assert_ok(tk_prefix_cache_create(engine->kv, 100, &t.memory, &err));
-    const tk_prefix_disk_setup setup = {.options = {.folder = scratch_path(folder), .floor_bytes = 1},
+    const tk_prefix_disk_setup setup = {.options = {.folder = scratch_path(folder)},
                                         .fingerprint = 1,
                                         .pool = engine->kv,
                                         .shape = tk_kv_shape_of(engine->model),
@@ -401,7 +401,7 @@ static void a_restarted_server_has_the_system_prompt_of_a_conversation(void **st
 {
     (void)state;
     const prompt system = with_message((prompt){0}, 600, 1), first = with_message(system, 30, 2);
-    const tk_scheduler_options options = {.disk = {.folder = scratch_path("served"), .floor_bytes = 1}};
+    const tk_scheduler_options options = {.disk = {.folder = scratch_path("served")}};
     served server = serve(load_model(MODEL, (tk_engine_options){.threads = 1}), options);
     cached_for(&server, opened(first));
     cached_for(&server, opened(with_message(first, 30, 3)));

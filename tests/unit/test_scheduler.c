@@ -511,7 +511,7 @@ static void clients_that_come_and_go_in_little_memory_get_the_same_bits(void **s
     tk_engine_options options = engine_options;
     options.context = 512;
     options.threads = 2;
-    const tk_disk_options disk = {.folder = scratch_path("crowd"), .floor_bytes = 1};
+    const tk_disk_options disk = {.folder = scratch_path("crowd")};
     served server = serve(load_with_pages(LLAMA, options, 10), (tk_scheduler_options){.max_queued = 200, .disk = disk});
     client clients[N_CLIENTS];
     pthread_t threads[N_CLIENTS];
