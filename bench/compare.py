@@ -216,10 +216,12 @@ def main() -> None:
         peers = [kind(*peer) for kind, peer in zip(kinds, args.peer, strict=True)]
         programs, limits = [troika, *peers], []
         for round_index in range(args.rounds):
-            if args.limits:
-                limits.append(json.loads(run(args.limits, args.threads).output))
-            for turn in range(len(programs)):
-                take_turn(programs[(round_index + turn) % len(programs)], model, args)
+            first = round_index % len(programs)
+            for program in programs[first:] + programs[:first]:
+                take_turn(program, model, args)
+                # Straight after troika's last test, since the machine's bandwidth drifts too.
+                if args.limits and program is troika:
+                    limits.append(json.loads(run(args.limits, args.threads).output))
         report(model, troika, peers, limits)
 
 
