@@ -132,7 +132,7 @@ class Report(CommandTest):
         chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0"]
         self.succeeds("tune", *chip, "--budget", 0.2)
         (plan,) = (home / "plans").iterdir()
-        plan.write_text('{"a" "<i>"}')
+        plan.write_text('{"<i>": 1, "<i>": 2}')
         page, data = self.report(*chip)
         self.assertRegex(data["notes"][0], "ignoring a tuned plan: PATH.*<i>")
         self.assertNotRegex(page, f"<i>|secret|troika-test|{plan.stem}")
