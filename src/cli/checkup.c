@@ -13,6 +13,7 @@
 
 #include "base/budget.h"
 #include "base/cgroup.h"
+#include "base/device_files.h"
 #include "base/governors.h"
 #include "base/memory.h"
 #include "base/system_file.h"
@@ -27,11 +28,13 @@
 
 #define GIB 0x1p30
 #define SCANT_BUDGET_BYTES (512 * TK_MIB)
+#define SCANT_OPEN_FILES 1024 /* the RK3588's NPU takes about 230, and one for each matrix */
 
 typedef struct {
     json_t *findings;
     json_t *last; /* borrowed from the list */
     tk_buffer text;
+    bool locks_memory; /* a device that is there does */
 } checkup;
 
 static TK_PRINTF(4) void add(checkup *c, const char *topic, const char *state, const char *format, ...)
@@ -120,6 +123,22 @@ static void run_self_test(checkup *c, const tk_driver *driver, tk_driver_start s
     attach(c, "lines", heard.lines);
 }
 
+/* A driver's message gives the command that mends it in single quotes. */
+static void attach_quoted_fix(checkup *c, char *message)
+{
+    char *start = strstr(message, " '"), *end = start ? strchr(start + 2, '\'') : NULL;
+    if (!end) return;
+    *end = '\0';
+    attach_fix(c, start + 2, NULL);
+}
+
+static void check_closed_file(void *context, const char *path, const char *group)
+{
+    add(context, "access", "problem", "this user may not open %s%s", path,
+        group ? "; join its group, and log in again" : "");
+    attach_fix(context, group ? "sudo usermod \"$USER\" -aG" : "sudo setfacl -m \"u:$USER:rw\"", group ? group : path);
+}
+
 static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_start *start, bool self_test)
 {
     tk_driver_found found = {0};
@@ -129,6 +148,8 @@ static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_st
     add(c, tk_device_kind_name(driver->kind), state, "%s", status == TK_OK ? found.description : why.message);
     attach(c, "driver", json_string(driver->name));
     if (driver->caveat) attach(c, "caveat", json_string(driver->caveat));
+    if (status != TK_OK && status != TK_NOT_FOUND) attach_quoted_fix(c, why.message);
+    c->locks_memory |= driver->locks_memory && status != TK_NOT_FOUND;
     if (status == TK_OK && self_test && start->kernels) run_self_test(c, driver, *start);
 }
 
@@ -144,6 +165,7 @@ static void check_devices(checkup *c, const tk_engine_options *options, bool sel
         add(c, "cpu", "problem", "%s", err.message);
         attach_fix(c, "unset TROIKA_KERNELS", NULL);
     }
+    tk_closed_device_files_visit("", check_closed_file, c);
     for (const tk_driver *const *driver = tk_drivers; *driver; driver++)
         if (!options->devices || strcasestr(options->devices, tk_device_kind_name((*driver)->kind)))
             check_driver(c, *driver, &start, self_test);
@@ -175,14 +197,6 @@ static void check_governors(checkup *c)
     if (json_array_size(c->findings) == before) add(c, "governor", "absent", "this kernel does not set the clocks");
 }
 
-static const char *limit_text(int resource, unsigned divisor, const char *unit, char text[32])
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return "unlimited";
-    snprintf(text, 32, "%ju%s", (uintmax_t)(limit.rlim_cur / divisor), unit);
-    return text;
-}
-
 static void check_memory(checkup *c)
 {
     const size_t budget_bytes = tk_budget_default_bytes();
@@ -196,9 +210,34 @@ static void check_memory(checkup *c)
         add(c, "memory", "advice", "huge pages are off, which can cost speed");
         attach_fix(c, "echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled", NULL);
     }
-    char files[32], locked[32], space[32];
-    add(c, "limits", "ok", "open files %s, locked memory %s, address space %s", limit_text(RLIMIT_NOFILE, 1, "", files),
-        limit_text(RLIMIT_MEMLOCK, 1024, " KiB", locked), limit_text(RLIMIT_AS, TK_MIB, " MiB", space));
+}
+
+static struct rlimit limit_of(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 ? limit : (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+}
+
+static const char *limit_text(rlim_t limit, unsigned divisor, const char *unit, char text[32])
+{
+    if (limit == RLIM_INFINITY) return "unlimited";
+    snprintf(text, 32, "%ju%s", (uintmax_t)(limit / divisor), unit);
+    return text;
+}
+
+static void check_limits(checkup *c)
+{
+    const struct rlimit files = limit_of(RLIMIT_NOFILE);
+    const rlim_t locked = limit_of(RLIMIT_MEMLOCK).rlim_cur, space = limit_of(RLIMIT_AS).rlim_cur;
+    char raised[64], fix[96], texts[3][32];
+    snprintf(raised, sizeof raised, "%s%s%s", files.rlim_max < SCANT_OPEN_FILES ? " --nofile=65536" : "",
+             c->locks_memory && locked != RLIM_INFINITY ? " --memlock=unlimited" : "",
+             space != RLIM_INFINITY ? " --as=unlimited" : "");
+    add(c, "limits", *raised ? "advice" : "ok", "open files %s, locked memory %s, address space %s",
+        limit_text(files.rlim_cur, 1, "", texts[0]), limit_text(locked, 1024, " KiB", texts[1]),
+        limit_text(space, TK_MIB, " MiB", texts[2]));
+    snprintf(fix, sizeof fix, "sudo prlimit --pid $$%s", raised);
+    if (*raised) attach_fix(c, fix, NULL);
 }
 
 /* The folder need not exist yet: then it is the nearest one above that must be open to this user. */
@@ -302,6 +341,7 @@ json_t *tk_checkup(const tk_engine_options *options, bool self_test)
     check_devices(&c, &these, self_test);
     check_governors(&c);
     check_memory(&c);
+    check_limits(&c);
     check_storage(&c, &these);
     tk_buffer_free(&c.text);
     return c.findings;

@@ -52,8 +52,9 @@ static tk_status print_findings(const json_t *findings, tk_error *err)
     size_t i;
     const json_t *finding;
     json_array_foreach (findings, i, finding) print_finding(&out, finding);
-    tk_buffer_append_text(&out, "\nTo check and measure this chip, in a page that you can send to the project:\n"
-                                "  troika report MODEL -o report.html\n");
+    tk_buffer_append_text(&out,
+                          "\nTo check and measure this chip, in a page to attach to an issue in troika's repository:\n"
+                          "  troika report MODEL -o report.html\n");
     return tk_output_buffer(&out, err);
 }
 

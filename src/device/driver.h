@@ -24,10 +24,11 @@ typedef struct {
     const char *name; /* "vulkan" */
     tk_device_kind kind;
     const char *caveat; /* "not run on hardware"; or NULL */
+    bool locks_memory;  /* its buffers count against `ulimit -l` */
 
     /* Quick, and holds nothing afterwards. TK_NOT_FOUND means that there is no such hardware, which is not worth a
      * word unless it was asked for. Any other failure means that it is there but unusable. Either way the message says
-     * why, and gives the command that mends it if there is one. */
+     * why, and gives the command that mends it, in single quotes, if there is one. */
     tk_status (*find)(bool is_named, tk_driver_found *out, tk_error *err);
 
     /* After a failure here or in the device's prepare(), the engine goes on without it. */

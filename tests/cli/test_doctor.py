@@ -30,7 +30,9 @@ class Doctor(CommandTest):
             resource.setrlimit(resource.RLIMIT_NOFILE, (77, 77))
 
         self.assertRegex(self.findings("cpu", preexec_fn=confine)[0]["detail"], rf"^1 thread .* on cpus {core};")
-        self.assertIn("open files 77,", self.findings("limits", preexec_fn=confine)[0]["detail"])
+        (limits,) = self.findings("limits", preexec_fn=confine)
+        self.assertIn("open files 77,", limits["detail"])
+        self.assertEqual((limits["state"], limits["fix"]), ("advice", "sudo prlimit --pid $$ --nofile=65536"))
 
     def test_forced_kernels(self):
         for name, state in {"ref": "advice", "nonsense": "problem"}.items():

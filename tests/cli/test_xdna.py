@@ -204,6 +204,11 @@ class Calibrated(XdnaTest):
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stderr, "256 x 128 x 512 failed its self-test.*please report")
 
+    def test_doctor_gives_the_command_that_mends_it(self):
+        self.environment["TROIKA_XDNA_MANIFEST"] = self.folder / "absent.json"
+        (found,) = (one for one in self.json("doctor", *DEVICES)["findings"] if one.get("driver") == "xdna")
+        self.assertEqual((found["state"], found["fix"]), ("problem", "troika xdna index --help"))
+
 
 class Manifest(XdnaTest):
     def kernels(self):

@@ -77,7 +77,7 @@ static tk_status out_of_files(tk_error *err)
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     return tk_fail(err, TK_LIMIT,
-                   "the limit of %llu open files is too low: the NPU needs 2 of them; raise it with 'ulimit -n'",
+                   "the limit of %llu open files is too low: the NPU needs 2 of them; raise it with 'ulimit -n 1024'",
                    (unsigned long long)limit.rlim_cur);
 }
 

@@ -198,4 +198,11 @@ static tk_status self_test(const tk_driver_start *start, tk_error *err)
     return status;
 }
 
-const tk_driver tk_xdna_driver = {"xdna", TK_KIND_NPU, "not run on hardware", find, create, foresee, self_test};
+const tk_driver tk_xdna_driver = {.name = "xdna",
+                                  .kind = TK_KIND_NPU,
+                                  .caveat = "not run on hardware",
+                                  .locks_memory = true,
+                                  .find = find,
+                                  .create = create,
+                                  .foresee = foresee,
+                                  .self_test = self_test};
