@@ -50,13 +50,14 @@ typedef struct troika_error {
 
 typedef struct troika_model troika_model;
 
-/* Zero and NULL give each default. The first six are the program's options of the same names. */
+/* Zero and NULL give each default. The first seven are the program's options of the same names. */
 typedef struct troika_load_options {
     size_t size;
     int32_t threads;
     int32_t context; /* in tokens */
     uint64_t memory_bytes;
     const char *quant;         /* "q8_0" or "q4_0" */
+    const char *cache_type;    /* of keys and values: "f16" or "q8_0" */
     const char *devices;       /* such as "cpu,npu" */
     const char *policy;        /* such as "only:cpu" */
     const char *chat_template; /* Jinja source, in place of the model's */
@@ -124,7 +125,7 @@ typedef struct troika_generate_options {
     float top_p;          /* 1 keeps all */
     float min_p;          /* 0 keeps all */
     float repeat_penalty; /* 0.001 to 1e6, over the last 64 tokens; 1 is none */
-    uint32_t seed;        /* as --seed, but 0 takes a new one each time */
+    uint32_t seed;        /* as a --seed of up to 32 bits, but 0 takes a new one each time */
     uint32_t flags;
     const char *const *stops; /* the reply ends before any of these; a list that ends with NULL, or NULL */
 
@@ -165,7 +166,7 @@ troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t
 void troika_cancel(troika_model *model);
 
 /* clang-format off */
-#define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+#define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 #define TROIKA_GENERATE_OPTIONS_INIT \
     {sizeof(troika_generate_options), -1, 0.8F, 40, 0.95F, 0.05F, 1, 0, 0, NULL, NULL, NULL}
 #define TROIKA_REPLY_INIT {sizeof(troika_reply), NULL, 0, NULL, 0, 0, 0, TROIKA_FINISH_CANCELLED, 0, 0}

@@ -42,6 +42,7 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
         .context = options.context,
         .memory_bytes = options.memory_bytes,
         .quant = options.quant,
+        .cache_type = options.cache_type,
         .devices = options.devices,
         .policy = options.policy,
         .log = {options.on_log, options.user},
