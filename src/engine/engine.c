@@ -1,4 +1,5 @@
 /* Loads a model: chooses devices and weight types, and shares out the memory budget. */
+#include <stdio.h>
 #include <strings.h>
 
 #include "base/budget.h"
@@ -197,6 +198,11 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     info->context_reason = options->context     ? "as asked"
                            : trained <= fitting ? "the model's limit"
                                                 : "what fits in memory";
+    if (info->context > trained) {
+        char line[96];
+        snprintf(line, sizeof line, "the model was trained for %d tokens, and may write nonsense past them", trained);
+        tk_log_line(&engine->log, line);
+    }
     info->kv_bytes_per_token = page_bytes / TK_PAGE_TOKENS;
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */

@@ -184,6 +184,11 @@ class Endings(RunTest):
             self.assertEqual((len(reply["tokens"]), reply["finish_reason"]), (16 - length, "length"))
             self.assertIn("context of 16 tokens is full", done.stderr)
 
+    def test_a_context_past_the_models_own_is_warned_of(self):
+        for context, is_past in (2048, False), (2049, True):
+            log = self.succeeds("run", LLAMA, "--raw", "A", "-n", 1, "-c", context).stderr
+            self.assertEqual("trained for 2048 tokens" in log, is_past, log)
+
 
 class Prompts(RunTest):
     def test_the_template_wraps_the_messages(self):
