@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "server/values.h"
 
+#define MAX_SETTING 1e6 /* of a temperature or penalty, as on the command line */
 #define MAX_BIAS 1e6
 #define MAX_BIASES (1 << 20)
 
@@ -118,15 +119,15 @@ static void read_seed(const tk_fields *body, uint64_t *seed)
 
 static void read_sampling(const tk_fields *body, tk_sampler_options *sampling)
 {
-    tk_field_float(body, "temperature", 0, 100, &sampling->temperature);
+    tk_field_float(body, "temperature", 0, MAX_SETTING, &sampling->temperature);
     tk_field_int(body, "top_k", -1, &sampling->top_k);
     tk_field_float(body, "top_p", 0, 1, &sampling->top_p);
     tk_field_float(body, "min_p", 0, 1, &sampling->min_p);
     tk_field_int(body, "repeat_last_n", -1, &sampling->penalty_window);
-    tk_field_float(body, "repetition_penalty", 1e-3, 100, &sampling->repeat_penalty);
-    tk_field_float(body, "repeat_penalty", 1e-3, 100, &sampling->repeat_penalty);
-    tk_field_float(body, "presence_penalty", -MAX_BIAS, MAX_BIAS, &sampling->presence_penalty);
-    tk_field_float(body, "frequency_penalty", -MAX_BIAS, MAX_BIAS, &sampling->frequency_penalty);
+    tk_field_float(body, "repetition_penalty", 1e-3, MAX_SETTING, &sampling->repeat_penalty);
+    tk_field_float(body, "repeat_penalty", 1e-3, MAX_SETTING, &sampling->repeat_penalty);
+    tk_field_float(body, "presence_penalty", -MAX_SETTING, MAX_SETTING, &sampling->presence_penalty);
+    tk_field_float(body, "frequency_penalty", -MAX_SETTING, MAX_SETTING, &sampling->frequency_penalty);
     read_seed(body, &sampling->seed);
 }
 
