@@ -21,6 +21,7 @@ static const value_kind value_kinds[] = {
     {"CHIP", "rk3588 ryzen-ai-350 ryzen-ai-370 ryzen-ai-395", true},
     {"POLICY", "auto only:cpu only:gpu only:npu gate:32 npu-first split overlap", false},
     {"TYPE", "q8_0 q4_0", false},
+    {"KV_TYPE", "f16 q8_0", false},
 };
 
 static value_kind kind_of(const tk_option *option)

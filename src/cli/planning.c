@@ -15,7 +15,7 @@ const tk_option tk_planning_options[] = {
     {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
      .help = "the most memory to take, such as 4G (default: what is free)"},
     {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
-    {"--cache-type, -ctk, -ctv, --cache-type-k, --cache-type-v", "TYPE", tk_option_text, FIELD(engine.cache_type),
+    {"--cache-type, -ctk, -ctv, --cache-type-k, --cache-type-v", "KV_TYPE", tk_option_text, FIELD(engine.cache_type),
      .help = "of keys and values alike: f16 (default), or q8_0 for half the memory"},
     {"--npu-requantize", NULL, tk_option_flag, FIELD(engine.npu_requantizes),
      .help = "let a Ryzen AI NPU take weights that are not AWQ, as a 4-bit copy"},

@@ -134,7 +134,7 @@ static void draw_policies(tk_buffer *out, const json_t *report)
 {
     const char *evidence = tk_json_text_at(report, "evidence");
     const bool ran = strcmp(evidence, "simulated") != 0;
-    const char *shown = ran ? "run" : "predicted", *beside = ran ? "<th>simulated</th>" : "";
+    const char *shown = ran ? "run" : "predicted", *beside = ran ? "<th>prompt, simulated</th>" : "";
     section(out, "Speed by policy", evidence);
     tk_buffer_append_text(out, "<p>In tokens a second.");
     if (json_object_get(report, "kl_from")) {
@@ -146,7 +146,7 @@ static void draw_policies(tk_buffer *out, const json_t *report)
     }
     tk_buffer_printf(out,
                      "</p>\n<table><tr><th>policy</th><th>prompt</th><td></td>%s<th>reply</th><td></td>%s%s</tr>\n",
-                     beside, beside, ran ? "<th>KL</th>" : "");
+                     beside, ran ? "<th>reply, simulated</th>" : "", ran ? "<th>KL</th>" : "");
     size_t i;
     const json_t *policies = json_object_get(report, "policies"), *policy;
     double most[2] = {0};
