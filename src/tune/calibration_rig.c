@@ -212,6 +212,7 @@ static void fail(runner *r, tk_status status, const char *why)
 {
     heat *h = r->heat;
     h->is_over = true;
+    if (h->status != TK_OK) return; /* the first failure is the cause: a hung job may still end in an error */
     h->status = tk_fail(h->err, status, "the %s failed: %s", h->machine->profile.devices[r->trial->device].name, why);
 }
 
