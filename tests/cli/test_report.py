@@ -114,9 +114,19 @@ class Report(CommandTest):
         self.assertAlmostEqual(policies["auto"]["run"]["kl"], 0)
         self.assertEqual((data["evidence"], data["kl_from"]), ("emulated", "only:cpu"))
 
-    def test_an_accelerator_is_tested_and_run(self):
+    def use_rknn(self):
         stand_in = Path(os.environ.get("TROIKA_PROBES", TROIKA.parent / "tests")).resolve() / "stand_ins/rknn/2.3"
         self.environment |= {"LD_LIBRARY_PATH": stand_in, "TROIKA_NPU_LOCK": self.folder / "lock"}
+
+    def test_a_message_stays_text(self):
+        self.use_rknn()
+        self.environment["TROIKA_RKNN_ROTATE"] = "<i>"
+        page, _ = self.report(LLAMA, "--devices", "cpu,npu", "-t", 1, "-p", 16, "-n", 1)
+        self.assertIn("&#60;i&#62;", page)
+        self.assertNotIn("<i>", page)
+
+    def test_an_accelerator_is_tested_and_run(self):
+        self.use_rknn()
         page, data = self.report(LLAMA, "--devices", "cpu,npu", "-t", 1, "-p", 32, "-n", 1)
         (test,) = [finding for finding in data["findings"] if finding["topic"] == "self-test"]
         self.assertEqual(test["state"], "ok")
@@ -127,15 +137,15 @@ class Report(CommandTest):
         self.assertAlmostEqual(divergences["only:cpu"], 0, places=12)
         self.assertTrue(1e-9 < divergences["only:npu"] < 0.1, divergences)
 
-    def test_a_message_stays_text_and_loses_its_path(self):
+    def test_a_message_loses_its_path(self):
         self.environment["TROIKA_HOME"] = home = self.folder / "secret home"
         chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0"]
         self.succeeds("tune", *chip, "--budget", 0.2)
         (plan,) = (home / "plans").iterdir()
-        plan.write_text('{"<i>": 1, "<i>": 2}')
+        plan.write_text("{")
         page, data = self.report(*chip)
-        self.assertRegex(data["notes"][0], "ignoring a tuned plan: PATH.*<i>")
-        self.assertNotRegex(page, f"<i>|secret|troika-test|{plan.stem}")
+        self.assertRegex(data["notes"][0], "ignoring a tuned plan: PATH is damaged")
+        self.assertNotRegex(page, f"secret|troika-test|{plan.stem}")
 
     def test_failures(self):
         self.fails("needs -o", "report", LLAMA, status=2)

@@ -145,7 +145,7 @@ class Placement(VulkanTest):
         self.environment["TROIKA_VULKAN_WITHOUT"] = "coherence"
         config = self.llama_with() / "config.json"
         config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 128}))
-        self.assertEqual(self.plans_agree(config.parent, 12), "")
+        self.assertRegex(self.plans_agree(config.parent, 12), r"\A(the model was trained for 128 tokens.*\n)+\Z")
 
     def test_a_discrete_gpu_takes_the_layers_that_fit(self):
         self.stand_in(gpu="discrete", free=1_480_000)  # about 1 MB of buffers, and 233 kB for each layer
