@@ -9,25 +9,20 @@ from pathlib import Path
 
 LAYERS = (
     "base",
-    "format",
-    "store",
+    "file",
     "hub",
     "text",
+    "chat",
     "kernel",
-    "weights",
-    "state",
     "model",
-    "cost",
-    "device",
     "plan",
-    "exec",
-    "sim",
+    "device",
+    "runtime",
     "engine",
-    "tune",
-    "library",
-    "route",
+    "service",
     "server",
     "cli",
+    "library",
 )
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
-#include "base/topology.h"
+#include "base/system/topology.h"
 
 typedef struct tk_pool tk_pool;
 

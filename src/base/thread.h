@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/topology.h"
+#include "base/system/topology.h"
 
 /* With a stack of 1 MiB, and every signal blocked so that the program's own threads get them. */
 tk_status tk_thread_start(pthread_t *id, void *(*run)(void *), void *argument, tk_error *err);

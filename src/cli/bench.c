@@ -6,12 +6,12 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/planning.h"
-#include "cli/result.h"
+#include "cli/options/locate.h"
+#include "cli/options/planning.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/result.h"
 #include "engine/energy.h"
-#include "engine/logits.h"
+#include "engine/sample/logits.h"
 #include "engine/sequence.h"
 
 #define MAX_REPETITIONS 1000
@@ -193,10 +193,10 @@ static tk_status execute(const void *data, tk_error *err)
 {
     tk_energy energy;
     bench b = {.settings = data, .energy = &energy};
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
 
-    tk_status status = tk_locate_checkpoint(b.settings->common.model, &checkpoint, err);
-    if (status == TK_OK) status = tk_runner_open(&b.runner, checkpoint, &b.settings->planning, err);
+    tk_status status = tk_locate_model_file(b.settings->common.model, &model_file, err);
+    if (status == TK_OK) status = tk_runner_open(&b.runner, model_file, &b.settings->planning, err);
     if (status == TK_OK) status = set_up(&b, err);
     if (status == TK_OK) status = measure_all(&b, err);
 
@@ -204,7 +204,7 @@ static tk_status execute(const void *data, tk_error *err)
     json_decref(b.results);
     tk_free(b.logits);
     tk_free(b.tokens);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status;
 }
 

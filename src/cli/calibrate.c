@@ -1,15 +1,15 @@
 /* troika calibrate: measures the devices, and stores their profile. */
-#include "tune/calibrate.h"
+#include "engine/tune/calibrate.h"
 
 #include <stdio.h>
 
 #include "base/memory.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/study.h"
-#include "cost/profile_file.h"
-#include "tune/calibration_store.h"
+#include "cli/options/locate.h"
+#include "cli/options/study.h"
+#include "cli/terminal/output.h"
+#include "engine/tune/calibration_store.h"
+#include "plan/cost/profile_file.h"
 
 typedef struct {
     tk_common_settings common;
@@ -42,10 +42,10 @@ static tk_status prepare(void *data, tk_error *err)
 
 static tk_status find_types(const char *model, tk_engine_options engine_options, unsigned *types, tk_error *err)
 {
-    tk_checkpoint *checkpoint = NULL;
-    tk_status status = tk_locate_checkpoint(model, &checkpoint, err);
-    if (status == TK_OK) status = tk_study_types(checkpoint, engine_options, types, err);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file *model_file = NULL;
+    tk_status status = tk_locate_model_file(model, &model_file, err);
+    if (status == TK_OK) status = tk_study_types(model_file, engine_options, types, err);
+    tk_model_file_destroy(model_file);
     return status;
 }
 

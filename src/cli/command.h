@@ -2,7 +2,7 @@
 #ifndef TK_COMMAND_H
 #define TK_COMMAND_H
 
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 /* The first member of every command's settings. */
 typedef struct {

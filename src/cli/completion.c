@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 
 /* What may follow an option, by the name of its value. Other values are left to the user. */
 typedef struct {

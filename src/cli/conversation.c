@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "cli/editor.h"
-#include "cli/input.h"
-#include "cli/output.h"
+#include "cli/terminal/editor.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
 
 #define SPACE " \t\n"
 #define MOST_ROOM_TOKENS 1024 /* kept free for a reply */

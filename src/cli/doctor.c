@@ -1,11 +1,11 @@
 /* troika doctor: which devices are here, what holds them back, and the commands that mend it. */
 #include <string.h>
 
-#include "cli/checkup.h"
 #include "cli/command.h"
-#include "cli/output.h"
-#include "cli/result.h"
-#include "engine/device_list.h"
+#include "cli/report/checkup.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/result.h"
+#include "runtime/device_list.h"
 
 typedef struct {
     tk_common_settings common;

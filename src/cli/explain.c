@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "cli/command.h"
-#include "cli/output.h"
-#include "cli/study.h"
+#include "cli/options/study.h"
+#include "cli/terminal/output.h"
 #include "engine/internal.h"
 
 enum { MOST_REPLY_TOKENS = 1 << 16 };

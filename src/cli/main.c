@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

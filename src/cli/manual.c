@@ -1,6 +1,6 @@
 /* troika manual: the man page, written from the commands' own tables. */
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 
 static const char opening[] =
     ".TH TROIKA 1 \"\" \"troika " TK_VERSION "\" \"User Commands\"\n"

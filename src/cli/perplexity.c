@@ -10,13 +10,13 @@
 
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/input.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/planning.h"
-#include "cli/result.h"
+#include "cli/options/locate.h"
+#include "cli/options/planning.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/result.h"
 #include "engine/internal.h"
-#include "engine/logits.h"
+#include "engine/sample/logits.h"
 #include "text/tokenizer.h"
 
 #define MIN_CHUNK_TOKENS 3 /* the fewest of which one is scored */
@@ -90,12 +90,12 @@ static tk_status cut_into_chunks(scorer *s, const perplexity_settings *settings,
     return TK_OK;
 }
 
-static tk_status tokenize(scorer *s, const perplexity_settings *settings, const tk_checkpoint *checkpoint,
+static tk_status tokenize(scorer *s, const perplexity_settings *settings, const tk_model_file *model_file,
                           const tk_buffer *text, tk_error *err)
 {
     tk_tokenizer *tokenizer;
     tk_output_wait("tokenizing");
-    TK_TRY(tk_tokenizer_create(checkpoint, &tokenizer, err));
+    TK_TRY(tk_tokenizer_create(model_file, &tokenizer, err));
     /* All of it is quoted, so a control token's spelling is scored as text. */
     const tk_prompt prompt = {.text = *text, .quoted = &(tk_byte_range){0, text->size}, .n_quoted = 1};
     tk_status status = tk_tokenizer_encode(tokenizer, &prompt, true, &s->tokens, err);
@@ -112,7 +112,7 @@ static int scored_in_chunk(const scorer *s)
     return s->chunk_tokens - 1 - s->chunk_tokens / 2;
 }
 
-static tk_status open_runner(scorer *s, const perplexity_settings *settings, const tk_checkpoint *checkpoint,
+static tk_status open_runner(scorer *s, const perplexity_settings *settings, const tk_model_file *model_file,
                              tk_error *err)
 {
     tk_planning planning = settings->planning;
@@ -121,7 +121,7 @@ static tk_status open_runner(scorer *s, const perplexity_settings *settings, con
     /* No accelerator is started for only:cpu, and the other policy may need one. */
     if (settings->against && strncasecmp(policy.device, "cpu", 3) == 0) planning.engine.policy = settings->against;
     planning.engine.context = s->chunk_tokens;
-    TK_TRY(tk_runner_open(&s->runner, checkpoint, &planning, err));
+    TK_TRY(tk_runner_open(&s->runner, model_file, &planning, err));
 
     s->n_vocab = tk_engine_model(s->runner.engine)->n_vocab;
     const size_t row_bytes = (size_t)s->n_vocab * sizeof(float);
@@ -225,20 +225,20 @@ static tk_status execute(const void *data, tk_error *err)
     const perplexity_settings *settings = data;
     scorer s = {0};
     tk_buffer text = {0};
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
 
     tk_status status = read_text(settings->file, &text, err);
-    if (status == TK_OK) status = tk_locate_runnable(settings->common.model, &checkpoint, err);
-    if (status == TK_OK) status = tokenize(&s, settings, checkpoint, &text, err);
+    if (status == TK_OK) status = tk_locate_runnable(settings->common.model, &model_file, err);
+    if (status == TK_OK) status = tokenize(&s, settings, model_file, &text, err);
     tk_buffer_free(&text);
-    if (status == TK_OK) status = open_runner(&s, settings, checkpoint, err);
+    if (status == TK_OK) status = open_runner(&s, settings, model_file, err);
     if (status == TK_OK) status = score_text(&s, settings, err);
 
     status = tk_runner_close(&s.runner, status, err);
     tk_free(s.logits);
     tk_free(s.reference);
     tk_free(s.tokens.ids);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status;
 }
 

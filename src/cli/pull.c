@@ -1,8 +1,8 @@
 /* troika pull: downloads a model and prints where it is. */
 #include "base/memory.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
+#include "cli/options/locate.h"
+#include "cli/terminal/output.h"
 
 static tk_status print_path(const char *path, bool json, tk_error *err)
 {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "cli/output.h"
-#include "cli/result.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/result.h"
 
 tk_status tk_messages_add(json_t *messages, const char *role, const char *text, size_t size_bytes, tk_error *err)
 {

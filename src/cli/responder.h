@@ -2,9 +2,9 @@
 #ifndef TK_RESPONDER_H
 #define TK_RESPONDER_H
 
-#include "cli/planning.h"
-#include "cli/sampling.h"
-#include "text/chat.h"
+#include "chat/template.h"
+#include "cli/options/planning.h"
+#include "cli/options/sampling.h"
 
 typedef struct {
     tk_tokenizer *tokenizer;

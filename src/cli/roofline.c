@@ -7,10 +7,10 @@
 #include <strings.h>
 
 #include "cli/command.h"
-#include "cli/output.h"
-#include "cli/study.h"
-#include "cost/roofline.h"
+#include "cli/options/study.h"
+#include "cli/terminal/output.h"
 #include "engine/internal.h"
+#include "plan/cost/roofline.h"
 
 enum { MOST_SWEPT = 1 << 20 };
 

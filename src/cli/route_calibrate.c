@@ -10,12 +10,12 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/route_options.h"
-#include "route/calibrate.h"
-#include "route/grid.h"
-#include "route/observations.h"
+#include "cli/options/locate.h"
+#include "cli/options/route_options.h"
+#include "cli/terminal/output.h"
+#include "service/route/calibration/calibrate.h"
+#include "service/route/calibration/grid.h"
+#include "service/route/calibration/observations.h"
 
 #define LOG_INTERVAL_NS 10000000000
 
@@ -200,12 +200,12 @@ static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine
     return status;
 }
 
-static tk_status start_rkllm(const calibrate_settings *settings, const tk_checkpoint *checkpoint,
+static tk_status start_rkllm(const calibrate_settings *settings, const tk_model_file *model_file,
                              tk_tokenizer **tokenizer, tk_rkllm **out, tk_error *err)
 {
     const tk_backend_spec *spec = tk_backend_specs_find_rkllm(&settings->backends.specs);
     if (!spec) return TK_OK;
-    TK_TRY(tk_tokenizer_create(checkpoint, tokenizer, err));
+    TK_TRY(tk_tokenizer_create(model_file, tokenizer, err));
     const tk_rkllm_options rkllm = {spec, *tokenizer, TK_RKLLM_GREEDY, true, settings->backends.timeout_s};
     TK_TRY(tk_rkllm_create(&rkllm, out, err));
     const tk_status status = tk_rkllm_check(*out, err);
@@ -215,13 +215,13 @@ static tk_status start_rkllm(const calibrate_settings *settings, const tk_checkp
 static tk_status execute(const void *data, tk_error *err)
 {
     const calibrate_settings *settings = data;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_tokenizer *tokenizer = NULL;
     tk_rkllm *rkllm = NULL;
     tk_runner runner = {0};
-    tk_status status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
-    if (status == TK_OK) status = start_rkllm(settings, checkpoint, &tokenizer, &rkllm, err);
-    if (status == TK_OK) status = tk_runner_open(&runner, checkpoint, &settings->planning, err);
+    tk_status status = tk_locate_model_file(settings->common.model, &model_file, err);
+    if (status == TK_OK) status = start_rkllm(settings, model_file, &tokenizer, &rkllm, err);
+    if (status == TK_OK) status = tk_runner_open(&runner, model_file, &settings->planning, err);
     if (status == TK_OK) {
         tk_runner_announce(&runner, settings->common.model, &settings->planning);
         status = calibrate(settings, runner.engine, rkllm, err);
@@ -229,7 +229,7 @@ static tk_status execute(const void *data, tk_error *err)
     status = tk_runner_close(&runner, status, err);
     tk_rkllm_destroy(rkllm);
     tk_tokenizer_destroy(tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status;
 }
 

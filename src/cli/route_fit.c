@@ -1,9 +1,9 @@
 /* troika route fit and troika route eval: from observation files to a router, and to its score. */
 #include "cli/command.h"
-#include "cli/input.h"
-#include "cli/output.h"
-#include "route/evaluate.h"
-#include "route/provenance.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
+#include "service/route/calibration/evaluate.h"
+#include "service/route/calibration/provenance.h"
 
 typedef struct {
     tk_common_settings common;

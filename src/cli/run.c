@@ -2,16 +2,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/budget.h"
+#include "base/system/budget.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/conversation.h"
-#include "cli/input.h"
-#include "cli/locate.h"
-#include "cli/output.h"
+#include "cli/options/locate.h"
+#include "cli/options/template.h"
 #include "cli/responder.h"
-#include "cli/template.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
 
 typedef struct {
     tk_common_settings common;
@@ -71,13 +71,13 @@ static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_e
     return tk_fail(err, TK_INVALID, "no prompt: %s is empty", tk_input_name(settings->file));
 }
 
-static tk_status load_template(const char *file, const tk_checkpoint *checkpoint, tk_responder *responder,
+static tk_status load_template(const char *file, const tk_model_file *model_file, tk_responder *responder,
                                tk_error *err)
 {
-    const tk_status status = tk_template_load(file, checkpoint, responder->tokenizer, &responder->chat_template, err);
+    const tk_status status = tk_template_load(file, model_file, responder->tokenizer, &responder->chat_template, err);
     if (file || status != TK_NOT_FOUND) return status;
     return tk_fail(err, status, "%s has no chat template: use --raw to continue a text, or --chat-template-file",
-                   tk_checkpoint_path(checkpoint));
+                   tk_model_file_path(model_file));
 }
 
 static tk_status encode_prompt(const run_settings *settings, const tk_responder *responder, const tk_prompt *prompt,
@@ -92,13 +92,13 @@ static tk_status encode_prompt(const run_settings *settings, const tk_responder 
 }
 
 /* Against the most that the context can be. Where memory allows less, the engine refuses the prompt later. */
-static tk_status check_length(const run_settings *settings, const tk_checkpoint *checkpoint, size_t n_tokens,
+static tk_status check_length(const run_settings *settings, const tk_model_file *model_file, size_t n_tokens,
                               tk_error *err)
 {
     const int asked = settings->planning.engine.context;
     if (asked) return tk_generation_check_length(n_tokens, asked, "as asked", err);
     tk_model *model;
-    TK_TRY(tk_model_create(checkpoint, &model, err));
+    TK_TRY(tk_model_create(model_file, &model, err));
     const int trained = model->trained_context;
     tk_model_destroy(model);
     return tk_generation_check_length(n_tokens, trained, "the model's limit", err);
@@ -107,7 +107,7 @@ static tk_status check_length(const run_settings *settings, const tk_checkpoint 
 /* The part of a start that needs no weights: the responder's tokenizer and template, and the prompt's tokens. */
 typedef struct {
     const run_settings *settings;
-    const tk_checkpoint *checkpoint;
+    const tk_model_file *model_file;
     const tk_prompt *prompt;
     tk_responder *responder;
     tk_tokens *tokens;
@@ -118,11 +118,11 @@ typedef struct {
 static tk_status prepare_text(const text_job *job, tk_error *err)
 {
     const run_settings *settings = job->settings;
-    TK_TRY(tk_tokenizer_create(job->checkpoint, &job->responder->tokenizer, err));
-    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->checkpoint, job->responder, err));
+    TK_TRY(tk_tokenizer_create(job->model_file, &job->responder->tokenizer, err));
+    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, job->responder, err));
     if (settings->conversation) return TK_OK;
     TK_TRY(encode_prompt(settings, job->responder, job->prompt, job->tokens, err));
-    return check_length(settings, job->checkpoint, job->tokens->count, err);
+    return check_length(settings, job->model_file, job->tokens->count, err);
 }
 
 static void *run_text_job(void *argument)
@@ -154,7 +154,7 @@ static tk_status load(text_job *job, tk_error *err)
     if (!in_background) run_text_job(job);
     tk_planning planning = job->settings->planning;
     planning.engine.progress = (tk_progress){report_unless_text_failed, job};
-    const tk_status status = tk_runner_open(&job->responder->runner, job->checkpoint, &planning, err);
+    const tk_status status = tk_runner_open(&job->responder->runner, job->model_file, &planning, err);
     tk_output_wait("tokenizing");
     if (in_background) pthread_join(thread, NULL);
     tk_output_wait(NULL);
@@ -186,20 +186,20 @@ static tk_status execute(const void *data, tk_error *err)
     const run_settings *settings = data;
     tk_prompt prompt = {0};
     tk_tokens tokens = {0};
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_responder responder = {.sampling = &settings->sampling, .json = settings->common.json};
 
     tk_status status = read_prompt(settings, &prompt.text, err);
-    if (status == TK_OK) status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
+    if (status == TK_OK) status = tk_locate_model_file(settings->common.model, &model_file, err);
     if (status == TK_OK)
-        status = load(&(text_job){settings, checkpoint, &prompt, &responder, &tokens, .status = TK_OK}, err);
+        status = load(&(text_job){settings, model_file, &prompt, &responder, &tokens, .status = TK_OK}, err);
     if (status == TK_OK)
         status = settings->conversation ? chat(settings, &responder, err) : answer(settings, &responder, &tokens, err);
 
     status = tk_runner_close(&responder.runner, status, err);
     tk_chat_template_destroy(responder.chat_template);
     tk_tokenizer_destroy(responder.tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     tk_free(tokens.ids);
     tk_prompt_free(&prompt);
     return status;

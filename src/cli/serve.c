@@ -12,15 +12,15 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/planning.h"
-#include "cli/route_options.h"
-#include "cli/sampling.h"
-#include "cli/template.h"
+#include "cli/options/locate.h"
+#include "cli/options/planning.h"
+#include "cli/options/route_options.h"
+#include "cli/options/sampling.h"
+#include "cli/options/template.h"
+#include "cli/terminal/output.h"
+#include "file/store/home.h"
 #include "server/routes.h"
 #include "server/values.h"
-#include "store/home.h"
 
 enum { LIST_BYTES = 4096, DRAIN_STEP_MS = 10, FAREWELL_S = 2 };
 
@@ -122,7 +122,7 @@ static tk_status prepare(void *data, tk_error *err)
 
 typedef struct {
     tk_socket socket;
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_chat_template *chat_template;
     tk_dialect *dialect;
@@ -159,10 +159,10 @@ static json_t *model_name(const serve_settings *settings)
 
 static tk_status load(server *self, const serve_settings *settings, tk_error *err)
 {
-    TK_TRY(tk_locate_runnable(settings->common.model, &self->checkpoint, err));
-    TK_TRY(tk_tokenizer_create(self->checkpoint, &self->tokenizer, err));
+    TK_TRY(tk_locate_runnable(settings->common.model, &self->model_file, err));
+    TK_TRY(tk_tokenizer_create(self->model_file, &self->tokenizer, err));
     const tk_status status =
-        tk_template_load(settings->template_file, self->checkpoint, self->tokenizer, &self->chat_template, err);
+        tk_template_load(settings->template_file, self->model_file, self->tokenizer, &self->chat_template, err);
     if (status == TK_NOT_FOUND && !settings->template_file)
         tk_output_note("note: the model has no chat template, so it serves only completions of plain text");
     else
@@ -219,8 +219,8 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
     tk_service *service = &self->site.service;
     *service = (tk_service){
         .model_name = json_string_value(self->name),
-        .model_path = tk_checkpoint_path(self->checkpoint),
-        .is_gguf = tk_checkpoint_gguf(self->checkpoint) != NULL,
+        .model_path = tk_model_file_path(self->model_file),
+        .is_gguf = tk_model_file_gguf(self->model_file) != NULL,
         .backend = policy_name(settings),
         .created_s = time(NULL),
         .engine = self->runner.engine,
@@ -311,7 +311,7 @@ static tk_status execute(const void *data, tk_error *err)
     server self = {0};
     tk_status status = tk_socket_bind(settings->host, settings->port, &self.socket, err);
     if (status == TK_OK) status = load(&self, settings, err);
-    if (status == TK_OK) status = tk_runner_open(&self.runner, self.checkpoint, &settings->planning, err);
+    if (status == TK_OK) status = tk_runner_open(&self.runner, self.model_file, &settings->planning, err);
     if (status == TK_OK) {
         catch_signals();
         status = start(&self, settings, err);
@@ -329,7 +329,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_dialect_destroy(self.dialect);
     tk_chat_template_destroy(self.chat_template);
     tk_tokenizer_destroy(self.tokenizer);
-    tk_checkpoint_destroy(self.checkpoint);
+    tk_model_file_destroy(self.model_file);
     return status;
 }
 

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "cli/input.h"
-#include "cli/locate.h"
-#include "cli/output.h"
+#include "cli/options/locate.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
 #include "text/tokenizer.h"
 
 typedef struct {
@@ -59,20 +59,20 @@ static tk_status execute(const void *data, tk_error *err)
 {
     const tokenize_settings *settings = data;
     tk_prompt prompt = {0};
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_tokenizer *tokenizer = NULL;
     tk_tokens tokens = {0};
 
     tk_status status = read_text(settings, &prompt.text, err);
-    if (status == TK_OK) status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
+    if (status == TK_OK) status = tk_locate_model_file(settings->common.model, &model_file, err);
     tk_output_wait("tokenizing");
-    if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &tokenizer, err);
+    if (status == TK_OK) status = tk_tokenizer_create(model_file, &tokenizer, err);
     if (status == TK_OK) status = tk_tokenizer_encode(tokenizer, &prompt, !settings->no_bos, &tokens, err);
     if (status == TK_OK) status = print_ids(&tokens, settings->common.json, err);
 
     tk_free(tokens.ids);
     tk_tokenizer_destroy(tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     tk_prompt_free(&prompt);
     return status;
 }

@@ -5,12 +5,12 @@
 
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/locate.h"
-#include "cli/output.h"
-#include "cli/planning.h"
-#include "cli/result.h"
+#include "cli/options/locate.h"
+#include "cli/options/planning.h"
+#include "cli/terminal/output.h"
+#include "cli/terminal/result.h"
+#include "engine/tune/tune.h"
 #include "engine/tuned.h"
-#include "tune/tune.h"
 
 enum { LONGEST_PROMPT = 32768 };
 
@@ -158,12 +158,12 @@ static tk_status tune_all(const tune_settings *settings, tk_engine *engine, json
 static tk_status execute(const void *data, tk_error *err)
 {
     const tune_settings *settings = data;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_runner runner = {0};
     json_t *results = json_array();
 
-    tk_status status = tk_locate_checkpoint(settings->common.model, &checkpoint, err);
-    if (status == TK_OK) status = tk_runner_open(&runner, checkpoint, &settings->planning, err);
+    tk_status status = tk_locate_model_file(settings->common.model, &model_file, err);
+    if (status == TK_OK) status = tk_runner_open(&runner, model_file, &settings->planning, err);
     if (status == TK_OK) {
         /* A second signal ends the program. */
         const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
@@ -174,7 +174,7 @@ static tk_status execute(const void *data, tk_error *err)
     }
     status = tk_runner_close(&runner, status, err);
     json_decref(results);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status;
 }
 

@@ -1,7 +1,7 @@
 /* troika xdna index: writes the manifest of a user's copy of the Ryzen AI kernels. */
 #include "base/memory.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 #include "device/xdna/index.h"
 
 static tk_status print(const tk_xdna_manifest *manifest, const tk_xdna_refused *refused, const char *path, bool json,

@@ -1,4 +1,4 @@
-/* A kind of accelerator: how to find one in this machine, and how to start it. engine/drivers.c lists them. */
+/* A kind of accelerator: how to find one in this machine, and how to start it. runtime/drivers.c lists them. */
 #ifndef TK_DRIVER_H
 #define TK_DRIVER_H
 

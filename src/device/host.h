@@ -6,10 +6,10 @@
 #include "base/mapper.h"
 #include "base/progress.h"
 #include "base/region.h"
-#include "base/topology.h"
-#include "cost/profile.h"
+#include "base/system/topology.h"
+#include "model/weights/pack.h"
 #include "model/work.h"
-#include "weights/pack.h"
+#include "plan/cost/profile.h"
 
 typedef struct {
     const tk_model *model;

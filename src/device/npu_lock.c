@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/home.h"
+#include "file/store/home.h"
 
 enum { HOLDER_BYTES = 128 };
 

@@ -2,7 +2,7 @@
 #ifndef TK_ENERGY_H
 #define TK_ENERGY_H
 
-#include "base/sensors.h"
+#include "base/system/sensors.h"
 #include "engine/engine.h"
 
 /* Holds nothing that needs releasing. It must not move once it is open. */

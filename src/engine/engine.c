@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/budget.h"
 #include "base/memory.h"
+#include "base/system/budget.h"
 #include "engine/internal.h"
 
 enum {
@@ -236,14 +236,14 @@ static void tell_absences(const tk_engine *engine)
     }
 }
 
-static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const tk_engine_options *options,
+static tk_status load(tk_engine *engine, const tk_model_file *model_file, const tk_engine_options *options,
                       tk_error *err)
 {
     TK_TRY(take_options(engine, options, err));
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    TK_TRY(tk_model_create(checkpoint, &engine->model, err));
+    TK_TRY(tk_model_create(model_file, &engine->model, err));
     if (!engine->model->matrices[0].tensor && !is_simulated)
-        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_checkpoint_path(checkpoint));
+        return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_model_file_path(model_file));
     TK_TRY(parse_cache_type(options->cache_type, &engine->model->kv_is_q8_0, err));
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(lay_out_states(engine, err));
@@ -285,13 +285,13 @@ static tk_status load(tk_engine *engine, const tk_checkpoint *checkpoint, const 
     return TK_OK;
 }
 
-tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,
+tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_options *options, tk_engine **out,
                            tk_error *err)
 {
     *out = NULL;
     tk_engine *engine = tk_calloc(1, sizeof *engine);
     if (!engine) return tk_fail_memory(err, "loading the model");
-    const tk_status status = load(engine, checkpoint, options, err);
+    const tk_status status = load(engine, model_file, options, err);
     if (status == TK_OK)
         *out = engine;
     else

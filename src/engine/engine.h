@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "format/checkpoint.h"
+#include "file/model_file.h"
 #include "plan/plan.h"
 
 typedef struct tk_engine tk_engine;
@@ -57,8 +57,8 @@ typedef struct {
  * failures mean that this machine cannot do what they ask. */
 tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err);
 
-/* The checkpoint must outlive the engine. Sequences are destroyed before their engine. */
-tk_status tk_engine_create(const tk_checkpoint *checkpoint, const tk_engine_options *options, tk_engine **out,
+/* The model file must outlive the engine. Sequences are destroyed before their engine. */
+tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_options *options, tk_engine **out,
                            tk_error *err);
 void tk_engine_destroy(tk_engine *engine);
 

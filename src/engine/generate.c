@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "engine/checkpoints.h"
-#include "engine/logits.h"
+#include "engine/cache/snapshot_points.h"
+#include "engine/sample/logits.h"
 #include "engine/sequence.h"
 #include "text/stop.h"
 #include "text/utf8.h"

@@ -7,9 +7,9 @@
 #ifndef TK_GENERATE_H
 #define TK_GENERATE_H
 
-#include "engine/draft.h"
+#include "engine/draft/draft.h"
 #include "engine/engine.h"
-#include "engine/sampler.h"
+#include "engine/sample/sampler.h"
 #include "text/tokenizer.h"
 
 typedef struct tk_generation tk_generation;

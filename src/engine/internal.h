@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 #include "engine/machine.h"
 #include "engine/placer.h"
-#include "exec/trace.h"
+#include "runtime/trace.h"
 
 struct tk_engine {
     tk_engine_info info;

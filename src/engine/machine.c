@@ -5,10 +5,10 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "cost/profile_file.h"
 #include "device/cpu/cpu.h"
-#include "engine/device_list.h"
+#include "plan/cost/profile_file.h"
 #include "plan/policy.h"
+#include "runtime/device_list.h"
 
 const char *tk_evidence_name(tk_evidence evidence)
 {

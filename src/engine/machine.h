@@ -2,12 +2,12 @@
 #ifndef TK_MACHINE_H
 #define TK_MACHINE_H
 
-#include "base/frequency.h"
+#include "base/system/frequency.h"
 #include "device/emulated/emulated.h"
-#include "engine/drivers.h"
 #include "engine/engine.h"
-#include "exec/executor.h"
-#include "sim/simulate.h"
+#include "plan/sim/simulate.h"
+#include "runtime/drivers.h"
+#include "runtime/executor.h"
 
 typedef enum { TK_MEASURED, TK_EMULATED, TK_SIMULATED } tk_evidence;
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "store/home.h"
+#include "file/store/home.h"
 
 void tk_placer_free(tk_placer *placer)
 {

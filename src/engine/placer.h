@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "engine/tuned.h"
-#include "sim/choose.h"
-#include "sim/pace.h"
+#include "plan/sim/choose.h"
+#include "plan/sim/pace.h"
 
 enum { TK_KEPT_PLANS = 16 };
 

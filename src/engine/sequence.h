@@ -2,9 +2,9 @@
 #ifndef TK_SEQUENCE_H
 #define TK_SEQUENCE_H
 
+#include "engine/cache/prefix_set.h"
 #include "engine/engine.h"
-#include "engine/prefix_set.h"
-#include "state/recurrent.h"
+#include "model/state/recurrent.h"
 
 /* The recurrent state after a sequence's first `length` tokens. All zero at its start, and without such layers. */
 typedef struct {

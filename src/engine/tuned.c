@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
-#include "store/document.h"
-#include "store/home.h"
+#include "file/store/document.h"
+#include "file/store/home.h"
 
 #define PLAN_FORMAT(fingerprint) (&(tk_store_format){"plan", 1, fingerprint})
 

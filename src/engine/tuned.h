@@ -2,8 +2,8 @@
 #ifndef TK_TUNED_H
 #define TK_TUNED_H
 
+#include "file/store/file.h"
 #include "plan/recipe.h"
-#include "store/file.h"
 
 /* Start from {0}, and free the plan. */
 typedef struct {

@@ -9,10 +9,10 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/digest.h"
+#include "file/store/home.h"
+#include "file/store/write.h"
+#include "hub/pull/digest.h"
 #include "hub/settings.h"
-#include "store/home.h"
-#include "store/write.h"
 
 typedef struct {
     char commit[TK_SHA256_DIGITS + 1]; /* empty if there is none */

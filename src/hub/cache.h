@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "base/progress.h"
-#include "hub/listing.h"
 #include "hub/name.h"
+#include "hub/pull/listing.h"
 
 typedef struct {
     char *folder;

@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "hub/local.h"
-#include "hub/pull.h"
+#include "hub/pull/pull.h"
 #include "hub/settings.h"
 
 static tk_status pull_listed(tk_hub_repo *repo, char path[PATH_MAX], tk_error *err)

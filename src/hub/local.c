@@ -1,9 +1,9 @@
 #include "hub/local.h"
 
 #include "base/memory.h"
-#include "format/checkpoint.h"
-#include "hub/quants.h"
-#include "store/write.h"
+#include "file/model_file.h"
+#include "file/store/write.h"
+#include "hub/pull/quants.h"
 
 enum { FOLDER_RANK = INT_MAX - 1, NO_RANK = INT_MAX }; /* after every quant, as on the hub */
 
@@ -16,14 +16,14 @@ typedef struct {
 static tk_status consider(const char *path, int rank, best_copy *best, tk_error *err)
 {
     if (rank >= best->rank) return TK_OK;
-    tk_checkpoint *checkpoint;
-    const tk_status status = tk_checkpoint_open(path, &checkpoint, err);
+    tk_model_file *model_file;
+    const tk_status status = tk_model_file_open(path, &model_file, err);
     if (status != TK_OK) return status == TK_NO_MEMORY ? status : TK_OK;
-    const size_t count = tk_checkpoint_tensor_count(checkpoint);
+    const size_t count = tk_model_file_tensor_count(model_file);
     bool runs = count > 0;
-    for (size_t i = 0; runs && tk_checkpoint_gguf(checkpoint) && i < count; i++)
-        runs = tk_checkpoint_tensor(checkpoint, i)->type < TK_TYPE_COUNT;
-    tk_checkpoint_destroy(checkpoint);
+    for (size_t i = 0; runs && tk_model_file_gguf(model_file) && i < count; i++)
+        runs = tk_model_file_tensor(model_file, i)->type < TK_TYPE_COUNT;
+    tk_model_file_destroy(model_file);
     if (!runs) return TK_OK;
     best->rank = rank;
     return tk_store_path(best->path, err, "%s", path);

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "format/file_name.h"
+#include "file/file_name.h"
 
 static bool take(const char **text, const char *prefix)
 {

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/util.h"
-#include "store/home.h"
+#include "file/store/home.h"
 
 enum { DEFAULT_TIMEOUT_S = 30, MAX_TIMEOUT_S = 86400, MAX_TOKEN_BYTES = 8192 };
 

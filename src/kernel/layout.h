@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-#include "format/tensor_type.h"
+#include "file/tensor/tensor_type.h"
 
 #define TK_INLINE static inline __attribute__((always_inline))
 

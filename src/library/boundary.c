@@ -7,7 +7,7 @@
 
 enum { MOST_STRUCT_BYTES = 4096 }; /* a larger `size` was never set */
 
-const bool tk_is_library = true; /* for base/topology.c */
+const bool tk_is_library = true; /* for base/system/topology.c */
 
 const char *troika_version(void)
 {

@@ -4,11 +4,11 @@
 
 #include <troika.h>
 
+#include "chat/template.h"
 #include "engine/generate.h"
-#include "text/chat.h"
 
 struct troika_model {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_engine *engine;
     tk_sequence *sequence;

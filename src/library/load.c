@@ -1,10 +1,10 @@
 /* troika.h: loading a model. */
+#include "engine/tune/calibration_store.h"
 #include "library/internal.h"
-#include "tune/calibration_store.h"
 
 static tk_status load_template(troika_model *model, const char *source, tk_error *err)
 {
-    model->template_status = tk_chat_template_create(model->checkpoint, model->tokenizer, source, &model->chat_template,
+    model->template_status = tk_chat_template_create(model->model_file, model->tokenizer, source, &model->chat_template,
                                                      &model->template_error);
     const bool is_the_models_fault = model->template_status != TK_NO_MEMORY && model->template_status != TK_IO;
     if (!source && is_the_models_fault) return TK_OK;
@@ -49,15 +49,15 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
         .progress = {options.on_progress, options.user},
     };
     TK_TRY(tk_engine_check_options(&engine, err));
-    TK_TRY(tk_checkpoint_open(path, &model->checkpoint, err));
-    TK_TRY(tk_tokenizer_create(model->checkpoint, &model->tokenizer, err));
+    TK_TRY(tk_model_file_open(path, &model->model_file, err));
+    TK_TRY(tk_tokenizer_create(model->model_file, &model->tokenizer, err));
     TK_TRY(load_template(model, options.chat_template, err));
 
     tk_machine machine = {0};
     TK_TRY(tk_machine_describe(&machine, &engine, err));
     TK_TRY(calibrate(&machine, &engine, err));
     engine.profile = &machine.profile;
-    TK_TRY(tk_engine_create(model->checkpoint, &engine, &model->engine, err));
+    TK_TRY(tk_engine_create(model->model_file, &engine, &model->engine, err));
     return tk_sequence_create(model->engine, &model->sequence, err);
 }
 
@@ -83,7 +83,7 @@ void troika_unload(troika_model *model)
     tk_engine_destroy(model->engine);
     tk_chat_template_destroy(model->chat_template);
     tk_tokenizer_destroy(model->tokenizer);
-    tk_checkpoint_destroy(model->checkpoint);
+    tk_model_file_destroy(model->model_file);
     tk_free(model);
 }
 

@@ -1,4 +1,4 @@
-/* Picks a checkpoint's architecture and runs its builder. */
+/* Picks a model file's architecture and runs its builder. */
 #include "model/model.h"
 
 #include <stdio.h>
@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "base/util.h"
-#include "model/architectures.h"
+#include "model/arch/architectures.h"
 
 typedef struct {
     const char *name;  /* general.architecture or model_type */
@@ -49,7 +49,7 @@ tk_status tk_model_check_architecture(const char *name, tk_error *err)
     return tk_fail(err, TK_UNSUPPORTED, "architecture \"%.64s\" is not supported: troika runs %s", name, supported);
 }
 
-static void build(const tk_checkpoint *checkpoint, const tk_settings *top, tk_model *model)
+static void build(const tk_model_file *model_file, const tk_settings *top, tk_model *model)
 {
     tk_first_error *first = top->first;
     const char *name_key = tk_settings_key(top, "general.architecture", "model_type");
@@ -65,23 +65,23 @@ static void build(const tk_checkpoint *checkpoint, const tk_settings *top, tk_mo
         snprintf(builder.settings.prefix, sizeof builder.settings.prefix, "%s.", name.text);
     else if (is_named(name.text, chosen->outer) && tk_settings_has(top, "text_config"))
         builder.settings = tk_settings_within(top, "text_config");
-    tk_bind_start(&builder.binder, checkpoint, top);
+    tk_bind_start(&builder.binder, model_file, top);
     chosen->build(&builder);
     tk_bind_check_all_used(&builder.binder, chosen->name);
     tk_bind_release(&builder.binder);
 }
 
-tk_status tk_model_create(const tk_checkpoint *checkpoint, tk_model **out, tk_error *err)
+tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err)
 {
     *out = NULL;
-    const tk_gguf *gguf = tk_checkpoint_gguf(checkpoint);
+    const tk_gguf *gguf = tk_model_file_gguf(model_file);
     json_t *config = NULL;
-    if (!gguf) TK_TRY(tk_checkpoint_read_json(checkpoint, "config.json", &config, err));
+    if (!gguf) TK_TRY(tk_model_file_read_json(model_file, "config.json", &config, err));
 
     tk_first_error first = {TK_OK, err};
     tk_model *model = tk_calloc(1, sizeof *model);
     if (model)
-        build(checkpoint, &(tk_settings){.gguf = gguf, .json = config, .first = &first}, model);
+        build(model_file, &(tk_settings){.gguf = gguf, .json = config, .first = &first}, model);
     else
         TK_FAIL_FIRST_MEMORY(&first);
     json_decref(config);
@@ -91,7 +91,7 @@ tk_status tk_model_create(const tk_checkpoint *checkpoint, tk_model **out, tk_er
     }
     tk_model_destroy(model);
     /* A failed read names its file already. */
-    return first.status == TK_IO ? TK_IO : tk_fail_within(err, first.status, "%s", tk_checkpoint_path(checkpoint));
+    return first.status == TK_IO ? TK_IO : tk_fail_within(err, first.status, "%s", tk_model_file_path(model_file));
 }
 
 void tk_model_destroy(tk_model *model)

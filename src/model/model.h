@@ -7,10 +7,10 @@
 #include <stdbool.h>
 
 #include "base/error.h"
-#include "format/checkpoint.h"
+#include "file/model_file.h"
 #include "kernel/attention.h"
-#include "state/recurrent.h"
-#include "weights/matrix.h"
+#include "model/state/recurrent.h"
+#include "model/weights/matrix.h"
 
 typedef enum { TK_STAGE_G1, TK_STAGE_ATTENTION, TK_STAGE_G2 } tk_stage;
 
@@ -159,8 +159,8 @@ static inline bool tk_op_writes_state(const tk_op *op)
 size_t tk_op_vector_floats(const tk_model *model, const tk_op *op);
 
 /* Reads the hyperparameters, checks every tensor's shape and type against them, and lists the operations. The
- * checkpoint must outlive the model. A checkpoint without tensors gives a model that can be planned but not run. */
-tk_status tk_model_create(const tk_checkpoint *checkpoint, tk_model **out, tk_error *err);
+ * model file must outlive the model. A model file without tensors gives a model that can be planned but not run. */
+tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err);
 void tk_model_destroy(tk_model *model);
 
 /* Fixes what depends on the context's length (LongRoPE's factors). Call it once, before the first token. */

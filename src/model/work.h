@@ -3,7 +3,7 @@
 #define TK_WORK_H
 
 #include "model/model.h"
-#include "state/kv.h"
+#include "model/state/kv.h"
 
 /* Consecutive tokens of one sequence. Prefill, batched decode and scoring differ only in their spans. */
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cost/chip.h"
+#include "plan/cost/chip.h"
 
 /* A device that would do less than this is left out. */
 #define SMALLEST_SHARE 0.02

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cost/experts.h"
+#include "plan/cost/experts.h"
 
 enum { BISECTIONS = 10 }; /* finer than the predictions */
 

@@ -2,7 +2,7 @@
 #ifndef TK_PLACEMENT_H
 #define TK_PLACEMENT_H
 
-#include "cost/predict.h"
+#include "plan/cost/predict.h"
 
 typedef enum { TK_DIM_M, TK_DIM_N, TK_DIM_K, TK_DIM_COUNT } tk_dim;
 

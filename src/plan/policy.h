@@ -3,7 +3,7 @@
 #define TK_POLICY_H
 
 #include "base/error.h"
-#include "cost/profile.h"
+#include "plan/cost/profile.h"
 
 typedef enum {
     TK_POLICY_AUTO,

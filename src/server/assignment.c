@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "route/estimate.h"
+#include "file/json_value.h"
 #include "server/values.h"
-#include "text/json_value.h"
+#include "service/route/estimate.h"
 
 #define TIER_HEADER "X-Troika-Min-Tier"
 #define BACKEND_FIELD "troika_backend"

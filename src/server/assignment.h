@@ -3,7 +3,7 @@
 #define TK_ASSIGNMENT_H
 
 #include "server/api.h"
-#include "server/http.h"
+#include "server/http/http.h"
 
 #define TK_BACKEND_HEADER "X-Troika-Backend"
 

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
-#include "text/reply.h"
+#include "chat/reply.h"
 
 typedef struct {
     tk_reply_kind kind;

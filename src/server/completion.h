@@ -4,7 +4,7 @@
 #define TK_COMPLETION_H
 
 #include "server/blocks.h"
-#include "server/request.h"
+#include "server/request/request.h"
 
 typedef struct {
     tk_token_logprob chosen;

@@ -1,8 +1,8 @@
 #include "server/respond.h"
 
 #include "base/clock.h"
-#include "server/agents.h"
 #include "server/delegate.h"
+#include "server/request/agents.h"
 #include "server/values.h"
 
 /* How often a silent job looks whether its client is still there. Shorter than a real model's micro-batch. */

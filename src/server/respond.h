@@ -3,7 +3,7 @@
 #define TK_RESPOND_H
 
 #include "server/api.h"
-#include "server/http.h"
+#include "server/http/http.h"
 
 /* Replies, sets the exchange's fault, or finds that the client has left. Keeps a reference to `body`. */
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange);

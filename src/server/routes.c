@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "server/assignment.h"
-#include "server/page.h"
+#include "server/page/page.h"
 #include "server/respond.h"
 
 /* Has one of the three kinds of handler. */

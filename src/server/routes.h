@@ -3,8 +3,8 @@
 #define TK_ROUTES_H
 
 #include "base/log.h"
-#include "server/access.h"
-#include "server/http.h"
+#include "server/http/access.h"
+#include "server/http/http.h"
 #include "server/service.h"
 
 typedef struct {

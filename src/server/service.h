@@ -2,9 +2,9 @@
 #ifndef TK_SERVICE_H
 #define TK_SERVICE_H
 
-#include "engine/scheduler.h"
-#include "route/fleet.h"
-#include "text/turn.h"
+#include "chat/turn.h"
+#include "engine/batch/scheduler.h"
+#include "service/route/fleet.h"
 
 typedef struct {
     const char *model_name, *model_path;

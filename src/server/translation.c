@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "server/values.h"
 
 enum { MAX_CALLS = 1024 };

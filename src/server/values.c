@@ -3,8 +3,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "format/json.h"
-#include "route/body.h"
+#include "file/json.h"
+#include "service/backend/body.h"
 #include "text/utf8.h"
 
 json_t *tk_with(json_t *object, const char *key, json_t *value)

@@ -43,23 +43,23 @@ static tk_status gather_added_tokens(tk_tokenizer *tokenizer, tk_error *err)
     return status;
 }
 
-static tk_status load(tk_tokenizer *tokenizer, const tk_checkpoint *checkpoint, tk_error *err)
+static tk_status load(tk_tokenizer *tokenizer, const tk_model_file *model_file, tk_error *err)
 {
-    const tk_gguf *gguf = tk_checkpoint_gguf(checkpoint);
+    const tk_gguf *gguf = tk_model_file_gguf(model_file);
     tokenizer->bos = tokenizer->eos = tokenizer->bpe.unknown = -1;
-    if (!gguf) TK_TRY(tk_tokenizer_read_folder(tokenizer, checkpoint, err));
+    if (!gguf) TK_TRY(tk_tokenizer_read_folder(tokenizer, model_file, err));
     tk_status status = gguf ? tk_tokenizer_read_gguf(tokenizer, gguf, err) : TK_OK;
     if (status == TK_OK) tk_bpe_find_parts(&tokenizer->bpe, &tokenizer->vocab);
     if (status == TK_OK) status = tk_vocab_make_pieces(&tokenizer->vocab, tokenizer->bpe.byte_level, err);
     if (status == TK_OK) status = gather_added_tokens(tokenizer, err);
-    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", tk_checkpoint_path(checkpoint));
+    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", tk_model_file_path(model_file));
 }
 
-tk_status tk_tokenizer_create(const tk_checkpoint *checkpoint, tk_tokenizer **out, tk_error *err)
+tk_status tk_tokenizer_create(const tk_model_file *model_file, tk_tokenizer **out, tk_error *err)
 {
     *out = tk_calloc(1, sizeof **out);
     if (!*out) return tk_fail_memory(err, "loading the tokenizer");
-    const tk_status status = load(*out, checkpoint, err);
+    const tk_status status = load(*out, model_file, err);
     if (status != TK_OK) {
         tk_tokenizer_destroy(*out);
         *out = NULL;

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "format/checkpoint.h"
+#include "file/model_file.h"
 #include "text/prompt.h"
 
 #define TK_TOKENIZER_MAX_TEXT_BYTES ((size_t)32 << 20)
@@ -19,8 +19,8 @@ typedef struct {
     size_t count, capacity;
 } tk_tokens;
 
-/* From GGUF metadata or a folder's tokenizer.json. Keeps nothing of the checkpoint. */
-tk_status tk_tokenizer_create(const tk_checkpoint *checkpoint, tk_tokenizer **out, tk_error *err);
+/* From GGUF metadata or a folder's tokenizer.json. Keeps nothing of the model file. */
+tk_status tk_tokenizer_create(const tk_model_file *model_file, tk_tokenizer **out, tk_error *err);
 void tk_tokenizer_destroy(tk_tokenizer *tokenizer);
 
 /* Appends the prompt's tokens to `out`. With `add_bos`, a model that asks for a BOS gets exactly one, whether or not

@@ -14,8 +14,8 @@
 #include <troika.h>
 #include <xxhash.h>
 
+#include "engine/cache/prefix_folder.h"
 #include "engine/internal.h"
-#include "engine/prefix_folder.h"
 #include "faults.h"
 #include "support/served.h"
 
@@ -137,9 +137,9 @@ static tk_status serve_twice(const served *server, int n_tokens, uint64_t budget
 /* The second scheduler reads what the first wrote, and has to evict for its longer prompt. */
 static tk_status load_and_serve(const scenario *s, served *server, outcome *out)
 {
-    TK_TRY(tk_checkpoint_open(s->path, &server->model.checkpoint, &out->err));
-    TK_TRY(tk_tokenizer_create(server->model.checkpoint, &server->tokenizer, &out->err));
-    TK_TRY(tk_engine_create(server->model.checkpoint, &s->engine, &server->model.engine, &out->err));
+    TK_TRY(tk_model_file_open(s->path, &server->model.model_file, &out->err));
+    TK_TRY(tk_tokenizer_create(server->model.model_file, &server->tokenizer, &out->err));
+    TK_TRY(tk_engine_create(server->model.model_file, &s->engine, &server->model.engine, &out->err));
     const tk_engine *engine = server->model.engine;
     out->page_bytes = tk_kv_pool_usage(engine->kv).page_bytes;
     TK_TRY(serve_twice(server, TK_PAGE_TOKENS + 3, 0, out));
@@ -298,7 +298,7 @@ static void the_prefix_cache(void **state)
     sweep(s, FAULT_MEMORY);
 }
 
-static void experts_and_recurrent_checkpoints(void **state)
+static void experts_and_recurrent_model_files(void **state)
 {
     (void)state;
     sweep((scenario){use_library, FIXTURE("models/qwen35moe.gguf"), .engine.threads = 1}, FAULT_MEMORY);
@@ -325,7 +325,7 @@ int main(void)
         cmocka_unit_test(a_hugging_face_folder),
         cmocka_unit_test(a_split_file_with_another_template_on_three_threads),
         cmocka_unit_test(the_prefix_cache),
-        cmocka_unit_test(experts_and_recurrent_checkpoints),
+        cmocka_unit_test(experts_and_recurrent_model_files),
         cmocka_unit_test(planning_for_three_devices),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

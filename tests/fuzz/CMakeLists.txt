@@ -1,5 +1,5 @@
 # Each file here is one fuzz target. TROIKA_FUZZ links it to libFuzzer; any other build replays its inputs as a test.
-add_library(fuzz_support STATIC support/fuzz.c support/checkpoint.c)
+add_library(fuzz_support STATIC support/fuzz.c support/model_file.c)
 target_link_libraries(fuzz_support PUBLIC test_support)
 add_library(fuzz_replay OBJECT support/replay.c)
 target_link_libraries(fuzz_replay PUBLIC fuzz_support)
@@ -9,7 +9,7 @@ foreach(source ${targets})
   get_filename_component(name ${source} NAME_WE)
   add_executable(fuzz_${name} ${source})
   if(name STREQUAL observations) # which are read as the commands read any text
-    target_sources(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/input.c)
+    target_sources(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/terminal/input.c)
   endif()
   if(TROIKA_FUZZ)
     target_link_libraries(fuzz_${name} PRIVATE fuzz_support -fsanitize=fuzzer)

@@ -15,9 +15,9 @@
 #include <xxhash.h>
 
 #include "base/file.h"
+#include "engine/cache/prefix_disk.h"
+#include "engine/cache/prefix_folder.h"
 #include "engine/internal.h"
-#include "engine/prefix_disk.h"
-#include "engine/prefix_folder.h"
 #include "support/fuzz.h"
 #include "support/served.h"
 #include "support/test.h"
@@ -76,7 +76,7 @@ static tk_prefix_disk *open_disk(const rig *r, tk_disk_options options)
 static void keep(const rig *r, tk_prefix_disk *disk)
 {
     if (r->engine->recurrent.n_pages)
-        tk_prefix_disk_keep_checkpoint(disk, r->whole, SLOW_NS);
+        tk_prefix_disk_keep_snapshot(disk, r->whole, SLOW_NS);
     else
         tk_prefix_disk_keep(disk, r->whole, r->whole->length, SLOW_NS);
     tk_prefix_disk_flush(disk);
@@ -127,7 +127,7 @@ static const rig *rig_for(int choices)
 
 /* ---- Altering */
 
-/* By the layout in store/file.h. */
+/* By the layout in file/store/file.h. */
 static void seal(stored_file *file)
 {
     if (file->size_bytes < TK_STORE_HEADER_BYTES) return;

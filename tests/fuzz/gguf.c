@@ -1,8 +1,8 @@
 /* A GGUF header, or the headers of two parts one after the other, from parsing to running. */
 #include <string.h>
 
-#include "format/gguf.h"
-#include "support/checkpoint.h"
+#include "file/tensor/gguf.h"
+#include "support/model_file.h"
 
 #define FIRST_PART "m-00001-of-00002.gguf"
 #define SECOND_PART "m-00002-of-00002.gguf"
@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     tk_gguf *gguf;
     bool needs_more;
     if (!fuzz_accepted(tk_gguf_parse(data, size_bytes, &gguf, &needs_more, &err), &err)) {
-        FUZZ_REQUIRE(!fuzz_checkpoint(fuzz_file(FIRST_PART, data, size_bytes)));
+        FUZZ_REQUIRE(!fuzz_model_file(fuzz_file(FIRST_PART, data, size_bytes)));
         return 0;
     }
     FUZZ_REQUIRE(!needs_more);
@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 
     const uint8_t *end = data + size_bytes, *second = memmem(data + 1, size_bytes - 1, "GGUF", 4);
     if (second) fuzz_file_with_tensors(SECOND_PART, second, (size_t)(end - second));
-    fuzz_checkpoint(fuzz_file_with_tensors(FIRST_PART, data, (size_t)((second ? second : end) - data)));
+    fuzz_model_file(fuzz_file_with_tensors(FIRST_PART, data, (size_t)((second ? second : end) - data)));
     fuzz_remove(SECOND_PART);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* Templates. An input is a template, which is rendered over a small conversation. */
 #include <string.h>
 
-#include "format/json.h"
+#include "file/json.h"
 #include "support/fuzz.h"
 #include "text/jinja/jinja.h"
 #include "text/utf8.h"

@@ -12,7 +12,7 @@
 #include "device/rknn/cache.h"
 #include "device/xdna/files.h"
 #include "device/xdna/index.h"
-#include "store/file.h"
+#include "file/store/file.h"
 #include "support/fuzz.h"
 
 #define BUILD "_64x128x64_8c_bf16_int4AWQ_bf16"

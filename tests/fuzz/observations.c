@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "cli/input.h"
-#include "route/evaluate.h"
-#include "route/router.h"
+#include "cli/terminal/input.h"
+#include "service/route/calibration/evaluate.h"
+#include "service/route/router.h"
 #include "support/fuzz.h"
 
 static const tk_shape shapes[] = {{1, 0, 0}, {700, 64, 0}, {900, INT_MAX, 700}, {TK_MAX_SHAPE_TOKENS, 300, 900}};

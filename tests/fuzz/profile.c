@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/random.h"
-#include "cost/profile_file.h"
-#include "cost/roofline.h"
 #include "engine/internal.h"
+#include "plan/cost/profile_file.h"
+#include "plan/cost/roofline.h"
 #include "support/fuzz.h"
 #include "support/graph_check.h"
 #include "support/random_model.h"

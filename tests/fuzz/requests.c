@@ -2,16 +2,17 @@
  * of "====" between them: a path, a body, an upstream's status and reply, and what the local model says.
  *
  * The back ends are tried in the order "board", "auto", "flm", unless the body names one. This file defines the
- * functions of server/http.c, route/upstream.c and the scheduler, so the linker takes those from here. */
+ * functions of server/http/http.c, service/backend/upstream.c and the scheduler, so the linker takes those from here.
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
-#include "format/json.h"
-#include "route/body.h"
-#include "route/rkllm/reply.h"
+#include "file/json.h"
 #include "server/routes.h"
 #include "server/values.h"
+#include "service/backend/body.h"
+#include "service/backend/rkllm/reply.h"
 #include "support/fuzz.h"
 #include "support/random_model.h"
 
@@ -240,8 +241,8 @@ static void set_up(void)
     tk_dialect *dialect;
     model = load_model(TK_SOURCE_DIR "/tests/fixtures/models/llama.gguf",
                        (tk_engine_options){.threads = 1, .context = CONTEXT, .devices = "cpu"});
-    FUZZ_REQUIRE(tk_tokenizer_create(model.checkpoint, &tokenizer, &err) == TK_OK &&
-                 tk_chat_template_create(model.checkpoint, tokenizer, chat_template, &template, &err) == TK_OK &&
+    FUZZ_REQUIRE(tk_tokenizer_create(model.model_file, &tokenizer, &err) == TK_OK &&
+                 tk_chat_template_create(model.model_file, tokenizer, chat_template, &template, &err) == TK_OK &&
                  tk_dialect_create(template, tokenizer, &dialect, &err) == TK_OK);
     FUZZ_REQUIRE(tk_backend_specs_add_upstream(&backends, "board=http://localhost", &err) == TK_OK &&
                  tk_backend_specs_add_local(&backends, "auto,tier=1", &err) == TK_OK &&

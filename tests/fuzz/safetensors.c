@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/util.h"
-#include "support/checkpoint.h"
+#include "support/model_file.h"
 
 typedef struct {
     const uint8_t *data;
@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     if (count == 2) write_weights(names[0], sections[1]);
     if (count > 2) fuzz_file(names[1], sections[1].data, sections[1].size_bytes);
     for (size_t i = 2; i < count; i++) write_weights(names[i], sections[i]);
-    fuzz_checkpoint(fuzz_folder());
+    fuzz_model_file(fuzz_folder());
     for (size_t i = 0; i < TK_COUNT(names); i++) fuzz_remove(names[i]);
     return 0;
 }

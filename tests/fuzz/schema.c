@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "format/json.h"
+#include "chat/tools/dialect.h"
+#include "file/json.h"
 #include "support/fuzz.h"
 #include "support/turn_rig.h"
 #include "text/schema/facets.h"
 #include "text/schema/schema.h"
-#include "text/tools/dialect.h"
 
 enum { MAX_TOKENS = 48, WORK_ALLOWED = 20000, MAX_SET_WORDS = 8 };
 

@@ -11,8 +11,8 @@
 #include <utf8proc.h>
 
 #include "base/util.h"
+#include "chat/turn.h"
 #include "support/fuzz.h"
-#include "text/turn.h"
 #include "text/utf8.h"
 
 static const char SAMPLE[] = " ab abab<s>It's  12345\r\n\te\u0301\u0323 \uac01\ufdfa\xff\xe2\x96 <|end|> \u2581a</s>";
@@ -35,11 +35,11 @@ static const struct {
 static tk_tokenizer *load(const char *path)
 {
     tk_error err = {0};
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer = NULL;
-    if (!fuzz_accepted(tk_checkpoint_open(path, &checkpoint, &err), &err)) return NULL;
-    fuzz_accepted(tk_tokenizer_create(checkpoint, &tokenizer, &err), &err);
-    tk_checkpoint_destroy(checkpoint);
+    if (!fuzz_accepted(tk_model_file_open(path, &model_file, &err), &err)) return NULL;
+    fuzz_accepted(tk_tokenizer_create(model_file, &tokenizer, &err), &err);
+    tk_model_file_destroy(model_file);
     return tokenizer;
 }
 

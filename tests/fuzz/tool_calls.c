@@ -7,11 +7,11 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "chat/tools/dialect.h"
+#include "chat/tools/parser.h"
+#include "file/json.h"
 #include "support/fuzz.h"
 #include "support/turn_rig.h"
-#include "text/tools/dialect.h"
-#include "text/tools/parser.h"
 #include "text/utf8.h"
 
 #define FUNCTION                                                                                                     \

@@ -30,7 +30,7 @@ SAFETENSORS_TYPES = {
 
 
 def dump(path):
-    output = subprocess.run([PROBES / "checkpoint_dump", path], stdout=subprocess.PIPE, text=True, check=True).stdout
+    output = subprocess.run([PROBES / "model_file_dump", path], stdout=subprocess.PIPE, text=True, check=True).stdout
     return {row["name"]: (row["type"], row["dims"], row["adler32"]) for row in map(json.loads, output.splitlines())}
 
 

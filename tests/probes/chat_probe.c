@@ -4,15 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/json.h"
-#include "text/chat.h"
+#include "chat/template.h"
+#include "file/json.h"
 
-static tk_status render(const tk_checkpoint *checkpoint, const tk_tokenizer *tokenizer, const json_t *request,
+static tk_status render(const tk_model_file *model_file, const tk_tokenizer *tokenizer, const json_t *request,
                         tk_prompt *prompt, tk_error *err)
 {
     const char *source = json_string_value(json_object_get(request, "template"));
     tk_chat_template *chat_template;
-    TK_TRY(tk_chat_template_create(checkpoint, tokenizer, source, &chat_template, err));
+    TK_TRY(tk_chat_template_create(model_file, tokenizer, source, &chat_template, err));
     const tk_chat chat = {
         .messages = json_object_get(request, "messages"),
         .tools = json_object_get(request, "tools"),
@@ -33,13 +33,13 @@ static json_t *describe(const tk_prompt *prompt)
     return json_pack("{ss%so}", "text", tk_buffer_text(&prompt->text), prompt->text.size, "quoted", quoted);
 }
 
-static void answer(const tk_checkpoint *checkpoint, const tk_tokenizer *tokenizer, const char *line, size_t size)
+static void answer(const tk_model_file *model_file, const tk_tokenizer *tokenizer, const char *line, size_t size)
 {
     tk_error err;
     tk_prompt prompt = {0};
     json_t *request = NULL;
     tk_status status = tk_json_parse(line, size, &request, &err);
-    if (status == TK_OK) status = render(checkpoint, tokenizer, request, &prompt, &err);
+    if (status == TK_OK) status = render(model_file, tokenizer, request, &prompt, &err);
     json_t *reply = status == TK_OK ? describe(&prompt)
                                     : json_pack("{sssbsb}", "error", err.message, "unsupported",
                                                 status == TK_UNSUPPORTED, "limit", status == TK_LIMIT);
@@ -54,17 +54,17 @@ int main(int argc, char **argv)
 {
     if (argc != 2) return 2;
     tk_error err;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_tokenizer *tokenizer = NULL;
-    tk_status status = tk_checkpoint_open(argv[1], &checkpoint, &err);
-    if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &tokenizer, &err);
+    tk_status status = tk_model_file_open(argv[1], &model_file, &err);
+    if (status == TK_OK) status = tk_tokenizer_create(model_file, &tokenizer, &err);
     if (status != TK_OK) fprintf(stderr, "%s\n", err.message);
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t size; status == TK_OK && (size = getline(&line, &capacity, stdin)) > 0;)
-        answer(checkpoint, tokenizer, line, (size_t)size);
+        answer(model_file, tokenizer, line, (size_t)size);
     free(line);
     tk_tokenizer_destroy(tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status != TK_OK;
 }

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/batch/scheduler_internal.h"
 #include "engine/internal.h"
-#include "engine/scheduler_internal.h"
 
 enum { REPLY_TOKENS = 128, TIMED_PROMPTS = 20, VOCABULARY = 256 };
 
@@ -89,12 +89,12 @@ int main(int argc, char **argv)
     if (argc != 5) return 2;
     const int n_tokens = (int)strtol(argv[3], NULL, 10), n_stored = (int)strtol(argv[4], NULL, 10);
     const tk_engine_options options = {.threads = 1, .devices = "cpu", .context = n_tokens + REPLY_TOKENS};
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_engine *engine;
-    CHECK(tk_checkpoint_open(argv[1], &checkpoint, &err));
-    CHECK(tk_tokenizer_create(checkpoint, &tokenizer, &err));
-    CHECK(tk_engine_create(checkpoint, &options, &engine, &err));
+    CHECK(tk_model_file_open(argv[1], &model_file, &err));
+    CHECK(tk_tokenizer_create(model_file, &tokenizer, &err));
+    CHECK(tk_engine_create(model_file, &options, &engine, &err));
     tk_device_methods idle = *engine->machine.devices[0]->methods;
     idle.submit = hold;
     idle.work = skip;
@@ -102,6 +102,6 @@ int main(int argc, char **argv)
     measure(engine, tokenizer, argv[2], n_tokens, n_stored);
     tk_engine_destroy(engine);
     tk_tokenizer_destroy(tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return 0;
 }

@@ -32,14 +32,14 @@ int main(int argc, char **argv)
         return 2;
     }
     tk_error err;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_engine *engine = NULL;
     const tk_engine_options options = {.context = (int)strtol(argv[2], NULL, 10)};
-    tk_status status = tk_checkpoint_open(argv[1], &checkpoint, &err);
-    if (status == TK_OK) status = tk_engine_create(checkpoint, &options, &engine, &err);
+    tk_status status = tk_model_file_open(argv[1], &model_file, &err);
+    if (status == TK_OK) status = tk_engine_create(model_file, &options, &engine, &err);
     if (status == TK_OK) status = write_logits(engine, argv + 3, argc - 3, &err);
     if (status != TK_OK) fprintf(stderr, "%s\n", err.message);
     tk_engine_destroy(engine);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status != TK_OK;
 }

@@ -3,8 +3,8 @@
  * there; the old ones stay as they are. */
 #include <stdio.h>
 
+#include "engine/cache/prefix_disk.h"
 #include "engine/internal.h"
-#include "engine/prefix_disk.h"
 
 static tk_status store(tk_engine *engine, tk_sequence *sequence, const char *folder, tk_error *err)
 {
@@ -20,7 +20,7 @@ static tk_status store(tk_engine *engine, tk_sequence *sequence, const char *fol
     tk_prefix_disk *disk;
     TK_TRY(tk_prefix_disk_create(&setup, &disk, err));
     if (engine->recurrent.n_pages)
-        tk_prefix_disk_keep_checkpoint(disk, sequence, 0);
+        tk_prefix_disk_keep_snapshot(disk, sequence, 0);
     else
         tk_prefix_disk_keep(disk, sequence, TK_PAGE_TOKENS, 0);
     tk_prefix_disk_destroy(disk);
@@ -31,17 +31,17 @@ int main(int argc, char **argv)
 {
     if (argc != 3 && argc != 4) return 2;
     tk_error err;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_engine *engine = NULL;
     tk_sequence *sequence = NULL;
-    tk_status status = tk_checkpoint_open(argv[1], &checkpoint, &err);
+    tk_status status = tk_model_file_open(argv[1], &model_file, &err);
     if (status == TK_OK)
-        status = tk_engine_create(checkpoint, &(tk_engine_options){.cache_type = argv[3]}, &engine, &err);
+        status = tk_engine_create(model_file, &(tk_engine_options){.cache_type = argv[3]}, &engine, &err);
     if (status == TK_OK) status = tk_sequence_create(engine, &sequence, &err);
     if (status == TK_OK) status = store(engine, sequence, argv[2], &err);
     if (status != TK_OK) fprintf(stderr, "%s\n", err.message);
     tk_sequence_destroy(sequence);
     tk_engine_destroy(engine);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return status != TK_OK;
 }

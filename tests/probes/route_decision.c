@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "route/router.h"
+#include "service/route/router.h"
 
 enum { WARM_UP = 2000, SAMPLES = 20000, MAX_PROMPT = 1 << 17 };
 

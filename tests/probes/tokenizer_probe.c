@@ -33,13 +33,13 @@ int main(int argc, char **argv)
 {
     if (argc != 2) return 2;
     tk_error err;
-    tk_checkpoint *checkpoint = NULL;
+    tk_model_file *model_file = NULL;
     tk_tokenizer *tokenizer = NULL;
     tk_prompt prompt = {0};
     tk_tokens tokens = {0};
-    tk_status status = tk_checkpoint_open(argv[1], &checkpoint, &err);
-    if (status == TK_OK) status = tk_tokenizer_create(checkpoint, &tokenizer, &err);
-    tk_checkpoint_destroy(checkpoint);
+    tk_status status = tk_model_file_open(argv[1], &model_file, &err);
+    if (status == TK_OK) status = tk_tokenizer_create(model_file, &tokenizer, &err);
+    tk_model_file_destroy(model_file);
     while (status == TK_OK && read_text(&prompt.text)) {
         tokens.count = 0;
         status = tk_tokenizer_encode(tokenizer, &prompt, true, &tokens, &err);

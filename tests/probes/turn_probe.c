@@ -7,12 +7,12 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "format/json.h"
-#include "text/turn.h"
+#include "chat/turn.h"
+#include "file/json.h"
 #include "text/utf8.h"
 
 typedef struct {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_chat_template *chat_template;
     tk_dialect *dialect;
@@ -146,7 +146,7 @@ static tk_status answer(probe *self, const json_t *line, json_t *result)
         tk_dialect_destroy(self->dialect);
         tk_chat_template_destroy(self->chat_template);
         self->dialect = NULL;
-        TK_TRY(tk_chat_template_create(self->checkpoint, self->tokenizer, source, &self->chat_template, &self->err));
+        TK_TRY(tk_chat_template_create(self->model_file, self->tokenizer, source, &self->chat_template, &self->err));
         TK_TRY(tk_dialect_create(self->chat_template, self->tokenizer, &self->dialect, &self->err));
     }
     if (!self->dialect) return tk_fail(&self->err, TK_INVALID, "no template yet");
@@ -168,8 +168,8 @@ int main(int argc, char **argv)
 {
     if (argc != 2) return 2;
     probe self = {0};
-    tk_status status = tk_checkpoint_open(argv[1], &self.checkpoint, &self.err);
-    if (status == TK_OK) status = tk_tokenizer_create(self.checkpoint, &self.tokenizer, &self.err);
+    tk_status status = tk_model_file_open(argv[1], &self.model_file, &self.err);
+    if (status == TK_OK) status = tk_tokenizer_create(self.model_file, &self.tokenizer, &self.err);
     if (status == TK_OK) self.n_vocab = tk_tokenizer_size(self.tokenizer);
     self.logits = tk_calloc((size_t)self.n_vocab, sizeof *self.logits);
     char *text = NULL;
@@ -190,6 +190,6 @@ int main(int argc, char **argv)
     tk_dialect_destroy(self.dialect);
     tk_chat_template_destroy(self.chat_template);
     tk_tokenizer_destroy(self.tokenizer);
-    tk_checkpoint_destroy(self.checkpoint);
+    tk_model_file_destroy(self.model_file);
     return status != TK_OK;
 }

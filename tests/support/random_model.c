@@ -107,15 +107,15 @@ loaded_model load_model(const char *path, tk_engine_options options)
 {
     tk_error err;
     loaded_model model;
-    assert_ok(tk_checkpoint_open(path, &model.checkpoint, &err));
-    assert_ok(tk_engine_create(model.checkpoint, &options, &model.engine, &err));
+    assert_ok(tk_model_file_open(path, &model.model_file, &err));
+    assert_ok(tk_engine_create(model.model_file, &options, &model.engine, &err));
     return model;
 }
 
 void unload_model(loaded_model *model)
 {
     tk_engine_destroy(model->engine);
-    tk_checkpoint_destroy(model->checkpoint);
+    tk_model_file_destroy(model->model_file);
 }
 
 int32_t *random_tokens(int count, int n_vocab, uint64_t seed)

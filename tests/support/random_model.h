@@ -10,7 +10,7 @@ enum { RANDOM_MODEL_VOCAB = 301 };
 const char *random_model_path(void);
 
 typedef struct {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_engine *engine;
 } loaded_model;
 

@@ -19,7 +19,7 @@ served serve(loaded_model model, tk_scheduler_options options)
 {
     tk_error err;
     served server = {.model = model};
-    assert_ok(tk_tokenizer_create(model.checkpoint, &server.tokenizer, &err));
+    assert_ok(tk_tokenizer_create(model.model_file, &server.tokenizer, &err));
     assert_ok(tk_scheduler_create(model.engine, server.tokenizer, &options, &server.scheduler, &err));
     return server;
 }
@@ -99,7 +99,7 @@ answer answer_alone(const loaded_model *model, const int32_t *prompt, int n_prom
     tk_generation *generation;
     const tk_tokens tokens = {.ids = (int32_t *)prompt, .count = (size_t)n_prompt};
     const tk_request request = request_for(&tokens, n_tokens);
-    assert_ok(tk_tokenizer_create(model->checkpoint, &tokenizer, &err));
+    assert_ok(tk_tokenizer_create(model->model_file, &tokenizer, &err));
     assert_ok(tk_sequence_create(model->engine, &sequence, &err));
     assert_ok(
         tk_generation_create(model->engine, tokenizer, sequence, &tokens, &request.generation, &generation, &err));

@@ -4,7 +4,7 @@
 
 #include <semaphore.h>
 
-#include "engine/scheduler.h"
+#include "engine/batch/scheduler.h"
 #include "support/random_model.h"
 
 enum { TINY_VOCAB = 275, TINY_ORDINARY = 272, MAX_REPLY = 256 };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "support/gguf_writer.h"
 #include "support/test.h"
 
@@ -85,9 +85,9 @@ void rig_open(turn_rig *rig, const char *template_source)
 {
     tk_error err;
     rig_close(rig);
-    assert_ok(tk_checkpoint_open(write_vocabulary(), &rig->checkpoint, &err));
-    assert_ok(tk_tokenizer_create(rig->checkpoint, &rig->tokenizer, &err));
-    assert_ok(tk_chat_template_create(rig->checkpoint, rig->tokenizer, template_source, &rig->chat_template, &err));
+    assert_ok(tk_model_file_open(write_vocabulary(), &rig->model_file, &err));
+    assert_ok(tk_tokenizer_create(rig->model_file, &rig->tokenizer, &err));
+    assert_ok(tk_chat_template_create(rig->model_file, rig->tokenizer, template_source, &rig->chat_template, &err));
     assert_ok(tk_dialect_create(rig->chat_template, rig->tokenizer, &rig->dialect, &err));
 }
 
@@ -99,7 +99,7 @@ void rig_close(turn_rig *rig)
     tk_dialect_destroy(rig->dialect);
     tk_chat_template_destroy(rig->chat_template);
     tk_tokenizer_destroy(rig->tokenizer);
-    tk_checkpoint_destroy(rig->checkpoint);
+    tk_model_file_destroy(rig->model_file);
     *rig = (turn_rig){0};
 }
 

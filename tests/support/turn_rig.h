@@ -3,10 +3,10 @@
 #ifndef TK_TURN_RIG_H
 #define TK_TURN_RIG_H
 
-#include "text/turn.h"
+#include "chat/turn.h"
 
 typedef struct {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_chat_template *chat_template;
     tk_dialect *dialect;

@@ -9,8 +9,8 @@
 
 #include "base/file.h"
 #include "base/util.h"
+#include "engine/cache/prefix_fingerprint.h"
 #include "engine/internal.h"
-#include "engine/prefix_fingerprint.h"
 #include "engine/sequence.h"
 #include "support/random_model.h"
 #include "support/test.h"

@@ -8,8 +8,8 @@
 #include "base/util.h"
 #include "kernel/block.h"
 #include "kernel/kernels.h"
+#include "model/weights/quantize.h"
 #include "support/test.h"
-#include "weights/quantize.h"
 
 enum { K = 512 };
 

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "engine/tune/calibration_store.h"
 #include "kernel/kernels.h"
-#include "tune/calibration_store.h"
 
 static void count_line(void *count, const char *line)
 {

@@ -1,7 +1,7 @@
 /* Chat templates: where they come from, and what they are given. */
+#include "chat/template.h"
 #include "support/gguf_writer.h"
 #include "support/prompt_marks.h"
-#include "text/chat.h"
 
 #define HELLO "[{\"role\": \"user\", \"content\": \"Hi\"}]"
 
@@ -23,11 +23,11 @@ static json_t *parse(const char *text)
 
 static tk_status render_request(request r)
 {
-    tk_checkpoint *checkpoint;
-    assert_ok(tk_checkpoint_open(r.model ? r.model : FIXTURE("models/llama"), &checkpoint, &err));
+    tk_model_file *model_file;
+    assert_ok(tk_model_file_open(r.model ? r.model : FIXTURE("models/llama"), &model_file, &err));
     tk_chat_template *chat_template;
-    tk_status status = tk_chat_template_create(checkpoint, tokenizer, r.source, &chat_template, &err);
-    tk_checkpoint_destroy(checkpoint);
+    tk_status status = tk_chat_template_create(model_file, tokenizer, r.source, &chat_template, &err);
+    tk_model_file_destroy(model_file);
     json_t *messages = parse(r.messages ? r.messages : HELLO), *tools = parse(r.tools), *variables = parse(r.variables);
     if (status == TK_OK)
         status = tk_chat_render(chat_template, &(tk_chat){messages, tools, variables, true}, &prompt, &err);
@@ -160,10 +160,10 @@ static void refusals_give_the_reason(void **state)
 static int load_tokenizer(void **state)
 {
     (void)state;
-    tk_checkpoint *checkpoint;
-    assert_ok(tk_checkpoint_open(FIXTURE("models/llama.gguf"), &checkpoint, &err));
-    assert_ok(tk_tokenizer_create(checkpoint, &tokenizer, &err));
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file *model_file;
+    assert_ok(tk_model_file_open(FIXTURE("models/llama.gguf"), &model_file, &err));
+    assert_ok(tk_tokenizer_create(model_file, &tokenizer, &err));
+    tk_model_file_destroy(model_file);
     return 0;
 }
 

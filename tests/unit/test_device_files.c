@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
-#include "base/device_files.h"
+#include "base/system/device_files.h"
 
 enum { NOBODY = 65534, OTHER_GROUP = 1 };
 

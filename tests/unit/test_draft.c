@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "engine/draft.h"
+#include "engine/draft/draft.h"
 
 enum { PROMPT = 400, REPLY = 400 };
 

@@ -10,9 +10,9 @@
 static tk_status try_loading(tk_engine_options options, tk_engine_info *info, tk_error *err)
 {
     loaded_model model = {0};
-    TK_TRY(tk_checkpoint_open(random_model_path(), &model.checkpoint, err));
+    TK_TRY(tk_model_file_open(random_model_path(), &model.model_file, err));
     options.threads = 1;
-    const tk_status status = tk_engine_create(model.checkpoint, &options, &model.engine, err);
+    const tk_status status = tk_engine_create(model.model_file, &options, &model.engine, err);
     if (status == TK_OK) *info = *tk_engine_describe(model.engine);
     unload_model(&model);
     return status;
@@ -122,7 +122,7 @@ static void a_file_that_shrinks_is_an_error(void **state)
     assert_int_equal(truncate(path, 100), 0);
 
     tk_engine *second;
-    assert_int_not_equal(tk_engine_create(model.checkpoint, &(tk_engine_options){0}, &second, &err), TK_OK);
+    assert_int_not_equal(tk_engine_create(model.model_file, &(tk_engine_options){0}, &second, &err), TK_OK);
     assert_non_null(strstr(err.message, "shrinking.gguf"));
     tk_sequence *sequence;
     assert_ok(tk_sequence_create(model.engine, &sequence, &err));

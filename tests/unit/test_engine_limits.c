@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#include "engine/device_list.h"
 #include "engine/internal.h"
+#include "runtime/device_list.h"
 #include "support/served.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")

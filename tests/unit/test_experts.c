@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "cost/experts.h"
 #include "engine/internal.h"
+#include "plan/cost/experts.h"
 #include "plan/division.h"
 #include "support/random_model.h"
 

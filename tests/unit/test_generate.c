@@ -8,7 +8,7 @@
 #define END_OF_TURN 274
 #define LETTER(c) ((c) - '!') /* its token, in the tiny models */
 
-static tk_checkpoint *checkpoint;
+static tk_model_file *model_file;
 static tk_tokenizer *tokenizer;
 static tk_engine *engine;
 static tk_sequence *sequence;
@@ -19,9 +19,9 @@ static const tk_generation_options greedy = {.sampling.repeat_penalty = 1, .max_
 static int set_up(void **state)
 {
     (void)state;
-    assert_ok(tk_checkpoint_open(FIXTURE("models/llama.gguf"), &checkpoint, &err));
-    assert_ok(tk_tokenizer_create(checkpoint, &tokenizer, &err));
-    assert_ok(tk_engine_create(checkpoint, &(tk_engine_options){.threads = 1, .context = 16}, &engine, &err));
+    assert_ok(tk_model_file_open(FIXTURE("models/llama.gguf"), &model_file, &err));
+    assert_ok(tk_tokenizer_create(model_file, &tokenizer, &err));
+    assert_ok(tk_engine_create(model_file, &(tk_engine_options){.threads = 1, .context = 16}, &engine, &err));
     assert_ok(tk_sequence_create(engine, &sequence, &err));
     return 0;
 }
@@ -32,7 +32,7 @@ static int tear_down(void **state)
     tk_sequence_destroy(sequence);
     tk_engine_destroy(engine);
     tk_tokenizer_destroy(tokenizer);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     return 0;
 }
 

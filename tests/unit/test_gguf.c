@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
-#include "format/gguf.h"
+#include "file/tensor/gguf.h"
 #include "support/gguf_writer.h"
 
 enum { TYPE_F32 = 0, TYPE_Q4_K = 12, TYPE_IQ2_XXS = 16, TYPE_MXFP4 = 39 };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
-#include "base/governors.h"
+#include "base/system/governors.h"
 
 #define CPUS "sys/devices/system/cpu/cpufreq/"
 

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 
 static const char sample[] =
     "{\"a\": [0, -12, 3.5e-2, 1E+2, true, false, null, [], {}],\r\n\t\"\": \"\\n\\\"\\\\\\/\\b\\f\\r\\t\","

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "cost/least_squares.h"
+#include "plan/cost/least_squares.h"
 #include "support/test.h"
 
 #define assert_close(value, wanted, relative) assert_true(fabs((value) - (wanted)) <= (relative)*fabs(wanted))

@@ -38,10 +38,10 @@ static void matches_transformers(void **state)
     assert_ptr_equal(values + expected->n_positions * n_vocab, file.data + file.size);
 
     snprintf(path, sizeof path, FIXTURE("models/%s"), test->model);
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_engine *engine;
-    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
-    assert_ok(tk_engine_create(checkpoint, &(tk_engine_options){.context = test->context}, &engine, &err));
+    assert_ok(tk_model_file_open(path, &model_file, &err));
+    assert_ok(tk_engine_create(model_file, &(tk_engine_options){.context = test->context}, &engine, &err));
     assert_int_equal(tk_engine_model(engine)->n_vocab, n_vocab);
     tk_input input = {.tokens = expected->tokens, .n_tokens = expected->n_tokens, .n_logits = expected->n_tokens};
     assert_ok(tk_sequence_create(engine, &input.sequence, &err));
@@ -62,7 +62,7 @@ static void matches_transformers(void **state)
     tk_free(logits);
     tk_sequence_destroy(input.sequence);
     tk_engine_destroy(engine);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     tk_buffer_free(&file);
 }
 

@@ -7,9 +7,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/budget.h"
-#include "base/cgroup.h"
-#include "base/topology.h"
+#include "base/system/budget.h"
+#include "base/system/cgroup.h"
+#include "base/system/topology.h"
 #include "base/util.h"
 
 #define V2_MOUNT "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

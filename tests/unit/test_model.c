@@ -1,4 +1,4 @@
-/* From a checkpoint to operations: their order, models without weights, and every refusal. */
+/* From a model file to operations: their order, models without weights, and every refusal. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/half.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "model/model.h"
 #include "support/gguf_writer.h"
 #include "support/test.h"
@@ -14,7 +14,7 @@
 #define MODELS FIXTURE("models/")
 
 /* The model that the last load made. */
-static tk_checkpoint *checkpoint;
+static tk_model_file *model_file;
 static tk_model *model;
 static tk_error err;
 
@@ -22,17 +22,17 @@ static int unload(void **state)
 {
     (void)state;
     tk_model_destroy(model);
-    tk_checkpoint_destroy(checkpoint);
+    tk_model_file_destroy(model_file);
     model = NULL;
-    checkpoint = NULL;
+    model_file = NULL;
     return 0;
 }
 
 static tk_status load(const char *path)
 {
     unload(NULL);
-    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
-    return tk_model_create(checkpoint, &model, &err);
+    assert_ok(tk_model_file_open(path, &model_file, &err));
+    return tk_model_create(model_file, &model, &err);
 }
 
 static tk_buffer read_fixture(const char *name, const char *ending)
@@ -494,7 +494,7 @@ static tk_status load_with_first_value(const char *tensor, float value)
 {
     assert_ok(load(MODELS "llama.gguf"));
     tk_buffer file = read_fixture("llama", ".gguf");
-    memcpy(file.data + tk_checkpoint_find(checkpoint, tensor)->offset, &value, sizeof value);
+    memcpy(file.data + tk_model_file_find(model_file, tensor)->offset, &value, sizeof value);
     return load_file(&file);
 }
 

@@ -3,8 +3,8 @@
 #include "support/test.h"
 
 #include "base/random.h"
+#include "engine/cache/prefix_cache.h"
 #include "engine/internal.h"
-#include "engine/prefix_cache.h"
 #include "support/random_model.h"
 
 enum { LONGEST = 4 * TK_PAGE_TOKENS, BUDGET_PAGES = 24, N_HELD = 3 };

@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "engine/cache/prefix_disk.h"
+#include "engine/cache/prefix_fingerprint.h"
 #include "engine/internal.h"
-#include "engine/prefix_disk.h"
-#include "engine/prefix_fingerprint.h"
 #include "support/served.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")
@@ -511,7 +511,7 @@ static void the_fingerprint_changes_with_whatever_changes_the_bits(void **state)
     assert_int_not_equal(original, fingerprint_of_copy(&bytes, 2)); /* an edit may have missed the samples */
     static const char *const tuned[] = {"blk.1.attn_v.weight", "blk.0.ffn_norm.weight", "token_embd.weight"};
     for (size_t i = 0; i < TK_COUNT(tuned); i++) {
-        char *weight = bytes.data + tk_checkpoint_find(model.checkpoint, tuned[i])->offset;
+        char *weight = bytes.data + tk_model_file_find(model.model_file, tuned[i])->offset;
         *weight ^= 1;
         assert_int_not_equal(original, fingerprint_of_copy(&bytes, 1));
         *weight ^= 1;

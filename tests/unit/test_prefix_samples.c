@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "engine/cache/prefix_disk.h"
+#include "engine/cache/prefix_folder.h"
 #include "engine/internal.h"
-#include "engine/prefix_disk.h"
-#include "engine/prefix_folder.h"
 #include "support/served.h"
 
 static tk_error err;
@@ -68,7 +68,7 @@ static void check_sample(const char *sample, const char *path, const char *cache
     unload_model(&model);
 }
 
-static void pages_and_checkpoints_of_version_1(void **state)
+static void pages_and_snapshots_of_version_1(void **state)
 {
     (void)state;
     check_sample("1", FIXTURE("models/llama.gguf"), "f16");
@@ -90,7 +90,7 @@ static void a_days_record_of_version_1(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(pages_and_checkpoints_of_version_1),
+        cmocka_unit_test(pages_and_snapshots_of_version_1),
         cmocka_unit_test(a_days_record_of_version_1),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "cost/profile_file.h"
+#include "plan/cost/profile_file.h"
 
 #define EVERY_FIELD FIXTURE("stored/profile-1-every-field.json")
 

@@ -1,4 +1,4 @@
-/* A recurrent model's sequences, and its checkpoints in the prefix cache. Every reply must have a cold run's bits. */
+/* A recurrent model's sequences, and its snapshots in the prefix cache. Every reply must have a cold run's bits. */
 #include "support/test.h"
 
 #include <glob.h>
@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "engine/checkpoints.h"
+#include "engine/cache/prefix_disk.h"
+#include "engine/cache/snapshot_points.h"
 #include "engine/internal.h"
-#include "engine/prefix_disk.h"
 #include "support/served.h"
 
 #define MODEL FIXTURE("models/qwen35.gguf")
@@ -125,7 +125,7 @@ static void a_chat_goes_on_from_before_its_last_reply(void **state)
 {
     (void)state;
     tk_tokenizer *tokenizer;
-    assert_ok(tk_tokenizer_create(reference.checkpoint, &tokenizer, &err));
+    assert_ok(tk_tokenizer_create(reference.model_file, &tokenizer, &err));
     prompt history = with_message((prompt){0}, 30, 1);
     tk_sequence *sequence = sequence_of(&history, 0);
     for (int turn = 0, before = 0; turn < 3; turn++) {
@@ -223,7 +223,7 @@ static void prompts_that_arrive_together_share_their_start(void **state)
     stop_serving(&server);
 }
 
-static void a_long_conversation_does_not_evict_its_system_prompts_checkpoint(void **state)
+static void a_long_conversation_does_not_evict_its_system_prompts_snapshot(void **state)
 {
     (void)state;
     const size_t page_bytes = tk_kv_pool_usage(reference.engine->kv).page_bytes;
@@ -241,7 +241,7 @@ static void a_long_conversation_does_not_evict_its_system_prompts_checkpoint(voi
     stop_serving(&server);
 }
 
-/* The pool holds two replies' states and not all their pages, so jobs are pre-empted and checkpoints evicted. */
+/* The pool holds two replies' states and not all their pages, so jobs are pre-empted and snapshots evicted. */
 static void crowded_conversations_keep_their_bits(void **state)
 {
     (void)state;
@@ -263,13 +263,13 @@ static void crowded_conversations_keep_their_bits(void **state)
     stop_serving(&server);
 }
 
-static void a_long_message_has_a_checkpoint_every_so_often(void **state)
+static void a_long_message_has_a_snapshot_every_so_often(void **state)
 {
     (void)state;
     tk_prompt_progress progress = {.n_tokens = 10030, .ends = {10000, 10000, 10024}};
     static const int wanted[] = {4096, 8192, 10000, 10024, 0};
     for (size_t i = 0; i < TK_COUNT(wanted); i++) {
-        progress.done = progress.kept = tk_next_checkpoint(&progress);
+        progress.done = progress.kept = tk_next_snapshot(&progress);
         assert_int_equal(progress.done, wanted[i]);
     }
 }
@@ -308,7 +308,7 @@ static void store(const char *folder, const prompt *p, int length, bool is_exact
     const tiers t = open_tiers(folder);
     tk_sequence *sequence = sequence_of(p, length);
     sequence->state.is_exact = is_exact;
-    tk_prefix_disk_keep_checkpoint(t.disk, sequence, SLOW_NS);
+    tk_prefix_disk_keep_snapshot(t.disk, sequence, SLOW_NS);
     tk_sequence_destroy(sequence);
     close_tiers(t);
 }
@@ -326,7 +326,7 @@ static int loaded_for(const char *folder, const prompt *p, bool exact_only)
     return length;
 }
 
-static void checkpoints_outlast_a_restart(void **state)
+static void snapshots_outlast_a_restart(void **state)
 {
     (void)state;
     const prompt p = with_text((prompt){0}, 400, 1);
@@ -382,7 +382,7 @@ static void an_accelerators_state_is_not_taken_for_the_cpus(void **state)
     tk_sequence *source = sequence_of(&p, 100);
     for (int is_exact = 0; is_exact < 2; is_exact++) {
         source->state.is_exact = is_exact;
-        tk_prefix_cache_add_checkpoint(t.memory, source);
+        tk_prefix_cache_add_snapshot(t.memory, source);
         for (int exact_only = 0; exact_only < 2; exact_only++) {
             tk_sequence *sequence = sequence_of(&p, 0);
             sequence->exact_only = exact_only;
@@ -427,10 +427,10 @@ int main(void)
         cmocka_unit_test(turns_edits_and_other_conversations_reuse_their_prefix),
         cmocka_unit_test(a_document_is_reused_up_to_its_last_lines_and_then_wholly),
         cmocka_unit_test(prompts_that_arrive_together_share_their_start),
-        cmocka_unit_test(a_long_conversation_does_not_evict_its_system_prompts_checkpoint),
+        cmocka_unit_test(a_long_conversation_does_not_evict_its_system_prompts_snapshot),
         cmocka_unit_test(crowded_conversations_keep_their_bits),
-        cmocka_unit_test(a_long_message_has_a_checkpoint_every_so_often),
-        cmocka_unit_test(checkpoints_outlast_a_restart),
+        cmocka_unit_test(a_long_message_has_a_snapshot_every_so_often),
+        cmocka_unit_test(snapshots_outlast_a_restart),
         cmocka_unit_test(any_lost_or_damaged_file_costs_only_time),
         cmocka_unit_test(an_accelerators_state_is_not_taken_for_the_cpus),
         cmocka_unit_test(a_restarted_server_has_the_system_prompt_of_a_conversation),

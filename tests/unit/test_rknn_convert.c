@@ -6,10 +6,10 @@
 
 #include "base/file.h"
 #include "base/random.h"
-#include "cost/profile_file.h"
 #include "device/rknn/cache.h"
 #include "device/rknn/convert.h"
 #include "device/rknn/selection.h"
+#include "plan/cost/profile_file.h"
 #include "support/random_model.h"
 
 enum { HEIGHT = 32, ROWS = 19, FIRST_ROW = 5, N = 64 };

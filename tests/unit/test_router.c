@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/util.h"
-#include "route/provenance.h"
-#include "route/router.h"
+#include "service/route/calibration/provenance.h"
+#include "service/route/router.h"
 #include "support/test.h"
 
 enum { A, B, BOTH = 3, MAX_PROMPT = 40000, CONVERSATIONS = 8 };

@@ -5,8 +5,8 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "engine/logits.h"
-#include "engine/sampler.h"
+#include "engine/sample/logits.h"
+#include "engine/sample/sampler.h"
 
 #define MAX_VOCAB 64
 #define DRAWS 10000

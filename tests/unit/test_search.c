@@ -7,9 +7,9 @@
 
 #include "base/random.h"
 #include "engine/internal.h"
+#include "plan/search/search.h"
 #include "plan/shaping.h"
 #include "support/random_model.h"
-#include "tune/search.h"
 
 enum { GPU = 1, NPU = 2 };
 

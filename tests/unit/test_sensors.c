@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/frequency.h"
-#include "base/sensors.h"
+#include "base/system/frequency.h"
+#include "base/system/sensors.h"
 
 static void put(const char *root, const char *file, const char *text)
 {

@@ -11,7 +11,7 @@
 
 #include "base/file.h"
 #include "base/util.h"
-#include "store/document.h"
+#include "file/store/document.h"
 
 static const tk_store_format format = {.kind = "sample", .version = 2, .fingerprint = 0xabc};
 static tk_error err;

@@ -17,11 +17,11 @@ static tk_tokens tokens; /* of the last text encoded */
 
 static tk_tokenizer *load_path(const char *path)
 {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer *tokenizer;
-    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
-    assert_ok(tk_tokenizer_create(checkpoint, &tokenizer, &err));
-    tk_checkpoint_destroy(checkpoint);
+    assert_ok(tk_model_file_open(path, &model_file, &err));
+    assert_ok(tk_tokenizer_create(model_file, &tokenizer, &err));
+    tk_model_file_destroy(model_file);
     return tokenizer;
 }
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "chat/turn.h"
 #include "support/gguf_writer.h"
-#include "text/turn.h"
 
 /* JSON is written here with ' for ". */
 #define VOCAB "'vocab':{'a':0,'b':1,'ab':2,'<':3,'>':4,'<a':5,'<a>':6,'\u00e9':7}"
@@ -20,11 +20,11 @@ static char folder[32];
 
 static tk_status load(const char *path)
 {
-    tk_checkpoint *checkpoint;
+    tk_model_file *model_file;
     tk_tokenizer_destroy(tokenizer);
-    assert_ok(tk_checkpoint_open(path, &checkpoint, &err));
-    const tk_status status = tk_tokenizer_create(checkpoint, &tokenizer, &err);
-    tk_checkpoint_destroy(checkpoint);
+    assert_ok(tk_model_file_open(path, &model_file, &err));
+    const tk_status status = tk_tokenizer_create(model_file, &tokenizer, &err);
+    tk_model_file_destroy(model_file);
     assert_int_equal(tokenizer == NULL, status != TK_OK);
     return status;
 }

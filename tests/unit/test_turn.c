@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "support/test.h"
 #include "support/turn_rig.h"
 

@@ -1,6 +1,6 @@
 /* The limits of tools and schemas, at and just past their values. A backtick stands for a double quote. */
 #include "base/util.h"
-#include "format/json.h"
+#include "file/json.h"
 #include "support/test.h"
 #include "support/turn_rig.h"
 #include "text/schema/match.h"

@@ -5,8 +5,8 @@
 #ifndef TK_EMULATED_H
 #define TK_EMULATED_H
 
-#include "cost/chip.h"
 #include "device/device.h"
+#include "plan/cost/chip.h"
 
 typedef struct tk_emulator tk_emulator;
 

@@ -11,9 +11,9 @@
 
 #include "base/memory.h"
 #include "base/util.h"
-#include "store/file.h"
-#include "store/home.h"
-#include "store/write.h"
+#include "file/store/file.h"
+#include "file/store/home.h"
+#include "file/store/write.h"
 
 #define SUFFIX ".weights"
 #define FORMAT(key) (&(tk_store_format){"rknn-weights", 1, key})

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cost/profile_file.h"
 #include "device/rknn/internal.h"
-#include "store/home.h"
+#include "file/store/home.h"
+#include "plan/cost/profile_file.h"
 
 /* The paper's figures for this chip, with this device's own rules. */
 static tk_status estimate(tk_device_profile *out, tk_error *err)

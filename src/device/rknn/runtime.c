@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/system_file.h"
+#include "base/system/system_file.h"
 #include "base/util.h"
 
 #define LIBRARY "librknnrt.so"

@@ -5,7 +5,7 @@
 #include "base/pool.h"
 #include "device/rknn/cache.h"
 #include "device/rknn/internal.h"
-#include "weights/fingerprint.h"
+#include "model/weights/fingerprint.h"
 
 /* Change it when the rotation, the rounding or the layout changes, so that stored weights are made anew. */
 enum { RECIPE = 1 };

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "device/vulkan/pipelines.h"
-#include "store/home.h"
+#include "file/store/home.h"
 
 enum { MOST_GPUS = 16, MOST_FAMILIES = 16, MOST_FRAGMENTS = 128, SHARED_BYTES = 32768 };
 enum { VENDOR_AMD = 0x1002, VENDOR_ARM = 0x13b5, VENDOR_INTEL = 0x8086 };

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "store/home.h"
+#include "file/store/home.h"
 
 tk_status tk_vk_status(VkResult result, const char *doing_what, tk_error *err)
 {

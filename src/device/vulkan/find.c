@@ -5,7 +5,7 @@
 #include "base/util.h"
 #include "device/vulkan/device.h"
 #include "device/vulkan/pipelines.h"
-#include "store/home.h"
+#include "file/store/home.h"
 
 /* Starting Vulkan loads every installed driver, which is wasted where no GPU has a device file. */
 static bool may_have_gpu(void)

@@ -7,9 +7,9 @@
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "file/store/file.h"
+#include "file/store/home.h"
 #include "kernel/layout.h"
-#include "store/file.h"
-#include "store/home.h"
 
 #define MOST_CACHE_BYTES (256 * TK_MIB)
 

@@ -6,7 +6,7 @@
 #include "base/progress.h"
 #include "device/vulkan/gpu.h"
 #include "device/vulkan/shaders/interface.h"
-#include "format/tensor_type.h"
+#include "file/tensor/tensor_type.h"
 
 enum { TK_VK_PUSH_BYTES = 128 };
 

@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "device/xdna/files.h"
-#include "store/write.h"
+#include "file/store/write.h"
 
 #define BUILD "_64x128x64_8c_bf16_int4AWQ_bf16"
 

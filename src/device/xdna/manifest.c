@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "store/document.h"
-#include "store/home.h"
+#include "file/store/document.h"
+#include "file/store/home.h"
 
 #define FORMAT (&(const tk_store_format){"xdna-kernels", 1, 0})
 #define LAYOUT "bf16-awq4-128x64-8c"

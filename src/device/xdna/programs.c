@@ -4,7 +4,7 @@
 
 #include "device/xdna/check.h"
 #include "device/xdna/files.h"
-#include "store/write.h"
+#include "file/store/write.h"
 
 tk_status tk_xdna_npu_open(tk_xdna_npu *npu, tk_error *err)
 {

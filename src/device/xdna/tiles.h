@@ -13,8 +13,8 @@
 #ifndef TK_XDNA_TILES_H
 #define TK_XDNA_TILES_H
 
-#include "base/topology.h"
-#include "weights/pack.h"
+#include "base/system/topology.h"
+#include "model/weights/pack.h"
 
 enum {
     TK_XDNA_COLUMNS = 8,

@@ -23,7 +23,7 @@ struct tk_tokenizer {
 
 /* Both fill in all but the added sets and the pieces, which follow from the rest. */
 tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err);
-tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_checkpoint *checkpoint, tk_error *err);
+tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_model_file *model_file, tk_error *err);
 
 /* The normalizer, pre-tokenizer and post-processor of a tokenizer.json, once the vocabulary has its size. */
 tk_status tk_tokenizer_read_steps(tk_tokenizer *tokenizer, const json_t *root, tk_error *err);

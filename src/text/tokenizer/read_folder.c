@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "text/json_value.h"
+#include "file/json_value.h"
 #include "text/tokenizer/parts.h"
 
 /* The side files are in order of trust. */
@@ -202,17 +202,17 @@ static tk_status read_files(tk_tokenizer *tokenizer, json_t *const files[N_FILES
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", file_names[TOKENIZER]);
 }
 
-tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_checkpoint *checkpoint, tk_error *err)
+tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_model_file *model_file, tk_error *err)
 {
     json_t *files[N_FILES] = {0};
     tk_status status = TK_OK;
     for (int file = 0; file < N_FILES && status == TK_OK; file++) {
-        status = tk_checkpoint_read_json(checkpoint, file_names[file], &files[file], err);
+        status = tk_model_file_read_json(model_file, file_names[file], &files[file], err);
         if (status == TK_NOT_FOUND && file != TOKENIZER) status = TK_OK;
     }
     if (status == TK_OK) {
         status = read_files(tokenizer, files, err);
-        if (status != TK_OK) tk_fail_within(err, status, "%s", tk_checkpoint_path(checkpoint));
+        if (status != TK_OK) tk_fail_within(err, status, "%s", tk_model_file_path(model_file));
     }
     for (int file = 0; file < N_FILES; file++) json_decref(files[file]);
     return status;

@@ -15,11 +15,11 @@
 
 #include "device/vulkan/check.h"
 #include "engine/internal.h"
-#include "store/file.h"
+#include "engine/tune/calibration_store.h"
+#include "file/store/file.h"
 #include "support/random_model.h"
 #include "support/random_plan.h"
 #include "support/test.h"
-#include "tune/calibration_store.h"
 
 enum { N_SEQUENCES = 3, CONTEXT = 192, MOST_APPENDED = 70, MOST_LOGITS = 12, MICRO_BATCH = 48 };
 

@@ -1,0 +1,52 @@
+#include "base/system/budget.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/system/cgroup.h"
+#include "base/system/system_file.h"
+#include "base/util.h"
+
+/* Headroom is a fixed part for what no budget counts (code, stacks, a prompt), and a share for page tables and other
+ * programs: 32 MiB of 256 MiB, about 0.5 GiB of 8 GiB, and 4 GiB from 64 GiB up. */
+#define FIXED_HEADROOM_BYTES (16 * TK_MIB)
+#define MAX_HEADROOM_BYTES (4096 * TK_MIB)
+enum { HEADROOM_DIVISOR = 16 };
+
+static uint64_t system_free_bytes(const char *meminfo)
+{
+    uint64_t kib;
+    if (tk_system_field(meminfo, "MemAvailable:", &kib)) return kib * 1024;
+    return (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static uint64_t left_under_limit(int resource, const char *status, const char *used_key)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+    uint64_t used_kib = 0;
+    tk_system_field(status, used_key, &used_kib);
+    return limit.rlim_cur - TK_MIN(limit.rlim_cur, used_kib * 1024);
+}
+
+size_t tk_budget_default_bytes_under(const char *root)
+{
+    tk_buffer text = {0};
+    uint64_t free_bytes = system_free_bytes(tk_system_read(root, "proc/meminfo", &text));
+    const char *status = tk_system_read(root, "proc/self/status", &text);
+    const uint64_t limits[] = {
+        tk_cgroup_free_bytes(root),
+        left_under_limit(RLIMIT_AS, status, "VmSize:"),
+        left_under_limit(RLIMIT_DATA, status, "VmData:"),
+    };
+    tk_buffer_free(&text);
+    for (size_t i = 0; i < TK_COUNT(limits); i++) free_bytes = TK_MIN(free_bytes, limits[i]);
+
+    const uint64_t headroom = TK_MIN(FIXED_HEADROOM_BYTES + free_bytes / HEADROOM_DIVISOR, MAX_HEADROOM_BYTES);
+    return free_bytes - TK_MIN(headroom, free_bytes / 2);
+}
+
+size_t tk_budget_default_bytes(void)
+{
+    return tk_budget_default_bytes_under("");
+}

@@ -1,0 +1,65 @@
+/* One turn of a chat, from an OpenAI-shaped request to the three things that generating needs: the prompt, the
+ * constraint on the sampler, and the parser of the reply. */
+#ifndef TK_TURN_H
+#define TK_TURN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "chat/constraint.h"
+#include "chat/reply.h"
+#include "chat/template.h"
+#include "text/prompt.h"
+#include "text/tokenizer.h"
+
+#define TK_REASONING_UNLIMITED (-1)
+
+/* How a model calls tools and reasons, and an index of its vocabulary. One for each model; threads may share it. */
+typedef struct tk_dialect tk_dialect;
+
+/* Every field is as the client sent it, and is checked here. All but `messages` may be NULL or JSON null. */
+typedef struct {
+    const json_t *messages;        /* text parts are joined, other parts refused; see docs/tools.md for roles */
+    const json_t *tools;           /* [{"type": "function", "function": {"name", "parameters", "strict", ...}}] */
+    const json_t *tool_choice;     /* "auto", "none", "required" or {"type": "function", "function": {"name"}} */
+    const json_t *response_format; /* {"type": "text" | "json_object" | "json_schema", "json_schema": {"schema"}} */
+    const json_t *variables;       /* for the template: chat_template_kwargs */
+    bool single_call;              /* parallel_tool_calls is false */
+    bool continues;                /* a last message of the assistant's, without calls, is the start of the reply */
+    bool streams_calls;            /* the parser reports a long call before it is whole */
+    int reasoning_budget;          /* in tokens; 0 turns thinking off; or TK_REASONING_UNLIMITED */
+} tk_turn_request;
+
+/* The parts share nothing, so the constraint and the reply may be used on different threads. */
+typedef struct {
+    tk_prompt prompt;
+    tk_constraint *constraint; /* NULL when every token is allowed */
+    tk_reply_parser *reply;
+    bool continues; /* the prompt ends with the start of the reply */
+} tk_turn;
+
+/* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_constrain() is of use. */
+tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_tokenizer *tokenizer, tk_dialect **out,
+                            tk_error *err);
+void tk_dialect_destroy(tk_dialect *dialect);
+
+/* "hermes", "llama3", "mistral", "mistral-args", "xml", or "described" if the template has none of these. */
+const char *tk_dialect_call_format(const tk_dialect *dialect);
+bool tk_dialect_reasons(const tk_dialect *dialect);
+
+/* Whether this control token is a marker that the reply parser must be fed as text, such as [TOOL_CALLS]. No other
+ * control token may be fed to it. */
+bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token);
+
+/* The constraint for a completion without a template: the whole output is one JSON value that fits `schema`. */
+tk_status tk_dialect_constrain(const tk_dialect *dialect, const json_t *schema, tk_constraint **out, tk_error *err);
+
+/* Keeps nothing of the request; the dialect must outlive the turn. TK_INVALID, TK_UNSUPPORTED and TK_LIMIT are the
+ * client's fault, and the message names the field. On failure `out` is left empty. */
+tk_status tk_turn_prepare(const tk_dialect *dialect, const tk_turn_request *request, tk_turn *out, tk_error *err);
+void tk_turn_free(tk_turn *turn);
+
+#endif

@@ -1,0 +1,57 @@
+/* The options that declare back ends, and those with which `serve` routes among them. */
+#ifndef TK_ROUTE_OPTIONS_H
+#define TK_ROUTE_OPTIONS_H
+
+#include "cli/options/planning.h"
+#include "service/route/fleet.h"
+
+typedef struct {
+    tk_backend_specs specs;
+    bool no_local;
+    float timeout_s;
+} tk_backend_settings;
+
+#define TK_BACKEND_DEFAULTS \
+    {                       \
+        .timeout_s = 600    \
+    }
+
+extern const tk_option tk_backend_options[];
+
+/* For a command's `prepare`. Adds --policy as the local back end unless there is one or --no-local, and checks each
+ * local policy against the machine. */
+tk_status tk_backends_complete(tk_backend_settings *settings, const tk_planning *planning, tk_error *err);
+
+typedef struct {
+    tk_backend_settings backends;
+    const char *strategy, *objective, *router_path;
+    float health_interval_s;
+} tk_routing_settings;
+
+#define TK_ROUTING_DEFAULTS                                     \
+    {                                                           \
+        .backends = TK_BACKEND_DEFAULTS, .health_interval_s = 2 \
+    }
+
+extern const tk_option tk_routing_options[];
+
+/* For `prepare`; includes tk_backends_complete(). */
+tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *planning, tk_error *err);
+
+/* Start from {0}. */
+typedef struct {
+    tk_rules rules;
+    tk_rkllm *rkllm;
+    tk_fleet *fleet;
+} tk_routing;
+
+/* Starts RKLLM, if a back end is that. For before the engine is created; see tk_rkllm_create(). */
+tk_status tk_routing_start_rkllm(tk_routing *routing, const tk_routing_settings *settings,
+                                 const tk_tokenizer *tokenizer, const tk_generation_options *defaults, tk_error *err);
+
+/* Borrows the settings. It is closed after a failure too. */
+tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_engine *engine,
+                          int local_slots, tk_log log, tk_error *err);
+void tk_routing_close(tk_routing *routing);
+
+#endif

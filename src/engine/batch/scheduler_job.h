@@ -1,0 +1,83 @@
+/* One request inside the scheduler. The scheduler's thread runs it and posts what it produces; its owner reads that. */
+#ifndef TK_SCHEDULER_JOB_H
+#define TK_SCHEDULER_JOB_H
+
+#include <sys/queue.h>
+
+#include "base/thread.h"
+#include "engine/batch/scheduler.h"
+#include "engine/cache/snapshot_points.h"
+
+typedef struct {
+    tk_token_logprob chosen;
+    size_t text_end; /* how much of the text may be shown after it */
+} tk_posted_token;
+
+struct tk_job {
+    /* Fixed at submission. */
+    tk_scheduler *scheduler;
+    uint64_t serial;
+    int64_t submitted_ns;
+    bool uses_cache;
+    const char *policy;
+    int n_vocab, n_top;
+
+    atomic_int holders; /* the owner and the scheduler */
+    atomic_bool cancelled;
+
+    /* The scheduler's thread's. */
+    STAILQ_ENTRY(tk_job) link;
+    tk_generation *generation;
+    tk_sequence *sequence; /* NULL once the job has left */
+    int64_t started_ns;
+    int n_cached;    /* of the prompt's tokens */
+    int n_published; /* the leading tokens given to the prefix cache */
+    int n_reused;    /* the leading tokens that the disk tier has yet to hear were reused */
+    bool preempted;  /* ever: what it then finds in the cache is its own work */
+    bool waits;      /* in this step, for the disk or for another job's prefill */
+    int rank;        /* the tokens that it, or a job that waits for it, still lacks */
+    int n_rows;      /* in this step's pass */
+    /* With recurrent layers. */
+    int n_kept;      /* the tokens up to its last snapshot */
+    int snapshot_at; /* where its pass must end, for the next one; or 0 */
+    bool has_tried_disk;
+    tk_message_ends ends; /* within its first n_searched tokens */
+    int n_searched;
+
+    pthread_mutex_t steering_mutex; /* held while the steering runs */
+    tk_steering steering;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t posted;
+    int prompt_done, cached_tokens;
+    tk_posted_token *tokens;
+    tk_token_logprob *tops; /* n_top for each token */
+    size_t n_tokens, token_capacity, top_capacity;
+    tk_buffer text;
+    bool ended;
+    tk_status status;
+    tk_error error;
+    tk_reply reply;
+    double queued_ms;
+
+    /* The reader's place, and its copy of the latest event: the arrays above may move at any time. */
+    int prompt_read;
+    size_t tokens_read, text_read;
+    tk_buffer event_text;
+    tk_token_logprob event_top[TK_MAX_TOP_LOGPROBS];
+};
+
+/* Checks the request. Safe while another thread uses the engine. The job has one holder. */
+tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_request *request, tk_job **out,
+                        tk_error *err);
+void tk_job_drop(tk_job *job); /* the last holder frees it */
+
+/* The steering is not used once this returns. */
+void tk_job_stop_steering(tk_job *job);
+
+/* For the scheduler's thread. */
+void tk_job_post_progress(tk_job *job);
+tk_status tk_job_accept(tk_job *job, const float *logits, tk_error *err); /* chooses a token and posts it */
+void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err);
+
+#endif

@@ -1,0 +1,427 @@
+/* One step of the scheduler's thread: end what was cancelled, start what fits, take what is cached, share out one
+ * forward pass, find its pages, run it, and hand each job its logits. */
+#include "base/clock.h"
+#include "engine/batch/scheduler_internal.h"
+
+enum {
+    SHARED_PASS_NS = 200000000, /* how long prefill may hold up the other streams in one pass, */
+    MIN_CHUNK = 32,             /* unless that is fewer tokens than this, which would waste the weights' reading */
+    LOAD_SLICE_NS = 100000000,  /* and how long the disk may */
+    OVERLAPPED_BATCHES = 4,     /* in a lone prefill's pass on several devices, which work on them at once */
+    MIN_SHARED = 16,            /* tokens worth waiting a pass for */
+};
+
+/* ---- A job's tokens: the prompt, then the reply so far */
+
+static int missing_tokens(const tk_job *job)
+{
+    return tk_generation_input(job->generation).n_tokens;
+}
+
+static int known_tokens(const tk_job *job)
+{
+    return job->sequence->length + missing_tokens(job);
+}
+
+static const int32_t *tokens_of(const tk_job *job)
+{
+    return tk_generation_input(job->generation).tokens - job->sequence->length;
+}
+
+static bool is_decoding(const tk_job *job)
+{
+    return tk_generation_reply(job->generation)->n_tokens > 0 && missing_tokens(job) == 1;
+}
+
+/* Pages that are still being loaded count for nothing until the recurrent state after them has come too. */
+static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
+{
+    return scheduler->state_pages ? job->sequence->state.length : job->sequence->length;
+}
+
+static int most_rows(const tk_job *job)
+{
+    return job->snapshot_at ? job->snapshot_at - job->sequence->length : missing_tokens(job);
+}
+
+/* ---- The caches */
+
+/* A page that is still filling is held back unless `all`, since sharing it makes the job copy it. */
+static void publish(tk_scheduler *scheduler, tk_job *job, bool all)
+{
+    const int length = job->sequence->length, n_tokens = all ? length : length - length % TK_PAGE_TOKENS;
+    if (job->uses_cache && scheduler->state_pages) tk_scheduler_keep_snapshot(scheduler, job, all);
+    if (!job->uses_cache || (!all && n_tokens <= job->n_published)) return;
+    tk_prefix_cache_add(scheduler->cache, job->sequence, n_tokens);
+    job->n_published = n_tokens;
+    if (!all || scheduler->state_pages) return;
+    if (scheduler->disk) tk_prefix_disk_keep(scheduler->disk, job->sequence, job->n_reused, scheduler->prefill_ns);
+    job->n_reused = 0;
+}
+
+/* A recurrent state is of use only if it is kept just where two prompts part. False if `older` is past that. */
+static bool stops_for(const tk_job *job, tk_job *older)
+{
+    const int most = TK_MIN(known_tokens(job) - 1, known_tokens(older));
+    const int parting = tk_common_tokens(tokens_of(job), tokens_of(older), most);
+    if (older->sequence->length >= parting) return false;
+    if (!older->snapshot_at || parting < older->snapshot_at) older->snapshot_at = parting;
+    return true;
+}
+
+/* An older job that is about to compute what this one needs next, or NULL. */
+static tk_job *find_leader(const tk_scheduler *scheduler, int index)
+{
+    const tk_job *job = scheduler->running[index];
+    const int wanted = job->sequence->length + MIN_SHARED;
+    for (int i = 0; i < index && wanted < known_tokens(job); i++) {
+        tk_job *older = scheduler->running[i];
+        if (older->uses_cache && !is_decoding(older) && wanted <= known_tokens(older) &&
+            tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted &&
+            (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
+            return older;
+    }
+    return NULL;
+}
+
+static void extend(tk_scheduler *scheduler, tk_job *job, int64_t load_until_ns)
+{
+    const int32_t *tokens = tokens_of(job);
+    const int most = known_tokens(job) - 1; /* the last token gives the logits */
+    tk_error unused;                        /* the pass will meet the same lack of memory */
+    tk_prefix_cache_extend(scheduler->cache, job->sequence, tokens, most, &unused);
+    if (scheduler->disk)
+        job->waits =
+            tk_prefix_disk_extend(scheduler->disk, job->sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
+}
+
+static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
+{
+    tk_job *job = scheduler->running[index];
+    job->waits = false;
+    job->snapshot_at = 0;
+    job->rank = missing_tokens(job);
+    if (!job->uses_cache || missing_tokens(job) == 1) return;
+
+    const int before = done_tokens(scheduler, job);
+    if (scheduler->state_pages)
+        tk_scheduler_resume(scheduler, job, tokens_of(job), known_tokens(job), load_until_ns);
+    else
+        extend(scheduler, job, load_until_ns);
+    job->rank = missing_tokens(job);
+    tk_job *leader = find_leader(scheduler, index);
+    if (leader) {
+        job->waits = true;
+        leader->rank = TK_MIN(leader->rank, job->rank);
+    }
+    const int done = done_tokens(scheduler, job);
+    if (done == before) return;
+
+    publish(scheduler, job, false);
+    if (!job->preempted) {
+        job->n_cached += done - before;
+        job->n_reused = done;
+        scheduler->counts.cached_tokens += (uint64_t)(done - before);
+    }
+    tk_job_post_progress(job);
+}
+
+/* ---- Starting and ending */
+
+static void stop_running(tk_scheduler *scheduler, const tk_job *job)
+{
+    int n_kept = 0;
+    for (int i = 0; i < scheduler->n_running; i++)
+        if (scheduler->running[i] != job) scheduler->running[n_kept++] = scheduler->running[i];
+    scheduler->n_running = n_kept;
+}
+
+/* The counts and the job's place come first, so that whoever sees its end finds them up to date. */
+static void end(tk_scheduler *scheduler, tk_job *job, tk_status status, const tk_error *err)
+{
+    const bool cancelled = tk_generation_reply(job->generation)->finish == TK_FINISH_CANCELLED;
+    tk_scheduler_metrics *counts = &scheduler->counts;
+    ++*(status != TK_OK ? &counts->failed : cancelled ? &counts->cancelled : &counts->completed);
+    if (status == TK_OK) publish(scheduler, job, true);
+    tk_sequence_destroy(job->sequence);
+    job->sequence = NULL;
+    stop_running(scheduler, job);
+    scheduler->crowded = false;
+    tk_scheduler_show_counts(scheduler, 1);
+    tk_job_post_end(job, status, err);
+    tk_job_drop(job);
+}
+
+static void end_cancelled_job(tk_scheduler *scheduler, tk_job *job)
+{
+    tk_error err;
+    end(scheduler, job, tk_generation_cancel(job->generation, &err), &err);
+}
+
+static void end_cancelled(tk_scheduler *scheduler)
+{
+    for (int i = scheduler->n_running - 1; i >= 0; i--)
+        if (tk_job_is_cancelled(scheduler->running[i])) end_cancelled_job(scheduler, scheduler->running[i]);
+
+    tk_jobs unchecked = STAILQ_HEAD_INITIALIZER(unchecked);
+    STAILQ_CONCAT(&unchecked, &scheduler->queue);
+    for (tk_job *job; (job = STAILQ_FIRST(&unchecked));) {
+        STAILQ_REMOVE_HEAD(&unchecked, link);
+        if (tk_job_is_cancelled(job))
+            end_cancelled_job(scheduler, job);
+        else
+            STAILQ_INSERT_TAIL(&scheduler->queue, job, link);
+    }
+}
+
+/* The pages for what the job knows, one to grow into and two recurrent states, less those it shares with the first
+ * n_others running. */
+static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int n_others)
+{
+    int shared = 0;
+    for (int i = 0; i < n_others && job->uses_cache; i++) {
+        const tk_job *other = scheduler->running[i];
+        if (!other->uses_cache) continue;
+        const int most = TK_MIN(known_tokens(job) - 1, known_tokens(other));
+        const int common = tk_common_tokens(tokens_of(job), tokens_of(other), most);
+        shared = TK_MAX(shared, common);
+    }
+    return (size_t)TK_CEIL_DIV(known_tokens(job), TK_PAGE_TOKENS) + 1 + 2 * (size_t)scheduler->state_pages -
+           (size_t)shared / TK_PAGE_TOKENS;
+}
+
+/* Replies are not reserved for: most are far shorter than their limit, and pre-emption covers the rest. */
+static bool fits(const tk_scheduler *scheduler, const tk_job *job)
+{
+    if (scheduler->n_running == 0) return true;
+    if (scheduler->n_running == scheduler->max_streams || scheduler->crowded) return false;
+    if (job->policy != scheduler->running[0]->policy) return false;
+    size_t n_pages = pages_wanted(scheduler, job, scheduler->n_running);
+    for (int i = 0; i < scheduler->n_running; i++) n_pages += pages_wanted(scheduler, scheduler->running[i], i);
+    return n_pages <= tk_kv_pool_usage(scheduler->pool).max_pages;
+}
+
+/* A pass has one policy, which the job that starts on an idle engine sets. False if that fails, which ends the job. */
+static bool take_policy(tk_scheduler *scheduler, tk_job *job)
+{
+    if (scheduler->n_running > 0 || !job->policy) return true;
+    tk_error err;
+    const tk_status status = tk_engine_set_policy(scheduler->engine, job->policy, &err);
+    if (status != TK_OK) end(scheduler, job, status, &err);
+    return status == TK_OK;
+}
+
+static void admit(tk_scheduler *scheduler)
+{
+    for (tk_job *job; (job = STAILQ_FIRST(&scheduler->queue)) && fits(scheduler, job);) {
+        STAILQ_REMOVE_HEAD(&scheduler->queue, link);
+        if (!take_policy(scheduler, job)) continue;
+        scheduler->running[scheduler->n_running++] = job;
+        if (!job->started_ns) job->started_ns = tk_now_ns();
+    }
+}
+
+/* Its pages stay in the cache for as long as the others leave them there. */
+static void preempt_youngest(tk_scheduler *scheduler)
+{
+    tk_job *job = scheduler->running[--scheduler->n_running];
+    publish(scheduler, job, true);
+    tk_sequence_truncate(job->sequence, 0);
+    job->n_published = job->n_kept = 0;
+    job->has_tried_disk = false;
+    job->preempted = true;
+    STAILQ_INSERT_HEAD(&scheduler->queue, job, link);
+    scheduler->crowded = true;
+    scheduler->counts.preempted++;
+}
+
+/* ---- Sharing out a pass */
+
+static int prefill_rows(const tk_scheduler *scheduler, int n_decoding, int n_prefilling, int shortest)
+{
+    const tk_engine_info *info = tk_engine_describe(scheduler->engine);
+    if (n_decoding + n_prefilling == 1) return info->micro_batch * (info->n_devices > 1 ? OVERLAPPED_BATCHES : 1);
+    const int room = TK_MAX(info->micro_batch - n_decoding, TK_CEIL_DIV(info->micro_batch, 2));
+    const double in_time = scheduler->prefill_ns > 0 ? SHARED_PASS_NS / scheduler->prefill_ns : 0;
+    const int chunk = (int)TK_MIN(TK_MAX(in_time, MIN_CHUNK), room);
+    return n_decoding || shortest <= chunk ? chunk : room;
+}
+
+static tk_job *shortest_unserved(const tk_scheduler *scheduler)
+{
+    tk_job *shortest = NULL;
+    for (int i = 0; i < scheduler->n_running; i++) {
+        tk_job *job = scheduler->running[i];
+        if (!job->waits && job->n_rows < most_rows(job) && (!shortest || job->rank < shortest->rank)) shortest = job;
+    }
+    return shortest;
+}
+
+/* Every decode gets its row. Prefills are served shortest first, so that a question does not wait behind a book; the
+ * oldest has a quarter whatever comes. */
+static void share_out(const tk_scheduler *scheduler)
+{
+    int n_decoding = 0, n_prefilling = 0;
+    tk_job *oldest = NULL;
+    for (int i = 0; i < scheduler->n_running; i++) {
+        tk_job *job = scheduler->running[i];
+        job->n_rows = is_decoding(job);
+        n_decoding += job->n_rows;
+        if (job->n_rows || job->waits) continue;
+        if (!n_prefilling++) oldest = job;
+    }
+    if (!oldest) return;
+    int left = prefill_rows(scheduler, n_decoding, n_prefilling, shortest_unserved(scheduler)->rank);
+    oldest->n_rows = TK_MIN(TK_CEIL_DIV(left, 4), most_rows(oldest));
+    left -= oldest->n_rows;
+    for (tk_job *job; left && (job = shortest_unserved(scheduler));) {
+        const int more = TK_MIN(left, most_rows(job) - job->n_rows);
+        job->n_rows += more;
+        left -= more;
+    }
+}
+
+static bool lacks_pages(const tk_scheduler *scheduler)
+{
+    const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
+    size_t n_pages = pool.used_pages;
+    for (int i = 0; i < scheduler->n_running; i++)
+        n_pages += tk_sequence_pages_needed(scheduler->running[i]->sequence, scheduler->running[i]->n_rows);
+    return n_pages > pool.max_pages;
+}
+
+static bool evict_enough(tk_scheduler *scheduler)
+{
+    while (lacks_pages(scheduler))
+        if (!tk_prefix_cache_evict(scheduler->cache)) return false;
+    return true;
+}
+
+/* Gives up the cheapest things first. The pool holds a whole context, so a job that is alone in it always fits. */
+static void find_pages(tk_scheduler *scheduler)
+{
+    while (!evict_enough(scheduler)) {
+        if (scheduler->disk) tk_prefix_disk_release(scheduler->disk, true);
+        if (evict_enough(scheduler)) return;
+        if (scheduler->n_running == 1) {
+            tk_prefix_cache_clear(scheduler->cache);
+            return;
+        }
+        preempt_youngest(scheduler);
+    }
+}
+
+/* ---- Running it */
+
+typedef struct {
+    tk_job *jobs[TK_MAX_STREAMS];
+    tk_input inputs[TK_MAX_STREAMS];
+    int count, n_rows, n_prefill_rows;
+    double multiply_adds[TK_MAX_DEVICES];
+} batch;
+
+static void gather(const tk_scheduler *scheduler, batch *out)
+{
+    for (int i = 0; i < scheduler->n_running; i++) {
+        tk_job *job = scheduler->running[i];
+        if (!job->n_rows) continue;
+        tk_input input = tk_generation_input(job->generation);
+        if (job->n_rows < input.n_tokens) input.n_logits = 0;
+        input.n_tokens = job->n_rows;
+        out->jobs[out->count] = job;
+        out->inputs[out->count++] = input;
+        out->n_rows += job->n_rows;
+        if (!is_decoding(job)) out->n_prefill_rows += job->n_rows;
+    }
+}
+
+/* Several jobs already share the reading of the weights. Guesses take no page that is not free. */
+static const tk_plan *add_guesses(const tk_scheduler *scheduler, batch *work)
+{
+    if (scheduler->n_running > 1) return NULL;
+    tk_job *job = work->jobs[0];
+    const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
+    const bool has_room = pool.used_pages + tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT) <= pool.max_pages;
+    const int in_page = TK_PAGE_TOKENS - 1 - job->sequence->length % TK_PAGE_TOKENS;
+    return is_decoding(job) ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
+                            : NULL;
+}
+
+static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_ns)
+{
+    tk_scheduler_metrics *counts = &scheduler->counts;
+    const double row_ns = (double)took_ns / done->n_rows;
+    counts->passes++;
+    counts->pass_inputs += (uint64_t)done->count;
+    counts->prompt_tokens += (uint64_t)done->n_prefill_rows;
+    counts->prompt_seconds += row_ns * done->n_prefill_rows / 1e9;
+    counts->generation_seconds += row_ns * (done->n_rows - done->n_prefill_rows) / 1e9;
+    if (done->n_prefill_rows >= MIN_CHUNK) /* fewer rows mostly time the reading of the weights */
+        scheduler->prefill_ns = scheduler->prefill_ns > 0 ? (scheduler->prefill_ns + row_ns) / 2 : row_ns;
+}
+
+/* `logits` is NULL while more of the prompt is to come. */
+static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits)
+{
+    const tk_reply *reply = tk_generation_reply(job->generation);
+    const int n_before = reply->n_tokens;
+    tk_error err;
+    if (n_before == 0) tk_job_post_progress(job);
+    tk_status status = logits ? tk_job_accept(job, logits, &err) : TK_OK;
+    for (int row = 1; logits && status == TK_OK && tk_generation_guessed_right(job->generation); row++)
+        status = tk_job_accept(job, logits + (size_t)row * job->n_vocab, &err);
+    scheduler->counts.generated_tokens += (uint64_t)(reply->n_tokens - n_before);
+    if (status != TK_OK || reply->finish != TK_FINISH_NONE)
+        end(scheduler, job, status, &err);
+    else
+        publish(scheduler, job, logits && n_before == 0);
+}
+
+static void run_pass(tk_scheduler *scheduler)
+{
+    batch work = {0};
+    gather(scheduler, &work);
+    if (!work.count) return;
+    const tk_pass pass = {
+        .inputs = work.inputs,
+        .n_inputs = work.count,
+        .logits = scheduler->logits,
+        .multiply_adds = work.multiply_adds,
+        .cancel = &scheduler->abandon_pass,
+        .plan = add_guesses(scheduler, &work),
+    };
+    tk_error err;
+    tk_scheduler_set_pass(scheduler, work.jobs, work.count);
+    const int64_t start_ns = tk_now_ns();
+    const tk_status status = tk_engine_forward(scheduler->engine, &pass, &err);
+    if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);
+    tk_scheduler_set_pass(scheduler, NULL, 0);
+
+    const float *logits = scheduler->logits;
+    for (int i = 0; i < work.count; i++) {
+        tk_job *job = work.jobs[i];
+        if (status != TK_OK) {
+            if (!tk_job_is_cancelled(job)) end(scheduler, job, status, &err);
+            continue;
+        }
+        double *share = tk_generation_work(job->generation);
+        for (int device = 0; device < TK_MAX_DEVICES; device++)
+            share[device] += work.multiply_adds[device] * job->n_rows / work.n_rows;
+        const float *own = work.inputs[i].n_logits ? logits : NULL;
+        if (own) logits += job->n_vocab;
+        advance(scheduler, job, own);
+    }
+}
+
+void tk_scheduler_step(tk_scheduler *scheduler)
+{
+    if (scheduler->disk) tk_prefix_disk_release(scheduler->disk, false);
+    end_cancelled(scheduler);
+    admit(scheduler);
+    const int64_t load_until_ns = tk_now_ns() + LOAD_SLICE_NS;
+    for (int i = 0; i < scheduler->n_running; i++) reuse(scheduler, i, load_until_ns);
+    share_out(scheduler);
+    find_pages(scheduler);
+    tk_scheduler_show_counts(scheduler, 0);
+    run_pass(scheduler);
+}

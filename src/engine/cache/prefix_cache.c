@@ -1,0 +1,282 @@
+/* A page is always more recently used than those under it, so the oldest is a leaf. No page's tokens are the start of a
+ * sibling's: the longer replaces the shorter. Snapshots, of which several may lie within one page, have a set of
+ * their own. A page's note is its node, so that a long prompt is not looked up from its start for every pass. */
+#include "engine/cache/prefix_cache.h"
+
+#include <sys/queue.h>
+
+#include "base/memory.h"
+#include "engine/cache/prefix_set.h"
+
+typedef struct node {
+    tk_page_key key;
+    uint8_t *page;
+    int n_exact;               /* of its tokens */
+    tk_recurrent_state *state; /* a snapshot's, after the key's tokens; exact if they all are */
+    struct node *parent;
+    size_t n_children;
+    TAILQ_ENTRY(node) by_age;
+} node;
+
+struct tk_prefix_cache {
+    tk_kv_pool *pool;
+    size_t max_pages;
+    size_t n_pages;
+    tk_prefix_set set, snapshots;
+    TAILQ_HEAD(, node) oldest_first;
+    uint64_t evicted_tokens;
+};
+
+tk_status tk_prefix_cache_create(tk_kv_pool *pool, size_t max_pages, tk_prefix_cache **out, tk_error *err)
+{
+    *out = tk_malloc(sizeof **out);
+    if (!*out) return tk_fail_memory(err, "creating the prefix cache");
+    **out = (tk_prefix_cache){.pool = pool, .max_pages = max_pages};
+    TAILQ_INIT(&(*out)->oldest_first);
+    return TK_OK;
+}
+
+void tk_prefix_cache_destroy(tk_prefix_cache *cache)
+{
+    if (!cache) return;
+    tk_prefix_cache_clear(cache);
+    tk_free(cache->set.keys);
+    tk_free(cache->snapshots.keys);
+    tk_free(cache);
+}
+
+static tk_prefix_set *set_of(tk_prefix_cache *cache, const node *member)
+{
+    return member->state ? &cache->snapshots : &cache->set;
+}
+
+static size_t pages_of(const node *holder)
+{
+    return 1 + (size_t)(holder->state ? holder->state->layout.n_pages : 0);
+}
+
+static void release_page(tk_prefix_cache *cache, const node *holder)
+{
+    if (!holder->state) *tk_kv_note(holder->page) = NULL;
+    tk_kv_release(cache->pool, holder->page);
+}
+
+static void forget(tk_prefix_cache *cache, node *gone)
+{
+    if (!gone->state) cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
+    cache->n_pages -= pages_of(gone);
+    tk_recurrent_release(cache->pool, gone->state);
+    TAILQ_REMOVE(&cache->oldest_first, gone, by_age);
+    release_page(cache, gone);
+    tk_free(gone);
+}
+
+static void remove_leaf(tk_prefix_cache *cache, node *leaf)
+{
+    if (leaf->parent) leaf->parent->n_children--;
+    tk_prefix_set_remove(set_of(cache, leaf), &leaf->key);
+    forget(cache, leaf);
+}
+
+void tk_prefix_cache_clear(tk_prefix_cache *cache)
+{
+    while (cache->set.count) forget(cache, (node *)cache->set.keys[--cache->set.count]);
+    while (cache->snapshots.count) forget(cache, (node *)cache->snapshots.keys[--cache->snapshots.count]);
+}
+
+static bool is_in_use(const node *leaf)
+{
+    return leaf->state ? leaf->state->holders > 1 || tk_kv_is_shared(leaf->state->pages[0])
+                       : tk_kv_is_shared(leaf->page);
+}
+
+bool tk_prefix_cache_evict(tk_prefix_cache *cache)
+{
+    /* Only the pages of running sequences are passed over. */
+    for (node *at = TAILQ_FIRST(&cache->oldest_first); at; at = TAILQ_NEXT(at, by_age)) {
+        if (at->n_children || is_in_use(at)) continue;
+        remove_leaf(cache, at);
+        return true;
+    }
+    return false;
+}
+
+static tk_page_key key_under(const node *parent, const int32_t *tokens, int n_tokens, int index)
+{
+    return tk_page_key_of((tk_prefix_id){{(uintptr_t)parent}}, tokens, n_tokens, index);
+}
+
+/* How many of the sequence's pages, within n_tokens, need no search; and the node of the last, or NULL. */
+static int known_pages(const tk_sequence *sequence, int n_tokens, node **last)
+{
+    for (int n_pages = TK_MIN(sequence->length, n_tokens) / TK_PAGE_TOKENS; n_pages > 0; n_pages--) {
+        *last = *tk_kv_note(sequence->kv.pages[n_pages - 1]);
+        if (*last && (*last)->key.n_tokens == TK_PAGE_TOKENS) return n_pages;
+    }
+    *last = NULL;
+    return 0;
+}
+
+tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
+                                 tk_error *err)
+{
+    node *at;
+    int index = known_pages(sequence, n_tokens, &at);
+    for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && index * TK_PAGE_TOKENS < n_tokens; index++) {
+        const tk_page_key key = key_under(at, tokens, n_tokens, index);
+        at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+        if (at) n_common = tk_sequence_usable(sequence, n_common, at->n_exact);
+        if (at && index * TK_PAGE_TOKENS + n_common > sequence->length)
+            TK_TRY(
+                tk_sequence_adopt(sequence, index, at->page, key.tokens, n_common, TK_MIN(at->n_exact, n_common), err));
+    }
+    return TK_OK;
+}
+
+int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens)
+{
+    node *at;
+    int length = known_pages(sequence, n_tokens, &at) * TK_PAGE_TOKENS;
+    for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && length < n_tokens; length += n_common) {
+        const tk_page_key key = key_under(at, tokens, n_tokens, length / TK_PAGE_TOKENS);
+        at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+    }
+    return length;
+}
+
+static void mark_used(tk_prefix_cache *cache, node *last)
+{
+    for (; last; last = last->parent) {
+        TAILQ_REMOVE(&cache->oldest_first, last, by_age);
+        TAILQ_INSERT_TAIL(&cache->oldest_first, last, by_age);
+    }
+}
+
+static bool may_use(const tk_sequence *sequence, const node *held)
+{
+    return tk_sequence_usable(sequence, held->key.n_tokens, held->n_exact) == held->key.n_tokens;
+}
+
+/* The last snapshot within the key's tokens that the sequence may use; or NULL. */
+static node *snapshot_in(tk_prefix_cache *cache, const tk_sequence *sequence, tk_page_key key)
+{
+    node *found;
+    while ((found = (node *)tk_prefix_set_longest_start(&cache->snapshots, key)) && !may_use(sequence, found))
+        key.n_tokens = found->key.n_tokens - 1;
+    return found;
+}
+
+void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens)
+{
+    node *best = NULL, *page;
+    int start = 0; /* of best's page */
+    int index = known_pages(sequence, TK_MIN(sequence->state.length, n_tokens), &page);
+    for (int n_common; index * TK_PAGE_TOKENS < n_tokens; index++) {
+        const tk_page_key key = key_under(page, tokens, n_tokens, index);
+        node *found = snapshot_in(cache, sequence, key);
+        if (found) {
+            best = found;
+            start = index * TK_PAGE_TOKENS;
+        }
+        page = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+        if (n_common < TK_PAGE_TOKENS || !may_use(sequence, page)) break;
+    }
+    if (!best || start + best->key.n_tokens <= sequence->state.length) return;
+
+    tk_error unused; /* the pass will meet the same lack of memory */
+    if (tk_prefix_cache_extend(cache, sequence, tokens, start, &unused) == TK_OK &&
+        tk_sequence_adopt(sequence, start / TK_PAGE_TOKENS, best->page, best->key.tokens, best->key.n_tokens,
+                          best->n_exact, &unused) == TK_OK)
+        tk_sequence_adopt_state(sequence, best->state, best->n_exact == best->key.n_tokens);
+    tk_sequence_truncate(sequence, sequence->length);
+    mark_used(cache, best);
+}
+
+static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *key, tk_recurrent_state *state)
+{
+    node *added = tk_malloc(sizeof *added);
+    if (!added) return NULL;
+    *added = (node){.key = *key, .parent = parent, .state = state};
+    if (!tk_prefix_set_add(set_of(cache, added), &(tk_page_key *){&added->key}, 1)) {
+        tk_free(added);
+        return NULL;
+    }
+    if (parent) parent->n_children++;
+    tk_recurrent_retain(state);
+    cache->n_pages += pages_of(added);
+    TAILQ_INSERT_TAIL(&cache->oldest_first, added, by_age);
+    return added;
+}
+
+static void hold_page(tk_prefix_cache *cache, node *holder, uint8_t *page, int n_exact)
+{
+    tk_kv_retain(page);
+    if (holder->page) release_page(cache, holder);
+    if (!holder->state) *tk_kv_note(page) = holder;
+    holder->page = page;
+    holder->n_exact = n_exact;
+}
+
+/* The node that holds `key` afterwards; NULL if memory ran out. */
+static node *add_page(tk_prefix_cache *cache, node *parent, const tk_page_key *key, uint8_t *page, int n_exact)
+{
+    int n_common;
+    node *at = (node *)tk_prefix_set_closest(&cache->set, key, &n_common);
+    if (at && n_common == key->n_tokens && (at->key.n_tokens > n_common || at->n_exact >= n_exact)) return at;
+    if (!at || n_common < at->key.n_tokens) at = add_node(cache, parent, key, NULL);
+    if (!at) return NULL;
+
+    at->key = *key; /* no sibling sorts between a key and its continuation */
+    hold_page(cache, at, page, n_exact);
+    return at;
+}
+
+/* `last` is the deepest page that was added, or NULL. False if that is short of the tokens. */
+static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node **last)
+{
+    for (int index = known_pages(sequence, n_tokens, last); index * TK_PAGE_TOKENS < n_tokens; index++) {
+        if ((size_t)index >= cache->max_pages) return false;
+        const tk_page_key key = key_under(*last, sequence->tokens, n_tokens, index);
+        const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
+        node *next = add_page(cache, *last, &key, sequence->kv.pages[index], n_exact);
+        if (!next) return false;
+        *last = next;
+    }
+    return true;
+}
+
+static void settle(tk_prefix_cache *cache, node *newest)
+{
+    mark_used(cache, newest);
+    while (cache->n_pages > cache->max_pages) remove_leaf(cache, TAILQ_FIRST(&cache->oldest_first));
+}
+
+void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens)
+{
+    node *last;
+    add_pages(cache, sequence, n_tokens, &last);
+    settle(cache, last);
+}
+
+void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *sequence)
+{
+    const tk_held_state *state = &sequence->state;
+    const int index = (state->length - 1) / TK_PAGE_TOKENS;
+    node *last, *added = NULL;
+    if (add_pages(cache, sequence, index * TK_PAGE_TOKENS, &last)) {
+        const tk_page_key key = key_under(last, sequence->tokens, state->length, index);
+        const int n_exact = tk_sequence_exact_at_state(sequence);
+        added = (node *)tk_prefix_set_find(&cache->snapshots, &key);
+        if (!added || added->n_exact < n_exact) {
+            if (added) remove_leaf(cache, added);
+            added = add_node(cache, last, &key, state->of);
+            if (added) hold_page(cache, added, sequence->kv.pages[index], n_exact);
+        }
+    }
+    settle(cache, added ? added : last);
+}
+
+tk_prefix_cache_usage tk_prefix_cache_measure(const tk_prefix_cache *cache)
+{
+    return (tk_prefix_cache_usage){cache->n_pages, cache->evicted_tokens, cache->set.comparisons};
+}

@@ -1,0 +1,81 @@
+#include "engine/cache/prefix_fingerprint.h"
+
+#include <string.h>
+
+#include <xxhash.h>
+
+#include "engine/internal.h"
+#include "model/weights/fingerprint.h"
+
+const tk_arithmetic_version tk_arithmetic_versions[] = {
+    {"ref", {0xb2d591c57297b509, 0x9b8cd7ea38c344be, 0xb38e4b2df79cb06a}},
+    {"avx2", {0x566e4c7853f00f21, 0x9b8cd7ea38c344be, 0xed0af3f75e769b79}},
+    {"avx512", {0x9cac01df1daddfe2, 0x9b8cd7ea38c344be, 0x4c784a62265c7373}},
+    {"avx512-vnni", {0x9cac01df1daddfe2, 0x9b8cd7ea38c344be, 0x4c784a62265c7373}},
+    {"neon-dotprod", {0xa4b02f38020b938c, 0x9b8cd7ea38c344be, 0xb26b3426e0292e28}},
+    {"neon-i8mm", {0xa4b02f38020b938c, 0x9b8cd7ea38c344be, 0xb26b3426e0292e28}},
+    {0},
+};
+
+static void mix(uint64_t *hash, const void *data, size_t size_bytes)
+{
+    *hash = XXH3_64bits_withSeed(data, size_bytes, *hash);
+}
+
+#define MIX_NUMBERS(hash, ...)                  \
+    do {                                        \
+        const double numbers[] = {__VA_ARGS__}; \
+        mix(hash, numbers, sizeof numbers);     \
+    } while (0)
+
+static tk_status mix_arithmetic(uint64_t *hash, const tk_model *model, const char *kernels, tk_error *err)
+{
+    const tk_arithmetic_version *version = tk_arithmetic_versions;
+    while (version->kernels && strcmp(version->kernels, kernels) != 0) version++;
+    if (!version->kernels) return tk_fail(err, TK_UNSUPPORTED, "the kernels %s have no arithmetic version", kernels);
+    const bool is_used[TK_ARITHMETIC_COUNT] = {
+        [TK_ARITHMETIC_USUAL] = true,
+        [TK_ARITHMETIC_Q8_0_CACHE] = model->kv_is_q8_0,
+        [TK_ARITHMETIC_RECURRENT] = model->recurrent.n_layers || model->experts.count,
+    };
+    mix(hash, kernels, strlen(kernels));
+    for (int i = 0; i < TK_ARITHMETIC_COUNT; i++)
+        if (is_used[i]) mix(hash, &version->digests[i], sizeof *version->digests);
+    return TK_OK;
+}
+
+static void mix_operations(uint64_t *hash, const tk_model *model)
+{
+    MIX_NUMBERS(hash, model->n_layers, model->n_heads, model->n_kv_heads, model->head_dim, model->norm_epsilon);
+    for (int i = 0; i < model->n_layers; i++) MIX_NUMBERS(hash, model->layers[i].window);
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        MIX_NUMBERS(hash, op->kind, op->in, op->other, op->out, op->matrix, op->norm_width, op->rope, op->scale);
+        if (op->vector) mix(hash, op->vector, tk_op_vector_floats(model, op) * sizeof *op->vector);
+    }
+    const tk_recurrent_shape *shape = &model->recurrent;
+    if (shape->n_layers)
+        MIX_NUMBERS(hash, shape->n_key_heads, shape->key_dim, shape->value_dim, shape->taps, shape->tiled,
+                    TK_DELTA_COLUMNS);
+    if (model->experts.count) MIX_NUMBERS(hash, model->experts.n_chosen, model->experts.normalized);
+    for (const tk_rope *rope = model->ropes; rope < model->ropes + model->n_ropes; rope++) {
+        MIX_NUMBERS(hash, rope->dims, rope->adjacent, rope->magnitude);
+        mix(hash, rope->frequencies, (size_t)rope->dims / 2 * sizeof *rope->frequencies);
+    }
+}
+
+tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err)
+{
+    const tk_model *model = engine->model;
+    uint64_t hash = 0;
+    TK_TRY(mix_arithmetic(&hash, model, engine->machine.kernels->name, err));
+    MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
+    mix_operations(&hash, model);
+    /* The experts of one tensor would all give the same samples. */
+    for (int i = 0; i < model->n_matrices; i++) {
+        const tk_matrix *matrix = &model->matrices[i];
+        if (i == 0 || matrix->tensor != matrix[-1].tensor)
+            TK_TRY(tk_matrix_fingerprint(matrix, engine->types[i], &hash, err));
+    }
+    *out = hash ? hash : 1;
+    return TK_OK;
+}

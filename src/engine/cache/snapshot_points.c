@@ -1,0 +1,37 @@
+#include "engine/cache/snapshot_points.h"
+
+#include "base/util.h"
+
+enum {
+    PERIOD = 4096,      /* bounds the loss when a prompt changes in an unforeseen place */
+    LAST_LINES = 96,    /* a long message, such as a document, often comes again with another question at its end */
+    LONG_MESSAGE = 128, /* besides those */
+};
+
+tk_message_ends tk_find_message_ends(const tk_tokenizer *tokenizer, const int32_t *tokens, int n_tokens)
+{
+    tk_message_ends ends = {0};
+    /* A token that starts the prompt ends nothing: some models' BOS is an end-of-turn token too. */
+    for (int i = 1; i < n_tokens; i++)
+        if (tk_tokenizer_ends_turn(tokenizer, tokens[i]))
+            ends = (tk_message_ends){ends.first ? ends.first : i + 1, ends.last, i + 1};
+    return ends;
+}
+
+int tk_next_snapshot(const tk_prompt_progress *prompt)
+{
+    const tk_message_ends *ends = &prompt->ends;
+    const int near_end = prompt->n_tokens - LAST_LINES;
+    const int places[] = {
+        ends->first,
+        ends->before_last,
+        ends->last,
+        prompt->parting,
+        near_end >= TK_MAX(ends->before_last, prompt->kept) + LONG_MESSAGE ? near_end : 0,
+        prompt->kept + PERIOD,
+    };
+    int next = prompt->n_tokens;
+    for (size_t i = 0; i < TK_COUNT(places); i++)
+        if (places[i] > prompt->done && places[i] >= prompt->kept + TK_SNAPSHOT_GAP) next = TK_MIN(next, places[i]);
+    return next < prompt->n_tokens ? next : 0;
+}

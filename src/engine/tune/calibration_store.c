@@ -1,0 +1,133 @@
+#include "engine/tune/calibration_store.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <xxhash.h>
+
+#include "base/memory.h"
+#include "engine/tune/calibrate.h"
+#include "file/store/document.h"
+#include "file/store/home.h"
+#include "plan/cost/profile_file.h"
+
+static uint64_t mix(uint64_t hash, const char *text)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
+
+/* x86 has a model name, which its first CPU gives; reading on would wake every core to ask for its clock. Arm gives
+ * each core's part number. */
+static uint64_t cpu_model_hash(void)
+{
+    uint64_t hash = 0;
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    bool is_named = false;
+    for (char line[256]; file && !is_named && fgets(line, sizeof line, file);) {
+        is_named = strncmp(line, "model name", 10) == 0;
+        if (is_named || strncmp(line, "CPU part", 8) == 0) hash = mix(hash, line);
+    }
+    if (file) fclose(file);
+    return hash;
+}
+
+static uint64_t fingerprint(const tk_machine *machine)
+{
+    uint64_t hash = mix(cpu_model_hash(), machine->kernels->name);
+    for (int d = 0; d < machine->profile.n_devices; d++) {
+        char device[64];
+        snprintf(device, sizeof device, "%s %d", machine->profile.devices[d].name, machine->cores[d].threads);
+        hash = mix(hash, device);
+        if (machine->drivers[d]) hash = mix(hash, machine->descriptions[d]);
+    }
+    return hash ? hash : 1;
+}
+
+tk_status tk_calibration_path(const tk_machine *machine, char **path, tk_error *err)
+{
+    char name[48];
+    snprintf(name, sizeof name, "profiles/%016" PRIx64 ".json", fingerprint(machine));
+    return tk_home_path(name, path, err);
+}
+
+tk_status tk_calibration_save(const tk_machine *machine, const tk_profile *profile, const char *path, tk_error *err)
+{
+    json_t *json = tk_profile_to_json(profile);
+    if (!json) return tk_fail_memory(err, "storing the profile");
+    tk_profile read_back;
+    tk_status status = tk_profile_from_json(json, &read_back, err);
+    if (status != TK_OK) tk_fail_within(err, status, "the measured profile cannot be right");
+    const uint64_t label = machine->evidence == TK_MEASURED ? fingerprint(machine) : 0;
+    if (status == TK_OK) status = tk_document_write(path, TK_PROFILE_FORMAT(label), json, err);
+    json_decref(json);
+    return status;
+}
+
+static tk_status check_devices(const tk_profile *stored, const tk_profile *present, tk_error *err)
+{
+    bool same = stored->n_devices == present->n_devices;
+    for (int d = 0; same && d < stored->n_devices; d++)
+        same = strcmp(stored->devices[d].name, present->devices[d].name) == 0;
+    return same ? TK_OK : tk_fail(err, TK_INVALID, "it lists other devices than those in use");
+}
+
+static tk_status load(const tk_machine *machine, const char *path, tk_profile *out, tk_error *err)
+{
+    json_t *document;
+    const tk_stored found = tk_document_read(path, TK_PROFILE_FORMAT(fingerprint(machine)), &document, err);
+    if (found != TK_STORED_OK) return found == TK_STORED_ABSENT ? TK_NOT_FOUND : TK_INVALID;
+    tk_status status = tk_profile_from_json(document, out, err);
+    json_decref(document);
+    if (status == TK_OK) status = check_devices(out, &machine->profile, err);
+    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", path);
+}
+
+static bool has_accelerator(const tk_machine *machine)
+{
+    for (int d = 0; d < machine->profile.n_devices; d++)
+        if (machine->profile.devices[d].kind != TK_KIND_CPU) return true;
+    return false;
+}
+
+static void warn(const tk_log *log, tk_error *err, const char *outcome)
+{
+    tk_fail(err, TK_OK, "warning: %s; %s", err->message, outcome);
+    tk_log_line(log, err->message);
+}
+
+bool tk_calibration_load(tk_machine *machine, const tk_log *log)
+{
+    char *path = NULL;
+    tk_profile stored;
+    tk_error err;
+    tk_status status = tk_calibration_path(machine, &path, &err);
+    if (status == TK_OK) status = load(machine, path, &stored, &err);
+    if (status == TK_OK)
+        machine->profile = stored;
+    else if (status != TK_NOT_FOUND)
+        warn(log, &err, "this profile is ignored, and 'troika calibrate' replaces it");
+    tk_free(path);
+    return status == TK_OK;
+}
+
+void tk_calibration_ensure(tk_machine *machine, const tk_engine_options *options, const tk_progress *progress)
+{
+    if (tk_calibration_load(machine, &options->log) || !has_accelerator(machine)) return;
+    const tk_calibration_options quick = {1U << TK_Q4_0 | 1U << TK_Q4_K, TK_QUICK_CALIBRATION_BUDGET_S, *progress};
+    tk_calibration result;
+    tk_error err;
+    tk_log_line(&options->log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
+    const tk_status status = tk_calibrate(options, &quick, &result, &err);
+    if (status != TK_OK) {
+        if (status == TK_BUSY) tk_fail(&err, status, "a device does not start"); /* loading the model will say why */
+        warn(&options->log, &err, "planning by estimates");
+        return;
+    }
+    char *path = NULL;
+    if (tk_calibration_path(machine, &path, &err) != TK_OK ||
+        tk_calibration_save(machine, &result.profile, path, &err) != TK_OK)
+        warn(&options->log, &err, "the profile is not stored");
+    machine->profile = result.profile;
+    tk_free(path);
+}

@@ -1,0 +1,30 @@
+/* Bringing a repository's files to this machine. */
+#ifndef TK_HUB_DOWNLOAD_H
+#define TK_HUB_DOWNLOAD_H
+
+#include "hub/cache.h"
+#include "hub/hub.h"
+#include "hub/name.h"
+#include "hub/pull/http.h"
+#include "hub/pull/listing.h"
+
+/* One repository, while it is being fetched. */
+typedef struct {
+    const tk_hub_name *name;
+    const tk_hub_options *options;
+    const tk_hub_cache *cache;
+    tk_http *http;
+    tk_hub_listing listing;
+} tk_hub_repo;
+
+/* Extends `head` to the file's first `size_bytes`, from a local copy if there is one. Stores nothing. */
+tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, size_t size_bytes, tk_buffer *head, tk_error *err);
+
+/* Sets file->copy, by downloading if need be. */
+tk_status tk_hub_obtain(tk_hub_repo *repo, tk_hub_file *file, tk_error *err);
+
+/* Finds or makes a folder that has all of `files` under their paths. They appear there in the order given. */
+tk_status tk_hub_gather(tk_hub_repo *repo, tk_hub_file *const *files, size_t count, char folder[PATH_MAX],
+                        tk_error *err);
+
+#endif

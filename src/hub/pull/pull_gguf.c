@@ -1,0 +1,127 @@
+/* Picks a repository's quant by reading headers, so that nothing is downloaded that will not run. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/util.h"
+#include "file/store/write.h"
+#include "file/tensor/gguf.h"
+#include "hub/pull/pull.h"
+
+#define FIRST_READ_BYTES ((size_t)1 << 16)
+enum { MAX_QUANTS_TRIED = 12 };
+
+static tk_status read_header(tk_hub_repo *repo, tk_hub_file *file, tk_gguf **gguf, tk_error *err)
+{
+    tk_buffer head = {0};
+    tk_status status;
+    for (size_t size = FIRST_READ_BYTES;; size *= 4) {
+        status = tk_hub_read_head(repo, file, (size_t)TK_MIN(size, file->size_bytes), &head, err);
+        if (status != TK_OK) break;
+        bool needs_more = false;
+        status = tk_gguf_parse(tk_buffer_text(&head), head.size, gguf, &needs_more, err);
+        if (status == TK_OK) break;
+        if (needs_more && size < file->size_bytes) continue; /* the parser asks for nothing past its limit */
+        tk_fail_within(err, status, "%s", file->path);
+        break;
+    }
+    tk_buffer_free(&head);
+    return status;
+}
+
+static tk_status check_architecture(const tk_hub_repo *repo, const tk_hub_file *file, const tk_gguf *gguf,
+                                    tk_error *err)
+{
+    tk_gguf_string text;
+    if (!tk_gguf_text(tk_gguf_find(gguf, "general.architecture"), 0, &text))
+        return tk_fail(err, TK_INVALID, "%s names no architecture", file->path);
+    char name[128] = "";
+    memcpy(name, text.data, TK_MIN(text.size, sizeof name - 1));
+    return repo->options->check_architecture ? repo->options->check_architecture(name, err) : TK_OK;
+}
+
+static bool types_run(const tk_hub_file *file, const tk_gguf *gguf, tk_error *why_not)
+{
+    for (size_t i = 0; i < tk_gguf_tensor_count(gguf); i++) {
+        const tk_tensor *tensor = tk_gguf_tensor(gguf, i);
+        if (tensor->type < TK_TYPE_COUNT) continue;
+        tk_fail(why_not, TK_UNSUPPORTED, "%s has %s tensors, which troika does not run", file->path, tensor->type_name);
+        return false;
+    }
+    return true;
+}
+
+/* Clears *runs, and says why in `err`, for a fault that another quant need not share. Fails for any other. */
+static tk_status inspect(tk_hub_repo *repo, const tk_hub_quant *quant, bool *runs, tk_error *err)
+{
+    *runs = false;
+    for (int i = 0; i < quant->parts.count; i++) {
+        tk_hub_file *part;
+        tk_status status = tk_hub_quant_part(&repo->listing, quant, i, &part, err);
+        if (status != TK_OK) return status == TK_NOT_FOUND ? TK_OK : status;
+        tk_gguf *gguf = NULL;
+        status = read_header(repo, part, &gguf, err);
+        if (status != TK_OK) return status == TK_INVALID || status == TK_UNSUPPORTED ? TK_OK : status;
+        if (i == 0) status = check_architecture(repo, part, gguf, err);
+        const bool part_runs = status == TK_OK && types_run(part, gguf, err);
+        tk_gguf_destroy(gguf);
+        if (!part_runs) return status;
+    }
+    *runs = true;
+    return TK_OK;
+}
+
+/* The best quant that runs, other than `refused`. NULL if there is none among those tried. */
+static tk_status find_other(tk_hub_repo *repo, const tk_hub_quants *quants, const tk_hub_quant *refused,
+                            const tk_hub_quant **found, tk_error *err)
+{
+    *found = NULL;
+    for (size_t i = 0; i < TK_MIN(quants->count, MAX_QUANTS_TRIED) && !*found; i++) {
+        bool runs = false;
+        if (&quants->items[i] != refused) TK_TRY(inspect(repo, &quants->items[i], &runs, err));
+        if (runs) *found = &quants->items[i];
+    }
+    return TK_OK;
+}
+
+static tk_status fail_absent(const tk_hub_quants *quants, const char *wanted, tk_error *err)
+{
+    tk_buffer names = {0};
+    for (size_t i = 0; i < quants->count && names.size < sizeof err->message; i++)
+        tk_buffer_printf(&names, "%s%s", i ? ", " : "", tk_hub_quant_name(quants, &quants->items[i]));
+    tk_fail(err, TK_NOT_FOUND, "there is no quant %s; the repository has %s", wanted, tk_buffer_text(&names));
+    tk_buffer_free(&names);
+    return TK_NOT_FOUND;
+}
+
+static tk_status choose(tk_hub_repo *repo, const tk_hub_quants *quants, const tk_hub_quant **chosen, tk_error *err)
+{
+    const char *wanted = repo->name->quant;
+    const tk_hub_quant *first = *chosen = *wanted ? tk_hub_quants_find(quants, wanted) : &quants->items[0];
+    if (!first) return fail_absent(quants, wanted, err);
+    bool runs;
+    TK_TRY(inspect(repo, first, &runs, err));
+    if (runs) return TK_OK;
+
+    const tk_error reason = *err;
+    const tk_status status = find_other(repo, quants, first, chosen, err);
+    if (status != TK_OK) return tk_fail(err, status, "%s; %s", reason.message, err->message);
+    if (!*chosen)
+        return tk_fail(err, TK_UNSUPPORTED, "%s; found no other quant in the repository that runs", reason.message);
+    if (!*wanted) return TK_OK;
+    return tk_fail(err, TK_UNSUPPORTED, "%s; %s:%s will run", reason.message, repo->name->id,
+                   tk_hub_quant_name(quants, *chosen));
+}
+
+tk_status tk_hub_pull_gguf(tk_hub_repo *repo, const tk_hub_quants *quants, char path[PATH_MAX], tk_error *err)
+{
+    const tk_hub_quant *quant;
+    TK_TRY(choose(repo, quants, &quant, err));
+    tk_hub_file **parts = tk_calloc((size_t)quant->parts.count, sizeof *parts);
+    tk_status status = parts ? TK_OK : tk_fail_memory(err, "downloading");
+    for (int i = 0; status == TK_OK && i < quant->parts.count; i++)
+        status = tk_hub_quant_part(&repo->listing, quant, i, &parts[i], err);
+    char folder[PATH_MAX];
+    if (status == TK_OK) status = tk_hub_gather(repo, parts, (size_t)quant->parts.count, folder, err);
+    tk_free(parts);
+    return status == TK_OK ? tk_store_path(path, err, "%s/%s", folder, quant->file->path) : status;
+}

@@ -1,0 +1,68 @@
+/* Gemma 3's language model: norms on both sides of each block, and sliding layers with a rope of their own. */
+#include <limits.h>
+#include <math.h>
+
+#include "model/arch/architectures.h"
+
+enum { FULL_ROPE, SLIDING_ROPE };
+
+#define LAYERS_OF_27B 62
+
+static void layer(tk_builder *b)
+{
+    tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_ATTN_NORM);
+    tk_build_qkv(b, TK_SLOT_NORMED);
+    tk_build_head_norm(b, TK_SLOT_QUERY, TK_WEIGHT_ATTN_Q_NORM);
+    tk_build_head_norm(b, TK_SLOT_KEY, TK_WEIGHT_ATTN_K_NORM);
+    tk_build_attention(b, b->model->layers[b->layer].window ? SLIDING_ROPE : FULL_ROPE);
+    tk_build_matmul(b, TK_SLOT_BRANCH, TK_SLOT_ATTENDED, TK_WEIGHT_ATTN_OUTPUT);
+    tk_build_norm(b, TK_SLOT_BRANCH, TK_SLOT_BRANCH, TK_WEIGHT_POST_ATTN_NORM);
+    tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
+
+    tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_PRE_FFN_NORM);
+    tk_build_feed_forward(b, TK_SLOT_BRANCH, TK_SLOT_NORMED);
+    tk_build_norm(b, TK_SLOT_BRANCH, TK_SLOT_BRANCH, TK_WEIGHT_POST_FFN_NORM);
+    tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
+}
+
+/* A GGUF does not record it. It is the head size in every released model but the 27B, known by its depth. */
+static double query_pre_attn_scalar(const tk_builder *b)
+{
+    const tk_hyperparameters *p = &b->parameters;
+    if (!b->settings.gguf) return tk_settings_never_null(&b->settings, "query_pre_attn_scalar", 256);
+    return p->n_layers == LAYERS_OF_27B ? (double)p->width / p->n_heads : p->head_dim;
+}
+
+void tk_gemma3_build(tk_builder *b)
+{
+    const tk_settings *settings = &b->settings;
+    /* The multimodal models' text_config leaves out whatever equals transformers' defaults. */
+    tk_hyperparameters defaults = {.n_layers = 26,
+                                   .width = 2304,
+                                   .ffn_width = 9216,
+                                   .n_heads = 8,
+                                   .n_kv_heads = 4,
+                                   .head_dim = 256,
+                                   .n_vocab = 262208,
+                                   .context = 131072,
+                                   .norm_epsilon = 1e-6,
+                                   .gelu = true,
+                                   .tied = true,
+                                   .norms_less_one = true};
+    defaults.qkv_bias = defaults.attention_output_bias = tk_settings_flag(settings, "attention_bias", false);
+    if (!tk_build_begin(b, defaults)) return;
+    b->parameters.attention_scale = 1 / sqrt(query_pre_attn_scalar(b));
+
+    tk_sliding_pattern pattern = {.window = tk_hyperparameters_window(settings, 4096), .period = 6};
+    if (!settings->gguf && !tk_settings_has(settings, "layer_types"))
+        pattern.period = tk_settings_int(settings, "sliding_window_pattern", pattern.period, 1, INT_MAX);
+    tk_build_windows(b, pattern);
+
+    tk_rope_add(b, (tk_rope_options){.theta = 1e6, .layer_type = "full_attention"});
+    tk_rope_add(b,
+                (tk_rope_options){.theta = 1e4,
+                                  .theta_key = tk_settings_key(settings, "rope.freq_base_swa", "rope_local_base_freq"),
+                                  .layer_type = "sliding_attention",
+                                  .unscaled = true});
+    tk_build_decoder(b, sqrt(b->parameters.width), layer);
+}

@@ -1,0 +1,114 @@
+/* What an architecture file writes a model with. Each call binds the weights it names and appends operations; after
+ * a failure, which the settings' `first` keeps, the calls do nothing. Outputs come first, as in an assignment. */
+#ifndef TK_BUILDER_H
+#define TK_BUILDER_H
+
+#include "model/builder/bind.h"
+#include "model/builder/hyperparameters.h"
+#include "model/builder/settings.h"
+#include "model/model.h"
+
+typedef enum {
+    TK_WEIGHT_ATTN_NORM,
+    TK_WEIGHT_ATTN_Q,
+    TK_WEIGHT_ATTN_K,
+    TK_WEIGHT_ATTN_V,
+    TK_WEIGHT_ATTN_Q_NORM,
+    TK_WEIGHT_ATTN_K_NORM,
+    TK_WEIGHT_ATTN_OUTPUT,
+    TK_WEIGHT_FFN_NORM,
+    TK_WEIGHT_FFN_GATE,
+    TK_WEIGHT_FFN_UP,
+    TK_WEIGHT_FFN_DOWN,
+    /* For a model that norms each block's output too. */
+    TK_WEIGHT_POST_ATTN_NORM,
+    TK_WEIGHT_PRE_FFN_NORM,
+    TK_WEIGHT_POST_FFN_NORM,
+    /* Recurrent layers. */
+    TK_WEIGHT_DELTA_INPUT,
+    TK_WEIGHT_RECALL_GATE,
+    TK_WEIGHT_STRENGTH,
+    TK_WEIGHT_DECAY,
+    TK_WEIGHT_DELTA_OUTPUT,
+    /* Experts, and the one that all tokens share. */
+    TK_WEIGHT_ROUTER,
+    TK_WEIGHT_SHARED_ROUTER,
+    TK_WEIGHT_SHARED_GATE,
+    TK_WEIGHT_SHARED_UP,
+    TK_WEIGHT_SHARED_DOWN,
+} tk_weight;
+
+typedef struct {
+    tk_settings settings; /* of the language model */
+    tk_settings outer;    /* of the whole model file */
+    tk_hyperparameters parameters;
+    tk_binder binder;
+    tk_model *model;
+
+    const char *body, *head; /* in a folder: the prefix of the layers' names, and the output head's name */
+    int layer;
+    tk_stage stage;
+    bool outputs_only;
+    size_t op_capacity, matrix_capacity;
+} tk_builder;
+
+/* Reads the hyperparameters. `defaults` has the architecture's options, and its defaults in config.json. False after
+ * a failure: only then may the model's layers be NULL. */
+bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults);
+void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern);
+
+/* The whole model: the embedding times `embedding_scale`, `layer` for each layer, the last norm, the output head. */
+void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_builder *));
+
+void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight);
+void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight);
+void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight);
+
+/* QUERY, KEY, VALUE = the three projections of `in`. */
+void tk_build_qkv(tk_builder *b, tk_slot in);
+
+/* The same, where each head of the query comes with a gate, which goes to ATTENTION_GATE. */
+void tk_build_gated_qkv(tk_builder *b, tk_slot in);
+
+/* Rotates QUERY and KEY, stores KEY and VALUE, and attends into ATTENDED. */
+void tk_build_attention(tk_builder *b, int rope);
+
+/* out = down(activation(gate(in)) * up(in)) */
+void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in);
+
+/* sum += term */
+void tk_build_add(tk_builder *b, tk_slot sum, tk_slot term);
+
+/* in = in `kind` other. The name is static. */
+void tk_build_binary(tk_builder *b, tk_op_kind kind, const char *name, tk_slot in, tk_slot other);
+
+/* In the last layer, once its state is written: narrows a slot that is still needed to the rows that want logits. */
+void tk_build_select(tk_builder *b, const char *name, tk_slot slot);
+
+/* ---- For the files that add further kinds of block */
+
+typedef struct {
+    const char *gguf, *folder;
+} tk_weight_name;
+
+typedef struct {
+    char text[128];
+} tk_module_name;
+
+/* Its full name in the present layer. */
+tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name);
+
+tk_op tk_operation(tk_op_kind kind, const char *name, tk_slot out, tk_slot in);
+void tk_build_append(tk_builder *b, tk_op op); /* takes ownership of the operation's vector */
+int tk_build_add_matrix(tk_builder *b, tk_matrix matrix);
+
+typedef struct {
+    tk_slot out;
+    tk_weight weight;
+} tk_projection;
+
+/* Matmuls of one input. If `joined` is not NULL, it names a tensor that stacks their weights in this order. */
+void tk_build_projections(tk_builder *b, tk_slot in, const tk_projection *parts, size_t n_parts,
+                          const tk_weight_name *joined);
+
+#endif

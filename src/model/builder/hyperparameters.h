@@ -1,0 +1,45 @@
+/* The sizes and options that every architecture has. */
+#ifndef TK_HYPERPARAMETERS_H
+#define TK_HYPERPARAMETERS_H
+
+#include "model/builder/settings.h"
+#include "model/model.h"
+
+/* Far above any published model, and low enough that a product of heads and head_dim, or a sum of widths, is an int. */
+#define TK_MAX_WIDTH (1 << 18)
+#define TK_MAX_HEADS 512
+
+typedef struct {
+    int n_layers, width, ffn_width, n_heads, n_kv_heads, head_dim, n_vocab, context;
+    double norm_epsilon;
+    double attention_scale;
+    bool gelu; /* the feed-forward block's activation; otherwise SiLU */
+    bool tied; /* the embedding is the output head, unless the model file has a head that differs from it */
+
+    /* What the architecture may have. In others, such settings are refused. */
+    bool has_experts;       /* and so no ffn_width */
+    bool has_rope_sections; /* they share out the frequencies between time, height and width: all alike for text */
+    bool has_draft_layers;  /* after the last layer, to guess further tokens; they are not loaded */
+
+    /* How the weights are stored. A GGUF has a bias if it holds that tensor, whatever these say. */
+    bool qkv_bias, attention_output_bias, ffn_bias;
+    bool joined_qkv, joined_gate_up;
+    bool norms_less_one; /* a norm's vector is stored as w - 1 */
+} tk_hyperparameters;
+
+/* Overwrites `parameters`, which holds the architecture's defaults, with what the settings give. A size that is zero
+ * has no default: it is derived (head_dim, n_kv_heads) or required. Refuses features that troika lacks. */
+void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *parameters);
+
+/* The sliding window, or 0 if it is switched off. `fallback` is config.json's default. */
+int tk_hyperparameters_window(const tk_settings *settings, int fallback);
+
+/* Where the settings do not list the layers' kinds, layers slide from `first_sliding` on, except for the last of
+ * every `period` (0 for no exception). */
+typedef struct {
+    int window, first_sliding, period;
+} tk_sliding_pattern;
+
+void tk_hyperparameters_layers(const tk_settings *settings, tk_sliding_pattern pattern, int n_layers, tk_layer *layers);
+
+#endif

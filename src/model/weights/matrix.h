@@ -1,0 +1,20 @@
+/* A weight matrix where the model file keeps it: n outputs, each a row of k inputs. */
+#ifndef TK_MATRIX_H
+#define TK_MATRIX_H
+
+#include "base/error.h"
+#include "file/tensor/tensor.h"
+
+typedef struct {
+    tk_type type; /* below TK_TYPE_COUNT; k is a whole number of its blocks */
+    int k, n;
+    const tk_tensor *tensor; /* NULL in a model without weights */
+    int first_row;           /* where this matrix starts in a tensor that joins several (Phi-3) */
+
+    /* For TK_AWQ128 (awq_group is a multiple of 128) and TK_AWQ32 (of 32): `tensor` is qweight, I32 [k][N/8];
+     * these are qzeros, I32 [k/awq_group][N/8], and scales, any float type, [k/awq_group][N]. */
+    const tk_tensor *awq_zeros, *awq_scales;
+    int awq_group;
+} tk_matrix;
+
+#endif

@@ -1,0 +1,35 @@
+/* From a model file's matrix to the CPU's panels (kernel/layout.h), quantising on the way if asked. */
+#ifndef TK_PACK_H
+#define TK_PACK_H
+
+#include "base/util.h"
+#include "kernel/layout.h"
+#include "model/weights/matrix.h"
+
+typedef struct {
+    tk_type type;
+    int k, n;
+    uint8_t *panels; /* tk_packed_bytes() of zeroed memory, 64-byte aligned */
+} tk_packed;
+
+static inline size_t tk_packed_bytes(const tk_packed *packed)
+{
+    return (size_t)TK_ROUND_UP(packed->n, TK_COLUMN_STEP) * tk_type_row_bytes(packed->type, (size_t)packed->k);
+}
+
+static inline uint8_t *tk_packed_panel(const tk_packed *packed, int column)
+{
+    return packed->panels + (size_t)(column / TK_PANEL_COLUMNS) * tk_panel_bytes(packed->type, packed->k);
+}
+
+/* A matrix is packed in parts, which threads may do at once, each with its own scratch memory. `to->type` is the
+ * matrix's own, or one that tk_quantize_row() makes from a float type. */
+int tk_pack_parts(const tk_matrix *from);
+size_t tk_pack_scratch_bytes(const tk_matrix *from);
+tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, tk_error *err);
+
+/* One row as floats, for embeddings: from the panels if there are any, or else from the file. */
+tk_status tk_matrix_row(const tk_matrix *matrix, const tk_packed *packed, int row, void *scratch, float *out,
+                        tk_error *err);
+
+#endif

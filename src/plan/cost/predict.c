@@ -1,0 +1,171 @@
+#include "plan/cost/predict.h"
+
+#include <math.h>
+
+#include "plan/cost/experts.h"
+
+bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
+    const tk_op *decisive = op->kind == TK_OP_SWIGLU && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
+    if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
+    const bool touches_kv = op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_ATTENTION;
+    if (touches_kv && costs->model->kv_is_q8_0) return d->kind == TK_KIND_CPU;
+    if (!tk_op_multiplies(op)) return !d->matmul_only;
+    const tk_matrix *matrix = &costs->model->matrices[op->matrix];
+    return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
+           matrix->n % d->n_step == 0;
+}
+
+bool tk_devices_are_alike(const tk_profile *profile, unsigned devices)
+{
+    double least = INFINITY, most = 0;
+    for (int d = 0; d < profile->n_devices; d++) {
+        if (!(devices >> d & 1)) continue;
+        if (profile->devices[d].kind != TK_KIND_CPU) return false;
+        least = fmin(least, profile->devices[d].rates[TK_Q4_0].gmac_per_s);
+        most = fmax(most, profile->devices[d].rates[TK_Q4_0].gmac_per_s);
+    }
+    return devices & (devices - 1) && most < 2 * least;
+}
+
+static double weight_bytes(const tk_costs *costs, const tk_work *work)
+{
+    const tk_type type = costs->types[costs->model->ops[work->op].matrix];
+    return (double)tk_range_size(work->n) * (double)tk_type_row_bytes(type, (size_t)tk_range_size(work->k));
+}
+
+/* Activations count at two bytes: they are read as 8-bit codes or halves, and partly stay in cache. */
+static tk_amount matmul_amount(const tk_costs *costs, const tk_work *work, int n_matrices)
+{
+    const double activations = (double)tk_range_size(work->m) * (tk_range_size(work->k) + tk_range_size(work->n));
+    return (tk_amount){.multiply_adds = tk_work_multiply_adds(work),
+                       .bytes = n_matrices * weight_bytes(costs, work) + 2 * activations};
+}
+
+/* The keys that the first `count` tokens of a sequence see, summed. */
+static double keys_seen(double count, double window)
+{
+    const double growing = window ? fmin(count, window) : count;
+    return growing * (growing + 1) / 2 + (count - growing) * window;
+}
+
+static tk_amount attention_amount(const tk_model *model, const tk_work *work)
+{
+    const tk_op *op = &model->ops[work->op];
+    const int window = model->layers[op->layer].window;
+    double keys = 0, keys_read = 0;
+    for (int i = 0, row = 0; i < work->batch->n_spans; row += tk_span_rows(&work->batch->spans[i++], op)) {
+        const tk_span *span = &work->batch->spans[i];
+        const int rows = tk_span_rows(span, op), first = span->position + span->length - rows - row;
+        const int begin = first + TK_MAX(work->m.begin, row), end = first + TK_MIN(work->m.end, row + rows);
+        if (begin >= end) continue;
+        keys += keys_seen(end, window) - keys_seen(begin, window);
+        keys_read += window ? TK_MIN(end, window + end - begin) : end;
+    }
+    return (tk_amount){.multiply_adds = 2 * keys * model->n_heads * model->head_dim,
+                       .bytes = keys_read * model->n_kv_heads * (double)tk_kv_head_bytes(tk_kv_shape_of(model)) /
+                                TK_PAGE_TOKENS};
+}
+
+/* Each token decays the matrices, reads them twice and adds to them. */
+static tk_amount delta_amount(const tk_recurrent_shape *shape, const tk_work *work)
+{
+    const double cells = (double)shape->n_value_heads * shape->key_dim * shape->value_dim;
+    return (tk_amount){.multiply_adds = 4 * cells * tk_range_size(work->m),
+                       .bytes = 2 * cells * sizeof(float) * work->batch->n_spans};
+}
+
+tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
+{
+    const tk_model *model = costs->model;
+    const tk_op *op = &model->ops[work->op];
+    const double rows = tk_range_size(work->m);
+    if (work->kind == TK_WORK_CONVERT_IN) return (tk_amount){.values = rows * tk_range_size(work->k)};
+    if (work->kind == TK_WORK_CONVERT_OUT) return (tk_amount){.values = rows * tk_range_size(work->n)};
+    if (work->kind == TK_WORK_REDUCE) return (tk_amount){.values = rows * tk_range_size(work->n) * work->partial};
+    switch (op->kind) {
+    case TK_OP_MATMUL: return matmul_amount(costs, work, 1);
+    case TK_OP_EXPERT_MATMUL: return matmul_amount(costs, work, tk_experts_touched(model, work));
+    case TK_OP_DELTA: return delta_amount(&model->recurrent, work);
+    case TK_OP_ROUTE:
+    case TK_OP_MIX: return (tk_amount){.values = rows * model->slot_widths[op->in]};
+    case TK_OP_ATTENTION: return attention_amount(model, work);
+    case TK_OP_KV_WRITE: return (tk_amount){.values = 2 * rows * model->slot_widths[op->in]};
+    default: return (tk_amount){.values = rows * model->slot_widths[op->out]};
+    }
+}
+
+tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
+{
+    const tk_matmul_rate rate = d->rates[costs->types[costs->model->ops[work->op].matrix]];
+    const int padded_rows = TK_ROUND_UP(tk_range_size(work->m), d->m_step);
+    const double m = padded_rows, k = tk_range_size(work->k), n = tk_range_size(work->n);
+    double bytes = matmul_amount(costs, work, 1).bytes;
+    if (d->weight_bits) bytes += k * n * d->weight_bits / 8 - weight_bytes(costs, work);
+    const double ns = fmax((m + rate.half_rate_rows) * k * n / rate.gmac_per_s, bytes / d->gb_per_s) +
+                      m * (k * d->input_ns + n * d->output_ns);
+    return (tk_cost){ns * 1e-9, bytes};
+}
+
+tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
+{
+    const tk_device_profile *d = &costs->profile->devices[device],
+                            *accelerator = &costs->profile->devices[work->accelerator];
+    tk_cost cost;
+    if (work->kind == TK_WORK_COMPUTE && costs->model->ops[work->op].kind == TK_OP_MATMUL) {
+        cost = tk_matmul_cost(costs, d, work);
+    } else if (work->kind == TK_WORK_COMPUTE && work->by_expert) {
+        cost = tk_experts_cost(costs, device, work);
+    } else {
+        const tk_amount amount = tk_work_amount(costs, work);
+        const double ns = work->kind == TK_WORK_CONVERT_IN    ? amount.values * accelerator->convert_in_ns
+                          : work->kind == TK_WORK_CONVERT_OUT ? amount.values * accelerator->convert_out_ns
+                          : amount.multiply_adds
+                              ? fmax(amount.multiply_adds / d->attention_gmac_per_s, amount.bytes / d->gb_per_s)
+                              : amount.values / d->row_gvalues_per_s;
+        cost = (tk_cost){ns * 1e-9, amount.bytes};
+    }
+    cost.seconds += d->op_us * 1e-6;
+    return cost;
+}
+
+double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *work)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    const tk_op *op = &costs->model->ops[work->op];
+    const int inputs = work->op > 0 && tk_are_siblings(op - 1, op) ? 0 : tk_range_size(work->k);
+    return tk_range_size(work->m) * (inputs * d->convert_in_ns + tk_range_size(work->n) * d->convert_out_ns) * 1e-9;
+}
+
+/* What its first operation reads, what its last one writes, and its keys and values. */
+static double copied_values(const tk_model *model, const tk_work *work, int n_work)
+{
+    const tk_work *last = work + n_work - 1;
+    const int outputs = last->n.end ? tk_range_size(last->n) : model->slot_widths[model->ops[last->op].out];
+    double values = (double)tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in] +
+                    (double)tk_range_size(last->m) * outputs;
+    for (; work <= last; work++)
+        if (model->ops[work->op].kind == TK_OP_KV_WRITE)
+            values += 2.0 * tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in];
+    return values;
+}
+
+tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    tk_cost total = {d->submit_us * 1e-6, 0};
+    if (d->copy_ns && n_work) total.seconds += copied_values(costs->model, work, n_work) * d->copy_ns * 1e-9;
+    for (int i = 0; i < n_work;) {
+        tk_work joined = work[i++];
+        for (; i < n_work && tk_same_weights(&joined, &work[i]); i++) joined.m.end += tk_range_size(work[i].m);
+        const tk_cost cost = tk_work_cost(costs, device, &joined);
+        total.seconds += cost.seconds;
+        total.bytes += cost.bytes;
+        if (!tk_work_multiply_adds(&joined) || *configuration == tk_range_size(joined.k)) continue;
+        *configuration = tk_range_size(joined.k);
+        total.seconds += d->reconfigure_us * 1e-6;
+    }
+    return total;
+}

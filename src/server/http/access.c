@@ -1,0 +1,87 @@
+#include "server/http/access.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "server/http/socket.h"
+
+enum { MAX_NAME_BYTES = 256 };
+
+/* Moves `*list` to its next item and returns that item's size; 0 at the end. */
+static size_t next_item(const char **list)
+{
+    if (!*list) return 0;
+    *list += strspn(*list, ", ");
+    size_t size = strcspn(*list, ",");
+    while (size > 0 && (*list)[size - 1] == ' ') size--;
+    return size;
+}
+
+static bool is_listed(const char *list, const char *value)
+{
+    for (size_t size; (size = next_item(&list)) > 0; list += size) {
+        const size_t compared = size - (list[size - 1] == '/'); /* an origin as the address bar shows it */
+        if (size == 1 && *list == '*') return true;
+        if (strlen(value) == compared && !strncasecmp(list, value, compared)) return true;
+    }
+    return false;
+}
+
+/* "name:port" or "[address]:port" less the brackets and the port. False if it has another form. */
+static bool host_name(const char *authority, char name[MAX_NAME_BYTES])
+{
+    const bool bracketed = *authority == '[';
+    const char *start = authority + bracketed;
+    const size_t size = strspn(start, bracketed ? "0123456789abcdefABCDEF:."
+                                                : "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_");
+    const char *rest = start + size;
+    if (size == 0 || size >= MAX_NAME_BYTES || (bracketed && *rest++ != ']')) return false;
+    if (*rest == ':') rest += 1 + strspn(rest + 1, "0123456789");
+    memcpy(name, start, size);
+    name[size] = '\0';
+    return !*rest;
+}
+
+static bool is_local(const char *name)
+{
+    const char *last_label = strrchr(name, '.');
+    return !strcasecmp(last_label ? last_label + 1 : name, "localhost") || tk_address_is_loopback(name);
+}
+
+bool tk_access_allows_host(const tk_access *access, const char *host)
+{
+    char name[MAX_NAME_BYTES];
+    if (!host || (!access->loopback && !access->hosts)) return true; /* a browser always sends one */
+    return is_listed(access->hosts, host) ||
+           (host_name(host, name) && (is_local(name) || is_listed(access->hosts, name)));
+}
+
+bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host)
+{
+    if (!origin || is_listed(access->origins, origin)) return true;
+    if (strncmp(origin, "http://", 7) != 0 && strncmp(origin, "https://", 8) != 0) return false;
+    const char *authority = strchr(origin, '/') + 2;
+    if (host && !strcasecmp(authority, host)) return true; /* the server's own page */
+    char name[MAX_NAME_BYTES];
+    return access->loopback && host_name(authority, name) && is_local(name);
+}
+
+/* The time taken depends on the lengths alone. */
+static bool is_key(const char *keys, const char *given)
+{
+    const size_t given_size = strlen(given);
+    bool found = false;
+    for (size_t size; (size = next_item(&keys)) > 0; keys += size) {
+        volatile unsigned char difference = size != given_size;
+        for (size_t i = 0; i < given_size; i++) difference |= (unsigned char)(given[i] ^ keys[i % size]);
+        found |= difference == 0;
+    }
+    return found;
+}
+
+bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key)
+{
+    if (!access->keys || (api_key && is_key(access->keys, api_key))) return true;
+    if (!authorization || strncasecmp(authorization, "Bearer ", 7) != 0) return false;
+    return is_key(access->keys, authorization + 7 + strspn(authorization + 7, " "));
+}

@@ -1,0 +1,251 @@
+/* Ollama's API: chat and generate. A stream is lines of JSON, and is the default. */
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+#include "file/json_value.h"
+#include "server/api.h"
+#include "server/request/agents.h"
+#include "server/request/conversation.h"
+#include "server/request/reasoning.h"
+#include "server/values.h"
+
+static const tk_unsupported unsupported[] = {
+    {"images", NULL},
+    {"template", NULL},
+    {"context", NULL},
+    {0},
+};
+
+static void read_options(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    const tk_fields options = tk_field_object(body, "options");
+    request->stream = true;
+    tk_fields_refuse_unsupported(body, unsupported);
+    tk_read_generation(service, body, request);
+    tk_read_generation(service, &options, request);
+    int limit = 0;
+    tk_field_int(&options, "num_predict", -2, &limit);
+    if (limit != 0) request->generation.max_tokens = limit;
+
+    tk_field_bool(body, "logprobs", &request->generation.logprobs);
+    if (request->generation.logprobs) tk_read_top_logprobs(body, "top_logprobs", request);
+    tk_read_reasoning(body, &request->chat);
+    if (json_is_string(tk_field(body, "think")))
+        tk_read_reasoning_effort(body, "think", &request->chat);
+    else
+        tk_read_thinking_switch(body, "think", &request->chat);
+}
+
+/* The schema that the reply must fit, or NULL. */
+static const json_t *read_format(const tk_fields *body, tk_api_request *request)
+{
+    const json_t *format = tk_field(body, "format");
+    if (!format || tk_value_says(format, "")) return NULL;
+    if (tk_value_says(format, "json"))
+        return tk_api_request_keep(request, json_pack("{s:s}", "type", "object"), body->fault);
+    if (!json_is_object(format)) tk_field_refuse(body, "format", "must be \"json\" or a JSON schema");
+    return format;
+}
+
+static void finish_chat(tk_conversation *chat, const tk_fields *body)
+{
+    const json_t *schema = read_format(body, chat->request);
+    if (schema) tk_conversation_demand_json(chat, schema);
+    tk_conversation_finish(chat);
+}
+
+static void read_message(tk_conversation *chat, const tk_fields *message)
+{
+    enum { THINKING = TK_TOOL + 1 }; /* a role of Continue's */
+    tk_field_require(message, "role");
+    const int role = tk_field_choice(message, "role",
+                                     (const char *const[]){"system", "user", "assistant", "tool", "thinking", NULL});
+    const json_t *content = tk_field_text(message, "content");
+    if (role == THINKING) tk_conversation_reasoning(chat, content);
+    if (role < 0 || role == THINKING) return;
+
+    if (role == TK_TOOL)
+        tk_conversation_result(chat, tk_field_word(message, "tool_call_id"), tk_field_word(message, "tool_name"));
+    else
+        tk_conversation_turn(chat, (tk_speaker)role);
+    tk_conversation_text(chat, content);
+    if (json_array_size(tk_field_array(message, "images")) > 0)
+        tk_conversation_unreadable(chat, message, "images", NULL);
+    if (role != TK_ASSISTANT) return;
+    tk_conversation_reasoning(chat, tk_field_text(message, "thinking"));
+    for (tk_field_items calls = {.holder = message, .name = "tool_calls"}; tk_field_next(&calls);) {
+        const tk_fields function = tk_field_object(&calls.item, "function");
+        const char *id = tk_field_word(&calls.item, "id"), *name = tk_field_needed_word(&function, "name");
+        tk_conversation_call(chat, id, name, tk_field(&function, "arguments"));
+    }
+}
+
+static void read_chat(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    tk_conversation chat = {.request = request, .fault = body->fault};
+    for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
+        read_message(&chat, &messages.item);
+    for (tk_field_items tools = {.holder = body, .name = "tools"}; tk_field_next(&tools);) {
+        const char *type = tk_field_word(&tools.item, "type");
+        const tk_fields function = tk_field_object(&tools.item, "function");
+        if (type && !function.object && strcmp(type, "function") != 0)
+            tk_skip_hosted_tool(request, type);
+        else
+            tk_conversation_tool(&chat, tk_field_needed_word(&function, "name"), &function, "parameters");
+    }
+    finish_chat(&chat, body);
+    request->chat.continues = request->wants_message = true;
+    read_options(service, body, request);
+}
+
+static void read_generate(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    bool raw = false;
+    tk_field_bool(body, "raw", &raw);
+    const json_t *prompt = tk_field_text(body, "prompt"), *system = tk_field_text(body, "system");
+    read_options(service, body, request);
+    if (raw || !service->chat_template) {
+        if (json_string_length(system) > 0)
+            tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
+        request->prompt_text = prompt;
+        request->schema = read_format(body, request);
+        return;
+    }
+    tk_conversation chat = {.request = request, .fault = body->fault};
+    tk_conversation_turn(&chat, TK_SYSTEM);
+    if (json_string_length(system) > 0) tk_conversation_text(&chat, system);
+    tk_conversation_turn(&chat, TK_USER);
+    tk_conversation_text(&chat, prompt);
+    finish_chat(&chat, body);
+}
+
+static json_t *tool_calls(const tk_completion *completion)
+{
+    json_t *calls = json_array(), *call;
+    size_t i;
+    json_array_foreach (completion->calls, i, call) {
+        const json_t *text = json_object_get(call, "arguments");
+        calls = tk_with_item(calls, json_pack("{s:O, s:{s:O, s:O, s:o}}", "id", json_object_get(call, "id"), "function",
+                                              "index", json_object_get(call, "index"), "name",
+                                              json_object_get(call, "name"), "arguments",
+                                              tk_parsed_value(json_string_value(text), json_string_length(text))));
+    }
+    return calls;
+}
+
+static json_t *with_thinking(json_t *object, const tk_completion *completion)
+{
+    return completion->reasoning.size ? tk_with(object, "thinking", tk_text_value(&completion->reasoning)) : object;
+}
+
+/* A line that is not the last, with no text in it. */
+static json_t *empty_line(const tk_service *service, bool is_chat)
+{
+    return json_pack("{s:s, s:o, s:o, s:b}", "model", service->model_name, "created_at", tk_time_value(time(NULL)),
+                     is_chat ? "message" : "response",
+                     is_chat ? json_pack("{s:s, s:s}", "role", "assistant", "content", "") : json_string(""), "done",
+                     false);
+}
+
+static json_t *news(const tk_completion *completion, bool is_chat)
+{
+    json_t *line = empty_line(completion->service, is_chat), *text = tk_text_value(&completion->content);
+    if (is_chat) {
+        json_t *message = with_thinking(json_pack("{s:s, s:o}", "role", "assistant", "content", text), completion);
+        if (json_array_size(completion->calls)) message = tk_with(message, "tool_calls", tool_calls(completion));
+        line = tk_with(line, "message", message);
+    } else {
+        line = with_thinking(tk_with(line, "response", text), completion);
+    }
+    if (!completion->request.generation.logprobs || completion->n_steps == 0) return line;
+    return tk_with(line, "logprobs", tk_openai_logprobs(completion, false));
+}
+
+static json_t *as_done(json_t *line, const char *reason)
+{
+    return tk_with(tk_with(line, "done", json_true()), "done_reason", json_string(reason));
+}
+
+/* Never 0, since clients divide by these. */
+static json_t *nanoseconds(double ms)
+{
+    return json_integer((json_int_t)fmax(1e6 * ms, 1));
+}
+
+static json_t *with_totals(json_t *line, const tk_completion *completion)
+{
+    const tk_reply *reply = completion->reply;
+    line = as_done(line, strcmp(tk_completion_finish_reason(completion), "length") == 0 ? "length" : "stop");
+    line = tk_with(line, "total_duration", nanoseconds(reply->total_ms));
+    line = tk_with(line, "load_duration", json_integer(0));
+    line = tk_with(line, "prompt_eval_count", json_integer(reply->prompt_tokens));
+    line = tk_with(line, "prompt_eval_cached_count", json_integer(reply->cached_tokens));
+    line = tk_with(line, "prompt_eval_duration", nanoseconds(reply->first_token_ms - completion->queued_ms));
+    line = tk_with(line, "eval_count", json_integer(reply->n_tokens));
+    return tk_with(line, "eval_duration", nanoseconds(reply->total_ms - reply->first_token_ms));
+}
+
+static void write_line(tk_buffer *out, json_t *value)
+{
+    tk_write_json(out, value);
+    tk_buffer_append_text(out, "\n");
+}
+
+/* The last line has no text, as Ollama's has none: some clients do not look. */
+static void stream(tk_completion *completion, tk_buffer *out)
+{
+    const bool is_chat = completion->request.wants_message;
+    if (tk_completion_has_news(completion)) write_line(out, news(completion, is_chat));
+    if (completion->reply) write_line(out, with_totals(empty_line(completion->service, is_chat), completion));
+}
+
+json_t *tk_ollama_error(const tk_fault *fault)
+{
+    return json_pack("{s:s}", "error", fault->error.message);
+}
+
+static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
+{
+    (void)completion;
+    write_line(out, tk_ollama_error(fault));
+}
+
+/* A request without input asks for the model to be loaded or unloaded. Here it is always loaded. */
+static json_t *load(const tk_service *service, const tk_fields *body, bool is_chat)
+{
+    const size_t size =
+        is_chat ? json_array_size(tk_field_array(body, "messages")) : json_string_length(tk_field_text(body, "prompt"));
+    if (size > 0) return NULL;
+    const json_t *keep_alive = tk_field(body, "keep_alive");
+    const bool unloads = json_is_number(keep_alive) ? json_number_value(keep_alive) == 0
+                                                    : tk_value_says(keep_alive, "0") || tk_value_says(keep_alive, "0s");
+    json_t *line = as_done(empty_line(service, is_chat), unloads ? "unload" : "load");
+    if (!line) tk_fault_memory(body->fault);
+    return line;
+}
+
+static json_t *load_for_chat(const tk_service *service, const tk_fields *body)
+{
+    return load(service, body, true);
+}
+
+static json_t *load_for_generate(const tk_service *service, const tk_fields *body)
+{
+    return load(service, body, false);
+}
+
+static json_t *whole(tk_completion *completion)
+{
+    return with_totals(news(completion, completion->request.wants_message), completion);
+}
+
+/* Ollama's client fails on an empty line, and JSON has no comments. */
+static void keep_alive(tk_completion *completion, tk_buffer *out)
+{
+    write_line(out, empty_line(completion->service, completion->request.wants_message));
+}
+
+#define STREAM_TYPE "application/x-ndjson"
+const tk_api tk_ollama_chat = {read_chat, whole, stream, STREAM_TYPE, keep_alive, fail, load_for_chat};
+const tk_api tk_ollama_generate = {read_generate, whole, stream, STREAM_TYPE, keep_alive, fail, load_for_generate};
