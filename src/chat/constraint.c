@@ -27,21 +27,21 @@ struct tk_constraint {
     uint64_t *sets; /* one for each of those */
     uint64_t n_uses;
 
-    tk_reply_parser *parser; /* tells where the reasoning starts and ends */
-    int reasoning_left;      /* in tokens; negative for no limit */
-    char closing[32];        /* the text that is forced once none are left */
-    size_t closing_bytes;    /* of it, those written */
+    tk_parser *parser;    /* tells where the reasoning starts and ends */
+    int reasoning_left;   /* in tokens; negative for no limit */
+    char closing[32];     /* the text that is forced once none are left */
+    size_t closing_bytes; /* of it, those written */
 };
 
-static tk_status start(tk_constraint *self, const tk_reply_demands *demands, tk_thinking thinking, tk_error *err)
+static tk_status start(tk_constraint *self, const tk_demands *demands, tk_thinking thinking, tk_error *err)
 {
     const tk_dialect *dialect = self->dialect;
     self->sets = tk_calloc(N_CACHED_MASKS * tk_token_trie_set_words(dialect->trie), sizeof *self->sets);
     if (!self->sets) return tk_fail_memory(err, "making a constraint");
-    const tk_reply_syntax syntax = {.think = dialect->think,
-                                    .starts_reasoning = thinking == TK_THINKING_OPENED,
-                                    .call_in_reasoning = tk_call_in_reasoning(dialect, demands)};
-    TK_TRY(tk_reply_create(&syntax, &self->parser, err));
+    const tk_parser_options syntax = {.think = dialect->think,
+                                      .starts_reasoning = thinking == TK_THINKING_OPENED,
+                                      .call_in_reasoning = tk_call_in_reasoning(dialect, demands)};
+    TK_TRY(tk_parser_create(&syntax, &self->parser, err));
     TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;
     tk_node_id rule = self->rules.answer;
@@ -52,7 +52,7 @@ static tk_status start(tk_constraint *self, const tk_reply_demands *demands, tk_
     return tk_match_check(&self->cache, err);
 }
 
-tk_status tk_constraint_create(const tk_dialect *dialect, const tk_reply_demands *demands, tk_thinking thinking,
+tk_status tk_constraint_create(const tk_dialect *dialect, const tk_demands *demands, tk_thinking thinking,
                                int reasoning_budget, tk_constraint **out, tk_error *err)
 {
     tk_constraint *self = *out = tk_calloc(1, sizeof *self);
@@ -72,14 +72,14 @@ void tk_constraint_destroy(tk_constraint *constraint)
     if (!constraint) return;
     tk_grammar_free(&constraint->rules.grammar);
     tk_match_free(&constraint->cache);
-    tk_reply_destroy(constraint->parser);
+    tk_parser_destroy(constraint->parser);
     tk_free(constraint->sets);
     tk_free(constraint);
 }
 
 static bool must_close_reasoning(const tk_constraint *self)
 {
-    return self->reasoning_left == 0 && tk_reply_is_reasoning(self->parser);
+    return self->reasoning_left == 0 && tk_parser_is_reasoning(self->parser);
 }
 
 static const uint64_t *allowed_tokens(tk_constraint *self)
@@ -133,10 +133,10 @@ tk_status tk_constraint_mask(tk_constraint *constraint, float *logits, int n_log
 
 static tk_status read_byte(tk_constraint *self, char byte, tk_error *err)
 {
-    const bool was_reasoning = tk_reply_is_reasoning(self->parser);
-    TK_TRY(tk_reply_skip(self->parser, &byte, 1, err));
+    const bool was_reasoning = tk_parser_is_reasoning(self->parser);
+    TK_TRY(tk_parser_skip(self->parser, &byte, 1, err));
     /* The opening tag is also free text, but from here on only the parser's reading of it counts. */
-    if (!was_reasoning && tk_reply_is_reasoning(self->parser))
+    if (!was_reasoning && tk_parser_is_reasoning(self->parser))
         self->state = tk_match_start(&self->cache, self->rules.reasoning);
     else
         self->state = tk_match_step(&self->cache, self->state, (uint8_t)byte);
@@ -170,7 +170,7 @@ tk_status tk_constraint_accept(tk_constraint *constraint, int32_t token, tk_erro
     if (must_close_reasoning(constraint)) {
         fits &= token == tk_token_trie_longest(dialect->trie, constraint->closing + constraint->closing_bytes);
         if (fits) constraint->closing_bytes += size;
-    } else if (constraint->reasoning_left > 0 && tk_reply_is_reasoning(constraint->parser)) {
+    } else if (constraint->reasoning_left > 0 && tk_parser_is_reasoning(constraint->parser)) {
         constraint->reasoning_left--;
     }
     for (size_t i = 0; i < size && fits; i++) {

@@ -49,7 +49,7 @@ static bool ends_with_tag(const tk_prompt *prompt, const char *tag)
     return prompt->n_quoted == 0 || prompt->quoted[prompt->n_quoted - 1].end <= end - size;
 }
 
-static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *request, const tk_reply_demands *demands,
+static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *request, const tk_demands *demands,
                          const tk_prefill *prefill, tk_turn *out, tk_error *err)
 {
     /* A model that is shown tools it may not call tends to call them anyway, in some other spelling. */
@@ -62,22 +62,22 @@ static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *reque
         tk_buffer_printf(&out->prompt.text, "\n%s\n\n", dialect->think.close);
     if (out->prompt.text.failed) return tk_fail_memory(err, "preparing the prompt");
 
-    const tk_reply_syntax syntax = {.think = dialect->think,
-                                    .starts_reasoning = thinking == TK_THINKING_OPENED,
-                                    .call_in_reasoning = tk_call_in_reasoning(dialect, demands),
-                                    .format = dialect->format,
-                                    .names = demands->callable,
-                                    .content_is_json = demands->schema && !demands->must_call,
-                                    .streams_calls = request->streams_calls};
-    TK_TRY(tk_reply_create(&syntax, &out->reply, err));
+    const tk_parser_options syntax = {.think = dialect->think,
+                                      .starts_reasoning = thinking == TK_THINKING_OPENED,
+                                      .call_in_reasoning = tk_call_in_reasoning(dialect, demands),
+                                      .format = dialect->format,
+                                      .names = demands->callable,
+                                      .content_is_json = demands->schema && !demands->must_call,
+                                      .streams_calls = request->streams_calls};
+    TK_TRY(tk_parser_create(&syntax, &out->parser, err));
     if (demands->has_tools || demands->schema || budget >= 0)
         TK_TRY(tk_constraint_create(dialect, demands, thinking, budget, &out->constraint, err));
     return tk_prefill_apply(prefill, dialect, thinking, out, err);
 }
 
 /* A message that is continued is no part of what the template sees. */
-static tk_status split_and_prepare(const tk_dialect *dialect, const tk_turn_request *request,
-                                   const tk_reply_demands *demands, tk_turn *out, tk_error *err)
+static tk_status split_and_prepare(const tk_dialect *dialect, const tk_turn_request *request, const tk_demands *demands,
+                                   tk_turn *out, tk_error *err)
 {
     tk_prefill prefill = {0};
     tk_turn_request rest = *request;
@@ -99,10 +99,10 @@ tk_status tk_turn_prepare(const tk_dialect *dialect, const tk_turn_request *requ
 {
     *out = (tk_turn){0};
     if (!dialect->chat_template) return tk_fail(err, TK_UNSUPPORTED, "the model has no chat template");
-    tk_reply_demands demands;
-    tk_status status = tk_reply_demands_read(request, &demands, err);
+    tk_demands demands;
+    tk_status status = tk_demands_read(request, &demands, err);
     if (status == TK_OK) status = split_and_prepare(dialect, request, &demands, out, err);
-    tk_reply_demands_free(&demands);
+    tk_demands_free(&demands);
     if (status != TK_OK) tk_turn_free(out);
     return status;
 }
@@ -111,12 +111,12 @@ void tk_turn_free(tk_turn *turn)
 {
     tk_prompt_free(&turn->prompt);
     tk_constraint_destroy(turn->constraint);
-    tk_reply_destroy(turn->reply);
+    tk_parser_destroy(turn->parser);
     *turn = (tk_turn){0};
 }
 
 tk_status tk_dialect_constrain(const tk_dialect *dialect, const json_t *schema, tk_constraint **out, tk_error *err)
 {
-    const tk_reply_demands demands = {.schema = (json_t *)schema, .schema_field = "json_schema"};
+    const tk_demands demands = {.schema = (json_t *)schema, .schema_field = "json_schema"};
     return tk_constraint_create(dialect, &demands, TK_THINKING_CLOSED, TK_REASONING_UNLIMITED, out, err);
 }

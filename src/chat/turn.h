@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "chat/constraint.h"
-#include "chat/reply.h"
+#include "chat/parser.h"
 #include "chat/template.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
@@ -33,11 +33,11 @@ typedef struct {
     int reasoning_budget;          /* in tokens; 0 turns thinking off; or TK_REASONING_UNLIMITED */
 } tk_turn_request;
 
-/* The parts share nothing, so the constraint and the reply may be used on different threads. */
+/* The parts share nothing, so the constraint and the parser may be used on different threads. */
 typedef struct {
     tk_prompt prompt;
     tk_constraint *constraint; /* NULL when every token is allowed */
-    tk_reply_parser *reply;
+    tk_parser *parser;
     bool continues; /* the prompt ends with the start of the reply */
 } tk_turn;
 

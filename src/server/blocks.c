@@ -18,7 +18,7 @@ static void end(tk_reply_block *block, const tk_block_writer *writer)
 static void end_text(const tk_blocks *blocks, bool cut, const tk_block_writer *writer)
 {
     tk_reply_block *block = open_block(blocks);
-    if (!block || block->kind == TK_REPLY_CALL) return;
+    if (!block || block->kind == TK_PARSED_CALL) return;
     block->cut = cut;
     end(block, writer);
 }
@@ -46,14 +46,15 @@ static tk_reply_block *add(tk_blocks *blocks, tk_reply_block fresh, bool continu
 void tk_blocks_take(tk_blocks *blocks, const tk_block_news *news, const tk_block_writer *writer)
 {
     if (news->reasoning->size)
-        add(blocks, (tk_reply_block){.kind = TK_REPLY_REASONING}, true, news->reasoning->data, news->reasoning->size,
+        add(blocks, (tk_reply_block){.kind = TK_PARSED_REASONING}, true, news->reasoning->data, news->reasoning->size,
             writer);
     if (news->content->size)
-        add(blocks, (tk_reply_block){.kind = TK_REPLY_CONTENT}, true, news->content->data, news->content->size, writer);
+        add(blocks, (tk_reply_block){.kind = TK_PARSED_CONTENT}, true, news->content->data, news->content->size,
+            writer);
     for (size_t i = 0; i < json_array_size(news->calls); i++) {
         json_t *call = json_array_get(news->calls, i);
         const json_t *arguments = json_object_get(call, "arguments");
-        tk_reply_block *block = add(blocks, (tk_reply_block){.kind = TK_REPLY_CALL, .call = call},
+        tk_reply_block *block = add(blocks, (tk_reply_block){.kind = TK_PARSED_CALL, .call = call},
                                     json_is_true(json_object_get(call, "continued")), json_string_value(arguments),
                                     json_string_length(arguments), writer);
         if (block && !json_is_true(json_object_get(call, "unfinished"))) end(block, writer);

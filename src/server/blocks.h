@@ -5,10 +5,10 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
-#include "chat/reply.h"
+#include "chat/parser.h"
 
 typedef struct {
-    tk_reply_kind kind;
+    tk_parsed_kind kind;
     tk_buffer text; /* all so far; of a call, its arguments */
     json_t *call;   /* has its "id" and "name" */
     bool ended;     /* never, for a call that is cut off */

@@ -115,7 +115,7 @@ tk_request tk_completion_job(tk_completion *completion, tk_fault *fault)
         .generation = request->generation,
         .top_logprobs = request->top_logprobs,
         .shown_tokens = markers->ids,
-        .n_shown_tokens = completion->turn.reply ? (int)markers->count : 0,
+        .n_shown_tokens = completion->turn.parser ? (int)markers->count : 0,
         .no_cache = request->no_cache,
     };
 }
@@ -138,7 +138,7 @@ void tk_completion_start(tk_completion *completion, const char *policy, tk_fault
     tk_completion_check_submission(completion, status, &err, fault);
 }
 
-static void take_call(tk_completion *completion, const tk_reply_event *part)
+static void take_call(tk_completion *completion, const tk_parsed *part)
 {
     json_t *calls = completion->calls;
     if (strcmp(part->call_id, completion->call_id) != 0) {
@@ -147,7 +147,7 @@ static void take_call(tk_completion *completion, const tk_reply_event *part)
         completion->call_bytes = completion->cleared_call_bytes = 0;
     }
     const size_t told_bytes = completion->cleared_call_bytes;
-    const bool whole = part->kind == TK_REPLY_CALL;
+    const bool whole = part->kind == TK_PARSED_CALL;
     if (!whole && part->size_bytes == completion->call_bytes) return;
     if (completion->call_bytes > told_bytes) json_array_remove(calls, json_array_size(calls) - 1); /* this has more */
     completion->call_bytes = part->size_bytes;
@@ -158,12 +158,12 @@ static void take_call(tk_completion *completion, const tk_reply_event *part)
     if (json_array_append_new(calls, call) != 0) completion->out_of_memory = true;
 }
 
-static void take_part(void *context, const tk_reply_event *part)
+static void take_part(void *context, const tk_parsed *part)
 {
     tk_completion *completion = context;
-    if (part->kind == TK_REPLY_REASONING)
+    if (part->kind == TK_PARSED_REASONING)
         tk_buffer_append(&completion->reasoning, part->text, part->size_bytes);
-    else if (part->kind == TK_REPLY_CONTENT)
+    else if (part->kind == TK_PARSED_CONTENT)
         tk_buffer_append(&completion->content, part->text, part->size_bytes);
     else
         take_call(completion, part);
@@ -173,10 +173,10 @@ static void take_text(tk_completion *completion, const tk_event *event)
 {
     if (event->text_bytes == 0) return;
     for (size_t i = 0; i < event->text_bytes; i++) completion->characters += (event->text[i] & 0xc0) != 0x80;
-    if (!completion->turn.reply)
+    if (!completion->turn.parser)
         tk_buffer_append(&completion->content, event->text, event->text_bytes);
-    else if (tk_reply_feed(completion->turn.reply, event->text, event->text_bytes, take_part, completion,
-                           &(tk_error){0}) != TK_OK)
+    else if (tk_parser_feed(completion->turn.parser, event->text, event->text_bytes, take_part, completion,
+                            &(tk_error){0}) != TK_OK)
         completion->out_of_memory = true;
 }
 
@@ -203,7 +203,7 @@ static void take_token(tk_completion *completion, const tk_event *event)
 {
     const bool every_token = completion->request.every_token;
     completion->n_tokens++;
-    completion->reasoning_tokens += completion->turn.reply && tk_reply_is_reasoning(completion->turn.reply);
+    completion->reasoning_tokens += completion->turn.parser && tk_parser_is_reasoning(completion->turn.parser);
     if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->chosen.token))
         hold_step(completion, event);
     if (every_token || event->text_bytes > 0) release_steps(completion);
@@ -217,8 +217,8 @@ static void take_end(tk_completion *completion, const tk_event *event, tk_fault 
         return;
     }
     take_text(completion, event);
-    if (completion->turn.reply &&
-        tk_reply_finish(completion->turn.reply, take_part, completion, &(tk_error){0}) != TK_OK)
+    if (completion->turn.parser &&
+        tk_parser_finish(completion->turn.parser, take_part, completion, &(tk_error){0}) != TK_OK)
         completion->out_of_memory = true;
     if (event->reply->finish != TK_FINISH_STOP_STRING) release_steps(completion);
     completion->reply = event->reply;

@@ -25,7 +25,7 @@ typedef struct {
     bool whole_characters; /* the parser is fed only those */
     tk_buffer events;      /* all but the reports of unfinished calls, with neighbouring texts joined */
     tk_buffer content, call_so_far;
-    tk_reply_kind last_kind;
+    tk_parsed_kind last_kind;
     char call_id[TK_CALL_ID_BYTES];
     int n_calls;
 } transcript;
@@ -37,7 +37,7 @@ static void transcript_free(transcript *self)
     tk_buffer_free(&self->call_so_far);
 }
 
-static void note_call(transcript *self, const tk_reply_event *event)
+static void note_call(transcript *self, const tk_parsed *event)
 {
     if (strcmp(self->call_id, event->call_id) != 0) tk_buffer_truncate(&self->call_so_far, 0);
     snprintf(self->call_id, sizeof self->call_id, "%s", event->call_id);
@@ -47,19 +47,19 @@ static void note_call(transcript *self, const tk_reply_event *event)
                      event->size_bytes - self->call_so_far.size);
     json_t *arguments;
     tk_json_parse(event->text, event->size_bytes, &arguments, &(tk_error){0});
-    FUZZ_REQUIRE(event->kind == TK_REPLY_CALL ? json_is_object(arguments) : !arguments);
+    FUZZ_REQUIRE(event->kind == TK_PARSED_CALL ? json_is_object(arguments) : !arguments);
     json_decref(arguments);
-    self->n_calls += event->kind == TK_REPLY_CALL;
+    self->n_calls += event->kind == TK_PARSED_CALL;
 }
 
-static void note(void *context, const tk_reply_event *event)
+static void note(void *context, const tk_parsed *event)
 {
     transcript *self = context;
     FUZZ_REQUIRE(event->size_bytes > 0);
     FUZZ_REQUIRE(!self->whole_characters || tk_utf8_valid_bytes(event->text, event->size_bytes) == event->size_bytes);
-    if (event->kind == TK_REPLY_CONTENT) tk_buffer_append(&self->content, event->text, event->size_bytes);
+    if (event->kind == TK_PARSED_CONTENT) tk_buffer_append(&self->content, event->text, event->size_bytes);
     if (event->call_id) note_call(self, event);
-    if (event->kind == TK_REPLY_CALL_SO_FAR) return;
+    if (event->kind == TK_PARSED_CALL_SO_FAR) return;
     if (event->call_id || !self->events.size || event->kind != self->last_kind)
         tk_buffer_printf(&self->events, "\xff%d%s\xff", event->kind, event->call_id ? event->call_name : "");
     tk_buffer_append(&self->events, event->text, event->size_bytes);
@@ -67,21 +67,21 @@ static void note(void *context, const tk_reply_event *event)
 }
 
 /* Each piece has up to `most_bytes`, and then the rest of its last character. */
-static transcript parse(const tk_reply_syntax *syntax, const tk_buffer *text, int most_bytes)
+static transcript parse(const tk_parser_options *syntax, const tk_buffer *text, int most_bytes)
 {
     tk_error err;
-    tk_reply_parser *reply;
+    tk_parser *reply;
     transcript result = {.whole_characters = true};
     tk_random random = {text->size};
-    FUZZ_REQUIRE(tk_reply_create(syntax, &reply, &err) == TK_OK);
+    FUZZ_REQUIRE(tk_parser_create(syntax, &reply, &err) == TK_OK);
     for (size_t at = 0, end; at < text->size; at = end) {
         end = at + (size_t)tk_random_int(&random, 1, most_bytes);
         end = TK_MIN(end, text->size);
         while ((text->data[end] & 0xc0) == 0x80) end++;
-        FUZZ_REQUIRE(tk_reply_feed(reply, text->data + at, end - at, note, &result, &err) == TK_OK);
+        FUZZ_REQUIRE(tk_parser_feed(reply, text->data + at, end - at, note, &result, &err) == TK_OK);
     }
-    FUZZ_REQUIRE(tk_reply_finish(reply, note, &result, &err) == TK_OK);
-    tk_reply_destroy(reply);
+    FUZZ_REQUIRE(tk_parser_finish(reply, note, &result, &err) == TK_OK);
+    tk_parser_destroy(reply);
     return result;
 }
 
@@ -93,13 +93,13 @@ static void parse_alike(const tk_dialect *dialect, unsigned flags, const uint8_t
         FUZZ_REQUIRE(tk_json_parse(text, strlen(text), &names, &(tk_error){0}) == TK_OK);
         tk_free(text);
     }
-    const tk_reply_syntax syntax = {.think = dialect->think,
-                                    .starts_reasoning = flags & 1,
-                                    .call_in_reasoning = dialect->format == TK_CALLS_XML ? TK_HERMES_OPEN : NULL,
-                                    .format = dialect->format,
-                                    .names = flags & 4 ? NULL : names,
-                                    .content_is_json = flags & 2,
-                                    .streams_calls = true};
+    const tk_parser_options syntax = {.think = dialect->think,
+                                      .starts_reasoning = flags & 1,
+                                      .call_in_reasoning = dialect->format == TK_CALLS_XML ? TK_HERMES_OPEN : NULL,
+                                      .format = dialect->format,
+                                      .names = flags & 4 ? NULL : names,
+                                      .content_is_json = flags & 2,
+                                      .streams_calls = true};
     tk_buffer text = {0};
     tk_utf8_feed(&(tk_utf8_stream){0}, (const char *)bytes, size, &text);
     transcript whole = parse(&syntax, &text, INT32_MAX - 1);
@@ -138,7 +138,7 @@ static bool write_constrained(turn_rig *rig, const uint8_t *wanted, size_t size,
         if (tk_tokenizer_ends_turn(rig->tokenizer, token)) return true;
         size_t piece_bytes;
         const char *piece = tk_tokenizer_piece(rig->tokenizer, token, &piece_bytes);
-        FUZZ_REQUIRE(tk_reply_feed(rig->turn.reply, piece, piece_bytes, note, result, &err) == TK_OK);
+        FUZZ_REQUIRE(tk_parser_feed(rig->turn.parser, piece, piece_bytes, note, result, &err) == TK_OK);
     }
     return false;
 }
@@ -155,7 +155,7 @@ static void agree_with_constraint(turn_rig *rig, unsigned choice, const uint8_t 
     transcript result = {0};
     FUZZ_REQUIRE(rig_prepare(rig, REQUESTS[request], &err) == TK_OK);
     const bool ended = write_constrained(rig, wanted, size, &result);
-    FUZZ_REQUIRE(tk_reply_finish(rig->turn.reply, note, &result, &err) == TK_OK);
+    FUZZ_REQUIRE(tk_parser_finish(rig->turn.parser, note, &result, &err) == TK_OK);
     const char *content = tk_buffer_text(&result.content), *marker = tk_call_marker(rig->dialect->format);
     if (ended && request == AS_JSON && result.n_calls == 0) {
         json_t *value;

@@ -22,7 +22,7 @@ typedef struct {
     tk_error err;
 } probe;
 
-static void note_event(void *context, const tk_reply_event *event)
+static void note_event(void *context, const tk_parsed *event)
 {
     static const char *const KINDS[] = {"reasoning", "content", "call"};
     json_array_append_new(context, json_pack("[s s% s? s?]", KINDS[event->kind], event->text, event->size_bytes,
@@ -97,10 +97,10 @@ static tk_status generate(probe *self, tk_turn *turn, const tk_tokens *script, s
         if (!tk_tokenizer_is_control(self->tokenizer, token) || tk_dialect_shows_token(self->dialect, token))
             tk_utf8_feed(&stream, piece, size, &text);
         if (status == TK_OK)
-            status = tk_reply_feed(turn->reply, tk_buffer_text(&text) + before, text.size - before, note_event, events,
-                                   &self->err);
+            status = tk_parser_feed(turn->parser, tk_buffer_text(&text) + before, text.size - before, note_event,
+                                    events, &self->err);
     }
-    if (status == TK_OK) status = tk_reply_finish(turn->reply, note_event, events, &self->err);
+    if (status == TK_OK) status = tk_parser_finish(turn->parser, note_event, events, &self->err);
     json_array_append_new(
         replies, json_pack("{ss ss% so}", "end", end, "text", tk_buffer_text(&text), text.size, "events", events));
     tk_buffer_free(&text);

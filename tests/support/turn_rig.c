@@ -187,12 +187,12 @@ bool rig_allows(turn_rig *rig, int32_t token)
     return !isinf(logits[token]);
 }
 
-static void note_event(void *context, const tk_reply_event *event)
+static void note_event(void *context, const tk_parsed *event)
 {
     turn_rig *rig = context;
-    const bool is_call = event->kind == TK_REPLY_CALL;
+    const bool is_call = event->kind == TK_PARSED_CALL;
     assert_true(event->size_bytes > 0);
-    if (is_call || event->kind == TK_REPLY_CALL_SO_FAR) {
+    if (is_call || event->kind == TK_PARSED_CALL_SO_FAR) {
         assert_true(event->size_bytes >= rig->call_so_far.size);
         assert_memory_equal(event->text, tk_buffer_text(&rig->call_so_far), rig->call_so_far.size);
         tk_buffer_truncate(&rig->call_so_far, 0);
@@ -202,7 +202,7 @@ static void note_event(void *context, const tk_reply_event *event)
         snprintf(rig->call_ids[event->call_index % 4], sizeof *rig->call_ids, "%s", event->call_id);
     }
     if (is_call || !rig->events.size || event->kind != rig->last_kind) {
-        const char *label = is_call ? event->call_name : event->kind == TK_REPLY_CONTENT ? "C" : "R";
+        const char *label = is_call ? event->call_name : event->kind == TK_PARSED_CONTENT ? "C" : "R";
         tk_buffer_printf(&rig->events, "%s%s:", rig->events.size ? "|" : "", label);
     }
     tk_buffer_append(&rig->events, event->text, event->size_bytes);
@@ -212,7 +212,7 @@ static void note_event(void *context, const tk_reply_event *event)
 void rig_parse(turn_rig *rig, const char *text, size_t size_bytes)
 {
     tk_error err;
-    assert_ok(tk_reply_feed(rig->turn.reply, text, size_bytes, note_event, rig, &err));
+    assert_ok(tk_parser_feed(rig->turn.parser, text, size_bytes, note_event, rig, &err));
 }
 
 void rig_take(turn_rig *rig, int32_t token)
@@ -241,7 +241,7 @@ bool rig_write(turn_rig *rig, const char *text)
 const char *rig_finish(turn_rig *rig)
 {
     tk_error err;
-    assert_ok(tk_reply_finish(rig->turn.reply, note_event, rig, &err));
+    assert_ok(tk_parser_finish(rig->turn.parser, note_event, rig, &err));
     replace(rig->events.data, '"', '`');
     return tk_buffer_text(&rig->events);
 }

@@ -13,7 +13,7 @@ typedef struct {
     tk_turn turn;
     /* The reply's events, as in "R:thought|C:text|name:{arguments}", with backticks again. */
     tk_buffer events;
-    tk_reply_kind last_kind;
+    tk_parsed_kind last_kind;
     tk_buffer call_so_far; /* the latest report of a call that is not whole */
     int n_calls;
     char call_ids[4][32];

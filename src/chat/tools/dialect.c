@@ -45,22 +45,22 @@ static const char *render(prober *self, const char *messages, const tk_history_h
     return status == TK_OK ? tk_buffer_text(&self->prompt.text) : "";
 }
 
-static void count_probe_calls(void *count, const tk_reply_event *event)
+static void count_probe_calls(void *count, const tk_parsed *event)
 {
     static const char KEY[] = "\"probe_key\"";
-    *(int *)count += event->kind == TK_REPLY_CALL && memmem(event->text, event->size_bytes, KEY, strlen(KEY));
+    *(int *)count += event->kind == TK_PARSED_CALL && memmem(event->text, event->size_bytes, KEY, strlen(KEY));
 }
 
 static int count_calls(prober *self, const char *text, tk_call_format format)
 {
     tk_error ignored;
-    tk_reply_parser *reply = NULL;
+    tk_parser *reply = NULL;
     int count = 0;
-    const tk_reply_syntax syntax = {.think = self->dialect->think, .format = format, .names = self->names};
-    tk_status status = tk_reply_create(&syntax, &reply, &ignored);
-    if (status == TK_OK) status = tk_reply_feed(reply, text, strlen(text), count_probe_calls, &count, &ignored);
+    const tk_parser_options syntax = {.think = self->dialect->think, .format = format, .names = self->names};
+    tk_status status = tk_parser_create(&syntax, &reply, &ignored);
+    if (status == TK_OK) status = tk_parser_feed(reply, text, strlen(text), count_probe_calls, &count, &ignored);
     self->out_of_memory |= status != TK_OK;
-    tk_reply_destroy(reply);
+    tk_parser_destroy(reply);
     return count;
 }
 

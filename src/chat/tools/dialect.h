@@ -29,7 +29,7 @@ typedef enum {
 } tk_thinking;
 
 /* Defined in constraint.c. Keeps nothing of the demands. */
-tk_status tk_constraint_create(const tk_dialect *dialect, const tk_reply_demands *demands, tk_thinking thinking,
+tk_status tk_constraint_create(const tk_dialect *dialect, const tk_demands *demands, tk_thinking thinking,
                                int reasoning_budget, tk_constraint **out, tk_error *err);
 
 /* Follows the start of the reply, which the client wrote. */

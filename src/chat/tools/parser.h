@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "chat/reply.h"
+#include "chat/parser.h"
 #include "chat/tools/syntax.h"
 
 typedef struct {
@@ -18,13 +18,13 @@ typedef struct {
     const json_t *names;  /* an object whose keys are the tools that may be called; NULL or empty for no calls */
     bool content_is_json; /* so a marker inside it is only text */
     bool streams_calls;
-} tk_reply_syntax;
+} tk_parser_options;
 
 /* Copies the names; the tags must outlive it. */
-tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, tk_error *err);
+tk_status tk_parser_create(const tk_parser_options *syntax, tk_parser **out, tk_error *err);
 
 /* Reads text without sending any of it, now or later: the start of a reply that the client wrote. */
-tk_status tk_reply_skip(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_error *err);
+tk_status tk_parser_skip(tk_parser *parser, const char *text, size_t size_bytes, tk_error *err);
 
 /* Writes `length` letters and digits that depend on the seed, and a NUL. */
 void tk_call_id_spell(uint64_t seed, char *id, size_t length);

@@ -74,6 +74,6 @@ tk_status tk_prefill_apply(const tk_prefill *prefill, const tk_dialect *dialect,
     if (text->failed) return tk_fail_memory(err, "preparing the prompt");
     turn->continues = text->size > begin;
     if (!turn->continues) return TK_OK;
-    TK_TRY(tk_reply_skip(turn->reply, text->data + begin, text->size - begin, err));
+    TK_TRY(tk_parser_skip(turn->parser, text->data + begin, text->size - begin, err));
     return turn->constraint ? tk_constraint_skip(turn->constraint, text->data + begin, text->size - begin, err) : TK_OK;
 }

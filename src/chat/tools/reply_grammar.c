@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     tk_grammar *grammar;
     tk_json_text text;
-    const tk_reply_demands *demands;
+    const tk_demands *demands;
     tk_call_format format;
     bool is_native;        /* the model was trained on the format */
     tk_node_id *arguments; /* a rule for each tool that may be called */
@@ -208,7 +208,7 @@ static tk_node_id text_or_calls(builder *self, tk_node_id after_marker, tk_node_
 /* Leaves in `calls_rule` what follows a call's marker, if there are tools. */
 static tk_node_id answer(builder *self, tk_node_id json, tk_node_id *calls_rule)
 {
-    const tk_reply_demands *demands = self->demands;
+    const tk_demands *demands = self->demands;
     if (!demands->has_tools && !demands->schema) return any_text(self->grammar);
     tk_node_id from_name = TK_NODE_FAIL;
     const tk_node_id after_marker = *calls_rule = calls(self, &from_name);
@@ -244,14 +244,14 @@ static tk_status compile_schemas(builder *self, tk_node_id *json, tk_error *err)
     return TK_OK;
 }
 
-const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_reply_demands *demands)
+const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_demands *demands)
 {
     if (dialect->format != TK_CALLS_XML || json_object_size(demands->callable) == 0) return NULL;
     const char *marker = tk_call_marker(dialect->format);
     return marker[0] == dialect->think.close[0] ? marker : NULL; /* as text_until() needs */
 }
 
-tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_demands *demands, tk_reply_grammar *out,
+tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_demands *demands, tk_reply_grammar *out,
                                  tk_error *err)
 {
     tk_grammar *grammar = &out->grammar;

@@ -13,10 +13,10 @@ typedef struct {
 } tk_reply_grammar;
 
 /* Qwen3.5 may start a call without closing its reasoning. Returns the marker that then ends it, or NULL. */
-const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_reply_demands *demands);
+const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_demands *demands);
 
 /* The caller frees out->grammar, also after a failure. */
-tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_reply_demands *demands, tk_reply_grammar *out,
+tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_demands *demands, tk_reply_grammar *out,
                                  tk_error *err);
 
 #endif

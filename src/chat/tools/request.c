@@ -35,7 +35,7 @@ static tk_status read_tool(const json_t *tool, json_t *callable, tk_error *err)
                                                                              : tk_fail_memory(err, "reading the tools");
 }
 
-static tk_status read_tools(const json_t *tools, tk_reply_demands *out, tk_error *err)
+static tk_status read_tools(const json_t *tools, tk_demands *out, tk_error *err)
 {
     if (tk_value_given(tools) && !json_is_array(tools)) return tk_fail(err, TK_INVALID, "tools must be an array");
     const size_t count = json_array_size(tools);
@@ -50,7 +50,7 @@ static tk_status read_tools(const json_t *tools, tk_reply_demands *out, tk_error
     return TK_OK;
 }
 
-static tk_status read_choice(const json_t *choice, tk_reply_demands *out, tk_error *err)
+static tk_status read_choice(const json_t *choice, tk_demands *out, tk_error *err)
 {
     if (!tk_value_given(choice) || tk_value_says(choice, "auto")) return TK_OK;
     if (tk_value_says(choice, "none")) {
@@ -75,7 +75,7 @@ static tk_status read_choice(const json_t *choice, tk_reply_demands *out, tk_err
     return only ? TK_OK : tk_fail_memory(err, "reading the tools");
 }
 
-static tk_status read_format(const json_t *format, tk_reply_demands *out, tk_error *err)
+static tk_status read_format(const json_t *format, tk_demands *out, tk_error *err)
 {
     const json_t *type = json_object_get(format, "type");
     if (!tk_value_given(format) || tk_value_says(type, "text")) return TK_OK;
@@ -91,15 +91,15 @@ static tk_status read_format(const json_t *format, tk_reply_demands *out, tk_err
     return out->schema ? TK_OK : tk_fail_memory(err, "reading response_format");
 }
 
-tk_status tk_reply_demands_read(const tk_turn_request *request, tk_reply_demands *out, tk_error *err)
+tk_status tk_demands_read(const tk_turn_request *request, tk_demands *out, tk_error *err)
 {
-    *out = (tk_reply_demands){.single_call = request->single_call};
+    *out = (tk_demands){.single_call = request->single_call};
     TK_TRY(read_tools(request->tools, out, err));
     TK_TRY(read_choice(request->tool_choice, out, err));
     return read_format(request->response_format, out, err);
 }
 
-void tk_reply_demands_free(tk_reply_demands *demands)
+void tk_demands_free(tk_demands *demands)
 {
     json_decref(demands->callable);
     json_decref(demands->schema);

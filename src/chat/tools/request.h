@@ -12,10 +12,10 @@ typedef struct {
     bool must_call, single_call;
     json_t *schema;           /* of the content, or NULL */
     const char *schema_field; /* where the client put it */
-} tk_reply_demands;
+} tk_demands;
 
 /* The caller frees `out`, also after a failure. */
-tk_status tk_reply_demands_read(const tk_turn_request *request, tk_reply_demands *out, tk_error *err);
-void tk_reply_demands_free(tk_reply_demands *demands);
+tk_status tk_demands_read(const tk_turn_request *request, tk_demands *out, tk_error *err);
+void tk_demands_free(tk_demands *demands);
 
 #endif

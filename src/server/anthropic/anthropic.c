@@ -194,9 +194,9 @@ static json_t *message(const tk_completion *completion, json_t *content, json_t 
 /* Empty until the block has ended. */
 static json_t *content_block(const tk_reply_block *block)
 {
-    if (block->kind == TK_REPLY_CONTENT)
+    if (block->kind == TK_PARSED_CONTENT)
         return json_pack("{s:s, s:o}", "type", "text", "text", tk_text_value(&block->text));
-    if (block->kind == TK_REPLY_REASONING)
+    if (block->kind == TK_PARSED_REASONING)
         return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking", tk_text_value(&block->text), "signature",
                          block->ended ? SIGNATURE : "");
     return json_pack("{s:s, s:O, s:O, s:o}", "type", "tool_use", "id", json_object_get(block->call, "id"), "name",
@@ -232,9 +232,9 @@ static void start_block(void *self, const tk_reply_block *block)
 static void extend_block(void *self, const tk_reply_block *block, const char *text, size_t size_bytes)
 {
     static const char *const names[][2] = {
-        [TK_REPLY_REASONING] = {"thinking_delta", "thinking"},
-        [TK_REPLY_CONTENT] = {"text_delta", "text"},
-        [TK_REPLY_CALL] = {"input_json_delta", "partial_json"},
+        [TK_PARSED_REASONING] = {"thinking_delta", "thinking"},
+        [TK_PARSED_CONTENT] = {"text_delta", "text"},
+        [TK_PARSED_CALL] = {"input_json_delta", "partial_json"},
     };
     write_block_event(self, "content_block_delta", "delta",
                       json_pack("{s:s, s:s%}", "type", names[block->kind][0], names[block->kind][1], text, size_bytes));
@@ -242,7 +242,7 @@ static void extend_block(void *self, const tk_reply_block *block, const char *te
 
 static void end_block(void *self, const tk_reply_block *block)
 {
-    if (block->kind == TK_REPLY_REASONING)
+    if (block->kind == TK_PARSED_REASONING)
         write_block_event(self, "content_block_delta", "delta",
                           json_pack("{s:s, s:s}", "type", "signature_delta", "signature", SIGNATURE));
     write_block_event(self, "content_block_stop", NULL, NULL);

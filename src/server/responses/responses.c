@@ -28,16 +28,16 @@ static json_int_t index_of(const tk_completion *completion, const tk_reply_block
 
 static json_t *item_id(const tk_completion *completion, const tk_reply_block *block)
 {
-    const char *prefix = block->kind == TK_REPLY_REASONING ? "rs"
-                         : block->kind == TK_REPLY_CONTENT ? "msg"
-                         : is_custom(completion, block)    ? "ctc"
-                                                           : "fc";
+    const char *prefix = block->kind == TK_PARSED_REASONING ? "rs"
+                         : block->kind == TK_PARSED_CONTENT ? "msg"
+                         : is_custom(completion, block)     ? "ctc"
+                                                            : "fc";
     return json_sprintf("%s_%s%02lld", prefix, completion->id, (long long)index_of(completion, block));
 }
 
 static json_t *text_part(const tk_reply_block *block)
 {
-    if (block->kind == TK_REPLY_REASONING)
+    if (block->kind == TK_PARSED_REASONING)
         return json_pack("{s:s, s:o}", "type", "reasoning_text", "text", tk_text_value(&block->text));
     return json_pack("{s:s, s:o, s:[], s:[]}", "type", "output_text", "text", tk_text_value(&block->text),
                      "annotations", "logprobs");
@@ -67,11 +67,11 @@ static json_t *call_item(const tk_completion *completion, const tk_reply_block *
 static json_t *item(const tk_completion *completion, const tk_reply_block *block, bool begun)
 {
     json_t *value;
-    if (block->kind == TK_REPLY_CALL) {
+    if (block->kind == TK_PARSED_CALL) {
         value = call_item(completion, block);
     } else {
-        value = block->kind == TK_REPLY_REASONING ? json_pack("{s:s, s:[]}", "type", "reasoning", "summary")
-                                                  : json_pack("{s:s, s:s}", "type", "message", "role", "assistant");
+        value = block->kind == TK_PARSED_REASONING ? json_pack("{s:s, s:[]}", "type", "reasoning", "summary")
+                                                   : json_pack("{s:s, s:s}", "type", "message", "role", "assistant");
         value = tk_with(value, "content", begun ? json_pack("[o]", text_part(block)) : json_array());
     }
     const char *status = !begun ? "in_progress" : block->ended && !block->cut ? "completed" : "incomplete";
@@ -177,21 +177,21 @@ static void write_part(const stream *self, const tk_reply_block *block, const ch
 {
     json_t *event = json_pack("{s:o, s:I, s:o}", "item_id", item_id(self->completion, block), "output_index",
                               index_of(self->completion, block), key, value);
-    if (block->kind != TK_REPLY_CALL) event = tk_with(event, "content_index", json_integer(0));
+    if (block->kind != TK_PARSED_CALL) event = tk_with(event, "content_index", json_integer(0));
     if (!strcmp(subject, "output_text")) event = tk_with(event, "logprobs", json_array());
     write_event(self, subject, verb, event);
 }
 
 static const char *const subjects[] = {
-    [TK_REPLY_REASONING] = "reasoning_text",
-    [TK_REPLY_CONTENT] = "output_text",
-    [TK_REPLY_CALL] = "function_call_arguments",
+    [TK_PARSED_REASONING] = "reasoning_text",
+    [TK_PARSED_CONTENT] = "output_text",
+    [TK_PARSED_CALL] = "function_call_arguments",
 };
 
 static void start_item(void *self, const tk_reply_block *block)
 {
     write_item(self, block, ".added");
-    if (block->kind != TK_REPLY_CALL) write_part(self, block, "content_part", ".added", "part", text_part(block));
+    if (block->kind != TK_PARSED_CALL) write_part(self, block, "content_part", ".added", "part", text_part(block));
 }
 
 static void extend_item(void *context, const tk_reply_block *block, const char *text, size_t size_bytes)
@@ -204,7 +204,7 @@ static void extend_item(void *context, const tk_reply_block *block, const char *
 static void end_item(void *context, const tk_reply_block *block)
 {
     const stream *self = context;
-    const bool is_call = block->kind == TK_REPLY_CALL;
+    const bool is_call = block->kind == TK_PARSED_CALL;
     if (is_custom(self->completion, block)) {
         write_part(self, block, "custom_tool_call_input", ".delta", "delta", custom_input(block));
         write_part(self, block, "custom_tool_call_input", ".done", "input", custom_input(block));

@@ -1,5 +1,5 @@
 /* The reply parser. Text waits in one buffer until its meaning cannot change, whatever follows. */
-#include "chat/reply.h"
+#include "chat/parser.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -32,13 +32,13 @@ typedef struct {
     bool in_string, escaped;
 } call_scan;
 
-struct tk_reply_parser {
-    tk_reply_syntax syntax;
+struct tk_parser {
+    tk_parser_options syntax;
     json_t *names;
     phase phase;
     bool drops_space; /* whitespace at the start of the waiting text only set off a marker */
     tk_buffer waiting;
-    size_t skipped_bytes; /* at the start of that, from tk_reply_skip() */
+    size_t skipped_bytes; /* at the start of that, from tk_parser_skip() */
     call_scan scan;
     tk_tagged_call tagged;
     const char *call_name; /* once it is known */
@@ -48,11 +48,11 @@ struct tk_reply_parser {
 };
 
 typedef struct {
-    tk_reply_parser *reply;
+    tk_parser *reply;
     const char *text; /* what is waiting */
     size_t size;
     bool is_last;
-    tk_reply_handler *handler;
+    tk_parser_handler *handler;
     void *context;
     tk_status status;
 } pass;
@@ -65,9 +65,9 @@ void tk_call_id_spell(uint64_t seed, char *id, size_t length)
     id[length] = '\0';
 }
 
-tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, tk_error *err)
+tk_status tk_parser_create(const tk_parser_options *syntax, tk_parser **out, tk_error *err)
 {
-    tk_reply_parser *reply = *out = tk_calloc(1, sizeof *reply);
+    tk_parser *reply = *out = tk_calloc(1, sizeof *reply);
     if (!reply) return tk_fail_memory(err, "making a reply parser");
     reply->syntax = *syntax;
     reply->syntax.names = NULL;
@@ -75,13 +75,13 @@ tk_status tk_reply_create(const tk_reply_syntax *syntax, tk_reply_parser **out, 
     reply->names = json_deep_copy(syntax->names);
     if (reply->names && getentropy(&reply->ids, sizeof reply->ids) == 0) return TK_OK;
     const bool has_names = reply->names != NULL;
-    tk_reply_destroy(reply);
+    tk_parser_destroy(reply);
     *out = NULL;
     return has_names ? tk_fail(err, TK_IO, "the system gives no random bytes for the ids of tool calls")
                      : tk_fail_memory(err, "making a reply parser");
 }
 
-void tk_reply_destroy(tk_reply_parser *reply)
+void tk_parser_destroy(tk_parser *reply)
 {
     if (!reply) return;
     json_decref(reply->names);
@@ -90,7 +90,7 @@ void tk_reply_destroy(tk_reply_parser *reply)
     tk_free(reply);
 }
 
-bool tk_reply_is_reasoning(const tk_reply_parser *reply)
+bool tk_parser_is_reasoning(const tk_parser *reply)
 {
     return reply->phase == IN_REASONING || (reply->phase == BEFORE_REASONING && reply->syntax.starts_reasoning);
 }
@@ -112,12 +112,12 @@ static void drop(pass *self, size_t size)
     self->reply->skipped_bytes -= TK_MIN(size, self->reply->skipped_bytes);
 }
 
-static void send_text(pass *self, tk_reply_kind kind, size_t size)
+static void send_text(pass *self, tk_parsed_kind kind, size_t size)
 {
     const size_t skipped = self->reply->skipped_bytes;
     if (size > skipped)
         self->handler(self->context,
-                      &(tk_reply_event){.kind = kind, .text = self->text + skipped, .size_bytes = size - skipped});
+                      &(tk_parsed){.kind = kind, .text = self->text + skipped, .size_bytes = size - skipped});
     drop(self, size);
 }
 
@@ -132,7 +132,7 @@ static bool enter(pass *self, phase next, size_t n_dropped, bool drops_space)
 
 static bool enter_call(pass *self, size_t n_dropped, size_t marker_bytes)
 {
-    tk_reply_parser *reply = self->reply;
+    tk_parser *reply = self->reply;
     reply->scan = (call_scan){.header = marker_bytes, .at = marker_bytes};
     tk_tagged_call_free(&reply->tagged);
     reply->tagged.at = marker_bytes;
@@ -154,7 +154,7 @@ static tk_verdict continues_with(const pass *self, size_t at, const char *marker
 
 /* Sends the text before either marker, less the whitespace that touches it; `other` may be NULL. Returns true if one
  * was found, and is now at the start; otherwise whatever may yet lead up to one is left waiting. */
-static bool send_up_to(pass *self, tk_reply_kind kind, const char *marker, const char *other)
+static bool send_up_to(pass *self, tk_parsed_kind kind, const char *marker, const char *other)
 {
     size_t at = 0;
     tk_verdict found = TK_NO;
@@ -162,7 +162,7 @@ static bool send_up_to(pass *self, tk_reply_kind kind, const char *marker, const
            (!other || (found = continues_with(self, at, other, false)) == TK_NO))
         at++;
     size_t end = at;
-    const bool keeps_space = found == TK_NO && self->is_last && kind == TK_REPLY_CONTENT;
+    const bool keeps_space = found == TK_NO && self->is_last && kind == TK_PARSED_CONTENT;
     while (!keeps_space && end > 0 && is_space(self->text[end - 1])) end--;
     send_text(self, kind, end);
     if (found == TK_YES) drop(self, at - end);
@@ -171,7 +171,7 @@ static bool send_up_to(pass *self, tk_reply_kind kind, const char *marker, const
 
 static bool read_opening_tag(pass *self)
 {
-    const tk_reply_syntax *syntax = &self->reply->syntax;
+    const tk_parser_options *syntax = &self->reply->syntax;
     const size_t space = leading_space(self);
     const tk_verdict opens = continues_with(self, space, syntax->think.open, false);
     if (opens == TK_NOT_YET) return false;
@@ -181,15 +181,15 @@ static bool read_opening_tag(pass *self)
 
 static bool read_reasoning(pass *self)
 {
-    const tk_reply_syntax *syntax = &self->reply->syntax;
+    const tk_parser_options *syntax = &self->reply->syntax;
     const char *tag = syntax->think.close;
-    if (!send_up_to(self, TK_REPLY_REASONING, tag, syntax->call_in_reasoning)) return false;
+    if (!send_up_to(self, TK_PARSED_REASONING, tag, syntax->call_in_reasoning)) return false;
     return enter(self, BEFORE_CONTENT, continues_with(self, 0, tag, false) == TK_YES ? strlen(tag) : 0, true);
 }
 
 static bool read_content_start(pass *self)
 {
-    const tk_reply_parser *reply = self->reply;
+    const tk_parser *reply = self->reply;
     if (!reply->names) return enter(self, IN_CONTENT, 0, false);
     const char *const starts[] = {tk_call_marker(reply->syntax.format), TK_LLAMA3_SHORT_START, TK_LLAMA3_LONG_START};
     const size_t space = leading_space(self), n_starts = reply->syntax.format == TK_CALLS_LLAMA3 ? 3 : 1;
@@ -203,13 +203,13 @@ static bool read_content_start(pass *self)
 
 static bool read_content(pass *self)
 {
-    const tk_reply_parser *reply = self->reply;
+    const tk_parser *reply = self->reply;
     const char *marker = tk_call_marker(reply->syntax.format);
     if (!reply->names || reply->syntax.content_is_json) {
-        send_text(self, TK_REPLY_CONTENT, self->size);
+        send_text(self, TK_PARSED_CONTENT, self->size);
         return false;
     }
-    if (!send_up_to(self, TK_REPLY_CONTENT, marker, tk_call_unmarked_start(reply->syntax.format))) return false;
+    if (!send_up_to(self, TK_PARSED_CONTENT, marker, tk_call_unmarked_start(reply->syntax.format))) return false;
     return enter_call(self, 0, continues_with(self, 0, marker, false) == TK_YES ? strlen(marker) : 0);
 }
 
@@ -251,7 +251,7 @@ static json_t *parse(pass *self, const char *text, size_t size)
 /* The known tool that the scanned text calls, or NULL. */
 static const char *called_tool(const pass *self, const json_t *object)
 {
-    const tk_reply_parser *reply = self->reply;
+    const tk_parser *reply = self->reply;
     const call_scan *scan = &reply->scan;
     const char *header = self->text + scan->header, *name;
     size_t name_bytes;
@@ -270,11 +270,11 @@ static const char *called_tool(const pass *self, const json_t *object)
     return name ? tk_value_key(reply->names, name, name_bytes) : NULL;
 }
 
-static void send_call(pass *self, tk_reply_kind kind, const char *arguments, size_t size)
+static void send_call(pass *self, tk_parsed_kind kind, const char *arguments, size_t size)
 {
-    tk_reply_parser *reply = self->reply;
-    const tk_reply_event event = {kind, arguments, size, reply->n_calls, reply->call_id, reply->call_name};
-    reply->n_calls += kind == TK_REPLY_CALL;
+    tk_parser *reply = self->reply;
+    const tk_parsed event = {kind, arguments, size, reply->n_calls, reply->call_id, reply->call_name};
+    reply->n_calls += kind == TK_PARSED_CALL;
     self->handler(self->context, &event);
 }
 
@@ -285,7 +285,7 @@ static bool is_long_call(const pass *self, size_t size)
 
 static void send_json_so_far(pass *self)
 {
-    tk_reply_parser *reply = self->reply;
+    tk_parser *reply = self->reply;
     const call_scan *scan = &reply->scan;
     const bool only_arguments = reply->syntax.format == TK_CALLS_MISTRAL_ARGS;
     const size_t begin = only_arguments ? scan->object : scan->inner;
@@ -299,13 +299,13 @@ static void send_json_so_far(pass *self)
         json_decref(object);
         tk_free(closed);
     }
-    if (reply->call_name) send_call(self, TK_REPLY_CALL_SO_FAR, self->text + begin, scan->at - begin);
+    if (reply->call_name) send_call(self, TK_PARSED_CALL_SO_FAR, self->text + begin, scan->at - begin);
 }
 
 /* Sends the arguments as the model wrote them. */
 static tk_verdict read_json_call(pass *self, size_t *size)
 {
-    tk_reply_parser *reply = self->reply;
+    tk_parser *reply = self->reply;
     call_scan *scan = &reply->scan;
     const tk_verdict ended = scan_call(scan, self->text, self->size);
     *size = scan->at;
@@ -321,15 +321,15 @@ static tk_verdict read_json_call(pass *self, size_t *size)
     json_decref(object);
     if (!reply->call_name) return TK_NO;
     if (reply->syntax.format == TK_CALLS_MISTRAL_ARGS)
-        send_call(self, TK_REPLY_CALL, self->text + scan->object, scan->at - scan->object);
+        send_call(self, TK_PARSED_CALL, self->text + scan->object, scan->at - scan->object);
     else
-        send_call(self, TK_REPLY_CALL, self->text + scan->inner, scan->inner_end - scan->inner);
+        send_call(self, TK_PARSED_CALL, self->text + scan->inner, scan->inner_end - scan->inner);
     return TK_YES;
 }
 
 static tk_verdict read_tagged_call(pass *self, size_t *size)
 {
-    tk_reply_parser *reply = self->reply;
+    tk_parser *reply = self->reply;
     tk_tagged_call *call = &reply->tagged;
     const tk_buffer *arguments = &call->arguments;
     const tk_verdict ended = tk_tagged_call_scan(call, reply->names, self->text, self->size);
@@ -337,13 +337,13 @@ static tk_verdict read_tagged_call(pass *self, size_t *size)
     reply->call_name = call->name;
     if (call->out_of_memory) self->status = TK_NO_MEMORY;
     if (ended == TK_NOT_YET && is_long_call(self, arguments->size))
-        send_call(self, TK_REPLY_CALL_SO_FAR, arguments->data, arguments->size);
+        send_call(self, TK_PARSED_CALL_SO_FAR, arguments->data, arguments->size);
     if (ended != TK_YES) return ended;
 
     json_t *object = parse(self, tk_buffer_text(arguments), arguments->size); /* it may nest too deeply */
     if (!object) return TK_NO;
     json_decref(object);
-    send_call(self, TK_REPLY_CALL, arguments->data, arguments->size);
+    send_call(self, TK_PARSED_CALL, arguments->data, arguments->size);
     return TK_YES;
 }
 
@@ -354,7 +354,7 @@ static bool read_call(pass *self)
         self->reply->syntax.format == TK_CALLS_XML ? read_tagged_call(self, &size) : read_json_call(self, &size);
     if (is_call == TK_NOT_YET) return false;
     if (is_call == TK_YES) return enter(self, AFTER_CALL, size, true);
-    send_text(self, TK_REPLY_CONTENT, TK_MAX(size, 1)); /* so that the same text does not start a call again */
+    send_text(self, TK_PARSED_CONTENT, TK_MAX(size, 1)); /* so that the same text does not start a call again */
     return enter(self, IN_CONTENT, 0, false);
 }
 
@@ -380,7 +380,7 @@ static bool (*const READERS[])(pass *) = {
     [IN_CONTENT] = read_content,           [IN_CALL] = read_call,           [AFTER_CALL] = read_call_end,
 };
 
-static tk_status run(tk_reply_parser *reply, bool is_last, tk_reply_handler *handler, void *context, tk_error *err)
+static tk_status run(tk_parser *reply, bool is_last, tk_parser_handler *handler, void *context, tk_error *err)
 {
     tk_buffer *buffer = &reply->waiting;
     pass self = {reply, tk_buffer_text(buffer), buffer->size, is_last, handler, context, TK_OK};
@@ -394,15 +394,15 @@ static tk_status run(tk_reply_parser *reply, bool is_last, tk_reply_handler *han
 }
 
 /* Whitespace outside a call waits for what follows it, and more of it settles nothing. */
-static bool only_prolongs_space(const tk_reply_parser *reply, size_t from)
+static bool only_prolongs_space(const tk_parser *reply, size_t from)
 {
     const tk_buffer *waiting = &reply->waiting;
     return reply->phase != IN_CALL && from > 0 && !waiting->failed &&
            from - 1 + strspn(waiting->data + from - 1, TK_SPACES) == waiting->size;
 }
 
-tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_reply_handler *handler,
-                        void *context, tk_error *err)
+tk_status tk_parser_feed(tk_parser *reply, const char *text, size_t size_bytes, tk_parser_handler *handler,
+                         void *context, tk_error *err)
 {
     const size_t from = reply->waiting.size;
     tk_buffer_append(&reply->waiting, text, size_bytes);
@@ -410,20 +410,20 @@ tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_by
     return run(reply, false, handler, context, err);
 }
 
-tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, void *context, tk_error *err)
+tk_status tk_parser_finish(tk_parser *reply, tk_parser_handler *handler, void *context, tk_error *err)
 {
     return run(reply, true, handler, context, err);
 }
 
-static void ignore(void *context, const tk_reply_event *event)
+static void ignore(void *context, const tk_parsed *event)
 {
     (void)context;
     (void)event;
 }
 
-tk_status tk_reply_skip(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_error *err)
+tk_status tk_parser_skip(tk_parser *reply, const char *text, size_t size_bytes, tk_error *err)
 {
-    TK_TRY(tk_reply_feed(reply, text, size_bytes, ignore, NULL, err));
+    TK_TRY(tk_parser_feed(reply, text, size_bytes, ignore, NULL, err));
     reply->skipped_bytes = reply->waiting.size;
     reply->n_calls = 0;
     return TK_OK;

@@ -1,7 +1,7 @@
 /* Splits a reply, as it arrives, into reasoning, content and tool calls. Made by chat/turn.h. Where the text is cut
  * into pieces changes only where the events' text is cut. */
-#ifndef TK_REPLY_H
-#define TK_REPLY_H
+#ifndef TK_CHAT_PARSER_H
+#define TK_CHAT_PARSER_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -11,38 +11,38 @@
 #define TK_LONG_CALL_BYTES 256
 #define TK_CALL_ID_BYTES 30 /* with its NUL */
 
-typedef struct tk_reply_parser tk_reply_parser;
+typedef struct tk_parser tk_parser;
 
 typedef enum {
-    TK_REPLY_REASONING,
-    TK_REPLY_CONTENT,
-    TK_REPLY_CALL, /* sent once, when the call is whole: never for one that is cut off */
+    TK_PARSED_REASONING,
+    TK_PARSED_CONTENT,
+    TK_PARSED_CALL, /* sent once, when the call is whole: never for one that is cut off */
     /* Only if the request streams calls, once the arguments have TK_LONG_CALL_BYTES: all of them so far, which is never
      * a whole JSON object. */
-    TK_REPLY_CALL_SO_FAR,
-} tk_reply_kind;
+    TK_PARSED_CALL_SO_FAR,
+} tk_parsed_kind;
 
 /* Its strings last until the handler returns. */
 typedef struct {
-    tk_reply_kind kind;
+    tk_parsed_kind kind;
     const char *text; /* more text, or a call's arguments as a JSON object; never empty, not NUL-terminated */
     size_t size_bytes;
     int call_index; /* from 0 */
     const char *call_id, *call_name;
-} tk_reply_event;
+} tk_parsed;
 
-typedef void tk_reply_handler(void *context, const tk_reply_event *event);
+typedef void tk_parser_handler(void *context, const tk_parsed *event);
 
 /* Reads the reply's next whole UTF-8 characters; events hold whole characters too. Fails only for lack of memory. */
-tk_status tk_reply_feed(tk_reply_parser *reply, const char *text, size_t size_bytes, tk_reply_handler *handler,
-                        void *context, tk_error *err);
+tk_status tk_parser_feed(tk_parser *parser, const char *text, size_t size_bytes, tk_parser_handler *handler,
+                         void *context, tk_error *err);
 
 /* The reply has ended, for whatever reason: sends the text that was held back in case it began a marker. */
-tk_status tk_reply_finish(tk_reply_parser *reply, tk_reply_handler *handler, void *context, tk_error *err);
+tk_status tk_parser_finish(tk_parser *parser, tk_parser_handler *handler, void *context, tk_error *err);
 
 /* Whether the text so far ends inside the reasoning. */
-bool tk_reply_is_reasoning(const tk_reply_parser *reply);
+bool tk_parser_is_reasoning(const tk_parser *parser);
 
-void tk_reply_destroy(tk_reply_parser *reply);
+void tk_parser_destroy(tk_parser *parser);
 
 #endif
