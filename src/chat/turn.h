@@ -27,6 +27,7 @@ typedef struct {
     const json_t *tool_choice;     /* "auto", "none", "required" or {"type": "function", "function": {"name"}} */
     const json_t *response_format; /* {"type": "text" | "json_object" | "json_schema", "json_schema": {"schema"}} */
     const json_t *variables;       /* for the template: chat_template_kwargs */
+    const char *reasoning_effort;  /* the word that the client sent, such as "low"; NULL if it sent none */
     bool single_call;              /* parallel_tool_calls is false */
     bool continues;                /* a last message of the assistant's, without calls, is the start of the reply */
     bool streams_calls;            /* the parser reports a long call before it is whole */
