@@ -43,6 +43,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc hwloc libxxhash libcurl nettle
                   libmicrohttpd)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file.
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel|library)/")
@@ -53,7 +54,7 @@ troika_embed_table(troika_core built_in_profiles ${PROJECT_SOURCE_DIR}/profiles/
 include(cmake/vulkan.cmake OPTIONAL)
 target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
-target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(troika ${cli_sources})

@@ -60,16 +60,35 @@ static int wrong_usage(const tk_command *command, tk_error *err)
     return EXIT_USAGE;
 }
 
-static tk_status print_overview(tk_error *err)
+/* What follows `word` in the command's name: "", its second word, or NULL if the name starts otherwise. */
+static const char *name_after(const tk_command *command, const char *word)
 {
+    const size_t size = strcspn(command->name, " ");
+    if (strlen(word) != size || memcmp(word, command->name, size) != 0) return NULL;
+    return command->name + size + (command->name[size] == ' ');
+}
+
+/* Lists the commands that start with `group`, such as "route", or all of them if none does. */
+static tk_status print_overview(const char *group, tk_error *err)
+{
+    bool is_group = false;
+    for (size_t i = 0; tk_commands[i]; i++) is_group |= name_after(tk_commands[i], group) != NULL;
     tk_buffer help = {0};
-    tk_buffer_append_text(&help, "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n"
-                                 "Commands:\n");
+    if (is_group)
+        tk_buffer_printf(&help, "Usage: troika %s COMMAND [options]\n\n", group);
+    else
+        tk_buffer_append_text(&help,
+                              "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n");
+    tk_buffer_append_text(&help, "Commands:\n");
     for (size_t i = 0; tk_commands[i]; i++)
-        tk_buffer_printf(&help, "  %-17s%s\n", tk_commands[i]->name, tk_commands[i]->summary);
-    tk_buffer_printf(&help,
-                     "\n%s'troika COMMAND --help' lists a command's options; 'troika --version' prints the version.\n",
-                     model_help);
+        if (!is_group || name_after(tk_commands[i], group))
+            tk_buffer_printf(&help, "  %-17s%s\n", tk_commands[i]->name, tk_commands[i]->summary);
+    if (is_group)
+        tk_buffer_printf(&help, "\n'troika %s COMMAND --help' lists a command's options.\n", group);
+    else
+        tk_buffer_printf(
+            &help, "\n%s'troika COMMAND --help' lists a command's options; 'troika --version' prints the version.\n",
+            model_help);
     return tk_output_buffer(&help, err);
 }
 
@@ -108,14 +127,6 @@ static int parse_and_execute(const tk_command *command, int argc, char **argv, v
     if (status == TK_INVALID) return wrong_usage(command, &err);
     if (status == TK_OK) status = command->execute(settings, &err);
     return finish(status, &err);
-}
-
-/* What follows `word` in the command's name: "", its second word, or NULL if the name starts otherwise. */
-static const char *name_after(const tk_command *command, const char *word)
-{
-    const size_t size = strcspn(command->name, " ");
-    if (strlen(word) != size || memcmp(word, command->name, size) != 0) return NULL;
-    return command->name + size + (command->name[size] == ' ');
 }
 
 /* `words` ends with NULL, and has at least one before it. */
@@ -163,10 +174,10 @@ int main(int argc, char **argv)
     if (!strcmp(word, "--version")) return finish(tk_output_text("troika " TK_VERSION "\n", &err), &err);
     if (asks_for_help(word)) {
         const tk_command *topic = argc > 2 ? find_command(argv + 2) : NULL;
-        return finish(topic ? print_help(topic, &err) : print_overview(&err), &err);
+        return finish(topic ? print_help(topic, &err) : print_overview(argc > 2 ? argv[2] : "", &err), &err);
     }
     const tk_command *command = find_command(argv + 1);
-    if (!command && argc > 2 && asks_for_help(argv[2])) return finish(print_overview(&err), &err);
+    if (!command && argc > 2 && asks_for_help(argv[2])) return finish(print_overview(word, &err), &err);
     if (!command) return unknown_command(word, &err);
     const int used = strchr(command->name, ' ') ? 3 : 2;
 

@@ -121,9 +121,9 @@ static void describe_prompt(tk_assignment *assignment, tk_fault *fault)
         tk_completion_tokenize(completion, fault);
         n_tokens = (int)tokens->count;
     }
-    assignment->query.prompt = text->size > 0
-                                   ? (tk_route_prompt){text->data, text->size, n_tokens}
-                                   : (tk_route_prompt){tokens->ids, tokens->count * sizeof *tokens->ids, n_tokens};
+    assignment->query.prompt =
+        text->size > 0 ? (tk_route_prompt){text->data, text->size, .n_tokens = n_tokens}
+                       : (tk_route_prompt){tokens->ids, tokens->count * sizeof *tokens->ids, .n_tokens = n_tokens};
     if (n_tokens == 0) tk_fault_set(fault, 400, "invalid_value", NULL, "the prompt is empty");
 }
 

@@ -26,6 +26,7 @@ PACKAGES = {
     "nettle": ("nettle-dev", "nettle-devel", "nettle"),
     "libmicrohttpd": ("libmicrohttpd-dev", "libmicrohttpd-devel", "libmicrohttpd"),
     "libedit": ("libedit-dev", "libedit-devel", "libedit"),
+    "csv": ("libcsv-dev", "libcsv-devel", ""),
     "cmocka": ("libcmocka-dev", "libcmocka-devel", "cmocka"),
     "simde": ("libsimde-dev", "simde-devel", "simde"),
     "python3": ("python3", "python3", "python"),
@@ -35,7 +36,7 @@ FOR_BUILD = set(PACKAGES) - FOR_TESTS
 
 # A thing is installed when bin/ has a file of its name.
 PROGRAMS = {
-    "cc": 'read -r line; case $line in *simde*) test -e "$PATH/simde";; esac',
+    "cc": 'read -r line; case $line in *simde*) test -e "$PATH/simde";; *csv*) test -e "$PATH/csv";; esac',
     "pkg-config": 'test -e "$PATH/$2"',
     "id": 'echo "$USER_ID"',
     "sudo": 'echo sudo >>"$HOME/log"; exec "$@"',
@@ -93,10 +94,15 @@ class Packages(unittest.TestCase):
     def test_a_bare_machine_gets_what_the_build_needs_and_no_more(self):
         for manager in MANAGERS:
             with self.subTest(manager):
-                machine = Machine(self, manager, lacks=PACKAGES)
+                machine = Machine(self, manager, lacks=[thing for thing in PACKAGES if names([thing], manager)])
                 result = machine.install("build")
                 self.assertEqual(result.returncode, 0, result.stderr)
                 self.assertEqual(machine.asked_for(), names(FOR_BUILD, manager))
+
+    def test_a_library_that_the_manager_lacks_is_named(self):
+        result = Machine(self, "pacman", lacks=["csv"]).install("build")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("pacman has no package for it. Missing:\n  header csv.h\n", result.stderr)
 
     def test_only_what_is_missing_is_installed(self):
         for manager in MANAGERS:

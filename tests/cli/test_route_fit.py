@@ -178,7 +178,10 @@ class Fit(RouteTest):
         self.fails("needs OBS.csv", "route", "fit", status=2)
         self.fails("needs FIT.csv and HELDOUT.csv", "route", "eval", "a.csv", status=2)
         self.fails("absent.csv", "route", "fit", "absent.csv")
-        self.assertIn("\n  route fit ", self.succeeds("route", "--help").stdout)
+        for words in [("route", "--help"), ("help", "route")]:
+            text = self.succeeds(*words).stdout
+            self.assertRegex(text, r"(?s)^Usage: troika route COMMAND.*route calibrate.*route fit.*route eval")
+            self.assertNotIn("perplexity", text)
 
 
 class Spreadsheets(RouteTest):
@@ -196,6 +199,7 @@ class Spreadsheets(RouteTest):
             "CR": as_text(self.ROWS, end="\r"),
             "UTF-16 with tabs": as_text(self.ROWS, "\t", "\r\n").encode("utf-16"),
             "titles": 'sep=,\n"Board 3, ""cold""\nsecond line",,\n\n' + plain + ",,,,\n  \n",
+            "titles with stray quotes": '"Cold" run, 5" fan\n' + plain,
             "spaces": as_text(self.ROWS, " , ", header=["Backend", "P", "G", "P Cache", "Latency (ms)"]).rstrip(),
             "other columns": as_text(
                 [["caf\xe9", *row[::-1], ""] for row in self.ROWS], header=["note", *HEADER[::-1], ""]
@@ -233,6 +237,7 @@ class Spreadsheets(RouteTest):
             "cpu,9,1,0,12,5": 'column 6: "5" is past',
             'cpu,9,1,0,"12,5"': "column 5 .* which have a decimal point",
             'cpu,9,"1,0,1': "column 3: the quote is never closed",
+            '"cpu" 2,9,1,0,1\n"npu",9,1,0,1': "column 1: a quote is in the middle",
             ",9,1,0,1": r"column 1 \(backend\)",
             "cpu\0x,9,1,0,1": r"column 1 \(backend\)",
             **{f"cpu,9,1,0,{cell}": "column 5" for cell in ["nan", "inf", "#DIV/0!", "0x10", "1e999", "-1", "5 s"]},

@@ -44,7 +44,7 @@ int main(int argc, char **argv)
         tokens[n_tokens / 2] = tk_random_int(&random, 0, 1 << 30);
         const tk_backend_set allowed = i < 0 ? 1U << (-i % n_backends) : (1U << n_backends) - 1;
         const tk_query query = {
-            {tokens, (size_t)n_tokens * sizeof *tokens, n_tokens}, .max_output = 256, .allowed = allowed};
+            {tokens, (size_t)n_tokens * sizeof *tokens, .n_tokens = n_tokens}, .max_output = 256, .allowed = allowed};
         const tk_report report = {.cached_tokens = n_tokens / 2, .output_tokens = tk_random_int(&random, 1, 256)};
         tk_ticket ticket;
         const int64_t start_ns = tk_now_ns();

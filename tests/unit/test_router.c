@@ -52,7 +52,7 @@ static void start(const char *a, const char *b, tk_route_objective objective, bo
 
 static tk_query query(int conversation, int prompt, int output, tk_backend_set allowed)
 {
-    const tk_route_prompt ids = {world.prompts[conversation], (size_t)prompt * sizeof(int32_t), prompt};
+    const tk_route_prompt ids = {world.prompts[conversation], (size_t)prompt * sizeof(int32_t), .n_tokens = prompt};
     return (tk_query){ids, output, .exact_output = true, .allowed = allowed};
 }
 
@@ -172,9 +172,23 @@ static void a_shared_start_is_found_to_within_its_spacing(void **state)
         new_conversation(0);
         const int shared = tk_random_int(&world.random, 0, trial % 2 ? 1500 : MAX_PROMPT - 20);
         serve(query(0, MAX_PROMPT - 10, 1, 1U << A), 0);
-        for (int i = shared; i < (shared < 4096 ? shared + 1 : MAX_PROMPT); i++) world.prompts[0][i]++;
+        world.prompts[0][shared]++;
         const int found = serve(query(0, MAX_PROMPT, 1, 1U << A), shared).expected.cached;
         assert_in_range(shared - found, 0, fmax(15, shared / 32.0));
+    }
+}
+
+static void one_owners_prompt_does_not_steer_anothers(void **state)
+{
+    (void)state;
+    start("", "", TK_LEAST_LATENCY, true);
+    for (int size = 20; size <= 2000; size *= 10) {
+        new_conversation(0);
+        tk_query q = query(0, size, 1, 1U << A);
+        serve(q, 0);
+        q.prompt.owner = 7;
+        assert_int_equal(serve(q, 0).expected.cached, 0);
+        assert_int_equal(serve(q, size - 1).expected.cached, size - 1);
     }
 }
 
@@ -462,6 +476,7 @@ int main(void)
         cmocka_unit_test(a_conversation_stays_with_the_cache_that_has_it),
         cmocka_unit_test(only_cpu_expects_only_its_own_part_of_the_local_cache),
         cmocka_unit_test(a_shared_start_is_found_to_within_its_spacing),
+        cmocka_unit_test(one_owners_prompt_does_not_steer_anothers),
         cmocka_unit_test(one_conversation_is_lost_to_the_next),
         cmocka_unit_test(replies_correct_how_much_a_cache_holds),
         cmocka_unit_test(the_wait_counts_and_is_not_mistaken_for_work),

@@ -11,9 +11,6 @@
 enum {
     FIRST_SPACING = 64,
     MARKS_PER_DOUBLING = 32,
-    /* Read of each stretch, so all of the first 16 kB. Prompts that part differ from there on, so this misses only a
-     * change that keeps the length. */
-    MOST_READ_BYTES = 256,
     NO_MARK = 2, /* every mark is odd */
     /* A template may end its prompt with text that the next turn lacks, such as <think>. */
     UNSTABLE_BYTES = 32,
@@ -28,32 +25,15 @@ static int covered_by(int n_marks)
     return (MARKS_PER_DOUBLING + n_marks % MARKS_PER_DOUBLING) * FIRST_SPACING << (n_marks / MARKS_PER_DOUBLING - 1);
 }
 
-typedef uint64_t word_pair __attribute__((vector_size(16)));
-
-static uint64_t mix(word_pair words, uint64_t factor)
-{
-    const uint64_t mixed = (words[0] * factor + words[1]) * 0x9e3779b97f4a7c15U;
-    return mixed ^ mixed >> 29;
-}
-
-/* Fletcher's running sums read 16 bytes a cycle, four times as fast as a hash of each stretch. They are weaker, and a
- * collision costs one wrong prediction. */
+/* Each mark is the hash of its stretch, seeded with the one before, so it stands for the whole prefix. */
 void tk_digest_make(const tk_route_prompt *prompt, tk_digest *out)
 {
     const char *bytes = prompt->bytes;
-    word_pair sum = {0}, sum_of_sums = {0};
+    uint64_t hash = prompt->owner;
     int n = 0;
-    for (size_t at = 0, end; n < TK_MAX_MARKS && (end = (size_t)covered_by(n + 1)) <= prompt->size_bytes; n++) {
-        for (at = end - TK_MIN(end - at, MOST_READ_BYTES); at < end; at += FIRST_SPACING) {
-#pragma GCC unroll 4
-            for (size_t i = 0; i < FIRST_SPACING; i += sizeof(word_pair)) {
-                word_pair words;
-                memcpy(&words, bytes + at + i, sizeof words);
-                sum += words;
-                sum_of_sums += sum;
-            }
-        }
-        out->marks[n] = (uint32_t)(mix(sum, 0xbf58476d1ce4e5b9U) + mix(sum_of_sums, 0x94d049bb133111ebU) * 3) | 1;
+    for (size_t at = 0, end; n < TK_MAX_MARKS && (end = (size_t)covered_by(n + 1)) <= prompt->size_bytes; at = end) {
+        hash = XXH3_64bits_withSeed(bytes + at, end - at, hash);
+        out->marks[n++] = (uint32_t)hash | 1;
     }
     out->prompt = *prompt;
     out->n_marks = n;
@@ -96,7 +76,8 @@ static int stem_bytes(int size_bytes)
 static uint64_t hash_stem(const tk_resident *resident, const tk_route_prompt *prompt)
 {
     const int begin = covered_by(resident->stem_marks);
-    return XXH3_64bits((const char *)prompt->bytes + begin, (size_t)(stem_bytes(resident->size_bytes) - begin));
+    return XXH3_64bits_withSeed((const char *)prompt->bytes + begin, (size_t)(stem_bytes(resident->size_bytes) - begin),
+                                prompt->owner);
 }
 
 static uint32_t stem_end(const tk_resident *resident, const tk_route_prompt *prompt)

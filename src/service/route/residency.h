@@ -13,7 +13,8 @@
 typedef struct {
     const void *bytes;
     size_t size_bytes;
-    int n_tokens; /* may be an estimate */
+    int n_tokens;   /* may be an estimate */
+    uint64_t owner; /* prompts of different owners never match, so a choice tells nothing of another's prompt */
 } tk_route_prompt;
 
 /* Checksums of a prompt's prefixes: every 64 bytes, and from 4 kB on at most 3% apart, up to 4 MB. */

@@ -5,66 +5,79 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <csv.h>
+
 #include "base/memory.h"
 
 enum { MAX_ROWS_ABOVE_HEADER = 100, MAX_NUMBER_BYTES = 64 };
 
 #define DIGITS "0123456789"
 
+/* A place in the file, at the start of a line. */
 typedef struct {
     const char *at, *end;
     size_t line;
     char separator;
 } cursor;
 
-static bool at_cell_end(const cursor *c)
+typedef struct {
+    tk_buffer cells; /* one after another, each ending with a NUL */
+    int n_cells;
+    bool ended;
+} record;
+
+static void take_cell(void *bytes, size_t size, void *context)
 {
-    return c->at == c->end || *c->at == c->separator || *c->at == '\n' || *c->at == '\r';
+    record *row = context;
+    char *text = bytes;
+    while (size > 0 && isspace((unsigned char)text[size - 1])) size--;
+    while (size > 0 && *text == ' ') text++, size--;
+    for (size_t i = 0; i < size; i++)
+        if (!text[i]) text[i] = '\x1a'; /* A NUL would end the cell unseen. No column accepts this in its place. */
+    tk_buffer_append(&row->cells, text, size);
+    tk_buffer_append(&row->cells, "", 1);
+    row->n_cells++;
 }
 
-static char take(cursor *c)
+static void end_record(int terminator, void *context)
 {
-    const char byte = *c->at++;
-    c->line += byte == '\n' || (byte == '\r' && (c->at == c->end || *c->at != '\n'));
-    return byte;
+    (void)terminator;
+    ((record *)context)->ended = true;
 }
 
-static void skip_space(cursor *c)
+/* Returns the size of the line that the cursor was at, with the first byte of its end. */
+static size_t next_line(cursor *c)
 {
-    while (!at_cell_end(c) && (*c->at == ' ' || *c->at == '\t')) c->at++;
+    const char *start = c->at;
+    while (c->at < c->end && *c->at != '\n' && *c->at != '\r') c->at++;
+    c->at += c->at < c->end;
+    const size_t size = (size_t)(c->at - start);
+    c->at += c->at < c->end && c->at[-1] == '\r' && *c->at == '\n';
+    c->line++;
+    return size;
 }
 
-/* A NUL would end the cell early and unseen, so it is kept as a control character that no reader accepts. */
-static void keep(tk_buffer *cell, char byte)
+/* libcsv counts no lines, so it is given one at a time. It is strict, since a stray quote would swallow later rows. */
+static tk_status read_record(cursor *c, record *row, tk_error *err)
 {
-    tk_buffer_append(cell, byte ? &byte : "\x1a", 1);
-}
-
-/* False if the quote is never closed. */
-static bool read_quoted(cursor *c, tk_buffer *cell)
-{
-    for (c->at++; c->at < c->end;) {
-        const char byte = take(c);
-        if (byte == '"' && (c->at == c->end || *c->at != '"')) return true;
-        c->at += byte == '"';
-        if (cell->size || byte != ' ') keep(cell, byte);
+    const size_t line = c->line;
+    struct csv_parser parser;
+    csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    csv_set_delim(&parser, (unsigned char)c->separator);
+    tk_buffer_truncate(&row->cells, 0);
+    row->n_cells = 0;
+    row->ended = false;
+    while (!row->ended && c->at < c->end && !csv_error(&parser)) {
+        const char *text = c->at;
+        csv_parse(&parser, text, next_line(c), take_cell, end_record, row);
     }
-    return false;
-}
-
-typedef enum { MORE_CELLS, LAST_CELL, OPEN_QUOTE } cell_end;
-
-static cell_end read_cell(cursor *c, tk_buffer *cell)
-{
-    tk_buffer_truncate(cell, 0);
-    skip_space(c);
-    if (c->at < c->end && *c->at == '"' && !read_quoted(c, cell)) return OPEN_QUOTE;
-    while (!at_cell_end(c)) keep(cell, take(c));
-    while (cell->size && isspace((unsigned char)cell->data[cell->size - 1])) tk_buffer_truncate(cell, cell->size - 1);
-    if (c->at == c->end) return LAST_CELL;
-    const char ending = take(c);
-    if (ending == '\r' && c->at < c->end && *c->at == '\n') take(c);
-    return ending == c->separator ? MORE_CELLS : LAST_CELL;
+    const char *complaint = csv_error(&parser) ? "a quote is in the middle of the cell" : "the quote is never closed";
+    if (!csv_error(&parser)) csv_fini(&parser, take_cell, end_record, row);
+    const int error = csv_error(&parser);
+    csv_free(&parser);
+    if (error == CSV_EPARSE)
+        return tk_fail(err, TK_INVALID, "line %zu, column %d: %s", line, row->n_cells + 1, complaint);
+    return error || row->cells.failed ? tk_fail_memory(err, "reading a table") : TK_OK;
 }
 
 static const char *next_name_letter(const char *text)
@@ -90,66 +103,62 @@ typedef struct {
     const char *repeated;
 } header;
 
-static header read_header(cursor *c, const tk_table *table, tk_buffer *cell)
+static header match_header(const record *row, const tk_table *table)
 {
-    header found = {.line = c->line};
-    for (cell_end end = MORE_CELLS; end == MORE_CELLS;) {
-        end = read_cell(c, cell);
-        found.n_cells++;
+    header found = {.n_cells = row->n_cells};
+    const char *cell = row->cells.data;
+    for (int position = 1; position <= row->n_cells; position++, cell += strlen(cell) + 1)
         for (int i = 0; i < table->n_columns; i++) {
-            if (!is_name(tk_buffer_text(cell), table->columns[i].name)) continue;
+            if (!is_name(cell, table->columns[i].name)) continue;
             if (found.positions[i]) found.repeated = table->columns[i].name;
             found.n_found += !found.positions[i];
-            found.positions[i] = found.n_cells;
+            found.positions[i] = position;
         }
-    }
-    found.after = *c;
     return found;
 }
 
-/* The header is the first row that has the most of the wanted names, by any separator. */
-static tk_status find_header(cursor start, const tk_table *table, tk_buffer *cell, header *best, tk_error *err)
+/* The header is the first row that has the most of the wanted names. A title above it need not be valid CSV. */
+static tk_status find_header(cursor c, const tk_table *table, record *row, header *best, tk_error *err)
 {
     *best = (header){0};
-    for (const char *separator = ",;\t"; *separator; separator++) {
-        cursor c = start;
-        c.separator = *separator;
-        for (int row = 0; row <= MAX_ROWS_ABOVE_HEADER && c.at < c.end; row++) {
-            const header found = read_header(&c, table, cell);
-            if (found.n_found > best->n_found) *best = found;
+    for (; c.line <= MAX_ROWS_ABOVE_HEADER + 1 && c.at < c.end && best->n_found < table->n_columns; next_line(&c))
+        for (const char *separator = ",;\t"; *separator; separator++) {
+            cursor after = {c.at, c.end, c.line, *separator};
+            if (read_record(&after, row, err) == TK_NO_MEMORY) return TK_NO_MEMORY;
+            header found = match_header(row, table);
+            found.after = after;
+            found.line = c.line;
+            if (row->ended && found.n_found > best->n_found) *best = found;
         }
-    }
     if (best->repeated)
         return tk_fail(err, TK_INVALID, "line %zu: the header names the column %s twice", best->line, best->repeated);
     if (best->n_found == table->n_columns) return TK_OK;
 
-    tk_buffer_truncate(cell, 0);
+    tk_buffer *missing = &row->cells;
+    tk_buffer_truncate(missing, 0);
     for (int i = 0; i < table->n_columns; i++)
-        if (!best->positions[i]) tk_buffer_printf(cell, "%s%s", cell->size ? ", " : "", table->columns[i].name);
+        if (!best->positions[i]) tk_buffer_printf(missing, "%s%s", missing->size ? ", " : "", table->columns[i].name);
     if (best->n_found == 0)
-        return tk_fail(err, TK_INVALID, "found no CSV header with the columns %s", tk_buffer_text(cell));
-    return tk_fail(err, TK_INVALID, "line %zu: the header has no column %s", best->line, tk_buffer_text(cell));
+        return tk_fail(err, TK_INVALID, "found no CSV header with the columns %s", tk_buffer_text(missing));
+    return tk_fail(err, TK_INVALID, "line %zu: the header has no column %s", best->line, tk_buffer_text(missing));
 }
 
-static tk_status read_row(cursor *c, int header_cells, tk_buffer *cell, tk_table *table, tk_error *err)
+static tk_status read_row(cursor *c, int header_cells, record *cells, tk_table *table, tk_error *err)
 {
     tk_table_row row = {.line = c->line}; /* offset 0 is the empty text */
+    TK_TRY(read_record(c, cells, err));
     bool empty = true;
-    int position = 0;
-    for (cell_end end = MORE_CELLS; end == MORE_CELLS;) {
-        end = read_cell(c, cell);
-        position++;
-        if (end == OPEN_QUOTE)
-            return tk_fail(err, TK_INVALID, "line %zu, column %d: the quote is never closed", row.line, position);
-        if (cell->size == 0) continue;
+    const char *cell = cells->cells.data;
+    for (int position = 1; position <= cells->n_cells; position++, cell += strlen(cell) + 1) {
+        if (!*cell) continue;
         if (position > header_cells)
             return tk_fail(err, TK_INVALID, "line %zu, column %d: \"%.40s\" is past the header's last column", row.line,
-                           position, cell->data);
+                           position, cell);
         empty = false;
         for (int i = 0; i < table->n_columns; i++) {
             if (table->positions[i] != position) continue;
             row.cells[i] = table->texts.size;
-            tk_buffer_append(&table->texts, cell->data, cell->size + 1);
+            tk_buffer_append(&table->texts, cell, strlen(cell) + 1);
         }
     }
     if (empty) return TK_OK;
@@ -219,15 +228,14 @@ tk_status tk_table_parse(const char *text, size_t size_bytes, const tk_column *c
 {
     *out = (tk_table){.columns = columns, .n_columns = n_columns};
     tk_buffer_append(&out->texts, "", 1);
-    tk_buffer cell = {0};
+    record row = {0};
     header found;
-    tk_status status = find_header((cursor){text, text + size_bytes, 1, 0}, out, &cell, &found, err);
+    tk_status status = find_header((cursor){text, text + size_bytes, 1, 0}, out, &row, &found, err);
     memcpy(out->positions, found.positions, sizeof out->positions);
     out->separator = found.after.separator;
-    for (cursor c = found.after; status == TK_OK && c.at < c.end;)
-        status = read_row(&c, found.n_cells, &cell, out, err);
-    if (cell.failed || out->texts.failed) status = tk_fail_memory(err, "reading a table");
-    tk_buffer_free(&cell);
+    for (cursor c = found.after; status == TK_OK && c.at < c.end;) status = read_row(&c, found.n_cells, &row, out, err);
+    if (row.cells.failed || out->texts.failed) status = tk_fail_memory(err, "reading a table");
+    tk_buffer_free(&row.cells);
     if (status == TK_OK) out->decimal_mark = infer_decimal_mark(out);
     return status;
 }
