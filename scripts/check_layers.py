@@ -19,6 +19,7 @@ LAYERS = (
     "device",
     "runtime",
     "engine",
+    "reply",
     "service",
     "server",
     "cli",

@@ -29,6 +29,7 @@ typedef struct {
     bool ignore_eos;  /* bans every end-of-turn token */
     bool starts_text; /* the reply does not continue the prompt, so SentencePiece's first space is dropped */
     bool logprobs;
+    bool prompt_logprobs; /* of the prompt's tokens too, which are then all computed, whatever is cached */
 } tk_generation_options;
 
 typedef enum {
@@ -57,6 +58,7 @@ typedef struct {
     int guessed_tokens, right_guesses;
     tk_finish finish;
     double first_token_ms, total_ms; /* since tk_generation_create() */
+    double queued_ms;                /* the part of first_token_ms before its work began */
     double multiply_adds[TK_PHASE_COUNT][TK_MAX_DEVICES];
 } tk_reply;
 

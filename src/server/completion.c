@@ -180,7 +180,7 @@ static void take_text(tk_completion *completion, const tk_event *event)
         completion->out_of_memory = true;
 }
 
-static void hold_step(tk_completion *completion, const tk_event *event)
+static void hold_step(tk_completion *completion, const tk_reply_event *event)
 {
     const size_t index = completion->n_steps + completion->n_held_steps, n_top = (size_t)event->n_top;
     if (!tk_reserve(&completion->steps, &completion->step_capacity, index + 1, sizeof *completion->steps) ||
@@ -188,7 +188,7 @@ static void hold_step(tk_completion *completion, const tk_event *event)
         completion->out_of_memory = true;
         return;
     }
-    completion->steps[index] = (tk_token_step){event->chosen, completion->n_tops, event->n_top, completion->characters};
+    completion->steps[index] = (tk_token_step){event->token, completion->n_tops, event->n_top, completion->characters};
     for (size_t i = 0; i < n_top; i++) completion->tops[completion->n_tops++] = event->top[i];
     completion->n_held_steps++;
 }
@@ -205,7 +205,7 @@ static void take_token(tk_completion *completion, const tk_event *event)
     completion->n_tokens++;
     completion->reasoning_tokens += completion->turn.parser && tk_parser_is_reasoning(completion->turn.parser);
     if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->chosen.token))
-        hold_step(completion, event);
+        hold_step(completion, &(tk_reply_event){.token = event->chosen, .top = event->top, .n_top = event->n_top});
     if (every_token || event->text_bytes > 0) release_steps(completion);
     take_text(completion, event);
 }
@@ -225,6 +225,77 @@ static void take_end(tk_completion *completion, const tk_event *event, tk_fault 
     completion->queued_ms = event->queued_ms;
 }
 
+static void hear_call(tk_completion *completion, const tk_reply_event *event)
+{
+    const tk_reply_call *call = &event->call;
+    completion->n_begun_calls += !call->is_continued;
+    completion->n_calls += !call->is_unfinished;
+    json_t *piece = json_pack("{s:i, s:s, s:s, s:s%, s:b, s:b}", "index", call->index, "id", call->id, "name",
+                              call->name, "arguments", event->text, event->text_bytes, "continued", call->is_continued,
+                              "unfinished", call->is_unfinished);
+    if (json_array_append_new(completion->calls, piece) != 0) completion->out_of_memory = true;
+}
+
+static void hear_token(tk_completion *completion, const tk_reply_event *event)
+{
+    const bool every_token = completion->request.every_token;
+    completion->n_tokens++;
+    completion->reasoning_tokens += event->is_reasoning;
+    completion->cached_tokens = event->cached_tokens;
+    if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->token.token))
+        hold_step(completion, event);
+    if (every_token || event->text_bytes > 0) release_steps(completion);
+    for (size_t i = 0; i < event->text_bytes; i++) completion->characters += (event->text[i] & 0xc0) != 0x80;
+}
+
+static void hear(void *context, const tk_reply_event *event)
+{
+    tk_completion *completion = context;
+    switch (event->kind) {
+    case TK_REPLY_PROMPT_TOKEN:
+        hold_step(completion, event);
+        release_steps(completion);
+        completion->n_prompt_steps++;
+        break;
+    case TK_REPLY_REASONING: tk_buffer_append(&completion->reasoning, event->text, event->text_bytes); break;
+    case TK_REPLY_TEXT: tk_buffer_append(&completion->content, event->text, event->text_bytes); break;
+    case TK_REPLY_CALL: hear_call(completion, event); break;
+    case TK_REPLY_TOKEN: hear_token(completion, event); break;
+    case TK_REPLY_END:
+        if (event->reply->finish != TK_FINISH_STOP_STRING) release_steps(completion);
+        completion->reply = event->reply;
+        completion->prompt_tokens = event->reply->prompt_tokens;
+        completion->cached_tokens = event->reply->cached_tokens;
+        completion->queued_ms = event->reply->queued_ms;
+        break;
+    }
+}
+
+tk_reply_listener tk_completion_listener(tk_completion *completion)
+{
+    return (tk_reply_listener){hear, completion};
+}
+
+tk_reply_request tk_completion_request(const tk_completion *completion)
+{
+    const tk_api_request *request = &completion->request;
+    return (tk_reply_request){
+        .chat = request->chat,
+        .text = json_string_value(request->prompt_text),
+        .text_bytes = json_string_length(request->prompt_text),
+        .tokens = request->prompt,
+        .schema = request->schema,
+        .generation = request->generation,
+        .top_logprobs = request->top_logprobs,
+        .no_cache = request->no_cache,
+    };
+}
+
+void tk_completion_check(const tk_completion *completion, tk_fault *fault)
+{
+    if (completion->out_of_memory || completion->content.failed || completion->reasoning.failed) tk_fault_memory(fault);
+}
+
 void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault)
 {
     tk_event event;
@@ -241,7 +312,7 @@ void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fau
         tk_error err;
         tk_fault_check(fault, tk_fail(&err, event->status, "%s", event->message), &err, NULL);
     }
-    if (completion->out_of_memory || completion->content.failed || completion->reasoning.failed) tk_fault_memory(fault);
+    tk_completion_check(completion, fault);
 }
 
 void tk_completion_clear(tk_completion *completion)
@@ -252,7 +323,7 @@ void tk_completion_clear(tk_completion *completion)
     json_array_clear(completion->calls);
     completion->cleared_call_bytes = completion->call_bytes;
     /* Steps are released all at once, and a stream clears after each event, so none is held behind released ones. */
-    if (completion->n_held_steps == 0) completion->n_steps = completion->n_tops = 0;
+    if (completion->n_held_steps == 0) completion->n_steps = completion->n_prompt_steps = completion->n_tops = 0;
 }
 
 bool tk_completion_has_news(const tk_completion *completion)

@@ -3,6 +3,7 @@
 #ifndef TK_COMPLETION_H
 #define TK_COMPLETION_H
 
+#include "reply/reply.h"
 #include "server/blocks.h"
 #include "server/request/request.h"
 
@@ -27,6 +28,7 @@ typedef struct {
     json_t *calls;
     tk_token_step *steps; /* the first `n_steps` may be reported; the rest may yet prove part of a stop string */
     size_t n_steps;
+    size_t n_prompt_steps; /* the first of them are the prompt's tokens, from its second on, if those were asked for */
     tk_token_logprob *tops;
 
     bool started;                            /* it has been cleared before */
@@ -51,6 +53,11 @@ typedef struct {
 /* NULL if memory runs out. The caller fills in the request, then prepares and starts it. */
 tk_completion *tk_completion_create(const tk_service *service);
 void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
+
+/* The request as a back end takes it, which points into the completion, and the listener for that back end's events. */
+tk_reply_request tk_completion_request(const tk_completion *completion);
+tk_reply_listener tk_completion_listener(tk_completion *completion);
+void tk_completion_check(const tk_completion *completion, tk_fault *fault); /* whether it has kept all that it heard */
 
 /* Builds the request's prompt: the turn's text, unless the request has token ids. */
 void tk_completion_prepare(tk_completion *completion, tk_fault *fault);

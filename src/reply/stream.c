@@ -1,0 +1,200 @@
+#include "reply/stream.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct tk_reply_stream {
+    const tk_dialect *dialect;
+    const tk_tokenizer *tokenizer;
+    tk_reply_request request;
+    tk_turn turn;
+    tk_tokens prompt; /* the turn's, tokenized */
+    tk_tokens markers;
+    tk_job *job;
+    tk_reply result; /* its finish is set at the end */
+
+    const tk_reply_listener *listener; /* while the parser runs */
+    char call_id[TK_CALL_ID_BYTES];    /* of the latest call */
+    int n_calls;                       /* that have begun */
+    size_t call_bytes;                 /* of its arguments, those given so far */
+};
+
+/* ---- From the request to a job */
+
+static tk_status prepare(tk_reply_stream *self, tk_error *err)
+{
+    tk_reply_request *request = &self->request;
+    if (request->chat.messages) {
+        TK_TRY(tk_turn_prepare(self->dialect, &request->chat, &self->turn, err));
+        request->generation.starts_text = !self->turn.continues;
+        return TK_OK;
+    }
+    if (request->schema) TK_TRY(tk_dialect_constrain(self->dialect, request->schema, &self->turn.constraint, err));
+    if (request->text) tk_buffer_append(&self->turn.prompt.text, request->text, request->text_bytes);
+    return self->turn.prompt.text.failed ? tk_fail_memory(err, "preparing the prompt") : TK_OK;
+}
+
+tk_status tk_reply_stream_create(const tk_dialect *dialect, const tk_tokenizer *tokenizer,
+                                 const tk_reply_request *request, tk_reply_stream **out, tk_error *err)
+{
+    tk_reply_stream *self = *out = tk_malloc(sizeof *self);
+    if (!self) return tk_fail_memory(err, "starting a reply");
+    *self = (tk_reply_stream){.dialect = dialect, .tokenizer = tokenizer, .request = *request};
+    const tk_status status = prepare(self, err);
+    if (status != TK_OK) {
+        tk_reply_stream_destroy(self);
+        *out = NULL;
+    }
+    return status;
+}
+
+void tk_reply_stream_destroy(tk_reply_stream *stream)
+{
+    if (!stream) return;
+    tk_job_release(stream->job); /* first, since the job uses the turn's constraint */
+    tk_turn_free(&stream->turn);
+    tk_free(stream->prompt.ids);
+    tk_free(stream->markers.ids);
+    tk_free(stream);
+}
+
+const tk_buffer *tk_reply_stream_prompt_text(const tk_reply_stream *stream)
+{
+    return &stream->turn.prompt.text;
+}
+
+tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out, tk_error *err)
+{
+    const bool is_text = stream->request.chat.messages || stream->request.text;
+    *out = is_text ? &stream->prompt : &stream->request.tokens;
+    if (!is_text || stream->prompt.count > 0) return TK_OK;
+    const tk_status status = tk_tokenizer_encode(stream->tokenizer, &stream->turn.prompt, true, &stream->prompt, err);
+    if (status != TK_OK) stream->prompt.count = 0; /* or the next call would give a part of it */
+    return status;
+}
+
+static tk_status list_markers(tk_reply_stream *self, tk_error *err)
+{
+    tk_tokens *markers = &self->markers;
+    markers->count = 0;
+    for (int32_t token = 0; self->turn.parser && token < tk_tokenizer_size(self->tokenizer); token++) {
+        if (!tk_dialect_shows_token(self->dialect, token)) continue;
+        if (!tk_reserve(&markers->ids, &markers->capacity, markers->count + 1, sizeof *markers->ids))
+            return tk_fail_memory(err, "starting a reply");
+        markers->ids[markers->count++] = token;
+    }
+    return TK_OK;
+}
+
+tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error *err)
+{
+    TK_TRY(list_markers(stream, err));
+    *out = (tk_request){
+        .generation = stream->request.generation,
+        .top_logprobs = stream->request.top_logprobs,
+        .shown_tokens = stream->markers.ids,
+        .n_shown_tokens = (int)stream->markers.count,
+        .no_cache = stream->request.no_cache,
+    };
+    return tk_reply_stream_prompt(stream, &out->prompt, err);
+}
+
+static tk_status mask_logits(void *constraint, float *logits, int n_vocab, tk_error *err)
+{
+    return tk_constraint_mask(constraint, logits, n_vocab, err);
+}
+
+static tk_status accept_token(void *constraint, int32_t token, tk_error *err)
+{
+    return tk_constraint_accept(constraint, token, err);
+}
+
+tk_status tk_reply_stream_start(tk_reply_stream *stream, tk_scheduler *scheduler, const char *policy, tk_error *err)
+{
+    tk_request job;
+    TK_TRY(tk_reply_stream_job(stream, &job, err));
+    job.policy = policy;
+    if (stream->turn.constraint) job.steering = (tk_steering){mask_logits, accept_token, stream->turn.constraint};
+    return tk_scheduler_submit(scheduler, &job, &stream->job, err);
+}
+
+/* ---- From the job's tokens to events */
+
+static void tell(const tk_reply_stream *self, const tk_reply_event *event)
+{
+    self->listener->hear(self->listener->context, event);
+}
+
+/* The parser gives all of the arguments so far, and the event has only the new ones. */
+static void tell_call(tk_reply_stream *self, const tk_parsed *part)
+{
+    if (strcmp(part->call_id, self->call_id) != 0) {
+        snprintf(self->call_id, sizeof self->call_id, "%s", part->call_id);
+        self->n_calls++;
+        self->call_bytes = 0;
+    }
+    const size_t told_bytes = self->call_bytes;
+    const bool is_unfinished = part->kind == TK_PARSED_CALL_SO_FAR;
+    if (is_unfinished && part->size_bytes == told_bytes) return;
+    self->call_bytes = part->size_bytes;
+    const tk_reply_call call = {self->n_calls - 1, part->call_id, part->call_name, told_bytes > 0, is_unfinished};
+    tell(self, &(tk_reply_event){TK_REPLY_CALL, part->text + told_bytes, part->size_bytes - told_bytes, .call = call});
+}
+
+static void tell_part(void *context, const tk_parsed *part)
+{
+    if (part->kind == TK_PARSED_CALL || part->kind == TK_PARSED_CALL_SO_FAR) {
+        tell_call(context, part);
+        return;
+    }
+    const tk_reply_event_kind kind = part->kind == TK_PARSED_REASONING ? TK_REPLY_REASONING : TK_REPLY_TEXT;
+    tell(context, &(tk_reply_event){.kind = kind, .text = part->text, .text_bytes = part->size_bytes});
+}
+
+static tk_status tell_text(tk_reply_stream *self, const tk_event *event, tk_error *err)
+{
+    if (event->text_bytes == 0) return TK_OK;
+    if (self->turn.parser)
+        return tk_parser_feed(self->turn.parser, event->text, event->text_bytes, tell_part, self, err);
+    tell(self, &(tk_reply_event){.kind = TK_REPLY_TEXT, .text = event->text, .text_bytes = event->text_bytes});
+    return TK_OK;
+}
+
+tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, const tk_reply_listener *listener,
+                               tk_error *err)
+{
+    if (event->kind == TK_EVENT_ERROR) return tk_fail(err, event->status, "%s", event->message);
+    if (stream->result.finish || event->kind == TK_EVENT_TIMEOUT || event->kind == TK_EVENT_PROGRESS) return TK_OK;
+    tk_parser *parser = stream->turn.parser;
+    const tk_reply_event last = {
+        .kind = event->kind == TK_EVENT_END ? TK_REPLY_END : TK_REPLY_TOKEN,
+        .text = event->text,
+        .text_bytes = event->text_bytes,
+        .token = event->chosen,
+        .top = event->top,
+        .n_top = event->n_top,
+        .is_reasoning = parser && tk_parser_is_reasoning(parser),
+        .cached_tokens = event->cached_tokens,
+        .reply = event->reply ? &stream->result : NULL,
+    };
+    stream->listener = listener;
+    TK_TRY(tell_text(stream, event, err));
+    if (event->kind == TK_EVENT_END && parser) TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
+    if (event->reply) stream->result = *event->reply;
+    stream->result.queued_ms = event->queued_ms;
+    tell(stream, &last);
+    return TK_OK;
+}
+
+tk_status tk_reply_stream_read(tk_reply_stream *stream, int timeout_ms, const tk_reply_listener *listener,
+                               tk_error *err)
+{
+    tk_event event;
+    tk_job_wait(stream->job, timeout_ms, &event);
+    return tk_reply_stream_feed(stream, &event, listener, err);
+}
+
+const tk_reply *tk_reply_stream_result(const tk_reply_stream *stream)
+{
+    return stream->result.finish ? &stream->result : NULL;
+}
