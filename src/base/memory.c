@@ -96,3 +96,13 @@ void tk_unmap(void *memory, size_t size_bytes)
 {
     if (memory) munmap(memory, whole_pages(size_bytes));
 }
+
+void tk_discard(void *memory, size_t size_bytes)
+{
+    const size_t page_bytes = whole_pages(1), head = -(uintptr_t)memory % page_bytes;
+    if (size_bytes < head + page_bytes) return;
+    size_bytes = (size_bytes - head) / page_bytes * page_bytes;
+    /* Otherwise the kernel would in time fill the hole again, to make a huge page. */
+    madvise((char *)memory + head, size_bytes, MADV_NOHUGEPAGE);
+    madvise((char *)memory + head, size_bytes, MADV_DONTNEED);
+}

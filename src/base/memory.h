@@ -25,4 +25,7 @@ bool tk_reserve(void *array_address, size_t *capacity, size_t count, size_t item
 void *tk_map(size_t size_bytes, bool huge);
 void tk_unmap(void *memory, size_t size_bytes);
 
+/* Gives the system the memory behind a part of a mapping, which stays usable. Its content is then undefined. */
+void tk_discard(void *memory, size_t size_bytes);
+
 #endif

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "base/mapper.h"
+#include "base/quota.h"
 #include "kernel/q8_page.h"
 
 typedef struct {
@@ -53,12 +54,21 @@ void tk_kv_pool_destroy(tk_kv_pool *pool);
 
 /* Before the first page is taken. */
 void tk_kv_pool_set_mapper(tk_kv_pool *pool, tk_mapper *mapper);
+void tk_kv_pool_set_quota(tk_kv_pool *pool, tk_quota *quota);
 
 typedef struct {
     size_t page_bytes, max_pages, used_pages;
+    size_t idle_pages; /* free, but still in memory */
 } tk_kv_usage;
 
 tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool);
+
+/* Makes sure that so many pages can be taken. False if the budget or the system has no memory to spare for them: the
+ * caller should then release some. */
+bool tk_kv_pool_reserve(tk_kv_pool *pool, size_t n_pages);
+
+/* Gives the memory of the free pages back to the system. */
+void tk_kv_pool_trim(tk_kv_pool *pool);
 
 /* A page with one holder and any content. It goes back to the pool when its last holder releases it. */
 tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err);
