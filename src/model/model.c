@@ -111,9 +111,8 @@ void tk_model_destroy(tk_model *model)
 
 size_t tk_op_vector_floats(const tk_model *model, const tk_op *op)
 {
-    if (op->kind == TK_OP_DELTA)
-        return (size_t)model->recurrent.taps * model->slot_widths[op->in] + 2 * (size_t)model->recurrent.n_value_heads;
-    return (size_t)(op->kind == TK_OP_NORM ? op->norm_width : model->matrices[op->matrix].n);
+    (void)model;
+    return (size_t)op->vector_floats;
 }
 
 void tk_model_set_context(tk_model *model, int context)

@@ -9,80 +9,9 @@
 #include "base/error.h"
 #include "file/model_file.h"
 #include "kernel/attention.h"
+#include "model/op.h"
 #include "model/state/recurrent.h"
 #include "model/weights/matrix.h"
-
-typedef enum { TK_STAGE_G1, TK_STAGE_ATTENTION, TK_STAGE_G2 } tk_stage;
-
-typedef enum {
-    TK_SLOT_RESIDUAL,
-    TK_SLOT_NORMED,
-    TK_SLOT_QUERY,
-    TK_SLOT_KEY,
-    TK_SLOT_VALUE,
-    TK_SLOT_ATTENDED,
-    TK_SLOT_BRANCH, /* what a block adds to the residual */
-    TK_SLOT_GATE,
-    TK_SLOT_UP,
-    TK_SLOT_LOGITS,
-    /* Gated attention. */
-    TK_SLOT_QUERY_AND_GATE,
-    TK_SLOT_ATTENTION_GATE,
-    /* Recurrent layers. */
-    TK_SLOT_DELTA_INPUT, /* every head's query, then their keys, then their values */
-    TK_SLOT_DECAY,
-    TK_SLOT_STRENGTH,
-    TK_SLOT_RECALLED,
-    TK_SLOT_RECALL_GATE,
-    /* Experts. The last three have a part for each expert that the token chose. */
-    TK_SLOT_SCORES,
-    TK_SLOT_CHOICES, /* the chosen experts' weights, best first, then their numbers */
-    TK_SLOT_SHARED_GATE,
-    TK_SLOT_EXPERT_GATE,
-    TK_SLOT_EXPERT_UP,
-    TK_SLOT_EXPERT_OUTPUT,
-    TK_SLOT_COUNT,
-} tk_slot;
-
-typedef enum {
-    TK_OP_EMBED,     /* out = scale * row `token` of matrix */
-    TK_OP_NORM,      /* out = in / rms(in) * vector, over each run of `norm_width` values; out may be in */
-    TK_OP_MATMUL,    /* out = in x matrix, plus vector unless that is NULL */
-    TK_OP_ROPE,      /* rotates each head of out, which is in, by ropes[rope] */
-    TK_OP_KV_WRITE,  /* stores in (keys) and other (values) in the layer's state */
-    TK_OP_ATTENTION, /* out = softmax(scale * in . keys) values, causally, within the layer's window */
-    TK_OP_SWIGLU,    /* out = silu(in) * other; out is in */
-    TK_OP_GEGLU,     /* out = gelu_tanh(in) * other; out is in */
-    TK_OP_ADD,       /* out = in + other; out is in */
-    TK_OP_SELECT,    /* moves the rows whose logits are wanted to the front of out, which is in */
-
-    TK_OP_EVEN_HEADS,   /* out = heads 0, 2, 4... of in */
-    TK_OP_ODD_HEADS,    /* out = heads 1, 3, 5... of in */
-    TK_OP_SIGMOID_GATE, /* out = in * sigmoid(other), which may be one value for the row; out is in */
-    /* out = the gated delta rule (tk_delta) over in, convolved, with TK_SLOT_DECAY and TK_SLOT_STRENGTH. It advances
-     * the layer's state. The vector has a row of weights for each tap, then each value head's decay rate and bias. */
-    TK_OP_DELTA,
-    TK_OP_ROUTE,         /* out = the experts with the highest scores in `in`; also fills the micro-batch's routing */
-    TK_OP_EXPERT_MATMUL, /* each part of out = in, or its own part of in, x (matrix + that expert's number) */
-    TK_OP_MIX,           /* out = the parts of in, summed by the weights in other */
-} tk_op_kind;
-
-typedef struct {
-    tk_op_kind kind;
-    tk_stage stage;
-    int layer;              /* the embedding counts with the first layer, the output head with the last */
-    const char *name;       /* static; for traces: "attn_q" */
-    tk_slot in, other, out; /* `other` is `in` for an operation with one input */
-    /* Runs only on rows whose logits are wanted: true from the first TK_OP_SELECT on, which follows the last
-     * layer's KV write. */
-    bool outputs_only;
-
-    int matrix; /* index in tk_model.matrices; a tied output head has the embedding's; -1 for none */
-    const float *vector;
-    int norm_width;
-    int rope;
-    float scale;
-} tk_op;
 
 typedef struct {
     int dims;           /* the leading values of a head that rotate; even */
@@ -117,7 +46,7 @@ typedef struct {
     int trained_context;
     bool kv_is_q8_0; /* chosen by the engine */
     float norm_epsilon;
-    int slot_widths[TK_SLOT_COUNT];
+    int slot_widths[TK_SLOT_COUNT]; /* the most that any operation uses */
 
     tk_layer *layers;
     tk_op *ops;
@@ -138,21 +67,10 @@ static inline bool tk_model_can_rewind(const tk_model *model)
     return !model->recurrent.n_layers;
 }
 
-static inline bool tk_op_multiplies(const tk_op *op)
-{
-    return op->kind == TK_OP_MATMUL || op->kind == TK_OP_EXPERT_MATMUL;
-}
-
 /* How many matrices it multiplies by, from op->matrix on. */
 static inline int tk_op_matrices(const tk_model *model, const tk_op *op)
 {
-    return op->kind == TK_OP_EXPERT_MATMUL ? model->experts.count : op->kind == TK_OP_MATMUL;
-}
-
-/* Such an operation must follow itself in the micro-batch before. */
-static inline bool tk_op_writes_state(const tk_op *op)
-{
-    return op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_DELTA;
+    return tk_op_by_expert(op) ? model->experts.count : tk_op_multiplies(op);
 }
 
 /* The length of its vector, if it has one. */

@@ -79,7 +79,7 @@ typedef struct {
 static inline tk_work tk_whole_work(const tk_model *model, const tk_micro_batch *batch, int op)
 {
     tk_work work = {.batch = batch, .op = op, .m = {0, tk_rows_for(batch, &model->ops[op])}};
-    work.by_expert = model->ops[op].kind == TK_OP_EXPERT_MATMUL;
+    work.by_expert = tk_op_by_expert(&model->ops[op]);
     if (work.by_expert) work.m.end *= model->experts.n_chosen;
     if (tk_op_multiplies(&model->ops[op])) {
         work.n.end = model->matrices[model->ops[op].matrix].n;

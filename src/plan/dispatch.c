@@ -102,7 +102,8 @@ static void extend(tk_graph *graph, tk_run *run, tk_task *last)
     const bool is_awaited = plan->in_flight > 1 && last->micro_batch + 1 < graph->n_chains;
     double seconds = last->seconds;
     for (int phase = chain->phase, next = (int)(last - graph->tasks) + 1;; next++) {
-        if (last->divides || (is_awaited && tk_op_writes_state(&graph->costs->model->ops[last->work.op]))) return;
+        if (last->divides || (is_awaited && tk_op_traits_of(&graph->costs->model->ops[last->work.op])->writes_state))
+            return;
         if (next < last->phase_end && graph->tasks[next].device != last->device) next = last->phase_end;
         if (next == chain->end_task) return;
         if (next == last->phase_end) {

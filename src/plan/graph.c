@@ -41,16 +41,15 @@ static void end_phase(builder *b)
 static void add_in_slices(builder *b, int device, const tk_work *work, double bubble_s)
 {
     tk_graph *graph = b->graph;
-    const tk_op_kind kind = graph->costs->model->ops[work->op].kind;
+    const tk_op_slicing slicing = tk_op_traits_of(&graph->costs->model->ops[work->op])->slicing;
     const double seconds = add_task(b, device, work, bubble_s)->seconds, slice_s = graph->plan->slice_s;
-    if (!slice_s || seconds < 2 * slice_s || device != b->home || (kind != TK_OP_MATMUL && kind != TK_OP_ATTENTION))
-        return;
+    if (!slice_s || seconds < 2 * slice_s || device != b->home || slicing == TK_SLICE_NEVER) return;
 
     graph->n_tasks--;
     tk_work slice = *work;
-    tk_range *range = kind == TK_OP_MATMUL ? &slice.n : &slice.m;
+    tk_range *range = slicing == TK_SLICE_BY_OUTPUTS ? &slice.n : &slice.m;
     const tk_device_profile *profile = &graph->costs->profile->devices[device];
-    const int end = range->end, step = kind == TK_OP_MATMUL ? TK_MAX(4 * TK_COLUMN_STEP, profile->n_step) : 8;
+    const int end = range->end, step = slicing == TK_SLICE_BY_OUTPUTS ? TK_MAX(4 * TK_COLUMN_STEP, profile->n_step) : 8;
     const int size = TK_ROUND_UP(TK_CEIL_DIV(tk_range_size(*range), (int)fmin(seconds / slice_s, MAX_SLICES)), step);
     for (; range->begin < end; range->begin = range->end) {
         range->end = TK_MIN(range->begin + size, end);
@@ -179,8 +178,9 @@ static void add_other(builder *b, const tk_micro_batch *batch, int op)
 
     const int predecessor = b->micro_batch - graph->plan->in_flight;
     if (op == 0 && predecessor >= 0) first->after = graph->chains[predecessor].end_task - 1;
-    if (graph->costs->model->ops[op].kind == TK_OP_ROUTE) b->route = (int)(first - graph->tasks);
-    if (tk_op_writes_state(&graph->costs->model->ops[op]) && b->micro_batch > 0) {
+    const tk_op_traits *traits = tk_op_traits_of(&graph->costs->model->ops[op]);
+    if (traits->starts_experts) b->route = (int)(first - graph->tasks);
+    if (traits->writes_state && b->micro_batch > 0) {
         while (graph->tasks[b->kv_cursor].work.op != op) b->kv_cursor++;
         first->after = b->kv_cursor;
     }
@@ -278,14 +278,15 @@ void tk_graph_divide(tk_graph *graph, const tk_task *routing_task)
     const int micro_batch = routing_task->micro_batch;
     const tk_expert_routing *routing = graph->chains[micro_batch].batch.routing;
     tk_task *first = &graph->tasks[routing_task->phase_end];
-    for (int op = routing_task->work.op + 1, home = routing_task->device; routing && ops[op].kind != TK_OP_MIX; op++) {
-        if (ops[op].kind != TK_OP_EXPERT_MATMUL) {
+    for (int op = routing_task->work.op + 1, home = routing_task->device;
+         routing && !tk_op_traits_of(&ops[op])->ends_experts; op++) {
+        if (!tk_op_by_expert(&ops[op])) {
             home = tk_placement_device(tk_plan_placement(graph->plan, micro_batch, op));
             continue;
         }
         tk_part parts[TK_MAX_DEVICES];
         const int n_parts = cut_matmul(graph, micro_batch, op, home, routing, parts);
-        for (tk_task *task = first; ops[task->work.op].kind != TK_OP_MIX; task++) {
+        for (tk_task *task = first; !tk_op_traits_of(&ops[task->work.op])->ends_experts; task++) {
             const int device = task->work.kind == TK_WORK_COMPUTE ? task->device : task->work.accelerator;
             for (int i = 0; task->work.op == op && i < n_parts; i++) {
                 if (parts[i].device != device) continue;

@@ -34,7 +34,7 @@ static tk_range *range_of(tk_work *work, tk_dim dim)
 
 tk_dim tk_placement_dim(const tk_costs *costs, const tk_placement *placement, const tk_op *op)
 {
-    if (op->kind == TK_OP_EXPERT_MATMUL) return TK_DIM_M;
+    if (tk_op_by_expert(op)) return TK_DIM_M;
     bool keeps_k = op->out == TK_SLOT_LOGITS;
     for (int d = 0; d < costs->profile->n_devices; d++) {
         if (placement->shares[d] <= 0) continue;
@@ -168,7 +168,7 @@ tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_pl
     }
     const int fastest = tk_placement_device(&best.placement);
     best.seconds /= WORTHWHILE_GAIN;
-    if (op->kind == TK_OP_EXPERT_MATMUL)
+    if (tk_op_by_expert(op))
         options.dims = options.dims ? 1U << TK_DIM_M : 0;
     else if (site.rows == 1)
         options.dims &= ~(1U << TK_DIM_M);

@@ -1,6 +1,8 @@
 /* The CPU device's life, and the loop over a submission's steps. */
 #include "device/cpu/cpu.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/region.h"
@@ -72,6 +74,7 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     case TK_WORK_REDUCE: tk_cpu_reduce_step(cpu, work); return 1;
     case TK_WORK_COMPUTE: break;
     }
+    if (tk_op_traits_of(op)->by_row) return tk_cpu_rows_step(cpu, work, n_work, n_whole);
     switch (op->kind) {
     case TK_OP_MATMUL: return tk_cpu_matmul_step(cpu, work, n_whole);
     case TK_OP_ATTENTION: tk_cpu_attention_step(cpu, work); return 1;
@@ -79,7 +82,7 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     case TK_OP_ROUTE: tk_cpu_route_step(cpu, op); return 1;
     case TK_OP_DELTA: tk_cpu_delta_step(cpu, op); return 1;
     case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
-    default: return tk_cpu_rows_step(cpu, work, n_work, n_whole);
+    default: assert(!"the CPU runs every kind of operation"); return 1;
     }
 }
 

@@ -12,89 +12,101 @@ typedef struct {
     tk_cpu_conversions before, after;
 } rows_job;
 
-static float *rotation_of(const tk_cpu *cpu, int rope, int row)
-{
-    return cpu->host->rotations[rope] + (size_t)(cpu->batch->first_row + row) * 2 * cpu->model->ropes[rope].dims;
-}
+/* One operation on one token. */
+typedef struct {
+    tk_cpu *cpu;
+    const tk_op *op;
+    int row, thread;
+    float *out;
+    const float *in, *other;
+} operands;
 
-static void embed(tk_cpu *cpu, const tk_op *op, int row, int thread)
+static void embed(const operands *o)
 {
+    tk_cpu *cpu = o->cpu;
     tk_error err;
-    const tk_status status = tk_host_embed(cpu->host, op, cpu->batch->first_row + row, cpu->rows[row].token,
-                                           cpu->rows[row].position, tk_cpu_scratch(cpu, thread), &err);
+    const tk_status status = tk_host_embed(cpu->host, o->op, cpu->batch->first_row + o->row, cpu->rows[o->row].token,
+                                           cpu->rows[o->row].position, tk_cpu_scratch(cpu, o->thread), &err);
     tk_failure_note(&cpu->failure, status, &err);
 }
 
-static void rotate(const tk_cpu *cpu, const tk_op *op, int row)
+static void normalize(const operands *o)
 {
-    const tk_rope *rope = &cpu->model->ropes[op->rope];
-    const float *cosines = rotation_of(cpu, op->rope, row);
-    for (int at = 0; at < cpu->model->slot_widths[op->out]; at += cpu->model->head_dim)
-        (rope->adjacent ? cpu->kernels->rope_adjacent : cpu->kernels->rope_halves)(
-            tk_cpu_row_of(cpu, op->out, row) + at, cosines, cosines + rope->dims, rope->dims);
+    const tk_op *op = o->op;
+    for (int at = 0; at < op->out_width; at += op->norm_width)
+        o->cpu->kernels->rms_norm(o->out + at, o->in + at, op->vector, op->norm_width, o->cpu->model->norm_epsilon);
 }
 
-static void write_kv(const tk_cpu *cpu, const tk_op *op, int row)
+static void combine(const operands *o)
 {
+    tk_cpu_combiner_of(o->cpu, o->op)(o->out, o->in, o->other, o->op->out_width);
+}
+
+static void rotate(const operands *o)
+{
+    const tk_cpu *cpu = o->cpu;
+    const tk_rope *rope = &cpu->model->ropes[o->op->rope];
+    const float *cosines =
+        cpu->host->rotations[o->op->rope] + (size_t)(cpu->batch->first_row + o->row) * 2 * rope->dims;
+    for (int at = 0; at < o->op->out_width; at += cpu->model->head_dim)
+        (rope->adjacent ? cpu->kernels->rope_adjacent : cpu->kernels->rope_halves)(o->out + at, cosines,
+                                                                                   cosines + rope->dims, rope->dims);
+}
+
+static void write_kv(const operands *o)
+{
+    const tk_cpu *cpu = o->cpu;
     const tk_kv_shape shape = tk_kv_shape_of(cpu->model);
-    const int position = cpu->rows[row].position;
-    uint8_t *page = cpu->rows[row].pages[position / TK_PAGE_TOKENS];
+    const int position = cpu->rows[o->row].position;
+    uint8_t *page = cpu->rows[o->row].pages[position / TK_PAGE_TOKENS];
     for (int head = 0; head < shape.n_kv_heads; head++)
-        tk_kv_head_write(cpu->kernels, shape, page + tk_kv_head_offset(shape, op->layer, head),
-                         position % TK_PAGE_TOKENS, tk_cpu_row_of(cpu, op->in, row) + head * shape.head_dim,
-                         tk_cpu_row_of(cpu, op->other, row) + head * shape.head_dim);
+        tk_kv_head_write(cpu->kernels, shape, page + tk_kv_head_offset(shape, o->op->layer, head),
+                         position % TK_PAGE_TOKENS, o->in + head * shape.head_dim, o->other + head * shape.head_dim);
 }
 
-static void take_heads(const tk_cpu *cpu, const tk_op *op, int row)
+static void take_heads(const operands *o)
 {
-    const int size = cpu->model->head_dim;
-    const float *in = tk_cpu_row_of(cpu, op->in, row) + (op->kind == TK_OP_ODD_HEADS ? size : 0);
-    for (int at = 0; at < cpu->model->slot_widths[op->out]; at += size)
-        memcpy(tk_cpu_row_of(cpu, op->out, row) + at, in + 2 * at, (size_t)size * sizeof *in);
+    const int size = o->cpu->model->head_dim;
+    const float *in = o->in + (o->op->kind == TK_OP_ODD_HEADS ? size : 0);
+    for (int at = 0; at < o->op->out_width; at += size) memcpy(o->out + at, in + 2 * at, (size_t)size * sizeof *in);
 }
 
-static void weigh(const tk_cpu *cpu, const tk_op *op, int row)
+static void sigmoid_gate(const operands *o)
 {
-    const int width = cpu->model->slot_widths[op->out];
-    const float *gate = tk_cpu_row_of(cpu, op->other, row);
-    float *values = tk_cpu_row_of(cpu, op->out, row);
-    if (cpu->model->slot_widths[op->other] == width)
-        cpu->kernels->sigmoid_gate(values, values, gate, width);
+    const int width = o->op->out_width;
+    if (o->op->other_width == width)
+        o->cpu->kernels->sigmoid_gate(o->out, o->in, o->other, width);
     else
-        cpu->kernels->blend(values, values, 1 / (1 + expf(-*gate)), values, 0, width);
+        o->cpu->kernels->blend(o->out, o->in, 1 / (1 + expf(-*o->other)), o->in, 0, width);
 }
 
-static void mix(const tk_cpu *cpu, const tk_op *op, int row)
+static void mix(const operands *o)
 {
-    const int width = cpu->model->slot_widths[op->out];
-    const float *part = tk_cpu_row_of(cpu, op->in, row), *weights = tk_cpu_row_of(cpu, op->other, row);
-    float *sum = tk_cpu_row_of(cpu, op->out, row);
-    memset(sum, 0, (size_t)width * sizeof *sum);
-    for (int i = 0; i < cpu->model->experts.n_chosen; i++, part += width)
-        cpu->kernels->blend(sum, part, weights[i], sum, 1, width);
+    const int width = o->op->out_width;
+    memset(o->out, 0, (size_t)width * sizeof *o->out);
+    for (int i = 0; i < o->cpu->model->experts.n_chosen; i++)
+        o->cpu->kernels->blend(o->out, o->in + (size_t)i * width, o->other[i], o->out, 1, width);
 }
+
+/* There is one for each kind whose traits say `by_row`. */
+static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
+    [TK_OP_EMBED] = embed,
+    [TK_OP_NORM] = normalize,
+    [TK_OP_ROPE] = rotate,
+    [TK_OP_KV_WRITE] = write_kv,
+    [TK_OP_ADD] = combine,
+    [TK_OP_SWIGLU] = combine,
+    [TK_OP_GEGLU] = combine,
+    [TK_OP_EVEN_HEADS] = take_heads,
+    [TK_OP_ODD_HEADS] = take_heads,
+    [TK_OP_SIGMOID_GATE] = sigmoid_gate,
+    [TK_OP_MIX] = mix,
+};
 
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
 {
-    const tk_kernels *kernels = cpu->kernels;
-    const int width = cpu->model->slot_widths[op->out];
-    switch (op->kind) {
-    case TK_OP_EMBED: embed(cpu, op, row, thread); break;
-    case TK_OP_ROPE: rotate(cpu, op, row); break;
-    case TK_OP_KV_WRITE: write_kv(cpu, op, row); break;
-    case TK_OP_EVEN_HEADS:
-    case TK_OP_ODD_HEADS: take_heads(cpu, op, row); break;
-    case TK_OP_SIGMOID_GATE: weigh(cpu, op, row); break;
-    case TK_OP_MIX: mix(cpu, op, row); break;
-    case TK_OP_NORM:
-        for (int at = 0; at < width; at += op->norm_width)
-            kernels->rms_norm(tk_cpu_row_of(cpu, op->out, row) + at, tk_cpu_row_of(cpu, op->in, row) + at, op->vector,
-                              op->norm_width, cpu->model->norm_epsilon);
-        break;
-    default:
-        tk_cpu_combiner_of(cpu, op)(tk_cpu_row_of(cpu, op->out, row), tk_cpu_row_of(cpu, op->in, row),
-                                    tk_cpu_row_of(cpu, op->other, row), width);
-    }
+    row_functions[op->kind](&(operands){cpu, op, row, thread, tk_cpu_row_of(cpu, op->out, row),
+                                        tk_cpu_row_of(cpu, op->in, row), tk_cpu_row_of(cpu, op->other, row)});
 }
 
 /* Rows go out in sixteens where there are enough, since that many tokens share each cache line of keys. */
@@ -146,12 +158,6 @@ void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul)
         run_job(&(rows_job){.cpu = cpu, .rows = matmul->m, .input = input});
 }
 
-static bool stays_within_row(const tk_op *op)
-{
-    return !tk_op_multiplies(op) && op->kind != TK_OP_ATTENTION && op->kind != TK_OP_SELECT &&
-           op->kind != TK_OP_DELTA && op->kind != TK_OP_ROUTE;
-}
-
 int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
 {
     rows_job job = {.cpu = cpu, .rows = work->m};
@@ -161,7 +167,7 @@ int tk_cpu_rows_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     if (n_whole || work->kind == TK_WORK_COMPUTE) {
         const tk_op *op = &cpu->model->ops[next->op];
         int count = work->kind == TK_WORK_COMPUTE;
-        while (count < n_whole && stays_within_row(op + count)) count++;
+        while (count < n_whole && tk_op_traits_of(op + count)->by_row) count++;
         job.first = op;
         job.end = op + count;
         if (count) job.rows = next->m;

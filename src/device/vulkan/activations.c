@@ -42,11 +42,10 @@ typedef struct {
     tk_range slots[TK_MAX_DEVICES][TK_SLOT_COUNT], rotations[TK_MAX_ROPES];
 } needs;
 
-static void note_read(const tk_vk_runner *r, needs *all, int copy, tk_slot slot, tk_range rows)
+static void note_read(const tk_vk_runner *r, needs *all, int copy, tk_slot slot, tk_range rows, int width)
 {
     const tk_vk_box *written = &r->job.written[copy][slot];
-    if (written->rows.begin > rows.begin || written->rows.end < rows.end ||
-        tk_range_size(written->columns) < r->model->slot_widths[slot])
+    if (written->rows.begin > rows.begin || written->rows.end < rows.end || tk_range_size(written->columns) < width)
         all->slots[copy][slot] = hull(all->slots[copy][slot], rows);
 }
 
@@ -55,21 +54,20 @@ static void note_read(const tk_vk_runner *r, needs *all, int copy, tk_slot slot,
 static void note_work(tk_vk_runner *r, needs *all, const tk_work *work)
 {
     const tk_op *op = &r->model->ops[work->op];
-    if (op->kind == TK_OP_EMBED) return; /* the host's own */
+    if (op->kind == TK_OP_EMBED) return; /* the host does it */
     if (work->kind == TK_WORK_REDUCE) {
-        for (int copy = 0; copy <= work->partial; copy++) note_read(r, all, copy, op->out, work->m);
+        for (int copy = 0; copy <= work->partial; copy++) note_read(r, all, copy, op->out, work->m, op->out_width);
     } else {
         const tk_range rows = op->kind == TK_OP_SELECT ? (tk_range){0, work->batch->n_rows} : work->m;
-        note_read(r, all, 0, op->in, rows);
-        note_read(r, all, 0, op->other, rows);
+        note_read(r, all, 0, op->in, rows, op->in_width);
+        note_read(r, all, 0, op->other, rows, op->other_width);
     }
     if (op->kind == TK_OP_ROPE) all->rotations[op->rope] = hull(all->rotations[op->rope], work->m);
     if (op->kind == TK_OP_KV_WRITE || op->out == TK_SLOT_LOGITS) return;
 
     tk_vk_box *box = &r->job.written[work->kind == TK_WORK_REDUCE ? 0 : work->partial][op->out];
     box->rows = hull(box->rows, work->m);
-    box->columns =
-        hull(box->columns, op->kind == TK_OP_MATMUL ? work->n : (tk_range){0, r->model->slot_widths[op->out]});
+    box->columns = hull(box->columns, op->kind == TK_OP_MATMUL ? work->n : (tk_range){0, op->out_width});
 }
 
 static void send(tk_vk_runner *r, const float *begin, const float *end)

@@ -227,8 +227,10 @@ static void begin(trial *t, const tk_vk_runner_options *options, tk_vk_heads hea
 static tk_op *add_op(trial *t, tk_op_kind kind, tk_slot out, tk_slot in, tk_slot other)
 {
     tk_op *op = &t->ops[t->model.n_ops++];
-    *op = (tk_op){.kind = kind, .name = "a check", .in = in, .other = other, .out = out};
+    *op = tk_op_make(t->model.slot_widths, kind, "a check", out, in, other);
+    op->matrix = 0;
     if (kind == TK_OP_NORM || kind == TK_OP_MATMUL) op->vector = t->vector;
+    op->vector_floats = TK_MIN(op->out_width, LONGEST_VECTOR);
     return op;
 }
 

@@ -76,8 +76,7 @@ tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk
     p->shape = tk_kv_shape_of(runner->model);
     p->layer_bytes = (size_t)p->shape.n_kv_heads * tk_kv_head_bytes(p->shape);
     for (const tk_op *op = runner->model->ops; op < runner->model->ops + runner->n_resident; op++)
-        if (op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_ATTENTION)
-            p->copy_bytes = tk_kv_head_offset(p->shape, op->layer, 0) + p->layer_bytes;
+        if (tk_op_traits_of(op)->uses_kv) p->copy_bytes = tk_kv_head_offset(p->shape, op->layer, 0) + p->layer_bytes;
     p->allowance_bytes = allowance_bytes;
     p->local = (tk_vk_arena){runner->gpu, TK_VK_LOCAL, .least_bytes = 4 * p->copy_bytes};
     p->spilled = (tk_vk_arena){runner->gpu, TK_VK_STAGING, .least_bytes = 4 * p->copy_bytes};

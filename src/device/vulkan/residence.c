@@ -9,11 +9,6 @@ enum {
 
 #define UPLOAD_BYTES (32 * TK_MIB)
 
-static bool is_in_fours(const tk_model *model, const tk_op *op)
-{
-    return model->slot_widths[op->in] % 4 == 0;
-}
-
 bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
 {
     const tk_model *model = setup->model;
@@ -29,7 +24,7 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
     case TK_OP_SWIGLU:
     case TK_OP_GEGLU:
     case TK_OP_ADD:
-    case TK_OP_SELECT: return is_in_fours(model, op);
+    case TK_OP_SELECT: return op->in_width % 4 == 0;
     default: return false;
     }
 }
@@ -87,7 +82,7 @@ static int count_fitting(const tk_vk_runner *r)
 static size_t vector_bytes(const tk_vk_runner *r, const tk_op *op)
 {
     if (!op->vector || !tk_vk_knows(&r->host->setup, op)) return 0;
-    return sizeof(float) * (size_t)(op->kind == TK_OP_NORM ? op->norm_width : r->model->matrices[op->matrix].n);
+    return sizeof(float) * (size_t)op->vector_floats;
 }
 
 static tk_status copy_vectors(tk_vk_runner *r, tk_error *err)

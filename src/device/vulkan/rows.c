@@ -11,24 +11,25 @@ uint32_t tk_vk_combination_of(const tk_op *op)
     }
 }
 
-/* From some rows of a slot's copy, to `out` from `out_row` on. */
-static struct tk_vk_rows describe(const tk_vk_runner *r, int copy, tk_slot in, tk_range rows, tk_slot out, int out_row)
+/* From some rows of a slot's copy, to the operation's output from `out_row` on. */
+static struct tk_vk_rows describe(const tk_vk_runner *r, int copy, tk_slot in, tk_range rows, const tk_op *op,
+                                  int out_row)
 {
     return (struct tk_vk_rows){
         .inputs = tk_vk_row(r, copy, in, rows.begin).address,
-        .outputs = tk_vk_row(r, 0, out, out_row).address,
+        .outputs = tk_vk_row(r, 0, op->out, out_row).address,
         .m = (uint32_t)tk_range_size(rows),
-        .width = (uint32_t)TK_CEIL_DIV(r->model->slot_widths[out], 4),
+        .width = (uint32_t)TK_CEIL_DIV(op->out_width, 4),
         .input_stride = tk_vk_stride(r, in),
-        .output_stride = tk_vk_stride(r, out),
+        .output_stride = tk_vk_stride(r, op->out),
     };
 }
 
-static void combine(tk_vk_runner *r, int copy, tk_slot in, tk_slot out, tk_range m, uint32_t combination)
+static void combine(tk_vk_runner *r, int copy, tk_slot in, const tk_op *op, tk_range m, uint32_t combination)
 {
-    struct tk_vk_rows rows = describe(r, copy, in, m, out, m.begin);
+    struct tk_vk_rows rows = describe(r, copy, in, m, op, m.begin);
     rows.combination = combination;
-    tk_vk_stream_order(r->stream, TK_VK_SLOT(in), TK_VK_SLOT(out));
+    tk_vk_stream_order(r->stream, TK_VK_SLOT(in), TK_VK_SLOT(op->out));
     tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_COMBINE},
                           (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), tk_range_size(m), 1}, &rows,
                           sizeof rows);
@@ -36,21 +37,20 @@ static void combine(tk_vk_runner *r, int copy, tk_slot in, tk_slot out, tk_range
 
 static void norm(tk_vk_runner *r, const tk_op *op, const tk_work *work)
 {
-    struct tk_vk_rows rows = describe(r, 0, op->in, work->m, op->out, work->m.begin);
+    struct tk_vk_rows rows = describe(r, 0, op->in, work->m, op, work->m.begin);
     rows.vector = r->operands[work->op].vector;
     rows.width = (uint32_t)op->norm_width / 4;
     rows.epsilon = r->model->norm_epsilon;
     const tk_vk_shader shader = r->gpu->adapter.abilities & TK_VK_SUBGROUPS ? TK_VK_NORM_SUBGROUPS : TK_VK_NORM;
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in), TK_VK_SLOT(op->out));
     tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = shader},
-                          (tk_vk_grid){r->model->slot_widths[op->out] / op->norm_width, tk_range_size(work->m), 1},
-                          &rows, sizeof rows);
+                          (tk_vk_grid){op->out_width / op->norm_width, tk_range_size(work->m), 1}, &rows, sizeof rows);
 }
 
 static void rotate(tk_vk_runner *r, const tk_op *op, tk_range m)
 {
     const tk_rope *rope = &r->model->ropes[op->rope];
-    const int n_heads = r->model->slot_widths[op->out] / r->model->head_dim;
+    const int n_heads = op->out_width / r->model->head_dim;
     const struct tk_vk_rope rotation = {tk_vk_row(r, 0, op->out, m.begin).address,
                                         tk_vk_rotation(r, op->rope, m.begin).address,
                                         4 * tk_vk_stride(r, op->out),
@@ -70,7 +70,7 @@ static void select_outputs(tk_vk_runner *r, const tk_op *op, const tk_micro_batc
     for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; to += span++->n_logits) {
         from += span->length;
         if (!span->n_logits || from - span->n_logits == to) continue;
-        const struct tk_vk_rows rows = describe(r, 0, op->out, (tk_range){from - span->n_logits, from}, op->out, to);
+        const struct tk_vk_rows rows = describe(r, 0, op->out, (tk_range){from - span->n_logits, from}, op, to);
         tk_vk_stream_order(r->stream, 0, TK_VK_SLOT(op->out));
         tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_MOVE},
                               (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), 1, 1}, &rows, sizeof rows);
@@ -81,7 +81,7 @@ void tk_vk_along_rows(tk_vk_runner *r, const tk_work *work)
 {
     const tk_op *op = &r->model->ops[work->op];
     if (work->kind == TK_WORK_REDUCE)
-        for (int copy = 1; copy <= work->partial; copy++) combine(r, copy, op->out, op->out, work->m, TK_VK_ADD);
+        for (int copy = 1; copy <= work->partial; copy++) combine(r, copy, op->out, op, work->m, TK_VK_ADD);
     else if (op->kind == TK_OP_NORM)
         norm(r, op, work);
     else if (op->kind == TK_OP_ROPE)
@@ -89,5 +89,5 @@ void tk_vk_along_rows(tk_vk_runner *r, const tk_work *work)
     else if (op->kind == TK_OP_SELECT)
         select_outputs(r, op, work->batch);
     else
-        combine(r, 0, op->other, op->out, work->m, tk_vk_combination_of(op));
+        combine(r, 0, op->other, op, work->m, tk_vk_combination_of(op));
 }

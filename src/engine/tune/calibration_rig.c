@@ -28,15 +28,11 @@ static int streamed_matrices(const tk_machine *machine, tk_type type)
 
 static void add_op(tk_rig *rig, tk_op_kind kind, tk_slot out, tk_slot in, tk_slot other)
 {
-    rig->ops[rig->model.n_ops++] = (tk_op){.kind = kind,
-                                           .name = "calibration",
-                                           .in = in,
-                                           .other = other,
-                                           .out = out,
-                                           .matrix = kind == TK_OP_MATMUL ? rig->model.n_matrices++ : -1,
-                                           .vector = kind == TK_OP_NORM ? rig->gains : NULL,
-                                           .norm_width = TK_RIG_WIDTH,
-                                           .scale = 1};
+    tk_op *op = &rig->ops[rig->model.n_ops++];
+    *op = tk_op_make(rig->model.slot_widths, kind, "calibration", out, in, other);
+    if (kind == TK_OP_MATMUL) op->matrix = rig->model.n_matrices++;
+    if (kind == TK_OP_NORM) op->vector = rig->gains;
+    op->vector_floats = op->norm_width = TK_RIG_WIDTH;
 }
 
 static void add_matmuls(tk_rig *rig, tk_type type, int count)

@@ -1,6 +1,7 @@
 /* Appends operations to a model, and knows what each weight is called in the two containers. */
 #include "model/builder/builder.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -116,7 +117,7 @@ bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults)
     model->head_dim = p->head_dim;
     model->n_vocab = p->n_vocab;
     model->norm_epsilon = (float)p->norm_epsilon;
-    int *widths = model->slot_widths;
+    int *widths = b->widths;
     widths[TK_SLOT_RESIDUAL] = widths[TK_SLOT_NORMED] = widths[TK_SLOT_BRANCH] = p->width;
     widths[TK_SLOT_QUERY] = widths[TK_SLOT_ATTENDED] = p->n_heads * p->head_dim;
     widths[TK_SLOT_KEY] = widths[TK_SLOT_VALUE] = p->n_kv_heads * p->head_dim;
@@ -132,9 +133,9 @@ void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern)
     tk_hyperparameters_layers(&b->settings, pattern, b->model->n_layers, b->model->layers);
 }
 
-tk_op tk_operation(tk_op_kind kind, const char *name, tk_slot out, tk_slot in)
+tk_op tk_build_op(const tk_builder *b, tk_op_kind kind, const char *name, tk_slot out, tk_slot in)
 {
-    return (tk_op){.kind = kind, .name = name, .in = in, .other = in, .out = out, .matrix = -1, .scale = 1};
+    return tk_op_make(b->widths, kind, name, out, in, in);
 }
 
 void tk_build_append(tk_builder *b, tk_op op)
@@ -145,6 +146,8 @@ void tk_build_append(tk_builder *b, tk_op op)
         tk_free((float *)op.vector);
         return;
     }
+    assert(!tk_op_traits_of(&op)->in_place || op.out == op.in);
+    model->slot_widths[op.out] = TK_MAX(model->slot_widths[op.out], op.out_width);
     op.stage = b->stage;
     op.layer = b->layer;
     op.outputs_only = b->outputs_only;
@@ -153,9 +156,7 @@ void tk_build_append(tk_builder *b, tk_op op)
 
 void tk_build_binary(tk_builder *b, tk_op_kind kind, const char *name, tk_slot in, tk_slot other)
 {
-    tk_op op = tk_operation(kind, name, in, in);
-    op.other = other;
-    tk_build_append(b, op);
+    tk_build_append(b, tk_op_make(b->widths, kind, name, in, in, other));
 }
 
 int tk_build_add_matrix(tk_builder *b, tk_matrix matrix)
@@ -174,21 +175,21 @@ static void append_norm(tk_builder *b, tk_op op, const char *module, int width)
     if (vector && b->parameters.norms_less_one)
         for (int i = 0; i < width; i++) vector[i] += 1;
     op.vector = vector;
-    op.norm_width = width;
+    op.vector_floats = op.norm_width = width;
     tk_build_append(b, op);
 }
 
 void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 {
     const tk_weight_name name = weight_names[weight];
-    append_norm(b, tk_operation(TK_OP_NORM, name.gguf, out, in), tk_build_module(b, name).text,
-                b->model->slot_widths[in]);
+    append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, out, in), tk_build_module(b, name).text, b->widths[in]);
 }
 
 void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
 {
     const tk_weight_name name = weight_names[weight];
-    append_norm(b, tk_operation(TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text, b->model->head_dim);
+    append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text,
+                b->model->head_dim);
 }
 
 static const float *bind_bias(tk_builder *b, const char *module, tk_tensor_rows rows, bool configured)
@@ -208,24 +209,25 @@ static void append_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weig
 {
     if (failed(b)) return;
     const tk_module_name module = tk_build_module(b, stored);
-    tk_op op = tk_operation(TK_OP_MATMUL, weight_names[weight].gguf, out, in);
-    op.matrix = tk_build_add_matrix(b, tk_bind_matrix(&b->binder, module.text, b->model->slot_widths[in], rows, true));
+    tk_op op = tk_build_op(b, TK_OP_MATMUL, weight_names[weight].gguf, out, in);
+    op.matrix = tk_build_add_matrix(b, tk_bind_matrix(&b->binder, module.text, b->widths[in], rows, true));
     op.vector = bind_bias(b, module.text, rows, has_bias(&b->parameters, weight));
+    op.vector_floats = rows.count;
     tk_build_append(b, op);
 }
 
 void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 {
-    append_matmul(b, out, in, weight, weight_names[weight], tk_all_rows(b->model->slot_widths[out]));
+    append_matmul(b, out, in, weight, weight_names[weight], tk_all_rows(b->widths[out]));
 }
 
 void tk_build_projections(tk_builder *b, tk_slot in, const tk_projection *parts, size_t n_parts,
                           const tk_weight_name *joined)
 {
     tk_tensor_rows rows = {0};
-    for (size_t i = 0; i < n_parts; i++) rows.total += b->model->slot_widths[parts[i].out];
+    for (size_t i = 0; i < n_parts; i++) rows.total += b->widths[parts[i].out];
     for (size_t i = 0; i < n_parts; i++, rows.first += rows.count) {
-        rows.count = b->model->slot_widths[parts[i].out];
+        rows.count = b->widths[parts[i].out];
         if (joined)
             append_matmul(b, parts[i].out, in, parts[i].weight, *joined, rows);
         else
@@ -250,12 +252,12 @@ void tk_build_qkv(tk_builder *b, tk_slot in)
 
 void tk_build_gated_qkv(tk_builder *b, tk_slot in)
 {
-    int *widths = b->model->slot_widths;
+    int *widths = b->widths;
     widths[TK_SLOT_ATTENTION_GATE] = widths[TK_SLOT_QUERY];
     widths[TK_SLOT_QUERY_AND_GATE] = 2 * widths[TK_SLOT_QUERY];
     project_qkv(b, TK_SLOT_QUERY_AND_GATE, in);
-    tk_build_append(b, tk_operation(TK_OP_EVEN_HEADS, "take_query", TK_SLOT_QUERY, TK_SLOT_QUERY_AND_GATE));
-    tk_build_append(b, tk_operation(TK_OP_ODD_HEADS, "take_gate", TK_SLOT_ATTENTION_GATE, TK_SLOT_QUERY_AND_GATE));
+    tk_build_append(b, tk_build_op(b, TK_OP_EVEN_HEADS, "take_query", TK_SLOT_QUERY, TK_SLOT_QUERY_AND_GATE));
+    tk_build_append(b, tk_build_op(b, TK_OP_ODD_HEADS, "take_gate", TK_SLOT_ATTENTION_GATE, TK_SLOT_QUERY_AND_GATE));
 }
 
 void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in)
@@ -268,7 +270,7 @@ void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in)
 
 static void append_rope(tk_builder *b, const char *name, tk_slot slot, int rope)
 {
-    tk_op op = tk_operation(TK_OP_ROPE, name, slot, slot);
+    tk_op op = tk_build_op(b, TK_OP_ROPE, name, slot, slot);
     op.rope = rope;
     tk_build_append(b, op);
 }
@@ -277,7 +279,7 @@ void tk_build_select(tk_builder *b, const char *name, tk_slot slot)
 {
     if (b->layer < b->model->n_layers - 1) return;
     b->outputs_only = true;
-    tk_build_append(b, tk_operation(TK_OP_SELECT, name, slot, slot));
+    tk_build_append(b, tk_build_op(b, TK_OP_SELECT, name, slot, slot));
 }
 
 void tk_build_attention(tk_builder *b, int rope)
@@ -288,7 +290,7 @@ void tk_build_attention(tk_builder *b, int rope)
     tk_build_select(b, "select_residual", TK_SLOT_RESIDUAL);
     tk_build_select(b, "select_query", TK_SLOT_QUERY);
     b->stage = TK_STAGE_ATTENTION;
-    tk_op op = tk_operation(TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
+    tk_op op = tk_build_op(b, TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
     op.scale = (float)b->parameters.attention_scale;
     tk_build_append(b, op);
     b->stage = TK_STAGE_G2;
@@ -322,7 +324,7 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
         embedding_scale = tk_settings_positive(&b->settings, "embedding_scale", TK_REQUIRED);
 
     const tk_tensor_rows vocabulary = tk_all_rows(p->n_vocab);
-    tk_op embed = tk_operation(TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
+    tk_op embed = tk_build_op(b, TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
     const tk_module_name embedding = outer_module(b, embedding_name);
     if (tk_bind_peek(&b->binder, embedding.text, "qweight")) /* AWQ's tensors cannot be read a row at a time */
         TK_FAIL_FIRST(b->settings.first, TK_UNSUPPORTED, "%s is quantised: want an embedding of floats",
@@ -337,10 +339,11 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
         layer(b);
     }
 
-    append_norm(b, tk_operation(TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL),
+    append_norm(b, tk_build_op(b, TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL),
                 outer_module(b, last_norm_name).text, p->width);
-    tk_op head = tk_operation(TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
+    tk_op head = tk_build_op(b, TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
     head.matrix = bind_head(b);
     head.vector = bind_bias(b, b->head, vocabulary, false);
+    head.vector_floats = p->n_vocab;
     tk_build_append(b, head);
 }

@@ -47,6 +47,7 @@ typedef struct {
 
     const char *body, *head; /* in a folder: the prefix of the layers' names, and the output head's name */
     int layer;
+    int widths[TK_SLOT_COUNT]; /* of the slots in this layer */
     tk_stage stage;
     bool outputs_only;
     size_t op_capacity, matrix_capacity;
@@ -98,7 +99,8 @@ typedef struct {
 /* Its full name in the present layer. */
 tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name);
 
-tk_op tk_operation(tk_op_kind kind, const char *name, tk_slot out, tk_slot in);
+/* An operation of one input, at this layer's widths. */
+tk_op tk_build_op(const tk_builder *b, tk_op_kind kind, const char *name, tk_slot out, tk_slot in);
 void tk_build_append(tk_builder *b, tk_op op); /* takes ownership of the operation's vector */
 int tk_build_add_matrix(tk_builder *b, tk_matrix matrix);
 

@@ -69,7 +69,7 @@ void tk_delta_net_read(tk_builder *b)
     tk_recurrent_shape *shape = &b->model->recurrent;
     read_kinds(b);
     read_sizes(&b->settings, shape);
-    int *widths = b->model->slot_widths;
+    int *widths = b->widths;
     widths[TK_SLOT_RECALLED] = widths[TK_SLOT_RECALL_GATE] = shape->n_value_heads * shape->value_dim;
     widths[TK_SLOT_DELTA_INPUT] = 2 * shape->n_key_heads * shape->key_dim + widths[TK_SLOT_RECALLED];
     widths[TK_SLOT_DECAY] = widths[TK_SLOT_STRENGTH] = shape->n_value_heads;
@@ -78,7 +78,7 @@ void tk_delta_net_read(tk_builder *b)
 static void fill_vector(tk_builder *b, const float *taps, const float *rates, const float *biases, float *vector)
 {
     const tk_recurrent_shape *shape = &b->model->recurrent;
-    const int n_channels = b->model->slot_widths[TK_SLOT_DELTA_INPUT];
+    const int n_channels = b->widths[TK_SLOT_DELTA_INPUT];
     for (int tap = 0; tap < shape->taps; tap++)
         for (int channel = 0; channel < n_channels; channel++) *vector++ = taps[channel * shape->taps + tap];
     for (int head = 0; head < shape->n_value_heads; head++) {
@@ -94,15 +94,16 @@ static void append_delta(tk_builder *b)
     tk_binder *binder = &b->binder;
     const tk_tensor_rows heads = tk_all_rows(shape->n_value_heads);
     float *taps = tk_bind_filters(binder, tk_build_module(b, (tk_weight_name){"ssm_conv1d", "linear_attn.conv1d"}).text,
-                                  shape->taps, b->model->slot_widths[TK_SLOT_DELTA_INPUT]);
+                                  shape->taps, b->widths[TK_SLOT_DELTA_INPUT]);
     float *rates =
         tk_bind_vector(binder, tk_build_module(b, (tk_weight_name){"ssm_a", "linear_attn.A_log"}).text, NULL, heads);
     float *biases = tk_bind_vector(
         binder, tk_build_module(b, (tk_weight_name){"ssm_dt.bias", "linear_attn.dt_bias"}).text, NULL, heads);
 
-    tk_op op = tk_operation(TK_OP_DELTA, "delta", TK_SLOT_RECALLED, TK_SLOT_DELTA_INPUT);
+    tk_op op = tk_build_op(b, TK_OP_DELTA, "delta", TK_SLOT_RECALLED, TK_SLOT_DELTA_INPUT);
+    op.vector_floats = shape->taps * op.in_width + 2 * shape->n_value_heads;
     if (taps && rates && biases) {
-        float *vector = tk_calloc(tk_op_vector_floats(b->model, &op), sizeof *vector);
+        float *vector = tk_calloc((size_t)op.vector_floats, sizeof *vector);
         if (vector)
             fill_vector(b, taps, rates, biases, vector);
         else
@@ -137,8 +138,8 @@ void tk_build_delta_net(tk_builder *b)
     tk_build_select(b, "select_gate", TK_SLOT_RECALL_GATE);
 
     /* The one norm whose vector is stored as it is. */
-    tk_op norm = tk_operation(TK_OP_NORM, "ssm_norm", TK_SLOT_RECALLED, TK_SLOT_RECALLED);
-    norm.norm_width = b->model->recurrent.value_dim;
+    tk_op norm = tk_build_op(b, TK_OP_NORM, "ssm_norm", TK_SLOT_RECALLED, TK_SLOT_RECALLED);
+    norm.vector_floats = norm.norm_width = b->model->recurrent.value_dim;
     norm.vector = tk_bind_vector(&b->binder, tk_build_module(b, (tk_weight_name){norm.name, "linear_attn.norm"}).text,
                                  "weight", tk_all_rows(norm.norm_width));
     tk_build_append(b, norm);

@@ -38,7 +38,7 @@ void tk_experts_read(tk_builder *b, tk_experts defaults, int width, int shared_w
     experts->normalized = settings->gguf || defaults.normalized;
     width = read_size(settings, "expert_feed_forward_length", "moe_intermediate_size", width, TK_MAX_WIDTH);
 
-    int *widths = b->model->slot_widths;
+    int *widths = b->widths;
     widths[TK_SLOT_SCORES] = experts->count;
     widths[TK_SLOT_CHOICES] = 2 * experts->n_chosen;
     widths[TK_SLOT_EXPERT_GATE] = widths[TK_SLOT_EXPERT_UP] = experts->n_chosen * width;
@@ -70,7 +70,7 @@ static tk_matrix bind_expert(tk_builder *b, tk_weight_name name, int expert, int
 static void append_experts(tk_builder *b, tk_slot out, tk_slot in, tk_weight_name name, int half)
 {
     const tk_experts *experts = &b->model->experts;
-    const int *widths = b->model->slot_widths;
+    const int *widths = b->widths;
     const int n = widths[out] / experts->n_chosen, k = widths[in] / (half < 0 ? experts->n_chosen : 1);
     const bool is_joined = half >= 0 && tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL);
     const tk_module_name stack = stack_name(b, is_joined ? joined_name : name);
@@ -81,7 +81,7 @@ static void append_experts(tk_builder *b, tk_slot out, tk_slot in, tk_weight_nam
     tk_matrix matrix =
         is_stacked ? tk_bind_stack(&b->binder, stack.text, k, rows, experts->count) : bind_expert(b, name, 0, k, rows);
 
-    tk_op op = tk_operation(TK_OP_EXPERT_MATMUL, name.gguf, out, in);
+    tk_op op = tk_build_op(b, TK_OP_EXPERT_MATMUL, name.gguf, out, in);
     op.matrix = tk_build_add_matrix(b, matrix);
     for (int expert = 1; expert < experts->count; expert++) {
         if (is_stacked) matrix.first_row += rows.total;
@@ -105,14 +105,12 @@ static void append_shared_expert(tk_builder *b)
 void tk_build_experts(tk_builder *b)
 {
     tk_build_matmul(b, TK_SLOT_SCORES, TK_SLOT_NORMED, TK_WEIGHT_ROUTER);
-    tk_build_append(b, tk_operation(TK_OP_ROUTE, "route", TK_SLOT_CHOICES, TK_SLOT_SCORES));
+    tk_build_append(b, tk_build_op(b, TK_OP_ROUTE, "route", TK_SLOT_CHOICES, TK_SLOT_SCORES));
     append_experts(b, TK_SLOT_EXPERT_GATE, TK_SLOT_NORMED, (tk_weight_name){"ffn_gate_exps", "gate_proj"}, 0);
     append_experts(b, TK_SLOT_EXPERT_UP, TK_SLOT_NORMED, (tk_weight_name){"ffn_up_exps", "up_proj"}, 1);
     tk_build_binary(b, TK_OP_SWIGLU, "ffn_glu_exps", TK_SLOT_EXPERT_GATE, TK_SLOT_EXPERT_UP);
     append_experts(b, TK_SLOT_EXPERT_OUTPUT, TK_SLOT_EXPERT_GATE, (tk_weight_name){"ffn_down_exps", "down_proj"}, -1);
-    tk_op mix = tk_operation(TK_OP_MIX, "mix", TK_SLOT_BRANCH, TK_SLOT_EXPERT_OUTPUT);
-    mix.other = TK_SLOT_CHOICES;
-    tk_build_append(b, mix);
+    tk_build_append(b, tk_op_make(b->widths, TK_OP_MIX, "mix", TK_SLOT_BRANCH, TK_SLOT_EXPERT_OUTPUT, TK_SLOT_CHOICES));
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
-    if (b->model->slot_widths[TK_SLOT_SHARED_GATE]) append_shared_expert(b);
+    if (b->widths[TK_SLOT_SHARED_GATE]) append_shared_expert(b);
 }

@@ -8,10 +8,9 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
-    const tk_op *decisive = op->kind == TK_OP_SWIGLU && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
+    const tk_op *decisive = !tk_op_multiplies(op) && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
-    const bool touches_kv = op->kind == TK_OP_KV_WRITE || op->kind == TK_OP_ATTENTION;
-    if (touches_kv && costs->model->kv_is_q8_0) return d->kind == TK_KIND_CPU;
+    if (tk_op_traits_of(op)->uses_kv && costs->model->kv_is_q8_0) return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
@@ -77,6 +76,11 @@ static tk_amount delta_amount(const tk_recurrent_shape *shape, const tk_work *wo
                        .bytes = 2 * cells * sizeof(float) * work->batch->n_spans};
 }
 
+static int input_values(const tk_op *op)
+{
+    return op->in_width + (tk_op_traits_of(op)->n_inputs > 1 ? op->other_width : 0);
+}
+
 tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
 {
     const tk_model *model = costs->model;
@@ -85,16 +89,14 @@ tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
     if (work->kind == TK_WORK_CONVERT_IN) return (tk_amount){.values = rows * tk_range_size(work->k)};
     if (work->kind == TK_WORK_CONVERT_OUT) return (tk_amount){.values = rows * tk_range_size(work->n)};
     if (work->kind == TK_WORK_REDUCE) return (tk_amount){.values = rows * tk_range_size(work->n) * work->partial};
-    switch (op->kind) {
-    case TK_OP_MATMUL: return matmul_amount(costs, work, 1);
-    case TK_OP_EXPERT_MATMUL: return matmul_amount(costs, work, tk_experts_touched(model, work));
-    case TK_OP_DELTA: return delta_amount(&model->recurrent, work);
-    case TK_OP_ROUTE:
-    case TK_OP_MIX: return (tk_amount){.values = rows * model->slot_widths[op->in]};
-    case TK_OP_ATTENTION: return attention_amount(model, work);
-    case TK_OP_KV_WRITE: return (tk_amount){.values = 2 * rows * model->slot_widths[op->in]};
-    default: return (tk_amount){.values = rows * model->slot_widths[op->out]};
+    switch (tk_op_traits_of(op)->pricing) {
+    case TK_PRICE_AS_MATMUL: return matmul_amount(costs, work, work->by_expert ? tk_experts_touched(model, work) : 1);
+    case TK_PRICE_AS_ATTENTION: return attention_amount(model, work);
+    case TK_PRICE_AS_RECURRENCE: return delta_amount(&model->recurrent, work);
+    case TK_PRICE_BY_INPUTS: return (tk_amount){.values = rows * input_values(op)};
+    case TK_PRICE_BY_OUTPUT: break;
     }
+    return (tk_amount){.values = rows * op->out_width};
 }
 
 tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
@@ -114,10 +116,8 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
     const tk_device_profile *d = &costs->profile->devices[device],
                             *accelerator = &costs->profile->devices[work->accelerator];
     tk_cost cost;
-    if (work->kind == TK_WORK_COMPUTE && costs->model->ops[work->op].kind == TK_OP_MATMUL) {
-        cost = tk_matmul_cost(costs, d, work);
-    } else if (work->kind == TK_WORK_COMPUTE && work->by_expert) {
-        cost = tk_experts_cost(costs, device, work);
+    if (work->kind == TK_WORK_COMPUTE && tk_op_multiplies(&costs->model->ops[work->op])) {
+        cost = work->by_expert ? tk_experts_cost(costs, device, work) : tk_matmul_cost(costs, d, work);
     } else {
         const tk_amount amount = tk_work_amount(costs, work);
         const double ns = work->kind == TK_WORK_CONVERT_IN    ? amount.values * accelerator->convert_in_ns
@@ -143,12 +143,14 @@ double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *w
 static double copied_values(const tk_model *model, const tk_work *work, int n_work)
 {
     const tk_work *last = work + n_work - 1;
-    const int outputs = last->n.end ? tk_range_size(last->n) : model->slot_widths[model->ops[last->op].out];
-    double values = (double)tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in] +
-                    (double)tk_range_size(last->m) * outputs;
-    for (; work <= last; work++)
-        if (model->ops[work->op].kind == TK_OP_KV_WRITE)
-            values += 2.0 * tk_range_size(work->m) * model->slot_widths[model->ops[work->op].in];
+    const int outputs = last->n.end ? tk_range_size(last->n) : model->ops[last->op].out_width;
+    double values =
+        (double)tk_range_size(work->m) * model->ops[work->op].in_width + (double)tk_range_size(last->m) * outputs;
+    for (; work <= last; work++) {
+        const tk_op *op = &model->ops[work->op];
+        if (tk_op_traits_of(op)->uses_kv && tk_op_traits_of(op)->writes_state)
+            values += (double)tk_range_size(work->m) * input_values(op);
+    }
     return values;
 }
 
