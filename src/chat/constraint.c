@@ -3,11 +3,13 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "chat/tools/dialect.h"
 #include "chat/tools/parser.h"
 #include "chat/tools/reply_grammar.h"
+#include "text/schema/sets.h"
 
 /* Free text and unbounded strings come back to the same few states, so their masks are computed once. */
 enum { N_CACHED_MASKS = 16 };
@@ -22,9 +24,10 @@ struct tk_constraint {
     tk_reply_grammar rules;
     tk_match_cache cache;
     tk_match_state state;
+    tk_sets *unique_items; /* NULL unless the schema has uniqueItems */
 
     cached_mask masks[N_CACHED_MASKS];
-    uint64_t *sets; /* one for each of those */
+    uint64_t *token_sets; /* one for each of those, and one more to narrow by `unique_items` */
     uint64_t n_uses;
 
     tk_parser *parser;    /* tells where the reasoning starts and ends */
@@ -36,14 +39,17 @@ struct tk_constraint {
 static tk_status start(tk_constraint *self, const tk_demands *demands, tk_thinking thinking, tk_error *err)
 {
     const tk_dialect *dialect = self->dialect;
-    self->sets = tk_calloc(N_CACHED_MASKS * tk_token_trie_set_words(dialect->trie), sizeof *self->sets);
-    if (!self->sets) return tk_fail_memory(err, "making a constraint");
+    self->token_sets =
+        tk_calloc((N_CACHED_MASKS + 1) * tk_token_trie_set_words(dialect->trie), sizeof *self->token_sets);
+    if (!self->token_sets) return tk_fail_memory(err, "making a constraint");
     const tk_parser_options syntax = {.think = dialect->think,
                                       .starts_reasoning = thinking == TK_THINKING_OPENED,
                                       .call_in_reasoning = tk_call_in_reasoning(dialect, demands)};
     TK_TRY(tk_parser_create(&syntax, &self->parser, err));
     TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;
+    if (self->rules.grammar.has_sets && !(self->unique_items = tk_sets_create(&self->cache)))
+        return tk_fail_memory(err, "making a constraint");
     tk_node_id rule = self->rules.answer;
     if (thinking == TK_THINKING_OPENED) rule = self->rules.reasoning;
     if (thinking == TK_THINKING_UNKNOWN && dialect->reasons) rule = self->rules.either;
@@ -73,7 +79,8 @@ void tk_constraint_destroy(tk_constraint *constraint)
     tk_grammar_free(&constraint->rules.grammar);
     tk_match_free(&constraint->cache);
     tk_parser_destroy(constraint->parser);
-    tk_free(constraint->sets);
+    tk_sets_destroy(constraint->unique_items);
+    tk_free(constraint->token_sets);
     tk_free(constraint);
 }
 
@@ -89,10 +96,14 @@ static const uint64_t *allowed_tokens(tk_constraint *self)
     for (size_t i = 0; i < N_CACHED_MASKS && self->masks[slot].state != self->state; i++) {
         if (self->masks[i].state == self->state || self->masks[i].last_use < self->masks[slot].last_use) slot = i;
     }
-    uint64_t *set = self->sets + slot * tk_token_trie_set_words(trie);
+    uint64_t *set = self->token_sets + slot * tk_token_trie_set_words(trie);
     if (self->masks[slot].state != self->state) tk_token_trie_allowed(trie, &self->cache, self->state, set);
     self->masks[slot] = (cached_mask){self->state, ++self->n_uses};
-    return set;
+    if (!self->unique_items) return set;
+    uint64_t *narrowed = self->token_sets + N_CACHED_MASKS * tk_token_trie_set_words(trie);
+    memcpy(narrowed, set, tk_token_trie_set_words(trie) * sizeof *set);
+    tk_sets_filter(self->unique_items, self->state, self->dialect->tokenizer, narrowed);
+    return narrowed;
 }
 
 /* Returns whether any token is left. */
@@ -138,6 +149,8 @@ static tk_status read_byte(tk_constraint *self, char byte, tk_error *err)
     /* The opening tag is also free text, but from here on only the parser's reading of it counts. */
     if (!was_reasoning && tk_parser_is_reasoning(self->parser))
         self->state = tk_match_start(&self->cache, self->rules.reasoning);
+    else if (self->unique_items && !tk_sets_read(self->unique_items, self->state, (uint8_t)byte))
+        self->state = TK_MATCH_DEAD;
     else
         self->state = tk_match_step(&self->cache, self->state, (uint8_t)byte);
     return TK_OK;

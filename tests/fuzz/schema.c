@@ -9,6 +9,7 @@
 #include "support/turn_rig.h"
 #include "text/schema/facets.h"
 #include "text/schema/schema.h"
+#include "text/schema/sets.h"
 
 enum { MAX_TOKENS = 48, WORK_ALLOWED = 20000, MAX_SET_WORDS = 8 };
 
@@ -19,11 +20,15 @@ static bool has(const uint64_t *set, int32_t token)
     return set[token / 64] >> token % 64 & 1;
 }
 
-static tk_match_state after_token(tk_match_cache *cache, tk_match_state state, int32_t token)
+/* `sets` follows the token too, unless it is NULL. */
+static tk_match_state after_token(tk_match_cache *cache, tk_sets *sets, tk_match_state state, int32_t token)
 {
     size_t size;
     const char *piece = tk_tokenizer_piece(rig.tokenizer, token, &size);
-    for (size_t i = 0; i < size && state != TK_MATCH_DEAD; i++) state = tk_match_step(cache, state, (uint8_t)piece[i]);
+    for (size_t i = 0; i < size && state != TK_MATCH_DEAD; i++) {
+        FUZZ_REQUIRE(!sets || tk_sets_read(sets, state, (uint8_t)piece[i]));
+        state = tk_match_step(cache, state, (uint8_t)piece[i]);
+    }
     return state;
 }
 
@@ -52,6 +57,7 @@ static void walk(const tk_grammar *grammar, tk_node_id rule, bool is_object, con
 {
     tk_match_cache cache = {.grammar = grammar};
     tk_match_state state = tk_match_start(&cache, rule);
+    tk_sets *sets = tk_sets_create(&cache);
     tk_buffer text = {0};
     for (size_t i = 0; i < MAX_TOKENS && cache.status == TK_OK; i++) {
         FUZZ_REQUIRE(state != TK_MATCH_DEAD);
@@ -59,11 +65,13 @@ static void walk(const tk_grammar *grammar, tk_node_id rule, bool is_object, con
         if (may_end) require_json(&text, is_object);
         uint64_t allowed[MAX_SET_WORDS];
         tk_token_trie_allowed(rig.dialect->trie, &cache, state, allowed);
+        if (grammar->has_sets) tk_sets_filter(sets, state, rig.tokenizer, allowed);
         const int32_t token = choose(allowed, i < n_wanted ? wanted + i : NULL);
-        if (cache.status != TK_OK) break;
+        /* A set may ask for more items than there are values. */
+        if (cache.status != TK_OK || (token < 0 && grammar->has_sets)) break;
         FUZZ_REQUIRE(token >= 0); /* no dead end */
-        if (i < n_wanted)
-            FUZZ_REQUIRE((token == wanted[i]) == (after_token(&cache, state, wanted[i]) != TK_MATCH_DEAD));
+        if (i < n_wanted && !grammar->has_sets)
+            FUZZ_REQUIRE((token == wanted[i]) == (after_token(&cache, NULL, state, wanted[i]) != TK_MATCH_DEAD));
         if (tk_tokenizer_ends_turn(rig.tokenizer, token)) {
             FUZZ_REQUIRE(may_end);
             break;
@@ -71,9 +79,10 @@ static void walk(const tk_grammar *grammar, tk_node_id rule, bool is_object, con
         size_t size;
         const char *piece = tk_tokenizer_piece(rig.tokenizer, token, &size);
         tk_buffer_append(&text, piece, size);
-        state = after_token(&cache, state, token);
+        state = after_token(&cache, sets, state, token);
     }
     tk_buffer_free(&text);
+    tk_sets_destroy(sets);
     tk_match_free(&cache);
 }
 

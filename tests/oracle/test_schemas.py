@@ -30,6 +30,14 @@ PATTERNS = [
     "^a{2$",
     r"^[^\s\d😀]$",
     "^((a|b){2}1?){1,2}$",
+    "^(?!a)(?=.*1).+$",
+    "^(?!^[-a]*$)-?[a1]*$",
+    "^((?!ab)[ab1])*$",
+    "a(?=b)|1(?!-)",
+    "(?<=a)b|(?<![ab])1",
+    "^(?=(?!a).b)(?!.*(?<=b)1).*$",
+    "^(a(?=[ab])|b){1,3}$",
+    "(?=$)^",
 ]
 LETTERS = 'ab1- é😀"\\{2'
 
@@ -73,8 +81,8 @@ def random_scalar(rng):
     values = [1, 2.5, "a", "ab", "é\n", None, True, 7.0]
     return rng.choice(
         [
-            {"type": "integer", **bounds, **some(rng, multipleOf=rng.choice([1, 2, 7]))},
-            {"type": "number", **bounds},
+            {"type": "integer", **bounds, **some(rng, multipleOf=rng.choice([1, 2, 7, 2.5, 1000, 1024]))},
+            {"type": "number", **bounds, **some(rng, multipleOf=rng.choice([0.5, 0.25, 1.5, 750]))},
             {"type": "string", **lengths},
             {
                 "type": "string",
@@ -106,6 +114,8 @@ def random_schema(rng, depth):
 
     def an_array():
         counts = some(rng, minItems=rng.randint(0, 3), maxItems=rng.randint(0, 5))
+        if counts.get("minItems", 0) < 2:  # or there may be too few values
+            counts |= some(rng, uniqueItems=True)
         return {"type": "array", "items": member(), **some(rng, prefixItems=[member(), member()]), **counts}
 
     def combined():

@@ -68,6 +68,39 @@ static const struct {
     {"{`$ref`: `#/$defs/a%20~1`, `$defs`: {`a /`: {`items`: {`$ref`: `#`}, `maxItems`: 2}}}", "[]|[[[],[[]]],[]]",
      "[1]|[[[],[],[]]]|[[]"},
     {"{`type`: `integer`, `title`: `x`, `x-unit`: 1, `format`: `int32`, `uniqueItems`: false}", "5", "`5`"},
+    {"{`format`: `path`}", "`/tmp/a b`|``", "1"},
+    {"{`format`: `uuid4`}", "`123e4567-e89b-42d3-a456-426614174000`", "`123e4567-e89b-12d3-a456-426614174000`"},
+    {"{`type`: `object`, `properties`: {}}", "{}|{`a`: 1, `b`: []}", "[]"},
+    {"{`properties`: {}, `additionalProperties`: false}", "{}", "{`a`: 1}"},
+
+    /* Pydantic's Decimal, with and without a count of digits; Zod's email; a password. */
+    {"{`pattern`: `^(?!^[-+.]*$)[+-]?0*\\\\d*\\\\.?\\\\d*$`}", "`1`|`-.5`|`+0.`", "``|`-`|`+.`|`1a`"},
+    {"{`pattern`: `^(?!^[-+.]*$)[+-]?0*(?:\\\\d{0,2}$|(?=[\\\\d.]{1,5}0*$)\\\\d{0,2}\\\\.\\\\d{0,2}0*$)`}",
+     "`12.34`|`7`", "`.`|`123`|`1.234`"},
+    {"{`format`: `email`, `pattern`: "
+     "`^(?!\\\\.)(?!.*\\\\.\\\\.)([\\\\w'+\\\\-\\\\.]*)[\\\\w+-]@([A-Za-z0-9][A-Za-z0-9\\\\-]*\\\\.)+[A-Za-z]{2,}$`}",
+     "`a.b@example.org`", "`.a@example.org`|`a..b@example.org`"},
+    {"{`pattern`: `^(?=.*[a-z])(?=.*[A-Z])(?=.*\\\\d).{4,}$`, `maxLength`: 5}", "`1aA-`|`--Aa1`",
+     "`aA1`|`aaaa1`|`aAaA`"},
+    {"{`pattern`: `^((?!ab).)*(?<!a)$`}", "``|`ba1`", "`1ab1`|`ba`"},
+
+    {"{`multipleOf`: 0.5}", "0|2|-1.5|7.50", "0.2|1.25|1.51"},
+    {"{`multipleOf`: 0.01, `minimum`: 0.07, `maximum`: 20}", "0.07|19.99|20|3.1", "0.06|1.001|20.01"},
+    {"{`type`: `integer`, `multipleOf`: 1000}", "0|1000|-42000", "100|1500|1000.0"},
+    {"{`type`: `integer`, `multipleOf`: 2.5}", "5|-10", "2|2.5"},
+    {"{`type`: `integer`, `multipleOf`: 86400}", "86400|31536000", "86401|43200"},
+    {"{`type`: `integer`, `multipleOf`: 1048576}", "1048576|104857600", "1048577|524288"},
+    {"{`type`: `integer`, `multipleOf`: 997}", "997|997000000", "998"},
+    {"{`multipleOf`: 3.14159}", "3.14159|-31.4159", "3.14"},
+    {"{`enum`: [0.3, 0.35, 1], `multipleOf`: 0.1}", "0.3|1", "0.35"},
+
+    {"{`items`: {`type`: `string`}, `uniqueItems`: true}", "[]|[`a`, `ab`, ``, `],\\``]",
+     "[`a`,`a`]|[``,`b`, ``]|[`a`,`\\u0061`]"},
+    {"{`items`: {`enum`: [`ab`, `abab`, 1, 12]}, `uniqueItems`: true, `minItems`: 4}", "[`ab`,1,12,`abab`]",
+     "[1,12,1,`ab`]"},
+    {"{`uniqueItems`: true, `items`: {`anyOf`: [{`$ref`: `#`}, {`type`: [`object`, `number`]}]}}",
+     "[[1],[1,2],1,{`a`:[1,1]}]", "[1,1.0]|[[2,2]]|[[1],[ 1 ]]|[{`a`:1,`b`:2},{`b`:2,`a`:1}]"},
+    {"{`items`: {`uniqueItems`: true}}", "[[1],[1]]", "[[1],[1,1]]"},
 };
 
 static void check_texts(const char *schema, const char *texts, bool expected)
@@ -115,7 +148,8 @@ static void random_walks_never_get_stuck(void **state)
     tk_error err;
     tk_random random = {1};
     for (size_t i = 0; i < TK_COUNT(CASES); i++) {
-        for (int n = 0; n < 20; n++) {
+        const int n_walks = strstr(CASES[i].schema, "multipleOf") ? 2 : 20; /* some take long to compile */
+        for (int n = 0; n < n_walks; n++) {
             assert_ok(prepare(CASES[i].schema, &err));
             if (!walk(&random)) continue;
             json_t *value = json_loadb(rig.events.data + strlen("C:"), rig.events.size - strlen("C:"),
@@ -138,6 +172,10 @@ static void masks_what_could_not_be_finished(void **state)
          "`minItems`: 1}}}",
          "{`a`:1", ","},
         {"{`anyOf`: [{`type`: `null`}, {`prefixItems`: [{}], `items`: false, `minItems`: 2}]}", "", "["},
+        {"{`items`: {`type`: `boolean`}, `uniqueItems`: true}", "[true,", "t"},
+        {"{`items`: {`type`: `boolean`}, `uniqueItems`: true}", "[true, false ", ","},
+        {"{`items`: {`enum`: [`red`, `rose`]}, `uniqueItems`: true}", "[`red`, `r", "e"},
+        {"{`items`: {`type`: `integer`, `minimum`: 1, `maximum`: 10}, `uniqueItems`: true}", "[1,10,", "1"},
         {"{`type`: `string`}", "`", "<|hidden|>"},
         {"{`maxLength`: 1}", "`a", "\xc3"},
         {"{`maxLength`: 5}", "`ab", "abab"},
@@ -160,11 +198,11 @@ static void refuses_by_name(void **state)
         const char *words;
     } REFUSED[] = {
         {"{`items`: {`not`: {}}}", TK_UNSUPPORTED, "response_format: the keyword \"not\""},
-        {"{`uniqueItems`: true}", TK_UNSUPPORTED, "uniqueItems"},
+        {"{`uniqueItems`: 1}", TK_INVALID, "uniqueItems"},
         {"{`patternProperties`: {}}", TK_UNSUPPORTED, "patternProperties"},
-        {"{`format`: `postcode`}", TK_UNSUPPORTED, "\"format\" \"postcode\""},
-        {"{`multipleOf`: 0.01}", TK_UNSUPPORTED, "multipleOf"},
-        {"{`pattern`: `(?=a)`}", TK_UNSUPPORTED, "\"pattern\": look-around"},
+        {"{`multipleOf`: 0}", TK_INVALID, "\"multipleOf\" must be above 0"},
+        {"{`multipleOf`: 1e-30}", TK_UNSUPPORTED, "too many digits"},
+        {"{`pattern`: `(?!.*a.{30}$)`}", TK_LIMIT, "too large"},
         {"{`pattern`: `(a)\\\\1`}", TK_UNSUPPORTED, "\\1"},
         {"{`pattern`: `(a`}", TK_INVALID, "not closed"},
         {"{`pattern`: `[a`}", TK_INVALID, "ends inside"},
@@ -213,7 +251,8 @@ static void counts_on_through_a_long_string(void **state)
 {
     (void)state;
     tk_error err;
-    assert_ok(prepare("{`items`: {`items`: {`maxLength`: 12000}, `maxItems`: 2}}", &err));
+    assert_ok(
+        prepare("{`items`: {`items`: {`anyOf`: [{`maxLength`: 12000}, {`maxLength`: 11990}]}, `maxItems`: 2}}", &err));
     assert_true(rig_write(&rig, "[[``,`"));
     for (int i = 0; i < 12000; i++) {
         if (i % 500 == 0) assert_true(rig_allows(&rig, 'x'));
@@ -223,6 +262,37 @@ static void counts_on_through_a_long_string(void **state)
     assert_true(rig_write(&rig, "`"));
     assert_false(rig_allows(&rig, ','));
     assert_true(rig_write(&rig, "],[]]</s>"));
+}
+
+/* Every branch is alive until its own length. Each costs a few steps for a character, which the cap checks. */
+static void follows_thousands_of_branches_at_once(void **state)
+{
+    (void)state;
+    tk_error err;
+    tk_buffer schema = {0};
+    tk_buffer_append_text(&schema, "{`anyOf`: [false");
+    for (int i = 1; i <= 2000; i++)
+        tk_buffer_printf(
+            &schema, ", {`properties`: {`s`: {`maxLength`: %d}, `n`: {`const`: %d}}, `required`: [`s`, `n`]}", i, i);
+    tk_buffer_append_text(&schema, "]}");
+    for (int length = 64; length <= 65; length++) {
+        assert_ok(prepare(schema.data, &err));
+        assert_true(rig_write(&rig, "{`s`:`"));
+        for (int i = 0; i < length; i++) assert_true(rig_write(&rig, "x"));
+        assert_int_equal(rig_write(&rig, "`,`n`:64}</s>"), length == 64);
+    }
+    tk_buffer_free(&schema);
+}
+
+static void only_a_tools_own_empty_properties_mean_no_keys(void **state)
+{
+    (void)state;
+    const char *tools = "`tools`: [{`type`: `function`, `function`: {`name`: `f`, `parameters`: {`properties`: {}}}},"
+                        "{`type`: `function`, `function`: {`name`: `g`, `parameters`: {`properties`: "
+                        "{`o`: {`type`: `object`, `properties`: {}}}}}}]";
+    assert_true(rig_accepts(&rig, tools, "<tool_call>\n{`name`: `g`, `arguments`: {`o`: {`a`: 1}}}\n</tool_call>"));
+    assert_true(rig_accepts(&rig, tools, "<tool_call>\n{`name`: `f`, `arguments`: {}}\n</tool_call>"));
+    assert_false(rig_accepts(&rig, tools, "<tool_call>\n{`name`: `f`, `arguments`: {`a`: 1}}\n</tool_call>"));
 }
 
 static void constrains_a_completion_without_a_template(void **state)
@@ -250,6 +320,8 @@ int main(void)
         capped_test(refuses_by_name),
         capped_test(refuses_schemas_that_explode),
         capped_test(counts_on_through_a_long_string),
+        capped_test(follows_thousands_of_branches_at_once),
+        cmocka_unit_test(only_a_tools_own_empty_properties_mean_no_keys),
         cmocka_unit_test(constrains_a_completion_without_a_template),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);

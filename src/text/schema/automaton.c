@@ -10,8 +10,6 @@
 #include "base/util.h"
 #include "text/schema/intern.h"
 
-enum { MAX_PAIRINGS = 16 * TK_AUTOMATON_MAX_EDGES }; /* of edges tried in one intersection */
-
 int32_t tk_next_character(const char **text)
 {
     utf8proc_int32_t character;
@@ -175,7 +173,7 @@ typedef struct {
 
 static void add_product_edge(product *self, int32_t from, int32_t low, int32_t high, int32_t to_a, int32_t to_b)
 {
-    if (++self->n_pairings > MAX_PAIRINGS) self->result.status = TK_LIMIT;
+    if (++self->n_pairings > TK_AUTOMATON_MAX_PAIRINGS) self->result.status = TK_LIMIT;
     if (low > high || self->result.status != TK_OK) return;
     const int32_t to = tk_intern_add(&self->pairs, (int32_t[]){to_a, to_b}, 2 * sizeof(int32_t));
     if (to < 0) self->result.status = TK_NO_MEMORY;

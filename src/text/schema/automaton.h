@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 #define TK_AUTOMATON_MAX_EDGES 250000
+#define TK_AUTOMATON_MAX_PAIRINGS (16 * TK_AUTOMATON_MAX_EDGES) /* of edges tried in combining two automata */
 #define TK_LAST_CHARACTER 0x10ffff
 #define TK_NO_CHARACTER (-1)
 
@@ -52,6 +53,9 @@ void tk_automaton_without(tk_automaton *automaton, const char *marker);
 
 /* Keeps in `automaton` only the strings that `other` has too. Takes over a failure of `other`. */
 void tk_automaton_intersect(tk_automaton *automaton, const tk_automaton *other);
+
+/* Keeps in `automaton` only the strings that `other` lacks. Takes over a failure of `other`. */
+void tk_automaton_subtract(tk_automaton *automaton, const tk_automaton *other);
 
 /* Keeps the same strings, without the states that cannot reach acceptance or that only pass on to one other. */
 void tk_automaton_simplify(tk_automaton *automaton);

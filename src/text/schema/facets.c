@@ -37,7 +37,7 @@ static unsigned types_named(const json_t *names)
     return types;
 }
 
-typedef enum { ANYTHING, TYPE, TEXT, NUMBER, BOUND, COUNT, LIST, MAP, SCHEMA, ITEMS, UNENFORCED } keyword_kind;
+typedef enum { ANYTHING, TYPE, FLAG, TEXT, NUMBER, BOUND, COUNT, LIST, MAP, SCHEMA, ITEMS, UNENFORCED } keyword_kind;
 
 typedef struct {
     const char *name;
@@ -64,6 +64,7 @@ static const keyword KEYWORDS[] = {
     {"additionalItems", SCHEMA, TK_JSON_ARRAY},
     {"minItems", COUNT, TK_JSON_ARRAY},
     {"maxItems", COUNT, TK_JSON_ARRAY},
+    {"uniqueItems", FLAG, TK_JSON_ARRAY},
     {"minLength", COUNT, TK_JSON_STRING},
     {"maxLength", COUNT, TK_JSON_STRING},
     {"pattern", TEXT, TK_JSON_STRING},
@@ -76,7 +77,6 @@ static const keyword KEYWORDS[] = {
     {"not", UNENFORCED, 0},
     {"if", UNENFORCED, 0},
     {"contains", UNENFORCED, 0},
-    {"uniqueItems", UNENFORCED, 0},
     {"unevaluatedItems", UNENFORCED, 0},
     {"minProperties", UNENFORCED, 0},
     {"maxProperties", UNENFORCED, 0},
@@ -105,6 +105,7 @@ static const char *wanted_instead(keyword_kind kind, const json_t *value)
     const double number = json_is_number(value) ? json_number_value(value) : -1;
     switch (kind) {
     case TYPE: return types_named(value) ? NULL : "a JSON type's name, or a list of them";
+    case FLAG: return json_is_boolean(value) ? NULL : "true or false";
     case TEXT: return json_is_string(value) ? NULL : "a string";
     case NUMBER: return json_is_number(value) ? NULL : "a number";
     case BOUND: return json_is_number(value) || json_is_boolean(value) ? NULL : "a number";
@@ -120,7 +121,6 @@ static const char *wanted_instead(keyword_kind kind, const json_t *value)
 /* The forms of unenforced keywords that schema generators write, and that rule nothing out. */
 static bool asks_nothing(const char *name, const json_t *value)
 {
-    if (strcmp(name, "uniqueItems") == 0) return json_is_false(value);
     if (strcmp(name, "minProperties") == 0) return json_is_number(value) && json_number_value(value) == 0;
     return strcmp(name, "propertyNames") == 0 && json_object_size(value) == 1 &&
            types_named(json_object_get(value, "type")) == TK_JSON_STRING;
@@ -303,13 +303,16 @@ unsigned tk_facets_written_types(const tk_facets *facets)
     return implied ? implied : types;
 }
 
-bool tk_facets_write_unlisted(const tk_facets *facets)
+bool tk_facets_write_unlisted(const tk_schema_reader *reader, const tk_facets *facets)
 {
+    bool has_list = false;
     for (size_t i = 0; i < facets->count; i++) {
         const json_t *others = tk_facet_get(facets, i, "additionalProperties");
         if (has_name_patterns(facets, i) || (others && !json_is_false(others))) return true;
+        const json_t *listed = tk_facet_get(facets, i, "properties");
+        has_list |= json_object_size(listed) > 0 || (listed && facets->items[0].schema == reader->arguments);
     }
-    return !tk_facets_find(facets, "properties");
+    return !has_list;
 }
 
 size_t tk_facets_count_values(const tk_facets *facets)

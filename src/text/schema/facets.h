@@ -42,6 +42,7 @@ typedef struct {
     bool strict; /* refuse a keyword that is malformed or cannot be enforced, instead of leaving it out */
     size_t *work;
     tk_error *err;
+    const json_t *arguments; /* the first facet of a tool's arguments as a whole, or NULL */
 } tk_schema_reader;
 
 /* Counts steps against TK_SCHEMA_MAX_WORK. */
@@ -64,8 +65,9 @@ const json_t *tk_facets_open_choice(tk_facets *facets, uint32_t **taken);
 unsigned tk_facets_types(const tk_facets *facets);
 unsigned tk_facets_written_types(const tk_facets *facets);
 
-/* Whether we write properties that are not listed: only if none are, or additionalProperties asks for them. */
-bool tk_facets_write_unlisted(const tk_facets *facets);
+/* Whether we write properties that are not listed: only if none are, or additionalProperties asks for them. A tool
+ * whose own list is empty takes no arguments. */
+bool tk_facets_write_unlisted(const tk_schema_reader *reader, const tk_facets *facets);
 
 /* The values of the first const or enum: how many (SIZE_MAX if there is neither), and each. */
 size_t tk_facets_count_values(const tk_facets *facets);

@@ -84,6 +84,11 @@ void tk_grammar_add_way(tk_grammar *grammar, tk_node_id choice, tk_node_id way)
     grammar->nodes[choice].next = way;
 }
 
+void tk_grammar_mark_set(tk_grammar *grammar, tk_node_id bracket)
+{
+    if (bracket != TK_NODE_FAIL) grammar->has_sets = grammar->nodes[bracket].opens_set = true;
+}
+
 static bool leads_on(const tk_node *nodes, const tk_node *node)
 {
     const bool next = nodes[node->next].live, other = nodes[node->other].live;

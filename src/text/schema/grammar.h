@@ -31,7 +31,8 @@ typedef struct {
     uint64_t amount;
     tk_node_id next, other;
     uint8_t step, low, high;
-    bool live; /* some text leads from here to the rule's end */
+    bool live;      /* some text leads from here to the rule's end */
+    bool opens_set; /* it reads the [ of an array whose items must differ, which no grammar can say: see sets.h */
 } tk_node;
 
 /* After a failure, `status` is set and every function returns TK_NODE_FAIL, so check once, by sealing. */
@@ -40,6 +41,7 @@ typedef struct {
     size_t capacity;
     tk_node_id count, n_sealed;
     tk_status status;
+    bool has_sets;
     size_t work; /* the steps that compiling schemas into it has taken, failed attempts included */
 } tk_grammar;
 
@@ -59,6 +61,8 @@ tk_node_id tk_grammar_counter(tk_grammar *grammar, tk_grammar_step step, uint64_
 /* A choice among no ways yet, for loops and for rules that are called before they are built. */
 tk_node_id tk_grammar_choice(tk_grammar *grammar);
 void tk_grammar_add_way(tk_grammar *grammar, tk_node_id choice, tk_node_id way);
+
+void tk_grammar_mark_set(tk_grammar *grammar, tk_node_id bracket);
 
 /* Sets `live` in the nodes made since the last seal, which may then not be changed. A reader that enters only live
  * nodes can always finish. */

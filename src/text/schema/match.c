@@ -1,4 +1,6 @@
-/* The subset construction, over threads that each carry a call stack. */
+/* The subset construction, over threads that each carry a call stack. Threads that call one rule at one place in the
+ * text go through it as one, and part again when it returns, so a rule costs the same however many branches are in it.
+ */
 #include "text/schema/match.h"
 
 #include <stdlib.h>
@@ -8,13 +10,17 @@
 #include "base/util.h"
 
 enum {
-    /* An ambiguous recursive grammar can double its threads at each level. Any of them can finish the text, so the
-     * ones past this count are dropped. It is above the limits on properties and on enum values. */
+    /* An ambiguous grammar can multiply its threads. Any of them can finish the text, so the ones past this count are
+     * dropped. It is above the limits on properties and on enum values. */
     MAX_THREADS_IN_STATE = 16384,
+    /* A step takes about 20 ns: a schema may cost 40 ms a token, after a start of 2 s. */
+    STEPS_PER_TOKEN = 2000000,
+    MAX_STEPS = 100000000,
     NO_CALLER = -1,
+    FORK = TK_NODE_FAIL, /* the node of a thread that stands for two others: those in its counter and its caller */
 };
 
-#define TRIM_BYTES (8 * TK_MIB)
+#define LEAST_TRIM_BYTES (8 * TK_MIB)
 #define MAX_BYTES (128 * TK_MIB)
 
 typedef struct {
@@ -28,13 +34,16 @@ void tk_match_free(tk_match_cache *cache)
     tk_intern_free(&cache->threads);
     tk_intern_free(&cache->states);
     tk_free(cache->transitions);
-    tk_free(cache->visits);
+    tk_free(cache->notes);
+    tk_free(cache->calls);
     tk_free(cache->pending.items);
     tk_free(cache->found.items);
 }
 
 tk_status tk_match_check(const tk_match_cache *cache, tk_error *err)
 {
+    if (cache->status == TK_LIMIT && cache->steps > MAX_STEPS)
+        return tk_fail(err, TK_LIMIT, "the schema is too ambiguous to follow within %d steps a token", STEPS_PER_TOKEN);
     if (cache->status == TK_LIMIT)
         return tk_fail(err, TK_LIMIT, "the schema is too ambiguous to follow within %zu MiB", MAX_BYTES / TK_MIB);
     return cache->status == TK_OK ? TK_OK : tk_fail_memory(err, "following a schema");
@@ -43,7 +52,7 @@ tk_status tk_match_check(const tk_match_cache *cache, tk_error *err)
 static size_t used_bytes(const tk_match_cache *cache)
 {
     return tk_intern_bytes(&cache->states) + (size_t)cache->states.count * sizeof *cache->transitions +
-           tk_intern_bytes(&cache->threads) + (size_t)cache->threads.count * sizeof *cache->visits;
+           tk_intern_bytes(&cache->threads) + (size_t)cache->threads.count * sizeof *cache->notes;
 }
 
 static void append(tk_match_cache *cache, tk_id_list *list, int32_t id)
@@ -63,22 +72,60 @@ static thread thread_of(const tk_match_cache *cache, int32_t id)
 static int32_t id_of(tk_match_cache *cache, thread key)
 {
     const int32_t count = cache->threads.count;
-    const bool has_room = tk_reserve(&cache->visits, &cache->visits_capacity, (size_t)count + 1, sizeof *cache->visits);
+    const bool has_room = tk_reserve(&cache->notes, &cache->notes_capacity, (size_t)count + 1, sizeof *cache->notes);
     const int32_t id = has_room ? tk_intern_add(&cache->threads, &key, sizeof key) : -1;
     if (id < 0) cache->status = TK_NO_MEMORY;
     if (id != count) return id;
-    cache->visits[id] = 0;
+    cache->notes[id] = (tk_thread_notes){.state = TK_MATCH_UNKNOWN};
     if (used_bytes(cache) > MAX_BYTES) cache->status = TK_LIMIT;
     return id;
 }
 
+/* The counter ends with its rule. */
+static int32_t thread_at(tk_match_cache *cache, tk_node_id node, uint64_t counter, int32_t caller)
+{
+    return id_of(cache, (thread){node == TK_NODE_RETURN ? 0 : counter, node, caller});
+}
+
+static void reach(tk_match_cache *cache, int32_t id)
+{
+    if (++cache->steps > MAX_STEPS) cache->status = TK_LIMIT;
+    if (id < 0 || cache->notes[id].search == cache->n_searches) return;
+    cache->notes[id].search = cache->n_searches;
+    append(cache, &cache->pending, id);
+}
+
 static void visit(tk_match_cache *cache, tk_node_id node, uint64_t counter, int32_t caller)
 {
-    if (!cache->grammar->nodes[node].live) return;
-    const int32_t id = id_of(cache, (thread){node == TK_NODE_RETURN ? 0 : counter, node, caller});
-    if (id < 0 || cache->visits[id] == cache->n_searches) return;
-    cache->visits[id] = cache->n_searches;
-    append(cache, &cache->pending, id);
+    if (cache->grammar->nodes[node].live) reach(cache, thread_at(cache, node, counter, caller));
+}
+
+static void note_call(tk_match_cache *cache, tk_node_id rule, int32_t caller)
+{
+    if (!tk_reserve(&cache->calls, &cache->calls_capacity, cache->n_calls + 1, sizeof *cache->calls))
+        cache->status = TK_NO_MEMORY;
+    if (cache->status == TK_OK) cache->calls[cache->n_calls++] = (uint64_t)rule << 32 | (uint32_t)caller;
+}
+
+static int compare_calls(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+/* Enters each rule that was called once, with a chain of forks to return to. */
+static void enter_rules(tk_match_cache *cache)
+{
+    const uint64_t *calls = cache->calls;
+    qsort(cache->calls, cache->n_calls, sizeof *calls, compare_calls);
+    for (size_t i = 0; i < cache->n_calls;) {
+        const uint64_t rule = calls[i] >> 32;
+        int32_t callers = (int32_t)(uint32_t)calls[i];
+        for (i++; i < cache->n_calls && calls[i] >> 32 == rule; i++)
+            if (calls[i] != calls[i - 1]) callers = id_of(cache, (thread){(uint32_t)calls[i], FORK, callers});
+        visit(cache, (tk_node_id)rule, 0, callers);
+    }
+    cache->steps += (int64_t)cache->n_calls;
+    cache->n_calls = 0;
 }
 
 /* Takes the thread through one node that reads nothing, or files it as found. */
@@ -91,14 +138,13 @@ static void advance(tk_match_cache *cache, int32_t id)
     switch ((tk_grammar_step)node->step) {
     case TK_STEP_BYTE: append(cache, &cache->found, id); return;
     case TK_STEP_STOP:
-        if (self.caller == NO_CALLER) {
+        if (self.node == FORK) reach(cache, (int32_t)self.counter);
+        if (self.caller == NO_CALLER)
             append(cache, &cache->found, id);
-        } else {
-            const thread caller = thread_of(cache, self.caller);
-            visit(cache, caller.node, caller.counter, caller.caller);
-        }
+        else
+            reach(cache, self.caller);
         return;
-    case TK_STEP_CALL: visit(cache, node->other, 0, id_of(cache, (thread){counter, node->next, self.caller})); return;
+    case TK_STEP_CALL: note_call(cache, node->other, thread_at(cache, node->next, counter, self.caller)); return;
     case TK_STEP_EITHER: visit(cache, node->other, counter, self.caller); break;
     case TK_STEP_NEEDS: break;
     case TK_STEP_COUNT_BELOW: passes = counter++ < node->amount; break;
@@ -140,16 +186,30 @@ static tk_match_state state_of_found(tk_match_cache *cache)
 static void begin_search(tk_match_cache *cache)
 {
     cache->n_searches++;
-    cache->pending.count = cache->found.count = 0;
+    cache->pending.count = cache->found.count = cache->n_calls = 0;
 }
 
-static tk_match_state finish_search(tk_match_cache *cache)
+static tk_match_state search(tk_match_cache *cache)
 {
-    while (cache->pending.count > 0 && cache->found.count < MAX_THREADS_IN_STATE && cache->status == TK_OK)
+    while (cache->pending.count > 0 && cache->found.count < MAX_THREADS_IN_STATE && cache->status == TK_OK) {
         advance(cache, cache->pending.items[--cache->pending.count]);
+        if (cache->pending.count == 0 && cache->n_calls > 0) enter_rules(cache);
+    }
     if (cache->found.count == 0) return TK_MATCH_DEAD;
     qsort(cache->found.items, cache->found.count, sizeof *cache->found.items, compare_ids);
     return state_of_found(cache);
+}
+
+/* The many kinds of character in a string all end in one thread, so its search is done once. */
+static tk_match_state finish_search(tk_match_cache *cache)
+{
+    if (cache->pending.count != 1 || cache->status != TK_OK) return search(cache);
+    const int32_t only = cache->pending.items[0];
+    if (cache->notes[only].state == TK_MATCH_UNKNOWN) {
+        const tk_match_state state = search(cache);
+        cache->notes[only].state = state;
+    }
+    return cache->notes[only].state;
 }
 
 tk_match_state tk_match_start(tk_match_cache *cache, tk_node_id rule)
@@ -172,6 +232,7 @@ tk_match_state tk_match_explore(tk_match_cache *cache, tk_match_state state, uin
     size_t count;
     const int32_t *threads = threads_of(cache, state, &count);
     begin_search(cache);
+    cache->steps += (int64_t)count / 8; /* looking at a thread is that much quicker than a step */
     for (size_t i = 0; i < count; i++) {
         const thread reader = thread_of(cache, threads[i]);
         const tk_node *node = &cache->grammar->nodes[reader.node];
@@ -201,33 +262,52 @@ bool tk_match_may_end(const tk_match_cache *cache, tk_match_state state)
     return false;
 }
 
-/* Gives a thread of the old table, and its callers, ids in the cache's new one. `ids` holds those plus one. */
-static int32_t carry_over(tk_match_cache *cache, const tk_intern *old, int32_t *ids, int32_t id)
+bool tk_match_opens_set(const tk_match_cache *cache, tk_match_state state)
 {
-    tk_id_list *chain = &cache->pending;
-    chain->count = 0;
-    for (int32_t at = id; at != NO_CALLER && !ids[at]; at = ((const thread *)tk_intern_key(old, at, NULL))->caller)
-        append(cache, chain, at);
-    while (chain->count > 0) {
-        const int32_t at = chain->items[--chain->count];
-        thread moved = *(const thread *)tk_intern_key(old, at, NULL);
-        if (moved.caller != NO_CALLER) moved.caller = ids[moved.caller] - 1;
-        ids[at] = id_of(cache, moved) + 1;
+    size_t count;
+    const int32_t *threads = threads_of(cache, state, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (cache->grammar->nodes[thread_of(cache, threads[i]).node].opens_set) return true;
     }
-    return ids[id] - 1;
+    return false;
+}
+
+/* Moves the wanted threads of the old table, and their callers, to the cache's new one. On entry `ids` is nonzero for
+ * the wanted ones; afterwards it has their new ids. A thread is always numbered after those that it refers to. */
+static void carry_over(tk_match_cache *cache, const tk_intern *old, int32_t *ids)
+{
+    for (int32_t id = old->count - 1; id >= 0; id--) {
+        const thread *kept = tk_intern_key(old, id, NULL);
+        if (ids[id] && kept->caller != NO_CALLER) ids[kept->caller] = true;
+        if (ids[id] && kept->node == FORK) ids[kept->counter] = true;
+    }
+    for (int32_t id = 0; id < old->count && cache->status == TK_OK; id++) {
+        if (!ids[id]) continue;
+        thread moved = *(const thread *)tk_intern_key(old, id, NULL);
+        if (moved.caller != NO_CALLER) moved.caller = ids[moved.caller];
+        if (moved.node == FORK) moved.counter = (uint64_t)ids[moved.counter];
+        ids[id] = id_of(cache, moved);
+    }
 }
 
 bool tk_match_trim(tk_match_cache *cache, tk_match_state *state)
 {
-    if (used_bytes(cache) < TRIM_BYTES) return false;
+    if (cache->status != TK_OK) return false;
+    cache->steps = TK_MAX(cache->steps - STEPS_PER_TOKEN, 0);
+    /* Trimming what every token needs would have each of them build it again. */
+    const size_t bytes = used_bytes(cache);
+    if (!cache->trim_bytes) cache->trim_bytes = TK_MIN(TK_MAX(3 * bytes, LEAST_TRIM_BYTES), MAX_BYTES / 2);
+    if (bytes < cache->trim_bytes) return false;
     int32_t *ids = tk_calloc((size_t)cache->threads.count, sizeof *ids);
     if (!ids) return false;
     tk_intern old = cache->threads, old_states = cache->states;
     size_t count;
     const int32_t *threads = threads_of(cache, *state, &count);
     cache->threads = cache->states = (tk_intern){0};
-    cache->found.count = 0;
-    for (size_t i = 0; i < count; i++) append(cache, &cache->found, carry_over(cache, &old, ids, threads[i]));
+    cache->found.count = cache->trim_bytes = 0;
+    for (size_t i = 0; i < count; i++) ids[threads[i]] = true;
+    carry_over(cache, &old, ids);
+    for (size_t i = 0; i < count; i++) append(cache, &cache->found, ids[threads[i]]);
     tk_free(ids);
     tk_intern_free(&old);
     tk_intern_free(&old_states);

@@ -14,6 +14,11 @@ typedef struct {
     size_t count, capacity;
 } tk_id_list;
 
+typedef struct {
+    uint64_t search;      /* the latest search that met the thread */
+    tk_match_state state; /* what a search from it alone finds, or TK_MATCH_UNKNOWN */
+} tk_thread_notes;
+
 /* Start from {grammar}. After a failure, `status` is set and every new transition is dead. */
 typedef struct {
     const tk_grammar *grammar;
@@ -21,9 +26,14 @@ typedef struct {
     tk_intern states;  /* each is a sorted set of threads that wait for a byte or have ended */
     tk_match_state (*transitions)[256];
     size_t transitions_capacity;
-    uint64_t *visits, n_searches; /* the latest search that met each thread */
-    size_t visits_capacity;
+    tk_thread_notes *notes;
+    size_t notes_capacity;
+    uint64_t n_searches;
     tk_id_list pending, found;
+    uint64_t *calls; /* that the search has met: a rule in the high half, and the thread to return to in the low */
+    size_t n_calls, calls_capacity;
+    int64_t steps;     /* taken lately; each token's share is written off */
+    size_t trim_bytes; /* the size at which to trim; 0 until one token has shown how much is in use at a time */
     tk_status status;
 } tk_match_cache;
 
@@ -33,7 +43,11 @@ tk_status tk_match_check(const tk_match_cache *cache, tk_error *err);
 tk_match_state tk_match_start(tk_match_cache *cache, tk_node_id rule);
 bool tk_match_may_end(const tk_match_cache *cache, tk_match_state state);
 
-/* If the cache has grown large, forgets every state but this one, which gets a new number; and then returns true. */
+/* Whether a [ in this state would open an array whose items must differ. */
+bool tk_match_opens_set(const tk_match_cache *cache, tk_match_state state);
+
+/* Called after each token. If the cache has grown large, forgets every state but this one, which gets a new number; and
+ * then returns true. */
 bool tk_match_trim(tk_match_cache *cache, tk_match_state *state);
 
 tk_match_state tk_match_explore(tk_match_cache *cache, tk_match_state state, uint8_t byte);

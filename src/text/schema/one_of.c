@@ -34,7 +34,7 @@ static tk_status prove_by_property(const tk_schema_reader *reader, const tk_face
             TK_TRY(tk_schema_spend(reader,
                                    1 + json_string_length(json_array_get(required, j)) / TK_SCHEMA_BYTES_PER_STEP));
             if (!name) continue;
-            *apart = !tk_facets_write_unlisted(ours) && !lists_property(ours, name, reader->work);
+            *apart = !tk_facets_write_unlisted(reader, ours) && !lists_property(ours, name, reader->work);
             tk_facets our_property = {0}, other_property = {0};
             TK_TRY(tk_facets_add_property(reader, &our_property, ours, name));
             TK_TRY(tk_facets_add_property(reader, &other_property, other, name));

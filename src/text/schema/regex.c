@@ -13,11 +13,13 @@ enum {
     MAX_EXPANDED_BYTES = 1000000,
     MAX_DEPTH = 64,
     MAX_CLASS_RANGES = 512,
+    MAX_LOOK_AROUNDS = 32,
     UNBOUNDED = INT32_MAX
 };
 
-/* Anchors are read as two further characters, until their order has been checked. */
-enum { AT_START = TK_LAST_CHARACTER + 1, AT_END };
+/* Anchors and look-arounds are read as further characters, until what they demand has been checked. The character of a
+ * look-around is its mark: FIRST_MARK plus its offset in the pattern. */
+enum { AT_START = TK_LAST_CHARACTER + 1, AT_END, FIRST_MARK, LAST_MARK = FIRST_MARK + MAX_PATTERN_BYTES };
 
 typedef struct {
     int32_t low, high;
@@ -29,10 +31,10 @@ typedef struct {
 } character_class;
 
 typedef struct {
-    const char *at, *end;
+    const char *start, *at, *end;
     tk_automaton *automaton;
     character_class set; /* the one being read; they do not nest */
-    int depth;
+    int depth, n_look_arounds;
     size_t expanded_bytes; /* read again for counted repetitions */
     tk_error *err;
 } parser;
@@ -171,9 +173,13 @@ static tk_status parse_alternatives(parser *self, int32_t from, int32_t to);
 
 static tk_status parse_group(parser *self, int32_t from, int32_t to)
 {
-    if (take(self, "?=") || take(self, "?!") || take(self, "?<=") || take(self, "?<!"))
-        return tk_fail(self->err, TK_UNSUPPORTED, "look-around cannot be enforced");
-    if (take(self, "?<") || take(self, "?P<")) {
+    const int32_t mark = FIRST_MARK + (int32_t)(self->at - self->start);
+    if (take(self, "?=") || take(self, "?!") || take(self, "?<=") || take(self, "?<!")) {
+        tk_automaton_edge(self->automaton, from, mark, mark, to);
+        /* For now its body is only passed over, between two states that nothing reaches. */
+        from = tk_automaton_state(self->automaton);
+        to = tk_automaton_state(self->automaton);
+    } else if (take(self, "?<") || take(self, "?P<")) {
         while (self->at < self->end && !take(self, ">")) self->at++;
     } else if (take(self, "?") && !take(self, ":")) {
         return tk_fail(self->err, TK_UNSUPPORTED, "inline flags cannot be enforced");
@@ -273,7 +279,23 @@ static tk_status parse_alternatives(parser *self, int32_t from, int32_t to)
     return TK_OK;
 }
 
-/* Keeps the paths on which no character comes before a ^ or after a $, and then forgets the anchors. */
+/* Turns the edges of these further characters into edges that read nothing. */
+static void forget(tk_automaton *automaton, int32_t low, int32_t high)
+{
+    for (int32_t i = 0; i < automaton->n_edges; i++) {
+        tk_edge *edge = &automaton->edges[i];
+        if (edge->low >= low && edge->low <= high) edge->low = edge->high = TK_NO_CHARACTER;
+    }
+    tk_automaton_simplify(automaton);
+}
+
+static void allow_marks_anywhere(tk_automaton *automaton)
+{
+    for (int32_t state = 0; state < automaton->n_states; state++)
+        tk_automaton_edge(automaton, state, FIRST_MARK, LAST_MARK, state);
+}
+
+/* Keeps the paths on which no character comes before a ^ or after a $. */
 static void resolve_anchors(tk_automaton *automaton)
 {
     tk_automaton order;
@@ -284,63 +306,96 @@ static void resolve_anchors(tk_automaton *automaton)
     tk_automaton_edge(&order, inside, 0, TK_LAST_CHARACTER, inside);
     tk_automaton_skip(&order, inside, TK_STATE_ACCEPT);
     tk_automaton_edge(&order, TK_STATE_ACCEPT, AT_END, AT_END, TK_STATE_ACCEPT);
+    /* The empty string is the one place where a $ may come before a ^. */
+    const int32_t empty = tk_automaton_state(&order);
+    tk_automaton_edge(&order, TK_STATE_START, AT_END, AT_END, empty);
+    tk_automaton_edge(&order, empty, AT_START, AT_END, empty);
+    tk_automaton_skip(&order, empty, TK_STATE_ACCEPT);
+    allow_marks_anywhere(&order);
     tk_automaton_intersect(automaton, &order);
     tk_automaton_free(&order);
-    for (int32_t i = 0; i < automaton->n_edges; i++) {
-        tk_edge *edge = &automaton->edges[i];
-        if (edge->low >= AT_START) edge->low = edge->high = TK_NO_CHARACTER;
+    forget(automaton, AT_START, AT_END);
+}
+
+/* Starts an automaton whose strings may have any text before and after what is added between its two states. */
+static void allow_text_around(tk_automaton *automaton)
+{
+    tk_automaton_edge(automaton, TK_STATE_START, 0, TK_LAST_CHARACTER, TK_STATE_START);
+    tk_automaton_edge(automaton, TK_STATE_ACCEPT, 0, TK_LAST_CHARACTER, TK_STATE_ACCEPT);
+}
+
+static tk_status resolve(parser *self, tk_automaton *automaton, int32_t own_mark);
+
+/* Fills a fresh automaton with the strings that have the mark once, at a place where its look-around fails. */
+static tk_status find_failures(parser *self, int32_t mark, tk_automaton *failures)
+{
+    self->at = self->start + (mark - FIRST_MARK) + strlen("?");
+    const bool is_behind = take(self, "<"), is_negative = *self->at++ == '!';
+    self->automaton = failures;
+    allow_text_around(failures);
+    const int32_t middle = tk_automaton_state(failures);
+    tk_automaton_edge(failures, is_behind ? middle : TK_STATE_START, mark, mark, is_behind ? TK_STATE_ACCEPT : middle);
+    TK_TRY(parse_alternatives(self, is_behind ? TK_STATE_START : middle, is_behind ? middle : TK_STATE_ACCEPT));
+    TK_TRY(resolve(self, failures, mark));
+    if (is_negative) return TK_OK;
+
+    tk_automaton matches = *failures;
+    tk_automaton_init(failures);
+    allow_text_around(failures);
+    tk_automaton_edge(failures, TK_STATE_START, mark, mark, TK_STATE_ACCEPT);
+    tk_automaton_subtract(failures, &matches);
+    tk_automaton_simplify(failures);
+    tk_automaton_free(&matches);
+    return TK_OK;
+}
+
+/* Keeps the paths on which the look-around holds wherever its mark stands. */
+static tk_status resolve_look_around(parser *self, tk_automaton *automaton, int32_t mark)
+{
+    if (++self->n_look_arounds > MAX_LOOK_AROUNDS)
+        return tk_fail(self->err, TK_LIMIT, "more than %d look-arounds", MAX_LOOK_AROUNDS);
+    if (automaton->work > (size_t)TK_AUTOMATON_MAX_PAIRINGS)
+        return tk_fail(self->err, TK_LIMIT, "too large: its look-arounds take more than %d steps",
+                       TK_AUTOMATON_MAX_PAIRINGS);
+    tk_automaton failures;
+    tk_automaton_init(&failures);
+    const tk_status status = find_failures(self, mark, &failures);
+    if (status == TK_OK) {
+        allow_marks_anywhere(&failures);
+        tk_automaton_subtract(automaton, &failures);
+        forget(automaton, mark, mark);
     }
+    tk_automaton_free(&failures);
+    return status;
+}
+
+/* The first mark in the pattern that the automaton still has, other than its own; or TK_NO_CHARACTER. */
+static int32_t next_mark(const tk_automaton *automaton, int32_t own_mark)
+{
+    int32_t first = LAST_MARK + 1;
+    for (int32_t i = 0; i < automaton->n_edges; i++) {
+        const int32_t low = automaton->edges[i].low;
+        if (low >= FIRST_MARK && low != own_mark) first = TK_MIN(first, low);
+    }
+    return first <= LAST_MARK ? first : TK_NO_CHARACTER;
+}
+
+/* Leaves no further character but `own_mark`. */
+static tk_status resolve(parser *self, tk_automaton *automaton, int32_t own_mark)
+{
+    resolve_anchors(automaton);
+    for (int32_t mark; automaton->status == TK_OK && (mark = next_mark(automaton, own_mark)) != TK_NO_CHARACTER;)
+        TK_TRY(resolve_look_around(self, automaton, mark));
+    return tk_automaton_check(automaton, self->err);
 }
 
 tk_status tk_regex_compile(const char *pattern, size_t size_bytes, tk_automaton *out, tk_error *err)
 {
     if (size_bytes > MAX_PATTERN_BYTES) return tk_fail(err, TK_LIMIT, "longer than %d bytes", MAX_PATTERN_BYTES);
-    parser self = {.at = pattern, .end = pattern + size_bytes, .automaton = out, .err = err};
+    parser self = {.start = pattern, .at = pattern, .end = pattern + size_bytes, .automaton = out, .err = err};
     out->work += size_bytes;
-    tk_automaton_edge(out, TK_STATE_START, 0, TK_LAST_CHARACTER, TK_STATE_START);
-    tk_automaton_edge(out, TK_STATE_ACCEPT, 0, TK_LAST_CHARACTER, TK_STATE_ACCEPT);
+    allow_text_around(out);
     TK_TRY(parse_alternatives(&self, TK_STATE_START, TK_STATE_ACCEPT));
     if (self.at < self.end) return tk_fail(err, TK_INVALID, "a ) closes no group");
-    resolve_anchors(out);
-    tk_automaton_simplify(out);
-    return tk_automaton_check(out, err);
-}
-
-#define LEAP "([2468][048]|[13579][26])"
-#define DATE                                                                                                  \
-    "([1-9]\\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|([1-9]" \
-    "\\d(0[48]|" LEAP ")|" LEAP "00)-02-29)"
-#define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[+-]" CLOCK ")"
-#define NUMBER "\\d{1,9}"
-#define HOURS "T(" NUMBER "H(" NUMBER "M(" NUMBER "S)?)?|" NUMBER "M(" NUMBER "S)?|" NUMBER "S)"
-#define DAYS "(" NUMBER "Y(" NUMBER "M(" NUMBER "D)?)?|" NUMBER "M(" NUMBER "D)?|" NUMBER "D)"
-#define LABEL "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?"
-#define HOST LABEL "(\\." LABEL "){0,5}"
-#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define HEX "[0-9a-fA-F]"
-#define GROUP HEX "{1,4}"
-#define GROUPS(more) "(" GROUP "(:" GROUP "){0," #more "})?"
-#define URI_TEXT(also) "([\\w.~!$&'()*+,;=:@/" also "-]|%" HEX HEX ")*"
-#define URI_END "(\\?" URI_TEXT("?") ")?(#" URI_TEXT("?") ")?"
-
-const char *tk_regex_of_format(const char *format)
-{
-    static const char *const FORMATS[][2] = {
-        {"date", "^" DATE "$"},
-        {"time", "^" TIME "$"},
-        {"date-time", "^" DATE "T" TIME "$"},
-        {"duration", "^P(" DAYS "(" HOURS ")?|" HOURS "|" NUMBER "W)$"},
-        {"email", "^[\\w%+-]{1,30}(\\.[\\w%+-]{1,16}){0,2}@" LABEL "(\\." LABEL "){0,2}\\.[a-zA-Z]{2,24}$"},
-        {"hostname", "^" HOST "$"},
-        {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
-        {"ipv6", "^(" GROUP "(:" GROUP "){7}|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(1) "::" GROUPS(4) ")$"},
-        {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$"},
-        {"uri",
-         "^[a-z][a-z0-9+.-]{0,15}:(//[\\w.~-]*(:\\d{1,5})?(/" URI_TEXT("") ")?|\\w" URI_TEXT("") ")" URI_END "$"},
-    };
-    for (size_t i = 0; i < TK_COUNT(FORMATS); i++) {
-        if (strcmp(format, FORMATS[i][0]) == 0) return FORMATS[i][1];
-    }
-    return NULL;
+    return resolve(&self, out, TK_NO_CHARACTER);
 }

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "text/schema/formats.h"
 #include "text/schema/number.h"
 #include "text/schema/regex.h"
 
-enum { MAX_DIVISOR = 500 }; /* each remainder is a state at each digit, and all must fit an automaton */
 enum { WORK_PER_STEP = 4 }; /* of an automaton's: an edge is made about that often before it is final */
 
 typedef struct {
@@ -70,9 +70,7 @@ static tk_status read_string_rules(const tk_schema_reader *reader, const tk_face
     for (size_t i = 0; i < facets->count; i++) {
         const json_t *pattern = tk_facet_get(facets, i, "pattern");
         const char *format = json_string_value(tk_facet_get(facets, i, "format"));
-        const char *of_format = format ? tk_regex_of_format(format) : NULL;
-        if (format && !of_format && reader->strict)
-            return tk_fail(reader->err, TK_UNSUPPORTED, "the \"format\" \"%.100s\" cannot be enforced", format);
+        const char *of_format = format ? tk_format_pattern(format) : NULL;
         if (of_format) TK_TRY(add_pattern(reader, rules, of_format, strlen(of_format), "\"format\""));
         if (pattern)
             TK_TRY(add_pattern(reader, rules, json_string_value(pattern), json_string_length(pattern), "\"pattern\""));
@@ -166,23 +164,15 @@ static void tighten(long double *bound, bool *exclusive, const json_t *value, bo
 
 static tk_status add_divisor(const tk_schema_reader *reader, tk_number_range *range, double divisor)
 {
-    int32_t common = range->divisor;
-    const bool usable = divisor >= 1 && divisor <= MAX_DIVISOR && divisor == floor(divisor);
-    while (usable && common % (int32_t)divisor != 0) common += range->divisor;
-    if (usable && common <= MAX_DIVISOR) {
-        range->divisor = common;
-        range->whole = true;
-    } else if (reader->strict) {
-        return tk_fail(reader->err, TK_UNSUPPORTED,
-                       "\"multipleOf\" can be enforced only for whole numbers from 1 to %d", MAX_DIVISOR);
-    }
-    return TK_OK;
+    if (tk_number_add_divisor(range, divisor) || !reader->strict) return TK_OK;
+    if (divisor <= 0) return tk_fail(reader->err, TK_INVALID, "\"multipleOf\" must be above 0");
+    return tk_fail(reader->err, TK_UNSUPPORTED, "\"multipleOf\" %.17g has too many digits to be enforced", divisor);
 }
 
 static tk_status read_range(const tk_schema_reader *reader, const tk_facets *facets, tk_number_range *range)
 {
-    *range =
-        (tk_number_range){-INFINITY, INFINITY, .whole = !(tk_facets_types(facets) & TK_JSON_FRACTION), .divisor = 1};
+    const bool is_integer = !(tk_facets_types(facets) & TK_JSON_FRACTION);
+    *range = (tk_number_range){-INFINITY, INFINITY, .is_integer = is_integer, .divisor = is_integer};
     for (size_t i = 0; i < facets->count; i++) {
         /* In draft 4 the exclusive keywords are flags on the other two. */
         const json_t *above = tk_facet_get(facets, i, "exclusiveMinimum");
@@ -202,15 +192,15 @@ tk_status tk_scalars_number(const tk_schema_reader *reader, tk_json_text *text, 
 {
     tk_number_range range;
     TK_TRY(read_range(reader, facets, &range));
-    if (isinf(range.least) && isinf(range.most) && range.divisor == 1) {
-        *out = tk_json_text_number(text, range.whole, TK_NODE_RETURN);
+    if (isinf(range.least) && isinf(range.most) && range.divisor == range.is_integer) {
+        *out = tk_json_text_number(text, range.is_integer, TK_NODE_RETURN);
         return TK_OK;
     }
     tk_automaton spellings;
     tk_automaton_init(&spellings);
     tk_number_spellings(&range, &spellings);
     tk_status status = tk_automaton_check(&spellings, reader->err);
-    if (status == TK_OK) status = tk_schema_spend(reader, (size_t)spellings.n_edges);
+    if (status == TK_OK) status = tk_schema_spend(reader, spellings.work);
     if (status == TK_OK) *out = tk_json_text_automaton(text, &spellings, UINT64_MAX, "");
     tk_automaton_free(&spellings);
     return status;
@@ -230,7 +220,7 @@ static tk_status string_fits(const tk_schema_reader *reader, const string_rules 
 static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facets *facets)
 {
     static const char *const NAMES[] = {"properties", "required", "additionalProperties", "items", "prefixItems",
-                                        "minItems",   "maxItems"};
+                                        "minItems",   "maxItems", "uniqueItems"};
     for (size_t i = 0; reader->strict && i < TK_COUNT(NAMES); i++) {
         if (tk_facets_find(facets, NAMES[i]))
             return tk_fail(reader->err, TK_UNSUPPORTED,

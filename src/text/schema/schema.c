@@ -148,7 +148,7 @@ static tk_status list_properties(compiler *self, const tk_facets *facets, proper
         json_array_foreach (tk_facet_get(facets, i, "required"), index, name)
             TK_TRY(list_property(self, facets, list, json_string_value(name), json_string_length(name), true));
     }
-    return tk_facets_write_unlisted(facets) ? list_others(self, facets, list) : TK_OK;
+    return tk_facets_write_unlisted(&self->reader, facets) ? list_others(self, facets, list) : TK_OK;
 }
 
 /* From the name of a property, which is NULL for one that is not listed, to the end of its value. */
@@ -288,6 +288,8 @@ static tk_status build_array(compiler *self, const tk_facets *facets, tk_node_id
         if (i >= least) next = tk_grammar_either(grammar, next, i > 0 ? closing : end);
     }
     *out = tk_grammar_text(grammar, "[", tk_json_text_space(&self->text, n_spelt ? next : end));
+    for (size_t i = 0; i < facets->count; i++)
+        if (json_is_true(tk_facet_get(facets, i, "uniqueItems"))) tk_grammar_mark_set(grammar, *out);
     return TK_OK;
 }
 
@@ -340,8 +342,9 @@ static tk_status build_rule(compiler *self, const tk_facets *facets, place where
     return TK_OK;
 }
 
-static tk_status build_all(compiler *self, const json_t *outer, tk_node_id *rule)
+static tk_status build_all(compiler *self, tk_node_id *rule)
 {
+    const json_t *outer = self->reader.arguments;
     tk_facets facets = {0};
     TK_TRY(tk_facets_add(&self->reader, &facets, outer));
     TK_TRY(tk_facets_add(&self->reader, &facets, self->reader.root));
@@ -365,14 +368,14 @@ static tk_status build_all(compiler *self, const json_t *outer, tk_node_id *rule
 static tk_status compile(tk_grammar *grammar, const json_t *schema, tk_schema_options options, size_t *work,
                          tk_node_id *rule, tk_error *err)
 {
-    compiler self = {.reader = {schema, options.strict, work, err},
+    json_t *outer = options.is_arguments ? json_pack("{ss}", "type", "object") : NULL;
+    if (options.is_arguments && !outer) return tk_fail_memory(err, "compiling a schema");
+    compiler self = {.reader = {schema, options.strict, work, err, outer},
                      .text = {.grammar = grammar},
                      .grammar = grammar,
                      .any_order = options.is_arguments,
                      .form = options.form};
-    json_t *outer = options.is_arguments ? json_pack("{ss}", "type", "object") : NULL;
-    if (options.is_arguments && !outer) return tk_fail_memory(err, "compiling a schema");
-    const tk_status status = build_all(&self, outer, rule);
+    const tk_status status = build_all(&self, rule);
     json_decref(outer);
     tk_json_text_free(&self.text);
     tk_intern_free(&self.subjects);
