@@ -37,6 +37,7 @@ struct tk_parser {
     json_t *names;
     phase phase;
     bool drops_space; /* whitespace at the start of the waiting text only set off a marker */
+    bool is_cut_short;
     tk_buffer waiting;
     size_t skipped_bytes; /* at the start of that, from tk_parser_skip() */
     call_scan scan;
@@ -79,6 +80,22 @@ tk_status tk_parser_create(const tk_parser_options *syntax, tk_parser **out, tk_
     *out = NULL;
     return has_names ? tk_fail(err, TK_IO, "the system gives no random bytes for the ids of tool calls")
                      : tk_fail_memory(err, "making a reply parser");
+}
+
+void tk_parser_cut_short(tk_parser *reply)
+{
+    reply->is_cut_short = true;
+}
+
+tk_status tk_parser_copy(const tk_parser *reply, tk_parser **out, tk_error *err)
+{
+    TK_TRY(tk_parser_create(&reply->syntax, out, err));
+    tk_parser *copy = *out;
+    copy->phase = TK_MIN(reply->phase, IN_CONTENT);
+    copy->drops_space = reply->drops_space;
+    copy->skipped_bytes = reply->skipped_bytes;
+    tk_buffer_append(&copy->waiting, tk_buffer_text(&reply->waiting), reply->waiting.size);
+    return TK_OK; /* a failed append is reported by the first feed */
 }
 
 void tk_parser_destroy(tk_parser *reply)

@@ -40,6 +40,14 @@ tk_status tk_parser_feed(tk_parser *parser, const char *text, size_t size_bytes,
 /* The reply has ended, for whatever reason: sends the text that was held back in case it began a marker. */
 tk_status tk_parser_finish(tk_parser *parser, tk_parser_handler *handler, void *context, tk_error *err);
 
+/* The reply did not end by itself: say so before finishing. Text that would be a call only at the end of a turn then
+ * stays text. */
+void tk_parser_cut_short(tk_parser *parser);
+
+/* A parser in the same state that only finds where the answer starts: its first content ends where the text fed so far
+ * does. It knows no tools, and may outlive the original. */
+tk_status tk_parser_copy(const tk_parser *parser, tk_parser **out, tk_error *err);
+
 /* Whether the text so far ends inside the reasoning. */
 bool tk_parser_is_reasoning(const tk_parser *parser);
 

@@ -70,8 +70,10 @@ static tk_status prepare(const tk_dialect *dialect, const tk_turn_request *reque
                                       .content_is_json = demands->schema && !demands->must_call,
                                       .streams_calls = request->streams_calls};
     TK_TRY(tk_parser_create(&syntax, &out->parser, err));
-    if (demands->has_tools || demands->schema || budget >= 0)
+    if (demands->has_tools || demands->schema || budget >= 0) {
+        TK_TRY(tk_dialect_index_tokens(dialect, err));
         TK_TRY(tk_constraint_create(dialect, demands, thinking, budget, &out->constraint, err));
+    }
     return tk_prefill_apply(prefill, dialect, thinking, out, err);
 }
 
@@ -115,8 +117,18 @@ void tk_turn_free(tk_turn *turn)
     *turn = (tk_turn){0};
 }
 
+tk_status tk_dialect_parser(const tk_dialect *dialect, const char *prompt_end, size_t size_bytes, tk_parser **out,
+                            tk_error *err)
+{
+    const tk_prompt prompt = {.text = {.data = (char *)prompt_end, .size = size_bytes}};
+    const tk_parser_options options = {.think = dialect->think,
+                                       .starts_reasoning = ends_with_tag(&prompt, dialect->think.open)};
+    return tk_parser_create(&options, out, err);
+}
+
 tk_status tk_dialect_constrain(const tk_dialect *dialect, const json_t *schema, tk_constraint **out, tk_error *err)
 {
     const tk_demands demands = {.schema = (json_t *)schema, .schema_field = "json_schema"};
+    TK_TRY(tk_dialect_index_tokens(dialect, err));
     return tk_constraint_create(dialect, &demands, TK_THINKING_CLOSED, TK_REASONING_UNLIMITED, out, err);
 }

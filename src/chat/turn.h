@@ -55,6 +55,12 @@ bool tk_dialect_reasons(const tk_dialect *dialect);
  * control token may be fed to it. */
 bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token);
 
+const int32_t *tk_dialect_markers(const tk_dialect *dialect, int *count); /* all of those */
+
+/* A parser without tools, for the reply to a prompt that was made elsewhere and ends with `prompt_end`. */
+tk_status tk_dialect_parser(const tk_dialect *dialect, const char *prompt_end, size_t size_bytes, tk_parser **out,
+                            tk_error *err);
+
 /* The constraint for a completion without a template: the whole output is one JSON value that fits `schema`. */
 tk_status tk_dialect_constrain(const tk_dialect *dialect, const json_t *schema, tk_constraint **out, tk_error *err);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "chat/tools/dialect.h"
 #include "file/json.h"
 #include "support/gguf_writer.h"
 #include "support/test.h"
@@ -89,6 +90,7 @@ void rig_open(turn_rig *rig, const char *template_source)
     assert_ok(tk_tokenizer_create(rig->model_file, &rig->tokenizer, &err));
     assert_ok(tk_chat_template_create(rig->model_file, rig->tokenizer, template_source, &rig->chat_template, &err));
     assert_ok(tk_dialect_create(rig->chat_template, rig->tokenizer, &rig->dialect, &err));
+    assert_ok(tk_dialect_index_tokens(rig->dialect, &err));
 }
 
 void rig_close(turn_rig *rig)

@@ -172,7 +172,23 @@ static tk_status learn(tk_dialect *dialect, tk_error *err)
         show(dialect, TK_MISTRAL_ID);
         show(dialect, TK_MISTRAL_ARGUMENTS);
     }
-    return tk_token_trie_create(dialect->tokenizer, dialect->shown, dialect->n_shown, &dialect->trie, err);
+    return TK_OK;
+}
+
+tk_status tk_dialect_index_tokens(const tk_dialect *dialect, tk_error *err)
+{
+    tk_dialect *self = (tk_dialect *)dialect;
+    pthread_mutex_lock(&self->trie_lock);
+    const tk_status status =
+        self->trie ? TK_OK : tk_token_trie_create(self->tokenizer, self->shown, self->n_shown, &self->trie, err);
+    pthread_mutex_unlock(&self->trie_lock);
+    return status;
+}
+
+const int32_t *tk_dialect_markers(const tk_dialect *dialect, int *count)
+{
+    *count = (int)dialect->n_shown;
+    return dialect->shown;
 }
 
 tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_tokenizer *tokenizer, tk_dialect **out,
@@ -180,7 +196,10 @@ tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_toke
 {
     tk_dialect *dialect = *out = tk_calloc(1, sizeof *dialect);
     if (!dialect) return tk_fail_memory(err, "examining the chat template");
-    *dialect = (tk_dialect){.chat_template = chat_template, .tokenizer = tokenizer, .format = TK_CALLS_HERMES};
+    *dialect = (tk_dialect){.chat_template = chat_template,
+                            .tokenizer = tokenizer,
+                            .format = TK_CALLS_HERMES,
+                            .trie_lock = PTHREAD_MUTEX_INITIALIZER};
     const tk_status status = learn(dialect, err);
     if (status != TK_OK) {
         tk_dialect_destroy(dialect);

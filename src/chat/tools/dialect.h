@@ -2,6 +2,8 @@
 #ifndef TK_TOOLS_DIALECT_H
 #define TK_TOOLS_DIALECT_H
 
+#include <pthread.h>
+
 #include "chat/tools/history.h"
 #include "chat/tools/request.h"
 #include "chat/tools/syntax.h"
@@ -19,8 +21,12 @@ struct tk_dialect {
     bool reasons; /* so a constrained reply may start with reasoning */
     int32_t shown[TK_MAX_SHOWN_TOKENS];
     size_t n_shown;
-    tk_token_trie *trie;
+    pthread_mutex_t trie_lock;
+    tk_token_trie *trie; /* NULL until tk_dialect_index_tokens() */
 };
+
+/* Builds the trie unless that is done. It is left until a constraint needs it, to keep starting quick. */
+tk_status tk_dialect_index_tokens(const tk_dialect *dialect, tk_error *err);
 
 typedef enum {
     TK_THINKING_UNKNOWN, /* the model may open its reasoning */
