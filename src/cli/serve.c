@@ -255,7 +255,13 @@ static tk_status announce(const server *self, const serve_settings *settings, tk
 {
     if (!self->socket.loopback && !*settings->keys)
         log_line(NULL, "warning: there is no --api-key, so anyone who can reach this port can use the model");
-    char line[sizeof self->socket.url + 16];
+    char line[PATH_MAX + 128];
+    const char *folder = tk_scheduler_disk_folder(self->site.service.scheduler);
+    if (folder) {
+        snprintf(line, sizeof line,
+                 "prompts that come twice are kept on disk, unencrypted, in %s; --no-disk-cache stops that", folder);
+        log_line(NULL, line);
+    }
     snprintf(line, sizeof line, "listening on %s", self->socket.url);
     log_line(NULL, line);
     if (!settings->common.json) return TK_OK;

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
 #include "base/pool.h"
@@ -118,12 +117,13 @@ static void pack_parts(void *context, int first, int end, int thread)
         const tk_matrix *matrix = &host->setup.model->matrices[index];
         const tk_packed *packed = &host->weights[index];
         tk_error err;
+        uint8_t *scratch = job->scratch + thread * job->scratch_bytes;
+        uint64_t digest = 0;
         if (matrix->tensor)
-            tk_failure_note(
-                &job->failure,
-                tk_pack_part(matrix, packed, unit - before, job->scratch + thread * job->scratch_bytes, &err), &err);
+            tk_failure_note(&job->failure, tk_pack_part(matrix, packed, unit - before, scratch, &digest, &err), &err);
         else /* untouched pages would all be one page of zeros, and stay in cache */
             memset(packed->panels, 0, tk_packed_bytes(packed));
+        host->digests[index] += digest;
     }
 }
 
@@ -175,10 +175,12 @@ static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *p
 {
     host->size = tk_host_measure(&host->setup);
     host->weights = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->weights);
+    host->digests = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->digests);
     host->weight_blocks = tk_calloc((size_t)host->setup.model->n_ops, sizeof *host->weight_blocks);
     host->is_borrowed = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->is_borrowed);
     host->working_memory = tk_mapper_map(host->setup.mapper, host->size.working_bytes, false);
-    if (!host->weights || !host->weight_blocks || !host->is_borrowed || !host->working_memory || !lay_out_weights(host))
+    if (!host->weights || !host->digests || !host->weight_blocks || !host->is_borrowed || !host->working_memory ||
+        !lay_out_weights(host))
         return tk_fail(err, TK_NO_MEMORY, "out of memory: the system refused the %zu MiB that the model needs",
                        TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
     lay_out_activations(host, host->working_memory);
@@ -209,22 +211,13 @@ void tk_host_destroy(tk_host *host)
     tk_unmap(host->repacked.memory, host->repacked.used_bytes);
     tk_free(host->is_borrowed);
     tk_free(host->weight_blocks);
+    tk_free(host->digests);
     tk_free(host->weights);
     tk_free(host);
 }
 
-static uint64_t hash_borrowed(const tk_host *host)
-{
-    uint64_t hash = 0;
-    for (int i = 0; i < host->setup.model->n_matrices; i++)
-        if (host->is_borrowed[i])
-            hash = XXH3_64bits_withSeed(host->weights[i].panels, tk_packed_bytes(&host->weights[i]), hash);
-    return hash;
-}
-
 void tk_host_release_borrowed(tk_host *host)
 {
-    host->released_hash = hash_borrowed(host);
     for (int i = 0; i < host->setup.model->n_matrices; i++) {
         if (!host->is_borrowed[i]) continue;
         tk_region *block = host->weight_blocks;
@@ -237,11 +230,13 @@ void tk_host_release_borrowed(tk_host *host)
 }
 
 /* `part` is a host with panels for the released matrices alone. */
-static tk_status pack_released(const tk_host *part, const tk_cores *cores, tk_error *err)
+static tk_status pack_released(const tk_host *host, const tk_host *part, const tk_cores *cores, tk_error *err)
 {
     TK_TRY(pack_weights(part, cores, NULL, err));
-    if (hash_borrowed(part) == part->released_hash) return TK_OK;
-    return tk_fail(err, TK_IO, "the model's file has changed since it was loaded");
+    for (int i = 0; i < host->setup.model->n_matrices; i++)
+        if (host->is_borrowed[i] && part->digests[i] != host->digests[i])
+            return tk_fail(err, TK_IO, "the model's file has changed since it was loaded");
+    return TK_OK;
 }
 
 tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err)
@@ -250,13 +245,14 @@ tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err)
     tk_region block = {tk_map(host->released_bytes, true), 0};
     tk_host part = *host;
     part.weights = tk_calloc((size_t)n_matrices, sizeof *part.weights);
+    part.digests = tk_calloc((size_t)n_matrices, sizeof *part.digests);
     for (int i = 0; part.weights && i < n_matrices; i++) {
         if (!host->is_borrowed[i]) continue;
         part.weights[i] = host->weights[i];
         part.weights[i].panels = tk_region_take(&block, packed_bytes(&host->setup, i));
     }
-    const tk_status status =
-        block.memory && part.weights ? pack_released(&part, cores, err) : tk_fail_memory(err, "loading the weights");
+    const tk_status status = block.memory && part.weights && part.digests ? pack_released(host, &part, cores, err)
+                                                                          : tk_fail_memory(err, "loading the weights");
     if (status == TK_OK) {
         for (int i = 0; i < n_matrices; i++)
             if (host->is_borrowed[i]) host->weights[i] = part.weights[i];
@@ -265,6 +261,7 @@ tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err)
     } else {
         tk_unmap(block.memory, host->released_bytes);
     }
+    tk_free(part.digests);
     tk_free(part.weights);
     return status;
 }

@@ -31,7 +31,8 @@ typedef struct {
 
 typedef struct {
     tk_setup setup;
-    tk_packed *weights; /* one for each matrix; an embedding that no matmul uses has no panels */
+    tk_packed *weights;        /* one for each matrix; an embedding that no matmul uses has no panels */
+    _Atomic uint64_t *digests; /* of the bytes that each was packed from (weights/fingerprint.h); 0 if it was not */
     tk_rows slots[TK_MAX_DEVICES][TK_SLOT_COUNT]; /* by copy; the logits are the caller's */
     float *rotations[TK_MAX_ROPES];               /* for each row, its cosines and then its signed sines */
 
@@ -40,10 +41,9 @@ typedef struct {
     uint8_t *working_memory;
     tk_host_size size;
 
-    bool *is_borrowed;      /* for each matrix; the borrower's prepare() sets it once the loan has proved sound */
-    size_t released_bytes;  /* of the borrowed matrices, while they have no panels */
-    uint64_t released_hash; /* of what those held */
-    tk_region repacked;     /* where they are afterwards; no device shares it */
+    bool *is_borrowed;     /* for each matrix; the borrower's prepare() sets it once the loan has proved sound */
+    size_t released_bytes; /* of the borrowed matrices, while they have no panels */
+    tk_region repacked;    /* where they are afterwards; no device shares it */
 } tk_host;
 
 tk_host_size tk_host_measure(const tk_setup *setup);

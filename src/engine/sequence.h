@@ -25,8 +25,10 @@ struct tk_sequence {
     int32_t *tokens;
     size_t token_capacity;
     int length;
-    int exact_length; /* the leading tokens whose state has the CPU's own bits: no accelerator or K split made it */
-    bool exact_only;  /* it takes no other state from the prefix cache */
+    int exact_length;  /* the leading tokens whose state has the CPU's own bits: no accelerator or K split made it */
+    bool exact_only;   /* it takes no other state from the prefix cache */
+    tk_prefix_id salt; /* it shares cached pages only with sequences that have the same */
+    bool no_store;     /* its use of the prefix cache puts nothing on the disk */
     tk_hashed_pages hashed;
 
     /* The state is at `length`, except while pages are being adopted; truncating then goes back to it. */

@@ -27,8 +27,10 @@ typedef struct {
     const json_t *schema; /* that the whole continuation of a text or of tokens must fit, or NULL */
 
     tk_generation_options generation;
-    int top_logprobs; /* how many of the likeliest tokens each token's event lists */
-    bool no_cache;    /* neither reads the prefix cache nor adds to it */
+    int top_logprobs;        /* how many of the likeliest tokens each token's event lists */
+    bool no_cache;           /* neither reads the prefix cache nor adds to it */
+    bool no_store;           /* nothing of it may reach a disk */
+    tk_prefix_id cache_salt; /* prefixes are shared only among requests that have the same; zero without API keys */
 } tk_reply_request;
 
 typedef enum {

@@ -95,6 +95,8 @@ tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error
         .shown_tokens = stream->markers.ids,
         .n_shown_tokens = (int)stream->markers.count,
         .no_cache = stream->request.no_cache,
+        .no_store = stream->request.no_store,
+        .cache_salt = stream->request.cache_salt,
     };
     return tk_reply_stream_prompt(stream, &out->prompt, err);
 }

@@ -117,6 +117,8 @@ tk_request tk_completion_job(tk_completion *completion, tk_fault *fault)
         .shown_tokens = markers->ids,
         .n_shown_tokens = completion->turn.parser ? (int)markers->count : 0,
         .no_cache = request->no_cache,
+        .no_store = request->no_store,
+        .cache_salt = request->cache_salt,
     };
 }
 
@@ -288,6 +290,8 @@ tk_reply_request tk_completion_request(const tk_completion *completion)
         .generation = request->generation,
         .top_logprobs = request->top_logprobs,
         .no_cache = request->no_cache,
+        .no_store = request->no_store,
+        .cache_salt = request->cache_salt,
     };
 }
 

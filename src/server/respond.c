@@ -175,6 +175,7 @@ void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_e
         return;
     }
     tk_api_request *request = &self->completion->request;
+    request->cache_salt = exchange->cache_salt;
     api->read(service, &(tk_fields){.object = body, .fault = &exchange->fault}, request);
     if (!tk_faulted(&exchange->fault)) tk_completion_prepare(self->completion, &exchange->fault);
     if (!tk_faulted(&exchange->fault)) tk_assignment_init(&self->assignment, self->completion, api, body, exchange);

@@ -117,9 +117,9 @@ static void admit(void *context, tk_exchange *exchange)
     check_sender(&site->access, exchange);
     if (tk_faulted(&exchange->fault) || is_method(exchange, "OPTIONS")) return; /* a preflight carries no key */
 
-    const bool let_in =
-        (found && found->open) || tk_access_allows_key(&site->access, tk_exchange_header(exchange, "Authorization"),
-                                                       tk_exchange_header(exchange, "X-Api-Key"));
+    const bool let_in = (found && found->open) ||
+                        tk_access_allows_key(&site->access, tk_exchange_header(exchange, "Authorization"),
+                                             tk_exchange_header(exchange, "X-Api-Key"), &exchange->cache_salt);
     if (!let_in) {
         tk_exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
         tk_fault_set(&exchange->fault, 401, "invalid_api_key", NULL, "the API key is missing or wrong");

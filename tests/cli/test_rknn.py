@@ -238,6 +238,28 @@ class Storing(RknnTest):
         self.assertNotEqual(self.logprobs(), wanted)
         self.assertEqual(len(self.files()), 20)
 
+    def test_a_model_repaired_in_place_gets_new_weights_and_a_copy_does_not(self):
+        wanted, files = self.logprobs(), self.files()
+        copy = self.write("copy.gguf", LLAMA.read_bytes())
+        self.assertEqual((self.logprobs(copy), self.files()), (wanted, files))
+
+        before, data = copy.stat(), bytearray(copy.read_bytes())
+        for at in range(len(data) // 2 // 4 * 4, len(data) * 3 // 4, 4096):
+            data[at] ^= 1
+        copy.write_bytes(data)
+        os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+        found = self.logprobs(copy)
+        self.assertGreater(len(self.files()), len(files))
+        shutil.rmtree(self.stored / "rknn")
+        self.assertEqual(found, self.logprobs(copy))
+
+    def test_weights_that_were_keyed_on_samples_are_removed(self):
+        old = self.stored / "rknn/0123456789abcdef.weights"
+        old.parent.mkdir()
+        shutil.copy(MODELS.parent / "stored/rknn-weights-1.weights", old)
+        self.logprobs()
+        self.assertEqual((old.exists(), len(self.files()), "ignoring" in self.log), (False, 10, False))
+
     def test_the_oldest_make_way_and_a_model_beyond_the_budget_still_runs(self):
         wanted, first = self.logprobs(), self.files()
         budget = sum(path.stat().st_size for path in first)

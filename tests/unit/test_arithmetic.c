@@ -1,13 +1,10 @@
 /* The bits of a KV page cannot change unless the prefix cache's fingerprint does, nor the fingerprint by accident. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include <xxhash.h>
 
-#include "base/file.h"
 #include "base/util.h"
 #include "engine/cache/prefix_fingerprint.h"
 #include "engine/internal.h"
@@ -115,20 +112,15 @@ static void stored_pages_are_still_found(void **state)
         const char *path, *quant;
         uint64_t fingerprint;
     } pinned[] = {
-        {FIXTURE("models/llama.gguf"), "q4_0", 0xa000d2f2bd26e316},
-        {FIXTURE("models/gemma3.gguf"), "q8_0", 0xffc3c70c4740faa9},
-        {FIXTURE("models/qwen35moe.gguf"), NULL, 0x2bedd514ef54f8e9},
+        {FIXTURE("models/llama.gguf"), "q4_0", 0x66ac33425d333de4},
+        {FIXTURE("models/gemma3.gguf"), "q8_0", 0xefad3199f55a6506},
+        {FIXTURE("models/qwen35moe.gguf"), NULL, 0xa69816148c91a233},
     };
     setenv("TROIKA_KERNELS", tk_kernels_ref.name, 1);
     int n_changed = 0;
     for (size_t i = 0; i < TK_COUNT(pinned); i++) {
         tk_error err;
-        tk_buffer bytes = {0};
-        assert_ok(tk_file_read(pinned[i].path, TK_MIB, &bytes, &err));
-        const char *path = scratch_write("copy.gguf", bytes.data, bytes.size);
-        tk_buffer_free(&bytes);
-        assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
-        loaded_model model = load_model(path, (tk_engine_options){.threads = 1, .quant = pinned[i].quant});
+        loaded_model model = load_model(pinned[i].path, (tk_engine_options){.threads = 1, .quant = pinned[i].quant});
         uint64_t fingerprint;
         assert_ok(tk_prefix_fingerprint(model.engine, &fingerprint, &err));
         unload_model(&model);

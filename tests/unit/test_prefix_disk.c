@@ -483,11 +483,35 @@ static uint64_t fingerprint_of(const char *path, tk_engine_options options)
     return fingerprint;
 }
 
-static uint64_t fingerprint_of_copy(const tk_buffer *bytes, time_t modified)
+/* A copy of a fixture's files, given as a pattern, in a folder of that name. */
+static void copy_model(const char *pattern, const char *name)
 {
-    const char *path = scratch_write("copy.gguf", bytes->data, bytes->size);
-    assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){{modified, 0}, {modified, 0}}, 0), 0);
-    return fingerprint_of(path, (tk_engine_options){.threads = 1});
+    glob_t files;
+    assert_int_equal(glob(pattern, 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        char path[PATH_MAX];
+        tk_buffer bytes = {0};
+        assert_ok(tk_file_read(files.gl_pathv[i], 4 * TK_MIB, &bytes, &err));
+        snprintf(path, sizeof path, "%s%s", name, strrchr(files.gl_pathv[i], '/'));
+        scratch_write(path, bytes.data, bytes.size);
+        tk_buffer_free(&bytes);
+    }
+    globfree(&files);
+}
+
+/* Changes a bit of the tensor in place, five eighths of the way through, and keeps the file's time. */
+static void flip_bit(const tk_tensor *tensor)
+{
+    const int fd = open(tensor->path, O_RDWR);
+    const off_t offset = (off_t)(tensor->offset + tensor->size_bytes * 5 / 8 / 4 * 4);
+    struct stat before;
+    uint8_t byte;
+    assert_int_equal(fstat(fd, &before), 0);
+    assert_int_equal(pread(fd, &byte, 1, offset), 1);
+    byte ^= 16;
+    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
+    assert_int_equal(futimens(fd, (struct timespec[]){before.st_atim, before.st_mtim}), 0);
+    close(fd);
 }
 
 static void the_fingerprint_changes_with_whatever_changes_the_bits(void **state)
@@ -504,19 +528,80 @@ static void the_fingerprint_changes_with_whatever_changes_the_bits(void **state)
         unsetenv("TROIKA_KERNELS");
     }
 
-    tk_buffer bytes = {0};
-    assert_ok(tk_file_read(LLAMA, TK_MIB, &bytes, &err));
-    const uint64_t original = fingerprint_of_copy(&bytes, 1);
-    assert_int_equal(original, fingerprint_of_copy(&bytes, 1));
-    assert_int_not_equal(original, fingerprint_of_copy(&bytes, 2)); /* an edit may have missed the samples */
-    static const char *const tuned[] = {"blk.1.attn_v.weight", "blk.0.ffn_norm.weight", "token_embd.weight"};
-    for (size_t i = 0; i < TK_COUNT(tuned); i++) {
-        char *weight = bytes.data + tk_model_file_find(model.model_file, tuned[i])->offset;
-        *weight ^= 1;
-        assert_int_not_equal(original, fingerprint_of_copy(&bytes, 1));
-        *weight ^= 1;
+    copy_model(LLAMA, "norm");
+    loaded_model copy = load_model(scratch_path("norm/llama.gguf"), (tk_engine_options){.threads = 1});
+    flip_bit(tk_model_file_find(copy.model_file, "blk.0.ffn_norm.weight"));
+    unload_model(&copy);
+    assert_int_not_equal(fingerprint_of(scratch_path("norm/llama.gguf"), (tk_engine_options){.threads = 1}),
+                         fingerprint_of(LLAMA, (tk_engine_options){.threads = 1}));
+}
+
+static void the_fingerprint_follows_every_matrix_and_not_the_file(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *files, *original, *copy;
+    } models[] = {
+        {LLAMA, LLAMA, "a/llama.gguf"},
+        {FIXTURE("models/mistral-split-*"), FIXTURE("models/mistral.gguf"), "b/mistral-split-00001-of-00003.gguf"},
+        {FIXTURE("models/qwen3moe.gguf"), FIXTURE("models/qwen3moe.gguf"), "c/qwen3moe.gguf"},
+        {FIXTURE("models/phi3/*"), FIXTURE("models/phi3"), "d"},
+        {FIXTURE("models/qwen2-awq128/*"), FIXTURE("models/qwen2-awq128"), "e"},
+    };
+    const tk_engine_options options = {.threads = 1, .devices = "cpu"};
+    int n_left_in_file = 0;
+    for (size_t i = 0; i < TK_COUNT(models); i++) {
+        char path[PATH_MAX];
+        copy_model(models[i].files, (char[]){models[i].copy[0], '\0'});
+        snprintf(path, sizeof path, "%s", scratch_path(models[i].copy));
+        const uint64_t original = fingerprint_of(models[i].original, options);
+        assert_int_equal(fingerprint_of(path, (tk_engine_options){.threads = 2}), original);
+
+        loaded_model copy = load_model(path, options);
+        const tk_model *parts = copy.engine->model;
+        for (const tk_matrix *matrix = parts->matrices; matrix < parts->matrices + parts->n_matrices; matrix++) {
+            n_left_in_file += !copy.engine->machine.host->digests[matrix - parts->matrices];
+            if (matrix > parts->matrices && matrix->tensor == matrix[-1].tensor) continue;
+            const tk_tensor *tensors[] = {matrix->tensor, matrix->awq_zeros, matrix->awq_scales};
+            for (size_t t = 0; t < TK_COUNT(tensors) && tensors[t]; t++) {
+                flip_bit(tensors[t]);
+                assert_int_not_equal(fingerprint_of(path, options), original);
+                flip_bit(tensors[t]);
+            }
+        }
+        unload_model(&copy);
     }
-    tk_buffer_free(&bytes);
+    assert_true(n_left_in_file > 0);
+}
+
+static void nothing_is_stored_once_an_embedding_that_stays_in_the_file_may_have_changed(void **state)
+{
+    (void)state;
+    copy_model(FIXTURE("models/mistral.gguf"), "live");
+    served server = serve(load_model(scratch_path("live/mistral.gguf"), (tk_engine_options){.threads = 1}),
+                          (tk_scheduler_options){.log = test_log});
+    const uint64_t stamp = tk_prefix_source_stamp(server.model.engine);
+    assert_true(stamp != 0);
+    while (tk_prefix_source_stamp(server.model.engine) == stamp) /* the file system's clock is coarse */
+        flip_bit(tk_model_file_find(server.model.model_file, "token_embd.weight"));
+    for (int i = 0; i < 2; i++) ask(&server, document(0), 2 * PAGE, 1);
+    stop_serving(&server);
+    assert_int_equal(count_files(), 0);
+    assert_logged("has changed since it was loaded");
+}
+
+static void pages_of_version_1_are_removed_and_those_of_other_models_stay(void **state)
+{
+    (void)state;
+    tk_prefix_disk *disk = open_as((tk_disk_options){0}, 2);
+    keep(disk, 0, 2 * PAGE);
+    tk_prefix_disk_destroy(disk);
+    copy_model(FIXTURE("stored/prefixes/1-recurrent/*"), folder + strlen(scratch_path("")));
+    assert_int_equal(count_files(), 2 + 7);
+    disk = open_as((tk_disk_options){0}, 3);
+    assert_int_equal(count_files(), 2);
+    assert_int_equal(tk_prefix_disk_measure(disk).held_bytes, 2 * file_bytes);
+    tk_prefix_disk_destroy(disk);
 }
 
 static void a_full_folder_is_not_listed_for_each_batch(void **state)
@@ -612,6 +697,9 @@ int main(void)
         TEST(two_servers_share_a_folder_that_may_be_deleted_under_them),
         TEST(inexact_pages_are_marked_and_give_way_to_exact_ones),
         TEST(the_fingerprint_changes_with_whatever_changes_the_bits),
+        TEST(the_fingerprint_follows_every_matrix_and_not_the_file),
+        TEST(nothing_is_stored_once_an_embedding_that_stays_in_the_file_may_have_changed),
+        TEST(pages_of_version_1_are_removed_and_those_of_other_models_stay),
         TEST(a_full_folder_is_not_listed_for_each_batch),
         TEST(a_file_that_another_server_has_used_since_the_listing_stays),
         TEST(the_folder_holds_only_so_many_files),

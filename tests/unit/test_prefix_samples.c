@@ -76,6 +76,12 @@ static void pages_and_snapshots_of_version_1(void **state)
     check_sample("1-recurrent", FIXTURE("models/qwen35.gguf"), "q8_0");
 }
 
+static void a_page_of_version_2(void **state)
+{
+    (void)state;
+    check_sample("2", FIXTURE("models/llama.gguf"), "q8_0");
+}
+
 static void a_days_record_of_version_1(void **state)
 {
     (void)state;
@@ -91,6 +97,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pages_and_snapshots_of_version_1),
+        cmocka_unit_test(a_page_of_version_2),
         cmocka_unit_test(a_days_record_of_version_1),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

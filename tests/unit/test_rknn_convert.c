@@ -232,13 +232,12 @@ static void matrices_past_the_limits_are_left_out(void **state)
 }
 
 /* Stored weights are already rotated, so they hold only while activations are turned as they were then. */
-static void weights_stored_by_the_first_version_give_their_product(void **state)
+static void check_stored_weights(const char *sample)
 {
-    (void)state;
     enum { K = 544, OUTPUTS = 32 };
     tk_error err;
     tk_buffer file = {0};
-    assert_ok(tk_file_read(FIXTURE("stored/rknn-weights-1.weights"), TK_MIB, &file, &err));
+    assert_ok(tk_file_read(sample, TK_MIB, &file, &err));
     scratch_write("home/rknn/0123456789abcdef.weights", file.data, file.size);
     tk_buffer_free(&file);
     setenv("TROIKA_HOME", scratch_path("home"), 1);
@@ -252,7 +251,7 @@ static void weights_stored_by_the_first_version_give_their_product(void **state)
     tk_rknn_rotation_init(&rotation, true);
     for (int i = 0; i < K; i++) inputs[i] = (float)(i * 7 % 31 - 15) / 16;
     tk_rknn_put_activations(&rotation, &(tk_rknn_rows){HEIGHT, FIRST_ROW, 1, &row_scale, inputs}, K, a, scratch);
-    static int32_t c[HEIGHT * N];
+    int32_t c[HEIGHT * N] = {0};
     multiply(a, b, K, c);
     float results[OUTPUTS];
     tk_rknn_take_results(&(tk_rknn_sums){c, N, 1, scales}, 0, OUTPUTS,
@@ -262,6 +261,13 @@ static void weights_stored_by_the_first_version_give_their_product(void **state)
         for (int i = 0; i < K; i++) wanted += inputs[i] * (float)((i * 7 + output * 13) % 31 - 15) / 16;
         assert_float_equal(results[output], wanted, 0.5);
     }
+}
+
+static void weights_stored_by_each_version_give_their_product(void **state)
+{
+    (void)state;
+    check_stored_weights(FIXTURE("stored/rknn-weights-1.weights"));
+    check_stored_weights(FIXTURE("stored/rknn-weights-2.weights"));
 }
 
 int main(void)
@@ -274,7 +280,7 @@ int main(void)
         cmocka_unit_test(the_layers_that_gain_most_go_first),
         cmocka_unit_test(no_domain_is_overfilled_and_siblings_stay_together),
         capped_test(matrices_past_the_limits_are_left_out),
-        cmocka_unit_test(weights_stored_by_the_first_version_give_their_product),
+        cmocka_unit_test(weights_stored_by_each_version_give_their_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -231,6 +231,51 @@ static void a_long_prefill_lets_others_by_and_keeps_its_work_when_cancelled(void
     stop_serving(&server);
 }
 
+enum { BOOK = 8000 };
+
+static tk_job *submit_book(const served *server)
+{
+    static int32_t ids[BOOK];
+    for (int i = 0; i < BOOK; i++) ids[i] = i % 199;
+    const tk_tokens tokens = {.ids = ids, .count = BOOK};
+    const tk_request request = request_for(&tokens, 1);
+    return submit(server, &request);
+}
+
+static served start_on_two_devices(void)
+{
+    const tk_engine_options options = {.threads = 1, .context = 8192, .simulate = "rk3588"};
+    return serve(load_model(LLAMA, options), (tk_scheduler_options){0});
+}
+
+/* A request that arrives waits for the end of the pass, so a pass must be neither the whole book nor too short. */
+static void on_two_devices_a_long_prompt_takes_several_passes_that_are_long_enough_to_overlap(void **state)
+{
+    (void)state;
+    served server = start_on_two_devices();
+    collect(submit_book(&server));
+    assert_in_range(tk_scheduler_measure(server.scheduler).passes, 1 + TK_CEIL_DIV(BOOK - 512, 2048), BOOK / 128);
+    stop_serving(&server);
+}
+
+static void on_two_devices_the_tries_of_a_client_that_gives_up_add_up(void **state)
+{
+    (void)state;
+    served server = start_on_two_devices();
+    for (int done = 0; done < BOOK;) {
+        tk_job *job = submit_book(&server);
+        tk_event event;
+        do tk_job_wait(job, 1000, &event);
+        while (event.prompt_done <= done);
+        assert_true(event.cached_tokens >= done);
+        done = event.prompt_done;
+        tk_job_cancel(job);
+        collect(job);
+    }
+    assert_in_range(tk_scheduler_measure(server.scheduler).prompt_tokens, BOOK, BOOK + 1);
+    stop_serving(&server);
+}
+
 static void a_job_goes_on_when_the_one_it_waits_for_is_cancelled(void **state)
 {
     (void)state;
@@ -555,6 +600,8 @@ int main(void)
         cmocka_unit_test(simultaneous_requests_compute_their_document_once),
         cmocka_unit_test(decodes_share_a_pass_and_a_lone_prefill_fills_its_micro_batches),
         cmocka_unit_test(a_long_prefill_lets_others_by_and_keeps_its_work_when_cancelled),
+        cmocka_unit_test(on_two_devices_a_long_prompt_takes_several_passes_that_are_long_enough_to_overlap),
+        cmocka_unit_test(on_two_devices_the_tries_of_a_client_that_gives_up_add_up),
         cmocka_unit_test(a_job_goes_on_when_the_one_it_waits_for_is_cancelled),
         cmocka_unit_test(a_short_job_hurries_the_long_one_that_it_waits_for),
         capped_test(the_queue_is_bounded_and_draining_refuses_but_finishes),

@@ -16,7 +16,7 @@
 #include "file/store/write.h"
 
 #define SUFFIX ".weights"
-#define FORMAT(key) (&(tk_store_format){"rknn-weights", 1, key})
+#define FORMAT(key) (&(tk_store_format){"rknn-weights", 2, key})
 #define DISK_RESERVE_BYTES ((uint64_t)1 << 30) /* boards often run from a small card, which must not fill */
 
 enum { NAME_BYTES = 16 + sizeof SUFFIX };
@@ -72,6 +72,26 @@ static tk_stored read_file(const char *path, uint64_t key, const tk_rknn_weights
     return found;
 }
 
+static bool is_stored_name(const char *name)
+{
+    return strspn(name, "0123456789abcdef") == 16 && !strcmp(name + 16, SUFFIX);
+}
+
+/* Makes room for the files that take their place. */
+static void remove_version_1(const tk_rknn_cache *cache)
+{
+    DIR *listing = opendir(cache->folder);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        if (is_stored_name(entry->d_name) &&
+            tk_store_path(path, &(tk_error){0}, "%s/%s", cache->folder, entry->d_name) == TK_OK &&
+            tk_store_version_of(path, FORMAT(0)) == 1)
+            unlink(path);
+    }
+    closedir(listing);
+}
+
 bool tk_rknn_cache_read(tk_rknn_cache *cache, uint64_t key, const tk_rknn_weights *weights)
 {
     char path[PATH_MAX];
@@ -86,6 +106,8 @@ bool tk_rknn_cache_read(tk_rknn_cache *cache, uint64_t key, const tk_rknn_weight
         tk_fail_within(&err, TK_INVALID, "ignoring stored weights of the NPU");
         tk_log_line(&cache->log, err.message);
     }
+    if (found != TK_STORED_OK && !cache->has_missed) remove_version_1(cache);
+    cache->has_missed |= found != TK_STORED_OK;
     return found == TK_STORED_OK;
 }
 
@@ -141,8 +163,7 @@ static void trim(DIR *listing, uint64_t budget_bytes)
     size_t count = 0, capacity = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         struct stat info;
-        if (strspn(entry->d_name, "0123456789abcdef") != 16 || strcmp(entry->d_name + 16, SUFFIX) != 0 ||
-            fstatat(dirfd(listing), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
+        if (!is_stored_name(entry->d_name) || fstatat(dirfd(listing), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
             !tk_reserve(&files, &capacity, count + 1, sizeof *files))
             continue;
         files[count] =

@@ -1,6 +1,7 @@
 /* Requantised matrices on disk, a file each, so that a later start reads them, whichever of them it keeps.
  *
- * A file's body is the codes, then the scales as little-endian floats.
+ * A file's body is the codes, then the scales as little-endian floats. Version 1 has the same body, but its
+ * key was made from samples of the matrix, so no start asks for it again.
  *
  * Nothing here is fatal: a fault is logged once, and the matrix is requantised again. */
 #ifndef TK_RKNN_CACHE_H
@@ -23,7 +24,7 @@ typedef struct {
     char *folder; /* NULL if nothing is stored */
     uint64_t budget_bytes, used_bytes;
     tk_log log;
-    bool has_met_damage, has_stopped_writing;
+    bool has_missed, has_met_damage, has_stopped_writing;
 } tk_rknn_cache;
 
 tk_rknn_cache tk_rknn_cache_open(uint64_t budget_bytes, tk_log log);

@@ -39,9 +39,10 @@ static void requantize_tiles(void *context, int first, int end, int thread)
 
 static tk_status fill(loader *job, tk_error *err)
 {
-    const tk_setup *setup = &job->self->host->setup;
-    uint64_t key = RECIPE << 1 | job->self->settings.rotates;
-    TK_TRY(tk_matrix_fingerprint(&setup->model->matrices[job->matrix], setup->types[job->matrix], &key, err));
+    const tk_host *host = job->self->host;
+    const uint64_t key =
+        tk_matrix_fingerprint(&host->setup.model->matrices[job->matrix], host->setup.types[job->matrix],
+                              host->digests[job->matrix], RECIPE << 1 | job->self->settings.rotates);
     if (tk_rknn_cache_read(&job->cache, key, &job->weights)) return TK_OK;
     const int n_tiles = job->weights.n / TK_RKNN_B_TILE;
     tk_pool_run(job->pool, n_tiles, n_tiles, requantize_tiles, job);

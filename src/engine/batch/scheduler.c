@@ -36,6 +36,8 @@ static void open_disk(tk_scheduler *scheduler, const tk_scheduler_options *optio
         .memory = scheduler->cache,
         .log = options->log,
         .recurrent = scheduler->engine->recurrent,
+        .source = scheduler->engine,
+        .source_stamp = tk_prefix_source_stamp(scheduler->engine),
     };
     tk_error err;
     tk_status status = tk_prefix_fingerprint(scheduler->engine, &setup.fingerprint, &err);
@@ -108,6 +110,11 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     pthread_cond_destroy(&scheduler->changed);
     pthread_mutex_destroy(&scheduler->mutex);
     tk_free(scheduler);
+}
+
+const char *tk_scheduler_disk_folder(const tk_scheduler *scheduler)
+{
+    return scheduler->disk ? tk_prefix_disk_folder(scheduler->disk) : NULL;
 }
 
 bool tk_scheduler_drain(tk_scheduler *scheduler, int timeout_ms)

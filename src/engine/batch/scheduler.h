@@ -13,6 +13,7 @@
 #define TK_SCHEDULER_H
 
 #include "base/log.h"
+#include "engine/cache/prefix_set.h"
 #include "engine/generate.h"
 
 typedef struct tk_scheduler tk_scheduler;
@@ -46,6 +47,9 @@ typedef struct {
 tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_scheduler_options *options,
                               tk_scheduler **out, tk_error *err);
 
+/* Where prompts that are reused are stored; NULL if they are not. */
+const char *tk_scheduler_disk_folder(const tk_scheduler *scheduler);
+
 /* Refuses new requests from now on, and waits for the jobs, queued ones too, to end. False if some are left after
  * `timeout_ms`; it may be called again. */
 bool tk_scheduler_drain(tk_scheduler *scheduler, int timeout_ms);
@@ -72,7 +76,9 @@ typedef struct {
     int top_logprobs;                 /* the likeliest tokens to list at each step, up to TK_MAX_TOP_LOGPROBS */
     const int32_t *shown_tokens;      /* control tokens whose spelling goes into the text, such as [TOOL_CALLS] */
     int n_shown_tokens;
-    bool no_cache; /* neither reads the prefix cache nor adds to it */
+    bool no_cache;           /* neither reads the prefix cache nor adds to it */
+    bool no_store;           /* uses the cache, but puts nothing on the disk, not even through a later hit */
+    tk_prefix_id cache_salt; /* prefixes are shared only among requests that have the same */
     tk_steering steering;
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */

@@ -26,7 +26,9 @@ struct tk_scheduler {
     int n_running;
     bool crowded;      /* a job was pre-empted, so none starts until one leaves */
     double prefill_ns; /* for one token, lately; 0 before any measure */
-    float *logits;     /* a row for each stream, or for a token and its guesses */
+    int row_limit; /* for the prompts of the next pass: halved when one is abandoned, doubled when one ends; 0 at first
+                    */
+    float *logits; /* a row for each stream, or for a token and its guesses */
     tk_scheduler_metrics counts;
 
     atomic_bool abandon_pass;
@@ -50,6 +52,11 @@ static inline bool tk_job_is_cancelled(const tk_job *job)
 
 /* Starts the jobs that fit, and runs one forward pass. */
 void tk_scheduler_step(tk_scheduler *scheduler);
+
+/* Whether the job's hit is a second use that earns its tokens a place on the disk. A use with `no_store` counts neither
+ * as the first nor as the second. `before` is what the job had; `in_memory` is what it had before the disk was asked.
+ * Returns how many tokens have earned it, or 0. */
+int tk_scheduler_count_reuse(tk_scheduler *scheduler, const tk_job *job, int before, int in_memory);
 
 /* For a recurrent model: takes the last snapshot short of the job's tokens, and decides where its next will be. */
 void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens,

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "engine/sequence.h"
 
 static tk_status mask(void *context, float *logits, int n_vocab, tk_error *err)
 {
@@ -43,6 +44,8 @@ static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer
     tk_generation_options options = request->generation;
     options.logprobs |= job->n_top > 0;
     TK_TRY(tk_sequence_create(engine, &job->sequence, err));
+    job->sequence->salt = request->cache_salt;
+    job->sequence->no_store = request->no_store;
     TK_TRY(tk_generation_create(engine, tokenizer, job->sequence, request->prompt, &options, &job->generation, err));
     if (request->steering.mask) tk_generation_set_mask(job->generation, (tk_mask){mask, job});
     return tk_generation_show(job->generation, request->shown_tokens, request->n_shown_tokens, err);

@@ -12,13 +12,14 @@ void tk_scheduler_keep_snapshot(tk_scheduler *scheduler, tk_job *job, bool is_pa
 
 /* A conversation goes on from its latest snapshot, but the one after its system prompt is worth more. So that counts
  * as used too, in memory and on disk. */
-static void use_first_snapshot(tk_scheduler *scheduler, const int32_t *tokens, int n_tokens)
+static void use_first_snapshot(tk_scheduler *scheduler, const tk_job *job, bool stores)
 {
     tk_sequence *start;
     tk_error unused;
     if (tk_sequence_create(scheduler->engine, &start, &unused) != TK_OK) return;
-    tk_prefix_cache_resume(scheduler->cache, start, tokens, n_tokens);
-    if (scheduler->disk) tk_prefix_disk_keep_snapshot(scheduler->disk, start, scheduler->prefill_ns);
+    start->salt = job->sequence->salt;
+    tk_prefix_cache_resume(scheduler->cache, start, job->sequence->tokens, job->ends.first);
+    if (stores) tk_prefix_disk_keep_snapshot(scheduler->disk, start, scheduler->prefill_ns);
     tk_sequence_destroy(start);
 }
 
@@ -28,6 +29,7 @@ void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *to
     tk_sequence *sequence = job->sequence;
     const int before = sequence->state.length, most = n_tokens - 1;
     tk_prefix_cache_resume(scheduler->cache, sequence, tokens, most);
+    const int in_memory = sequence->state.length;
     if (scheduler->disk && !job->has_tried_disk) {
         job->waits =
             tk_prefix_disk_resume(scheduler->disk, sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
@@ -38,10 +40,10 @@ void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *to
     job->n_searched = n_tokens;
     if (sequence->state.length > before) {
         job->n_kept = sequence->state.length;
+        const bool stores = tk_scheduler_count_reuse(scheduler, job, before, in_memory) >= job->n_kept;
         tk_prefix_cache_add_snapshot(scheduler->cache, sequence);
-        if (job->ends.first < job->n_kept) use_first_snapshot(scheduler, tokens, job->ends.first);
-        if (scheduler->disk && !job->preempted)
-            tk_prefix_disk_keep_snapshot(scheduler->disk, sequence, scheduler->prefill_ns);
+        if (job->ends.first < job->n_kept) use_first_snapshot(scheduler, job, stores);
+        if (stores && !job->preempted) tk_prefix_disk_keep_snapshot(scheduler->disk, sequence, scheduler->prefill_ns);
     }
     job->snapshot_at = tk_next_snapshot(&(tk_prompt_progress){
         .n_tokens = n_tokens,

@@ -1,5 +1,7 @@
 /* One step of the scheduler's thread: end what was cancelled, start what fits, take what is cached, share out one
  * forward pass, find its pages, run it, and hand each job its logits. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "engine/batch/scheduler_internal.h"
 
@@ -7,8 +9,15 @@ enum {
     SHARED_PASS_NS = 200000000, /* how long prefill may hold up the other streams in one pass, */
     MIN_CHUNK = 32,             /* unless that is fewer tokens than this, which would waste the weights' reading */
     LOAD_SLICE_NS = 100000000,  /* and how long the disk may */
-    OVERLAPPED_BATCHES = 4,     /* in a lone prefill's pass on several devices, which work on them at once */
     MIN_SHARED = 16,            /* tokens worth waiting a pass for */
+
+    /* Several devices overlap best in a long pass, but a new request waits for its end. In simulation, the Ryzen AI
+     * 350 gains up to 2,048 tokens, which take it a second, and the slower RK3588 gains little beyond 128. */
+    OVERLAPPED_PASS_NS = 2000000000,
+    MIN_OVERLAPPED_ROWS = 128,
+    FIRST_OVERLAPPED_ROWS = 512, /* before any measure; also the least for experts, each of which sees only a few */
+    MAX_OVERLAPPED_ROWS = 2048,
+    OVERLAPPED_BATCHES = 4,
 };
 
 /* ---- A job's tokens: the prompt, then the reply so far */
@@ -37,6 +46,12 @@ static bool is_decoding(const tk_job *job)
 static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
 {
     return scheduler->state_pages ? job->sequence->state.length : job->sequence->length;
+}
+
+static bool shares_cache(const tk_job *job, const tk_job *other)
+{
+    return job->uses_cache && other->uses_cache &&
+           !memcmp(&job->sequence->salt, &other->sequence->salt, sizeof job->sequence->salt);
 }
 
 static int most_rows(const tk_job *job)
@@ -76,7 +91,7 @@ static tk_job *find_leader(const tk_scheduler *scheduler, int index)
     const int wanted = job->sequence->length + MIN_SHARED;
     for (int i = 0; i < index && wanted < known_tokens(job); i++) {
         tk_job *older = scheduler->running[i];
-        if (older->uses_cache && !is_decoding(older) && wanted <= known_tokens(older) &&
+        if (shares_cache(job, older) && !is_decoding(older) && wanted <= known_tokens(older) &&
             tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted &&
             (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
             return older;
@@ -84,15 +99,28 @@ static tk_job *find_leader(const tk_scheduler *scheduler, int index)
     return NULL;
 }
 
+int tk_scheduler_count_reuse(tk_scheduler *scheduler, const tk_job *job, int before, int in_memory)
+{
+    const tk_sequence *sequence = job->sequence;
+    if (!scheduler->disk || sequence->no_store || sequence->length == before) return 0;
+    if (sequence->length > in_memory) return sequence->length;
+    const int n_storable = tk_prefix_cache_storable(scheduler->cache, sequence);
+    return n_storable > before ? n_storable : 0; /* up to there, the job itself may have added them */
+}
+
 static void extend(tk_scheduler *scheduler, tk_job *job, int64_t load_until_ns)
 {
     const int32_t *tokens = tokens_of(job);
     const int most = known_tokens(job) - 1; /* the last token gives the logits */
     tk_error unused;                        /* the pass will meet the same lack of memory */
+    const int before = job->sequence->length;
     tk_prefix_cache_extend(scheduler->cache, job->sequence, tokens, most, &unused);
+    const int in_memory = job->sequence->length;
     if (scheduler->disk)
         job->waits =
             tk_prefix_disk_extend(scheduler->disk, job->sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
+    const int n_reused = job->preempted ? 0 : tk_scheduler_count_reuse(scheduler, job, before, in_memory);
+    if (n_reused) job->n_reused = n_reused;
 }
 
 static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
@@ -120,7 +148,6 @@ static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
     publish(scheduler, job, false);
     if (!job->preempted) {
         job->n_cached += done - before;
-        job->n_reused = done;
         scheduler->counts.cached_tokens += (uint64_t)(done - before);
     }
     tk_job_post_progress(job);
@@ -179,9 +206,9 @@ static void end_cancelled(tk_scheduler *scheduler)
 static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int n_others)
 {
     int shared = 0;
-    for (int i = 0; i < n_others && job->uses_cache; i++) {
+    for (int i = 0; i < n_others; i++) {
         const tk_job *other = scheduler->running[i];
-        if (!other->uses_cache) continue;
+        if (!shares_cache(job, other)) continue;
         const int most = TK_MIN(known_tokens(job) - 1, known_tokens(other));
         const int common = tk_common_tokens(tokens_of(job), tokens_of(other), most);
         shared = TK_MAX(shared, common);
@@ -237,11 +264,24 @@ static void preempt_youngest(tk_scheduler *scheduler)
 
 /* ---- Sharing out a pass */
 
+/* The size is only ever halved, so that few plans have to be made. */
+static int overlapped_rows(const tk_scheduler *scheduler, int micro_batch)
+{
+    const bool is_measured = scheduler->prefill_ns > 0, has_experts = tk_engine_model(scheduler->engine)->experts.count;
+    const int least = is_measured && !has_experts ? MIN_OVERLAPPED_ROWS : FIRST_OVERLAPPED_ROWS;
+    int rows = TK_MAX(micro_batch, TK_MIN(micro_batch * OVERLAPPED_BATCHES, MAX_OVERLAPPED_ROWS));
+    while (rows / 2 >= least && (!is_measured || rows * scheduler->prefill_ns > OVERLAPPED_PASS_NS)) rows /= 2;
+    return rows;
+}
+
 static int prefill_rows(const tk_scheduler *scheduler, int n_decoding, int n_prefilling, int shortest)
 {
     const tk_engine_info *info = tk_engine_describe(scheduler->engine);
-    if (n_decoding + n_prefilling == 1) return info->micro_batch * (info->n_devices > 1 ? OVERLAPPED_BATCHES : 1);
-    const int room = TK_MAX(info->micro_batch - n_decoding, TK_CEIL_DIV(info->micro_batch, 2));
+    const bool overlaps = info->devices_in_use & (info->devices_in_use - 1);
+    int most = overlaps ? overlapped_rows(scheduler, info->micro_batch) : info->micro_batch;
+    if (scheduler->row_limit) most = TK_MIN(most, scheduler->row_limit);
+    if (n_decoding + n_prefilling == 1) return most;
+    const int room = TK_MIN(most, TK_MAX(info->micro_batch - n_decoding, TK_CEIL_DIV(info->micro_batch, 2)));
     const double in_time = scheduler->prefill_ns > 0 ? SHARED_PASS_NS / scheduler->prefill_ns : 0;
     const int chunk = (int)TK_MIN(TK_MAX(in_time, MIN_CHUNK), room);
     return n_decoding || shortest <= chunk ? chunk : room;
@@ -360,6 +400,15 @@ static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_
         scheduler->prefill_ns = scheduler->prefill_ns > 0 ? (scheduler->prefill_ns + row_ns) / 2 : row_ns;
 }
 
+/* A pass that is abandoned leaves nothing. Shorter ones let the tries of an impatient client add up. */
+static void limit_rows(tk_scheduler *scheduler, const batch *tried, tk_status status)
+{
+    if (status == TK_CANCELLED && tried->n_prefill_rows > MIN_CHUNK)
+        scheduler->row_limit = TK_MAX(tried->n_prefill_rows / 2, MIN_CHUNK);
+    else if (status == TK_OK && tried->n_prefill_rows)
+        scheduler->row_limit = scheduler->row_limit < TK_MAX_MICRO_BATCH ? 2 * scheduler->row_limit : 0;
+}
+
 /* `logits` is NULL while more of the prompt is to come. */
 static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits)
 {
@@ -395,6 +444,7 @@ static void run_pass(tk_scheduler *scheduler)
     const int64_t start_ns = tk_now_ns();
     const tk_status status = tk_engine_forward(scheduler->engine, &pass, &err);
     if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);
+    limit_rows(scheduler, &work, status);
     tk_scheduler_set_pass(scheduler, NULL, 0);
 
     const float *logits = scheduler->logits;

@@ -12,6 +12,7 @@ typedef struct node {
     tk_page_key key;
     uint8_t *page;
     int n_exact;               /* of its tokens */
+    int n_storable;            /* its leading tokens that a sequence without `no_store` has added */
     tk_recurrent_state *state; /* a snapshot's, after the key's tokens; exact if they all are */
     struct node *parent;
     size_t n_children;
@@ -101,9 +102,10 @@ bool tk_prefix_cache_evict(tk_prefix_cache *cache)
     return false;
 }
 
-static tk_page_key key_under(const node *parent, const int32_t *tokens, int n_tokens, int index)
+static tk_page_key key_under(const tk_sequence *sequence, const node *parent, const int32_t *tokens, int n_tokens,
+                             int index)
 {
-    return tk_page_key_of((tk_prefix_id){{(uintptr_t)parent}}, tokens, n_tokens, index);
+    return tk_page_key_of(parent ? (tk_prefix_id){{(uintptr_t)parent}} : sequence->salt, tokens, n_tokens, index);
 }
 
 /* How many of the sequence's pages, within n_tokens, need no search; and the node of the last, or NULL. */
@@ -123,7 +125,7 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
     node *at;
     int index = known_pages(sequence, n_tokens, &at);
     for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && index * TK_PAGE_TOKENS < n_tokens; index++) {
-        const tk_page_key key = key_under(at, tokens, n_tokens, index);
+        const tk_page_key key = key_under(sequence, at, tokens, n_tokens, index);
         at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
         if (at) n_common = tk_sequence_usable(sequence, n_common, at->n_exact);
         if (at && index * TK_PAGE_TOKENS + n_common > sequence->length)
@@ -138,8 +140,23 @@ int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, c
     node *at;
     int length = known_pages(sequence, n_tokens, &at) * TK_PAGE_TOKENS;
     for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && length < n_tokens; length += n_common) {
-        const tk_page_key key = key_under(at, tokens, n_tokens, length / TK_PAGE_TOKENS);
+        const tk_page_key key = key_under(sequence, at, tokens, n_tokens, length / TK_PAGE_TOKENS);
         at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+    }
+    return length;
+}
+
+int tk_prefix_cache_storable(tk_prefix_cache *cache, const tk_sequence *sequence)
+{
+    node *at;
+    int length = known_pages(sequence, sequence->length, &at) * TK_PAGE_TOKENS;
+    for (; at && at->n_storable < TK_PAGE_TOKENS; at = at->parent) length -= TK_PAGE_TOKENS;
+    for (int n_common = TK_PAGE_TOKENS; n_common == TK_PAGE_TOKENS && length < sequence->length; length += n_common) {
+        const tk_page_key key = key_under(sequence, at, sequence->tokens, sequence->length, length / TK_PAGE_TOKENS);
+        const node *snapshot = (node *)tk_prefix_set_find(&cache->snapshots, &key);
+        at = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+        if (at) n_common = TK_MIN(n_common, at->n_storable);
+        if (snapshot && snapshot->n_storable && length + key.n_tokens == sequence->length) return sequence->length;
     }
     return length;
 }
@@ -172,7 +189,7 @@ void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const
     int start = 0; /* of best's page */
     int index = known_pages(sequence, TK_MIN(sequence->state.length, n_tokens), &page);
     for (int n_common; index * TK_PAGE_TOKENS < n_tokens; index++) {
-        const tk_page_key key = key_under(page, tokens, n_tokens, index);
+        const tk_page_key key = key_under(sequence, page, tokens, n_tokens, index);
         node *found = snapshot_in(cache, sequence, key);
         if (found) {
             best = found;
@@ -236,7 +253,7 @@ static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n
 {
     for (int index = known_pages(sequence, n_tokens, last); index * TK_PAGE_TOKENS < n_tokens; index++) {
         if ((size_t)index >= cache->max_pages) return false;
-        const tk_page_key key = key_under(*last, sequence->tokens, n_tokens, index);
+        const tk_page_key key = key_under(sequence, *last, sequence->tokens, n_tokens, index);
         const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
         node *next = add_page(cache, *last, &key, sequence->kv.pages[index], n_exact);
         if (!next) return false;
@@ -245,8 +262,16 @@ static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n
     return true;
 }
 
-static void settle(tk_prefix_cache *cache, node *newest)
+/* The sequence has added its first n_tokens, as far as `newest`. */
+static void settle(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node *newest)
 {
+    if (newest && !sequence->no_store) {
+        for (node *at = newest->parent; at; at = at->parent) {
+            at->n_storable = TK_PAGE_TOKENS;
+            n_tokens -= TK_PAGE_TOKENS;
+        }
+        newest->n_storable = TK_MAX(newest->n_storable, TK_MIN(n_tokens, newest->key.n_tokens));
+    }
     mark_used(cache, newest);
     while (cache->n_pages > cache->max_pages) remove_leaf(cache, TAILQ_FIRST(&cache->oldest_first));
 }
@@ -255,7 +280,7 @@ void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, in
 {
     node *last;
     add_pages(cache, sequence, n_tokens, &last);
-    settle(cache, last);
+    settle(cache, sequence, n_tokens, last);
 }
 
 void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *sequence)
@@ -264,7 +289,7 @@ void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *seq
     const int index = (state->length - 1) / TK_PAGE_TOKENS;
     node *last, *added = NULL;
     if (add_pages(cache, sequence, index * TK_PAGE_TOKENS, &last)) {
-        const tk_page_key key = key_under(last, sequence->tokens, state->length, index);
+        const tk_page_key key = key_under(sequence, last, sequence->tokens, state->length, index);
         const int n_exact = tk_sequence_exact_at_state(sequence);
         added = (node *)tk_prefix_set_find(&cache->snapshots, &key);
         if (!added || added->n_exact < n_exact) {
@@ -273,7 +298,7 @@ void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *seq
             if (added) hold_page(cache, added, sequence->kv.pages[index], n_exact);
         }
     }
-    settle(cache, added ? added : last);
+    settle(cache, sequence, state->length, added ? added : last);
 }
 
 tk_prefix_cache_usage tk_prefix_cache_measure(const tk_prefix_cache *cache)

@@ -1,6 +1,7 @@
 /* The prefix cache in memory: a tree of KV pages, each under the full page that came before it. It holds the same pages
  * as the sequences do, so adding and reusing copy nothing. A recurrent model's snapshots are further leaves of the
- * tree: a state, with the page that it ends in. For the thread that uses the engine. */
+ * tree: a state, with the page that it ends in. Each salt has a tree of its own. For the thread that uses the engine.
+ */
 #ifndef TK_PREFIX_CACHE_H
 #define TK_PREFIX_CACHE_H
 
@@ -21,6 +22,9 @@ void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, in
 
 /* How many of the tokens, of which `sequence` holds a prefix, the pages cover. */
 int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens);
+
+/* How many of the sequence's leading tokens have been added by a sequence without `no_store`. */
+int tk_prefix_cache_storable(tk_prefix_cache *cache, const tk_sequence *sequence);
 
 /* As tk_prefix_cache_extend(), for a recurrent model: to the last snapshot within the tokens, which counts as used.
  */

@@ -95,6 +95,11 @@ void tk_prefix_disk_destroy(tk_prefix_disk *disk)
     tk_free(disk);
 }
 
+const char *tk_prefix_disk_folder(const tk_prefix_disk *disk)
+{
+    return disk->folder.path;
+}
+
 tk_prefix_disk_usage tk_prefix_disk_measure(tk_prefix_disk *disk)
 {
     pthread_mutex_lock(&disk->mutex);
@@ -175,6 +180,7 @@ static bool load(tk_prefix_disk *disk, const tk_stored_page *file, tk_sequence *
 static tk_prefix_id id_of_full_pages(tk_sequence *sequence)
 {
     tk_hashed_pages *hashed = &sequence->hashed;
+    if (!hashed->n_pages) hashed->id = sequence->salt;
     for (; hashed->n_pages < sequence->length / TK_PAGE_TOKENS; hashed->n_pages++) {
         const tk_page_key key = tk_page_key_of(hashed->id, sequence->tokens, sequence->length, hashed->n_pages);
         hashed->id = tk_prefix_id_of(&key);
@@ -259,7 +265,7 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
                                 bool queue)
 {
     const int64_t now_ns = tk_calendar_ns();
-    tk_prefix_id parent = {0};
+    tk_prefix_id parent = sequence->salt;
     bool needed = false;
     for (int index = 0; index * TK_PAGE_TOKENS < n_tokens; index++) {
         const tk_page_key key = tk_page_key_of(parent, sequence->tokens, n_tokens, index);

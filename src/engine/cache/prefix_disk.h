@@ -21,11 +21,15 @@ typedef struct {
     tk_prefix_cache *memory; /* evicted from, to make room for a page that is loaded */
     tk_log log;
     tk_recurrent_layout recurrent;
+    const tk_engine *source; /* if set, pages are written only while its tk_prefix_source_stamp() is the following */
+    uint64_t source_stamp;
 } tk_prefix_disk_setup;
 
 /* Reads what the folder holds for this fingerprint. */
 tk_status tk_prefix_disk_create(const tk_prefix_disk_setup *setup, tk_prefix_disk **out, tk_error *err);
 void tk_prefix_disk_destroy(tk_prefix_disk *disk); /* flushes first */
+
+const char *tk_prefix_disk_folder(const tk_prefix_disk *disk);
 
 /* `sequence` holds a prefix of `tokens`. Lengthens it with stored pages while reading one is faster than computing its
  * tokens at `compute_ns` each (0: as when it was stored). True if it stopped only because the deadline had passed. */

@@ -89,7 +89,8 @@ bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue)
 
 /* The rest is the writer's, and for before it starts. */
 
-/* Lists the folder, which brings the survey and the index up to date. Removes what killed writers left. */
+/* Lists the folder, which brings the survey and the index up to date. Removes what killed writers left, and
+ * outdated files. */
 tk_status tk_prefix_survey_take(tk_prefix_disk *disk, tk_error *err);
 
 /* Removes files last used before `used_ns` until n_more further ones fit. False if the listed ones are not enough. */

@@ -46,7 +46,7 @@ typedef struct {
 static snapshot find(tk_prefix_disk *disk, const tk_sequence *sequence, const int32_t *tokens, int n_tokens)
 {
     snapshot best = {0};
-    tk_prefix_id parent = {0};
+    tk_prefix_id parent = sequence->salt;
     pthread_mutex_lock(&disk->mutex);
     for (int index = 0; index * TK_PAGE_TOKENS < n_tokens; index++) {
         if (index) parent = id_after(parent, tokens, index - 1);
@@ -160,7 +160,7 @@ void tk_prefix_disk_keep_snapshot(tk_prefix_disk *disk, const tk_sequence *seque
     /* A state is as large as thousands of tokens' pages, so writing each turn's would soon use up the day's writes. */
     snapshot kept = find(disk, sequence, sequence->tokens, length);
     if (kept.length == length || kept.length < length - length / 4) {
-        tk_prefix_id parent = {0};
+        tk_prefix_id parent = sequence->salt;
         const int index = page_start(length) / TK_PAGE_TOKENS;
         for (int i = 0; i < index; i++) parent = id_after(parent, sequence->tokens, i);
         kept = (snapshot){length,

@@ -70,12 +70,19 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
     TK_TRY(mix_arithmetic(&hash, model, engine->machine.kernels->name, err));
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
-    /* The experts of one tensor would all give the same samples. */
     for (int i = 0; i < model->n_matrices; i++) {
-        const tk_matrix *matrix = &model->matrices[i];
-        if (i == 0 || matrix->tensor != matrix[-1].tensor)
-            TK_TRY(tk_matrix_fingerprint(matrix, engine->types[i], &hash, err));
+        uint64_t digest = engine->machine.host->digests[i];
+        if (!digest) TK_TRY(tk_matrix_digest(&model->matrices[i], &digest, err));
+        hash = tk_matrix_fingerprint(&model->matrices[i], engine->types[i], digest, hash);
     }
     *out = hash ? hash : 1;
     return TK_OK;
+}
+
+uint64_t tk_prefix_source_stamp(const tk_engine *engine)
+{
+    uint64_t stamp = 0;
+    for (int i = 0; i < engine->model->n_matrices; i++)
+        if (!engine->machine.host->digests[i]) stamp += tk_matrix_changed_ns(&engine->model->matrices[i]);
+    return stamp;
 }

@@ -21,9 +21,12 @@ typedef struct {
 
 extern const tk_arithmetic_version tk_arithmetic_versions[];
 
-/* Covers the operations, the weights and the types they run as, RoPE, the CPU's kernels and the page layout. Never 0.
- * Matrices are not read whole: they count by samples, and by their file's size and modification time. Not for
- * a simulation. */
+/* Covers the operations, every byte of the weights and the types they run as, RoPE, the CPU's kernels and the page
+ * layout. Never 0. It reads the matrices that the loader has left in the file. Not for a simulation. */
 tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error *err);
+
+/* Changes when a file changes that passes still read weights from. The pages that they compute after that may not be
+ * the fingerprint's. Thread-safe. */
+uint64_t tk_prefix_source_stamp(const tk_engine *engine);
 
 #endif

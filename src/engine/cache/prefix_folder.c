@@ -34,11 +34,11 @@ typedef struct {
     float compute_ns;
     uint32_t zero;
 } stored_label;
-_Static_assert(sizeof(stored_label) == 288, "the layout of version 1");
+_Static_assert(sizeof(stored_label) == 288, "the layout of versions 1 and 2");
 
 static tk_store_format page_format(const tk_prefix_folder *folder)
 {
-    return (tk_store_format){.kind = "prefix", .version = 1, .fingerprint = folder->fingerprint};
+    return (tk_store_format){.kind = "prefix", .version = 2, .fingerprint = folder->fingerprint};
 }
 
 typedef struct {
@@ -196,6 +196,15 @@ tk_status tk_prefix_folder_write(const tk_prefix_folder *folder, const tk_page_l
     if (status == TK_OK) status = tk_store_writer_commit(writer, err);
     tk_store_writer_destroy(writer);
     return status;
+}
+
+bool tk_prefix_folder_is_outdated(const tk_prefix_folder *folder, const tk_page_file *file)
+{
+    char path[PATH_MAX];
+    tk_store_format format = page_format(folder);
+    format.fingerprint = file->fingerprint;
+    return path_of(folder, name_of(file->fingerprint, file->id).text, path, &(tk_error){0}) == TK_OK &&
+           tk_store_version_of(path, &format) == 1;
 }
 
 bool tk_prefix_folder_touch(const tk_prefix_folder *folder, tk_prefix_id id, int64_t used_ns)

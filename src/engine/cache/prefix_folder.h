@@ -65,6 +65,9 @@ typedef struct {
 /* This user's page files, for every model, in no order. */
 tk_status tk_prefix_folder_list(const tk_prefix_folder *folder, tk_page_files *out, tk_error *err);
 
+/* Whether the file is of version 1. Its fingerprint was made from samples of the weights, so no model has it now. */
+bool tk_prefix_folder_is_outdated(const tk_prefix_folder *folder, const tk_page_file *file);
+
 /* Brings a listed file's size and time up to date. False if it is gone. */
 bool tk_prefix_folder_look_at(const tk_prefix_folder *folder, tk_page_file *file);
 

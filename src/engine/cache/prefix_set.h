@@ -9,7 +9,7 @@
 
 #include "kernel/kernels.h"
 
-/* Stands for a whole prefix. Zero is the empty one. */
+/* Stands for a whole prefix. The empty one's is its cache salt, so prefixes with different salts never meet. */
 typedef struct {
     uint64_t words[2];
 } tk_prefix_id;

@@ -101,7 +101,6 @@ static tk_status refresh_index(tk_prefix_disk *disk, tk_page_files *listing, tk_
         tk_free(known);
         return tk_fail_memory(err, "listing the prefix cache");
     }
-    sort(listing, by_name);
     match_index(disk, listing, known);
     size_t n_new = 0;
     for (size_t i = 0; i < listing->count; i++) {
@@ -130,6 +129,26 @@ void tk_prefix_survey_note(tk_prefix_disk *disk, const tk_stored_page *file)
 
 /* ---- The budget */
 
+/* The files of one fingerprint have one version, so the first speaks for the rest. The listing is in order of name. */
+static void remove_outdated(tk_prefix_disk *disk, tk_page_files *listing)
+{
+    size_t n_kept = 0;
+    uint64_t fingerprint = 0;
+    bool is_outdated = false;
+    for (size_t i = 0; i < listing->count; i++) {
+        const tk_page_file file = listing->files[i];
+        if (file.fingerprint != fingerprint)
+            is_outdated =
+                file.fingerprint != disk->folder.fingerprint && tk_prefix_folder_is_outdated(&disk->folder, &file);
+        fingerprint = file.fingerprint;
+        if (is_outdated && tk_prefix_folder_remove(&disk->folder, file.fingerprint, file.id))
+            listing->total_bytes -= file.size_bytes;
+        else
+            listing->files[n_kept++] = file;
+    }
+    listing->count = n_kept;
+}
+
 tk_status tk_prefix_survey_take(tk_prefix_disk *disk, tk_error *err)
 {
     pthread_mutex_lock(&disk->mutex);
@@ -140,6 +159,8 @@ tk_status tk_prefix_survey_take(tk_prefix_disk *disk, tk_error *err)
     tk_folder_survey *survey = &disk->survey;
     tk_page_files *listing = &survey->listing;
     TK_TRY(tk_prefix_folder_list(&disk->folder, listing, err));
+    sort(listing, by_name);
+    remove_outdated(disk, listing);
     survey->n_passed = 0;
     survey->n_files = listing->count;
     survey->total_bytes = listing->total_bytes;

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/cache/prefix_disk_internal.h"
+#include "engine/cache/prefix_fingerprint.h"
 
 #define SECOND_NS ((int64_t)1000000000)
 #define DAY_NS (86400 * SECOND_NS)
@@ -138,6 +139,8 @@ static tk_status write_within_cap(tk_prefix_disk *disk, batch *work, uint64_t n_
 /* `stamp` is the folder's as this process last left it; zero at first, and after a failure. */
 static tk_status write_batch(tk_prefix_disk *disk, folder_stamp *stamp, tk_error *err)
 {
+    if (disk->setup.source && tk_prefix_source_stamp(disk->setup.source) != disk->setup.source_stamp)
+        return tk_fail(err, TK_IO, "the model's file has changed since it was loaded, so restart troika");
     const folder_stamp left = *stamp;
     *stamp = (folder_stamp){0};
     batch work = {.day = tk_calendar_ns() / DAY_NS};

@@ -223,3 +223,12 @@ tk_stored tk_store_reader_read(tk_store_reader *reader, void *data, size_t size_
         return found(TK_STORED_DAMAGED, reader->path, "is damaged: its checksum is wrong", err);
     return TK_STORED_OK;
 }
+
+uint32_t tk_store_version_of(const char *path, const tk_store_format *format)
+{
+    tk_store_reader *reader;
+    if (tk_store_reader_create(path, format, &reader, &(tk_error){0}) != TK_STORED_OK) return 0;
+    const uint32_t version = tk_store_reader_version(reader);
+    tk_store_reader_destroy(reader);
+    return version;
+}

@@ -58,6 +58,9 @@ uint64_t tk_store_reader_left_bytes(const tk_store_reader *reader);
 /* Older versions open too, so whoever raises a format's version asks this before reading the body. */
 uint32_t tk_store_reader_version(const tk_store_reader *reader);
 
+/* The same for a file that is not open. 0 if it cannot be opened. */
+uint32_t tk_store_version_of(const char *path, const tk_store_format *format);
+
 /* Reads the body's next bytes; asking for more than are left means damage. The read that reaches the end verifies the
  * checksum, so nothing is to be trusted before it. */
 tk_stored tk_store_reader_read(tk_store_reader *reader, void *data, size_t size_bytes, tk_error *err);

@@ -1,5 +1,7 @@
 #include "model/weights/awq.h"
 
+#include <xxhash.h>
+
 #include "base/half.h"
 #include "kernel/block.h"
 
@@ -25,7 +27,8 @@ static int nibble_of(const uint32_t *row, int output)
     return (int)(row[output / 8] >> (output % 2 * 16 + output % 8 / 2 * 4) & 15);
 }
 
-tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, tk_error *err)
+tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, uint64_t *digest,
+                           tk_error *err)
 {
     const tk_type_info info = tk_type_describe(from->type);
     const tk_type scale_type = from->awq_scales->type;
@@ -37,6 +40,10 @@ tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part,
     TK_TRY(tk_tensor_read(from->tensor, first_input * row_bytes, info.block_inputs * row_bytes, codes, err));
     TK_TRY(tk_tensor_read(from->awq_zeros, group * row_bytes, row_bytes, zeros, err));
     TK_TRY(tk_tensor_read(from->awq_scales, group * scales_bytes, scales_bytes, scales, err));
+    /* Matrices that share a tensor read the same bytes, and differ in their first row. */
+    const uint64_t seed = (uint64_t)from->first_row << 32 | (uint64_t)part;
+    *digest += XXH3_64bits_withSeed(scratch, (info.block_inputs + 1) * row_bytes + scales_bytes, seed);
+    if (!to) return TK_OK;
 
     for (int first = 0; first < from->n; first += TK_PANEL_COLUMNS) {
         const int count = TK_MIN(TK_PANEL_COLUMNS, from->n - first);

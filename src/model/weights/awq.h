@@ -6,6 +6,7 @@
 
 int tk_awq_parts(const tk_matrix *from);
 size_t tk_awq_scratch_bytes(const tk_matrix *from);
-tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, tk_error *err);
+tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, uint64_t *digest,
+                           tk_error *err);
 
 #endif

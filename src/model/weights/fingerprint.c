@@ -1,41 +1,33 @@
 #include "model/weights/fingerprint.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include <xxhash.h>
 
-#include "base/util.h"
+#include "base/memory.h"
+#include "model/weights/pack.h"
 
-enum {
-    SAMPLE_BYTES = 4096,
-    SAMPLES = 3, /* of each tensor: its start, middle and end */
-};
-
-static tk_status mix_tensor(uint64_t *hash, const tk_tensor *tensor, tk_error *err)
+uint64_t tk_matrix_fingerprint(const tk_matrix *matrix, tk_type runs_as, uint64_t digest, uint64_t hash)
 {
-    if (!tensor) return TK_OK;
-    struct stat file;
-    if (fstat(tensor->fd, &file) != 0) return tk_fail(err, TK_IO, "cannot read %s: %s", tensor->path, strerror(errno));
-    const double place[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, tensor->offset,
-                            tensor->size_bytes};
-    *hash = XXH3_64bits_withSeed(place, sizeof place, *hash);
-
-    uint8_t sample[SAMPLE_BYTES];
-    const size_t size = (size_t)TK_MIN(sizeof sample, tensor->size_bytes);
-    for (int i = 0; i < SAMPLES; i++) {
-        TK_TRY(tk_tensor_read(tensor, (tensor->size_bytes - size) * i / (SAMPLES - 1), size, sample, err));
-        *hash = XXH3_64bits_withSeed(sample, size, *hash);
-    }
-    return TK_OK;
+    const uint64_t facts[] = {matrix->type, runs_as, (uint64_t)matrix->k, (uint64_t)matrix->n, digest};
+    return XXH3_64bits_withSeed(facts, sizeof facts, hash);
 }
 
-tk_status tk_matrix_fingerprint(const tk_matrix *matrix, tk_type runs_as, uint64_t *hash, tk_error *err)
+tk_status tk_matrix_digest(const tk_matrix *matrix, uint64_t *digest, tk_error *err)
 {
-    const double form[] = {matrix->type, runs_as, matrix->k, matrix->n, matrix->first_row};
-    *hash = XXH3_64bits_withSeed(form, sizeof form, *hash);
-    TK_TRY(mix_tensor(hash, matrix->tensor, err));
-    TK_TRY(mix_tensor(hash, matrix->awq_zeros, err));
-    return mix_tensor(hash, matrix->awq_scales, err);
+    void *scratch = tk_malloc(tk_pack_scratch_bytes(matrix));
+    if (!scratch) return tk_fail_memory(err, "reading the weights");
+    tk_status status = TK_OK;
+    *digest = 0;
+    for (int part = 0; status == TK_OK && part < tk_pack_parts(matrix); part++)
+        status = tk_pack_part(matrix, NULL, part, scratch, digest, err);
+    tk_free(scratch);
+    return status;
+}
+
+uint64_t tk_matrix_changed_ns(const tk_matrix *matrix)
+{
+    struct stat file;
+    if (fstat(matrix->tensor->fd, &file) != 0) return 0;
+    return (uint64_t)file.st_ctim.tv_sec * 1000000000 + (uint64_t)file.st_ctim.tv_nsec;
 }

@@ -1,5 +1,7 @@
 #include "model/weights/pack.h"
 
+#include <xxhash.h>
+
 #include "kernel/block.h"
 #include "model/weights/awq.h"
 #include "model/weights/quantize.h"
@@ -33,15 +35,18 @@ size_t tk_pack_scratch_bytes(const tk_matrix *from)
     return (size_t)from->k * sizeof(float) + (size_t)rows_in_part(from) * row_bytes(from);
 }
 
-tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, tk_error *err)
+tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, uint64_t *digest,
+                       tk_error *err)
 {
-    if (from->awq_group) return tk_awq_pack_part(from, to, part, scratch, err);
+    if (from->awq_group) return tk_awq_pack_part(from, to, part, scratch, digest, err);
     const int first = part * rows_in_part(from), count = TK_MIN(rows_in_part(from), from->n - first);
-    const size_t packed_row_bytes = tk_type_row_bytes(to->type, (size_t)to->k);
     float *floats = scratch;
     uint8_t *rows = (uint8_t *)(floats + from->k);
     TK_TRY(read_rows(from, first, count, rows, err));
+    *digest += XXH3_64bits_withSeed(rows, (size_t)count * row_bytes(from), (uint64_t)part);
+    if (!to) return TK_OK;
 
+    const size_t packed_row_bytes = tk_type_row_bytes(to->type, (size_t)to->k);
     /* A quantised row is the shorter, so it overwrites only rows that have been read. */
     for (int row = 0; to->type != from->type && row < count; row++) {
         tk_row_to_float(from->type, rows + row * row_bytes(from), from->k, floats);

@@ -23,10 +23,13 @@ static inline uint8_t *tk_packed_panel(const tk_packed *packed, int column)
 }
 
 /* A matrix is packed in parts, which threads may do at once, each with its own scratch memory. `to->type` is the
- * matrix's own, or one that tk_quantize_row() makes from a float type. */
+ * matrix's own, or one that tk_quantize_row() makes from a float type.
+ *
+ * The digest of the bytes that were read is added to *digest (fingerprint.h). If `to` is NULL, that is all it does. */
 int tk_pack_parts(const tk_matrix *from);
 size_t tk_pack_scratch_bytes(const tk_matrix *from);
-tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, tk_error *err);
+tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, uint64_t *digest,
+                       tk_error *err);
 
 /* One row as floats, for embeddings: from the panels if there are any, or else from the file. */
 tk_status tk_matrix_row(const tk_matrix *matrix, const tk_packed *packed, int row, void *scratch, float *out,

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include <nettle/hmac.h>
+
 #include "server/http/socket.h"
 
 enum { MAX_NAME_BYTES = 256 };
@@ -79,9 +81,22 @@ static bool is_key(const char *keys, const char *given)
     return found;
 }
 
-bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key)
+/* The salt is stored with the key's pages, so it must not give the key away. */
+static bool take_key(const char *keys, const char *given, tk_prefix_id *salt)
 {
-    if (!access->keys || (api_key && is_key(access->keys, api_key))) return true;
+    if (!is_key(keys, given)) return false;
+    static const uint8_t purpose[] = "troika prefix cache";
+    struct hmac_sha256_ctx hash;
+    hmac_sha256_set_key(&hash, strlen(given), (const uint8_t *)given);
+    hmac_sha256_update(&hash, sizeof purpose - 1, purpose);
+    hmac_sha256_digest(&hash, sizeof *salt, (uint8_t *)salt);
+    return true;
+}
+
+bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key, tk_prefix_id *salt)
+{
+    *salt = (tk_prefix_id){0};
+    if (!access->keys || (api_key && take_key(access->keys, api_key, salt))) return true;
     if (!authorization || strncasecmp(authorization, "Bearer ", 7) != 0) return false;
-    return is_key(access->keys, authorization + 7 + strspn(authorization + 7, " "));
+    return take_key(access->keys, authorization + 7 + strspn(authorization + 7, " "), salt);
 }

@@ -5,6 +5,8 @@
 
 #include <stdbool.h>
 
+#include "engine/cache/prefix_set.h"
+
 /* The lists are comma-separated, or NULL. In `hosts` and `origins`, "*" allows all. */
 typedef struct {
     const char *keys, *hosts, *origins;
@@ -14,6 +16,8 @@ typedef struct {
 /* Each takes the values of headers, NULL where one is absent. */
 bool tk_access_allows_host(const tk_access *access, const char *host);
 bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host);
-bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key);
+
+/* Also gives the request's cache salt: a hash of its key, or zero on a server without keys. */
+bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key, tk_prefix_id *salt);
 
 #endif

@@ -3,6 +3,7 @@
 #define TK_SERVER_HTTP_H
 
 #include "base/buffer.h"
+#include "engine/cache/prefix_set.h"
 #include "server/http/fault.h"
 #include "server/http/socket.h"
 
@@ -21,8 +22,9 @@ typedef struct {
     tk_fault fault;
     int http_status; /* of the reply; 0 until there is one */
     int64_t start_ns;
-    const void *route; /* these two are the handlers' */
+    const void *route; /* these three are the handlers' */
     void *state;
+    tk_prefix_id cache_salt;
 } tk_exchange;
 
 typedef struct {

@@ -301,6 +301,9 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
     bool cache_prompt = !request->no_cache;
     tk_field_bool(body, "cache_prompt", &cache_prompt);
     request->no_cache = !cache_prompt;
+    bool store = !request->no_store;
+    tk_field_bool(body, "store", &store);
+    request->no_store = !store;
     tk_field_bool(body, "stream", &request->stream);
     const tk_fields stream_options = tk_field_object(body, "stream_options");
     tk_field_bool(&stream_options, "include_usage", &request->stream_usage);

@@ -17,7 +17,8 @@ typedef struct {
 
     tk_generation_options generation;
     int top_logprobs;
-    bool no_cache;
+    bool no_cache, no_store;
+    tk_prefix_id cache_salt; /* that of the client's API key */
 
     bool stream, stream_usage;
     bool every_token;   /* report also the tokens that show no text: the end of the turn, a stop string's */

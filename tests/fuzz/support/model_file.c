@@ -73,7 +73,7 @@ static void check_packing(const tk_matrix *matrix, tk_type type)
     packed.panels = tk_calloc(tk_packed_bytes(&packed), 1);
     void *scratch = tk_malloc(tk_pack_scratch_bytes(matrix));
     for (int part = 0; part < tk_pack_parts(matrix); part++)
-        FUZZ_REQUIRE(tk_pack_part(matrix, &packed, part, scratch, &err) == TK_OK);
+        FUZZ_REQUIRE(tk_pack_part(matrix, &packed, part, scratch, &(uint64_t){0}, &err) == TK_OK);
 
     if (type == matrix->type && !matrix->awq_group) {
         const size_t row_bytes = (size_t)matrix->k * sizeof(float);
