@@ -53,6 +53,19 @@ static void a_board_is_told_of_slow_cores_a_cap_and_its_npu(void **state)
                     "fdab0000.npu: rknpu_ondemand 0 -> performance > /sys/class/devfreq/fdab0000.npu/governor\n");
 }
 
+static void a_boost_range_is_no_cap(void **state)
+{
+    (void)state;
+    put("acpi", CPUS "policy0/related_cpus", "0");
+    put("acpi", CPUS "policy0/scaling_governor", "schedutil");
+    put("acpi", CPUS "policy0/scaling_available_frequencies", "3400000 2800000 2200000 ");
+    put("acpi", CPUS "policy0/cpuinfo_max_freq", "5083398");
+    put("acpi", CPUS "policy0/scaling_max_freq", "3400000");
+    expect("acpi", "cpus 0: schedutil 3400\n");
+    put("acpi", CPUS "policy0/scaling_max_freq", "2200000");
+    expect("acpi", "cpus 0: schedutil 2200 -> 5083398 > /" CPUS "policy0/scaling_max_freq\n");
+}
+
 static void powersave_is_no_fault_where_the_cpu_paces_itself(void **state)
 {
     (void)state;
@@ -80,6 +93,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_board_is_told_of_slow_cores_a_cap_and_its_npu),
+        cmocka_unit_test(a_boost_range_is_no_cap),
         cmocka_unit_test(powersave_is_no_fault_where_the_cpu_paces_itself),
         cmocka_unit_test(a_virtual_machine_has_none),
     };

@@ -35,7 +35,7 @@ static int new_machine(void **state)
     snprintf(machine, sizeof machine, "machine%d", count++);
     snprintf(root, sizeof root, "%s", scratch_path(machine));
     put("proc/meminfo", "MemTotal: 9000000 kB\nMemFree: 1000 kB\nMemAvailable:    8388608 kB\n");
-    return setenv("HWLOC_FSROOT", root, 1);
+    return setenv("HWLOC_FSROOT", root, 1) | setenv("TROIKA_SYSTEM_ROOT", root, 1);
 }
 
 static const char *cpu_file(int cpu, const char *name)
@@ -94,6 +94,8 @@ static void little_cores_are_left_out(void **state)
     expect_cores(0xff, 3, 3, 0xf0, "as asked");
     expect_cores(0xff, 4, 4, 0xf0, "as asked");
     expect_cores(0xff, 5, 5, 0, "as asked");
+    put_cpus("abcdefgh", (const int[]){530, 530, 530, 530, 1024, 1024, 1024, 1024}); /* not scaled by the clock */
+    expect_cores(0xff, 0, 4, 0xf0, "4 big cores of 8");
 }
 
 static void compact_cores_stay_and_siblings_count_once(void **state)
@@ -161,7 +163,7 @@ static void headroom_grows_with_the_machine(void **state)
     static const size_t free_and_budget_mib[][2] = {{0, 0}, {20, 10}, {256, 224}, {8192, 7664}, {131072, 126976}};
     for (size_t i = 0; i < TK_COUNT(free_and_budget_mib); i++) {
         put("proc/meminfo", "MemFree: 1 kB\nMemAvailable: %zu kB\n", free_and_budget_mib[i][0] * 1024);
-        assert_int_equal(tk_budget_default_bytes_under(root), free_and_budget_mib[i][1] * TK_MIB);
+        assert_int_equal(tk_budget_default_bytes(), free_and_budget_mib[i][1] * TK_MIB);
     }
 }
 
@@ -186,7 +188,7 @@ static void v2_page_cache_counts_as_free(void **state)
     put("sys/fs/cgroup/pod/memory.current", "4900\n");
     assert_int_equal(tk_cgroup_free_bytes(root), 100);
     put("sys/fs/cgroup/pod/memory.current", "5001\n");
-    assert_int_equal(tk_budget_default_bytes_under(root), 0);
+    assert_int_equal(tk_budget_default_bytes(), 0);
 }
 
 static void v1_limits_include_hidden_parents(void **state)
@@ -200,7 +202,7 @@ static void v1_limits_include_hidden_parents(void **state)
     put("memory/memory.stat",
         "active_file 1\nhierarchical_memory_limit %zu\ntotal_inactive_file %zu\ntotal_active_file %zu\n", 512 * TK_MIB,
         40 * TK_MIB, 4 * TK_MIB);
-    assert_int_equal(tk_budget_default_bytes_under(root), 224 * TK_MIB);
+    assert_int_equal(tk_budget_default_bytes(), 224 * TK_MIB);
     put("memory/memory.limit_in_bytes", "%zu\n", 300 * TK_MIB);
     assert_int_equal(tk_cgroup_free_bytes(root), 44 * TK_MIB);
 }
@@ -217,7 +219,7 @@ static void expect_resource_limit(int resource, const char *used_key)
     }
     put("proc/self/status", "Name:\ttroika\n%s\t%zu kB\n", used_key, (limit_bytes - 256 * TK_MIB) / 1024);
     assert_int_equal(setrlimit(resource, &(struct rlimit){limit_bytes, old.rlim_max}), 0);
-    const size_t budget = tk_budget_default_bytes_under(root);
+    const size_t budget = tk_budget_default_bytes();
     assert_int_equal(setrlimit(resource, &old), 0);
     assert_int_equal(budget, 224 * TK_MIB);
 }
@@ -233,6 +235,7 @@ static void this_machine_gets_a_possible_answer(void **state)
 {
     (void)state;
     unsetenv("HWLOC_FSROOT");
+    unsetenv("TROIKA_SYSTEM_ROOT");
     cpu_set_t allowed;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     assert_in_range(tk_cores_choose(0).threads, 1, CPU_COUNT(&allowed));

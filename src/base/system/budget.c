@@ -1,5 +1,6 @@
 #include "base/system/budget.h"
 
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -29,24 +30,36 @@ static uint64_t left_under_limit(int resource, const char *status, const char *u
     return limit.rlim_cur - TK_MIN(limit.rlim_cur, used_kib * 1024);
 }
 
-size_t tk_budget_default_bytes_under(const char *root)
+static const char *system_root(void)
+{
+    const char *root = getenv("TROIKA_SYSTEM_ROOT");
+    return root ? root : "";
+}
+
+size_t tk_memory_free_bytes(void)
 {
     tk_buffer text = {0};
-    uint64_t free_bytes = system_free_bytes(tk_system_read(root, "proc/meminfo", &text));
-    const char *status = tk_system_read(root, "proc/self/status", &text);
-    const uint64_t limits[] = {
-        tk_cgroup_free_bytes(root),
-        left_under_limit(RLIMIT_AS, status, "VmSize:"),
-        left_under_limit(RLIMIT_DATA, status, "VmData:"),
-    };
+    const uint64_t in_system = system_free_bytes(tk_system_read(system_root(), "proc/meminfo", &text));
+    const uint64_t in_cgroup = tk_cgroup_free_bytes(system_root());
     tk_buffer_free(&text);
-    for (size_t i = 0; i < TK_COUNT(limits); i++) free_bytes = TK_MIN(free_bytes, limits[i]);
+    return TK_MIN(in_system, in_cgroup);
+}
 
-    const uint64_t headroom = TK_MIN(FIXED_HEADROOM_BYTES + free_bytes / HEADROOM_DIVISOR, MAX_HEADROOM_BYTES);
-    return free_bytes - TK_MIN(headroom, free_bytes / 2);
+size_t tk_memory_headroom(size_t free_bytes)
+{
+    return TK_MIN(FIXED_HEADROOM_BYTES + free_bytes / HEADROOM_DIVISOR, MAX_HEADROOM_BYTES);
 }
 
 size_t tk_budget_default_bytes(void)
 {
-    return tk_budget_default_bytes_under("");
+    tk_buffer text = {0};
+    const char *status = tk_system_read(system_root(), "proc/self/status", &text);
+    const uint64_t limits[] = {
+        left_under_limit(RLIMIT_AS, status, "VmSize:"),
+        left_under_limit(RLIMIT_DATA, status, "VmData:"),
+    };
+    tk_buffer_free(&text);
+    uint64_t free_bytes = tk_memory_free_bytes();
+    for (size_t i = 0; i < TK_COUNT(limits); i++) free_bytes = TK_MIN(free_bytes, limits[i]);
+    return free_bytes - TK_MIN(tk_memory_headroom(free_bytes), free_bytes / 2);
 }

@@ -1,13 +1,17 @@
-/* How much memory troika may take by default. */
+/* How much memory the system has for troika. For tests, the variable TROIKA_SYSTEM_ROOT names a folder that imitates
+ * /proc and /sys. */
 #ifndef TK_BUDGET_H
 #define TK_BUDGET_H
 
 #include <stddef.h>
 
-/* What the system, the cgroup and the address-space limit leave free now, less headroom. */
-size_t tk_budget_default_bytes(void);
+/* What the system and the cgroup leave free now. */
+size_t tk_memory_free_bytes(void);
 
-/* For tests: the same on a machine whose /proc and /sys are under `root`. */
-size_t tk_budget_default_bytes_under(const char *root);
+/* How much of that is left alone, for what no budget counts and for other programs. */
+size_t tk_memory_headroom(size_t free_bytes);
+
+/* What is free and within the limits on address space, less headroom. */
+size_t tk_budget_default_bytes(void);
 
 #endif

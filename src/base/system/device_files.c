@@ -5,7 +5,6 @@
 #include <glob.h>
 #include <grp.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,15 +20,39 @@ static void visit_if_closed(const char *path, tk_closed_file_visitor *visit, voi
     visit(context, path, group ? group->gr_name : NULL);
 }
 
+/* The RK3588's NPU is a render node or /dev/rknpu, by how its kernel was built. */
+static const struct {
+    const char *pattern;
+    bool may_be_gpu;
+} kinds[] = {
+    {"dri/renderD*", true}, {"accel/accel*", false}, {"rknpu*", false}, {"mali*", true},
+    {"nvidiactl", true},    {"kgsl*", true},         {"dxg", true},
+};
+
+/* The result is to be freed if there are any. */
+static bool find_files(const char *root, size_t kind, glob_t *found)
+{
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/dev/%s", root, kinds[kind].pattern);
+    return glob(pattern, 0, NULL, found) == 0;
+}
+
+bool tk_has_gpu_device_file(const char *root)
+{
+    for (size_t i = 0; i < TK_COUNT(kinds); i++) {
+        glob_t found;
+        if (!kinds[i].may_be_gpu || !find_files(root, i, &found)) continue;
+        globfree(&found);
+        return true;
+    }
+    return false;
+}
+
 void tk_closed_device_files_visit(const char *root, tk_closed_file_visitor *visit, void *context)
 {
-    /* The RK3588's NPU is a render node or /dev/rknpu, by how its kernel was built. */
-    static const char *const names[] = {"dri/renderD*", "accel/accel*", "rknpu*", "mali*", "nvidiactl"};
-    for (size_t i = 0; i < TK_COUNT(names); i++) {
-        char pattern[PATH_MAX];
-        snprintf(pattern, sizeof pattern, "%s/dev/%s", root, names[i]);
+    for (size_t i = 0; i < TK_COUNT(kinds); i++) {
         glob_t found;
-        if (glob(pattern, 0, NULL, &found) != 0) continue;
+        if (!find_files(root, i, &found)) continue;
         for (size_t f = 0; f < found.gl_pathc; f++) visit_if_closed(found.gl_pathv[f], visit, context);
         globfree(&found);
     }

@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/system/system_file.h"
@@ -35,6 +36,20 @@ static void advise(const reader *r, tk_governor *governor, const char *file, con
     snprintf(governor->fast_value, sizeof governor->fast_value, "%s", value);
 }
 
+/* The highest that scaling_max_freq can be set to. Under acpi-cpufreq, cpuinfo_max_freq includes the boost range, which
+ * the table of frequencies and so the setting leave out. */
+static uint64_t highest_setting_khz(reader *r)
+{
+    uint64_t highest = 0;
+    char *end;
+    for (const char *at = first_line(r, "scaling_available_frequencies");; at = end) {
+        const uint64_t khz = strtoull(at, &end, 10);
+        if (end == at) break;
+        highest = TK_MAX(highest, khz);
+    }
+    return highest ? highest : number(r, "cpuinfo_max_freq");
+}
+
 /* Governors that follow the load reach the top clock under ours. So does "powersave" where the CPU picks its own
  * clock, which is where it takes a preference, unless that preference is for power. */
 static void read_cpus(reader *r, tk_governor *governor)
@@ -42,7 +57,7 @@ static void read_cpus(reader *r, tk_governor *governor)
     snprintf(governor->subject, sizeof governor->subject, "cpus %.50s", first_line(r, "related_cpus"));
     snprintf(governor->setting, sizeof governor->setting, "%s", first_line(r, "scaling_governor"));
     governor->top_mhz = (int)(number(r, "scaling_max_freq") / 1000);
-    governor->hardware_mhz = (int)(number(r, "cpuinfo_max_freq") / 1000);
+    governor->hardware_mhz = (int)(highest_setting_khz(r) / 1000);
     const bool is_self_paced =
         strcmp(first_line(r, "scaling_driver"), "intel_pstate") == 0 || *first_line(r, "energy_performance_preference");
     const bool is_slow = is_self_paced ? strcmp(first_line(r, "energy_performance_preference"), "power") == 0

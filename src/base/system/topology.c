@@ -11,9 +11,10 @@
 #include "base/system/cgroup.h"
 #include "base/util.h"
 
-/* A core is slow below this share of the best one's capacity. A Cortex-A55 beside an A76 has about 40%, and would
- * hold up every barrier. Intel's E cores and AMD's compact ones have 60% or more, and earn their place. */
-enum { SLOW_BELOW_PERCENT = 50 };
+/* A core is slow below this share of the best one's capacity. A Cortex-A55 beside an A76 would hold up every step. It
+ * has about 40%, or 52% where the kernel does not scale the device tree's figure by the clock. Intel's E cores and
+ * AMD's compact ones have 60% or more, and earn their place. */
+enum { SLOW_BELOW_PERCENT = 56 };
 
 typedef struct {
     int cores, fast_cores; /* physical ones with a CPU in the mask */

@@ -1,8 +1,7 @@
 /* Looks for a GPU, and describes it. */
-#include <glob.h>
 #include <stdio.h>
 
-#include "base/util.h"
+#include "base/system/device_files.h"
 #include "device/vulkan/device.h"
 #include "device/vulkan/pipelines.h"
 #include "file/store/home.h"
@@ -10,18 +9,8 @@
 /* Starting Vulkan loads every installed driver, which is wasted where no GPU has a device file. */
 static bool may_have_gpu(void)
 {
-    if (tk_environment("TROIKA_VULKAN_LOADER") || tk_environment("VK_DRIVER_FILES") ||
-        tk_environment("VK_ICD_FILENAMES"))
-        return true;
-    static const char *const patterns[] = {"/dev/dri/renderD*", "/dev/nvidiactl", "/dev/mali*", "/dev/kgsl*",
-                                           "/dev/dxg"};
-    bool has_file = false;
-    for (size_t i = 0; i < TK_COUNT(patterns) && !has_file; i++) {
-        glob_t found;
-        has_file = glob(patterns[i], GLOB_NOSORT, NULL, &found) == 0;
-        globfree(&found);
-    }
-    return has_file;
+    return tk_environment("TROIKA_VULKAN_LOADER") || tk_environment("VK_DRIVER_FILES") ||
+           tk_environment("VK_ICD_FILENAMES") || tk_has_gpu_device_file("");
 }
 
 /* Too slow to be worth using, as the RK3588's Mali is, so that `auto` gives a GPU work only once it has been measured.
