@@ -18,6 +18,7 @@ typedef struct {
     tk_log log;
     tk_progress progress; /* for a long prepare(): in bytes, or 0 of 0 for a wait */
     bool requantizes;     /* the user accepts a copy of the weights that is much coarser than the file's */
+    void *shared;         /* what the driver's open() gave */
 } tk_driver_start;
 
 typedef struct {
@@ -31,11 +32,16 @@ typedef struct {
      * why, and gives the command that mends it, in single quotes, if there is one. */
     tk_status (*find)(bool is_named, tk_driver_found *out, tk_error *err);
 
-    /* After a failure here or in the device's prepare(), the engine goes on without it. */
+    /* For a device that a process can open only once; otherwise NULL. It stays open while any model uses it. */
+    tk_status (*open)(void **shared, tk_error *err);
+    void (*close)(void *shared);
+
+    /* The device as one model uses it. After a failure here or in the device's prepare(), the engine goes on without
+     * it. */
     tk_status (*create)(const tk_driver_start *start, tk_device **out, tk_error *err);
 
     /* For a prediction, which starts nothing: taken[op] is what the device's takes() would say, given memory enough. It
-     * may fail where the device would be done without. */
+     * may fail where the device would be left out. */
     tk_status (*foresee)(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err);
 
     /* Checks the hardware against the CPU without a model, under a time-out, and logs a line for each check. */

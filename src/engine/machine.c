@@ -158,8 +158,13 @@ static tk_status start_device(tk_machine *machine, int d, const tk_engine_option
     if (machine->emulator)
         return tk_emulated_create(machine->emulator, d, &machine->cores[d], machine->kernels, device, err);
     if (machine->drivers[d]) {
-        const tk_driver_start start = {machine->are_named, &machine->cores[0], machine->kernels,
-                                       options->log,       options->progress,  options->npu_requantizes};
+        const tk_driver_start start = {machine->are_named,
+                                       &machine->cores[0],
+                                       machine->kernels,
+                                       options->log,
+                                       options->progress,
+                                       options->npu_requantizes,
+                                       NULL};
         return machine->drivers[d]->create(&start, device, err);
     }
     TK_TRY(tk_cpu_create(&machine->cores[d], machine->kernels, machine->profile.n_devices > 1, device, err));

@@ -297,7 +297,7 @@ static tk_rknn_matmul open_for(tk_rknn_npu **npu, int k, int n)
 {
     tk_error err;
     tk_rknn_memory *a, *b, *c;
-    assert_ok(tk_rknn_npu_open(npu, &err));
+    assert_ok(tk_rknn_npu_open(NULL, npu, &err));
     assert_ok(tk_rknn_npu_reserve(*npu, 3, 1, &err));
     assert_ok(tk_rknn_npu_allocate(*npu, 0, 32 * (size_t)k, &a, &err));
     assert_ok(tk_rknn_npu_allocate(*npu, 0, (size_t)k * n, &b, &err));

@@ -223,7 +223,7 @@ tk_status tk_rknn_device_create(const tk_driver_start *start, const tk_rknn_sett
     if (!self) return tk_fail_memory(err, "starting the NPU");
     *self = (tk_rknn){.device = {&methods}, .start = *start, .settings = *settings, .estimate = *estimate};
     tk_rknn_rotation_init(&self->rotation, settings->rotates);
-    tk_status status = tk_rknn_npu_open(&self->npu, err);
+    tk_status status = tk_rknn_npu_open(start->shared, &self->npu, err);
     if (status == TK_OK) status = tk_queue_create(&self->device, run, NULL, &self->queue, err);
     if (status == TK_OK)
         *out = &self->device;

@@ -1,6 +1,7 @@
 #include "device/rknn/npu.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -30,9 +31,19 @@ typedef struct {
     int domain;
 } buffer;
 
+struct tk_rknn_shared {
+    atomic_int holders;
+    int lock;
+    pthread_mutex_t mutex; /* over the library, and all below */
+    unsigned domains;      /* a bit for each that is taken */
+    int n_files;
+};
+
 struct tk_rknn_npu {
     tk_rknn_runtime runtime;
-    int lock;
+    tk_rknn_shared *shared;
+    unsigned domains; /* its part of the shared ones, from the first on */
+    int first_domain, n_files;
     tk_rknn_context owners[TK_RKNN_DOMAINS]; /* the library allocates only through a context; 0 until needed */
     buffer *buffers;
     size_t n_buffers, capacity;
@@ -107,9 +118,11 @@ static void *serve(void *argument)
 tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_t timeout_ns, tk_error *err)
 {
     int ticks_left = TICKS;
+    pthread_mutex_lock(&npu->shared->mutex);
     pthread_mutex_lock(&npu->mutex);
     if (!npu->is_abandoned) {
         npu->matmul = *matmul;
+        npu->matmul.whole.domain += npu->first_domain;
         npu->status = TK_OK;
         npu->n_busy = TK_RKNN_CORES;
         for (int i = 0; i < TK_RKNN_CORES; i++) npu->workers[i].has_work = true;
@@ -128,6 +141,7 @@ tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_
     else if (status != TK_OK)
         *err = npu->error;
     pthread_mutex_unlock(&npu->mutex);
+    pthread_mutex_unlock(&npu->shared->mutex);
     return status;
 }
 
@@ -151,9 +165,16 @@ static int raise_file_limit(void)
     return (int)TK_MIN(now.rlim_cur, WANTED_FILE_LIMIT);
 }
 
-tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk_error *err)
+static tk_status reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk_error *err)
 {
-    const int limit = raise_file_limit(), fixed = FILES_OF_OTHERS + n_buffers + n_domains * TK_RKNN_FILES_OF_CONTEXT;
+    tk_rknn_shared *shared = npu->shared;
+    const unsigned run = (1U << n_domains) - 1;
+    while (shared->domains >> npu->first_domain & run) npu->first_domain++;
+    if (npu->first_domain + n_domains > TK_RKNN_DOMAINS)
+        return tk_fail(err, TK_NO_MEMORY, "other models hold its %d domains of memory", TK_RKNN_DOMAINS);
+
+    const int own = n_buffers + n_domains * TK_RKNN_FILES_OF_CONTEXT;
+    const int limit = raise_file_limit(), fixed = FILES_OF_OTHERS + shared->n_files + own;
     const int needed = fixed + TK_RKNN_CORES * FEWEST_FILES_OF_CORE;
     if (limit < needed)
         return tk_fail(err, TK_LIMIT,
@@ -163,15 +184,27 @@ tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk
     /* Half of what is left stays free for a server's connections. */
     const int share = TK_MIN(TK_MAX((limit - fixed) / 2 / TK_RKNN_CORES, FEWEST_FILES_OF_CORE), MOST_FILES_OF_CORE);
     for (int i = 0; i < TK_RKNN_CORES; i++) npu->workers[i].core.most_files = share;
+    npu->domains = run << npu->first_domain;
+    npu->n_files = own + TK_RKNN_CORES * share;
+    shared->domains |= npu->domains;
+    shared->n_files += npu->n_files;
     return TK_OK;
 }
 
-tk_status tk_rknn_npu_allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, tk_rknn_memory **out, tk_error *err)
+tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk_error *err)
+{
+    pthread_mutex_lock(&npu->shared->mutex);
+    const tk_status status = reserve(npu, n_buffers, n_domains, err);
+    pthread_mutex_unlock(&npu->shared->mutex);
+    return status;
+}
+
+static tk_status allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, tk_rknn_memory **out, tk_error *err)
 {
     tk_rknn_tensors unused[TK_RKNN_HEIGHTS];
     if (!npu->owners[domain])
-        TK_TRY(tk_rknn_context_create(&npu->runtime, TK_RKNN_B_TILE, TK_RKNN_B_TILE, domain, &npu->owners[domain],
-                                      unused, err));
+        TK_TRY(tk_rknn_context_create(&npu->runtime, TK_RKNN_B_TILE, TK_RKNN_B_TILE, npu->first_domain + domain,
+                                      &npu->owners[domain], unused, err));
     if (!tk_reserve(&npu->buffers, &npu->capacity, npu->n_buffers + 1, sizeof *npu->buffers))
         return tk_fail_memory(err, "allocating for the NPU");
     errno = 0;
@@ -183,17 +216,49 @@ tk_status tk_rknn_npu_allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, 
     return TK_OK;
 }
 
+tk_status tk_rknn_npu_allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, tk_rknn_memory **out, tk_error *err)
+{
+    pthread_mutex_lock(&npu->shared->mutex);
+    const tk_status status = allocate(npu, domain, size_bytes, out, err);
+    pthread_mutex_unlock(&npu->shared->mutex);
+    return status;
+}
+
 tk_status tk_rknn_npu_publish(tk_rknn_npu *npu, int domain, tk_rknn_memory *memory, tk_error *err)
 {
-    return TK_RKNN_CALL(&npu->runtime, err, mem_sync, npu->owners[domain], memory, TK_RKNN_SYNC_TO_DEVICE);
+    pthread_mutex_lock(&npu->shared->mutex);
+    const tk_status status =
+        TK_RKNN_CALL(&npu->runtime, err, mem_sync, npu->owners[domain], memory, TK_RKNN_SYNC_TO_DEVICE);
+    pthread_mutex_unlock(&npu->shared->mutex);
+    return status;
 }
 
 /* ---- Opening and closing */
 
+tk_status tk_rknn_shared_open(tk_rknn_shared **out, tk_error *err)
+{
+    int lock;
+    *out = NULL;
+    TK_TRY(tk_npu_lock_take("RKNN", &lock, err));
+    *out = tk_malloc(sizeof **out);
+    if (*out) **out = (tk_rknn_shared){.holders = 1, .lock = lock, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (*out) return TK_OK;
+    tk_npu_lock_release(lock);
+    return tk_fail_memory(err, "opening the NPU");
+}
+
+void tk_rknn_shared_release(tk_rknn_shared *shared)
+{
+    if (!shared || --shared->holders) return;
+    tk_npu_lock_release(shared->lock);
+    pthread_mutex_destroy(&shared->mutex);
+    tk_free(shared);
+}
+
 static tk_status start(tk_rknn_npu *npu, tk_error *err)
 {
     TK_TRY(tk_rknn_runtime_load("", &npu->runtime, err));
-    TK_TRY(tk_npu_lock_take("RKNN", &npu->lock, err));
+    if (!npu->shared) TK_TRY(tk_rknn_shared_open(&npu->shared, err));
     for (; npu->n_workers < TK_RKNN_CORES; npu->n_workers++) {
         worker *added = &npu->workers[npu->n_workers];
         *added = (worker){.npu = npu, .core = {&npu->runtime, npu->n_workers, .random = {tk_random_seed()}}};
@@ -202,12 +267,13 @@ static tk_status start(tk_rknn_npu *npu, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_rknn_npu_open(tk_rknn_npu **out, tk_error *err)
+tk_status tk_rknn_npu_open(tk_rknn_shared *shared, tk_rknn_npu **out, tk_error *err)
 {
     *out = NULL;
     tk_rknn_npu *npu = tk_calloc(1, sizeof *npu);
     if (!npu) return tk_fail_memory(err, "opening the NPU");
-    npu->lock = -1;
+    npu->shared = shared;
+    if (shared) shared->holders++;
     pthread_mutex_init(&npu->mutex, NULL);
     tk_condition_init(&npu->work_came);
     tk_condition_init(&npu->work_ended);
@@ -237,15 +303,24 @@ static bool stop_workers(tk_rknn_npu *npu)
     return !is_stuck;
 }
 
-void tk_rknn_npu_close(tk_rknn_npu *npu)
+static void give_back(tk_rknn_npu *npu)
 {
-    if (!npu || !stop_workers(npu)) return;
+    pthread_mutex_lock(&npu->shared->mutex);
     for (int i = 0; i < TK_RKNN_CORES; i++) tk_rknn_core_release(&npu->workers[i].core);
     for (size_t i = 0; i < npu->n_buffers; i++)
         npu->runtime.destroy_mem(npu->owners[npu->buffers[i].domain], npu->buffers[i].memory);
     for (int domain = 0; domain < TK_RKNN_DOMAINS; domain++)
         if (npu->owners[domain]) npu->runtime.matmul_destroy(npu->owners[domain]);
-    tk_npu_lock_release(npu->lock);
+    npu->shared->domains &= ~npu->domains;
+    npu->shared->n_files -= npu->n_files;
+    pthread_mutex_unlock(&npu->shared->mutex);
+}
+
+void tk_rknn_npu_close(tk_rknn_npu *npu)
+{
+    if (!npu || !stop_workers(npu)) return;
+    if (npu->shared) give_back(npu);
+    tk_rknn_shared_release(npu->shared);
     pthread_cond_destroy(&npu->work_came);
     pthread_cond_destroy(&npu->work_ended);
     pthread_mutex_destroy(&npu->mutex);

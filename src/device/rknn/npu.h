@@ -1,7 +1,8 @@
-/* The whole NPU, held under the machine-wide lock: its buffers, and a thread for each core.
+/* The NPU as one model uses it: its buffers, and a thread for each core.
  *
- * The library's call blocks, and uses one core, so a matmul's outputs are shared among three threads. The kernel driver
- * has one IOMMU domain active at a time, so only one matmul runs at a time. One thread calls these functions. */
+ * The library's call blocks, and uses one core, so a matmul's outputs are shared among three threads. Each model has
+ * IOMMU domains of its own, which it counts from 0. The kernel driver has one domain active at a time, so only one call
+ * runs at a time among all models. One thread calls a model's functions. */
 #ifndef TK_RKNN_NPU_H
 #define TK_RKNN_NPU_H
 
@@ -16,15 +17,22 @@ enum {
 #define TK_RKNN_LARGEST_BUFFER ((size_t)INT32_MAX)         /* a view's offset is a signed 32-bit number */
 #define TK_RKNN_TEST_TIMEOUT_NS ((int64_t)10 * 1000000000) /* beyond the six seconds that the driver may wait */
 
+/* What a process's models share: the machine-wide lock, the domains, and the limit on open files. */
+typedef struct tk_rknn_shared tk_rknn_shared;
+
+tk_status tk_rknn_shared_open(tk_rknn_shared **out, tk_error *err);
+void tk_rknn_shared_release(tk_rknn_shared *shared);
+
 typedef struct tk_rknn_npu tk_rknn_npu;
 
-tk_status tk_rknn_npu_open(tk_rknn_npu **out, tk_error *err);
+/* With NULL it takes the lock for itself. */
+tk_status tk_rknn_npu_open(tk_rknn_shared *shared, tk_rknn_npu **out, tk_error *err);
 
 /* If a core is stuck in the library, everything that it may touch stays allocated, and the lock stays held. */
 void tk_rknn_npu_close(tk_rknn_npu *npu);
 
-/* Called once, first. Raises the limit on open files, and fits the cores' caches to it; past that limit the library is
- * reported to crash. TK_LIMIT says how many are needed. */
+/* Called once, first. Takes domains, raises the limit on open files, and fits the cores' caches to it; past that limit
+ * the library is reported to crash. TK_LIMIT says how many are needed. */
 tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk_error *err);
 
 /* One of those reserved. It lasts until the NPU is closed, and its content is undefined. */

@@ -41,6 +41,19 @@ static tk_status read_setting(const char *name, double least, double most, doubl
     return tk_fail(err, TK_INVALID, "%s is \"%s\": want a number from %.0f to %.0f", name, text, least, most);
 }
 
+static tk_status open_shared(void **out, tk_error *err)
+{
+    tk_rknn_shared *shared;
+    TK_TRY(tk_rknn_shared_open(&shared, err));
+    *out = shared;
+    return TK_OK;
+}
+
+static void close_shared(void *shared)
+{
+    tk_rknn_shared_release(shared);
+}
+
 static tk_status create(const tk_driver_start *start, tk_device **out, tk_error *err)
 {
     /* A domain has 4 GiB of addresses, some of which the library takes for itself. */
@@ -65,6 +78,8 @@ const tk_driver tk_rknn_driver = {.name = "rknn",
                                   .kind = TK_KIND_NPU,
                                   .caveat = "not run on hardware",
                                   .find = find,
+                                  .open = open_shared,
+                                  .close = close_shared,
                                   .create = create,
                                   .foresee = foresee,
                                   .self_test = tk_rknn_self_test};

@@ -65,7 +65,7 @@ static tk_status run_trials(tk_rknn_npu *npu, const tk_log *log, tk_error *err)
 tk_status tk_rknn_self_test(const tk_driver_start *start, tk_error *err)
 {
     tk_rknn_npu *npu;
-    TK_TRY(tk_rknn_npu_open(&npu, err));
+    TK_TRY(tk_rknn_npu_open(NULL, &npu, err));
     const tk_status status = run_trials(npu, &start->log, err);
     tk_rknn_npu_close(npu);
     return status;
