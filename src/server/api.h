@@ -1,55 +1,54 @@
-/* The endpoints. One that generates text is a tk_api, a translation to and from a completion; the others are single
- * functions. None of them knows about sockets. */
+/* An HTTP API is a folder that defines one tk_http_api, and a line in apis.c. The folder owns its routes, the shape of
+ * its errors and the framing of its streams. It translates a request that asks for text into the one request type, and
+ * the completion back into its own replies. Access, back ends and the log are the same for all, and are not its job. */
 #ifndef TK_API_H
 #define TK_API_H
 
 #include "server/completion.h"
+#include "server/http/http.h"
 
-/* Returns the reply. NULL without a fault means that memory ran out. */
-typedef json_t *tk_endpoint(const tk_service *service, const tk_fields *body);
+#define TK_EVENT_STREAM "text/event-stream"
 
+/* An endpoint that generates text. */
 typedef struct {
     void (*read)(const tk_service *service, const tk_fields *body, tk_api_request *request);
     json_t *(*whole)(tk_completion *completion);
-    /* Appends the events for what is new, which may be nothing. */
-    void (*stream)(tk_completion *completion, tk_buffer *out);
 
-    /* How its streams differ from OpenAI's chat; NULL where they do not. */
+    /* Each function appends to a stream of this content type. */
     const char *stream_type;
+    void (*stream)(tk_completion *completion, tk_buffer *out); /* what is new, which may be nothing */
     void (*keep_alive)(tk_completion *completion, tk_buffer *out);
     void (*fail)(tk_completion *completion, const tk_fault *fault, tk_buffer *out);
 
-    /* Answers a request that asks for no text, and returns NULL for any other. May be NULL. */
-    tk_endpoint *shortcut;
+    const char *upstream_path; /* where an upstream takes the client's own body; NULL if it must be translated */
+    bool ends_with_done;       /* that upstream closes a stream with [DONE] */
 } tk_api;
 
-/* respond.c: the size of the prompt that this request would get, whether or not it fits the context. */
-int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const tk_fields *body);
+/* Returns the reply. NULL without a fault means that memory ran out. */
+typedef json_t *tk_json_endpoint(const tk_service *service, const tk_fields *body);
 
-/* openai.c */
-extern const tk_api tk_openai_chat, tk_openai_completions;
-tk_endpoint tk_openai_models, tk_openai_model;
-json_t *tk_openai_logprobs(const tk_completion *completion, bool with_ids); /* an entry for each new step */
+/* Replies or sets the exchange's fault. It may change the body, which is NULL for a GET. */
+typedef void tk_raw_endpoint(const tk_service *service, json_t *body, tk_exchange *exchange);
 
-/* responses.c */
-extern const tk_api tk_openai_responses;
-tk_endpoint tk_openai_input_tokens;
+/* Has exactly one of the three kinds of endpoint. */
+typedef struct {
+    const char *method, *path; /* a last '*' stands for the rest; NULL ends a table */
+    const tk_api *text;
+    tk_json_endpoint *json;
+    tk_raw_endpoint *raw;
+    bool needs_no_key;
+} tk_api_route;
 
-/* anthropic.c */
-extern const tk_api tk_anthropic_messages;
-tk_endpoint tk_anthropic_count_tokens;
-json_t *tk_anthropic_error(const tk_fault *fault);
+typedef struct {
+    const tk_api_route *routes;
+    json_t *(*describe_fault)(const tk_fault *fault); /* the body of an error; NULL if memory runs out */
 
-/* ollama.c and ollama_models.c */
-extern const tk_api tk_ollama_chat, tk_ollama_generate;
-tk_endpoint tk_ollama_tags, tk_ollama_ps, tk_ollama_show, tk_ollama_version;
-json_t *tk_ollama_error(const tk_fault *fault);
+    /* A client that asks for a path under this prefix, or sends this header, gets this API's errors even where the
+     * route is another's or does not exist. Either may be NULL. */
+    const char *prefix, *header;
+} tk_http_api;
 
-/* llama.c */
-extern const tk_api tk_llama_completion;
-tk_endpoint tk_llama_tokenize, tk_llama_detokenize, tk_llama_apply_template, tk_llama_props, tk_llama_health;
-
-/* metrics.c: in Prometheus's text format */
-void tk_write_metrics(const tk_service *service, tk_buffer *out);
+/* Ends with NULL. The first describes the errors that no other claims. */
+extern const tk_http_api *const tk_http_apis[];
 
 #endif

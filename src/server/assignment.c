@@ -42,13 +42,6 @@ static tk_backend_set read_wanted(const tk_backend_specs *backends, const tk_fie
     return 0;
 }
 
-const char *tk_upstream_path(const tk_api *api)
-{
-    if (api == &tk_openai_chat) return "/v1/chat/completions";
-    if (api == &tk_openai_completions) return "/v1/completions";
-    return api == &tk_llama_completion ? "/completion" : NULL;
-}
-
 /* Whether the reply is promised a form, which takes a hand in the sampling. A free choice of tools does not. */
 static bool needs_steering(const tk_api_request *request)
 {
@@ -71,9 +64,9 @@ static const char *find_lack(const tk_backend_spec *spec, const tk_api *api, con
         return needs_steering(request)
                    ? "schemas, forced or strict tool calls, or budgets for reasoning"
                    : tk_rkllm_find_lack(completion->service->fleet->options.rkllm, &request->generation);
-    if (!tk_upstream_path(api) && request->generation.logprobs) return "log-probabilities in this API";
+    if (!api->upstream_path && request->generation.logprobs) return "log-probabilities in this API";
     if (spec->kind->llama_api || request->chat.messages) return NULL;
-    if (api == &tk_llama_completion) return "/completion";
+    if (api->upstream_path && !strcmp(api->upstream_path, "/completion")) return "/completion";
     return !request->prompt_text ? "prompts of token ids" : request->schema ? "schemas without a chat" : NULL;
 }
 
@@ -89,7 +82,7 @@ static void allow(tk_assignment *assignment, const tk_api *api, const tk_fields 
         lack = find_lack(spec, api, assignment->completion);
         lacking = spec->name;
         if (!lack) assignment->query.allowed |= 1U << b;
-        if (tk_backend_is_http(spec) && tk_upstream_path(api)) assignment->verbatim |= 1U << b;
+        if (tk_backend_is_http(spec) && api->upstream_path) assignment->verbatim |= 1U << b;
     }
     if (!lacking)
         tk_fault_set(&exchange->fault, 400, "no_backend", NULL, "no back end that may serve this has tier %ld or above",

@@ -33,9 +33,6 @@ bool tk_assignment_has_more(const tk_assignment *assignment);
 /* Whether the back end takes the client's own body, and gives a reply to pass on. Any other fills the completion. */
 bool tk_assignment_is_verbatim(const tk_assignment *assignment);
 
-/* Where upstreams have this API; NULL if they do not. */
-const char *tk_upstream_path(const tk_api *api);
-
 /* Only the first call of each, for one assignment, counts. */
 void tk_assignment_first_token(tk_assignment *assignment);
 void tk_assignment_finish(tk_assignment *assignment, tk_outcome outcome, const tk_report *report);

@@ -221,9 +221,9 @@ bool tk_relay_start(tk_relay *relay, tk_assignment *assignment, const tk_api *ap
         .assignment = assignment,
         .report = TK_NO_REPORT,
         .stream = stream,
-        .ends_with_done = api != &tk_llama_completion,
+        .ends_with_done = api->ends_with_done,
     };
-    send_request(relay, tk_upstream_path(api), body, exchange);
+    send_request(relay, api->upstream_path, body, exchange);
     if (tk_faulted(&exchange->fault)) return false;
     while (tk_relay_advance(relay, WATCH_MS, exchange) && relay->ready.size == 0) continue;
     return relay->ready.size > 0 && !tk_faulted(&exchange->fault);
@@ -241,8 +241,7 @@ void tk_relay_start_translated(tk_relay *relay, tk_assignment *assignment, tk_tr
         .ends_with_done = true,
     };
     json_t *body = tk_translation_request(translation);
-    const tk_api *api = completion->request.chat.messages ? &tk_openai_chat : &tk_openai_completions;
-    send_request(relay, tk_upstream_path(api), body, exchange);
+    send_request(relay, completion->request.chat.messages ? "/v1/chat/completions" : "/v1/completions", body, exchange);
     json_decref(body);
     if (tk_faulted(&exchange->fault)) return;
     while (tk_relay_advance(relay, WATCH_MS, exchange) && completion->n_tokens == 0) continue;

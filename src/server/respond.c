@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "server/delegate.h"
 #include "server/request/agents.h"
-#include "server/values.h"
 
 /* How often a silent job looks whether its client is still there. Shorter than a real model's micro-batch. */
 enum { WATCH_MS = 25 };
@@ -46,22 +45,6 @@ static bool advance(tk_exchange *exchange, int timeout_ms)
     return !tk_faulted(&exchange->fault);
 }
 
-static void write_failure(const response *self, const tk_fault *fault, tk_buffer *out)
-{
-    if (self->api->fail)
-        self->api->fail(self->completion, fault, out);
-    else
-        tk_write_event(out, tk_fault_to_json(fault));
-}
-
-static void write_keep_alive(const response *self, tk_buffer *out)
-{
-    if (self->api->keep_alive)
-        self->api->keep_alive(self->completion, out);
-    else
-        tk_buffer_append_text(out, ": keep-alive\n\n");
-}
-
 static bool stream_next(tk_exchange *exchange, tk_buffer *out)
 {
     response *self = exchange->state;
@@ -71,7 +54,7 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
     while (out->size == 0 && !out->failed) {
         const bool waiting = completion->n_tokens == self->n_streamed && !completion->reply;
         if (waiting && !advance(exchange, silence_ms > 0 && silence_ms < WATCH_MS ? (int)silence_ms + 1 : WATCH_MS)) {
-            if (tk_faulted(&exchange->fault)) write_failure(self, &exchange->fault, out);
+            if (tk_faulted(&exchange->fault)) self->api->fail(completion, &exchange->fault, out);
             return false;
         }
         if (completion->n_tokens > self->n_streamed || completion->reply) {
@@ -80,7 +63,7 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
             tk_completion_clear(completion);
         }
         if (out->size == 0 && silence_ms > 0 && (double)(tk_now_ns() - start_ns) / 1e6 >= silence_ms)
-            write_keep_alive(self, out);
+            self->api->keep_alive(completion, out);
     }
     return !completion->reply;
 }
@@ -102,8 +85,7 @@ static void reply_stream(tk_exchange *exchange)
     while (tk_assignment_has_more(&self->assignment) && completion->n_tokens == 0 && !completion->reply &&
            (silence_ms <= 0 || (double)(tk_now_ns() - exchange->start_ns) / 1e6 < silence_ms))
         if (!advance(exchange, WATCH_MS)) return;
-    tk_exchange_reply_stream(exchange, self->api->stream_type ? self->api->stream_type : "text/event-stream",
-                             stream_next);
+    tk_exchange_reply_stream(exchange, self->api->stream_type, stream_next);
 }
 
 static bool relay_next(tk_exchange *exchange, tk_buffer *out)
@@ -153,21 +135,8 @@ int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const t
     return count;
 }
 
-/* Returns whether that has settled the exchange. */
-static bool take_shortcut(const tk_service *service, const tk_api *api, const json_t *body, tk_exchange *exchange)
-{
-    json_t *reply =
-        api->shortcut ? api->shortcut(service, &(tk_fields){.object = body, .fault = &exchange->fault}) : NULL;
-    if (tk_faulted(&exchange->fault))
-        json_decref(reply);
-    else if (reply)
-        tk_exchange_reply_json(exchange, reply);
-    return reply || tk_faulted(&exchange->fault);
-}
-
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
 {
-    if (take_shortcut(service, api, body, exchange)) return;
     response *self = exchange->state = tk_malloc(sizeof *self);
     if (self) *self = (response){.api = api, .body = json_incref(body), .completion = tk_completion_create(service)};
     if (!self || !self->completion) {

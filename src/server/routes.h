@@ -10,7 +10,7 @@
 typedef struct {
     tk_service service;
     tk_access access;
-    tk_log log; /* gets statuses, counts and times, and nothing that a client wrote */
+    tk_log log; /* gets paths, statuses, counts and times, and nothing else that a client wrote */
 } tk_site;
 
 /* The site must outlive the daemon that is given these. */

@@ -399,5 +399,7 @@ class OllamasOwn(AgentTest):
         self.assertEqual((shown["model_info"]["llama.context_length"], shown["parameters"]), (4096, "num_ctx 4096"))
         self.assertRegex(server.json("/api/version")["version"], r"^\d+\.\d+\.\d+$")
         self.assertEqual(server.json("/api/generate", {"model": "tiny"})["done_reason"], "load")
-        self.assertEqual(server.json("/api/chat", {"messages": [], "keep_alive": 0})["done_reason"], "unload")
+        for path, keep_alive in itertools.product(["/api/chat", "/api/generate"], [0, "0s", "0m"]):
+            self.assertEqual(server.json(path, {"keep_alive": keep_alive})["done_reason"], "load")
+            self.assertEqual(len(server.json("/api/ps")["models"]), 1)
         self.assertEqual(server.metric("prompt_tokens_total"), 0)

@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import gzip
+import json
 import os
 import re
 import time
@@ -56,6 +58,28 @@ class Access(ServerTest):
             [server.request("/props", None, {"X-Api-Key": key}).status for key in ["red", "x"]], [200, 401]
         )
 
+    def test_desktop_programs_may_call(self):
+        server = self.serve()
+        for origin in ["app://obsidian.md", "vscode-webview://1a2b", "vscode-file://vscode-app", "tauri://localhost"]:
+            for method, status in [("POST", 200), ("OPTIONS", 204)]:
+                reply = server.request(CHAT, SHORT, {"Origin": origin}, method)
+                self.assertEqual((reply.status, reply.headers["Access-Control-Allow-Origin"]), (status, origin))
+        for origin in ["null", "https://app.test", "webapp://x", "https://x.test/app://"]:
+            self.refused(server.request(CHAT, SHORT, {"Origin": origin}), 403, "origin_not_allowed")
+
+    def test_on_a_network_a_site_cannot_point_its_name_at_the_server(self):
+        def as_page(server, host, **headers):
+            return server.request(CHAT, SHORT, {"Host": host, "Origin": f"http://{host}"} | headers)
+
+        server = self.serve("--host", "0.0.0.0")
+        for host in ["site.test:8080", "10.0.0.2.site.test", "site.test.", "local.site.test"]:
+            self.refused(as_page(server, host), 403, "host_not_allowed", "--allow-host")
+            server.json(CHAT, SHORT, headers={"Host": host})  # a program sends no Origin
+        for host in ["10.0.0.2:8080", "[fd00::2]:8080", "board:8080", "board.local", "board.home.arpa"]:
+            self.assertEqual(as_page(server, host).status, 200, host)
+        keyed = self.serve("--host", "0.0.0.0", "--api-key", "red")
+        self.assertEqual(as_page(keyed, "site.test", Authorization="Bearer red").status, 200)
+
     def test_foreign_hosts_are_refused(self):
         server = self.serve("--allow-host", "board.test")
         for host in ["localhost", "LOCALHOST:80", "127.0.0.1:1", "[::1]:8080", "app.localhost", "Board.test:8080"]:
@@ -101,6 +125,15 @@ class Limits(ServerTest):
                 connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n" + head + b"\r\n\r\n")
                 self.assertRegex(read_to_end(connection), rb"\AHTTP/1.1 413 ")
 
+    def test_a_compressed_body_is_refused_by_its_encoding(self):
+        server, body = self.serve(), json.dumps(SHORT).encode()
+        for path in [CHAT, "/v1/responses", "/v1/messages", "/api/chat", "/tokenize"]:
+            for encoding in ["gzip", "zstd", "identity, br"]:
+                reply = server.request(path, gzip.compress(body), {"Content-Encoding": encoding})
+                self.assertEqual((reply.status, reply.headers["Accept-Encoding"]), (415, "identity"))
+                self.assertIn(encoding, reply.text)
+        server.json(CHAT, body, headers={"Content-Encoding": "Identity"})
+
     def test_header_size(self):
         server = self.serve()
         server.json("/health", headers={"Cookie": "A" * 30_000})
@@ -120,7 +153,7 @@ class Limits(ServerTest):
                 connection.sendall(body[:900])
                 statuses.append(server.request("/tokenize", body).status)
             self.assertEqual(statuses[:2], [200] * 2)  # an answered body may count for a moment longer
-            server.json("/health")
+            server.json("/tokenize", b'{"content":"A"}')  # a small body is taken all the same
         wait_for(lambda: server.request("/tokenize", body).status == 200, "the budget to empty")
 
     def test_connections_and_idle_time(self):
@@ -135,6 +168,22 @@ class Limits(ServerTest):
                 return server.request("/health").status == 200
 
         wait_for(healthy, "a free connection")
+
+    def test_stalled_clients_cannot_lock_others_out(self):
+        server = self.serve("--max-connections", 2, "--timeout", 100_000, "-c", LONG_CONTEXT)
+        served = server.send("/completion", ENDLESS | {"stream": True})
+        self.addCleanup(served.close)
+        stream = served.getresponse()
+
+        def healthy():
+            self.assertTrue(stream.read1(1 << 20))  # a client that is being answered keeps its place
+            with contextlib.suppress(ConnectionError):
+                return server.request("/health").status == 200
+
+        with server.socket() as stalled:
+            stalled.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+            wait_for(healthy, "a place")
+            self.assertEqual(read_to_end(stalled), b"")
 
     def test_a_sender_that_is_never_idle_but_slow_is_cut_off(self):
         server = self.serve("--timeout", 1, "-c", LONG_CONTEXT)
@@ -178,12 +227,20 @@ class Log(ServerTest):
         secret = [{"role": "user", "content": "SECRET"}]
         server.json(CHAT, {"messages": secret, "model": "SECRET", "max_tokens": 6, "logit_bias": [["Q", 100]]})
         self.assertIn("SECRET", server.request(CHAT, {"messages": secret * 2}).text)
-        server.request("/SECRET?q=SECRET")
+        server.request("/absent?q=SECRET")
         server.request("/health", headers={"Host": "SECRET"})
         server.stop()
         self.assertNotRegex(server.log(), "SECRET|QQ")
         self.assertIn(f"{CHAT}: 200, prompt 6 tokens (0 cached), reply 6 (length)", server.log())
         self.assertIn(f"{CHAT}: 400 invalid_value", server.log())
+
+    def test_an_unknown_path_is_logged_without_control_characters(self):
+        server = self.serve()
+        for path in ["/v1/absent", "/a%0Aforged%1B[2J%07%7F%C2%9B%FF", "/" + "x" * 5000]:
+            self.assertEqual(server.request(path).status, 404)
+        server.stop()
+        for path in ["/v1/absent", "/a%0Aforged%1B[2J%07%7F%C2%9B%FF", "/" + "x" * 199]:
+            self.assertIn(f"\n{path}: 404 unknown_url", server.log())
 
     def test_a_log_that_nobody_reads_stops_nothing(self):
         reader, writer = os.pipe()

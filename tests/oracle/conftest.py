@@ -6,11 +6,15 @@ from serving import KEY, Server
 
 
 @pytest.fixture(scope="session")
-def real_server(tmp_path_factory):
+def real_model():
     patterns = ["*.json", "*.txt", "model.safetensors"]
-    model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+
+
+@pytest.fixture(scope="session")
+def real_server(tmp_path_factory, real_model):
     options = ["--quant", "q8_0", "-c", 1024, "--alias", "smollm2", "--api-key", KEY]
-    server = Server(tmp_path_factory.mktemp("real"), model, *options)
+    server = Server(tmp_path_factory.mktemp("real"), real_model, *options)
     yield server
     server.stop()
 

@@ -63,6 +63,22 @@ def test_generate(client, stream):
     )
 
 
+@both_ways
+def test_generate_remembers_through_its_context(client, stream):
+    def generate(prompt, context):
+        reply = client.generate("any", prompt, context=context, stream=stream, options=ONE_SENTENCE)
+        lines = list(reply) if stream else [reply]
+        return "".join(line.response for line in lines), lines[-1].context
+
+    _, context = generate(FRANCE[0]["content"], None)
+    assert generate("And of Italy?", context)[0] == "The capital of Italy is Rome"
+
+
+def test_a_chat_that_has_outgrown_the_context(client):
+    history = [*TOO_LONG, {"role": "assistant", "content": "Yes."}, *FRANCE]
+    assert chat(client, False, messages=history, options=ONE_SENTENCE).message.content.endswith("is Paris")
+
+
 def test_structured_output_and_logprobs(client):
     fields = {"format": Place.model_json_schema(), "options": {"temperature": 0, "num_predict": 200}}
     reply = client.chat("any", FRANCE, logprobs=True, top_logprobs=2, **fields)

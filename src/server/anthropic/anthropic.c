@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "file/json_value.h"
-#include "server/api.h"
 #include "server/request/agents.h"
 #include "server/request/conversation.h"
 #include "server/request/reasoning.h"
+#include "server/respond.h"
 #include "server/values.h"
 
 /* Some clients drop thinking that has no signature. Nothing checks it. */
@@ -127,10 +127,10 @@ static void read_thinking(const tk_service *service, const tk_fields *body, tk_t
     const tk_fields thinking = tk_field_object(body, "thinking"), output = tk_field_object(body, "output_config");
     tk_read_reasoning(body, chat);
     tk_read_reasoning_effort(&output, "effort", chat);
-    tk_read_reasoning_budget(&thinking, "budget_tokens", chat);
-    const bool off = thinking.object ? !strcmp(tk_field_needed_word(&thinking, "type"), "disabled")
-                                     : tk_dialect_reasons(service->dialect);
-    if (off) chat->reasoning_budget = 0;
+    if (thinking.object)
+        tk_field_needed_word(&thinking, "type");
+    else if (tk_dialect_reasons(service->dialect))
+        chat->reasoning_budget = 0;
 }
 
 static void read_format(tk_conversation *chat, const tk_fields *body)
@@ -286,7 +286,7 @@ static const char *error_type(int http_status)
     }
 }
 
-json_t *tk_anthropic_error(const tk_fault *fault)
+static json_t *describe_fault(const tk_fault *fault)
 {
     /* Agents shorten their history when they meet these words. */
     const char *start = strcmp(fault->code, "context_length_exceeded") == 0 ? "prompt is too long: " : "";
@@ -297,13 +297,25 @@ json_t *tk_anthropic_error(const tk_fault *fault)
 static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
 {
     (void)completion;
-    tk_write_typed_event(out, tk_anthropic_error(fault));
+    tk_write_typed_event(out, describe_fault(fault));
 }
 
-const tk_api tk_anthropic_messages = {
-    .read = read_request, .whole = whole_message, .stream = stream_message, .keep_alive = ping, .fail = fail};
+static const tk_api messages_endpoint = {.read = read_request,
+                                         .whole = whole_message,
+                                         .stream_type = TK_EVENT_STREAM,
+                                         .stream = stream_message,
+                                         .keep_alive = ping,
+                                         .fail = fail};
 
-json_t *tk_anthropic_count_tokens(const tk_service *service, const tk_fields *body)
+static json_t *count_tokens(const tk_service *service, const tk_fields *body)
 {
-    return json_pack("{s:i}", "input_tokens", tk_count_prompt_tokens(service, &tk_anthropic_messages, body));
+    return json_pack("{s:i}", "input_tokens", tk_count_prompt_tokens(service, &messages_endpoint, body));
 }
+
+static const tk_api_route routes[] = {
+    {"POST", "/v1/messages", .text = &messages_endpoint},
+    {"POST", "/v1/messages/count_tokens", .json = count_tokens},
+    {0},
+};
+
+const tk_http_api tk_anthropic_api = {routes, describe_fault, .prefix = "/v1/messages", .header = "Anthropic-Version"};

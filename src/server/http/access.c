@@ -5,6 +5,7 @@
 
 #include <nettle/hmac.h>
 
+#include "base/util.h"
 #include "server/http/socket.h"
 
 enum { MAX_NAME_BYTES = 256 };
@@ -50,17 +51,41 @@ static bool is_local(const char *name)
     return !strcasecmp(last_label ? last_label + 1 : name, "localhost") || tk_address_is_loopback(name);
 }
 
-bool tk_access_allows_host(const tk_access *access, const char *host)
+/* An address, or a name that no web site can own and point at this machine. */
+static bool is_private(const char *name)
 {
+    static const char *const endings[] = {".local", ".internal", ".lan", ".home", ".arpa", ".localdomain"};
+    const char *ending = strrchr(name, '.');
+    if (!ending || strchr(name, ':') || !name[strspn(name, "0123456789.")]) return true;
+    for (size_t i = 0; i < TK_COUNT(endings); i++)
+        if (!strcasecmp(ending, endings[i])) return true;
+    return false;
+}
+
+bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin)
+{
+    if (!host || is_listed(access->hosts, host)) return true; /* a browser always sends one */
     char name[MAX_NAME_BYTES];
-    if (!host || (!access->loopback && !access->hosts)) return true; /* a browser always sends one */
-    return is_listed(access->hosts, host) ||
-           (host_name(host, name) && (is_local(name) || is_listed(access->hosts, name)));
+    const bool named = host_name(host, name);
+    if (named && (is_local(name) || is_listed(access->hosts, name))) return true;
+    if (access->loopback || access->hosts) return false;
+    /* Programs on a network may call the server by any name. A page may if a key or the list of origins vouches for it.
+     */
+    return !origin || access->keys || is_listed(access->origins, origin) || (named && is_private(name));
+}
+
+/* Desktop programs show their pages under these schemes, and no web site can. Ollama allows them too. */
+static bool is_desktop_app(const char *origin)
+{
+    static const char *const schemes[] = {"app://", "tauri://", "vscode-file://", "vscode-webview://"};
+    for (size_t i = 0; i < TK_COUNT(schemes); i++)
+        if (!strncasecmp(origin, schemes[i], strlen(schemes[i]))) return true;
+    return false;
 }
 
 bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host)
 {
-    if (!origin || is_listed(access->origins, origin)) return true;
+    if (!origin || is_listed(access->origins, origin) || is_desktop_app(origin)) return true;
     if (strncmp(origin, "http://", 7) != 0 && strncmp(origin, "https://", 8) != 0) return false;
     const char *authority = strchr(origin, '/') + 2;
     if (host && !strcasecmp(authority, host)) return true; /* the server's own page */

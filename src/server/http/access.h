@@ -1,5 +1,5 @@
 /* Who may use the server. Any web page can make a browser send requests to loopback: the Origin check stops those from
- * another site, and the Host check those from a site that has pointed its own name at 127.0.0.1. */
+ * another site, and the Host check those from a site that has pointed its own name at this machine. */
 #ifndef TK_ACCESS_H
 #define TK_ACCESS_H
 
@@ -14,7 +14,7 @@ typedef struct {
 } tk_access;
 
 /* Each takes the values of headers, NULL where one is absent. */
-bool tk_access_allows_host(const tk_access *access, const char *host);
+bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin);
 bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host);
 
 /* Also gives the request's cache salt: a hash of its key, or zero on a server without keys. */

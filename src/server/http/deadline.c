@@ -89,3 +89,21 @@ void tk_deadline_remove(tk_deadlines *deadlines, tk_deadline *deadline)
     pthread_mutex_unlock(&deadlines->lock);
     tk_free(deadline);
 }
+
+bool tk_deadlines_expire_first(tk_deadlines *deadlines, int64_t before_ns)
+{
+    tk_deadline *first = NULL;
+    pthread_mutex_lock(&deadlines->lock);
+    for (tk_deadline *deadline = LIST_FIRST(&deadlines->list); deadline; deadline = LIST_NEXT(deadline, link)) {
+        const int64_t due_ns = atomic_load(&deadline->due_ns);
+        if (due_ns >= before_ns) continue;
+        first = deadline;
+        before_ns = due_ns;
+    }
+    if (first) {
+        shutdown(first->fd, SHUT_RDWR);
+        tk_deadline_move(first, TK_NO_DEADLINE); /* so that it makes room only once */
+    }
+    pthread_mutex_unlock(&deadlines->lock);
+    return first != NULL;
+}

@@ -3,6 +3,7 @@
 #ifndef TK_DEADLINE_H
 #define TK_DEADLINE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -21,5 +22,8 @@ void tk_deadlines_destroy(tk_deadlines *deadlines);
 tk_deadline *tk_deadline_add(tk_deadlines *deadlines, int fd, int64_t due_ns);
 void tk_deadline_move(tk_deadline *deadline, int64_t due_ns);
 void tk_deadline_remove(tk_deadlines *deadlines, tk_deadline *deadline);
+
+/* Hangs up now on the connection that is due first, if that is before `before_ns`. Returns whether there was one. */
+bool tk_deadlines_expire_first(tk_deadlines *deadlines, int64_t before_ns);
 
 #endif

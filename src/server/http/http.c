@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include <microhttpd.h>
 
@@ -15,14 +16,17 @@
 #include "server/values.h"
 
 enum {
-    MAX_ADDED_HEADERS = 12,
-    HEAD_BYTES = 64 << 10, /* a connection's buffer, which bounds the request line and headers */
+    MAX_ADDED_HEADERS = 16,
+    HEAD_BYTES = 64 << 10,    /* a connection's buffer, which bounds the request line and headers */
+    CLOSING_CONNECTIONS = 32, /* allowed past the limit, while they or those that they replace are closed */
     STREAM_BLOCK_BYTES = 16 << 10,
     SLOWEST_BYTES_PER_S = 8 << 10, /* the rate at which a body earns more time */
     /* In units of the largest body. A refused body is read to its end, since most clients see no reply until they
      * have sent it all. */
     BODIES_HELD = 4,
     BODIES_DISCARDED = 4,
+    SMALL_BODY_SHARE = 64, /* a body this many times under the limit is taken however much the others hold */
+    PATIENCE_S = 2,        /* how long a request may keep a full server waiting before it loses its place */
 };
 
 struct tk_daemon {
@@ -32,7 +36,7 @@ struct tk_daemon {
     tk_handlers handlers;
     tk_deadlines *deadlines;
     atomic_bool draining;
-    atomic_int in_progress;
+    atomic_int in_progress, n_connections;
     atomic_size_t held_bytes; /* of the bodies of all requests in progress */
 };
 
@@ -42,7 +46,8 @@ typedef struct {
     struct MHD_Connection *connection;
     size_t received_bytes, held_bytes;
     struct {
-        const char *name, *value;
+        const char *name;
+        char *value;
     } headers[MAX_ADDED_HEADERS];
     int n_headers;
 
@@ -83,8 +88,14 @@ void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char 
     int i = 0;
     while (i < self->n_headers && strcmp(self->headers[i].name, name) != 0) i++;
     assert(i < MAX_ADDED_HEADERS);
+    char *copy = tk_strdup(value);
+    if (!copy) {
+        tk_fault_memory(&exchange->fault);
+        return;
+    }
+    tk_free(self->headers[i].value);
     self->headers[i].name = name;
-    self->headers[i].value = value;
+    self->headers[i].value = copy;
     self->n_headers += i == self->n_headers;
 }
 
@@ -192,6 +203,13 @@ static enum MHD_Result take_head(transfer *self)
     if (atomic_load(&daemon->draining))
         tk_fault_set(&exchange->fault, 503, "shutting_down", NULL, "the server is shutting down");
 
+    const char *encoding = tk_exchange_header(exchange, "Content-Encoding");
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0 && !strcmp(exchange->method, "POST")) {
+        tk_exchange_add_header(exchange, "Accept-Encoding", "identity");
+        tk_fault_set(&exchange->fault, 415, "unsupported_encoding", NULL,
+                     "the Content-Encoding \"%.60s\" is not supported: send the body uncompressed", encoding);
+    }
+
     const char *length = tk_exchange_header(exchange, "Content-Length");
     const unsigned long long declared_bytes = length ? strtoull(length, NULL, 10) : 0;
     if (declared_bytes > daemon->limits.max_body_bytes) refuse_body(self);
@@ -205,7 +223,8 @@ static void keep_body_part(transfer *self, const char *bytes, size_t size_bytes)
     tk_exchange *exchange = &self->exchange;
     self->held_bytes += size_bytes;
     const size_t all_bytes = atomic_fetch_add(&self->daemon->held_bytes, size_bytes) + size_bytes;
-    if (all_bytes / BODIES_HELD > self->daemon->limits.max_body_bytes)
+    const size_t max_bytes = self->daemon->limits.max_body_bytes;
+    if (all_bytes / BODIES_HELD > max_bytes && self->held_bytes > max_bytes / SMALL_BODY_SHARE)
         tk_fault_set(&exchange->fault, 503, "server_busy", NULL, "too many large requests are in progress");
     tk_buffer_append(&exchange->body, bytes, size_bytes);
     if (exchange->body.failed) tk_fault_memory(&exchange->fault);
@@ -263,9 +282,21 @@ static void on_end(void *context, struct MHD_Connection *connection, void **slot
     daemon->handlers.end(daemon->handlers.context, &self->exchange);
     release_body(self);
     tk_buffer_free(&self->part);
+    for (int i = 0; i < self->n_headers; i++) tk_free(self->headers[i].value);
     tk_free(self);
     *slot = NULL;
     atomic_fetch_sub(&daemon->in_progress, 1);
+}
+
+/* A full server makes room by hanging up on a client that is idle or slow to send, or such clients could lock all
+ * others out. If there is none, the new connection is closed. */
+static tk_deadline *take_connection(tk_daemon *daemon, int fd)
+{
+    const int64_t new_due_ns = due_ns(daemon, tk_now_ns(), 0);
+    const bool is_full = atomic_fetch_add(&daemon->n_connections, 1) >= daemon->limits.max_connections;
+    if (is_full && !tk_deadlines_expire_first(daemon->deadlines, new_due_ns - (int64_t)PATIENCE_S * 1000000000))
+        shutdown(fd, SHUT_RDWR);
+    return tk_deadline_add(daemon->deadlines, fd, new_due_ns);
 }
 
 /* The library closes a socket only after it has told of its end. */
@@ -273,10 +304,12 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
                           enum MHD_ConnectionNotificationCode event)
 {
     tk_daemon *daemon = context;
-    if (event == MHD_CONNECTION_NOTIFY_STARTED)
-        *slot = tk_deadline_add(daemon->deadlines, socket_of(connection), due_ns(daemon, tk_now_ns(), 0));
-    else
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *slot = take_connection(daemon, socket_of(connection));
+    } else {
         tk_deadline_remove(daemon->deadlines, *slot);
+        atomic_fetch_sub(&daemon->n_connections, 1);
+    }
 }
 
 tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, const tk_handlers *handlers,
@@ -296,7 +329,7 @@ tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, con
     daemon->mhd = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
                                    0, NULL, NULL, on_request, daemon,
                                    MHD_OPTION_LISTEN_SOCKET, bound->fd,
-                                   MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->max_connections,
+                                   MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->max_connections + CLOSING_CONNECTIONS,
                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)limits->idle_s,
                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEAD_BYTES,
                                    MHD_OPTION_NOTIFY_COMPLETED, on_end, daemon,

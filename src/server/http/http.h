@@ -22,6 +22,7 @@ typedef struct {
     tk_fault fault;
     int http_status; /* of the reply; 0 until there is one */
     int64_t start_ns;
+    char note[64];     /* for the log, in the server's own words */
     const void *route; /* these three are the handlers' */
     void *state;
     tk_prefix_id cache_salt;
@@ -51,7 +52,7 @@ void tk_daemon_destroy(tk_daemon *daemon);
 const char *tk_exchange_header(const tk_exchange *exchange, const char *name); /* NULL if absent */
 bool tk_exchange_client_left(const tk_exchange *exchange);
 
-/* Adds a header to the reply to come, in place of one with its name. Both strings must last until then. */
+/* Adds a header to the reply to come, in place of one with its name. The name must last until then. */
 void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char *value);
 
 void tk_exchange_reply(tk_exchange *exchange, int http_status, const char *content_type, const char *body,

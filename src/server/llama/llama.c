@@ -2,20 +2,16 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "server/api.h"
+#include "server/llama/metrics.h"
+#include "server/openai/openai.h"
 #include "server/values.h"
 
 enum { MAX_LISTED_TOKENS = 1 << 20 };
 
-static const tk_unsupported unsupported_in_completion[] = {
-    {"logprobs", "false"},
-    {0},
-};
-
 static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
-    tk_fields_refuse_unsupported(body, unsupported_in_completion);
     tk_read_generation(service, body, request);
+    if (!json_is_false(tk_field(body, "logprobs"))) tk_read_top_logprobs(body, "logprobs", request);
     tk_read_top_logprobs(body, "n_probs", request);
     request->generation.logprobs = request->top_logprobs > 0;
     request->every_token = true;
@@ -67,7 +63,13 @@ static void stream_completion(tk_completion *completion, tk_buffer *out)
     tk_write_event(out, completion->reply ? whole_completion(completion) : news(completion));
 }
 
-const tk_api tk_llama_completion = {.read = read_completion, .whole = whole_completion, .stream = stream_completion};
+static const tk_api completion_endpoint = {read_completion,
+                                           whole_completion,
+                                           TK_EVENT_STREAM,
+                                           stream_completion,
+                                           tk_openai_keep_alive,
+                                           tk_openai_fail,
+                                           .upstream_path = "/completion"};
 
 static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
 {
@@ -92,7 +94,7 @@ static json_t *list_with_pieces(const tk_service *service, const tk_tokens *toke
     return list;
 }
 
-json_t *tk_llama_tokenize(const tk_service *service, const tk_fields *body)
+static json_t *tokenize(const tk_service *service, const tk_fields *body)
 {
     bool add_special = false, parse_special = true, with_pieces = false;
     tk_field_bool(body, "add_special", &add_special);
@@ -110,7 +112,7 @@ json_t *tk_llama_tokenize(const tk_service *service, const tk_fields *body)
     return json_pack("{s:o}", "tokens", list);
 }
 
-json_t *tk_llama_detokenize(const tk_service *service, const tk_fields *body)
+static json_t *detokenize(const tk_service *service, const tk_fields *body)
 {
     tk_field_require(body, "tokens");
     const json_t *ids = tk_field_array(body, "tokens");
@@ -133,7 +135,7 @@ json_t *tk_llama_detokenize(const tk_service *service, const tk_fields *body)
     return json_pack("{s:o}", "content", content);
 }
 
-json_t *tk_llama_apply_template(const tk_service *service, const tk_fields *body)
+static json_t *apply_template(const tk_service *service, const tk_fields *body)
 {
     tk_api_request request;
     tk_turn turn = {0};
@@ -146,7 +148,7 @@ json_t *tk_llama_apply_template(const tk_service *service, const tk_fields *body
     return json_pack("{s:o}", "prompt", prompt);
 }
 
-json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
+static json_t *describe_settings(const tk_service *service, const tk_fields *body)
 {
     (void)body;
     const tk_engine_info *info = tk_engine_describe(service->engine);
@@ -173,7 +175,7 @@ json_t *tk_llama_props(const tk_service *service, const tk_fields *body)
     /* clang-format on */
 }
 
-json_t *tk_llama_health(const tk_service *service, const tk_fields *body)
+static json_t *check_health(const tk_service *service, const tk_fields *body)
 {
     tk_error err;
     const tk_status status = tk_fleet_check(service->fleet, &err);
@@ -181,3 +183,18 @@ json_t *tk_llama_health(const tk_service *service, const tk_fields *body)
         tk_fault_set(body->fault, 503, status == TK_BUSY ? "no_backend" : "device_failed", NULL, "%s", err.message);
     return json_pack("{s:s}", "status", "ok");
 }
+
+static const tk_api_route routes[] = {
+    {"POST", "/completion", .text = &completion_endpoint},
+    {"POST", "/completions", .text = &completion_endpoint},
+    {"POST", "/tokenize", .json = tokenize},
+    {"POST", "/detokenize", .json = detokenize},
+    {"POST", "/apply-template", .json = apply_template},
+    {"GET", "/props", .json = describe_settings},
+    {"GET", "/health", .json = check_health, .needs_no_key = true},
+    {"GET", "/v1/health", .json = check_health, .needs_no_key = true},
+    {"GET", "/metrics", .raw = tk_llama_metrics},
+    {0},
+};
+
+const tk_http_api tk_llama_api = {.routes = routes, .describe_fault = tk_fault_to_json};

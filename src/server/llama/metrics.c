@@ -1,5 +1,4 @@
-/* The scheduler's figures for Prometheus. Those that llama-server has keep its names, so its dashboards work. */
-#include "server/api.h"
+#include "server/llama/metrics.h"
 
 static void write_metric(tk_buffer *out, const char *type, const char *name, double value, const char *help)
 {
@@ -21,7 +20,7 @@ static double mean(double total, double count)
     return count > 0 ? total / count : 0;
 }
 
-void tk_write_metrics(const tk_service *service, tk_buffer *out)
+static void write_metrics(const tk_service *service, tk_buffer *out)
 {
     const tk_scheduler_metrics now = tk_scheduler_measure(service->scheduler);
     counter(out, "llamacpp:prompt_tokens_total", now.prompt_tokens, "Prompt tokens computed.");
@@ -52,4 +51,16 @@ void tk_write_metrics(const tk_service *service, tk_buffer *out)
     counter(out, "troika_disk_loaded_tokens_total", now.disk_loaded_tokens, "Tokens loaded from the disk cache.");
     counter(out, "troika_disk_written_bytes_total", now.disk_written_bytes, "Bytes written to the disk cache.");
     counter(out, "troika_disk_faults_total", now.disk_faults, "Failed reads and writes of the disk cache.");
+}
+
+void tk_llama_metrics(const tk_service *service, json_t *body, tk_exchange *exchange)
+{
+    (void)body;
+    tk_buffer text = {0};
+    write_metrics(service, &text);
+    if (text.failed)
+        tk_fault_memory(&exchange->fault);
+    else
+        tk_exchange_reply(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", text.data, text.size);
+    tk_buffer_free(&text);
 }

@@ -4,16 +4,19 @@
 #include <time.h>
 
 #include "file/json_value.h"
-#include "server/api.h"
+#include "server/ollama/context.h"
+#include "server/ollama/models.h"
+#include "server/ollama/truncate.h"
+#include "server/openai/openai.h"
 #include "server/request/agents.h"
 #include "server/request/conversation.h"
 #include "server/request/reasoning.h"
+#include "server/respond.h"
 #include "server/values.h"
 
 static const tk_unsupported unsupported[] = {
     {"images", NULL},
     {"template", NULL},
-    {"context", NULL},
     {0},
 };
 
@@ -31,10 +34,6 @@ static void read_options(const tk_service *service, const tk_fields *body, tk_ap
     tk_field_bool(body, "logprobs", &request->generation.logprobs);
     if (request->generation.logprobs) tk_read_top_logprobs(body, "top_logprobs", request);
     tk_read_reasoning(body, &request->chat);
-    if (json_is_string(tk_field(body, "think")))
-        tk_read_reasoning_effort(body, "think", &request->chat);
-    else
-        tk_read_thinking_switch(body, "think", &request->chat);
 }
 
 /* The schema that the reply must fit, or NULL. */
@@ -99,25 +98,25 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
     read_options(service, body, request);
 }
 
+/* By now the body has `messages`, made from its context, system text and prompt. */
 static void read_generate(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
-    bool raw = false;
-    tk_field_bool(body, "raw", &raw);
-    const json_t *prompt = tk_field_text(body, "prompt"), *system = tk_field_text(body, "system");
-    read_options(service, body, request);
-    if (raw || !service->chat_template) {
-        if (json_string_length(system) > 0)
-            tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
-        request->prompt_text = prompt;
-        request->schema = read_format(body, request);
-        return;
-    }
     tk_conversation chat = {.request = request, .fault = body->fault};
-    tk_conversation_turn(&chat, TK_SYSTEM);
-    if (json_string_length(system) > 0) tk_conversation_text(&chat, system);
-    tk_conversation_turn(&chat, TK_USER);
-    tk_conversation_text(&chat, prompt);
+    for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
+        read_message(&chat, &messages.item);
     finish_chat(&chat, body);
+    read_options(service, body, request);
+}
+
+static void read_raw(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    if (json_string_length(tk_field_text(body, "system")) > 0)
+        tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
+    if (json_array_size(tk_field_array(body, "context")) > 0)
+        tk_field_unsupported(body, "context", "is not supported for a prompt that gets no template");
+    read_options(service, body, request);
+    request->prompt_text = tk_field(body, "prompt");
+    request->schema = read_format(body, request);
 }
 
 static json_t *tool_calls(const tk_completion *completion)
@@ -173,9 +172,24 @@ static json_t *nanoseconds(double ms)
     return json_integer((json_int_t)fmax(1e6 * ms, 1));
 }
 
+static bool returns_context(const tk_completion *completion)
+{
+    return completion->request.chat.messages && !completion->request.wants_message;
+}
+
+/* A stream forgets what it has sent, and the context needs all of the answer. */
+static void keep_answer(tk_completion *completion)
+{
+    if (returns_context(completion)) tk_completion_sort_blocks(completion, NULL);
+}
+
 static json_t *with_totals(json_t *line, const tk_completion *completion)
 {
     const tk_reply *reply = completion->reply;
+    if (returns_context(completion))
+        line = tk_with(
+            line, "context",
+            tk_ollama_write_context(completion->service, completion->request.chat.messages, &completion->blocks));
     line = as_done(line, strcmp(tk_completion_finish_reason(completion), "length") == 0 ? "length" : "stop");
     line = tk_with(line, "total_duration", nanoseconds(reply->total_ms));
     line = tk_with(line, "load_duration", json_integer(0));
@@ -196,11 +210,12 @@ static void write_line(tk_buffer *out, json_t *value)
 static void stream(tk_completion *completion, tk_buffer *out)
 {
     const bool is_chat = completion->request.wants_message;
+    keep_answer(completion);
     if (tk_completion_has_news(completion)) write_line(out, news(completion, is_chat));
     if (completion->reply) write_line(out, with_totals(empty_line(completion->service, is_chat), completion));
 }
 
-json_t *tk_ollama_error(const tk_fault *fault)
+static json_t *describe_fault(const tk_fault *fault)
 {
     return json_pack("{s:s}", "error", fault->error.message);
 }
@@ -208,35 +223,12 @@ json_t *tk_ollama_error(const tk_fault *fault)
 static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
 {
     (void)completion;
-    write_line(out, tk_ollama_error(fault));
-}
-
-/* A request without input asks for the model to be loaded or unloaded. Here it is always loaded. */
-static json_t *load(const tk_service *service, const tk_fields *body, bool is_chat)
-{
-    const size_t size =
-        is_chat ? json_array_size(tk_field_array(body, "messages")) : json_string_length(tk_field_text(body, "prompt"));
-    if (size > 0) return NULL;
-    const json_t *keep_alive = tk_field(body, "keep_alive");
-    const bool unloads = json_is_number(keep_alive) ? json_number_value(keep_alive) == 0
-                                                    : tk_value_says(keep_alive, "0") || tk_value_says(keep_alive, "0s");
-    json_t *line = as_done(empty_line(service, is_chat), unloads ? "unload" : "load");
-    if (!line) tk_fault_memory(body->fault);
-    return line;
-}
-
-static json_t *load_for_chat(const tk_service *service, const tk_fields *body)
-{
-    return load(service, body, true);
-}
-
-static json_t *load_for_generate(const tk_service *service, const tk_fields *body)
-{
-    return load(service, body, false);
+    write_line(out, describe_fault(fault));
 }
 
 static json_t *whole(tk_completion *completion)
 {
+    keep_answer(completion);
     return with_totals(news(completion, completion->request.wants_message), completion);
 }
 
@@ -246,6 +238,53 @@ static void keep_alive(tk_completion *completion, tk_buffer *out)
     write_line(out, empty_line(completion->service, completion->request.wants_message));
 }
 
-#define STREAM_TYPE "application/x-ndjson"
-const tk_api tk_ollama_chat = {read_chat, whole, stream, STREAM_TYPE, keep_alive, fail, load_for_chat};
-const tk_api tk_ollama_generate = {read_generate, whole, stream, STREAM_TYPE, keep_alive, fail, load_for_generate};
+#define ENDPOINT(reader)                                                                           \
+    {                                                                                              \
+        .read = (reader), .whole = whole, .stream_type = "application/x-ndjson", .stream = stream, \
+        .keep_alive = keep_alive, .fail = fail                                                     \
+    }
+static const tk_api chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
+                    raw_endpoint = ENDPOINT(read_raw);
+
+/* A request without input asks for the model to be loaded, or with a `keep_alive` of 0 unloaded. The one model stays
+ * loaded whatever is asked, and the reply says so. */
+static void reply_loaded(const tk_service *service, bool is_chat, tk_exchange *exchange)
+{
+    if (!tk_faulted(&exchange->fault)) tk_exchange_reply_json(exchange, as_done(empty_line(service, is_chat), "load"));
+}
+
+static void answer_chat(const tk_service *service, json_t *body, tk_exchange *exchange)
+{
+    if (json_array_size(tk_field_array(&(tk_fields){.object = body, .fault = &exchange->fault}, "messages")) == 0)
+        reply_loaded(service, true, exchange);
+    else
+        tk_ollama_respond_truncating(service, &chat_endpoint, body, exchange);
+}
+
+static void answer_generate(const tk_service *service, json_t *body, tk_exchange *exchange)
+{
+    const tk_fields fields = {.object = body, .fault = &exchange->fault};
+    bool raw = false;
+    tk_field_bool(&fields, "raw", &raw);
+    if (json_string_length(tk_field_text(&fields, "prompt")) == 0) {
+        reply_loaded(service, false, exchange);
+    } else if (raw || !service->chat_template) {
+        tk_respond(service, &raw_endpoint, body, exchange);
+    } else {
+        if (json_object_set_new(body, "messages", tk_ollama_read_context(service, &fields)) != 0)
+            tk_fault_memory(fields.fault);
+        if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(service, &generate_endpoint, body, exchange);
+    }
+}
+
+static const tk_api_route routes[] = {
+    {"POST", "/api/chat", .raw = answer_chat},
+    {"POST", "/api/generate", .raw = answer_generate},
+    {"POST", "/api/show", .json = tk_ollama_show},
+    {"GET", "/api/tags", .json = tk_ollama_tags},
+    {"GET", "/api/ps", .json = tk_ollama_ps},
+    {"GET", "/api/version", .json = tk_ollama_version},
+    {0},
+};
+
+const tk_http_api tk_ollama_api = {routes, describe_fault, .prefix = "/api/"};

@@ -1,6 +1,8 @@
 /* OpenAI's API: chat completions, completions and models. */
+#include "server/openai/openai.h"
+
 #include "file/json_value.h"
-#include "server/api.h"
+#include "server/openai/text.h"
 #include "server/request/agents.h"
 #include "server/request/reasoning.h"
 #include "server/values.h"
@@ -60,6 +62,7 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
     chat->messages = tk_field_array(body, "messages");
     chat->tools = tk_field_array(body, "tools");
     tk_drop_billing_headers(tk_field(body, "messages"), body->fault);
+    tk_replace_unreadable_results(tk_field(body, "messages"), body->fault);
     skip_hosted_tools(tk_field(body, "tools"), request);
     read_continuation(service, body, chat);
     chat->tool_choice = tk_field(body, "tool_choice");
@@ -80,10 +83,13 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
 
 static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
 {
+    tk_field_bool(body, "echo", &request->echo);
     tk_read_generation(service, body, request);
     const json_t *logprobs = tk_field(body, "logprobs");
     request->generation.logprobs = logprobs && !json_is_false(logprobs);
     if (!json_is_boolean(logprobs)) tk_read_top_logprobs(body, "logprobs", request);
+    /* Evaluation harnesses take the last entry for the generated token's, so it is there even if it ends the text. */
+    request->generation.prompt_logprobs = request->every_token = request->echo && request->generation.logprobs;
     tk_read_prompt(service, body, request);
 }
 
@@ -219,55 +225,9 @@ static void stream_chat(tk_completion *completion, tk_buffer *out)
                    choices("delta", json_object(), json_null(), tk_completion_finish_reason(completion)), out);
 }
 
-/* Tokens that are not whole characters would share the key U+FFFD, so those are spelt "bytes:\xe4", as OpenAI does. */
-static void spell_token(const tk_tokenizer *tokenizer, int32_t token, tk_buffer *out)
+static json_t *text_choices(tk_completion *completion)
 {
-    size_t size;
-    const char *piece = tk_tokenizer_piece(tokenizer, token, &size);
-    tk_buffer_truncate(out, 0);
-    if (tk_is_utf8(piece, size)) {
-        tk_buffer_append(out, piece, size);
-        return;
-    }
-    tk_buffer_append_text(out, "bytes:");
-    for (size_t i = 0; i < size; i++) tk_buffer_printf(out, "\\x%02x", (unsigned char)piece[i]);
-}
-
-static json_t *top_by_spelling(const tk_completion *completion, const tk_token_step *step, tk_buffer *spelling)
-{
-    json_t *top = json_object();
-    for (int i = 0; i < step->n_top; i++) {
-        const tk_token_logprob *entry = &completion->tops[step->first_top + i];
-        spell_token(completion->service->tokenizer, entry->token, spelling);
-        if (json_object_setn_new(top, tk_buffer_text(spelling), spelling->size, json_real(entry->logprob)) != 0) {
-            json_decref(top);
-            return NULL;
-        }
-    }
-    return top;
-}
-
-static json_t *text_logprobs(const tk_completion *completion)
-{
-    if (!completion->request.generation.logprobs) return json_null();
-    json_t *tokens = json_array(), *logprobs = json_array(), *tops = json_array(), *offsets = json_array();
-    tk_buffer spelling = {0};
-    for (size_t i = 0; i < completion->n_steps; i++) {
-        const tk_token_step *step = &completion->steps[i];
-        tops = tk_with_item(tops, top_by_spelling(completion, step, &spelling));
-        spell_token(completion->service->tokenizer, step->chosen.token, &spelling);
-        tokens = tk_with_item(tokens, tk_text_value(&spelling));
-        logprobs = tk_with_item(logprobs, json_real(step->chosen.logprob));
-        offsets = tk_with_item(offsets, json_integer((json_int_t)step->offset));
-    }
-    tk_buffer_free(&spelling);
-    return json_pack("{s:o, s:o, s:o, s:o}", "tokens", tokens, "token_logprobs", logprobs, "top_logprobs", tops,
-                     "text_offset", offsets);
-}
-
-static json_t *text_choices(const tk_completion *completion)
-{
-    return choices("text", tk_text_value(&completion->content), text_logprobs(completion),
+    return choices("text", tk_openai_text(completion), tk_openai_text_logprobs(completion),
                    completion->reply ? tk_completion_finish_reason(completion) : NULL);
 }
 
@@ -280,15 +240,41 @@ static void stream_completion(tk_completion *completion, tk_buffer *out)
 {
     if (completion->reply)
         end_stream(completion, &text_completion, text_choices(completion), out);
-    else if (tk_completion_has_news(completion))
+    else if (tk_completion_has_news(completion) || (completion->request.echo && !completion->started))
         tk_write_event(out, chunk(completion, &text_completion, text_choices(completion)));
 }
 
-const tk_api tk_openai_chat = {.read = read_chat, .whole = whole_chat, .stream = stream_chat};
-const tk_api tk_openai_completions = {.read = read_completion, .whole = whole_completion, .stream = stream_completion};
+void tk_openai_keep_alive(tk_completion *completion, tk_buffer *out)
+{
+    (void)completion;
+    tk_buffer_append_text(out, ": keep-alive\n\n");
+}
+
+void tk_openai_fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
+{
+    (void)completion;
+    tk_write_event(out, tk_fault_to_json(fault));
+}
+
+const tk_api tk_openai_chat = {read_chat,
+                               whole_chat,
+                               TK_EVENT_STREAM,
+                               stream_chat,
+                               tk_openai_keep_alive,
+                               tk_openai_fail,
+                               .upstream_path = "/v1/chat/completions",
+                               .ends_with_done = true};
+static const tk_api completions_endpoint = {read_completion,
+                                            whole_completion,
+                                            TK_EVENT_STREAM,
+                                            stream_completion,
+                                            tk_openai_keep_alive,
+                                            tk_openai_fail,
+                                            .upstream_path = "/v1/completions",
+                                            .ends_with_done = true};
 
 /* Anthropic's API has the same paths, so these two have its fields as well. */
-json_t *tk_openai_model(const tk_service *service, const tk_fields *body)
+static json_t *describe_model(const tk_service *service, const tk_fields *body)
 {
     (void)body;
     const tk_engine_info *info = tk_engine_describe(service->engine);
@@ -311,8 +297,21 @@ json_t *tk_openai_model(const tk_service *service, const tk_fields *body)
     /* clang-format on */
 }
 
-json_t *tk_openai_models(const tk_service *service, const tk_fields *body)
+static json_t *list_models(const tk_service *service, const tk_fields *body)
 {
-    return json_pack("{s:s, s:[o], s:b, s:s, s:s}", "object", "list", "data", tk_openai_model(service, body),
-                     "has_more", false, "first_id", service->model_name, "last_id", service->model_name);
+    return json_pack("{s:s, s:[o], s:b, s:s, s:s}", "object", "list", "data", describe_model(service, body), "has_more",
+                     false, "first_id", service->model_name, "last_id", service->model_name);
 }
+
+static const tk_api_route routes[] = {
+    {"POST", "/v1/chat/completions", .text = &tk_openai_chat},
+    {"POST", "/chat/completions", .text = &tk_openai_chat},
+    {"POST", "/v1/completions", .text = &completions_endpoint},
+    {"GET", "/v1/models", .json = list_models},
+    {"GET", "/models", .json = list_models},
+    {"GET", "/v1/models/", .json = list_models},
+    {"GET", "/v1/models/*", .json = describe_model},
+    {0},
+};
+
+const tk_http_api tk_openai_api = {.routes = routes, .describe_fault = tk_fault_to_json};

@@ -87,7 +87,7 @@ void tk_conversation_unreadable(tk_conversation *conversation, const tk_fields *
                                 const char *type)
 {
     if (conversation->next == TK_TOOL)
-        tk_conversation_note(conversation, "[A part of this result is left out: you can read only text.]");
+        tk_conversation_note(conversation, TK_LEFT_OUT_NOTE);
     else if (type)
         tk_field_unsupported(part, field, "is \"%.60s\", but the model reads only text", type);
     else

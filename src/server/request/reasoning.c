@@ -1,6 +1,10 @@
 #include "server/request/reasoning.h"
 
 #include "base/util.h"
+#include "file/json_value.h"
+
+static const char *const efforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL};
+enum { EFFORT_NONE = 0 };
 
 static void limit_reasoning(tk_turn_request *chat, int budget)
 {
@@ -9,26 +13,49 @@ static void limit_reasoning(tk_turn_request *chat, int budget)
     chat->reasoning_budget = first ? budget : TK_MIN(budget, chat->reasoning_budget);
 }
 
-void tk_read_reasoning_effort(const tk_fields *fields, const char *name, tk_turn_request *chat)
+/* The template gets the word. The budget holds back a model whose template does not read it. */
+static void limit_effort(tk_turn_request *chat, int effort)
 {
-    static const char *const efforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max", NULL};
     static const int budgets[] = {0, 128, 512, 2048}; /* the higher efforts have no limit */
-    const int effort = tk_field_choice(fields, name, efforts);
-    if (effort >= 0 && effort < (int)TK_COUNT(budgets)) limit_reasoning(chat, budgets[effort]);
+    if (effort < (int)TK_COUNT(budgets)) limit_reasoning(chat, budgets[effort]);
+    for (int lower = 0; lower < effort; lower++)
+        if (chat->reasoning_effort == efforts[lower]) return;
+    chat->reasoning_effort = efforts[effort];
 }
 
-void tk_read_reasoning_budget(const tk_fields *fields, const char *name, tk_turn_request *chat)
+void tk_read_reasoning_effort(const tk_fields *fields, const char *name, tk_turn_request *chat)
+{
+    const int effort = tk_field_choice(fields, name, efforts);
+    if (effort >= 0) limit_effort(chat, effort);
+}
+
+static void read_budget(const tk_fields *fields, const char *name, tk_turn_request *chat)
 {
     int budget = TK_REASONING_UNLIMITED;
     tk_field_int(fields, name, TK_REASONING_UNLIMITED, &budget);
     limit_reasoning(chat, budget);
 }
 
-void tk_read_thinking_switch(const tk_fields *fields, const char *name, tk_turn_request *chat)
+static bool is_off(const tk_fields *fields, const char *name)
 {
-    bool thinks = true;
-    tk_field_bool(fields, name, &thinks);
-    if (!thinks) limit_reasoning(chat, 0);
+    bool on = true;
+    tk_field_bool(fields, name, &on);
+    return !on;
+}
+
+/* Ollama's `think` is a switch or an effort. Anthropic's `thinking` is an object, which some clients send as a switch.
+ */
+static void read_other_apis(const tk_fields *body, tk_turn_request *chat)
+{
+    if (json_is_string(tk_field(body, "think")))
+        tk_read_reasoning_effort(body, "think", chat);
+    else if (is_off(body, "think"))
+        limit_effort(chat, EFFORT_NONE);
+
+    const tk_fields thinking = {tk_field(body, "thinking"), body->fault, "thinking"};
+    if (json_is_false(thinking.object) || tk_value_says(tk_field(&thinking, "type"), "disabled"))
+        limit_effort(chat, EFFORT_NONE);
+    read_budget(&thinking, "budget_tokens", chat);
 }
 
 void tk_read_reasoning(const tk_fields *body, tk_turn_request *chat)
@@ -38,12 +65,12 @@ void tk_read_reasoning(const tk_fields *body, tk_turn_request *chat)
     chat->variables = variables.object;
     tk_read_reasoning_effort(body, "reasoning_effort", chat);
     tk_read_reasoning_effort(&reasoning, "effort", chat);
-    tk_read_thinking_switch(&reasoning, "enabled", chat);
-    tk_read_thinking_switch(body, "enable_thinking", chat);
-    tk_read_thinking_switch(&variables, "enable_thinking", chat);
+    if (is_off(&reasoning, "enabled") || is_off(body, "enable_thinking")) limit_effort(chat, EFFORT_NONE);
+    if (is_off(&variables, "enable_thinking")) limit_reasoning(chat, 0);
+    read_other_apis(body, chat);
 
-    tk_read_reasoning_budget(&reasoning, "max_tokens", chat);
-    tk_read_reasoning_budget(body, "thinking_budget_tokens", chat);
-    tk_read_reasoning_budget(body, "reasoning_budget_tokens", chat);
+    read_budget(&reasoning, "max_tokens", chat);
+    read_budget(body, "thinking_budget_tokens", chat);
+    read_budget(body, "reasoning_budget_tokens", chat);
     tk_field_choice(body, "reasoning_format", (const char *const[]){"auto", "deepseek", NULL});
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "base/util.h"
+#include "server/request/samplers.h"
 #include "server/values.h"
 
 #define MAX_SETTING 1e6 /* of a temperature or penalty, as on the command line */
@@ -16,25 +16,15 @@ static const tk_unsupported unsupported[] = {
     /* OpenAI's */
     {"n", "1"},
     {"best_of", "1"},
-    {"echo", "false"},
     {"suffix", NULL},
     /* llama-server's */
     {"n_cmpl", "1"},
     {"grammar", NULL},
-    {"typical_p", "1"},
-    {"tfs_z", "1"},
-    {"dynatemp_range", "0"},
-    {"dry_multiplier", "0"},
-    {"xtc_probability", "0"},
-    {"mirostat", "0"},
-    {"adaptive_target", "-1"},
-    {"n_indent", "0"},
     {"lora", NULL},
     {"image_data", NULL},
     {"post_sampling_probs", "false"},
     {"response_fields", NULL},
     /* vLLM's */
-    {"min_tokens", "0"},
     {"use_beam_search", "false"},
     {"stop_token_ids", NULL},
     {"include_stop_str_in_output", "false"},
@@ -48,12 +38,6 @@ static const tk_unsupported unsupported[] = {
     {"allowed_token_ids", NULL},
     {"truncate_prompt_tokens", NULL},
     {"skip_special_tokens", "true"},
-    {"length_penalty", "1"},
-    /* other servers' names for the samplers above, and their own */
-    {"mirostat_mode", "0"},
-    {"typical", "1"},
-    {"tfs", "1"},
-    {"top_a", "0"},
     {0},
 };
 
@@ -63,30 +47,6 @@ static const tk_unsupported unsupported_with_prompt[] = {
     {"add_special_tokens", "true"},
     {0},
 };
-
-/* For a field of which every value up to `largest` is neutral. */
-static void refuse_above(const tk_fields *body, const char *name, double largest)
-{
-    const json_t *value = tk_field(body, name);
-    if (value && (!json_is_number(value) || json_number_value(value) > largest))
-        tk_field_unsupported(body, name, "is not supported: leave it out, or send %g", largest);
-}
-
-/* Front ends send llama-server's whole chain. Its other samplers do nothing, since their settings must be neutral. */
-static void check_sampler_order(const tk_fields *body)
-{
-    static const char *const order[] = {"penalties", "top_k", "top_p", "min_p", "temperature"};
-    const json_t *samplers = tk_field_array(body, "samplers");
-    size_t next = 0;
-    bool ordered = true;
-    for (size_t i = 0; i < json_array_size(samplers); i++) {
-        const char *name = json_string_value(json_array_get(samplers, i));
-        for (size_t place = 0; name && place < TK_COUNT(order); place++)
-            if (!strcmp(name, order[place])) ordered &= place == next++;
-    }
-    if (json_array_size(samplers) > 0 && (!ordered || next != TK_COUNT(order)))
-        tk_field_unsupported(body, "samplers", "must have penalties, top_k, top_p, min_p and temperature, in order");
-}
 
 void tk_api_request_init(tk_api_request *request, const tk_service *service)
 {
@@ -284,10 +244,7 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
 {
     tk_generation_options *generation = &request->generation;
     tk_fields_refuse_unsupported(body, unsupported);
-    refuse_above(body, "t_max_predict_ms", 0);
-    refuse_above(body, "top_n_sigma", 0);
-    refuse_above(body, "min_keep", 1);
-    check_sampler_order(body);
+    if (!request->echo) tk_fields_refuse_unsupported(body, (tk_unsupported[]){{"echo", "false"}, {0}});
     tk_field_word(body, "model"); /* any name will do */
 
     tk_field_int(body, "max_tokens", -1, &generation->max_tokens);
@@ -295,6 +252,7 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
     tk_field_int(body, "n_predict", -2, &generation->max_tokens);
     tk_field_bool(body, "ignore_eos", &generation->ignore_eos);
     read_sampling(body, &generation->sampling);
+    tk_refuse_lacking_samplers(body, &generation->sampling);
     tk_read_stops(body, "stop", request);
     read_biases(service, body, request);
 

@@ -29,7 +29,9 @@ typedef struct {
     /* For the reply of one API. */
     const json_t *body;   /* Responses */
     json_t *tool_origins; /* Responses */
-    bool wants_message;   /* Ollama: a chat's message, not a response */
+    bool echo;            /* OpenAI's completions: the reply starts with the prompt */
+    size_t echoed_characters;
+    bool wants_message; /* Ollama: a chat's message, not a response */
 
     json_t *kept; /* values that were made for the request */
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "server/api.h"
+#include "server/respond.h"
 #include "server/values.h"
 
 static const json_t *origin_of(const tk_completion *completion, const tk_reply_block *block)
@@ -242,14 +242,24 @@ static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *ou
                 tk_with(response(completion, "failed", output(completion)), "error", error));
 }
 
-const tk_api tk_openai_responses = {.read = tk_responses_read,
-                                    .whole = whole_response,
-                                    .stream = stream_response,
-                                    .keep_alive = write_progress,
-                                    .fail = fail};
+static const tk_api responses = {.read = tk_responses_read,
+                                 .whole = whole_response,
+                                 .stream_type = TK_EVENT_STREAM,
+                                 .stream = stream_response,
+                                 .keep_alive = write_progress,
+                                 .fail = fail};
 
-json_t *tk_openai_input_tokens(const tk_service *service, const tk_fields *body)
+static json_t *count_tokens(const tk_service *service, const tk_fields *body)
 {
     return json_pack("{s:s, s:i}", "object", "response.input_tokens", "input_tokens",
-                     tk_count_prompt_tokens(service, &tk_openai_responses, body));
+                     tk_count_prompt_tokens(service, &responses, body));
 }
+
+static const tk_api_route routes[] = {
+    {"POST", "/v1/responses", .text = &responses},
+    {"POST", "/responses", .text = &responses},
+    {"POST", "/v1/responses/input_tokens", .json = count_tokens},
+    {0},
+};
+
+const tk_http_api tk_responses_api = {.routes = routes, .describe_fault = tk_fault_to_json};

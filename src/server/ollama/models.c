@@ -1,9 +1,9 @@
-/* Ollama's API: what it tells of the one model, and of itself. */
+#include "server/ollama/models.h"
+
 #include <string.h>
 
 #include <xxhash.h>
 
-#include "server/api.h"
 #include "server/values.h"
 
 /* Clients compare this with the releases of Ollama that brought what they need. This one brought /v1/messages. */
