@@ -30,7 +30,8 @@ tk_status tk_responder_encode(const tk_responder *responder, const char *system,
 
 tk_status tk_responder_start(tk_responder *responder, const tk_tokens *prompt, tk_generation **out, tk_error *err)
 {
-    tk_generation_options options = tk_sampling_resolve(responder->sampling);
+    tk_generation_options options = responder->generation;
+    options.sampling.seed = tk_sampling_seed(responder->sampling);
     options.starts_text = responder->chat_template != NULL;
     options.logprobs = responder->json;
     responder->seed = options.sampling.seed;

@@ -11,6 +11,7 @@ typedef struct {
     tk_chat_template *chat_template; /* NULL with --raw */
     tk_runner runner;
     const tk_sampling *sampling;
+    tk_generation_options generation; /* those options, over the model's defaults */
     bool json;
     uint64_t seed; /* of the latest reply */
 } tk_responder;

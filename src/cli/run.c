@@ -12,6 +12,7 @@
 #include "cli/responder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/pipe.h"
 
 typedef struct {
     tk_common_settings common;
@@ -59,16 +60,16 @@ static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_e
 {
     if (settings->system) TK_TRY(tk_input_check("the system message", settings->system, strlen(settings->system), err));
     if (settings->conversation) return TK_OK;
-    if (settings->prompt) {
-        tk_buffer_append_text(text, settings->prompt);
-        if (text->failed) return tk_fail_memory(err, "reading the prompt");
-        return tk_input_check("the prompt", text->data, text->size, err);
-    }
-    TK_TRY(tk_input_read_text(settings->file, text, err));
+    if (settings->prompt) TK_TRY(tk_input_check("the prompt", settings->prompt, strlen(settings->prompt), err));
+    const char *file = settings->prompt && tk_pipe_has_input() ? "-" : settings->file;
+    if (file) TK_TRY(tk_input_read_text(file, text, err));
     tk_input_unify_line_ends(text);
-    tk_input_drop_last_line_end(text);
-    if (text->size > 0) return TK_OK;
-    return tk_fail(err, TK_INVALID, "no prompt: %s is empty", tk_input_name(settings->file));
+    if (!settings->prompt || !settings->raw) tk_input_drop_last_line_end(text);
+    if (!settings->prompt)
+        return text->size > 0 ? TK_OK : tk_fail(err, TK_INVALID, "no prompt: %s is empty", tk_input_name(file));
+    if (text->size > 0 && *settings->prompt && !settings->raw) tk_buffer_append_text(text, "\n\n");
+    tk_buffer_append_text(text, settings->prompt);
+    return text->failed ? tk_fail_memory(err, "reading the prompt") : TK_OK;
 }
 
 static tk_status load_template(const char *file, const tk_model_file *model_file, tk_responder *responder,
@@ -119,6 +120,7 @@ static tk_status prepare_text(const text_job *job, tk_error *err)
 {
     const run_settings *settings = job->settings;
     TK_TRY(tk_tokenizer_create(job->model_file, &job->responder->tokenizer, err));
+    TK_TRY(tk_sampling_resolve(&settings->sampling, job->model_file, &job->responder->generation, err));
     if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, job->responder, err));
     if (settings->conversation) return TK_OK;
     TK_TRY(encode_prompt(settings, job->responder, job->prompt, job->tokens, err));
@@ -219,7 +221,8 @@ const tk_command tk_run_command = {
     .name = "run",
     .operands = "MODEL [PROMPT]",
     .summary = "answer a prompt, or chat",
-    .details = "Streams the model's answer to PROMPT. With no prompt it chats, or answers what is piped in.\n",
+    .details = "Streams the model's answer to PROMPT. Text that is piped in goes before PROMPT.\n"
+               "With neither, it chats.\n",
     .takes_text = true,
     .groups = groups,
     .defaults = &defaults,

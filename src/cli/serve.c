@@ -127,6 +127,7 @@ typedef struct {
     tk_chat_template *chat_template;
     tk_dialect *dialect;
     tk_runner runner;
+    tk_generation_options defaults;
     tk_routing routing;
     json_t *name;
     tk_site site;
@@ -170,8 +171,8 @@ static tk_status load(server *self, const serve_settings *settings, tk_error *er
     TK_TRY(tk_dialect_create(self->chat_template, self->tokenizer, &self->dialect, err));
     self->name = model_name(settings);
     if (!self->name) return tk_fail_memory(err, "starting the server");
-    const tk_generation_options generation = tk_sampling_resolve(&settings->sampling);
-    return tk_routing_start_rkllm(&self->routing, &settings->routing, self->tokenizer, &generation, err);
+    TK_TRY(tk_sampling_resolve(&settings->sampling, self->model_file, &self->defaults, err));
+    return tk_routing_start_rkllm(&self->routing, &settings->routing, self->tokenizer, &self->defaults, err);
 }
 
 static tk_status list_markers(tk_service *service, tk_error *err)
@@ -228,7 +229,7 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
         .chat_template = self->chat_template,
         .dialect = self->dialect,
         .max_streams = settings->scheduling.max_streams,
-        .defaults = tk_sampling_resolve(&settings->sampling),
+        .defaults = self->defaults,
         .fixed_seed = settings->sampling.seed >= 0,
         .reasoning_budget = settings->reasoning_budget,
         .continues_chats = !settings->no_prefill,

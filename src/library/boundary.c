@@ -32,9 +32,30 @@ static troika_status public_status(tk_status status)
     return TROIKA_INVALID;
 }
 
+/* The messages are shared with the program, and name its flags. A caller of the library sets fields. */
+static void name_fields(const char *message, char *out, size_t capacity)
+{
+    static const struct {
+        const char *flag, *field;
+    } names[] = {{"--memory", "memory_bytes"}, {"--quant", "quant"},   {"--cache-type", "cache_type"},
+                 {"--devices", "devices"},     {"--policy", "policy"}, {"--micro-batch", "micro-batch"}};
+    size_t size = 0;
+    for (const char *at = message; *at && size + 1 < capacity;) {
+        size_t i = at == message || at[-1] == ' ' ? 0 : TK_COUNT(names);
+        while (i < TK_COUNT(names) && strncmp(at, names[i].flag, strlen(names[i].flag)) != 0) i++;
+        if (i < TK_COUNT(names)) {
+            size += (size_t)snprintf(out + size, capacity - size, "%s", names[i].field);
+            at += strlen(names[i].flag);
+        } else {
+            out[size++] = *at++;
+        }
+    }
+    out[TK_MIN(size, capacity - 1)] = '\0';
+}
+
 troika_status tk_library_outcome(tk_status status, const tk_error *err, troika_error *error)
 {
-    if (status != TK_OK && error) snprintf(error->message, sizeof error->message, "%s", err->message);
+    if (status != TK_OK && error) name_fields(err->message, error->message, sizeof error->message);
     return public_status(status);
 }
 

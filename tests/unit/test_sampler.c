@@ -182,7 +182,7 @@ static void a_logit_that_is_not_finite_is_an_error(void **state)
     assert_ok(tk_sampler_create(&unfiltered, 2, &sampler, &err));
     const float rows[][2] = {{1, NAN}, {INFINITY, 1}, {1, -INFINITY}};
     for (size_t i = 0; i < TK_COUNT(rows); i++)
-        assert_fails(tk_sampler_choose(sampler, rows[i], NULL, 0, &token, &err), TK_INVALID, "may be damaged");
+        assert_fails(tk_sampler_choose(sampler, rows[i], NULL, 0, &token, &err), TK_IO, "may be damaged");
     tk_sampler_destroy(sampler);
 }
 

@@ -185,7 +185,7 @@ void tk_option_append_default(const tk_option *option, const void *group_default
     double preset = 0;
     if (option->parse == tk_option_int) preset = *(const int *)field;
     if (option->parse == tk_option_float) preset = *(const float *)field;
-    if (preset != 0) tk_buffer_printf(out, " (default: %g)", preset);
+    if (preset != 0 && preset >= option->min) tk_buffer_printf(out, " (default: %g)", preset);
 }
 
 static void describe_option(const tk_option *option, const void *group_defaults, tk_buffer *out)

@@ -25,7 +25,7 @@ struct tk_option {
     const char *value_name; /* NULL for a flag */
     tk_option_parser *parse;
     size_t offset;    /* of the field, within its group */
-    const char *help; /* a numeric default other than zero is added to it */
+    const char *help; /* a numeric default is added to it, unless that is zero or out of range */
     double min, max;  /* of a number */
 };
 

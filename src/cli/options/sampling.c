@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "cli/terminal/input.h"
+#include "engine/sample/defaults.h"
 
 static tk_status parse_seed(const tk_option *option, const char *text, void *field, tk_error *err)
 {
@@ -66,17 +67,17 @@ const tk_option tk_sampling_options[] = {
     {"-n, --predict, --n-predict", "N", tk_option_int, FIELD(max_tokens),
      "the most tokens in a reply; -1 lets it fill the context", -2, INT_MAX},
     {"--temp, --temperature", "T", tk_option_float, FIELD(sampler.temperature),
-     "temperature; 0 always takes the likeliest token", 0, 1e6},
-    {"--top-k", "N", tk_option_int, FIELD(sampler.top_k), "keep the N likeliest tokens; 0 keeps all", -1, INT_MAX},
-    {"--top-p", "P", tk_option_float, FIELD(sampler.top_p), "keep the likeliest that add up to P; 1 keeps all", 0, 1},
-    {"--min-p", "P", tk_option_float, FIELD(sampler.min_p), "keep those at least P times as likely as the best", 0, 1},
-    {"--repeat-penalty", "X", tk_option_float, FIELD(sampler.repeat_penalty), "divides a recent token's logit", 1e-3,
+     "temperature; 0 always takes the likeliest token (default: the model's, or 0.8)", 0, 1e6},
+    {"--top-k", "N", tk_option_int, FIELD(sampler.top_k), "keep the N likeliest tokens; 0 keeps all (default: the model's, or 40)", -1, INT_MAX},
+    {"--top-p", "P", tk_option_float, FIELD(sampler.top_p), "keep the likeliest that add up to P; 1 keeps all (default: the model's, or 0.95)", 0, 1},
+    {"--min-p", "P", tk_option_float, FIELD(sampler.min_p), "keep those at least P times as likely as the best (default: the model's, or 0.05)", 0, 1},
+    {"--repeat-penalty", "X", tk_option_float, FIELD(sampler.repeat_penalty), "divides a recent token's logit (default: the model's, or 1)", 1e-3,
      1e6},
     {"--presence-penalty", "X", tk_option_float, FIELD(sampler.presence_penalty),
      "taken once from a recent token's logit", -1e6, 1e6},
     {"--frequency-penalty", "X", tk_option_float, FIELD(sampler.frequency_penalty), "taken from it for each occurrence",
      -1e6, 1e6},
-    {"--repeat-last-n", "N", tk_option_int, FIELD(sampler.penalty_window), "how many tokens are recent; -1 for all", -1,
+    {"--repeat-last-n", "N", tk_option_int, FIELD(sampler.penalty_window), "how many tokens are recent; -1 for all (default: the model's, or 64)", -1,
      INT_MAX},
     {"-s, --seed", "N", parse_seed, FIELD(seed),
      .help = "makes replies repeatable (default: -1, a new seed each time)"},
@@ -88,10 +89,15 @@ const tk_option tk_sampling_options[] = {
     {0},
 };
 
-tk_generation_options tk_sampling_resolve(const tk_sampling *sampling)
+uint64_t tk_sampling_seed(const tk_sampling *sampling)
 {
-    tk_generation_options options = {
-        .sampling = sampling->sampler,
+    return sampling->seed < 0 ? (uint32_t)tk_random_seed() : (uint64_t)sampling->seed;
+}
+
+tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
+                              tk_error *err)
+{
+    *out = (tk_generation_options){
         .biases = sampling->biases.entries,
         .n_biases = sampling->biases.count,
         .stops = sampling->stops.strings,
@@ -99,6 +105,17 @@ tk_generation_options tk_sampling_resolve(const tk_sampling *sampling)
         .max_tokens = sampling->max_tokens,
         .ignore_eos = sampling->ignore_eos,
     };
-    options.sampling.seed = sampling->seed < 0 ? (uint32_t)tk_random_seed() : (uint64_t)sampling->seed;
-    return options;
+    const tk_sampler_options *given = &sampling->sampler;
+    tk_sampler_options *used = &out->sampling;
+    TK_TRY(tk_sampler_read_defaults(model_file, used, err));
+    if (!isnan(given->temperature)) used->temperature = given->temperature;
+    if (given->top_k != INT_MIN) used->top_k = given->top_k;
+    if (!isnan(given->top_p)) used->top_p = given->top_p;
+    if (!isnan(given->min_p)) used->min_p = given->min_p;
+    if (given->penalty_window != INT_MIN) used->penalty_window = given->penalty_window;
+    if (!isnan(given->repeat_penalty)) used->repeat_penalty = given->repeat_penalty;
+    if (!isnan(given->presence_penalty)) used->presence_penalty = given->presence_penalty;
+    if (!isnan(given->frequency_penalty)) used->frequency_penalty = given->frequency_penalty;
+    used->seed = tk_sampling_seed(sampling);
+    return TK_OK;
 }

@@ -2,6 +2,9 @@
 #ifndef TK_SAMPLING_H
 #define TK_SAMPLING_H
 
+#include <limits.h>
+#include <math.h>
+
 #include "cli/options/options.h"
 #include "engine/generate.h"
 
@@ -18,7 +21,7 @@ typedef struct {
 } tk_bias_list;
 
 typedef struct {
-    tk_sampler_options sampler;
+    tk_sampler_options sampler; /* NAN or INT_MIN where no option has set it */
     int64_t seed; /* -1 for a new one each time */
     int max_tokens;
     bool ignore_eos;
@@ -26,14 +29,14 @@ typedef struct {
     tk_bias_list biases;
 } tk_sampling;
 
-#define TK_SAMPLING_DEFAULTS                                         \
-    {                                                                \
-        .sampler = TK_SAMPLER_DEFAULTS, .seed = -1, .max_tokens = -1 \
-    }
+#define TK_SAMPLING_DEFAULTS {.sampler = {NAN, INT_MIN, NAN, NAN, INT_MIN, NAN, NAN, NAN, 0}, .seed = -1, .max_tokens = -1}
 
 extern const tk_option tk_sampling_options[];
 
-/* The result points into `sampling`. */
-tk_generation_options tk_sampling_resolve(const tk_sampling *sampling);
+/* The options that were given, and the model's own defaults for the rest. The result points into `sampling`. */
+tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
+                              tk_error *err);
+
+uint64_t tk_sampling_seed(const tk_sampling *sampling); /* for the next reply */
 
 #endif

@@ -8,7 +8,7 @@ tk_status tk_logits_check(const float *logits, int n_vocab, tk_error *err)
 {
     for (int i = 0; i < n_vocab; i++)
         if (!isfinite(logits[i]))
-            return tk_fail(err, TK_INVALID, "the model gave %s as the logit of token %d: its weights may be damaged",
+            return tk_fail(err, TK_IO, "the model gave %s as the logit of token %d: its weights may be damaged",
                            isnan(logits[i]) ? "NaN" : "infinity", i);
     return TK_OK;
 }

@@ -21,6 +21,8 @@ typedef struct {
     uint64_t seed;
 } tk_sampler_options;
 
+#define TK_MAX_SAMPLER_SETTING 1e6 /* of a temperature or a penalty */
+
 #define TK_SAMPLER_DEFAULTS                                                                                         \
     {                                                                                                               \
         .temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F, .penalty_window = 64, .repeat_penalty = 1 \
@@ -41,8 +43,8 @@ typedef struct {
 
 void tk_sampler_set_mask(tk_sampler *sampler, tk_mask mask);
 
-/* `history` is the sequence so far, prompt included; its ids are within the vocabulary. Allocates nothing. TK_INVALID
- * if a logit is not finite, or every token is banned. */
+/* `history` is the sequence so far, prompt included; its ids are within the vocabulary. Allocates nothing. Fails as
+ * tk_logits_check() does, and with TK_INVALID if every token is banned. */
 tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int32_t *history, int n_history,
                             int32_t *token, tk_error *err);
 
