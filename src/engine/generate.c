@@ -6,10 +6,9 @@
 
 #include "base/util.h"
 #include "engine/cache/snapshot_points.h"
+#include "engine/detokenizer.h"
 #include "engine/sample/logits.h"
 #include "engine/sequence.h"
-#include "text/stop.h"
-#include "text/utf8.h"
 
 struct tk_generation {
     tk_engine *engine;
@@ -29,15 +28,8 @@ struct tk_generation {
     int n_guesses;      /* in the pass under way */
     int64_t guessed_ns; /* when that began; 0 unless it is a lone decoding pass that has yet to be timed */
 
-    /* Each token's bytes pass through `utf8` into `text`, and `stop` says how much of that may be shown. */
-    bool drop_space;
-    int32_t *shown; /* control tokens that are text all the same */
-    int n_shown;
-    tk_utf8_stream utf8;
-    tk_buffer text;
-    size_t searched_bytes;
-    tk_stop *stop;
-
+    tk_detokenizer text;
+    int32_t *shown;
     tk_reply reply;
 };
 
@@ -125,14 +117,14 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         .sequence = sequence,
         .n_vocab = tk_engine_model(engine)->n_vocab,
         .start_ns = tk_engine_now_ns(engine),
-        .drop_space = options->starts_text && tk_tokenizer_adds_space(tokenizer),
     };
     tk_status status = take_prompt(generation, prompt, options, err);
     if (status == TK_OK)
         status = tk_drafter_create(generation->tokens, (int)prompt->count + generation->max_tokens,
                                    &generation->drafter, err);
     if (status == TK_OK) status = create_sampler(generation, options, err);
-    if (status == TK_OK) status = tk_stop_create(options->stops, options->n_stops, &generation->stop, err);
+    if (status == TK_OK) status = tk_detokenizer_init(&generation->text, tokenizer, options, err);
+    if (status == TK_OK) status = tk_generation_show(generation, options->markers, options->n_markers, err);
     if (status != TK_OK) {
         tk_generation_destroy(generation);
         return status;
@@ -147,8 +139,7 @@ void tk_generation_destroy(tk_generation *generation)
     if (!generation) return;
     tk_drafter_destroy(generation->drafter);
     tk_sampler_destroy(generation->sampler);
-    tk_stop_destroy(generation->stop);
-    tk_buffer_free(&generation->text);
+    tk_detokenizer_free(&generation->text);
     tk_free(generation->tokens);
     tk_free(generation->logprobs);
     tk_free(generation->shown);
@@ -165,8 +156,8 @@ tk_status tk_generation_show(tk_generation *generation, const int32_t *tokens, i
     int32_t *shown = tk_realloc(generation->shown, (size_t)count, sizeof *shown);
     if (!shown) return tk_fail_memory(err, "starting a reply");
     for (int i = 0; i < count; i++) shown[i] = tokens[i];
-    generation->shown = shown;
-    generation->n_shown = count;
+    generation->text.markers = generation->shown = shown;
+    generation->text.n_markers = count;
     return TK_OK;
 }
 
@@ -226,38 +217,14 @@ double *tk_generation_work(tk_generation *generation)
     return generation->reply.multiply_adds[generation->reply.n_tokens == 0 ? TK_PHASE_PREFILL : TK_PHASE_DECODE];
 }
 
-static bool is_hidden(const tk_generation *generation, int32_t token)
-{
-    if (!tk_tokenizer_is_control(generation->tokenizer, token)) return false;
-    for (int i = 0; i < generation->n_shown; i++)
-        if (generation->shown[i] == token) return false;
-    return true;
-}
-
-static void append_piece(tk_generation *generation, int32_t token)
-{
-    size_t size;
-    const char *piece = tk_tokenizer_piece(generation->tokenizer, token, &size);
-    if (size == 0 || is_hidden(generation, token)) return;
-    const size_t skipped = generation->drop_space && piece[0] == ' ';
-    generation->drop_space = false;
-    tk_utf8_feed(&generation->utf8, piece + skipped, size - skipped, &generation->text);
-}
-
 /* Brings the reply up to date with the text, and ends it if `finish` or a stop string says so. */
 static tk_status publish(tk_generation *generation, tk_finish finish, tk_error *err)
 {
     tk_reply *reply = &generation->reply;
-    tk_buffer *text = &generation->text;
-    if (finish != TK_FINISH_NONE) tk_utf8_finish(&generation->utf8, text);
-    reply->text = tk_buffer_text(text);
-    if (text->failed) return tk_fail_memory(err, "writing a reply");
-
-    const size_t searched = generation->searched_bytes;
-    const bool stopped = tk_stop_feed(generation->stop, reply->text + searched, text->size - searched);
-    generation->searched_bytes = text->size;
-    reply->text_bytes = stopped || finish == TK_FINISH_NONE ? tk_stop_clear_bytes(generation->stop) : text->size;
-    reply->finish = stopped ? TK_FINISH_STOP_STRING : finish;
+    TK_TRY(tk_detokenizer_update(&generation->text, finish != TK_FINISH_NONE, err));
+    reply->text = tk_buffer_text(&generation->text.text);
+    reply->text_bytes = generation->text.clear_bytes;
+    reply->finish = generation->text.has_stopped ? TK_FINISH_STOP_STRING : finish;
     if (reply->finish != TK_FINISH_NONE && reply->n_tokens) /* guesses past the end */
         tk_sequence_truncate(generation->sequence, reply->prompt_tokens + reply->n_tokens - 1);
     reply->total_ms = (double)(tk_engine_now_ns(generation->engine) - generation->start_ns) / 1e6;
@@ -286,7 +253,7 @@ tk_status tk_generation_accept(tk_generation *generation, const float *logits, t
     reply->n_tokens++;
 
     if (tk_tokenizer_ends_turn(generation->tokenizer, token)) return publish(generation, TK_FINISH_END_OF_TURN, err);
-    append_piece(generation, token);
+    tk_detokenizer_add_token(&generation->text, token);
     const bool at_max = reply->n_tokens == generation->max_tokens;
     return publish(generation, at_max ? generation->finish_at_max : TK_FINISH_NONE, err);
 }

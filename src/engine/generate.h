@@ -7,6 +7,7 @@
 #ifndef TK_GENERATE_H
 #define TK_GENERATE_H
 
+#include "chat/parser.h"
 #include "engine/draft/draft.h"
 #include "engine/engine.h"
 #include "engine/sample/sampler.h"
@@ -30,6 +31,11 @@ typedef struct {
     bool starts_text; /* the reply does not continue the prompt, so SentencePiece's first space is dropped */
     bool logprobs;
     bool prompt_logprobs; /* of the prompt's tokens too, which are then all computed, whatever is cached */
+
+    /* Set for a chat's reply, by reply/stream.c. */
+    const tk_parser *parser; /* tells the reasoning, in which no stop string counts, from the answer */
+    const int32_t *markers;  /* control tokens whose spelling goes into the text, such as [TOOL_CALLS] */
+    int n_markers;
 } tk_generation_options;
 
 typedef enum {

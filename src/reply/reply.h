@@ -23,7 +23,7 @@ typedef struct {
     tk_turn_request chat;
     const char *text; /* to continue, with no template; a control token's spelling becomes that token */
     size_t text_bytes;
-    tk_tokens tokens;
+    tk_tokens tokens;     /* with generation.starts_text, they are a chat's prompt, and the reply may have reasoning */
     const json_t *schema; /* that the whole continuation of a text or of tokens must fit, or NULL */
 
     tk_generation_options generation;
@@ -56,7 +56,8 @@ typedef struct {
     tk_reply_event_kind kind;
 
     /* Not NUL-terminated. REASONING and TEXT: more of it, never empty. CALL: the arguments, a JSON object, or their
-     * next piece. TOKEN and END: more of the reply as the model wrote it, with its tags, which is often nothing. */
+     * next piece. TOKEN and END: more of the reply as the model wrote it, with any tags that are text; often nothing.
+     */
     const char *text;
     size_t text_bytes;
 

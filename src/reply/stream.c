@@ -3,13 +3,16 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/util.h"
+
+enum { PROMPT_END_TOKENS = 64 }; /* enough for a tag that is spelt a byte at a time */
+
 struct tk_reply_stream {
     const tk_dialect *dialect;
     const tk_tokenizer *tokenizer;
     tk_reply_request request;
     tk_turn turn;
     tk_tokens prompt; /* the turn's, tokenized */
-    tk_tokens markers;
     tk_job *job;
     tk_reply result; /* its finish is set at the end */
 
@@ -21,6 +24,23 @@ struct tk_reply_stream {
 
 /* ---- From the request to a job */
 
+/* The end of a chat's prompt says whether the reply starts within the reasoning. */
+static tk_status follow_chat_tokens(tk_reply_stream *self, tk_error *err)
+{
+    const tk_tokens *tokens = &self->request.tokens;
+    tk_buffer end = {0};
+    for (size_t i = tokens->count - TK_MIN(tokens->count, (size_t)PROMPT_END_TOKENS); i < tokens->count; i++) {
+        size_t size;
+        const char *piece = tk_tokenizer_piece(self->tokenizer, tokens->ids[i], &size);
+        tk_buffer_append(&end, piece, size);
+    }
+    const tk_status status =
+        end.failed ? tk_fail_memory(err, "preparing the prompt")
+                   : tk_dialect_parser(self->dialect, tk_buffer_text(&end), end.size, &self->turn.parser, err);
+    tk_buffer_free(&end);
+    return status;
+}
+
 static tk_status prepare(tk_reply_stream *self, tk_error *err)
 {
     tk_reply_request *request = &self->request;
@@ -30,7 +50,8 @@ static tk_status prepare(tk_reply_stream *self, tk_error *err)
         return TK_OK;
     }
     if (request->schema) TK_TRY(tk_dialect_constrain(self->dialect, request->schema, &self->turn.constraint, err));
-    if (request->text) tk_buffer_append(&self->turn.prompt.text, request->text, request->text_bytes);
+    if (!request->text) return request->generation.starts_text ? follow_chat_tokens(self, err) : TK_OK;
+    tk_buffer_append(&self->turn.prompt.text, request->text, request->text_bytes);
     return self->turn.prompt.text.failed ? tk_fail_memory(err, "preparing the prompt") : TK_OK;
 }
 
@@ -41,6 +62,9 @@ tk_status tk_reply_stream_create(const tk_dialect *dialect, const tk_tokenizer *
     if (!self) return tk_fail_memory(err, "starting a reply");
     *self = (tk_reply_stream){.dialect = dialect, .tokenizer = tokenizer, .request = *request};
     const tk_status status = prepare(self, err);
+    tk_generation_options *generation = &self->request.generation;
+    generation->parser = self->turn.parser;
+    if (generation->parser) generation->markers = tk_dialect_markers(dialect, &generation->n_markers);
     if (status != TK_OK) {
         tk_reply_stream_destroy(self);
         *out = NULL;
@@ -54,7 +78,6 @@ void tk_reply_stream_destroy(tk_reply_stream *stream)
     tk_job_release(stream->job); /* first, since the job uses the turn's constraint */
     tk_turn_free(&stream->turn);
     tk_free(stream->prompt.ids);
-    tk_free(stream->markers.ids);
     tk_free(stream);
 }
 
@@ -73,27 +96,13 @@ tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out,
     return status;
 }
 
-static tk_status list_markers(tk_reply_stream *self, tk_error *err)
-{
-    tk_tokens *markers = &self->markers;
-    markers->count = 0;
-    for (int32_t token = 0; self->turn.parser && token < tk_tokenizer_size(self->tokenizer); token++) {
-        if (!tk_dialect_shows_token(self->dialect, token)) continue;
-        if (!tk_reserve(&markers->ids, &markers->capacity, markers->count + 1, sizeof *markers->ids))
-            return tk_fail_memory(err, "starting a reply");
-        markers->ids[markers->count++] = token;
-    }
-    return TK_OK;
-}
-
 tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error *err)
 {
-    TK_TRY(list_markers(stream, err));
     *out = (tk_request){
         .generation = stream->request.generation,
         .top_logprobs = stream->request.top_logprobs,
-        .shown_tokens = stream->markers.ids,
-        .n_shown_tokens = (int)stream->markers.count,
+        .shown_tokens = stream->request.generation.markers,
+        .n_shown_tokens = stream->request.generation.n_markers,
         .no_cache = stream->request.no_cache,
         .no_store = stream->request.no_store,
         .cache_salt = stream->request.cache_salt,
@@ -162,6 +171,17 @@ static tk_status tell_text(tk_reply_stream *self, const tk_event *event, tk_erro
     return TK_OK;
 }
 
+/* A control token that is a marker is spelt out only for the parser's sake. */
+static size_t size_without_marker(const tk_reply_stream *self, const tk_event *event)
+{
+    if (event->kind != TK_EVENT_TOKEN || !tk_tokenizer_is_control(self->tokenizer, event->chosen.token))
+        return event->text_bytes;
+    size_t size;
+    const char *piece = tk_tokenizer_piece(self->tokenizer, event->chosen.token, &size);
+    const bool ends_text = size <= event->text_bytes && !memcmp(event->text + event->text_bytes - size, piece, size);
+    return event->text_bytes - (ends_text ? size : 0);
+}
+
 tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, const tk_reply_listener *listener,
                                tk_error *err)
 {
@@ -171,7 +191,7 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
     const tk_reply_event last = {
         .kind = event->kind == TK_EVENT_END ? TK_REPLY_END : TK_REPLY_TOKEN,
         .text = event->text,
-        .text_bytes = event->text_bytes,
+        .text_bytes = size_without_marker(stream, event),
         .token = event->chosen,
         .top = event->top,
         .n_top = event->n_top,
@@ -181,7 +201,10 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
     };
     stream->listener = listener;
     TK_TRY(tell_text(stream, event, err));
-    if (event->kind == TK_EVENT_END && parser) TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
+    if (event->kind == TK_EVENT_END && parser) {
+        if (event->reply->finish != TK_FINISH_END_OF_TURN) tk_parser_cut_short(parser);
+        TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
+    }
     if (event->reply) stream->result = *event->reply;
     stream->result.queued_ms = event->queued_ms;
     tell(stream, &last);

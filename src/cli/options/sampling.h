@@ -22,14 +22,17 @@ typedef struct {
 
 typedef struct {
     tk_sampler_options sampler; /* NAN or INT_MIN where no option has set it */
-    int64_t seed; /* -1 for a new one each time */
+    int64_t seed;               /* -1 for a new one each time */
     int max_tokens;
     bool ignore_eos;
     tk_stop_list stops;
     tk_bias_list biases;
 } tk_sampling;
 
-#define TK_SAMPLING_DEFAULTS {.sampler = {NAN, INT_MIN, NAN, NAN, INT_MIN, NAN, NAN, NAN, 0}, .seed = -1, .max_tokens = -1}
+#define TK_SAMPLING_DEFAULTS                                                                         \
+    {                                                                                                \
+        .sampler = {NAN, INT_MIN, NAN, NAN, INT_MIN, NAN, NAN, NAN, 0}, .seed = -1, .max_tokens = -1 \
+    }
 
 extern const tk_option tk_sampling_options[];
 

@@ -21,7 +21,8 @@ static bool is_output_of_a_command(const struct stat *pipe)
     glob("/proc/[0-9]*/fd/1", GLOB_NOSORT, NULL, &outputs);
     for (size_t i = 0; i < outputs.gl_pathc && !found; i++) {
         struct stat output;
-        found = stat(outputs.gl_pathv[i], &output) == 0 && output.st_dev == pipe->st_dev && output.st_ino == pipe->st_ino;
+        found =
+            stat(outputs.gl_pathv[i], &output) == 0 && output.st_dev == pipe->st_dev && output.st_ino == pipe->st_ino;
     }
     globfree(&outputs);
     return found;

@@ -4,7 +4,8 @@
 
 #include "base/error.h"
 
-/* TK_IO if any logit is infinite or NaN, which is the fault of a file or a device and never of a request. The functions below need finite ones. */
+/* TK_IO if any logit is infinite or NaN, which is the fault of a file or a device and never of a request. The functions
+ * below need finite ones. */
 tk_status tk_logits_check(const float *logits, int n_vocab, tk_error *err);
 
 /* The log of the softmax's denominator: a token's log-probability is its logit less this. */
