@@ -102,7 +102,8 @@ class PipedText(ServerTest):
         with self.write("text", "\ufeffONE\r\nTWO\r\n".encode("utf-16-le")).open("rb") as saved:
             self.assertEqual(self.shell("{}", stdin=saved, env=self.environment), both)
         with self.write("text", "ONE\n").open("rb") as saved:
-            self.assertEqual(self.shell("{} --raw", stdin=saved, env=self.environment), self.answer("--raw", "ONE\nWhy?"))
+            raw = self.shell("{} --raw", stdin=saved, env=self.environment)
+        self.assertEqual(raw, self.answer("--raw", "ONE\nWhy?"))
 
     def test_a_slow_command_is_waited_for(self):
         self.assertEqual(self.shell("(sleep 1; echo ONE) | {}", env=self.environment), self.answer("ONE\n\nWhy?"))
