@@ -72,6 +72,10 @@ static const struct {
     {"{`format`: `uuid4`}", "`123e4567-e89b-42d3-a456-426614174000`", "`123e4567-e89b-12d3-a456-426614174000`"},
     {"{`type`: `object`, `properties`: {}}", "{}|{`a`: 1, `b`: []}", "[]"},
     {"{`properties`: {}, `additionalProperties`: false}", "{}", "{`a`: 1}"},
+    {"{`propertyNames`: {`enum`: [`red`, 1]}, `additionalProperties`: {`const`: 1}}", "{}|{`red`: 1}",
+     "{`r`:1}|{1:1}|{`red`:2}"},
+    {"{`patternProperties`: {`^a`: {`type`: `null`}}}", "{`ab`: null}", "{`ab`: 1}"},
+    {"{`minProperties`: 1, `maxProperties`: 2}", "{`a`:1}|{`a`:1, `b`:2}", "{}|{`a`:1,`b`:2,`c`:3}"},
 
     /* Pydantic's Decimal, with and without a count of digits; Zod's email; a password. */
     {"{`pattern`: `^(?!^[-+.]*$)[+-]?0*\\\\d*\\\\.?\\\\d*$`}", "`1`|`-.5`|`+0.`", "``|`-`|`+.`|`1a`"},
@@ -199,7 +203,9 @@ static void refuses_by_name(void **state)
     } REFUSED[] = {
         {"{`items`: {`not`: {}}}", TK_UNSUPPORTED, "response_format: the keyword \"not\""},
         {"{`uniqueItems`: 1}", TK_INVALID, "uniqueItems"},
-        {"{`patternProperties`: {}}", TK_UNSUPPORTED, "patternProperties"},
+        {"{`patternProperties`: {`a`: {}, `b`: {}}}", TK_UNSUPPORTED, "patternProperties"},
+        {"{`minProperties`: 2}", TK_UNSUPPORTED, "minProperties"},
+        {"{`properties`: {`a`: {}}, `propertyNames`: {`const`: `b`}}", TK_UNSUPPORTED, "propertyNames"},
         {"{`multipleOf`: 0}", TK_INVALID, "\"multipleOf\" must be above 0"},
         {"{`multipleOf`: 1e-30}", TK_UNSUPPORTED, "too many digits"},
         {"{`pattern`: `(?!.*a.{30}$)`}", TK_LIMIT, "too large"},

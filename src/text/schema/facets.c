@@ -59,6 +59,10 @@ static const keyword KEYWORDS[] = {
     {"properties", MAP, TK_JSON_OBJECT},
     {"required", LIST, TK_JSON_OBJECT},
     {"additionalProperties", SCHEMA, TK_JSON_OBJECT},
+    {"patternProperties", MAP, TK_JSON_OBJECT},
+    {"propertyNames", SCHEMA, TK_JSON_OBJECT},
+    {"minProperties", COUNT, TK_JSON_OBJECT},
+    {"maxProperties", COUNT, TK_JSON_OBJECT},
     {"items", ITEMS, TK_JSON_ARRAY},
     {"prefixItems", LIST, TK_JSON_ARRAY},
     {"additionalItems", SCHEMA, TK_JSON_ARRAY},
@@ -78,10 +82,6 @@ static const keyword KEYWORDS[] = {
     {"if", UNENFORCED, 0},
     {"contains", UNENFORCED, 0},
     {"unevaluatedItems", UNENFORCED, 0},
-    {"minProperties", UNENFORCED, 0},
-    {"maxProperties", UNENFORCED, 0},
-    {"patternProperties", UNENFORCED, 0},
-    {"propertyNames", UNENFORCED, 0},
     {"dependencies", UNENFORCED, 0},
     {"dependentRequired", UNENFORCED, 0},
     {"dependentSchemas", UNENFORCED, 0},
@@ -116,14 +116,6 @@ static const char *wanted_instead(keyword_kind kind, const json_t *value)
     case ITEMS: return is_schema || json_is_array(value) ? NULL : "a schema";
     default: return NULL;
     }
-}
-
-/* The forms of unenforced keywords that schema generators write, and that rule nothing out. */
-static bool asks_nothing(const char *name, const json_t *value)
-{
-    if (strcmp(name, "minProperties") == 0) return json_is_number(value) && json_number_value(value) == 0;
-    return strcmp(name, "propertyNames") == 0 && json_object_size(value) == 1 &&
-           types_named(json_object_get(value, "type")) == TK_JSON_STRING;
 }
 
 static const json_t *get(const json_t *schema, const char *name)
@@ -161,7 +153,7 @@ static tk_status check_keywords(const tk_schema_reader *reader, const json_t *sc
         if (!known) continue;
         *constrains |= strcmp(name, "$ref") != 0 && strcmp(name, "allOf") != 0;
         if (!reader->strict) continue;
-        if (known->kind == UNENFORCED && !asks_nothing(name, value))
+        if (known->kind == UNENFORCED)
             return tk_fail(reader->err, TK_UNSUPPORTED, "the keyword \"%s\" cannot be enforced", name);
         const char *wanted = wanted_instead(known->kind, value);
         if (wanted) return tk_fail(reader->err, TK_INVALID, "\"%s\" must be %s", name, wanted);
@@ -243,7 +235,7 @@ tk_status tk_facets_add(const tk_schema_reader *reader, tk_facets *facets, const
     return add(reader, facets, schema, 0);
 }
 
-/* Only a schema that is not strict gets here with patternProperties. Any name may be one that it allows. */
+/* Where patternProperties is not enforced, any name may be one that it allows. */
 static bool has_name_patterns(const tk_facets *facets, size_t index)
 {
     return tk_facet_get(facets, index, "patternProperties") != NULL;

@@ -19,6 +19,8 @@
 #define HEX "[0-9a-fA-F]"
 #define GROUP HEX "{1,4}"
 #define GROUPS(more) "(" GROUP "(:" GROUP "){0," #more "})?"
+#define IPV4 OCTET "(\\." OCTET "){3}"
+#define IPV6 "(" GROUP "(:" GROUP "){7}|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(1) "::" GROUPS(4) ")"
 #define UUID_OF(version) "^" HEX "{8}-" HEX "{4}-" #version HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}$"
 #define URI_TEXT(also) "([\\w.~!$&'()*+,;=:@/" also "-]|%" HEX HEX ")*"
 #define URI_END "(\\?" URI_TEXT("?") ")?(#" URI_TEXT("?") ")?"
@@ -32,10 +34,11 @@ const char *tk_format_pattern(const char *format)
         {"duration", "^P(" DAYS "(" HOURS ")?|" HOURS "|" NUMBER "W)$"},
         {"email", "^[\\w%+-]{1,30}(\\.[\\w%+-]{1,16}){0,2}@" LABEL "(\\." LABEL "){0,2}\\.[a-zA-Z]{2,24}$"},
         {"hostname", "^" HOST "$"},
-        {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
-        {"ipv6", "^(" GROUP "(:" GROUP "){7}|" GROUPS(3) "::" GROUPS(2) "|" GROUPS(1) "::" GROUPS(4) ")$"},
+        {"ipv4", "^" IPV4 "$"},
+        {"ipv6", "^" IPV6 "$"},
         {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$"},
-        /* Pydantic's names for one version of UUID. */
+        /* Pydantic's names for either kind of address, and for one version of UUID. */
+        {"ipvanyaddress", "^(" IPV4 "|" IPV6 ")$"},
         {"uuid1", UUID_OF(1)},
         {"uuid3", UUID_OF(3)},
         {"uuid4", UUID_OF(4)},

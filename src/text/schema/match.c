@@ -15,6 +15,7 @@ enum {
     MAX_THREADS_IN_STATE = 16384,
     /* A step takes about 20 ns: a schema may cost 40 ms a token, after a start of 2 s. */
     STEPS_PER_TOKEN = 2000000,
+    STEPS_PER_NEW_THREAD = 8, /* for the misses in a table of megabytes */
     MAX_STEPS = 100000000,
     NO_CALLER = -1,
     FORK = TK_NODE_FAIL, /* the node of a thread that stands for two others: those in its counter and its caller */
@@ -76,6 +77,7 @@ static int32_t id_of(tk_match_cache *cache, thread key)
     const int32_t id = has_room ? tk_intern_add(&cache->threads, &key, sizeof key) : -1;
     if (id < 0) cache->status = TK_NO_MEMORY;
     if (id != count) return id;
+    cache->steps += STEPS_PER_NEW_THREAD;
     cache->notes[id] = (tk_thread_notes){.state = TK_MATCH_UNKNOWN};
     if (used_bytes(cache) > MAX_BYTES) cache->status = TK_LIMIT;
     return id;
@@ -95,16 +97,41 @@ static void reach(tk_match_cache *cache, int32_t id)
     append(cache, &cache->pending, id);
 }
 
-static void visit(tk_match_cache *cache, tk_node_id node, uint64_t counter, int32_t caller)
-{
-    if (cache->grammar->nodes[node].live) reach(cache, thread_at(cache, node, counter, caller));
-}
-
 static void note_call(tk_match_cache *cache, tk_node_id rule, int32_t caller)
 {
     if (!tk_reserve(&cache->calls, &cache->calls_capacity, cache->n_calls + 1, sizeof *cache->calls))
         cache->status = TK_NO_MEMORY;
     if (cache->status == TK_OK) cache->calls[cache->n_calls++] = (uint64_t)rule << 32 | (uint32_t)caller;
+}
+
+/* Takes a step on the counter, and says whether the thread goes on. */
+static bool passes(const tk_node *node, uint64_t *counter)
+{
+    const uint64_t before = *counter;
+    switch ((tk_grammar_step)node->step) {
+    case TK_STEP_COUNT_BELOW: return (*counter)++ < node->amount;
+    case TK_STEP_COUNT_UP_TO: *counter += before < node->amount; return true;
+    case TK_STEP_AT_LEAST: return before >= node->amount;
+    case TK_STEP_HOLDS: return (before & node->amount) == node->amount;
+    case TK_STEP_CLAIM: *counter |= node->amount; return !(before & node->amount);
+    default: return true;
+    }
+}
+
+/* Goes on from a node to one that reads, chooses or returns. Only those need a thread. */
+static void visit(tk_match_cache *cache, tk_node_id id, uint64_t counter, int32_t caller)
+{
+    for (const tk_node *node; (node = &cache->grammar->nodes[id])->live; id = node->next) {
+        if (node->step == TK_STEP_CALL) {
+            note_call(cache, node->other, thread_at(cache, node->next, counter, caller));
+            return;
+        }
+        if (node->step == TK_STEP_BYTE || node->step == TK_STEP_EITHER || node->step == TK_STEP_STOP) {
+            reach(cache, thread_at(cache, id, counter, caller));
+            return;
+        }
+        if (!passes(node, &counter)) return;
+    }
 }
 
 static int compare_calls(const void *a, const void *b)
@@ -115,48 +142,36 @@ static int compare_calls(const void *a, const void *b)
 /* Enters each rule that was called once, with a chain of forks to return to. */
 static void enter_rules(tk_match_cache *cache)
 {
-    const uint64_t *calls = cache->calls;
-    qsort(cache->calls, cache->n_calls, sizeof *calls, compare_calls);
-    for (size_t i = 0; i < cache->n_calls;) {
-        const uint64_t rule = calls[i] >> 32;
+    /* Entering may note further calls, which wait for the next round. */
+    const size_t count = cache->n_calls;
+    qsort(cache->calls, count, sizeof *cache->calls, compare_calls);
+    for (size_t i = 0; i < count;) {
+        const uint64_t *calls = cache->calls, rule = calls[i] >> 32;
         int32_t callers = (int32_t)(uint32_t)calls[i];
-        for (i++; i < cache->n_calls && calls[i] >> 32 == rule; i++)
+        for (i++; i < count && calls[i] >> 32 == rule; i++)
             if (calls[i] != calls[i - 1]) callers = id_of(cache, (thread){(uint32_t)calls[i], FORK, callers});
         visit(cache, (tk_node_id)rule, 0, callers);
     }
-    cache->steps += (int64_t)cache->n_calls;
-    cache->n_calls = 0;
+    cache->n_calls -= count;
+    memmove(cache->calls, cache->calls + count, cache->n_calls * sizeof *cache->calls);
 }
 
-/* Takes the thread through one node that reads nothing, or files it as found. */
+/* Takes the thread through its node, or files it as found. */
 static void advance(tk_match_cache *cache, int32_t id)
 {
     const thread self = thread_of(cache, id);
     const tk_node *node = &cache->grammar->nodes[self.node];
-    uint64_t counter = self.counter;
-    bool passes = true;
-    switch ((tk_grammar_step)node->step) {
-    case TK_STEP_BYTE: append(cache, &cache->found, id); return;
-    case TK_STEP_STOP:
+    if (node->step == TK_STEP_BYTE || (node->step == TK_STEP_STOP && self.caller == NO_CALLER)) {
+        append(cache, &cache->found, id);
+    } else if (node->step == TK_STEP_STOP) {
         if (self.node == FORK) reach(cache, (int32_t)self.counter);
-        if (self.caller == NO_CALLER)
-            append(cache, &cache->found, id);
-        else
-            reach(cache, self.caller);
-        return;
-    case TK_STEP_CALL: note_call(cache, node->other, thread_at(cache, node->next, counter, self.caller)); return;
-    case TK_STEP_EITHER: visit(cache, node->other, counter, self.caller); break;
-    case TK_STEP_NEEDS: break;
-    case TK_STEP_COUNT_BELOW: passes = counter++ < node->amount; break;
-    case TK_STEP_COUNT_UP_TO: counter += counter < node->amount; break;
-    case TK_STEP_AT_LEAST: passes = counter >= node->amount; break;
-    case TK_STEP_HOLDS: passes = (counter & node->amount) == node->amount; break;
-    case TK_STEP_CLAIM:
-        passes = !(counter & node->amount);
-        counter |= node->amount;
-        break;
+        reach(cache, self.caller);
+    } else if (node->step == TK_STEP_EITHER) {
+        visit(cache, node->other, self.counter, self.caller);
+        visit(cache, node->next, self.counter, self.caller);
+    } else { /* a rule has returned to it */
+        visit(cache, self.node, self.counter, self.caller);
     }
-    if (passes) visit(cache, node->next, counter, self.caller);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -191,9 +206,13 @@ static void begin_search(tk_match_cache *cache)
 
 static tk_match_state search(tk_match_cache *cache)
 {
-    while (cache->pending.count > 0 && cache->found.count < MAX_THREADS_IN_STATE && cache->status == TK_OK) {
-        advance(cache, cache->pending.items[--cache->pending.count]);
-        if (cache->pending.count == 0 && cache->n_calls > 0) enter_rules(cache);
+    while (cache->found.count < MAX_THREADS_IN_STATE && cache->status == TK_OK) {
+        if (cache->pending.count > 0)
+            advance(cache, cache->pending.items[--cache->pending.count]);
+        else if (cache->n_calls > 0)
+            enter_rules(cache);
+        else
+            break;
     }
     if (cache->found.count == 0) return TK_MATCH_DEAD;
     qsort(cache->found.items, cache->found.count, sizeof *cache->found.items, compare_ids);
@@ -203,7 +222,7 @@ static tk_match_state search(tk_match_cache *cache)
 /* The many kinds of character in a string all end in one thread, so its search is done once. */
 static tk_match_state finish_search(tk_match_cache *cache)
 {
-    if (cache->pending.count != 1 || cache->status != TK_OK) return search(cache);
+    if (cache->pending.count != 1 || cache->n_calls > 0 || cache->status != TK_OK) return search(cache);
     const int32_t only = cache->pending.items[0];
     if (cache->notes[only].state == TK_MATCH_UNKNOWN) {
         const tk_match_state state = search(cache);

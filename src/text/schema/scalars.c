@@ -219,8 +219,9 @@ static tk_status string_fits(const tk_schema_reader *reader, const string_rules 
 
 static tk_status refuse_structure(const tk_schema_reader *reader, const tk_facets *facets)
 {
-    static const char *const NAMES[] = {"properties", "required", "additionalProperties", "items", "prefixItems",
-                                        "minItems",   "maxItems", "uniqueItems"};
+    static const char *const NAMES[] = {
+        "properties", "required",    "additionalProperties", "items",         "prefixItems",   "minItems",
+        "maxItems",   "uniqueItems", "patternProperties",    "propertyNames", "minProperties", "maxProperties"};
     for (size_t i = 0; reader->strict && i < TK_COUNT(NAMES); i++) {
         if (tk_facets_find(facets, NAMES[i]))
             return tk_fail(reader->err, TK_UNSUPPORTED,

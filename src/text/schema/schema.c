@@ -30,6 +30,7 @@ typedef struct {
     tk_intern subjects;
     tk_node_id *rules;
     size_t rules_capacity;
+    json_t *name_schemas; /* by pattern: those made up for the names in dictionaries */
 } compiler;
 
 typedef struct {
@@ -238,17 +239,99 @@ static tk_node_id any_one_tag(compiler *self, const property_list *list)
     return any;
 }
 
+/* Adds "a string, in which the pattern is found" to the facets of a name. */
+static tk_status add_name_schema(compiler *self, tk_facets *name, const char *pattern)
+{
+    if (!self->name_schemas) self->name_schemas = json_object();
+    json_t *schema = json_object_get(self->name_schemas, pattern);
+    if (!schema) {
+        schema = json_pack("{ss ss*}", "type", "string", "pattern", *pattern ? pattern : NULL);
+        if (json_object_set_new(self->name_schemas, pattern, schema) != 0)
+            return tk_fail_memory(self->reader.err, "compiling a schema");
+    }
+    return tk_facets_add(&self->reader, name, schema);
+}
+
+/* Gives the rules for a dictionary's names and values. Under patternProperties, only names that match are written. */
+static tk_status list_entries(compiler *self, const tk_facets *facets, property_list *list)
+{
+    tk_facets name = {0}, value = {0};
+    TK_TRY(add_name_schema(self, &name, ""));
+    TK_TRY(tk_facets_add_property(&self->reader, &value, facets, NULL));
+    for (size_t i = 0; i < facets->count; i++) {
+        TK_TRY(tk_facets_add(&self->reader, &name, tk_facet_get(facets, i, "propertyNames")));
+        const char *pattern;
+        json_t *schema;
+        json_object_foreach ((json_t *)tk_facet_get(facets, i, "patternProperties"), pattern, schema) {
+            TK_TRY(add_name_schema(self, &name, pattern));
+            TK_TRY(tk_facets_add(&self->reader, &value, schema));
+        }
+    }
+    TK_TRY(rule_for(self, &name, IN_JSON, &list->other_name));
+    return rule_for(self, &value, IN_JSON, &list->other_value);
+}
+
+/* The counter counts the entries. A name may repeat, so no more than one entry can be demanded. */
+static tk_node_id entries(compiler *self, const property_list *list, uint64_t least, uint64_t most, tk_node_id end)
+{
+    tk_grammar *grammar = self->grammar;
+    const tk_node_id rest = tk_grammar_choice(grammar), entry = member(self, list, NULL, rest);
+    tk_grammar_add_way(grammar, rest, space(self, list, end));
+    tk_grammar_add_way(grammar, rest, tk_json_text_count(&self->text, 0, most, comma(self, list, entry)));
+    const tk_node_id first = most ? tk_json_text_count(&self->text, 0, most, entry) : TK_NODE_FAIL;
+    return tk_grammar_either(grammar, first, least ? TK_NODE_FAIL : end);
+}
+
+/* The keyword about an object's names or size that the way in which it is written does not enforce, or NULL. */
+static const char *unenforced_keyword(const tk_facets *facets, const property_list *list, bool is_dictionary,
+                                      uint64_t least, uint64_t most)
+{
+    size_t n_required = is_dictionary;
+    for (size_t i = 0; i < list->count; i++) n_required += list->items[i].required;
+    if (least > n_required) return "minProperties";
+    if (!is_dictionary && most != UINT64_MAX && (most < list->count || list->other_value != TK_NODE_FAIL))
+        return "maxProperties";
+    for (size_t i = 0; i < facets->count; i++) {
+        if (json_object_size(tk_facet_get(facets, i, "patternProperties")) > is_dictionary) return "patternProperties";
+        const json_t *names = tk_facet_get(facets, i, "propertyNames");
+        const char *type = json_string_value(json_object_get(names, "type"));
+        const bool allows_any = json_object_size(names) == 1 && type && strcmp(type, "string") == 0;
+        if (names && !is_dictionary && !allows_any) return "propertyNames";
+    }
+    return NULL;
+}
+
+static tk_status build_members(compiler *self, const tk_facets *facets, property_list *list, tk_node_id end,
+                               tk_node_id *out)
+{
+    uint64_t least, most;
+    tk_scalars_counts(facets, "minProperties", "maxProperties", &least, &most);
+    const bool is_dictionary = list->count == 0 && !list->tagged && tk_facets_write_unlisted(&self->reader, facets);
+    const char *keyword = unenforced_keyword(facets, list, is_dictionary, least, most);
+    if (keyword && self->reader.strict)
+        return tk_fail(self->reader.err, TK_UNSUPPORTED, "the keyword \"%s\" cannot be enforced on this object",
+                       keyword);
+    if (is_dictionary && !keyword) {
+        TK_TRY(list_entries(self, facets, list));
+        *out = entries(self, list, least, most, end);
+    } else if (self->any_order && list->count <= MAX_UNORDERED_PROPERTIES) {
+        *out = members_in_any_order(self, list, end);
+    } else {
+        *out = members_in_order(self, list, end);
+    }
+    return TK_OK;
+}
+
 static tk_status build_object(compiler *self, const tk_facets *facets, bool tagged, tk_node_id *out)
 {
     property_list list = {.tagged = tagged};
-    const tk_status status = list_properties(self, facets, &list);
+    tk_status status = list_properties(self, facets, &list);
     if (status == TK_OK && tagged && self->form == TK_SCHEMA_TYPED_TAG) {
         *out = any_one_tag(self, &list);
     } else if (status == TK_OK) {
         const tk_node_id end = tk_grammar_text(self->grammar, tagged ? "" : "}", TK_NODE_RETURN);
-        const tk_node_id members = self->any_order && list.count <= MAX_UNORDERED_PROPERTIES
-                                       ? members_in_any_order(self, &list, end)
-                                       : members_in_order(self, &list, end);
+        tk_node_id members = TK_NODE_FAIL;
+        status = build_members(self, facets, &list, end, &members);
         *out = tk_grammar_text(self->grammar, tagged ? "" : "{", space(self, &list, members));
     }
     tk_free(list.items);
@@ -380,6 +463,7 @@ static tk_status compile(tk_grammar *grammar, const json_t *schema, tk_schema_op
     tk_json_text_free(&self.text);
     tk_intern_free(&self.subjects);
     tk_free(self.rules);
+    json_decref(self.name_schemas);
     return status;
 }
 
