@@ -51,6 +51,14 @@ static tk_status parse_list(const tk_option *option, const char *text, void *fie
     return tk_fail(err, TK_INVALID, "the list is over the limit of %d bytes", LIST_BYTES);
 }
 
+/* Every user of the machine can read a command line, so the keys are wiped from it as soon as they are copied. */
+static tk_status parse_keys(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    const tk_status status = parse_list(option, text, field, err);
+    memset((char *)text, '*', strlen(text));
+    return status;
+}
+
 static tk_status parse_size_or_zero(const tk_option *option, const char *text, void *field, tk_error *err)
 {
     *(size_t *)field = 0;
@@ -77,8 +85,9 @@ static const tk_option model_options[] = {
 static const tk_option network_options[] = {
     {"--host", "ADDRESS", tk_option_text, FIELD(host), .help = "where to listen (default: 127.0.0.1)"},
     {"--port", "N", tk_option_int, FIELD(port), "the port; 0 takes a free one", 0, 65535},
-    {"--api-key", "KEYS", parse_list, FIELD(keys), .help = "require one of these keys (default: $TROIKA_API_KEY)"},
-    {"--allow-host", "NAMES", parse_list, FIELD(hosts), .help = "Host headers to accept besides loopback's; * for all"},
+    {"--api-key", "KEYS", parse_keys, FIELD(keys), .help = "require one of these keys (default: $TROIKA_API_KEY)"},
+    {"--allow-host", "NAMES", parse_list, FIELD(hosts),
+     .help = "further names by which the server may be called; * for all"},
     {"--allow-origin, --cors-origins", "ORIGINS", parse_list, FIELD(origins),
      .help = "web pages that may call the server, such as https://chat.example; * for all"},
     {"--max-body", "SIZE", tk_option_size, FIELD(limits.max_body_bytes), .help = "the largest request (default: 16M)"},

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import time
+from pathlib import Path
 
 from harness import LLAMA, ROOT
 from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, wait_for
@@ -57,6 +58,14 @@ class Access(ServerTest):
         self.assertEqual(
             [server.request("/props", None, {"X-Api-Key": key}).status for key in ["red", "x"]], [200, 401]
         )
+
+    def test_secrets_leave_the_command_line(self):
+        server = self.serve("--api-key", "sesame1,sesame2", "--api-key=sesame3", "--api_key", "sesame4")
+        shown = Path(f"/proc/{server.process.pid}/cmdline").read_text()
+        self.assertIn("--api-key", shown)
+        self.assertNotIn("sesame", shown)
+        statuses = [server.request("/props", None, {"X-Api-Key": f"sesame{i}"}).status for i in range(5)]
+        self.assertEqual(statuses, [401, 200, 200, 200, 200])
 
     def test_desktop_programs_may_call(self):
         server = self.serve()
