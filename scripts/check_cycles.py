@@ -2,13 +2,17 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 # Files that are one job, and recurse because their subject does. Each group counts as one file.
-RECURSIVE_GROUPS: tuple[tuple[str, ...], ...] = ()
+RECURSIVE_GROUPS = {
+    "the Jinja parser": re.compile(r"text/jinja/(parser|parse_expression)\.c"),
+    "the Jinja evaluator": re.compile(r"text/jinja/(eval|operators|format|tests|\w*methods|\w*filters)\.c"),
+}
 
 
 def objects(build: Path, source: Path) -> dict[str, Path]:
@@ -23,7 +27,7 @@ def objects(build: Path, source: Path) -> dict[str, Path]:
 
 
 def group_of(file: str) -> str:
-    return next((" + ".join(group) for group in RECURSIVE_GROUPS if file in group), file)
+    return next((name for name, files in RECURSIVE_GROUPS.items() if files.fullmatch(file)), file)
 
 
 def calls(files: dict[str, Path]) -> dict[str, dict[str, str]]:

@@ -50,6 +50,25 @@ class Layers(InFolder):
         self.assertIn("misc is not a layer", result.stderr)
 
 
+class Cycles(InFolder):
+    def check(self, **sources):
+        commands = []
+        for name, text in sources.items():
+            self.write(f"src/{name}.c", text)
+            file = str(Path(self.folder).resolve() / f"src/{name}.c")
+            commands.append({"directory": str(self.folder), "file": file, "command": f"cc -c {file} -o {name}.o"})
+            subprocess.run(commands[-1]["command"].split(), cwd=self.folder, check=True)
+        self.write("compile_commands.json", json.dumps(commands))
+        return self.script("check_cycles.py", Path(self.folder, "src"), self.folder)
+
+    def test_calls_may_go_one_way_but_not_round(self):
+        a, b = "void b(void); void a(void) { b(); }", "void c(void); void b(void) { c(); }"
+        self.assertEqual(self.check(a=a, b=b, c="void c(void) {}").returncode, 0)
+        result = self.check(a=a, b=b, c="void a(void); void c(void) { a(); }")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("-> c.c (c)", result.stderr)
+
+
 class Counting(InFolder):
     PASSING = "import unittest\nclass T(unittest.TestCase):\n def test_a(self): pass\n"
 
