@@ -35,12 +35,6 @@ const tk_option tk_planning_options[] = {
     {0},
 };
 
-static void print_line(void *context, const char *line)
-{
-    (void)context;
-    tk_output_note("%s", line);
-}
-
 tk_engine_options tk_planning_engine_options(const tk_planning *planning)
 {
     tk_engine_options options = planning->engine;
@@ -48,7 +42,7 @@ tk_engine_options tk_planning_engine_options(const tk_planning *planning)
     options.micro_batches = planning->micro_batches.values;
     options.n_micro_batches = planning->micro_batches.count;
     options.trace = planning->trace_path != NULL;
-    options.log = (tk_log){print_line, NULL};
+    options.log = (tk_log){tk_output_log, NULL};
     if (!options.progress.report) options.progress = tk_output_byte_progress();
     return options;
 }

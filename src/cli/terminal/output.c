@@ -130,6 +130,15 @@ void tk_output_note(const char *format, ...)
     pthread_mutex_unlock(&screen);
 }
 
+void tk_output_log(void *unused, const char *line)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* so that the room that was seen is still there */
+    (void)unused;
+    pthread_mutex_lock(&mutex);
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) > 0) tk_output_note("%s", line);
+    pthread_mutex_unlock(&mutex);
+}
+
 void tk_output_release_notes(void)
 {
     pthread_mutex_lock(&screen);

@@ -24,6 +24,9 @@ tk_status tk_output_check_path(const char *path, tk_error *err);
 void tk_output_note(const char *format, ...) TK_PRINTF(1);
 void tk_output_release_notes(void);
 
+/* A note as a tk_log's line. It is dropped if stderr has no room, so that a log that nobody reads stops no work. */
+void tk_output_log(void *unused, const char *line);
+
 /* Prints the line, and drops any notes still held. */
 void tk_output_failure(const tk_error *err);
 
