@@ -266,7 +266,9 @@ class Storing(RknnTest):
         for path in first:
             os.utime(path, (0, 0))
         self.environment["TROIKA_RKNN_CACHE_MIB"] = str(budget / 2**20)
-        self.logprobs(MODELS / "llama")
+        self.environment["TROIKA_RKNN_ROTATE"] = "0"  # other weights of the same sizes
+        self.logprobs()
+        del self.environment["TROIKA_RKNN_ROTATE"]
         self.assertEqual(len(self.files()), 10)
         self.assertFalse(first.keys() & self.files().keys())
 
