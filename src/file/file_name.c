@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/util.h"
 
 static const char part_pattern[] = "-#####-of-#####";
 
@@ -40,4 +41,14 @@ bool tk_name_is_part(const char *name, const char *extension, tk_part_name *out)
 char *tk_name_of_part(const char *name, const tk_part_name *part, int number)
 {
     return tk_format("%.*s-%05d%s", (int)part->stem_bytes, name, number, name + part->stem_bytes + strlen("-#####"));
+}
+
+bool tk_name_is_side_gguf(const char *path)
+{
+    /* Only at the start, since a whole model that includes such layers may say so later in its name. */
+    static const char *const drafts[] = {"mtp-", "dflash-", "eagle3-", "dspark-"};
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    for (size_t i = 0; i < TK_COUNT(drafts); i++)
+        if (!strncmp(name, drafts[i], strlen(drafts[i]))) return true;
+    return strcasestr(path, "mmproj") != NULL;
 }

@@ -15,6 +15,9 @@ bool tk_name_ends_with(const char *name, const char *suffix); /* in either case 
 /* Whether a relative path cannot lead out of its folder, by the name alone. */
 bool tk_name_stays_inside(const char *name);
 
+/* Whether a GGUF of this name only goes with a model: an image encoder, or layers that draft tokens. */
+bool tk_name_is_side_gguf(const char *path);
+
 /* Whether `name` is STEM-00002-of-00003 followed by `extension`. */
 bool tk_name_is_part(const char *name, const char *extension, tk_part_name *out);
 

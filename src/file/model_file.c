@@ -129,7 +129,7 @@ tk_status tk_model_file_read_text(const tk_model_file *model_file, const char *n
     char *path = tk_format("%s/%s", model_file->path, name);
     if (!path) return tk_fail_memory(err, "opening a file");
     tk_regular_file input;
-    tk_status status = tk_regular_file_open(path, &input, err);
+    tk_status status = tk_model_file_open_input(model_file, path, &input, err);
     tk_free(path);
     if (status == TK_NOT_FOUND) return tk_fail(err, status, "%s has no %s", model_file->path, name);
     TK_TRY(status);

@@ -13,6 +13,21 @@ typedef struct tk_model_file tk_model_file;
 
 /* A model file may have no tensors: a vocabulary-only GGUF, or a folder with only config.json or tokenizer.json. */
 tk_status tk_model_file_open(const char *path, tk_model_file **out, tk_error *err);
+
+/* The start of a file that is not here yet. */
+typedef struct {
+    const char *name;      /* within the model's folder */
+    const tk_buffer *head; /* the header of a file of tensors, or all of any other */
+    uint64_t size_bytes;
+} tk_file_preview;
+
+/* Opens a model from its headers, so that it can be checked before it is downloaded. It has its settings, tokenizer and
+ * shapes, but no weights to read. `files` are a GGUF's parts in order, or those of a folder, which messages call
+ * `folder`. They outlive the result. */
+tk_status tk_model_file_preview(const char *folder, const tk_file_preview *files, size_t count, tk_model_file **out,
+                                tk_error *err);
+bool tk_model_file_is_preview(const tk_model_file *model_file);
+
 void tk_model_file_destroy(tk_model_file *model_file);
 
 const char *tk_model_file_path(const tk_model_file *model_file);

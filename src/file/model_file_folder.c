@@ -58,7 +58,7 @@ static void classify(listing *files, const char *name)
         note(tk_name_is_part(name, ".safetensors", &part) ? &files->shards : &files->safetensors, name);
     else if (tk_name_is_part(name, ".gguf", &part) && part.number > 1)
         note(&files->later_gguf_parts, name);
-    else if (tk_name_ends_with(name, ".gguf") && !strstr(name, "mmproj")) /* a vision encoder is not a model */
+    else if (tk_name_ends_with(name, ".gguf") && !tk_name_is_side_gguf(name))
         note(&files->ggufs, name);
     else if (is_pickle(name))
         note(&files->pickles, name);
@@ -80,7 +80,7 @@ static tk_status add_file(tk_model_file *model_file, const char *name, tk_error 
     char *path = tk_format("%s/%s", model_file->path, name);
     if (!path) return tk_fail_memory(err, "opening the model");
     tk_regular_file *input = &model_file->inputs[model_file->input_count++];
-    tk_status status = tk_regular_file_open(path, input, err);
+    tk_status status = tk_model_file_open_input(model_file, path, input, err);
     tk_free(path);
     TK_TRY(status);
     const size_t first = model_file->table.count;
@@ -199,7 +199,8 @@ tk_status tk_model_file_fill_from_folder(tk_model_file *model_file, const char *
     listing files = {0};
     model_file->path = tk_strdup(folder);
     if (!model_file->path) return tk_fail_memory(err, "opening the model");
-    TK_TRY(list_folder(folder, &files, err));
+    for (size_t i = 0; i < model_file->preview_count; i++) classify(&files, model_file->previews[i].name);
+    if (!model_file->previews) TK_TRY(list_folder(folder, &files, err));
 
     /* As in transformers, the single file wins over an index. */
     if (!weights_name && files.has_weights) weights_name = WEIGHTS_NAME;

@@ -25,9 +25,9 @@ static void close_part(part *file)
 }
 
 /* The caller closes the part, also after a failure. */
-static tk_status open_part(const char *path, part *out, tk_error *err)
+static tk_status open_part(const tk_model_file *model_file, const char *path, part *out, tk_error *err)
 {
-    TK_TRY(tk_regular_file_open(path, &out->input, err));
+    TK_TRY(tk_model_file_open_input(model_file, path, &out->input, err));
     const tk_status status = tk_gguf_read(out->input.fd, out->input.size_bytes, &out->gguf, err);
     if (status != TK_OK) return tk_fail_within(err, status, "%s", path);
     out->number = out->count = 1;
@@ -75,7 +75,7 @@ static tk_status check_place(const part *file, int number, int count, tk_error *
 
 static tk_status add_part(tk_model_file *model_file, const char *path, int number, int count, part *file, tk_error *err)
 {
-    const tk_status status = open_part(path, file, err);
+    const tk_status status = open_part(model_file, path, file, err);
     if (status == TK_NOT_FOUND) return tk_fail(err, status, "part %d of %d is missing: %s", number, count, path);
     TK_TRY(status);
     TK_TRY(check_place(file, number, count, err));
@@ -116,7 +116,7 @@ static tk_status add_all_parts(tk_model_file *model_file, const char *path, part
 
 static tk_status add_model(tk_model_file *model_file, const char *path, part *file, tk_error *err)
 {
-    TK_TRY(open_part(path, file, err));
+    TK_TRY(open_part(model_file, path, file, err));
     if (file->count > 1) return add_all_parts(model_file, path, file, err);
     TK_TRY(tk_model_file_reserve_inputs(model_file, 1, err));
     return adopt_part(model_file, file, err);

@@ -12,7 +12,16 @@ struct tk_model_file {
     tk_regular_file *inputs; /* the files that hold tensors */
     size_t input_count;
     tk_tensor_table table;
+
+    /* In a preview, these stand in for the disk. */
+    const char *preview_folder;
+    const tk_file_preview *previews;
+    size_t preview_count;
 };
+
+/* As tk_regular_file_open(), for any of the model's files. */
+tk_status tk_model_file_open_input(const tk_model_file *model_file, const char *path, tk_regular_file *out,
+                                   tk_error *err);
 
 /* Makes room for that many inputs, if the process may have that many files open. Call once. */
 tk_status tk_model_file_reserve_inputs(tk_model_file *model_file, size_t count, tk_error *err);

@@ -12,6 +12,7 @@
 #include "base/half.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "file/file_name.h"
 
 #define NAME_BYTES 160
 #define AWQ_PER_WORD 8
@@ -224,7 +225,7 @@ static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_tensor_
 {
     tk_first_error *first = binder->first;
     check_float(binder, tensor);
-    if (first->status != TK_OK) return NULL;
+    if (first->status != TK_OK || tk_model_file_is_preview(binder->model_file)) return NULL;
 
     float *values = tk_calloc(rows.count, sizeof *values);
     if (!values) {
@@ -260,7 +261,8 @@ float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_ch
 bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix *b)
 {
     tk_first_error *first = binder->first;
-    if (first->status != TK_OK || a->type != b->type || a->awq_group) return false;
+    if (first->status != TK_OK || a->type != b->type || a->awq_group || tk_model_file_is_preview(binder->model_file))
+        return false;
     const uint64_t size_bytes = a->tensor->size_bytes;
     char *chunks = tk_malloc(2 * TK_MIB);
     if (!chunks) TK_FAIL_FIRST_MEMORY(first);
@@ -290,6 +292,17 @@ static bool is_draft(const tk_binder *binder, const char *name)
     if (strncmp(name, "blk.", 4) != 0) return strncmp(name, "mtp.", 4) == 0;
     const long layer = strtol(name + 4, NULL, 10);
     return layer >= binder->spare_layers.first && layer < binder->spare_layers.first + binder->spare_layers.count;
+}
+
+bool tk_bind_find_prefix(tk_binder *binder, const char *ending)
+{
+    for (size_t i = 0; i < tk_model_file_tensor_count(binder->model_file); i++) {
+        const char *name = tk_model_file_tensor(binder->model_file, i)->name;
+        if (!tk_name_ends_with(name, ending) || is_irrelevant_to_text(name) || is_draft(binder, name)) continue;
+        snprintf(binder->prefix, sizeof binder->prefix, "%.*s", (int)(strlen(name) - strlen(ending)), name);
+        return true;
+    }
+    return false;
 }
 
 static int compare_addresses(const void *a, const void *b)

@@ -18,6 +18,8 @@ typedef struct {
         int first, count;
     } spare_layers; /* a GGUF's, whose tensors are not wanted */
 
+    char prefix[80]; /* as tk_bind_find_prefix() found it */
+
     const tk_tensor **bound;
     size_t n_bound, bound_capacity;
 } tk_binder;
@@ -37,6 +39,10 @@ void tk_bind_start(tk_binder *binder, const tk_model_file *model_file, const tk_
 void tk_bind_release(tk_binder *binder);
 
 const tk_tensor *tk_bind_peek(const tk_binder *binder, const char *module, const char *ending);
+
+/* Sets binder->prefix to what comes before `ending` in the name of a tensor of the language model. False if none ends
+ * so. */
+bool tk_bind_find_prefix(tk_binder *binder, const char *ending);
 
 /* `in_layer` is false for the embedding and the output head, which AWQ leaves as floats. */
 tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_tensor_rows rows, bool in_layer);

@@ -75,6 +75,8 @@ static void locate_language_model(tk_builder *b)
         b->head = layouts[i][1];
         if (tk_bind_peek(&b->binder, outer_module(b, embedding_name).text, "weight")) return;
     }
+    /* Some versions of transformers repeat a part of the prefix each time that they save a model. */
+    if (tk_bind_find_prefix(&b->binder, "embed_tokens.weight")) b->body = b->binder.prefix;
 }
 
 /* Few GGUFs state the size. */
