@@ -10,7 +10,7 @@ target_link_libraries(troika_library PRIVATE troika_core)
 target_link_options(troika_library PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 # The version is that of the interface: the last node in exports.map.
 set_target_properties(troika_library PROPERTIES OUTPUT_NAME troika EXPORT_NAME troika SOVERSION 1
-                      VERSION 1.0.0 LINK_DEPENDS ${exports})
+                      VERSION 1.1.0 LINK_DEPENDS ${exports})
 
 # Hidden symbols cannot be interposed, so position-independent code inlines and calls as the program's would.
 set_target_properties(troika_kernels troika_core troika_library PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -24,4 +24,7 @@ if(TROIKA_TESTS)
   add_executable(test_library ${PROJECT_SOURCE_DIR}/tests/library/test_library.c)
   target_link_libraries(test_library PRIVATE troika_library test_support)
   add_test(NAME test_library COMMAND test_library)
+  add_executable(library_chat ${PROJECT_SOURCE_DIR}/tests/library/library_chat.c)
+  target_link_libraries(library_chat PRIVATE troika_library)
+  set_target_properties(library_chat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endif()

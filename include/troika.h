@@ -124,16 +124,24 @@ typedef struct troika_generate_options {
     int32_t top_k;        /* 0 keeps all */
     float top_p;          /* 1 keeps all */
     float min_p;          /* 0 keeps all */
-    float repeat_penalty; /* 0.001 to 1e6, over the last 64 tokens; 1 is none */
+    float repeat_penalty; /* 0.001 to 1e6, over the last 64 tokens unless the model says otherwise; 1 is none */
     uint32_t seed;        /* as a --seed of up to 32 bits, but 0 takes a new one each time */
     uint32_t flags;
-    const char *const *stops; /* the reply ends before any of these; a list that ends with NULL, or NULL */
+    const char *const *stops; /* the answer, not the reasoning, ends before any of these; ends with NULL, or is NULL */
 
     /* Gets each new part of the reply, on the calling thread: whole characters, with no NUL after them. Returning
      * false cancels the rest. */
     bool (*on_text)(void *user, const char *text, size_t size_bytes);
     void *user;
+
+    /* As on_text, for a model's reasoning. If it is set, on_text and the reply's text have the answer alone; if not,
+     * they have the reasoning too, in its tags. */
+    bool (*on_reasoning)(void *user, const char *text, size_t size_bytes);
 } troika_generate_options;
+
+/* Sets `temperature`, `top_k`, `top_p`, `min_p` and `repeat_penalty` to what the model's files recommend, or else to
+ * the _INIT macro's values. Call it before setting any of those yourself. */
+void troika_use_model_sampling(const troika_model *model, troika_generate_options *options);
 
 typedef enum troika_finish {
     TROIKA_FINISH_END_OF_TURN = 1,
@@ -157,8 +165,8 @@ typedef struct troika_reply {
 } troika_reply;
 
 /* Computes only what follows the start that the prompt shares with the last prompt and reply, so a conversation is
- * passed whole each time. `options` and `reply` may be NULL. A failure leaves *reply as it was, and the
- * model usable. */
+ * passed whole each time. `reply` may be NULL, and so may `options`, for the model's own sampling. A failure leaves
+ * *reply as it was, and the model usable. */
 troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t n_tokens,
                               const troika_generate_options *options, troika_reply *reply, troika_error *error);
 
@@ -168,7 +176,7 @@ void troika_cancel(troika_model *model);
 /* clang-format off */
 #define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 #define TROIKA_GENERATE_OPTIONS_INIT \
-    {sizeof(troika_generate_options), -1, 0.8F, 40, 0.95F, 0.05F, 1, 0, 0, NULL, NULL, NULL}
+    {sizeof(troika_generate_options), -1, 0.8F, 40, 0.95F, 0.05F, 1, 0, 0, NULL, NULL, NULL, NULL}
 #define TROIKA_REPLY_INIT {sizeof(troika_reply), NULL, 0, NULL, 0, 0, 0, TROIKA_FINISH_CANCELLED, 0, 0}
 /* clang-format on */
 

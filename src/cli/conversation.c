@@ -8,30 +8,33 @@
 #include "cli/terminal/editor.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
+#include "reply/trim.h"
 
 #define SPACE " \t\n"
-#define MOST_ROOM_TOKENS 1024 /* kept free for a reply */
 
 typedef struct {
     tk_responder *responder;
-    char *system;     /* or NULL */
-    json_t *messages; /* whole exchanges: user, assistant, user... */
+    json_t *messages; /* the system message if there is one, then whole exchanges */
+    bool has_system;
     bool leaving;
 } conversation;
 
-static atomic_bool interrupted;
+static atomic_bool *interrupted; /* the responder's flag, for the signal's handler */
 
 static void on_interrupt(int signal_number)
 {
     (void)signal_number;
-    atomic_store(&interrupted, true);
+    atomic_store(interrupted, true);
 }
 
 static tk_status set_system(conversation *chat, const char *text, tk_error *err)
 {
-    tk_free(chat->system);
-    chat->system = text ? tk_strdup(text) : NULL;
-    return text && !chat->system ? tk_fail_memory(err, "setting the system message") : TK_OK;
+    if (chat->has_system) json_array_remove(chat->messages, 0);
+    chat->has_system = text != NULL;
+    if (!text ||
+        json_array_insert_new(chat->messages, 0, json_pack("{s:s, s:s}", "role", "system", "content", text)) == 0)
+        return TK_OK;
+    return tk_fail_memory(err, "setting the system message");
 }
 
 static void print_help(void)
@@ -62,7 +65,8 @@ static tk_status obey(conversation *chat, const char *line, tk_error *err)
     if (is_command(line, "/exit") || is_command(line, "/quit") || is_command(line, "/bye")) {
         chat->leaving = true;
     } else if (is_command(line, "/clear")) {
-        json_array_clear(chat->messages);
+        for (size_t n = json_array_size(chat->messages); n > chat->has_system; n--)
+            json_array_remove(chat->messages, n - 1);
         tk_output_note("The conversation is cleared.");
     } else if (is_command(line, "/system")) {
         TK_TRY(set_system(chat, *argument ? argument : NULL, err));
@@ -75,68 +79,62 @@ static tk_status obey(conversation *chat, const char *line, tk_error *err)
     return TK_OK;
 }
 
-static void drop_oldest(json_t *messages, size_t n_exchanges)
+/* A turn on its way to the model. The stream is that of the messages that were counted last. */
+typedef struct {
+    tk_responder *responder;
+    tk_reply_stream *stream;
+    size_t n_messages;
+    tk_status status;
+    tk_error *err;
+} next_turn;
+
+static int count_tokens(void *context, json_t *messages)
 {
-    for (size_t i = 0; i < 2 * n_exchanges; i++) json_array_remove(messages, 0);
+    next_turn *self = context;
+    const tk_responder *responder = self->responder;
+    const tk_reply_request request = tk_responder_request(self->responder, messages, NULL);
+    const tk_tokens *prompt = NULL;
+    tk_reply_stream_destroy(self->stream);
+    self->n_messages = json_array_size(messages);
+    self->status = tk_reply_stream_create(responder->dialect, responder->tokenizer, &request, &self->stream, self->err);
+    if (self->status == TK_OK) self->status = tk_reply_stream_prompt(self->stream, &prompt, self->err);
+    return self->status == TK_OK ? (int)prompt->count : -1;
 }
 
-static tk_status encode_without_oldest(const conversation *chat, json_t *messages, size_t n_exchanges,
-                                       tk_tokens *prompt, tk_error *err)
+/* Starts the reply to `messages`, less the oldest exchanges if it would have little room; `kept` is what is left. It
+ * then drops down to half the context, because each drop costs a prefill of all the rest. */
+static tk_status start_reply(next_turn *self, const json_t *messages, json_t **kept)
 {
-    json_t *rest = json_copy(messages);
-    if (!rest) return tk_fail_memory(err, "shortening the conversation");
-    drop_oldest(rest, n_exchanges);
-    const tk_status status = tk_responder_encode(chat->responder, chat->system, rest, prompt, err);
-    json_decref(rest);
-    return status;
-}
-
-/* Encodes `messages`, first dropping the oldest exchanges if a reply would have little room. It then drops down to half
- * the context, because each drop costs a prefill of all that is left. */
-static tk_status encode_to_fit(const conversation *chat, json_t *messages, tk_tokens *prompt, tk_error *err)
-{
-    const int context = tk_engine_describe(chat->responder->runner.engine)->context;
-    const int max_tokens = chat->responder->sampling->max_tokens;
-    int room = TK_MIN(context / 8, MOST_ROOM_TOKENS);
-    if (max_tokens >= 0) room = TK_MIN(room, max_tokens);
-
-    TK_TRY(tk_responder_encode(chat->responder, chat->system, messages, prompt, err));
-    size_t too_few = 0, enough = json_array_size(messages) / 2;
-    if (prompt->count <= (size_t)(context - room) || !enough) return TK_OK;
-    while (enough - too_few > 1) {
-        const size_t middle = (too_few + enough) / 2;
-        TK_TRY(encode_without_oldest(chat, messages, middle, prompt, err));
-        *(prompt->count <= (size_t)context / 2 ? &enough : &too_few) = middle;
-    }
-    drop_oldest(messages, enough);
-    return tk_responder_encode(chat->responder, chat->system, messages, prompt, err);
+    const tk_responder *responder = self->responder;
+    const int context = tk_engine_describe(responder->runner.engine)->context;
+    const tk_trim_options options = {context, responder->generation.max_tokens, .count_tokens = count_tokens,
+                                     .counter = self, .step = 0};
+    *kept = tk_trim_chat(messages, &options);
+    if (*kept && (!self->stream || json_array_size(*kept) != self->n_messages)) count_tokens(self, *kept);
+    TK_TRY(self->status);
+    if (!*kept) return tk_fail_memory(self->err, "shortening the conversation");
+    return tk_reply_stream_start(self->stream, responder->scheduler, NULL, self->err);
 }
 
 /* Works on a copy of the messages, so that a turn that gives no reply leaves the conversation as it was. */
 static tk_status take_turn(conversation *chat, const tk_buffer *message, tk_error *err)
 {
-    json_t *messages = json_copy(chat->messages);
-    tk_tokens prompt = {0};
-    tk_generation *generation = NULL;
-
+    json_t *messages = json_copy(chat->messages), *kept = NULL;
+    next_turn turn = {.responder = chat->responder, .err = err};
     tk_status status = tk_messages_add(messages, "user", message->data, message->size, err);
     tk_output_wait("tokenizing");
-    if (status == TK_OK) status = encode_to_fit(chat, messages, &prompt, err);
+    if (status == TK_OK) status = start_reply(&turn, messages, &kept);
     tk_output_wait(NULL);
-    if (status == TK_OK) status = tk_responder_start(chat->responder, &prompt, &generation, err);
-    if (status == TK_OK) {
-        const size_t dropped = json_array_size(chat->messages) + 1 - json_array_size(messages);
-        if (dropped) tk_output_note("note: the context is full, so the oldest %zu messages are forgotten", dropped);
-        status = tk_responder_reply(chat->responder, generation, &interrupted, err);
-    }
-    const tk_reply *reply = status == TK_OK ? tk_generation_reply(generation) : NULL;
-    if (reply && reply->n_tokens > 0) {
-        status = tk_messages_add(messages, "assistant", reply->text, reply->text_bytes, err);
+    const size_t n_kept = json_array_size(kept), n_dropped = json_array_size(messages) - n_kept;
+    if (status == TK_OK && n_dropped)
+        tk_output_note("note: the context is full, so the oldest %zu messages are forgotten", n_dropped);
+    if (status == TK_OK) status = tk_responder_print(chat->responder, turn.stream, kept, err);
+    if (json_array_size(kept) > n_kept) {
         json_decref(chat->messages);
-        chat->messages = json_incref(messages);
+        chat->messages = json_incref(kept);
     }
-    tk_generation_destroy(generation);
-    tk_free(prompt.ids);
+    tk_reply_stream_destroy(turn.stream);
+    json_decref(kept);
     json_decref(messages);
     return status;
 }
@@ -169,7 +167,7 @@ static tk_status converse(conversation *chat, tk_editor *editor, tk_error *err)
     tk_buffer message = {0};
     tk_status status = TK_OK;
     while (status == TK_OK && !chat->leaving) {
-        atomic_store(&interrupted, false);
+        atomic_store(interrupted, false);
         const tk_edit_result result = tk_editor_read(editor, &message);
         if (result == TK_EDIT_MESSAGE)
             status = handle_message(chat, &message, err);
@@ -184,18 +182,18 @@ static tk_status converse(conversation *chat, tk_editor *editor, tk_error *err)
 
 tk_status tk_conversation_run(tk_responder *responder, const char *system, tk_error *err)
 {
+    interrupted = &responder->is_interrupted;
     struct sigaction before;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, &before);
 
     conversation chat = {.responder = responder, .messages = json_array()};
     tk_editor *editor = NULL;
     tk_status status = chat.messages ? set_system(&chat, system, err) : tk_fail_memory(err, "starting the chat");
-    if (status == TK_OK) status = tk_editor_create(&interrupted, &editor, err);
+    if (status == TK_OK) status = tk_editor_create(interrupted, &editor, err);
     if (status == TK_OK) status = converse(&chat, editor, err);
 
     tk_editor_destroy(editor);
     json_decref(chat.messages);
-    tk_free(chat.system);
     sigaction(SIGINT, &before, NULL);
     return status;
 }

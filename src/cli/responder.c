@@ -1,7 +1,5 @@
 #include "cli/responder.h"
 
-#include <string.h>
-
 #include "cli/terminal/output.h"
 #include "cli/terminal/result.h"
 
@@ -12,31 +10,29 @@ tk_status tk_messages_add(json_t *messages, const char *role, const char *text, 
     return TK_OK;
 }
 
-tk_status tk_responder_encode(const tk_responder *responder, const char *system, json_t *messages, tk_tokens *out,
-                              tk_error *err)
+tk_reply_request tk_responder_request(tk_responder *responder, const json_t *messages, const tk_buffer *text)
 {
-    json_t *all = json_array();
-    tk_prompt prompt = {0};
-    out->count = 0;
-    tk_status status = system ? tk_messages_add(all, "system", system, strlen(system), err) : TK_OK;
-    if (status == TK_OK && json_array_extend(all, messages) != 0) status = tk_fail_memory(err, "adding a message");
-    const tk_chat chat = {.messages = all, .add_generation_prompt = true};
-    if (status == TK_OK) status = tk_chat_render(responder->chat_template, &chat, &prompt, err);
-    if (status == TK_OK) status = tk_tokenizer_encode(responder->tokenizer, &prompt, true, out, err);
-    tk_prompt_free(&prompt);
-    json_decref(all);
-    return status;
+    responder->generation.logprobs = responder->json;
+    responder->generation.sampling.seed = tk_sampling_seed(responder->sampling);
+    return (tk_reply_request){
+        .chat = {.messages = messages, .reasoning_budget = TK_REASONING_UNLIMITED},
+        .text = messages ? NULL : tk_buffer_text(text),
+        .text_bytes = messages ? 0 : text->size,
+        .generation = responder->generation,
+    };
 }
 
-tk_status tk_responder_start(tk_responder *responder, const tk_tokens *prompt, tk_generation **out, tk_error *err)
+typedef struct {
+    tk_buffer written, reasoning, content;
+} transcript;
+
+static void hear(void *context, const tk_reply_event *event)
 {
-    tk_generation_options options = responder->generation;
-    options.sampling.seed = tk_sampling_seed(responder->sampling);
-    options.starts_text = responder->chat_template != NULL;
-    options.logprobs = responder->json;
-    responder->seed = options.sampling.seed;
-    return tk_generation_create(responder->runner.engine, responder->tokenizer, responder->runner.sequence, prompt,
-                                &options, out, err);
+    transcript *heard = context;
+    tk_buffer *part = event->kind == TK_REPLY_REASONING ? &heard->reasoning
+                      : event->kind == TK_REPLY_TEXT    ? &heard->content
+                                                        : &heard->written;
+    tk_buffer_append(part, event->text, event->text_bytes);
 }
 
 /* NULL if memory runs out, as for Jansson's own functions. */
@@ -48,7 +44,7 @@ static json_t *share_to_json(const tk_reply *reply, tk_phase phase, const tk_eng
     return share;
 }
 
-static json_t *reply_to_json(const tk_responder *responder, const tk_reply *reply)
+static json_t *reply_to_json(const tk_responder *responder, const tk_reply *reply, const transcript *heard)
 {
     json_t *tokens = json_array(), *logprobs = json_array();
     for (int i = 0; i < reply->n_tokens; i++) {
@@ -57,8 +53,10 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
     }
     const tk_engine_info *info = tk_engine_describe(responder->runner.engine);
     /* clang-format off */
-    return json_pack("{s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:i, s:I}",
-                     "text", reply->text, reply->text_bytes,
+    return json_pack("{s:s%, s:s%, s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:i, s:I}",
+                     "text", tk_buffer_text(&heard->written), heard->written.size,
+                     "reasoning", tk_buffer_text(&heard->reasoning), heard->reasoning.size,
+                     "content", tk_buffer_text(&heard->content), heard->content.size,
                      "tokens", tokens,
                      "logprobs", logprobs,
                      "prompt_tokens", reply->prompt_tokens,
@@ -72,32 +70,56 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
                      "guessed_tokens", reply->guessed_tokens,
                      "right_guesses", reply->right_guesses,
                      "context", info->context,
-                     "seed", (json_int_t)responder->seed);
+                     "seed", (json_int_t)responder->generation.sampling.seed);
     /* clang-format on */
 }
 
-static tk_status print_text(void *context, const char *text, size_t size_bytes, tk_error *err)
+static tk_status read_reply(const tk_responder *responder, tk_reply_stream *stream, transcript *heard, tk_error *err)
 {
-    (void)context;
-    return tk_output_write(text, size_bytes, err);
+    while (!tk_reply_stream_result(stream)) {
+        const size_t printed = heard->written.size;
+        TK_TRY(tk_reply_stream_read(stream, 0, &(tk_reply_listener){hear, heard}, err));
+        if (heard->written.failed || heard->reasoning.failed || heard->content.failed)
+            return tk_fail_memory(err, "reading a reply");
+        if (!responder->json && heard->written.size > printed)
+            TK_TRY(tk_output_write(heard->written.data + printed, heard->written.size - printed, err));
+    }
+    return TK_OK;
 }
 
-tk_status tk_responder_reply(const tk_responder *responder, tk_generation *generation, const atomic_bool *cancel,
-                             tk_error *err)
+/* As a client of the server would send it back. */
+static tk_status add_reply(json_t *messages, const transcript *heard, tk_error *err)
 {
-    const tk_reply *reply = tk_generation_reply(generation);
-    const tk_listener listener = {.on_text = responder->json ? NULL : print_text, .cancel = cancel};
-    tk_output_wait(responder->json ? "answering" : "reading the prompt");
-    const tk_status status = tk_generation_run(generation, &listener, err);
-    tk_output_wait(NULL);
-    if (status != TK_OK) {
-        /* The failure line should not continue the reply's last. */
-        if (!responder->json && reply->text_bytes > 0) tk_output_text("\n", &(tk_error){0});
-        return status;
-    }
-    TK_TRY(responder->json ? tk_output_json(reply_to_json(responder, reply), err) : tk_output_text("\n", err));
+    TK_TRY(tk_messages_add(messages, "assistant", tk_buffer_text(&heard->content), heard->content.size, err));
+    if (heard->reasoning.size == 0) return TK_OK;
+    json_t *message = json_array_get(messages, json_array_size(messages) - 1);
+    const int failed =
+        json_object_set_new(message, "reasoning_content", json_stringn(heard->reasoning.data, heard->reasoning.size));
+    return failed ? tk_fail_memory(err, "adding a message") : TK_OK;
+}
+
+static tk_status end_reply(const tk_responder *responder, const tk_reply *reply, const transcript *heard,
+                           json_t *messages, tk_error *err)
+{
+    TK_TRY(responder->json ? tk_output_json(reply_to_json(responder, reply, heard), err) : tk_output_text("\n", err));
     if (reply->finish == TK_FINISH_CONTEXT_FULL)
         tk_output_note("note: the reply was cut short: the context of %d tokens is full",
                        reply->prompt_tokens + reply->n_tokens);
-    return TK_OK;
+    return messages && reply->n_tokens > 0 ? add_reply(messages, heard, err) : TK_OK;
+}
+
+tk_status tk_responder_print(const tk_responder *responder, tk_reply_stream *stream, json_t *messages, tk_error *err)
+{
+    transcript heard = {0};
+    tk_output_wait(responder->json ? "answering" : "reading the prompt");
+    tk_status status = read_reply(responder, stream, &heard, err);
+    tk_output_wait(NULL);
+    if (status == TK_OK)
+        status = end_reply(responder, tk_reply_stream_result(stream), &heard, messages, err);
+    else if (!responder->json && heard.written.size > 0)
+        tk_output_text("\n", &(tk_error){0}); /* the failure's line should not continue the reply's last */
+    tk_buffer_free(&heard.written);
+    tk_buffer_free(&heard.reasoning);
+    tk_buffer_free(&heard.content);
+    return status;
 }

@@ -81,17 +81,6 @@ static tk_status load_template(const char *file, const tk_model_file *model_file
                    tk_model_file_path(model_file));
 }
 
-static tk_status encode_prompt(const run_settings *settings, const tk_responder *responder, const tk_prompt *prompt,
-                               tk_tokens *tokens, tk_error *err)
-{
-    if (settings->raw) return tk_tokenizer_encode(responder->tokenizer, prompt, true, tokens, err);
-    json_t *messages = json_array();
-    tk_status status = tk_messages_add(messages, "user", tk_buffer_text(&prompt->text), prompt->text.size, err);
-    if (status == TK_OK) status = tk_responder_encode(responder, settings->system, messages, tokens, err);
-    json_decref(messages);
-    return status;
-}
-
 /* Against the most that the context can be. Where memory allows less, the engine refuses the prompt later. */
 static tk_status check_length(const run_settings *settings, const tk_model_file *model_file, size_t n_tokens,
                               tk_error *err)
@@ -105,26 +94,43 @@ static tk_status check_length(const run_settings *settings, const tk_model_file 
     return tk_generation_check_length(n_tokens, trained, "the model's limit", err);
 }
 
-/* The part of a start that needs no weights: the responder's tokenizer and template, and the prompt's tokens. */
+/* The part of a start that needs no weights: the responder's tokenizer and template, and one answer's prompt. */
 typedef struct {
     const run_settings *settings;
     const tk_model_file *model_file;
-    const tk_prompt *prompt;
     tk_responder *responder;
-    tk_tokens *tokens;
+    tk_buffer prompt;
+    json_t *messages;
+    tk_reply_stream *stream;
     _Atomic tk_status status;
     tk_error err;
 } text_job;
 
-static tk_status prepare_text(const text_job *job, tk_error *err)
+static tk_status prepare_answer(text_job *job, tk_error *err)
+{
+    const char *system = job->settings->system;
+    if (!job->settings->raw) {
+        job->messages = json_array();
+        if (system) TK_TRY(tk_messages_add(job->messages, "system", system, strlen(system), err));
+        TK_TRY(tk_messages_add(job->messages, "user", tk_buffer_text(&job->prompt), job->prompt.size, err));
+    }
+    tk_reply_request request = tk_responder_request(job->responder, job->messages, &job->prompt);
+    request.no_cache = true; /* no later prompt could use it */
+    const tk_tokens *tokens;
+    TK_TRY(tk_reply_stream_create(job->responder->dialect, job->responder->tokenizer, &request, &job->stream, err));
+    TK_TRY(tk_reply_stream_prompt(job->stream, &tokens, err));
+    return check_length(job->settings, job->model_file, tokens->count, err);
+}
+
+static tk_status prepare_text(text_job *job, tk_error *err)
 {
     const run_settings *settings = job->settings;
-    TK_TRY(tk_tokenizer_create(job->model_file, &job->responder->tokenizer, err));
-    TK_TRY(tk_sampling_resolve(&settings->sampling, job->model_file, &job->responder->generation, err));
-    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, job->responder, err));
-    if (settings->conversation) return TK_OK;
-    TK_TRY(encode_prompt(settings, job->responder, job->prompt, job->tokens, err));
-    return check_length(settings, job->model_file, job->tokens->count, err);
+    tk_responder *responder = job->responder;
+    TK_TRY(tk_tokenizer_create(job->model_file, &responder->tokenizer, err));
+    TK_TRY(tk_sampling_resolve(&settings->sampling, job->model_file, &responder->generation, err));
+    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, responder, err));
+    TK_TRY(tk_dialect_create(responder->chat_template, responder->tokenizer, &responder->dialect, err));
+    return settings->conversation ? TK_OK : prepare_answer(job, err);
 }
 
 static void *run_text_job(void *argument)
@@ -165,45 +171,40 @@ static tk_status load(text_job *job, tk_error *err)
     return job->status;
 }
 
-static tk_status answer(const run_settings *settings, tk_responder *responder, const tk_tokens *prompt, tk_error *err)
+static tk_status respond(const text_job *job, tk_error *err)
 {
-    tk_generation *generation = NULL;
-    tk_status status = tk_responder_start(responder, prompt, &generation, err);
-    if (status == TK_OK) {
-        tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
-        status = tk_responder_reply(responder, generation, NULL, err);
-    }
-    tk_generation_destroy(generation);
-    return status;
-}
-
-static tk_status chat(const run_settings *settings, tk_responder *responder, tk_error *err)
-{
+    const run_settings *settings = job->settings;
+    tk_responder *responder = job->responder;
+    const tk_scheduler_options solo = {.is_solo = true, .cancel = &responder->is_interrupted};
+    TK_TRY(tk_scheduler_create(responder->runner.engine, responder->tokenizer, &solo, &responder->scheduler, err));
+    if (job->stream) TK_TRY(tk_reply_stream_start(job->stream, responder->scheduler, NULL, err));
     tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
-    return tk_conversation_run(responder, settings->system, err);
+    return job->stream ? tk_responder_print(responder, job->stream, NULL, err)
+                       : tk_conversation_run(responder, settings->system, err);
 }
 
 static tk_status execute(const void *data, tk_error *err)
 {
     const run_settings *settings = data;
-    tk_prompt prompt = {0};
-    tk_tokens tokens = {0};
     tk_model_file *model_file = NULL;
     tk_responder responder = {.sampling = &settings->sampling, .json = settings->common.json};
+    text_job job = {.settings = settings, .responder = &responder};
 
-    tk_status status = read_prompt(settings, &prompt.text, err);
+    tk_status status = read_prompt(settings, &job.prompt, err);
     if (status == TK_OK) status = tk_locate_model_file(settings->common.model, &model_file, err);
-    if (status == TK_OK)
-        status = load(&(text_job){settings, model_file, &prompt, &responder, &tokens, .status = TK_OK}, err);
-    if (status == TK_OK)
-        status = settings->conversation ? chat(settings, &responder, err) : answer(settings, &responder, &tokens, err);
+    job.model_file = model_file;
+    if (status == TK_OK) status = load(&job, err);
+    if (status == TK_OK) status = respond(&job, err);
 
+    tk_reply_stream_destroy(job.stream);
+    tk_scheduler_destroy(responder.scheduler);
     status = tk_runner_close(&responder.runner, status, err);
+    tk_dialect_destroy(responder.dialect);
     tk_chat_template_destroy(responder.chat_template);
     tk_tokenizer_destroy(responder.tokenizer);
     tk_model_file_destroy(model_file);
-    tk_free(tokens.ids);
-    tk_prompt_free(&prompt);
+    json_decref(job.messages);
+    tk_buffer_free(&job.prompt);
     return status;
 }
 

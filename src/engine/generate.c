@@ -5,10 +5,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "engine/cache/snapshot_points.h"
 #include "engine/detokenizer.h"
 #include "engine/sample/logits.h"
-#include "engine/sequence.h"
 
 struct tk_generation {
     tk_engine *engine;
@@ -95,15 +93,6 @@ static tk_status take_prompt(tk_generation *generation, const tk_tokens *prompt,
     return TK_OK;
 }
 
-/* The prompt's last token always runs, since its logits are not kept. */
-static void reuse_prefix(tk_generation *generation)
-{
-    const int32_t *cached = tk_sequence_tokens(generation->sequence);
-    const int most = TK_MIN(tk_sequence_length(generation->sequence), generation->reply.prompt_tokens - 1);
-    tk_sequence_truncate(generation->sequence, tk_common_tokens(cached, generation->tokens, most));
-    generation->reply.cached_tokens = tk_sequence_length(generation->sequence);
-}
-
 tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,
                                const tk_tokens *prompt, const tk_generation_options *options, tk_generation **out,
                                tk_error *err)
@@ -129,7 +118,6 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         tk_generation_destroy(generation);
         return status;
     }
-    reuse_prefix(generation);
     *out = generation;
     return TK_OK;
 }
@@ -203,6 +191,11 @@ bool tk_generation_guessed_right(const tk_generation *generation)
            tk_sequence_length(generation->sequence) >= known_tokens(generation);
 }
 
+void tk_generation_drop_guesses(tk_generation *generation)
+{
+    tk_sequence_truncate(generation->sequence, known_tokens(generation) - 1);
+}
+
 static void time_pass(tk_generation *generation)
 {
     if (!generation->guessed_ns) return;
@@ -262,60 +255,4 @@ tk_status tk_generation_cancel(tk_generation *generation, tk_error *err)
 {
     assert(generation->reply.finish == TK_FINISH_NONE);
     return publish(generation, TK_FINISH_CANCELLED, err);
-}
-
-/* A recurrent model's next turn can start only from a mark, and often spells this reply otherwise. So the prompt is run
- * up to the end of its last message first. */
-static tk_status mark_last_message(tk_generation *generation, const atomic_bool *cancel, tk_error *err)
-{
-    if (tk_model_can_rewind(tk_engine_model(generation->engine))) return TK_OK;
-    const int end =
-        tk_find_message_ends(generation->tokenizer, generation->tokens, generation->reply.prompt_tokens - 1).last;
-    tk_input input = tk_generation_input(generation);
-    input.n_tokens = end - tk_sequence_length(generation->sequence);
-    input.n_logits = 0;
-    if (input.n_tokens <= 0) return TK_OK;
-    const tk_pass pass = {&input, 1, .multiply_adds = tk_generation_work(generation), .cancel = cancel};
-    const tk_status status = tk_engine_forward(generation->engine, &pass, err);
-    if (status == TK_OK) tk_sequence_mark(generation->sequence);
-    return status == TK_CANCELLED ? tk_generation_cancel(generation, err) : status;
-}
-
-static tk_status step(tk_generation *generation, float *logits, const atomic_bool *cancel, tk_error *err)
-{
-    if (cancel && atomic_load(cancel)) return tk_generation_cancel(generation, err);
-    tk_input input = tk_generation_input(generation);
-    const tk_plan *plan = tk_generation_guess(generation, TK_MAX_DRAFT, &input);
-    const tk_pass pass = {
-        .inputs = &input,
-        .n_inputs = 1,
-        .logits = logits,
-        .multiply_adds = tk_generation_work(generation),
-        .cancel = cancel,
-        .plan = plan,
-    };
-    const tk_status status = tk_engine_forward(generation->engine, &pass, err);
-    if (status == TK_CANCELLED) return tk_generation_cancel(generation, err);
-    TK_TRY(status);
-    do {
-        TK_TRY(tk_generation_accept(generation, logits, err));
-        logits += generation->n_vocab;
-    } while (tk_generation_guessed_right(generation));
-    return TK_OK;
-}
-
-tk_status tk_generation_run(tk_generation *generation, const tk_listener *listener, tk_error *err)
-{
-    const tk_reply *reply = &generation->reply;
-    float *logits = tk_calloc((size_t)generation->n_vocab * (1 + TK_MAX_DRAFT), sizeof *logits);
-    tk_status status =
-        logits ? mark_last_message(generation, listener->cancel, err) : tk_fail_memory(err, "starting a reply");
-    while (status == TK_OK && reply->finish == TK_FINISH_NONE) {
-        const size_t shown = reply->text_bytes;
-        status = step(generation, logits, listener->cancel, err);
-        if (status == TK_OK && listener->on_text && reply->text_bytes > shown)
-            status = listener->on_text(listener->context, reply->text + shown, reply->text_bytes - shown, err);
-    }
-    tk_free(logits);
-    return status;
 }

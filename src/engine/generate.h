@@ -1,9 +1,5 @@
-/* One reply, as a state that is fed logits step by step:
- *
- *     while (reply->finish == TK_FINISH_NONE)
- *         run tk_generation_input() through the engine, alone or with others; tk_generation_accept() its logits
- *
- * tk_generation_run() is that loop for a reply that has the engine to itself. */
+/* One reply's tokens and text, as a state that is fed logits. It runs no pass itself: the scheduler (batch/) takes its
+ * input, runs that alone or with others, and has it accept the logits. */
 #ifndef TK_GENERATE_H
 #define TK_GENERATE_H
 
@@ -57,10 +53,10 @@ typedef struct {
      * may hold NUL, and may move at each step. A stop string that ended the reply follows it, before a last NUL. */
     const char *text;
     size_t text_bytes;
-    const int32_t *tokens;  /* every token chosen, so also those that ended the reply */
+    const int32_t *tokens;  /* every token chosen, so also those that ended the reply; the prompt's lie before */
     const double *logprobs; /* of each, under the raw logits; NULL unless asked for */
     int n_tokens;
-    int prompt_tokens, cached_tokens; /* the cached ones were in the sequence already */
+    int prompt_tokens, cached_tokens; /* the cached ones came from the prefix cache */
     int guessed_tokens, right_guesses;
     tk_finish finish;
     double first_token_ms, total_ms; /* since tk_generation_create() */
@@ -74,8 +70,8 @@ double tk_reply_share(const tk_reply *reply, tk_phase phase, int device);
 /* What tk_generation_create() asks of a prompt's length, for a caller that has no engine yet. */
 tk_status tk_generation_check_length(size_t n_tokens, int context, const char *context_reason, tk_error *err);
 
-/* Cuts `sequence` back to what it shares with the prompt; a failure leaves it whole. TK_CONTEXT_FULL if the prompt is
- * longer than the context. Copies the prompt and the options, and borrows the rest. */
+/* `sequence` is empty. TK_CONTEXT_FULL if the prompt is longer than the context. Copies the prompt and the options, and
+ * borrows the rest. */
 tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,
                                const tk_tokens *prompt, const tk_generation_options *options, tk_generation **out,
                                tk_error *err);
@@ -103,17 +99,9 @@ tk_status tk_generation_accept(tk_generation *generation, const float *logits, t
 
 /* Whether the token just chosen was guessed, so that the next row of logits is for tk_generation_accept() too. */
 bool tk_generation_guessed_right(const tk_generation *generation);
+void tk_generation_drop_guesses(tk_generation *generation); /* in place of accepting that row */
 
 /* Ends an unfinished reply where it is. */
 tk_status tk_generation_cancel(tk_generation *generation, tk_error *err);
-
-typedef struct {
-    /* Gets each new part of the text, in whole characters. Its failure ends the run. May be NULL. */
-    tk_status (*on_text)(void *context, const char *text, size_t size_bytes, tk_error *err);
-    void *context;
-    const atomic_bool *cancel; /* as in tk_pass; the run then succeeds, with TK_FINISH_CANCELLED */
-} tk_listener;
-
-tk_status tk_generation_run(tk_generation *generation, const tk_listener *listener, tk_error *err);
 
 #endif

@@ -4,14 +4,15 @@
 
 #include <troika.h>
 
-#include "chat/template.h"
-#include "engine/generate.h"
+#include "reply/stream.h"
 
 struct troika_model {
     tk_model_file *model_file;
     tk_tokenizer *tokenizer;
     tk_engine *engine;
-    tk_sequence *sequence;
+    tk_dialect *dialect;
+    tk_scheduler *scheduler;
+    tk_sampler_options sampling; /* the model's own */
 
     /* A model without a usable template can still continue a text, so the failure is kept for whoever asks. */
     tk_chat_template *chat_template;
@@ -19,10 +20,14 @@ struct troika_model {
     tk_error template_error;
 
     /* Behind the last troika_reply. */
-    tk_generation *generation;
-    char *text;
+    tk_reply_stream *stream;
+    tk_buffer text;
     atomic_bool is_generating, cancel;
 };
+
+/* The last step of loading, and the first of unloading. */
+tk_status tk_library_open_replies(troika_model *model, tk_error *err);
+void tk_library_close_replies(troika_model *model);
 
 /* Gives an internal outcome to the caller. */
 troika_status tk_library_outcome(tk_status status, const tk_error *err, troika_error *error);

@@ -58,7 +58,7 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
     TK_TRY(calibrate(&machine, &engine, err));
     engine.profile = &machine.profile;
     TK_TRY(tk_engine_create(model->model_file, &engine, &model->engine, err));
-    return tk_sequence_create(model->engine, &model->sequence, err);
+    return tk_library_open_replies(model, err);
 }
 
 troika_status troika_load(const char *path, const troika_load_options *options, troika_model **model,
@@ -77,9 +77,7 @@ troika_status troika_load(const char *path, const troika_load_options *options, 
 void troika_unload(troika_model *model)
 {
     if (!model) return;
-    tk_free(model->text);
-    tk_generation_destroy(model->generation);
-    tk_sequence_destroy(model->sequence);
+    tk_library_close_replies(model);
     tk_engine_destroy(model->engine);
     tk_chat_template_destroy(model->chat_template);
     tk_tokenizer_destroy(model->tokenizer);

@@ -3,14 +3,43 @@
 
 #include "base/random.h"
 #include "base/util.h"
+#include "engine/sample/defaults.h"
 #include "library/internal.h"
 
 #define REPLY_STRUCT TK_LIBRARY_STRUCT(troika_reply, total_ms)
 
+#define OPTIONS_STRUCT TK_LIBRARY_STRUCT(troika_generate_options, user)
+
 typedef struct {
     troika_model *model;
     troika_generate_options options;
+    bool is_refused; /* a callback has returned false, so text that was held back is not pressed on it */
 } request;
+
+tk_status tk_library_open_replies(troika_model *model, tk_error *err)
+{
+    TK_TRY(tk_sampler_read_defaults(model->model_file, &model->sampling, err));
+    TK_TRY(tk_dialect_create(model->chat_template, model->tokenizer, &model->dialect, err));
+    const tk_scheduler_options solo = {.is_solo = true, .cancel = &model->cancel};
+    return tk_scheduler_create(model->engine, model->tokenizer, &solo, &model->scheduler, err);
+}
+
+void tk_library_close_replies(troika_model *model)
+{
+    tk_buffer_free(&model->text);
+    tk_reply_stream_destroy(model->stream);
+    tk_scheduler_destroy(model->scheduler);
+    tk_dialect_destroy(model->dialect);
+}
+
+void troika_use_model_sampling(const troika_model *model, troika_generate_options *options)
+{
+    options->temperature = model->sampling.temperature;
+    options->top_k = model->sampling.top_k;
+    options->top_p = model->sampling.top_p;
+    options->min_p = model->sampling.min_p;
+    options->repeat_penalty = model->sampling.repeat_penalty;
+}
 
 static tk_status check_range(const char *name, float value, float least, float most, tk_error *err)
 {
@@ -18,7 +47,8 @@ static tk_status check_range(const char *name, float value, float least, float m
     return tk_fail(err, TK_INVALID, "%s is %g: want %g to %g", name, (double)value, (double)least, (double)most);
 }
 
-static tk_status translate(const troika_generate_options *from, tk_generation_options *to, tk_error *err)
+static tk_status translate(const troika_model *model, const troika_generate_options *from, tk_generation_options *to,
+                           tk_error *err)
 {
     TK_TRY(tk_library_check_flags(from->flags, TROIKA_GENERATE_CONTINUE | TROIKA_GENERATE_IGNORE_EOS, err));
     TK_TRY(check_range("temperature", from->temperature, 0, 1e6F, err));
@@ -26,7 +56,7 @@ static tk_status translate(const troika_generate_options *from, tk_generation_op
     TK_TRY(check_range("min_p", from->min_p, 0, 1, err));
     TK_TRY(check_range("repeat_penalty", from->repeat_penalty, 1e-3F, 1e6F, err));
     *to = (tk_generation_options){
-        .sampling = TK_SAMPLER_DEFAULTS,
+        .sampling = model->sampling,
         .stops = from->stops,
         .max_tokens = from->max_tokens,
         .ignore_eos = from->flags & TROIKA_GENERATE_IGNORE_EOS,
@@ -42,15 +72,19 @@ static tk_status translate(const troika_generate_options *from, tk_generation_op
     return TK_OK;
 }
 
-static tk_status pass_text_on(void *context, const char *text, size_t size_bytes, tk_error *err)
+/* A caller that does not take the reasoning apart gets the reply as the model wrote it. */
+static void hear(void *context, const tk_reply_event *event)
 {
-    (void)err;
-    request *r = context;
-    if (r->options.on_text && !r->options.on_text(r->options.user, text, size_bytes)) {
-        r->options.on_text = NULL; /* text that was held back for a stop string is not pressed on it */
-        troika_cancel(r->model);
-    }
-    return TK_OK;
+    request *self = context;
+    const troika_generate_options *options = &self->options;
+    const bool is_written = event->kind == TK_REPLY_TOKEN || event->kind == TK_REPLY_END;
+    const bool is_text = options->on_reasoning ? event->kind == TK_REPLY_TEXT : is_written;
+    if (is_text) tk_buffer_append(&self->model->text, event->text, event->text_bytes);
+    bool (*callback)(void *, const char *, size_t) = is_text ? options->on_text : NULL;
+    if (event->kind == TK_REPLY_REASONING) callback = options->on_reasoning;
+    if (!callback || event->text_bytes == 0 || self->is_refused) return;
+    self->is_refused = !callback(options->user, event->text, event->text_bytes);
+    if (self->is_refused) troika_cancel(self->model);
 }
 
 static troika_finish public_finish(tk_finish finish)
@@ -69,14 +103,12 @@ static troika_finish public_finish(tk_finish finish)
 /* Fields that a newer caller has and this library lacks read as zero. */
 static tk_status give_reply(troika_model *model, troika_reply *theirs, size_t size_bytes, tk_error *err)
 {
-    const tk_reply *reply = tk_generation_reply(model->generation);
-    tk_free(model->text);
-    model->text = tk_strndup(reply->text, reply->text_bytes); /* the original runs on into the stop string */
-    if (!model->text) return tk_fail_memory(err, "keeping the reply");
+    const tk_reply *reply = tk_reply_stream_result(model->stream);
+    if (model->text.failed) return tk_fail_memory(err, "keeping the reply");
     const troika_reply ours = {
         .size = size_bytes,
-        .text = model->text,
-        .text_bytes = reply->text_bytes,
+        .text = tk_buffer_text(&model->text),
+        .text_bytes = model->text.size,
         .tokens = reply->tokens,
         .n_tokens = reply->n_tokens,
         .prompt_tokens = reply->prompt_tokens,
@@ -90,23 +122,38 @@ static tk_status give_reply(troika_model *model, troika_reply *theirs, size_t si
     return TK_OK;
 }
 
+/* The prompt and the stop strings may point into the last reply, which is released only once they have been copied. */
+static tk_status start(troika_model *model, const tk_reply_request *wanted, tk_error *err)
+{
+    tk_reply_stream *stream;
+    TK_TRY(tk_reply_stream_create(model->dialect, model->tokenizer, wanted, &stream, err));
+    const tk_status status = tk_reply_stream_start(stream, model->scheduler, NULL, err);
+    tk_reply_stream_destroy(status == TK_OK ? model->stream : stream);
+    if (status != TK_OK) return status;
+    model->stream = stream;
+    tk_buffer_free(&model->text);
+    return TK_OK;
+}
+
 static tk_status generate(troika_model *model, const tk_tokens *prompt, const troika_generate_options *wanted,
                           troika_reply *reply, tk_error *err)
 {
-    request r = {model, TROIKA_GENERATE_OPTIONS_INIT};
-    tk_generation_options options;
+    request self = {.model = model, .options = TROIKA_GENERATE_OPTIONS_INIT};
+    tk_reply_request asked = {.tokens = *prompt};
     size_t reply_bytes = 0;
-    TK_TRY(tk_library_take_options(TK_LIBRARY_STRUCT(troika_generate_options, user), wanted, &r.options, err));
-    TK_TRY(translate(&r.options, &options, err));
+    troika_use_model_sampling(model, &self.options);
+    TK_TRY(tk_library_take_options(OPTIONS_STRUCT, wanted, &self.options, err));
+    TK_TRY(translate(model, &self.options, &asked.generation, err));
     if (reply) TK_TRY(tk_library_struct_size(REPLY_STRUCT, reply, &reply_bytes, err));
 
-    /* The prompt may be the last reply's tokens, so those are released only once it has been copied. */
-    tk_generation *generation;
-    TK_TRY(tk_generation_create(model->engine, model->tokenizer, model->sequence, prompt, &options, &generation, err));
-    tk_generation_destroy(model->generation);
-    model->generation = generation;
-    TK_TRY(tk_generation_run(generation, &(tk_listener){pass_text_on, &r, &model->cancel}, err));
-    return reply ? give_reply(model, reply, reply_bytes, err) : TK_OK;
+    TK_TRY(start(model, &asked, err));
+    tk_status status = TK_OK;
+    while (status == TK_OK && !tk_reply_stream_result(model->stream))
+        status = tk_reply_stream_read(model->stream, 0, &(tk_reply_listener){hear, &self}, err);
+    if (status == TK_OK) return reply ? give_reply(model, reply, reply_bytes, err) : TK_OK;
+    tk_reply_stream_destroy(model->stream); /* or the next call would first have to finish it */
+    model->stream = NULL;
+    return status;
 }
 
 troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t n_tokens,

@@ -71,12 +71,14 @@ troika_status troika_tokenize_chat(const troika_model *model, const troika_messa
 {
     tk_error err = model->template_error;
     tk_status status = model->template_status;
-    tk_prompt prompt = {0};
+    tk_turn turn = {0};
     json_t *list = json_array();
     if (status == TK_OK && n_messages == 0) status = tk_fail(&err, TK_INVALID, "the conversation has no messages");
     for (size_t i = 0; status == TK_OK && i < n_messages; i++) status = add_message(list, &messages[i], &err);
-    const tk_chat chat = {.messages = list, .add_generation_prompt = true};
-    if (status == TK_OK) status = tk_chat_render(model->chat_template, &chat, &prompt, &err);
+    const tk_turn_request chat = {.messages = list, .reasoning_budget = TK_REASONING_UNLIMITED};
+    if (status == TK_OK) status = tk_turn_prepare(model->dialect, &chat, &turn, &err);
+    const troika_status outcome = encode(model, status, &turn.prompt, true, tokens, &err, error);
+    tk_turn_free(&turn);
     json_decref(list);
-    return encode(model, status, &prompt, true, tokens, &err, error);
+    return outcome;
 }

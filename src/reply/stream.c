@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "reply/masker.h"
 
 enum { PROMPT_END_TOKENS = 64 }; /* enough for a tag that is spelt a byte at a time */
 
@@ -13,6 +14,7 @@ struct tk_reply_stream {
     tk_reply_request request;
     tk_turn turn;
     tk_tokens prompt; /* the turn's, tokenized */
+    tk_masker *masker;
     tk_job *job;
     tk_reply result; /* its finish is set at the end */
 
@@ -75,7 +77,8 @@ tk_status tk_reply_stream_create(const tk_dialect *dialect, const tk_tokenizer *
 void tk_reply_stream_destroy(tk_reply_stream *stream)
 {
     if (!stream) return;
-    tk_job_release(stream->job); /* first, since the job uses the turn's constraint */
+    tk_job_release(stream->job); /* first, since the job uses the masker, and that the turn's constraint */
+    tk_masker_destroy(stream->masker);
     tk_turn_free(&stream->turn);
     tk_free(stream->prompt.ids);
     tk_free(stream);
@@ -110,22 +113,14 @@ tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error
     return tk_reply_stream_prompt(stream, &out->prompt, err);
 }
 
-static tk_status mask_logits(void *constraint, float *logits, int n_vocab, tk_error *err)
-{
-    return tk_constraint_mask(constraint, logits, n_vocab, err);
-}
-
-static tk_status accept_token(void *constraint, int32_t token, tk_error *err)
-{
-    return tk_constraint_accept(constraint, token, err);
-}
-
 tk_status tk_reply_stream_start(tk_reply_stream *stream, tk_scheduler *scheduler, const char *policy, tk_error *err)
 {
     tk_request job;
     TK_TRY(tk_reply_stream_job(stream, &job, err));
     job.policy = policy;
-    if (stream->turn.constraint) job.steering = (tk_steering){mask_logits, accept_token, stream->turn.constraint};
+    if (stream->turn.constraint && !stream->masker)
+        TK_TRY(tk_masker_create(stream->turn.constraint, tk_tokenizer_size(stream->tokenizer), &stream->masker, err));
+    if (stream->masker) tk_masker_steer(stream->masker, &job);
     return tk_scheduler_submit(scheduler, &job, &stream->job, err);
 }
 
@@ -189,7 +184,9 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
     if (stream->result.finish || event->kind == TK_EVENT_TIMEOUT || event->kind == TK_EVENT_PROGRESS) return TK_OK;
     tk_parser *parser = stream->turn.parser;
     const tk_reply_event last = {
-        .kind = event->kind == TK_EVENT_END ? TK_REPLY_END : TK_REPLY_TOKEN,
+        .kind = event->kind == TK_EVENT_END     ? TK_REPLY_END
+                : event->kind == TK_EVENT_TOKEN ? TK_REPLY_TOKEN
+                                                : TK_REPLY_PROMPT_TOKEN,
         .text = event->text,
         .text_bytes = size_without_marker(stream, event),
         .token = event->chosen,

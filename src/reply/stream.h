@@ -14,8 +14,8 @@
 
 typedef struct tk_reply_stream tk_reply_stream;
 
-/* Renders the prompt and compiles the constraint, for which it needs no weights. Borrows the dialect, the tokenizer and
- * what the request points to. TK_INVALID, TK_UNSUPPORTED and TK_LIMIT are the request's fault. */
+/* Renders the prompt and compiles the constraint, for which it needs no weights. Borrows the dialect, the tokenizer
+ * and what the request points to, except its chat. TK_INVALID, TK_UNSUPPORTED and TK_LIMIT are the request's fault. */
 tk_status tk_reply_stream_create(const tk_dialect *dialect, const tk_tokenizer *tokenizer,
                                  const tk_reply_request *request, tk_reply_stream **out, tk_error *err);
 void tk_reply_stream_destroy(tk_reply_stream *stream); /* cancels unfinished work */

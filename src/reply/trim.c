@@ -45,10 +45,10 @@ json_t *tk_trim_chat(const json_t *messages, const tk_trim_options *options)
     if (total < 0) return NULL;
     int room = TK_MIN(options->context / 8, MOST_ROOM_TOKENS);
     if (options->max_tokens >= 0) room = TK_MIN(room, options->max_tokens);
-    const int excess = total - (options->context - room), step = TK_MAX(options->step, 1);
+    const int excess = total - (options->context - room), step = options->step;
     if (excess <= 0) return keep_from(messages, 0);
 
-    const int target = total - (excess + step - 1) / step * step;
+    const int target = step > 0 ? total - (excess + step - 1) / step * step : options->context / 2;
     while (late_enough - too_early > 1) {
         const size_t middle = (too_early + late_enough) / 2, start = start_of_turn(messages, middle);
         const int count = start > too_early ? count_from(messages, start, options) : total;

@@ -10,7 +10,8 @@ typedef struct {
     int max_tokens; /* of the reply; negative for no limit */
 
     /* Each new cut has the rest of the chat computed again. So tokens are dropped in multiples of this, which keeps the
-     * cut in one place for several turns. */
+     * cut in one place for several turns. A caller that keeps the shortened chat gives 0, which cuts it down to half
+     * the context. */
     int step;
 
     /* The size of the prompt that these messages would get, or -1 after a failure, which the caller keeps. */

@@ -103,7 +103,14 @@ answer answer_alone(const loaded_model *model, const int32_t *prompt, int n_prom
     assert_ok(tk_sequence_create(model->engine, &sequence, &err));
     assert_ok(
         tk_generation_create(model->engine, tokenizer, sequence, &tokens, &request.generation, &generation, &err));
-    assert_ok(tk_generation_run(generation, &(tk_listener){0}, &err));
+    float *logits = calloc((size_t)tk_engine_model(model->engine)->n_vocab, sizeof *logits);
+    while (tk_generation_reply(generation)->finish == TK_FINISH_NONE) {
+        const tk_input input = tk_generation_input(generation);
+        assert_ok(
+            tk_engine_forward(model->engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
+        assert_ok(tk_generation_accept(generation, logits, &err));
+    }
+    free(logits);
     const answer whole = answer_of(tk_generation_reply(generation));
     tk_generation_destroy(generation);
     tk_sequence_destroy(sequence);

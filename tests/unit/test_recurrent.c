@@ -124,28 +124,20 @@ static void a_cut_sequence_goes_back_to_its_mark(void **state)
 static void a_chat_goes_on_from_before_its_last_reply(void **state)
 {
     (void)state;
-    tk_tokenizer *tokenizer;
-    assert_ok(tk_tokenizer_create(reference.model_file, &tokenizer, &err));
+    const atomic_bool never = false;
+    served solo = serve(load_model(tk_model_file_path(reference.model_file), (tk_engine_options){.threads = 1}),
+                        (tk_scheduler_options){.is_solo = true, .cancel = &never});
     prompt history = with_message((prompt){0}, 30, 1);
-    tk_sequence *sequence = sequence_of(&history, 0);
     for (int turn = 0, before = 0; turn < 3; turn++) {
-        prompt p = opened(history);
-        const tk_tokens tokens = {.ids = p.tokens, .count = (size_t)p.length};
-        const tk_request request = request_for(&tokens, REPLY);
-        tk_generation *generation;
-        assert_ok(tk_generation_create(reference.engine, tokenizer, sequence, &tokens, &request.generation, &generation,
-                                       &err));
-        assert_ok(tk_generation_run(generation, &(tk_listener){0}, &err));
-        const tk_reply *reply = tk_generation_reply(generation);
-        const answer cold = answer_alone(&reference, p.tokens, p.length, REPLY);
-        assert_int_equal(reply->cached_tokens, before);
-        assert_memory_equal(reply->logprobs, cold.logprobs, REPLY * sizeof(double));
-        tk_generation_destroy(generation);
+        const prompt p = opened(history);
+        const answer warm = ask(&solo, p.tokens, p.length, REPLY),
+                     cold = answer_alone(&reference, p.tokens, p.length, REPLY);
+        assert_int_equal(warm.cached_tokens, before);
+        assert_same_bits(&warm, &cold);
         before = history.length;
         history = with_message(with_message(history, 20, 2), 20, 3);
     }
-    tk_sequence_destroy(sequence);
-    tk_tokenizer_destroy(tokenizer);
+    stop_serving(&solo);
 }
 
 /* The NPU fails once the first layers' states have been written. */

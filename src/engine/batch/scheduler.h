@@ -1,5 +1,5 @@
-/* Serves many requests from one engine. Every function here is thread-safe, and only tk_scheduler_drain() and
- * tk_scheduler_destroy() wait for a forward pass.
+/* The generation loop, which serves one request or many from one engine. Every function here is thread-safe, and only
+ * tk_scheduler_drain() and tk_scheduler_destroy() wait for a forward pass.
  *
  * A submitted request becomes a job. It waits in a bounded queue until there is a stream and KV memory for it, takes
  * what it can from the prefix cache, and then shares forward passes with the other running jobs, on the scheduler's
@@ -39,7 +39,12 @@ typedef struct {
     size_t cache_bytes; /* KV pages kept for reuse: whatever running jobs leave of the engine's budget */
     bool exact_only;    /* all jobs reuse only the CPU's own bits, as those with the policy only:cpu always do */
     tk_disk_options disk;
-    tk_log log; /* never given a prompt or a reply */
+
+    /* For one caller with one job at a time. There is no thread: tk_job_wait() runs passes until it has an event. A
+     * prompt is not cut up for others' sake, the cache keeps only the latest conversation, and nothing goes to disk. */
+    bool is_solo;
+    const atomic_bool *cancel; /* needed if solo: while it is set, which a signal handler may do, jobs are cancelled */
+    tk_log log;                /* never given a prompt or a reply */
 } tk_scheduler_options;
 
 /* Starts the threads, which block all signals. Until tk_scheduler_destroy(), others may only describe the engine and
@@ -60,8 +65,8 @@ void tk_scheduler_cancel_all(tk_scheduler *scheduler);
 /* Writes the prefixes that are due to the disk, and stops the threads. Every job must have been released. */
 void tk_scheduler_destroy(tk_scheduler *scheduler);
 
-/* Lets the caller narrow each choice. Both functions run on the scheduler's thread, so they must be quick and must not
- * call the scheduler. Either may be NULL. A failure ends the job with that error. */
+/* Lets the caller narrow each choice. The functions run on the scheduler's thread, so they must be quick and must not
+ * call the scheduler. Any may be NULL. A failure ends the job with that error. */
 typedef struct {
     /* Sets to -INFINITY the logits of the tokens that may not come next. Log-probabilities are not affected. */
     tk_status (*mask)(void *context, float *logits, int n_vocab, tk_error *err);
@@ -80,6 +85,9 @@ typedef struct {
     bool no_store;           /* uses the cache, but puts nothing on the disk, not even through a later hit */
     tk_prefix_id cache_salt; /* prefixes are shared only among requests that have the same */
     tk_steering steering;
+    /* For masks that are computed elsewhere: waits for the next, at most until tk_now_ns() has reached the deadline.
+     * Passes go on without the job until this returns true, and only then is `mask` called. */
+    bool (*wait_for_mask)(void *steering_context, int64_t deadline_ns);
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */
     const char *policy;
@@ -91,9 +99,10 @@ tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request
 
 typedef enum {
     TK_EVENT_TIMEOUT,
-    TK_EVENT_PROGRESS, /* more of the prompt is done; a slow reader sees only the latest */
-    TK_EVENT_TOKEN,    /* one for each chosen token, so also for one that ends the reply */
-    TK_EVENT_END,      /* this and the next are final, and are repeated if asked for again */
+    TK_EVENT_PROGRESS,     /* more of the prompt is done; a slow reader sees only the latest */
+    TK_EVENT_PROMPT_TOKEN, /* with prompt_logprobs: one for each of the prompt's tokens but the first */
+    TK_EVENT_TOKEN,        /* one for each chosen token, so also for one that ends the reply */
+    TK_EVENT_END,          /* this and the next are final, and are repeated if asked for again */
     TK_EVENT_ERROR,
 } tk_event_kind;
 
@@ -113,7 +122,7 @@ typedef struct {
     const char *text;
     size_t text_bytes;
 
-    /* TOKEN. The logprob is set if either kind was asked for. `top` has the likeliest first. */
+    /* TOKEN and PROMPT_TOKEN. The logprob is set if either kind was asked for. `top` has the likeliest first. */
     tk_token_logprob chosen;
     const tk_token_logprob *top;
     int n_top;

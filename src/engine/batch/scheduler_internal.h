@@ -14,8 +14,9 @@ struct tk_scheduler {
     tk_kv_pool *pool;
     int max_streams, max_jobs;
     int state_pages; /* that a recurrent state takes; 0 in a model without any */
-    bool exact_only;
-    tk_prefix_disk *disk; /* or NULL */
+    bool exact_only, is_solo;
+    const atomic_bool *cancel; /* of a pass: the solo caller's flag, or `abandon_pass` */
+    tk_prefix_disk *disk;      /* or NULL */
     pthread_t thread;
     bool has_thread;
 
@@ -28,7 +29,8 @@ struct tk_scheduler {
     double prefill_ns; /* for one token, lately; 0 before any measure */
     int row_limit; /* for the prompts of the next pass: halved when one is abandoned, doubled when one ends; 0 at first
                     */
-    float *logits; /* a row for each stream, or for a token and its guesses */
+    float *logits; /* a row for each stream, or for a token and its guesses; more once prompts are scored */
+    int n_logit_rows;
     tk_scheduler_metrics counts;
 
     atomic_bool abandon_pass;
@@ -47,10 +49,14 @@ struct tk_scheduler {
 
 static inline bool tk_job_is_cancelled(const tk_job *job)
 {
-    return atomic_load(&job->cancelled) || job->serial <= atomic_load(&job->scheduler->cancelled_until);
+    const tk_scheduler *scheduler = job->scheduler;
+    return atomic_load(&job->cancelled) || job->serial <= atomic_load(&scheduler->cancelled_until) ||
+           (scheduler->is_solo && atomic_load(scheduler->cancel));
 }
 
-/* Starts the jobs that fit, and runs one forward pass. */
+void tk_scheduler_end_cancelled(tk_scheduler *scheduler);
+
+/* Does that, starts the jobs that fit, and runs one forward pass. */
 void tk_scheduler_step(tk_scheduler *scheduler);
 
 /* Whether the job's hit is a second use that earns its tokens a place on the disk. A use with `no_store` counts neither

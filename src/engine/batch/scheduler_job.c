@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "engine/sample/logits.h"
 #include "engine/sequence.h"
 
 static tk_status mask(void *context, float *logits, int n_vocab, tk_error *err)
@@ -24,6 +25,15 @@ static tk_status tell_chosen(tk_job *job, int32_t token, tk_error *err)
     const tk_status status = steering->chosen ? steering->chosen(steering->context, token, err) : TK_OK;
     pthread_mutex_unlock(&job->steering_mutex);
     return status;
+}
+
+bool tk_job_wait_for_mask(tk_job *job, int64_t deadline_ns)
+{
+    pthread_mutex_lock(&job->steering_mutex);
+    const tk_steering *steering = &job->steering;
+    const bool is_ready = !steering->mask || !job->wait_for_mask || job->wait_for_mask(steering->context, deadline_ns);
+    pthread_mutex_unlock(&job->steering_mutex);
+    return is_ready;
 }
 
 void tk_job_stop_steering(tk_job *job)
@@ -59,11 +69,13 @@ tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const 
     if (!job) return tk_fail_memory(err, "starting a reply");
     *job = (tk_job){
         .submitted_ns = tk_now_ns(),
-        .uses_cache = !request->no_cache,
+        .uses_cache = !request->no_cache && !request->generation.prompt_logprobs, /* the cache has no logits */
+        .n_to_score = request->generation.prompt_logprobs ? (int)request->prompt->count - 1 : 0,
         .policy = request->policy,
         .n_vocab = tk_engine_model(engine)->n_vocab,
         .holders = 1,
         .steering = request->steering,
+        .wait_for_mask = request->wait_for_mask,
     };
     pthread_mutex_init(&job->steering_mutex, NULL);
     pthread_mutex_init(&job->mutex, NULL);
@@ -118,10 +130,10 @@ static void find_top(const tk_job *job, const float *logits, tk_token_logprob ch
     }
 }
 
-static tk_status post_token(tk_job *job, const tk_reply *reply, const float *logits, tk_error *err)
+static tk_status post_token(tk_job *job, tk_token_logprob chosen, const float *logits, tk_error *err)
 {
-    const size_t last = (size_t)reply->n_tokens - 1, n_top = (size_t)job->n_top;
-    const tk_token_logprob chosen = {reply->tokens[last], reply->logprobs ? reply->logprobs[last] : 0};
+    const tk_reply *reply = tk_generation_reply(job->generation);
+    const size_t last = job->n_tokens, n_top = (size_t)job->n_top;
     tk_token_logprob top[TK_MAX_TOP_LOGPROBS];
     find_top(job, logits, chosen, top);
 
@@ -144,8 +156,20 @@ tk_status tk_job_accept(tk_job *job, const float *logits, tk_error *err)
     const tk_reply *reply = tk_generation_reply(job->generation);
     TK_TRY(tk_generation_accept(job->generation, logits, err));
     if (reply->n_tokens == 0) return TK_OK; /* only the prompt was wanted */
-    TK_TRY(tell_chosen(job, reply->tokens[reply->n_tokens - 1], err));
-    return post_token(job, reply, logits, err);
+    const int last = reply->n_tokens - 1;
+    TK_TRY(tell_chosen(job, reply->tokens[last], err));
+    return post_token(job, (tk_token_logprob){reply->tokens[last], reply->logprobs ? reply->logprobs[last] : 0}, logits,
+                      err);
+}
+
+tk_status tk_job_score(tk_job *job, int position, const float *logits, tk_error *err)
+{
+    const tk_reply *reply = tk_generation_reply(job->generation);
+    const int32_t token = (reply->tokens - reply->prompt_tokens)[position];
+    TK_TRY(tk_logits_check(logits, job->n_vocab, err));
+    job->n_scored = position;
+    return post_token(job, (tk_token_logprob){token, logits[token] - tk_logits_log_total(logits, job->n_vocab)}, logits,
+                      err);
 }
 
 void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err)
@@ -156,7 +180,7 @@ void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err)
     if (status != TK_OK) job->error = *err;
     job->reply = *tk_generation_reply(job->generation);
     job->reply.cached_tokens = job->n_cached;
-    job->queued_ms = job->started_ns ? (double)(job->started_ns - job->submitted_ns) / 1e6 : job->reply.total_ms;
+    job->reply.queued_ms = job->started_ns ? (double)(job->started_ns - job->submitted_ns) / 1e6 : job->reply.total_ms;
     pthread_cond_signal(&job->posted);
     pthread_mutex_unlock(&job->mutex);
 }
@@ -183,7 +207,7 @@ static void read_token(tk_job *job, tk_event *event)
     if (n_top) memcpy(job->event_top, job->tops + index * n_top, n_top * sizeof *job->tops);
     job->tokens_read++;
     job->text_read = token->text_end;
-    event->kind = TK_EVENT_TOKEN;
+    event->kind = index < (size_t)job->n_to_score ? TK_EVENT_PROMPT_TOKEN : TK_EVENT_TOKEN;
     event->text = tk_buffer_text(&job->event_text);
     event->text_bytes = job->event_text.size;
     event->chosen = token->chosen;
@@ -198,7 +222,7 @@ static void read_end(tk_job *job, tk_event *event)
     event->text = job->reply.text + job->text_read;
     event->text_bytes = job->reply.text_bytes - job->text_read;
     event->reply = &job->reply;
-    event->queued_ms = job->queued_ms;
+    event->queued_ms = job->reply.queued_ms;
     job->text_read = job->reply.text_bytes;
 }
 
@@ -218,7 +242,7 @@ static bool read_event(tk_job *job, tk_event *event)
     return event->kind != TK_EVENT_TIMEOUT;
 }
 
-void tk_job_wait(tk_job *job, int timeout_ms, tk_event *event)
+void tk_job_read(tk_job *job, int timeout_ms, tk_event *event)
 {
     const int64_t deadline_ns = tk_now_ns() + (int64_t)TK_MAX(timeout_ms, 0) * 1000000;
     pthread_mutex_lock(&job->mutex);

@@ -21,6 +21,7 @@ struct tk_job {
     bool uses_cache;
     const char *policy;
     int n_vocab, n_top;
+    int n_to_score; /* the prompt's tokens that get a log-probability: none, or all but the first */
 
     atomic_int holders; /* the owner and the scheduler */
     atomic_bool cancelled;
@@ -34,9 +35,11 @@ struct tk_job {
     int n_published; /* the leading tokens given to the prefix cache */
     int n_reused;    /* the leading tokens that the disk tier has yet to hear were reused */
     bool preempted;  /* ever: what it then finds in the cache is its own work */
-    bool waits;      /* in this step, for the disk or for another job's prefill */
-    int rank;        /* the tokens that it, or a job that waits for it, still lacks */
-    int n_rows;      /* in this step's pass */
+    bool waits;      /* in this step: for its mask, the disk or another job's prefill */
+    bool lacks_mask; /* its next one is late */
+    int n_scored;
+    int rank;   /* the tokens that it, or a job that waits for it, still lacks */
+    int n_rows; /* in this step's pass */
     /* With recurrent layers. */
     int n_kept;      /* the tokens up to its last snapshot */
     int snapshot_at; /* where its pass must end, for the next one; or 0 */
@@ -46,19 +49,19 @@ struct tk_job {
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */
     tk_steering steering;
+    bool (*wait_for_mask)(void *steering_context, int64_t deadline_ns);
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t posted;
     int prompt_done, cached_tokens;
-    tk_posted_token *tokens;
-    tk_token_logprob *tops; /* n_top for each token */
+    tk_posted_token *tokens; /* the prompt's that are scored, then the reply's */
+    tk_token_logprob *tops;  /* n_top for each token */
     size_t n_tokens, token_capacity, top_capacity;
     tk_buffer text;
     bool ended;
     tk_status status;
     tk_error error;
     tk_reply reply;
-    double queued_ms;
 
     /* The reader's place, and its copy of the latest event: the arrays above may move at any time. */
     int prompt_read;
@@ -72,11 +75,17 @@ tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const 
                         tk_error *err);
 void tk_job_drop(tk_job *job); /* the last holder frees it */
 
+/* As tk_job_wait(), but it never runs a pass. */
+void tk_job_read(tk_job *job, int timeout_ms, tk_event *event);
+
 /* The steering is not used once this returns. */
 void tk_job_stop_steering(tk_job *job);
 
 /* For the scheduler's thread. */
+bool tk_job_wait_for_mask(tk_job *job, int64_t deadline_ns); /* whether a token can be chosen */
 void tk_job_post_progress(tk_job *job);
+/* Posts the prompt's token at `position` with its log-probability, from the logits of the token before it. */
+tk_status tk_job_score(tk_job *job, int position, const float *logits, tk_error *err);
 tk_status tk_job_accept(tk_job *job, const float *logits, tk_error *err); /* chooses a token and posts it */
 void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err);
 

@@ -1,14 +1,17 @@
-/* One step of the scheduler's thread: end what was cancelled, start what fits, take what is cached, share out one
- * forward pass, find its pages, run it, and hand each job its logits. */
+/* One step of the generation loop: end what was cancelled, start what fits, wait for masks, take what is cached, share
+ * out one forward pass, find its pages, run it, and hand each job its logits. */
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "engine/batch/scheduler_internal.h"
 
 enum {
     SHARED_PASS_NS = 200000000, /* how long prefill may hold up the other streams in one pass, */
     MIN_CHUNK = 32,             /* unless that is fewer tokens than this, which would waste the weights' reading */
     LOAD_SLICE_NS = 100000000,  /* and how long the disk may */
+    MASK_WAIT_NS = 5000000,     /* and a job's mask, after which passes go on without that job */
+    SCORED_BYTES = 32 << 20,    /* of logits in one pass, for the prompts that are scored */
     MIN_SHARED = 16,            /* tokens worth waiting a pass for */
 
     /* Several devices overlap best in a long pass, but a new request waits for its end. In simulation, the Ryzen AI
@@ -54,8 +57,17 @@ static bool shares_cache(const tk_job *job, const tk_job *other)
            !memcmp(&job->sequence->salt, &other->sequence->salt, sizeof job->sequence->salt);
 }
 
+static bool is_scoring(const tk_job *job)
+{
+    return job->n_scored < job->n_to_score;
+}
+
 static int most_rows(const tk_job *job)
 {
+    if (is_scoring(job)) {
+        const int share = SCORED_BYTES / (int)sizeof(float) / job->n_vocab / job->scheduler->n_running;
+        return TK_MIN(missing_tokens(job), TK_MAX(share, 1));
+    }
     return job->snapshot_at ? job->snapshot_at - job->sequence->length : missing_tokens(job);
 }
 
@@ -91,7 +103,7 @@ static tk_job *find_leader(const tk_scheduler *scheduler, int index)
     const int wanted = job->sequence->length + MIN_SHARED;
     for (int i = 0; i < index && wanted < known_tokens(job); i++) {
         tk_job *older = scheduler->running[i];
-        if (shares_cache(job, older) && !is_decoding(older) && wanted <= known_tokens(older) &&
+        if (shares_cache(job, older) && !is_decoding(older) && !older->lacks_mask && wanted <= known_tokens(older) &&
             tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted &&
             (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
             return older;
@@ -126,16 +138,18 @@ static void extend(tk_scheduler *scheduler, tk_job *job, int64_t load_until_ns)
 static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
 {
     tk_job *job = scheduler->running[index];
-    job->waits = false;
+    job->waits = job->lacks_mask;
     job->snapshot_at = 0;
     job->rank = missing_tokens(job);
-    if (!job->uses_cache || missing_tokens(job) == 1) return;
+    if (!job->uses_cache || job->waits || missing_tokens(job) == 1) return;
 
     const int before = done_tokens(scheduler, job);
     if (scheduler->state_pages)
         tk_scheduler_resume(scheduler, job, tokens_of(job), known_tokens(job), load_until_ns);
     else
         extend(scheduler, job, load_until_ns);
+    /* A solo caller has no use for what its latest prompt does not start with. */
+    while (scheduler->is_solo && tk_prefix_cache_evict(scheduler->cache)) continue;
     job->rank = missing_tokens(job);
     tk_job *leader = find_leader(scheduler, index);
     if (leader) {
@@ -185,7 +199,7 @@ static void end_cancelled_job(tk_scheduler *scheduler, tk_job *job)
     end(scheduler, job, tk_generation_cancel(job->generation, &err), &err);
 }
 
-static void end_cancelled(tk_scheduler *scheduler)
+void tk_scheduler_end_cancelled(tk_scheduler *scheduler)
 {
     for (int i = scheduler->n_running - 1; i >= 0; i--)
         if (tk_job_is_cancelled(scheduler->running[i])) end_cancelled_job(scheduler, scheduler->running[i]);
@@ -264,6 +278,19 @@ static void preempt_youngest(tk_scheduler *scheduler)
 
 /* ---- Sharing out a pass */
 
+/* A mask is waited for once, briefly. After that it is waited for only while there is nothing else to run. */
+static void wait_for_masks(const tk_scheduler *scheduler)
+{
+    bool is_idle = true;
+    for (int i = 0; i < scheduler->n_running; i++) is_idle &= scheduler->running[i]->lacks_mask;
+    const int64_t deadline_ns = tk_now_ns() + MASK_WAIT_NS;
+    for (int i = 0; i < scheduler->n_running; i++) {
+        tk_job *job = scheduler->running[i];
+        job->lacks_mask = !tk_job_wait_for_mask(job, job->lacks_mask && !is_idle ? 0 : deadline_ns);
+        is_idle &= job->lacks_mask;
+    }
+}
+
 /* The size is only ever halved, so that few plans have to be made. */
 static int overlapped_rows(const tk_scheduler *scheduler, int micro_batch)
 {
@@ -277,6 +304,7 @@ static int overlapped_rows(const tk_scheduler *scheduler, int micro_batch)
 static int prefill_rows(const tk_scheduler *scheduler, int n_decoding, int n_prefilling, int shortest)
 {
     const tk_engine_info *info = tk_engine_describe(scheduler->engine);
+    if (scheduler->is_solo) return info->context;
     const bool overlaps = info->devices_in_use & (info->devices_in_use - 1);
     int most = overlaps ? overlapped_rows(scheduler, info->micro_batch) : info->micro_batch;
     if (scheduler->row_limit) most = TK_MIN(most, scheduler->row_limit);
@@ -305,7 +333,7 @@ static void share_out(const tk_scheduler *scheduler)
     tk_job *oldest = NULL;
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
-        job->n_rows = is_decoding(job);
+        job->n_rows = is_decoding(job) && !job->waits;
         n_decoding += job->n_rows;
         if (job->n_rows || job->waits) continue;
         if (!n_prefilling++) oldest = job;
@@ -356,7 +384,7 @@ static void find_pages(tk_scheduler *scheduler)
 typedef struct {
     tk_job *jobs[TK_MAX_STREAMS];
     tk_input inputs[TK_MAX_STREAMS];
-    int count, n_rows, n_prefill_rows;
+    int count, n_rows, n_prefill_rows, n_logits;
     double multiply_adds[TK_MAX_DEVICES];
 } batch;
 
@@ -367,7 +395,9 @@ static void gather(const tk_scheduler *scheduler, batch *out)
         if (!job->n_rows) continue;
         tk_input input = tk_generation_input(job->generation);
         if (job->n_rows < input.n_tokens) input.n_logits = 0;
+        if (is_scoring(job)) input.n_logits = job->n_rows;
         input.n_tokens = job->n_rows;
+        out->n_logits += input.n_logits;
         out->jobs[out->count] = job;
         out->inputs[out->count++] = input;
         out->n_rows += job->n_rows;
@@ -409,21 +439,56 @@ static void limit_rows(tk_scheduler *scheduler, const batch *tried, tk_status st
         scheduler->row_limit = scheduler->row_limit < TK_MAX_MICRO_BATCH ? 2 * scheduler->row_limit : 0;
 }
 
-/* `logits` is NULL while more of the prompt is to come. */
-static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits)
+/* Scores the prompt's tokens that the rows predict, except those that were scored before a pre-emption. */
+static tk_status score(tk_job *job, const float *logits, int n_rows, tk_error *err)
+{
+    const int first = job->sequence->length - n_rows + 1;
+    for (int position = TK_MAX(first, job->n_scored + 1); position < first + n_rows && is_scoring(job); position++)
+        TK_TRY(tk_job_score(job, position, logits + (size_t)(position - first) * job->n_vocab, err));
+    return TK_OK;
+}
+
+/* Chooses a token from the first row, and from each later one for as long as the guesses were right. */
+static tk_status choose(tk_job *job, const float *logits, tk_error *err)
+{
+    for (;; logits += job->n_vocab) {
+        TK_TRY(tk_job_accept(job, logits, err));
+        if (!tk_generation_guessed_right(job->generation)) return TK_OK;
+        if (!tk_job_wait_for_mask(job, tk_now_ns() + MASK_WAIT_NS)) break;
+    }
+    tk_generation_drop_guesses(job->generation);
+    return TK_OK;
+}
+
+static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits, int n_logits)
 {
     const tk_reply *reply = tk_generation_reply(job->generation);
     const int n_before = reply->n_tokens;
+    const bool has_all_tokens = missing_tokens(job) <= 0; /* guesses take it below zero */
     tk_error err;
+    tk_status status = TK_OK;
     if (n_before == 0) tk_job_post_progress(job);
-    tk_status status = logits ? tk_job_accept(job, logits, &err) : TK_OK;
-    for (int row = 1; logits && status == TK_OK && tk_generation_guessed_right(job->generation); row++)
-        status = tk_job_accept(job, logits + (size_t)row * job->n_vocab, &err);
+    if (is_scoring(job)) {
+        status = score(job, logits, n_logits, &err);
+        logits += (size_t)(n_logits - 1) * job->n_vocab;
+    }
+    if (status == TK_OK && has_all_tokens) status = choose(job, logits, &err);
     scheduler->counts.generated_tokens += (uint64_t)(reply->n_tokens - n_before);
     if (status != TK_OK || reply->finish != TK_FINISH_NONE)
         end(scheduler, job, status, &err);
     else
-        publish(scheduler, job, logits && n_before == 0);
+        publish(scheduler, job, has_all_tokens && n_before == 0);
+}
+
+static tk_status reserve_logits(tk_scheduler *scheduler, int n_rows, tk_error *err)
+{
+    if (n_rows <= scheduler->n_logit_rows) return TK_OK;
+    float *logits = tk_calloc((size_t)n_rows, (size_t)tk_engine_model(scheduler->engine)->n_vocab * sizeof *logits);
+    if (!logits) return tk_fail_memory(err, "scoring a prompt");
+    tk_free(scheduler->logits);
+    scheduler->logits = logits;
+    scheduler->n_logit_rows = n_rows;
+    return TK_OK;
 }
 
 static void run_pass(tk_scheduler *scheduler)
@@ -431,18 +496,19 @@ static void run_pass(tk_scheduler *scheduler)
     batch work = {0};
     gather(scheduler, &work);
     if (!work.count) return;
+    tk_error err;
+    tk_status status = reserve_logits(scheduler, work.n_logits, &err);
     const tk_pass pass = {
         .inputs = work.inputs,
         .n_inputs = work.count,
         .logits = scheduler->logits,
         .multiply_adds = work.multiply_adds,
-        .cancel = &scheduler->abandon_pass,
+        .cancel = scheduler->cancel,
         .plan = add_guesses(scheduler, &work),
     };
-    tk_error err;
     tk_scheduler_set_pass(scheduler, work.jobs, work.count);
     const int64_t start_ns = tk_now_ns();
-    const tk_status status = tk_engine_forward(scheduler->engine, &pass, &err);
+    if (status == TK_OK) status = tk_engine_forward(scheduler->engine, &pass, &err);
     if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);
     limit_rows(scheduler, &work, status);
     tk_scheduler_set_pass(scheduler, NULL, 0);
@@ -457,17 +523,18 @@ static void run_pass(tk_scheduler *scheduler)
         double *share = tk_generation_work(job->generation);
         for (int device = 0; device < TK_MAX_DEVICES; device++)
             share[device] += work.multiply_adds[device] * job->n_rows / work.n_rows;
-        const float *own = work.inputs[i].n_logits ? logits : NULL;
-        if (own) logits += job->n_vocab;
-        advance(scheduler, job, own);
+        const float *own = logits;
+        logits += (size_t)work.inputs[i].n_logits * job->n_vocab;
+        advance(scheduler, job, own, work.inputs[i].n_logits);
     }
 }
 
 void tk_scheduler_step(tk_scheduler *scheduler)
 {
     if (scheduler->disk) tk_prefix_disk_release(scheduler->disk, false);
-    end_cancelled(scheduler);
+    tk_scheduler_end_cancelled(scheduler);
     admit(scheduler);
+    wait_for_masks(scheduler);
     const int64_t load_until_ns = tk_now_ns() + LOAD_SLICE_NS;
     for (int i = 0; i < scheduler->n_running; i++) reuse(scheduler, i, load_until_ns);
     share_out(scheduler);
