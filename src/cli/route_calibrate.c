@@ -167,7 +167,7 @@ static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine
     const tk_backend_specs *specs = &settings->backends.specs;
     const tk_backend_spec *npu = tk_backend_specs_find_rkllm(specs);
     const int context = TK_MIN(tk_engine_describe(engine)->context, npu ? npu->context : INT_MAX);
-    tk_backend *backends[TK_MAX_BACKENDS] = {0};
+    tk_timed_backend *backends[TK_MAX_BACKENDS] = {0};
     tk_shape *shapes = NULL;
     tk_route_calibration plan = {
         .path = settings->output,
@@ -186,16 +186,16 @@ static tk_status calibrate(const calibrate_settings *settings, tk_engine *engine
     for (int b = 0; status == TK_OK && b < specs->count; b++) {
         const tk_backend_spec *spec = &specs->items[b];
         if (tk_backend_is_local(spec))
-            status = tk_backend_create_local(spec, engine, &backends[b], err);
+            status = tk_timed_create_local(spec, engine, &backends[b], err);
         else if (spec == npu)
-            status = tk_backend_create_rkllm(rkllm, engine, &backends[b], err);
+            status = tk_timed_create_rkllm(rkllm, engine, &backends[b], err);
         else
-            status = tk_backend_create_upstream(spec, settings->backends.timeout_s, engine, &backends[b], err);
+            status = tk_timed_create_upstream(spec, settings->backends.timeout_s, engine, &backends[b], err);
     }
     tk_route_calibration_result result;
     if (status == TK_OK) status = tk_route_calibrate(&plan, &result, err);
     if (status == TK_OK) status = report(settings, &result, err);
-    for (int b = 0; b < specs->count; b++) tk_backend_destroy(backends[b]);
+    for (int b = 0; b < specs->count; b++) tk_timed_destroy(backends[b]);
     tk_free(shapes);
     return status;
 }

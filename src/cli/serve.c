@@ -181,19 +181,9 @@ static tk_status load(server *self, const serve_settings *settings, tk_error *er
     self->name = model_name(settings);
     if (!self->name) return tk_fail_memory(err, "starting the server");
     TK_TRY(tk_sampling_resolve(&settings->sampling, self->model_file, &self->defaults, err));
-    return tk_routing_start_rkllm(&self->routing, &settings->routing, self->tokenizer, &self->defaults, err);
-}
-
-static tk_status list_markers(tk_service *service, tk_error *err)
-{
-    tk_tokens *markers = &service->markers;
-    for (int32_t token = 0; token < tk_tokenizer_size(service->tokenizer); token++) {
-        if (!tk_dialect_shows_token(service->dialect, token)) continue;
-        if (!tk_reserve(&markers->ids, &markers->capacity, markers->count + 1, sizeof *markers->ids))
-            return tk_fail_memory(err, "starting the server");
-        markers->ids[markers->count++] = token;
-    }
-    return TK_OK;
+    const tk_backend_context context = {json_string_value(self->name), self->tokenizer, self->dialect, self->defaults,
+                                        .has_several_keys = strchr(settings->keys, ',') != NULL};
+    return tk_routing_open(&self->routing, &settings->routing, &context, (tk_log){.line = log_line}, err);
 }
 
 /* That of the only local back end, if there is just one. */
@@ -247,15 +237,13 @@ static tk_status start(server *self, const serve_settings *settings, tk_error *e
     self->site.access = (tk_access){list_or_null(settings->keys), list_or_null(settings->hosts),
                                     list_or_null(settings->origins), self->socket.loopback};
     self->site.log.line = log_line;
-    TK_TRY(list_markers(service, err));
-    TK_TRY(tk_routing_open(&self->routing, &settings->routing, service->engine, service->max_streams, self->site.log,
-                           err));
     service->fleet = self->routing.fleet;
 
     tk_runner_announce(&self->runner, settings->common.model, &settings->planning);
     tk_output_release_notes();
     const tk_scheduler_options options = scheduler_options(settings, service->engine);
     TK_TRY(tk_scheduler_create(self->runner.engine, self->tokenizer, &options, &service->scheduler, err));
+    tk_fleet_attach(service->fleet, service->engine, service->scheduler, service->max_streams);
     const tk_handlers handlers = tk_site_handlers(&self->site);
     TK_TRY(tk_daemon_create(&self->socket, &settings->limits, &handlers, &self->daemon, err));
     return tk_fleet_watch(service->fleet, err);
@@ -340,7 +328,6 @@ static tk_status execute(const void *data, tk_error *err)
     tk_socket_close(&self.socket);
     tk_scheduler_destroy(self.site.service.scheduler);
     status = tk_runner_close(&self.runner, status, err);
-    tk_free(self.site.service.markers.ids);
     json_decref(self.name);
     tk_dialect_destroy(self.dialect);
     tk_chat_template_destroy(self.chat_template);

@@ -21,7 +21,6 @@ typedef struct {
     void (*fail)(tk_completion *completion, const tk_fault *fault, tk_buffer *out);
 
     const char *upstream_path; /* where an upstream takes the client's own body; NULL if it must be translated */
-    bool ends_with_done;       /* that upstream closes a stream with [DONE] */
 } tk_api;
 
 /* Returns the reply. NULL without a fault means that memory ran out. */

@@ -27,8 +27,6 @@ tk_completion *tk_completion_create(const tk_service *service)
 
 static void free_reply(tk_completion *completion)
 {
-    tk_job_release(completion->job); /* first, since the job uses the turn's constraint */
-    tk_turn_free(&completion->turn);
     tk_buffer_free(&completion->content);
     tk_buffer_free(&completion->reasoning);
     json_array_clear(completion->calls);
@@ -46,140 +44,13 @@ void tk_completion_destroy(tk_completion *completion)
     tk_free(completion);
 }
 
-static tk_status mask_logits(void *constraint, float *logits, int n_vocab, tk_error *err)
+void tk_completion_reset(tk_completion *completion)
 {
-    return tk_constraint_mask(constraint, logits, n_vocab, err);
-}
-
-static tk_status accept_token(void *constraint, int32_t token, tk_error *err)
-{
-    return tk_constraint_accept(constraint, token, err);
-}
-
-void tk_completion_prepare(tk_completion *completion, tk_fault *fault)
-{
-    const tk_service *service = completion->service;
-    tk_api_request *request = &completion->request;
-    tk_turn *turn = &completion->turn;
-    tk_error err;
-    if (request->chat.messages) {
-        tk_prepare_turn(service, request, turn, fault);
-        request->generation.starts_text = !turn->continues;
-    } else if (request->schema) {
-        const tk_status status = tk_dialect_constrain(service->dialect, request->schema, &turn->constraint, &err);
-        tk_fault_check(fault, status, &err, "json_schema");
-    }
-    const json_t *text = request->prompt_text;
-    if (text) tk_buffer_append(&turn->prompt.text, json_string_value(text), json_string_length(text));
-    if (turn->prompt.text.failed) tk_fault_memory(fault);
-}
-
-/* A parser and a constraint cannot be wound back, so the turn is made anew. */
-void tk_completion_restart(tk_completion *completion, tk_fault *fault)
-{
-    const tk_completion old = *completion;
-    completion->turn.prompt = (tk_prompt){0};
     free_reply(completion);
+    const tk_completion old = *completion;
     *completion =
         (tk_completion){.service = old.service, .request = old.request, .created_s = old.created_s, .calls = old.calls};
     memcpy(completion->id, old.id, sizeof old.id);
-    tk_completion_prepare(completion, fault);
-    tk_prompt_free(&completion->turn.prompt);
-    completion->turn.prompt = old.turn.prompt;
-}
-
-static const char *prompt_field(const tk_completion *completion)
-{
-    return completion->request.chat.messages ? "messages" : "prompt";
-}
-
-void tk_completion_tokenize(tk_completion *completion, tk_fault *fault)
-{
-    tk_api_request *request = &completion->request;
-    if (request->prompt.count > 0) return;
-    tk_error err;
-    const tk_status status =
-        tk_tokenizer_encode(completion->service->tokenizer, &completion->turn.prompt, true, &request->prompt, &err);
-    if (!tk_fault_check(fault, status, &err, prompt_field(completion)))
-        request->prompt.count = 0; /* or the next back end would be given a part of it */
-}
-
-tk_request tk_completion_job(tk_completion *completion, tk_fault *fault)
-{
-    const tk_tokens *markers = &completion->service->markers;
-    const tk_api_request *request = &completion->request;
-    tk_completion_tokenize(completion, fault);
-    completion->prompt_tokens = (int)request->prompt.count;
-    return (tk_request){
-        .prompt = &request->prompt,
-        .generation = request->generation,
-        .top_logprobs = request->top_logprobs,
-        .shown_tokens = markers->ids,
-        .n_shown_tokens = completion->turn.parser ? (int)markers->count : 0,
-        .no_cache = request->no_cache,
-        .no_store = request->no_store,
-        .cache_salt = request->cache_salt,
-    };
-}
-
-void tk_completion_check_submission(const tk_completion *completion, tk_status status, const tk_error *err,
-                                    tk_fault *fault)
-{
-    tk_fault_check(fault, status, err, status == TK_CONTEXT_FULL ? prompt_field(completion) : NULL);
-}
-
-void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault)
-{
-    tk_request job = tk_completion_job(completion, fault);
-    if (tk_faulted(fault)) return;
-    job.policy = policy;
-    if (completion->turn.constraint)
-        job.steering = (tk_steering){mask_logits, accept_token, completion->turn.constraint};
-    tk_error err;
-    const tk_status status = tk_scheduler_submit(completion->service->scheduler, &job, &completion->job, &err);
-    tk_completion_check_submission(completion, status, &err, fault);
-}
-
-static void take_call(tk_completion *completion, const tk_parsed *part)
-{
-    json_t *calls = completion->calls;
-    if (strcmp(part->call_id, completion->call_id) != 0) {
-        snprintf(completion->call_id, sizeof completion->call_id, "%s", part->call_id);
-        completion->n_begun_calls++;
-        completion->call_bytes = completion->cleared_call_bytes = 0;
-    }
-    const size_t told_bytes = completion->cleared_call_bytes;
-    const bool whole = part->kind == TK_PARSED_CALL;
-    if (!whole && part->size_bytes == completion->call_bytes) return;
-    if (completion->call_bytes > told_bytes) json_array_remove(calls, json_array_size(calls) - 1); /* this has more */
-    completion->call_bytes = part->size_bytes;
-    completion->n_calls += whole;
-    json_t *call = json_pack("{s:i, s:s, s:s, s:s%, s:b, s:b}", "index", completion->n_begun_calls - 1, "id",
-                             part->call_id, "name", part->call_name, "arguments", part->text + told_bytes,
-                             part->size_bytes - told_bytes, "continued", told_bytes > 0, "unfinished", !whole);
-    if (json_array_append_new(calls, call) != 0) completion->out_of_memory = true;
-}
-
-static void take_part(void *context, const tk_parsed *part)
-{
-    tk_completion *completion = context;
-    if (part->kind == TK_PARSED_REASONING)
-        tk_buffer_append(&completion->reasoning, part->text, part->size_bytes);
-    else if (part->kind == TK_PARSED_CONTENT)
-        tk_buffer_append(&completion->content, part->text, part->size_bytes);
-    else
-        take_call(completion, part);
-}
-
-static void take_text(tk_completion *completion, const tk_event *event)
-{
-    if (event->text_bytes == 0) return;
-    for (size_t i = 0; i < event->text_bytes; i++) completion->characters += (event->text[i] & 0xc0) != 0x80;
-    if (!completion->turn.parser)
-        tk_buffer_append(&completion->content, event->text, event->text_bytes);
-    else if (tk_parser_feed(completion->turn.parser, event->text, event->text_bytes, take_part, completion,
-                            &(tk_error){0}) != TK_OK)
-        completion->out_of_memory = true;
 }
 
 static void hold_step(tk_completion *completion, const tk_reply_event *event)
@@ -199,32 +70,6 @@ static void release_steps(tk_completion *completion)
 {
     completion->n_steps += completion->n_held_steps;
     completion->n_held_steps = 0;
-}
-
-static void take_token(tk_completion *completion, const tk_event *event)
-{
-    const bool every_token = completion->request.every_token;
-    completion->n_tokens++;
-    completion->reasoning_tokens += completion->turn.parser && tk_parser_is_reasoning(completion->turn.parser);
-    if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->chosen.token))
-        hold_step(completion, &(tk_reply_event){.token = event->chosen, .top = event->top, .n_top = event->n_top});
-    if (every_token || event->text_bytes > 0) release_steps(completion);
-    take_text(completion, event);
-}
-
-static void take_end(tk_completion *completion, const tk_event *event, tk_fault *fault)
-{
-    if (event->reply->finish == TK_FINISH_CANCELLED) {
-        tk_fault_shutdown(fault);
-        return;
-    }
-    take_text(completion, event);
-    if (completion->turn.parser &&
-        tk_parser_finish(completion->turn.parser, take_part, completion, &(tk_error){0}) != TK_OK)
-        completion->out_of_memory = true;
-    if (event->reply->finish != TK_FINISH_STOP_STRING) release_steps(completion);
-    completion->reply = event->reply;
-    completion->queued_ms = event->queued_ms;
 }
 
 static void hear_call(tk_completion *completion, const tk_reply_event *event)
@@ -268,7 +113,6 @@ static void hear(void *context, const tk_reply_event *event)
         completion->reply = event->reply;
         completion->prompt_tokens = event->reply->prompt_tokens;
         completion->cached_tokens = event->reply->cached_tokens;
-        completion->queued_ms = event->reply->queued_ms;
         break;
     }
 }
@@ -300,32 +144,12 @@ void tk_completion_check(const tk_completion *completion, tk_fault *fault)
     if (completion->out_of_memory || completion->content.failed || completion->reasoning.failed) tk_fault_memory(fault);
 }
 
-void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault)
-{
-    tk_event event;
-    tk_job_wait(completion->job, timeout_ms, &event);
-    tk_completion_take(completion, &event, fault);
-}
-
-void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault)
-{
-    completion->cached_tokens = event->cached_tokens;
-    if (event->kind == TK_EVENT_TOKEN) take_token(completion, event);
-    if (event->kind == TK_EVENT_END) take_end(completion, event, fault);
-    if (event->kind == TK_EVENT_ERROR) {
-        tk_error err;
-        tk_fault_check(fault, tk_fail(&err, event->status, "%s", event->message), &err, NULL);
-    }
-    tk_completion_check(completion, fault);
-}
-
 void tk_completion_clear(tk_completion *completion)
 {
     completion->started = true;
     tk_buffer_truncate(&completion->content, 0);
     tk_buffer_truncate(&completion->reasoning, 0);
     json_array_clear(completion->calls);
-    completion->cleared_call_bytes = completion->call_bytes;
     /* Steps are released all at once, and a stream clears after each event, so none is held behind released ones. */
     if (completion->n_held_steps == 0) completion->n_steps = completion->n_prompt_steps = completion->n_tops = 0;
 }
@@ -385,7 +209,7 @@ json_t *tk_completion_timings(const tk_completion *completion)
     const tk_reply *reply = completion->reply;
     const int computed = reply->prompt_tokens - reply->cached_tokens;
     const int decoded = reply->n_tokens - 1; /* the first token comes from the prompt's pass */
-    const double prompt_ms = reply->first_token_ms - completion->queued_ms;
+    const double prompt_ms = reply->first_token_ms - reply->queued_ms;
     const double decode_ms = reply->total_ms - reply->first_token_ms;
     /* clang-format off */
     return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:s, s:{s:o, s:o}}",
@@ -398,7 +222,7 @@ json_t *tk_completion_timings(const tk_completion *completion)
                      "predicted_ms", decode_ms,
                      "predicted_per_token_ms", ratio(decode_ms, decoded),
                      "predicted_per_second", ratio(1e3 * decoded, decode_ms),
-                     "queued_ms", completion->queued_ms,
+                     "queued_ms", reply->queued_ms,
                      "first_token_ms", reply->first_token_ms,
                      "evidence", tk_engine_describe(completion->service->engine)->evidence,
                      "share", "prefill", share(completion, TK_PHASE_PREFILL),

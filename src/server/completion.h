@@ -1,4 +1,4 @@
-/* A request being answered: its job in the scheduler, and what that has produced, sorted into the parts of a reply.
+/* A request being answered, and the events of its back end, sorted into the parts of a reply.
  * A stream formats and clears the parts after each step; any other reply formats them once, at the end. */
 #ifndef TK_COMPLETION_H
 #define TK_COMPLETION_H
@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     const tk_service *service;
     tk_api_request request;
-    tk_turn turn;
-    char id[25]; /* random */
+    const tk_tokens *prompt; /* NULL if the back end tokenizes for itself */
+    char id[25];             /* random */
     int64_t created_s;
 
     /* New since the last tk_completion_clear(). */
@@ -35,22 +35,18 @@ typedef struct {
     int n_tokens, reasoning_tokens, n_calls; /* so far; of the calls, the whole ones */
     int prompt_tokens, cached_tokens;
     const tk_reply *reply; /* NULL until the end */
-    double queued_ms;
 
     /* The API's own. */
     tk_blocks blocks;
     int n_events;
 
     /* Private. */
-    char call_id[TK_CALL_ID_BYTES]; /* of the latest call */
     int n_begun_calls;
-    size_t call_bytes, cleared_call_bytes; /* of its arguments */
-    tk_job *job;
     size_t n_held_steps, step_capacity, n_tops, top_capacity, characters;
     bool out_of_memory;
 } tk_completion;
 
-/* NULL if memory runs out. The caller fills in the request, then prepares and starts it. */
+/* NULL if memory runs out. The caller fills in the request. */
 tk_completion *tk_completion_create(const tk_service *service);
 void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
 
@@ -59,26 +55,9 @@ tk_reply_request tk_completion_request(const tk_completion *completion);
 tk_reply_listener tk_completion_listener(tk_completion *completion);
 void tk_completion_check(const tk_completion *completion, tk_fault *fault); /* whether it has kept all that it heard */
 
-/* Builds the request's prompt: the turn's text, unless the request has token ids. */
-void tk_completion_prepare(tk_completion *completion, tk_fault *fault);
+/* Forgets the reply so far, so that another back end can give its own. */
+void tk_completion_reset(tk_completion *completion);
 
-/* Makes the request's token ids from that text, unless it has them. An upstream does without. */
-void tk_completion_tokenize(tk_completion *completion, tk_fault *fault);
-
-/* Forgets the reply so far, so that another back end can give its own. The prompt stays where it is. */
-void tk_completion_restart(tk_completion *completion, tk_fault *fault);
-
-/* The request as the scheduler and RKLLM take it, which points into the completion. Tokenizes it if need be. */
-tk_request tk_completion_job(tk_completion *completion, tk_fault *fault);
-void tk_completion_check_submission(const tk_completion *completion, tk_status status, const tk_error *err,
-                                    tk_fault *fault); /* as tk_fault_check() */
-
-/* Queues that in the scheduler. `policy` is as in tk_request. */
-void tk_completion_start(tk_completion *completion, const char *policy, tk_fault *fault);
-
-/* Takes in the job's next event, if one comes within `timeout_ms`. */
-void tk_completion_advance(tk_completion *completion, int timeout_ms, tk_fault *fault);
-void tk_completion_take(tk_completion *completion, const tk_event *event, tk_fault *fault); /* one from elsewhere */
 void tk_completion_clear(tk_completion *completion);
 bool tk_completion_has_news(const tk_completion *completion);
 

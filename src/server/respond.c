@@ -1,8 +1,19 @@
 #include "server/respond.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include <xxhash.h>
+
 #include "base/clock.h"
-#include "server/delegate.h"
 #include "server/request/agents.h"
+#include "service/backend/upstream/call.h"
+#include "service/backend/upstream/wire.h"
+#include "service/route/dispatch.h"
+
+#define TIER_HEADER "X-Troika-Min-Tier"
+#define BACKEND_FIELD "troika_backend"
+#define TIER_FIELD "troika_min_tier"
 
 /* How often a silent job looks whether its client is still there. Shorter than a real model's micro-batch. */
 enum { WATCH_MS = 25 };
@@ -11,113 +22,24 @@ typedef struct {
     const tk_api *api;
     json_t *body;
     tk_completion *completion;
-    int n_streamed; /* of its tokens */
-    tk_assignment assignment;
-    tk_relay relay;
-    tk_delegate delegate;
+    tk_dispatch *dispatch;
+    int n_streamed; /* of the attempt's events */
 } response;
 
-static void report_to_router(response *self)
+/* ---- Reading the request */
+
+static void check_prompt(const tk_completion *completion, tk_status status, const tk_error *err, tk_fault *fault)
 {
-    if (self->completion->n_tokens > 0) tk_assignment_first_token(&self->assignment);
-    const tk_reply *reply = self->completion->reply;
-    if (!reply) return;
-    const tk_report report = {
-        .prompt_tokens = reply->prompt_tokens,
-        .cached_tokens = reply->cached_tokens,
-        .output_tokens = reply->n_tokens,
-        .finished = true,
-        .cut = reply->finish == TK_FINISH_MAX_TOKENS || reply->finish == TK_FINISH_CONTEXT_FULL,
-    };
-    tk_assignment_finish(&self->assignment, TK_SERVED, &report);
+    tk_fault_check(fault, status, err, completion->request.chat.messages ? "messages" : "prompt");
 }
 
-/* False if the completion cannot go on. */
-static bool advance(tk_exchange *exchange, int timeout_ms)
+static void check_rendering(const tk_completion *completion, tk_status status, const tk_error *err, tk_fault *fault)
 {
-    response *self = exchange->state;
-    if (tk_exchange_client_left(exchange)) return false;
-    if (tk_backend_is_local(self->assignment.backend))
-        tk_completion_advance(self->completion, timeout_ms, &exchange->fault);
-    else
-        tk_delegate_advance(&self->delegate, timeout_ms, exchange);
-    report_to_router(self);
-    return !tk_faulted(&exchange->fault);
-}
-
-static bool stream_next(tk_exchange *exchange, tk_buffer *out)
-{
-    response *self = exchange->state;
-    tk_completion *completion = self->completion;
-    const double silence_ms = 1e3 * completion->service->keep_alive_s;
-    const int64_t start_ns = tk_now_ns();
-    while (out->size == 0 && !out->failed) {
-        const bool waiting = completion->n_tokens == self->n_streamed && !completion->reply;
-        if (waiting && !advance(exchange, silence_ms > 0 && silence_ms < WATCH_MS ? (int)silence_ms + 1 : WATCH_MS)) {
-            if (tk_faulted(&exchange->fault)) self->api->fail(completion, &exchange->fault, out);
-            return false;
-        }
-        if (completion->n_tokens > self->n_streamed || completion->reply) {
-            self->n_streamed = completion->n_tokens;
-            self->api->stream(completion, out);
-            tk_completion_clear(completion);
-        }
-        if (out->size == 0 && silence_ms > 0 && (double)(tk_now_ns() - start_ns) / 1e6 >= silence_ms)
-            self->api->keep_alive(completion, out);
-    }
-    return !completion->reply;
-}
-
-static void reply_whole(tk_exchange *exchange)
-{
-    const response *self = exchange->state;
-    while (!self->completion->reply)
-        if (!advance(exchange, WATCH_MS)) return;
-    tk_exchange_reply_json(exchange, self->api->whole(self->completion));
-}
-
-/* While another back end could take over, the headers wait for the first token or the first keep-alive. */
-static void reply_stream(tk_exchange *exchange)
-{
-    response *self = exchange->state;
-    const tk_completion *completion = self->completion;
-    const double silence_ms = 1e3 * completion->service->keep_alive_s;
-    while (tk_assignment_has_more(&self->assignment) && completion->n_tokens == 0 && !completion->reply &&
-           (silence_ms <= 0 || (double)(tk_now_ns() - exchange->start_ns) / 1e6 < silence_ms))
-        if (!advance(exchange, WATCH_MS)) return;
-    tk_exchange_reply_stream(exchange, self->api->stream_type, stream_next);
-}
-
-static bool relay_next(tk_exchange *exchange, tk_buffer *out)
-{
-    return tk_relay_next(&((response *)exchange->state)->relay, exchange, out);
-}
-
-static void try_backend(tk_exchange *exchange)
-{
-    response *self = exchange->state;
-    const bool stream = self->completion->request.stream;
-    if (tk_assignment_is_verbatim(&self->assignment)) {
-        if (tk_relay_start(&self->relay, &self->assignment, self->api, self->body, stream, exchange))
-            tk_exchange_reply_stream(exchange, "text/event-stream", relay_next);
-        return;
-    }
-    if (tk_backend_is_local(self->assignment.backend))
-        tk_completion_start(self->completion, tk_backend_policy_to_set(self->assignment.backend), &exchange->fault);
-    else
-        tk_delegate_start(&self->delegate, &self->assignment, exchange);
-    if (tk_faulted(&exchange->fault)) return;
-    if (stream)
-        reply_stream(exchange);
-    else
-        reply_whole(exchange);
-}
-
-static void leave_backend(response *self)
-{
-    tk_assignment_finish(&self->assignment, TK_ABANDONED, NULL);
-    tk_relay_end(&self->relay);
-    tk_delegate_end(&self->delegate);
+    const bool is_chat = completion->request.chat.messages != NULL;
+    if (is_chat && !completion->service->chat_template)
+        tk_fault_set(fault, 400, "no_chat_template", NULL,
+                     "the model has no chat template: use /v1/completions, or serve it with --chat-template-file");
+    tk_fault_check(fault, status, err, is_chat ? NULL : "json_schema");
 }
 
 int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const tk_fields *body)
@@ -128,11 +50,204 @@ int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const t
         return 0;
     }
     api->read(service, body, &completion->request);
-    if (!tk_faulted(body->fault)) tk_completion_prepare(completion, body->fault);
-    if (!tk_faulted(body->fault)) tk_completion_tokenize(completion, body->fault);
-    const int count = (int)completion->request.prompt.count;
+    const tk_reply_request request = tk_completion_request(completion);
+    tk_reply_stream *stream = NULL;
+    const tk_tokens *prompt = &(tk_tokens){0};
+    tk_error err;
+    if (!tk_faulted(body->fault))
+        check_rendering(completion,
+                        tk_reply_stream_create(service->dialect, service->tokenizer, &request, &stream, &err), &err,
+                        body->fault);
+    if (!tk_faulted(body->fault))
+        check_prompt(completion, tk_reply_stream_prompt(stream, &prompt, &err), &err, body->fault);
+    const int count = (int)prompt->count;
+    tk_reply_stream_destroy(stream);
     tk_completion_destroy(completion);
     return count;
+}
+
+static long read_min_tier(const tk_fields *body, tk_exchange *exchange)
+{
+    int in_field = 0;
+    tk_field_int(body, TIER_FIELD, 0, &in_field);
+    const char *text = tk_exchange_header(exchange, TIER_HEADER);
+    if (!text) return in_field;
+    char *end;
+    const long tier = strtol(text, &end, 10);
+    if (end == text || *end || tier < 0)
+        tk_fault_set(body->fault, 400, "invalid_value", NULL, TIER_HEADER " must be a whole number from 0");
+    return tier > in_field ? tier : in_field;
+}
+
+/* Every back end, or the one that the request forces. */
+static tk_backend_set read_wanted(const tk_backend_specs *backends, const tk_fields *body, tk_exchange *exchange)
+{
+    const char *in_field = tk_field_word(body, BACKEND_FIELD), *name = tk_exchange_header(exchange, TK_BACKEND_HEADER);
+    if (!name) name = in_field;
+    if (!name) return (1U << backends->count) - 1;
+    const int forced = tk_backend_specs_find(backends, name);
+    if (forced >= 0) return 1U << forced;
+    tk_fault_set(body->fault, 400, "unknown_backend", name == in_field ? BACKEND_FIELD : NULL,
+                 "there is no back end \"%.80s\"; GET /route lists them", name);
+    return 0;
+}
+
+/* A router in front of this server has one key for all its clients, and tells them apart by a salt. It also turns the
+ * cache off, for the sake of servers that do not know the field. */
+static void read_cache_salt(const tk_fields *body, tk_prefix_id key_salt, tk_api_request *request)
+{
+    const char *text = tk_field_word(body, TK_CACHE_SALT_FIELD);
+    request->cache_salt = key_salt;
+    if (!text) return;
+    const XXH128_hash_t parts[] = {{key_salt.words[0], key_salt.words[1]}, XXH3_128bits(text, strlen(text))};
+    const XXH128_hash_t salt = XXH3_128bits(parts, sizeof parts);
+    request->cache_salt = (tk_prefix_id){{salt.low64, salt.high64}};
+    request->no_cache = false;
+}
+
+static void open_dispatch(response *self, const tk_fields *body, tk_exchange *exchange)
+{
+    const tk_completion *completion = self->completion;
+    tk_fleet *fleet = completion->service->fleet;
+    const tk_backend_request request = {
+        .reply = tk_completion_request(completion),
+        .is_streamed = completion->request.stream,
+        .via = tk_exchange_header(exchange, TK_VIA_HEADER),
+        .path = self->api->upstream_path,
+        .body = self->body,
+    };
+    tk_error err;
+    check_rendering(completion, tk_dispatch_create(fleet, &request, &self->dispatch, &err), &err, body->fault);
+    const tk_backend_set wanted = read_wanted(fleet->options.routing.backends, body, exchange);
+    const long min_tier = read_min_tier(body, exchange);
+    if (tk_faulted(body->fault)) return;
+    const tk_status status = tk_dispatch_allow(self->dispatch, wanted, min_tier, &err);
+    if (status == TK_NOT_FOUND) tk_fault_set(body->fault, 400, "no_backend", NULL, "%s", err.message);
+    check_prompt(completion, status, &err, body->fault);
+    json_object_del(self->body, BACKEND_FIELD);
+    json_object_del(self->body, TIER_FIELD);
+}
+
+/* ---- One back end's attempt */
+
+/* Returns whether it is going well. */
+static bool check_attempt(const response *self, tk_status status, const tk_error *err, tk_fault *fault)
+{
+    const tk_backend_spec *backend = self->dispatch->backend;
+    const bool is_refusal = status == TK_INVALID || status == TK_UNSUPPORTED || status == TK_CONTEXT_FULL;
+    if (status == TK_IO && !tk_backend_is_local(backend))
+        tk_fault_set(fault, 502, "upstream_failed", NULL, "%s", err->message);
+    else if (status == TK_BUSY && tk_backend_is_remote(backend))
+        tk_fault_set(fault, 503, "upstream_busy", NULL, "back end %s is busy", backend->name);
+    else if (is_refusal && tk_backend_is_remote(backend))
+        tk_fault_set(fault, 400, status == TK_CONTEXT_FULL ? "context_length_exceeded" : "upstream_refused", NULL,
+                     "back end %s refused the request: %s", backend->name, err->message);
+    else if (status == TK_CONTEXT_FULL)
+        check_prompt(self->completion, status, err, fault);
+    else
+        tk_fault_check(fault, status, err, NULL);
+    tk_completion_check(self->completion, fault);
+    return !tk_faulted(fault);
+}
+
+/* False if the reply cannot go on. */
+static bool advance(tk_exchange *exchange, int timeout_ms)
+{
+    response *self = exchange->state;
+    if (tk_exchange_client_left(exchange)) return false;
+    const tk_reply_listener listener = tk_completion_listener(self->completion);
+    tk_error err;
+    return check_attempt(self, tk_dispatch_read(self->dispatch, timeout_ms, &listener, &err), &err, &exchange->fault);
+}
+
+static bool has_news(const response *self)
+{
+    return self->dispatch->n_events > self->n_streamed || self->dispatch->attempt.relayed.size > 0;
+}
+
+static void write_news(response *self, tk_buffer *out)
+{
+    tk_attempt *attempt = &self->dispatch->attempt;
+    if (attempt->is_relayed) {
+        tk_buffer_append(out, attempt->relayed.data, attempt->relayed.size);
+        tk_buffer_truncate(&attempt->relayed, 0);
+    } else {
+        self->n_streamed = self->dispatch->n_events;
+        self->api->stream(self->completion, out);
+        tk_completion_clear(self->completion);
+    }
+}
+
+static bool needs_keep_alive(const response *self, int64_t silent_since_ns)
+{
+    const float interval_s = self->completion->service->keep_alive_s;
+    return interval_s > 0 && (double)(tk_now_ns() - silent_since_ns) / 1e9 >= interval_s;
+}
+
+static bool stream_next(tk_exchange *exchange, tk_buffer *out)
+{
+    response *self = exchange->state;
+    const tk_attempt *attempt = &self->dispatch->attempt;
+    const double interval_ms = 1e3 * self->completion->service->keep_alive_s;
+    const int timeout_ms = interval_ms > 0 && interval_ms < WATCH_MS ? (int)interval_ms + 1 : WATCH_MS;
+    for (const int64_t start_ns = tk_now_ns(); out->size == 0 && !out->failed;) {
+        const bool goes_on = has_news(self) || attempt->has_ended || advance(exchange, timeout_ms);
+        if (has_news(self) && (goes_on || !attempt->has_ended)) write_news(self, out);
+        if (tk_faulted(&exchange->fault)) self->api->fail(self->completion, &exchange->fault, out);
+        if (!goes_on || attempt->has_ended) return false;
+        if (out->size == 0 && needs_keep_alive(self, start_ns)) self->api->keep_alive(self->completion, out);
+    }
+    return true;
+}
+
+/* Once the headers have gone, no other back end can take over, and a failure has no status of its own. So they wait for
+ * something to send, or until a keep-alive is due. An upstream has first to show that it took the request. */
+static bool holds_headers(const response *self, const tk_exchange *exchange)
+{
+    const tk_dispatch *dispatch = self->dispatch;
+    const bool is_remote = tk_backend_is_remote(dispatch->backend);
+    if (has_news(self) || dispatch->attempt.has_ended) return false;
+    if (is_remote && dispatch->attempt.n_outputs == 0) return true;
+    return (is_remote || tk_dispatch_has_next(dispatch)) && !needs_keep_alive(self, exchange->start_ns);
+}
+
+/* Replies, sets the fault, or finds that the client has left. */
+static void try_backend(tk_exchange *exchange)
+{
+    response *self = exchange->state;
+    tk_completion *completion = self->completion;
+    const tk_attempt *attempt = &self->dispatch->attempt;
+    tk_error err;
+    tk_exchange_add_header(exchange, TK_BACKEND_HEADER, self->dispatch->backend->name);
+    if (!check_attempt(self, tk_dispatch_start(self->dispatch, &err), &err, &exchange->fault)) return;
+    completion->prompt_tokens = attempt->prompt_tokens;
+    completion->prompt = attempt->prompt;
+    while (completion->request.stream ? holds_headers(self, exchange) : !attempt->has_ended)
+        if (!advance(exchange, WATCH_MS)) return;
+    if (completion->request.stream)
+        tk_exchange_reply_stream(exchange, self->api->stream_type, stream_next);
+    else if (attempt->is_relayed)
+        tk_exchange_reply(exchange, 200, "application/json", attempt->relayed.data, attempt->relayed.size);
+    else
+        tk_exchange_reply_json(exchange, self->api->whole(completion));
+}
+
+/* ---- The exchange */
+
+static void try_each_backend(tk_exchange *exchange)
+{
+    response *self = exchange->state;
+    tk_fault kept = {0};
+    while (tk_dispatch_next(self->dispatch)) {
+        try_backend(exchange);
+        if (!tk_faulted(&exchange->fault)) return;
+        /* A refusal tells the client what to change, so it is kept in place of any later failure. */
+        if (!tk_faulted(&kept) || kept.http_status >= 500) kept = exchange->fault;
+        exchange->fault = (tk_fault){0};
+        tk_completion_reset(self->completion);
+    }
+    exchange->fault = kept;
+    tk_fault_set(&exchange->fault, 502, "no_backend", NULL, "the only back end for this is this server itself");
 }
 
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
@@ -143,18 +258,11 @@ void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_e
         tk_fault_memory(&exchange->fault);
         return;
     }
-    tk_api_request *request = &self->completion->request;
-    request->cache_salt = exchange->cache_salt;
-    api->read(service, &(tk_fields){.object = body, .fault = &exchange->fault}, request);
-    if (!tk_faulted(&exchange->fault)) tk_completion_prepare(self->completion, &exchange->fault);
-    if (!tk_faulted(&exchange->fault)) tk_assignment_init(&self->assignment, self->completion, api, body, exchange);
-    if (tk_faulted(&exchange->fault)) return;
-    while (tk_assignment_next(&self->assignment, exchange)) {
-        try_backend(exchange);
-        if (!tk_faulted(&exchange->fault)) return;
-        if (exchange->fault.http_status == 500) tk_assignment_finish(&self->assignment, TK_FAILED, NULL);
-        leave_backend(self);
-    }
+    const tk_fields fields = {.object = body, .fault = &exchange->fault};
+    api->read(service, &fields, &self->completion->request);
+    read_cache_salt(&fields, exchange->cache_salt, &self->completion->request);
+    if (!tk_faulted(&exchange->fault)) open_dispatch(self, &fields, exchange);
+    if (!tk_faulted(&exchange->fault)) try_each_backend(exchange);
 }
 
 void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
@@ -163,19 +271,18 @@ void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
     if (!self || tk_faulted(&exchange->fault)) return;
     const tk_completion *completion = self->completion;
     const tk_reply *reply = completion->reply;
-    const tk_backend_spec *backend = self->assignment.backend;
+    const tk_attempt *attempt = &self->dispatch->attempt;
     if (completion->service->fleet->options.routing.backends->count > 1)
-        tk_buffer_printf(out, " from %s", backend->name);
-    if (tk_assignment_is_verbatim(&self->assignment))
-        tk_buffer_printf(out, ", prompt %d tokens, %s", self->assignment.ticket.expected.prompt,
-                         self->relay.complete ? "relayed" : "cancelled");
+        tk_buffer_printf(out, " from %s", self->dispatch->backend->name);
+    if (attempt->is_relayed)
+        tk_buffer_printf(out, ", prompt %d tokens, %s", attempt->prompt_tokens,
+                         attempt->has_ended ? "relayed" : "cancelled");
     else if (reply)
         tk_buffer_printf(out, ", prompt %d tokens (%d cached), reply %d (%s), first token %.0f ms",
                          reply->prompt_tokens, reply->cached_tokens, reply->n_tokens,
                          tk_completion_finish_reason(completion), reply->first_token_ms);
     else
-        tk_buffer_printf(out, ", prompt %d tokens, cancelled after %d", completion->prompt_tokens,
-                         completion->n_tokens);
+        tk_buffer_printf(out, ", prompt %d tokens, cancelled after %d", completion->prompt_tokens, attempt->n_outputs);
     tk_describe_skipped_tools(&completion->request, out);
 }
 
@@ -183,7 +290,7 @@ void tk_respond_end(tk_exchange *exchange)
 {
     response *self = exchange->state;
     if (!self) return;
-    leave_backend(self);
+    tk_dispatch_destroy(self->dispatch);
     tk_completion_destroy(self->completion);
     json_decref(self->body);
     tk_free(self);

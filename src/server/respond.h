@@ -5,6 +5,8 @@
 #include "server/api.h"
 #include "server/http/http.h"
 
+#define TK_BACKEND_HEADER "X-Troika-Backend"
+
 /* Replies, sets the exchange's fault, or finds that the client has left. Keeps a reference to `body`. */
 void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange);
 

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "file/json.h"
-#include "server/assignment.h"
 #include "server/respond.h"
+#include "service/backend/upstream/call.h"
 
 enum { MAX_LOGGED_PATH_BYTES = 200 };
 
@@ -50,7 +50,7 @@ static void admit(void *context, tk_exchange *exchange)
     const tk_api_route *found = exchange->route = find_route(exchange->path, NULL);
     tk_exchange_add_header(exchange, TK_BACKEND_HEADER, site->service.backend);
     const char *via = tk_exchange_header(exchange, TK_VIA_HEADER);
-    if (via && strstr(via, site->service.fleet->id))
+    if (via && strstr(via, tk_via_id()))
         tk_fault_set(&exchange->fault, TK_HTTP_LOOP, "loop_detected", NULL, "this request has been here before");
     check_sender(&site->access, exchange);
     if (tk_faulted(&exchange->fault) || is_method(exchange, "OPTIONS")) return; /* a preflight carries no key */

@@ -15,7 +15,6 @@ typedef struct {
     const tk_tokenizer *tokenizer;
     const tk_chat_template *chat_template; /* NULL if there is none */
     const tk_dialect *dialect;
-    tk_tokens markers; /* the control tokens that the dialect shows to its parser */
     tk_scheduler *scheduler;
     tk_fleet *fleet;
     int max_streams;

@@ -66,9 +66,10 @@ class Relaying(RoutingTest):
             "all 0": [piece(start, "f", index=0, id="x"), piece(end, index=0), piece(other, "g", index=0, id="y")],
             "not at all": [piece(start, "f"), piece(end), piece(other, "g")],
             "with the name in each piece": [piece(start, "f", index=0), piece(end, "f", index=0), piece(other, "g")],
-            "beside one that is no object": [piece(start + end, "f"), piece(5, "h"), piece(other, "g")],
         }.items():
-            upstream.script = lambda reply, pieces=pieces: reply.stream(*pieces, "data: [DONE]\n" * 2 + "\n")
+            upstream.script = lambda reply, pieces=pieces: reply.stream(
+                *pieces, delta("", "tool_calls"), "data: [DONE]\n" * 2 + "\n"
+            )
             self.assertEqual(client.ask(True).calls, [("f", {"a": 1e20}), ("g", {"b": 2})], name)
 
     def test_a_body_reaches_the_upstream_with_the_same_meaning(self):
@@ -84,7 +85,7 @@ class Relaying(RoutingTest):
         self.environment |= {"BOARD_KEY": "board-secret", "http_proxy": plain.url}
         server = self.serve(
             *["--api-key", "client-secret", "--upstream", f"plain={plain.url}"],
-            *["--upstream", f"keyed={keyed.url},kind=ollama,model=qwen3:1.7b,key-env=BOARD_KEY"],
+            *["--upstream", f"keyed={keyed.url},kind=troika,model=qwen3:1.7b,key-env=BOARD_KEY"],
         )
         headers = {"Authorization": "Bearer client-secret", "X-Api-Key": "client-secret", "Cookie": "client-secret"}
         for name in ["plain", "keyed"]:
@@ -144,7 +145,7 @@ class Choosing(RoutingTest):
             ("psr", "troika", ["only:cpu", "npu", "npu", "only:cpu"]),
             ("psr-eff", "troika", ["only:cpu", "npu", "only:cpu", "only:cpu"]),
             ("pcar", "troika", ["npu", "npu", "only:cpu", "npu"]),
-            ("pcar", "ollama", ["only:cpu", "npu", "npu", "only:cpu"]),  # which hides its cache, so PSR decides
+            ("pcar", "rkllama", ["only:cpu", "npu", "npu", "only:cpu"]),  # which hides its cache, so PSR decides
         ]:
             upstream = f"npu={npu.url},kind={kind},model=m"
             server = self.serve("--policy", "only:cpu", "--upstream", upstream, "--router", rules, "--route", strategy)

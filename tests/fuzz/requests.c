@@ -1,8 +1,9 @@
 /* One request's whole way through the server, but for its sockets and its model. An input has four parts, with a line
  * of "====" between them: a path, a body, an upstream's status and reply, and what the local model says.
  *
- * The back ends are tried in the order "board", "auto", "flm", unless the body names one. This file defines the
- * functions of server/http/http.c, service/backend/upstream.c and the scheduler, so the linker takes those from here.
+ * The back ends are tried in the order "board", "auto", "flm", "ollama", unless the body names one. This file defines
+ * the functions of server/http/http.c, service/backend/upstream/call.c and the scheduler, so the linker takes those
+ * from here.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include "server/values.h"
 #include "service/backend/body.h"
 #include "service/backend/rkllm/reply.h"
+#include "service/backend/upstream/call.h"
 #include "support/fuzz.h"
 #include "support/random_model.h"
 
@@ -120,6 +122,11 @@ typedef struct {
     tk_call call;
     size_t sent_bytes;
 } scripted_call;
+
+const char *tk_via_id(void)
+{
+    return "fuzz";
+}
 
 tk_status tk_upstream_create(const tk_backend_spec *spec, tk_upstream **out, tk_error *err)
 {
@@ -248,6 +255,8 @@ static void set_up(void)
                  tk_backend_specs_add_local(&backends, "auto,tier=1", &err) == TK_OK &&
                  tk_backend_specs_add_upstream(&backends, "flm=http://localhost,kind=fastflowlm,model=m", &err) ==
                      TK_OK);
+    FUZZ_REQUIRE(tk_backend_specs_add_upstream(&backends, "ollama=http://localhost,kind=ollama,model=m", &err) ==
+                 TK_OK);
     site.service = (tk_service){
         .model_name = "tiny",
         .model_path = "tiny.gguf",
@@ -292,8 +301,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     if (!site.service.engine) set_up();
     split((const char *)data, (const char *)data + size_bytes);
-    const tk_fleet_options options = {.routing = {&backends, .strategy = TK_ROUTE_ONLY}, .engine = site.service.engine};
+    const tk_service *service = &site.service;
+    const tk_fleet_options options = {
+        .routing = {&backends, .strategy = TK_ROUTE_ONLY},
+        .context = {service->model_name, service->tokenizer, service->dialect, .has_several_keys = size_bytes % 2},
+    };
     FUZZ_REQUIRE(tk_fleet_create(&options, &site.service.fleet, &(tk_error){0}) == TK_OK);
+    tk_fleet_attach(service->fleet, service->engine, NULL, 1);
     serve_once();
     for (int b = 0; b < backends.count; b++)
         FUZZ_REQUIRE(tk_router_describe(site.service.fleet->router, b).in_queue == 0);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/util.h"
+#include "service/backend/upstream/wire.h"
 #include "service/route/calibration/provenance.h"
 #include "service/route/router.h"
 #include "support/test.h"
@@ -73,7 +74,7 @@ static void complete(tk_ticket *ticket, int cached, int output)
     const tk_latency time =
         tk_curve_predict(&curves[ticket->backend], (tk_shape){ticket->expected.prompt, output, cached});
     const double ns_per_ms = 1e6 * world.slowness[ticket->backend];
-    tk_router_first_token(world.router, ticket, world.now_ns + (int64_t)(time.first_token_ms * ns_per_ms));
+    tk_router_saw_output(world.router, ticket, world.now_ns + (int64_t)(time.first_token_ms * ns_per_ms));
     world.now_ns += (int64_t)(time.total_ms * ns_per_ms);
     const tk_report report = {.cached_tokens = cached, .output_tokens = output};
     tk_router_finish(world.router, ticket, TK_SERVED, &report, world.now_ns);
@@ -329,13 +330,53 @@ static void a_back_end_that_keeps_failing_rests_longer(void **state)
     }
 }
 
+/* Its client gives up after `wait_ms`. Returns the back end that had it. */
+static int lose(tk_query q, int wait_ms, int n_outputs)
+{
+    tk_ticket ticket;
+    assign(q, &ticket);
+    world.now_ns += (int64_t)wait_ms * 1000000;
+    for (int i = 0; i < n_outputs; i++) tk_router_saw_output(world.router, &ticket, world.now_ns);
+    tk_router_finish(world.router, &ticket, TK_ABANDONED, NULL, world.now_ns);
+    tk_router_set_health(world.router, ticket.backend, TK_HEALTH_UP, world.now_ns);
+    return ticket.backend;
+}
+
+static void a_back_end_that_never_answers_is_left_until_it_does(void **state)
+{
+    (void)state;
+    const tk_query quick = uncached(1, 2, BOTH), slow = uncached(10, 200, BOTH); /* 85 ms and 12 s on A */
+    for (int calibrated = 0; calibrated < 2; calibrated++) {
+        start("", "", TK_LEAST_LATENCY, calibrated);
+        for (int i = 0; i < 2; i++) assert_int_equal(lose(quick, 5000, 0), A);
+        world.now_ns += (int64_t)3600 * 1000000000;
+        assert_int_equal(tk_router_set_health(world.router, A, TK_HEALTH_UP, world.now_ns), TK_HEALTH_DOWN);
+        assert_int_equal(choice(quick), B);
+        tk_router_saw_answer(world.router, A);
+        assert_int_equal(tk_router_set_health(world.router, A, TK_HEALTH_UP, world.now_ns), TK_HEALTH_UP);
+        assert_int_equal(choice(quick), A);
+    }
+    /* Clients that give up before the reply is due take longer to show it. */
+    for (int i = 0; i < 5; i++) assert_int_equal(lose(slow, 5000, 0), i < 4 ? A : B);
+}
+
+static void clients_that_leave_for_their_own_reasons_cost_a_back_end_nothing(void **state)
+{
+    (void)state;
+    start("", "", TK_LEAST_LATENCY, true);
+    const tk_query quick = uncached(1, 2, BOTH);
+    for (int i = 0; i < 20; i++) assert_int_equal(lose(quick, 100, 0), A);
+    for (int i = 0; i < 20; i++) assert_int_equal(lose(quick, 5000, 3), A);
+    for (int i = 0; i < 20; i++) assert_true(lose(quick, 5000, 0) == A && serve(quick, 0).backend == A);
+}
+
 static tk_report read_report(const char *settings, const char *text)
 {
     start(settings, "", TK_LEAST_LATENCY, false);
     json_t *reply = json_loads(text, 0, NULL);
     assert_non_null(reply);
     tk_report report = TK_NO_REPORT;
-    tk_report_read(world.specs.items[A].kind, reply, 100, &report);
+    world.specs.items[A].kind->wire->read(reply, 100, &report);
     json_decref(reply);
     return report;
 }
@@ -350,6 +391,10 @@ static void each_kind_reports_its_cache_in_its_own_way(void **state)
                         " \"choices\": [{\"finish_reason\": \"length\"}]}";
     const tk_report fast = read_report(",kind=fastflowlm,model=m", usage);
     assert_true(fast.cached_tokens == 80 && fast.output_tokens == 7 && fast.decode_ms == 500 && fast.cut);
+    const tk_report recent =
+        read_report(",kind=fastflowlm,model=m",
+                    "{\"usage\": {\"prompt_tokens\": 98, \"prompt_tokens_details\": {\"cached_tokens\": 60}}}");
+    assert_true(recent.cached_tokens == 60 && recent.prompt_tokens == 98);
     assert_int_equal(read_report(",kind=ollama,model=m", usage).cached_tokens, -1);
     const tk_report rk = read_report(",kind=rkllama,model=m", usage);
     assert_true(rk.cached_tokens == -1 && rk.decode_ms == 0 && rk.output_tokens == 7);
@@ -485,6 +530,8 @@ int main(void)
         cmocka_unit_test(noise_is_averaged_and_not_followed),
         cmocka_unit_test(no_history_makes_a_prediction_negative),
         cmocka_unit_test(a_back_end_that_keeps_failing_rests_longer),
+        cmocka_unit_test(a_back_end_that_never_answers_is_left_until_it_does),
+        cmocka_unit_test(clients_that_leave_for_their_own_reasons_cost_a_back_end_nothing),
         cmocka_unit_test(each_kind_reports_its_cache_in_its_own_way),
         cmocka_unit_test(the_published_rules_give_the_published_choices),
         cmocka_unit_test(psr_takes_the_nearest_rule_in_whatever_order_a_file_has_them),

@@ -1,5 +1,7 @@
 #include "cli/options/route_options.h"
 
+#include <string.h>
+
 #include "cli/terminal/output.h"
 
 static tk_status parse_local(const tk_option *option, const char *text, void *field, tk_error *err)
@@ -11,7 +13,11 @@ static tk_status parse_local(const tk_option *option, const char *text, void *fi
 static tk_status parse_upstream(const tk_option *option, const char *text, void *field, tk_error *err)
 {
     (void)option;
-    return tk_backend_specs_add_upstream(field, text, err);
+    TK_TRY(tk_backend_specs_add_upstream(field, text, err));
+    /* Every user can read the command line, so a name and password in the URL are wiped from it. */
+    char *start = strstr(text, "://"), *end = start ? memrchr(start, '@', 3 + strcspn(start + 3, "/,")) : NULL;
+    if (end) memset(start + 3, '*', (size_t)(end - start - 3));
+    return TK_OK;
 }
 
 const tk_option tk_backend_options[] = {
@@ -69,45 +75,27 @@ tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *
     return tk_fail(err, TK_INVALID, "--route %s needs --router FILE, from `troika route fit -o`", settings->strategy);
 }
 
-tk_status tk_routing_start_rkllm(tk_routing *routing, const tk_routing_settings *settings,
-                                 const tk_tokenizer *tokenizer, const tk_generation_options *defaults, tk_error *err)
-{
-    const tk_rkllm_options options = {tk_backend_specs_find_rkllm(&settings->backends.specs), tokenizer,
-                                      defaults->sampling, defaults->ignore_eos, settings->backends.timeout_s};
-    if (!options.spec) return TK_OK;
-    tk_output_note("note: troika's use of RKLLM has not been run on hardware; please report how it goes");
-    return tk_rkllm_create(&options, &routing->rkllm, err);
-}
-
-tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_engine *engine,
-                          int local_slots, tk_log log, tk_error *err)
+tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_backend_context *context,
+                          tk_log log, tk_error *err)
 {
     const tk_backend_specs *specs = &settings->backends.specs;
-    tk_fleet_options options = {
-        .routing = {.backends = specs, .rules = settings->router_path ? &routing->rules : NULL},
-        .timeout_s = settings->backends.timeout_s,
-        .health_interval_s = settings->health_interval_s,
-        .engine = engine,
-        .rkllm = routing->rkllm,
-        .log = log,
-    };
+    tk_fleet_options options = {{specs, .rules = settings->router_path ? &routing->rules : NULL}, *context, log};
+    options.context.timeout_s = settings->backends.timeout_s;
+    options.context.health_interval_s = settings->health_interval_s;
     TK_TRY(tk_router_parse(settings->strategy, settings->objective, &options.routing, err));
     if (settings->router_path) TK_TRY(tk_rules_read(settings->router_path, &routing->rules, err));
-    TK_TRY(tk_fleet_create(&options, &routing->fleet, err));
-    for (int b = 0; b < specs->count; b++) {
-        const tk_backend_spec *spec = &specs->items[b];
-        if (tk_backend_is_local(spec)) tk_router_set_slots(routing->fleet->router, b, local_slots);
-        if (settings->router_path && tk_backend_find(&routing->rules.backends, spec->name) < 0)
+    for (int b = 0; settings->router_path && b < specs->count; b++)
+        if (tk_backend_find(&routing->rules.backends, specs->items[b].name) < 0)
             tk_output_note("note: %s has nothing for %s, whose speed will be learnt from traffic",
-                           settings->router_path, spec->name);
-    }
-    return TK_OK;
+                           settings->router_path, specs->items[b].name);
+    if (tk_backend_specs_find_rkllm(specs))
+        tk_output_note("note: troika's use of RKLLM has not been run on hardware; please report how it goes");
+    return tk_fleet_create(&options, &routing->fleet, err);
 }
 
 void tk_routing_close(tk_routing *routing)
 {
     tk_fleet_destroy(routing->fleet);
-    tk_rkllm_destroy(routing->rkllm);
     tk_rules_free(&routing->rules);
     *routing = (tk_routing){0};
 }

@@ -41,17 +41,13 @@ tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *
 /* Start from {0}. */
 typedef struct {
     tk_rules rules;
-    tk_rkllm *rkllm;
     tk_fleet *fleet;
 } tk_routing;
 
-/* Starts RKLLM, if a back end is that. For before the engine is created; see tk_rkllm_create(). */
-tk_status tk_routing_start_rkllm(tk_routing *routing, const tk_routing_settings *settings,
-                                 const tk_tokenizer *tokenizer, const tk_generation_options *defaults, tk_error *err);
-
-/* Borrows the settings. It is closed after a failure too. */
-tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_engine *engine,
-                          int local_slots, tk_log log, tk_error *err);
+/* Creates the fleet, so it comes before the engine. Borrows the settings, and takes the context's times from them. It
+ * is closed after a failure too. */
+tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_backend_context *context,
+                          tk_log log, tk_error *err);
 void tk_routing_close(tk_routing *routing);
 
 #endif

@@ -195,7 +195,7 @@ static json_t *with_totals(json_t *line, const tk_completion *completion)
     line = tk_with(line, "load_duration", json_integer(0));
     line = tk_with(line, "prompt_eval_count", json_integer(reply->prompt_tokens));
     line = tk_with(line, "prompt_eval_cached_count", json_integer(reply->cached_tokens));
-    line = tk_with(line, "prompt_eval_duration", nanoseconds(reply->first_token_ms - completion->queued_ms));
+    line = tk_with(line, "prompt_eval_duration", nanoseconds(reply->first_token_ms - reply->queued_ms));
     line = tk_with(line, "eval_count", json_integer(reply->n_tokens));
     return tk_with(line, "eval_duration", nanoseconds(reply->total_ms - reply->first_token_ms));
 }

@@ -262,16 +262,14 @@ const tk_api tk_openai_chat = {read_chat,
                                stream_chat,
                                tk_openai_keep_alive,
                                tk_openai_fail,
-                               .upstream_path = "/v1/chat/completions",
-                               .ends_with_done = true};
+                               .upstream_path = "/v1/chat/completions"};
 static const tk_api completions_endpoint = {read_completion,
                                             whole_completion,
                                             TK_EVENT_STREAM,
                                             stream_completion,
                                             tk_openai_keep_alive,
                                             tk_openai_fail,
-                                            .upstream_path = "/v1/completions",
-                                            .ends_with_done = true};
+                                            .upstream_path = "/v1/completions"};
 
 /* Anthropic's API has the same paths, so these two have its fields as well. */
 static json_t *describe_model(const tk_service *service, const tk_fields *body)

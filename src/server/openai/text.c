@@ -97,7 +97,7 @@ static size_t count_characters(const char *text, size_t size_bytes)
 /* Returns the prompt's length in characters. */
 static size_t add_prompt(lists *self, const tk_completion *completion)
 {
-    const tk_tokens *prompt = &completion->request.prompt;
+    const tk_tokens *prompt = completion->prompt;
     tk_buffer text = {0};
     append_prompt(completion, &text);
     const char *rest = tk_buffer_text(&text), *end = rest + text.size;

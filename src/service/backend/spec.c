@@ -9,24 +9,22 @@
 
 #include "base/util.h"
 
-#define RKLLM_SCHEME "rkllm:"
-
-enum { TROIKA, LLAMA_SERVER };
 enum { RKLLM_CONTEXT = 4096 }; /* what Rockchip's converter gives a model unless it is told otherwise */
 
-static const tk_server_kind kinds[] = {
-    [TROIKA] = {"troika", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
-                .conversations = TK_MAX_CONVERSATIONS},
-    [LLAMA_SERVER] = {"llama-server", "/health", .llama_api = true, .counts_whole_prompt = true, .reports_cache = true,
-                      .conversations = TK_MAX_CONVERSATIONS},
-    {"fastflowlm", "/v1/models", .reports_cache = true, .counts_only_fresh = true, .whole_only = true,
-     .forgets_unfinished = true, .conversations = 1},
-    {"ollama", "/api/version", .counts_whole_prompt = true, .conversations = 1},
-    {"rkllama", "/api/version", .whole_only = true, .forgets_unfinished = true, .conversations = TK_MAX_CONVERSATIONS},
-};
+/* Every kind of back end, each defined in its own file. */
+#define KINDS(X)            \
+    X(tk_local_kind)        \
+    X(tk_llama_server_kind) \
+    X(tk_troika_kind)       \
+    X(tk_fastflowlm_kind)   \
+    X(tk_ollama_kind)       \
+    X(tk_rkllama_kind)      \
+    X(tk_rkllm_kind)
 
-static const tk_server_kind rkllm_kind = {"rkllm", .reports_cache = true, .forgets_unfinished = true,
-                                          .conversations = 1};
+#define DECLARE(kind) extern const tk_backend_kind kind;
+#define ADDRESS(kind) &(kind),
+KINDS(DECLARE)
+static const tk_backend_kind *const kinds[] = {KINDS(ADDRESS)};
 
 typedef struct {
     const char *text;
@@ -76,40 +74,41 @@ static tk_status read_whole(word key, word value, int min, int max, int *out, tk
     return number == floor(number) ? TK_OK : tk_fail(err, TK_INVALID, "%.*s must be whole", key.size, key.text);
 }
 
-static tk_status read_kind(word value, tk_backend_spec *spec, tk_error *err)
+static tk_status read_switch(word key, word value, bool *out, tk_error *err)
 {
-    for (size_t i = 0; i < TK_COUNT(kinds); i++)
-        if (is_word(value, kinds[i].name)) {
-            spec->kind = &kinds[i];
-            return TK_OK;
-        }
-    return tk_fail(err, TK_INVALID, "kind must be llama-server, troika, fastflowlm, ollama or rkllama");
+    *out = is_word(value, "yes");
+    if (*out || is_word(value, "no")) return TK_OK;
+    return tk_fail(err, TK_INVALID, "%.*s must be yes or no", key.size, key.text);
 }
 
-static tk_status read_rkllm_setting(word key, word value, tk_backend_spec *spec, tk_error *err)
+static tk_status read_kind(word value, tk_backend_spec *spec, tk_error *err)
 {
-    if (is_word(key, "context")) return read_whole(key, value, 64, 1 << 20, &spec->context, err);
-    if (is_word(key, "queue")) return copy_name(value, spec->queue, err);
-    if (is_word(key, "check-answer")) {
-        spec->answer_unchecked = is_word(value, "no");
-        if (spec->answer_unchecked || is_word(value, "yes")) return TK_OK;
-        return tk_fail(err, TK_INVALID, "check-answer must be yes or no");
+    tk_fail(err, TK_INVALID, "kind must be one of:");
+    for (size_t i = 0; i < TK_COUNT(kinds); i++) {
+        if (!kinds[i]->wire) continue;
+        spec->kind = kinds[i];
+        if (is_word(value, kinds[i]->name)) return TK_OK;
+        tk_fail(err, TK_INVALID, "%s %s", err->message, kinds[i]->name);
     }
-    if (!is_word(key, "version"))
-        return tk_fail(err, TK_INVALID,
-                       "unknown setting \"%.*s\": want context, version, check-answer, tier, watts or queue", key.size,
-                       key.text);
-    spec->release = is_word(value, "1.2") ? TK_RKLLM_1_2 : is_word(value, "1.3") ? TK_RKLLM_1_3 : TK_RKLLM_UNKNOWN;
-    return spec->release ? TK_OK : tk_fail(err, TK_INVALID, "version must be 1.2 or 1.3");
+    return TK_INVALID;
+}
+
+static bool takes_key(const tk_backend_kind *kind, word key)
+{
+    for (const char *at = kind->keys; *at; at += strspn(at, ", ")) {
+        const word w = word_until(at, ", ");
+        if (w.size == key.size && !strncasecmp(at, key.text, (size_t)w.size) && !is_word(w, "or")) return true;
+        at += w.size;
+    }
+    return false;
 }
 
 static tk_status read_setting(word key, word value, tk_backend_spec *spec, tk_error *err)
 {
+    if (!takes_key(spec->kind, key))
+        return tk_fail(err, TK_INVALID, "unknown setting \"%.*s\": want %s", key.size, key.text, spec->kind->keys);
     if (is_word(key, "tier")) return read_whole(key, value, 0, 1000, &spec->tier, err);
     if (is_word(key, "watts")) return read_number(key, value, 1e-3, 1e6, &spec->watts, err);
-    if (tk_backend_is_local(spec))
-        return tk_fail(err, TK_INVALID, "unknown setting \"%.*s\": want tier or watts", key.size, key.text);
-    if (tk_backend_is_rkllm(spec)) return read_rkllm_setting(key, value, spec, err);
     if (is_word(key, "kind")) return read_kind(value, spec, err);
     if (is_word(key, "model")) return copy_word(value, "model", spec->model, sizeof spec->model, err);
     if (is_word(key, "key-env")) return copy_word(value, "key-env", spec->key_variable, sizeof spec->key_variable, err);
@@ -118,10 +117,11 @@ static tk_status read_setting(word key, word value, tk_backend_spec *spec, tk_er
         return read_whole(key, value, 0, TK_MAX_CONVERSATIONS, &spec->conversations, err);
     if (is_word(key, "queue")) return copy_name(value, spec->queue, err);
     if (is_word(key, "cache")) return copy_name(value, spec->cache, err);
-    return tk_fail(err, TK_INVALID,
-                   "unknown setting \"%.*s\": want kind, model, key-env, tier, watts, slots, conversations, queue or "
-                   "cache",
-                   key.size, key.text);
+    if (is_word(key, "share-cache")) return read_switch(key, value, &spec->shares_cache, err);
+    if (is_word(key, "context")) return read_whole(key, value, 64, 1 << 20, &spec->context, err);
+    if (is_word(key, "check-answer")) return read_switch(key, value, &spec->checks_answer, err);
+    spec->release = is_word(value, "1.2") ? TK_RKLLM_1_2 : is_word(value, "1.3") ? TK_RKLLM_1_3 : TK_RKLLM_UNKNOWN;
+    return spec->release ? TK_OK : tk_fail(err, TK_INVALID, "version must be 1.2 or 1.3");
 }
 
 /* `settings` is empty, or starts with a comma. */
@@ -135,8 +135,9 @@ static tk_status add(tk_backend_specs *specs, tk_backend_spec *spec, const char 
         settings = value.text + value.size;
     }
     if (spec->conversations < 0) spec->conversations = spec->kind->conversations;
-    /* FastFlowLM would unload its model, and download whichever one a client named. */
-    if (tk_backend_is_http(spec) && !spec->kind->llama_api && !*spec->model)
+    for (int i = 0; spec->kind->only_one && i < specs->count; i++)
+        if (specs->items[i].kind == spec->kind) return tk_fail(err, TK_INVALID, "%s", spec->kind->only_one);
+    if (spec->kind->needs_model && !*spec->model)
         return tk_fail(err, TK_INVALID, "kind=%s needs model=NAME, the model to ask it for", spec->kind->name);
     if (tk_backend_specs_find(specs, spec->name) >= 0)
         return tk_fail(err, TK_INVALID, "there is already a back end called %s", spec->name);
@@ -148,7 +149,7 @@ static tk_status add(tk_backend_specs *specs, tk_backend_spec *spec, const char 
 
 tk_status tk_backend_specs_add_local(tk_backend_specs *specs, const char *text, tk_error *err)
 {
-    tk_backend_spec spec = {.kind = &kinds[TROIKA], .queue = "local", .cache = "local"};
+    tk_backend_spec spec = {.kind = &tk_local_kind, .queue = "local", .cache = "local"};
     const word policy = word_until(text, ",");
     TK_TRY(copy_name(policy, spec.name, err));
     memcpy(spec.policy, spec.name, sizeof spec.policy);
@@ -171,13 +172,11 @@ static word without_ending(word w, const char *ending)
     return w;
 }
 
-static tk_status add_rkllm(tk_backend_specs *specs, tk_backend_spec *spec, const char *text, tk_error *err)
+static tk_status add_file(tk_backend_specs *specs, tk_backend_spec *spec, const char *text, tk_error *err)
 {
-    if (tk_backend_specs_find_rkllm(specs))
-        return tk_fail(err, TK_INVALID, "only one back end may be RKLLM, since two on one NPU can crash the kernel");
     const word file = word_until(text, ",");
-    TK_TRY(copy_word(file, "the .rkllm file's path", spec->file, sizeof spec->file, err));
-    spec->kind = &rkllm_kind;
+    TK_TRY(copy_word(file, "the model file's path", spec->file, sizeof spec->file, err));
+    spec->checks_answer = true;
     spec->context = RKLLM_CONTEXT;
     spec->slots = 1;
     return add(specs, spec, text + file.size, err);
@@ -186,15 +185,19 @@ static tk_status add_rkllm(tk_backend_specs *specs, tk_backend_spec *spec, const
 /* No message quotes the URL, which may hold a password. */
 tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *text, tk_error *err)
 {
-    tk_backend_spec spec = {.kind = &kinds[LLAMA_SERVER]};
+    tk_backend_spec spec = {.kind = &tk_llama_server_kind};
     const word name = word_until(text, "=/");
     if (text[name.size] != '=') return tk_fail(err, TK_INVALID, "want NAME=URL, such as board=http://10.0.0.2:8080");
     TK_TRY(copy_name(name, spec.name, err));
     memcpy(spec.queue, spec.name, sizeof spec.queue);
     memcpy(spec.cache, spec.name, sizeof spec.cache);
     const word url = word_until(text + name.size + 1, ",");
-    if (!strncasecmp(url.text, RKLLM_SCHEME, strlen(RKLLM_SCHEME)))
-        return add_rkllm(specs, &spec, url.text + strlen(RKLLM_SCHEME), err);
+    for (size_t i = 0; i < TK_COUNT(kinds); i++) {
+        const char *scheme = kinds[i]->scheme;
+        if (!scheme || strncasecmp(url.text, scheme, strlen(scheme)) != 0) continue;
+        spec.kind = kinds[i];
+        return add_file(specs, &spec, url.text + strlen(scheme), err);
+    }
     TK_TRY(copy_word(without_ending(without_ending(url, "/"), "/v1"), "the URL", spec.url, sizeof spec.url, err));
     if (!is_base_url(spec.url))
         return tk_fail(err, TK_INVALID, "the URL of %s must be like http://HOST:PORT, without a query, or rkllm:FILE",
@@ -205,7 +208,7 @@ tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *tex
 const tk_backend_spec *tk_backend_specs_find_rkllm(const tk_backend_specs *specs)
 {
     for (int i = 0; i < specs->count; i++)
-        if (tk_backend_is_rkllm(&specs->items[i])) return &specs->items[i];
+        if (specs->items[i].kind == &tk_rkllm_kind) return &specs->items[i];
     return NULL;
 }
 

@@ -6,23 +6,36 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "service/route/shape.h"
+#include "service/backend/shape.h"
 
 #define TK_MAX_CONVERSATIONS 32
 #define TK_MAX_SLOTS 1024
 
-/* What a kind of server does. */
+typedef struct tk_backend_ops tk_backend_ops; /* backend.h */
+typedef struct tk_wire tk_wire;               /* upstream/wire.h */
+
+/* A kind of back end: how it is declared and run, and what the router should expect of its cache. */
 typedef struct {
     const char *name;
-    const char *health_path;
-    bool llama_api;           /* has /completion and /props, takes token ids, and ignores the model's name */
-    bool reports_cache;       /* a reply shows how many tokens were reused, or that follows from its last */
-    bool counts_only_fresh;   /* its prompt_tokens leave out the reused ones */
-    bool counts_whole_prompt; /* they are known to include them */
-    bool whole_only;          /* reuses a conversation only by continuing it, never a part */
-    bool forgets_unfinished;  /* keeps nothing of a request that was stopped */
-    int conversations;        /* how many its cache is first taken to hold */
-} tk_server_kind;
+    const tk_backend_ops *ops;
+    const tk_wire *wire;  /* for a server, which has a URL and is named by kind=; otherwise NULL */
+    const char *scheme;   /* for one that is declared as NAME=SCHEME:FILE; with its colon */
+    const char *keys;     /* the settings that it takes, as "a, b or c" */
+    const char *only_one; /* why there may not be two, or NULL */
+    bool needs_model;     /* it would load whichever model a client named */
+
+    bool reports_cache;      /* a reply shows how many tokens were reused, or that follows from its last */
+    bool whole_only;         /* reuses a conversation only by continuing it, never a part */
+    bool forgets_unfinished; /* keeps nothing of a request that was stopped */
+    int conversations;       /* how many its cache is first taken to hold */
+} tk_backend_kind;
+
+typedef enum {
+    TK_HEALTH_UP,
+    TK_HEALTH_DOWN,
+    TK_HEALTH_ITSELF, /* it is this very server, and is never used */
+    TK_HEALTH_UNKNOWN,
+} tk_health;
 
 typedef enum { TK_RKLLM_UNKNOWN, TK_RKLLM_1_2, TK_RKLLM_1_3 } tk_rkllm_release;
 
@@ -34,10 +47,11 @@ typedef struct {
     char file[1024];                  /* RKLLM's model, or empty; the next three are for that */
     int context;
     tk_rkllm_release release;
-    bool answer_unchecked;  /* in the self-test */
+    bool checks_answer;     /* in the self-test */
     char model[256];        /* the name to ask the upstream for; empty passes on the client's */
     char key_variable[128]; /* the environment variable with the upstream's own key, or empty */
-    const tk_server_kind *kind;
+    const tk_backend_kind *kind;
+    bool shares_cache; /* among the clients of all API keys */
     int tier;
     int slots; /* requests that it runs at once; 0 if undeclared */
     int conversations;
@@ -64,12 +78,7 @@ static inline bool tk_backend_is_local(const tk_backend_spec *spec)
     return spec->policy[0] != '\0';
 }
 
-static inline bool tk_backend_is_rkllm(const tk_backend_spec *spec)
-{
-    return spec->file[0] != '\0';
-}
-
-static inline bool tk_backend_is_http(const tk_backend_spec *spec)
+static inline bool tk_backend_is_remote(const tk_backend_spec *spec)
 {
     return spec->url[0] != '\0';
 }

@@ -8,7 +8,14 @@
 #include "service/route/lengths.h"
 
 #define FIRST_REST_NS 1000000000
-enum { MOST_REST_DOUBLINGS = 6 };
+enum {
+    MOST_REST_DOUBLINGS = 6,
+    /* A client may leave for reasons of its own, so it takes two requests that were overdue to show that a back end has
+     * stalled, or four that only waited long. */
+    STALLED_DOUBT = 4,
+    LEAST_OVERDUE_MS = 200,
+    LONG_WAIT_MS = 2000,
+};
 
 typedef struct {
     const tk_backend_spec *spec;
@@ -18,7 +25,8 @@ typedef struct {
     tk_learner learner;
     tk_health health;
     int failures_in_a_row;
-    int64_t rests_until_ns;
+    int doubt; /* from requests that it has left unanswered since its last output */
+    int64_t heard_ns, rests_until_ns;
     uint64_t served, failed;
     tk_queue own_queue;
     tk_residency own_cache;
@@ -218,6 +226,8 @@ static void assign(tk_router *router, const tk_query *query, const tk_digest *di
     const member *self = &router->backends[chosen];
     const prospect *p = &prospects[chosen];
     *ticket = (tk_ticket){chosen, p->shape, .lookup = p->lookup, .exact_output = query->exact_output};
+    ticket->assigned_ns = now_ns;
+    ticket->predicted_ms = self->learner.untried ? 0 : p->wait_ms + p->work.total_ms;
     if (!query->no_cache) ticket->resident = tk_residency_add(self->cache, digest, self->exact, &p->lookup);
     tk_queue_join(self->queue, &ticket->place, p->work.total_ms);
 }
@@ -234,13 +244,19 @@ bool tk_router_assign(tk_router *router, const tk_query *query, int64_t now_ns, 
     return usable != 0;
 }
 
-void tk_router_first_token(tk_router *router, tk_ticket *ticket, int64_t now_ns)
+void tk_router_saw_output(tk_router *router, tk_ticket *ticket, int64_t now_ns)
 {
-    tk_queue *queue = router->backends[ticket->backend].queue;
+    member *self = &router->backends[ticket->backend];
     pthread_mutex_lock(&router->lock);
-    tk_queue_advance(queue, now_ns);
-    tk_queue_saw_output(queue, &ticket->place);
-    ticket->first_token_ms = ticket->place.served_ms;
+    self->heard_ns = now_ns;
+    if (ticket->saw_output) {
+        self->doubt = 0; /* a server may open its stream before its model has done anything */
+    } else {
+        tk_queue_advance(self->queue, now_ns);
+        tk_queue_saw_output(self->queue, &ticket->place);
+        ticket->first_token_ms = ticket->place.served_ms;
+    }
+    ticket->saw_output = true;
     pthread_mutex_unlock(&router->lock);
 }
 
@@ -276,6 +292,27 @@ static void take_down(member *self)
     tk_residency_clear(self->cache);
 }
 
+static void rest(member *self, int64_t now_ns)
+{
+    self->failed++;
+    if (self->health == TK_HEALTH_UP) {
+        self->rests_until_ns = now_ns + ((int64_t)FIRST_REST_NS << self->failures_in_a_row);
+        self->failures_in_a_row = TK_MIN(self->failures_in_a_row + 1, MOST_REST_DOUBLINGS);
+    }
+    take_down(self);
+}
+
+/* The local engine is never doubted: it keeps what an abandoned request computed, so the client's tries add up. */
+static void doubt(member *self, const tk_ticket *ticket, int64_t now_ns)
+{
+    if (tk_backend_is_local(self->spec)) return;
+    const double silent_ms = (double)(now_ns - TK_MAX(ticket->assigned_ns, self->heard_ns)) / 1e6;
+    const bool is_overdue = silent_ms > TK_MAX(2 * ticket->predicted_ms, LEAST_OVERDUE_MS);
+    const int added = is_overdue ? 2 : silent_ms > LONG_WAIT_MS;
+    self->doubt = TK_MIN(self->doubt + added, STALLED_DOUBT);
+    if (added && self->doubt == STALLED_DOUBT) rest(self, now_ns);
+}
+
 void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, const tk_report *report, int64_t now_ns)
 {
     member *self = &router->backends[ticket->backend];
@@ -285,18 +322,15 @@ void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, 
         tk_queue_saw_output(self->queue, &ticket->place);
         learn(router, self, ticket, report);
         self->served++;
-        self->failures_in_a_row = 0;
+        self->failures_in_a_row = self->doubt = 0;
+        self->heard_ns = now_ns;
         if (self->health == TK_HEALTH_DOWN) self->health = TK_HEALTH_UP;
     } else if (outcome == TK_FAILED) {
-        self->failed++;
-        if (self->health == TK_HEALTH_UP) {
-            self->rests_until_ns = now_ns + ((int64_t)FIRST_REST_NS << self->failures_in_a_row);
-            self->failures_in_a_row = TK_MIN(self->failures_in_a_row + 1, MOST_REST_DOUBLINGS);
-        }
-        take_down(self);
-    } else if (ticket->first_token_ms == 0 || self->spec->kind->forgets_unfinished) {
+        rest(self, now_ns);
+    } else if (!ticket->saw_output || self->spec->kind->forgets_unfinished) {
         tk_residency_remove(self->cache, ticket->resident);
     }
+    if (outcome == TK_ABANDONED) doubt(self, ticket, now_ns);
     tk_queue_leave(self->queue, &ticket->place);
     pthread_mutex_unlock(&router->lock);
 }
@@ -306,10 +340,17 @@ tk_health tk_router_set_health(tk_router *router, int backend, tk_health found, 
     member *self = &router->backends[backend];
     pthread_mutex_lock(&router->lock);
     if (found == TK_HEALTH_DOWN) take_down(self);
-    if (found != TK_HEALTH_UP || now_ns >= self->rests_until_ns) self->health = found;
+    if (found != TK_HEALTH_UP || (now_ns >= self->rests_until_ns && self->doubt < STALLED_DOUBT)) self->health = found;
     const tk_health health = self->health;
     pthread_mutex_unlock(&router->lock);
     return health;
+}
+
+void tk_router_saw_answer(tk_router *router, int backend)
+{
+    pthread_mutex_lock(&router->lock);
+    router->backends[backend].doubt = 0;
+    pthread_mutex_unlock(&router->lock);
 }
 
 void tk_router_set_slots(tk_router *router, int backend, int slots)
@@ -326,6 +367,7 @@ tk_backend_state tk_router_describe(tk_router *router, int backend)
     pthread_mutex_lock(&router->lock);
     tk_backend_state state = {
         .health = self->health,
+        .is_stalled = self->doubt == STALLED_DOUBT,
         .in_queue = self->queue->length,
         .slots = self->queue->slots,
         .conversations_held = TK_MIN(self->cache->depth, self->cache->count),

@@ -2,7 +2,7 @@
  * say what time it is. Every function is thread-safe.
  *
  *     tk_router_assign(router, &query, now, &ticket);   send it to ticket.backend
- *     tk_router_first_token(router, &ticket, now);      if that can be seen
+ *     tk_router_saw_output(router, &ticket, now);       whenever more of the reply is seen
  *     tk_router_finish(router, &ticket, &outcome, now); always
  */
 #ifndef TK_ROUTER_H
@@ -51,17 +51,20 @@ typedef struct {
     tk_place place;
     tk_lookup lookup;
     uint64_t resident;
+    int64_t assigned_ns;
+    double predicted_ms; /* its wait and its work */
     double first_token_ms;
-    bool exact_output;
+    bool exact_output, saw_output;
 } tk_ticket;
 
 /* False if no allowed back end can be used. Those that are down are tried only when no other is left. */
 bool tk_router_assign(tk_router *router, const tk_query *query, int64_t now_ns, tk_ticket *ticket);
-void tk_router_first_token(tk_router *router, tk_ticket *ticket, int64_t now_ns);
+void tk_router_saw_output(tk_router *router, tk_ticket *ticket, int64_t now_ns);
 
 typedef enum {
     TK_SERVED,
-    TK_ABANDONED, /* by the client, or refused by a sound back end: nothing is learnt */
+    TK_REFUSED,   /* by a sound back end: nothing is learnt */
+    TK_ABANDONED, /* by the client; a back end that leaves a few in a row unanswered has stalled */
     TK_FAILED,    /* the back end is down until it passes a health check, and for longer each time in a row */
 } tk_outcome;
 
@@ -69,16 +72,17 @@ typedef enum {
 void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, const tk_report *report,
                       int64_t now_ns);
 
-typedef enum { TK_HEALTH_UP, TK_HEALTH_DOWN, TK_HEALTH_ITSELF /* this very server; never used */ } tk_health;
-
-/* The result of a health check. Returns the health that the back end now has. */
+/* The result of a health check. Returns the health that the back end now has. One that has stalled stays down, whatever
+ * its checks find, until it serves a request or is said to have answered. */
 tk_health tk_router_set_health(tk_router *router, int backend, tk_health found, int64_t now_ns);
+void tk_router_saw_answer(tk_router *router, int backend);
 
 /* For a back end whose spec did not say. */
 void tk_router_set_slots(tk_router *router, int backend, int slots);
 
 typedef struct {
     tk_health health;
+    bool is_stalled;
     int in_queue, slots;
     int conversations_held; /* as far as is believed */
     uint64_t served, failed;

@@ -27,7 +27,8 @@ struct tk_rkllm_job {
     STAILQ_ENTRY(tk_rkllm_job) link;
     int32_t *prompt;
     tk_rkllm_sampling sampling;
-    bool no_cache, held;
+    bool no_cache;
+    tk_prefix_id cache_salt;
     int64_t submitted_ns;
 
     /* Guarded by the owner's mutex. */
@@ -50,6 +51,7 @@ struct tk_rkllm {
     /* The thread's. */
     tk_rkllm_child child;
     bool tested;
+    tk_prefix_id cache_salt; /* of the conversation that the runtime holds */
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
@@ -59,7 +61,7 @@ struct tk_rkllm {
     tk_rkllm_release release; /* unknown before the first load */
     STAILQ_HEAD(, tk_rkllm_job) queue;
     int n_queued;
-    bool stopping;
+    bool running, stopping;
 };
 
 /* ---- Jobs */
@@ -98,6 +100,7 @@ static tk_status create_job(tk_rkllm *self, const tk_request *request, tk_rkllm_
         .owner = self,
         .sampling = sampling_of(self, &request->generation.sampling),
         .no_cache = request->no_cache,
+        .cache_salt = request->cache_salt,
         .submitted_ns = tk_now_ns(),
         .holders = 2,
         .report = TK_NO_REPORT,
@@ -147,7 +150,9 @@ static void send_job(tk_rkllm *self, const tk_rkllm_job *job)
         tk_rkllm_child_tell(&self->child, &message);
     }
     const tk_rkllm_settings settings = {.sampling = job->sampling, .max_tokens = job->reply.max_tokens};
-    message = (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {settings, job->no_cache}};
+    const bool is_anothers = memcmp(&job->cache_salt, &self->cache_salt, sizeof self->cache_salt) != 0;
+    self->cache_salt = job->cache_salt;
+    message = (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {settings, job->no_cache || is_anothers}};
     tk_rkllm_child_tell(&self->child, &message);
 }
 
@@ -190,7 +195,7 @@ static tk_status take_message(progress *run, const tk_rkllm_message *message, bo
     TK_TRY(tk_rkllm_reply_feed(&job->reply, &message->token, err));
     *unwanted |=
         reply->finish == TK_FINISH_STOP_STRING || (reply->n_tokens == job->reply.max_tokens && !run->knows_limit);
-    if (!job->held) pthread_cond_broadcast(&job->owner->changed);
+    pthread_cond_broadcast(&job->owner->changed);
     return TK_OK;
 }
 
@@ -228,7 +233,7 @@ static tk_status run_job(tk_rkllm *self, tk_rkllm_job *job, tk_error *err)
 static bool judges_answer(const tk_rkllm *self)
 {
     const tk_rkllm_sampling *fixed = &self->settings.sampling;
-    if (self->options.spec->answer_unchecked) return false;
+    if (!self->options.spec->checks_answer) return false;
     return self->release == TK_RKLLM_1_3 || (fixed->temperature <= 1 && fixed->repeat_penalty == 1 &&
                                              fixed->presence_penalty == 0 && fixed->frequency_penalty == 0);
 }
@@ -311,7 +316,9 @@ static tk_status serve(tk_rkllm *self, tk_error *err)
             tk_condition_wait_until(&self->changed, &self->mutex, tk_now_ns() + FIRST_REST_NS / 4);
             continue;
         }
+        self->running = true;
         const tk_status status = job->holders > 1 ? run_job(self, job, err) : TK_OK;
+        self->running = false;
         drop_job(job);
         TK_TRY(status);
     }
@@ -410,6 +417,24 @@ tk_status tk_rkllm_check(tk_rkllm *rkllm, tk_error *err)
     return status;
 }
 
+bool tk_rkllm_is_idle(tk_rkllm *rkllm)
+{
+    pthread_mutex_lock(&rkllm->mutex);
+    const bool is_idle = !rkllm->running && rkllm->n_queued == 0;
+    pthread_mutex_unlock(&rkllm->mutex);
+    return is_idle;
+}
+
+/* The runtime has neither setting. It does without the server's defaults for them, but not without a request's own. */
+static const char *find_missing_sampler(const tk_sampler_options *wanted, const tk_sampler_options *defaults)
+{
+    const bool is_greedy = wanted->temperature <= 0 || wanted->top_k == 1;
+    const bool penalises =
+        wanted->repeat_penalty != 1 || wanted->presence_penalty != 0 || wanted->frequency_penalty != 0;
+    if (!is_greedy && wanted->min_p > 0 && wanted->min_p != defaults->min_p) return "min_p";
+    return penalises && wanted->penalty_window != defaults->penalty_window ? "repeat_last_n" : NULL;
+}
+
 static bool same_sampling(const tk_rkllm_sampling *a, const tk_rkllm_sampling *b)
 {
     return a->top_k == b->top_k && a->top_p == b->top_p && a->temperature == b->temperature &&
@@ -428,7 +453,8 @@ const char *tk_rkllm_find_lack(tk_rkllm *rkllm, const tk_generation_options *gen
     if (generation->n_biases > 0) return "logit_bias";
     if (generation->max_tokens == 0) return "replies of no tokens";
     if (generation->ignore_eos != (is_1_3 && rkllm->options.ignore_eos)) return "ignore_eos for one request";
-    return can_sample ? NULL : "sampling but the server's own, before release 1.3";
+    return can_sample ? find_missing_sampler(&generation->sampling, &rkllm->options.sampling)
+                      : "sampling but the server's own, before release 1.3";
 }
 
 tk_status tk_rkllm_fix_length(tk_rkllm *rkllm, int max_tokens, bool *reloaded, tk_error *err)
@@ -455,11 +481,10 @@ static tk_status enqueue(tk_rkllm *self, tk_rkllm_job *job, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, bool held, tk_rkllm_job **out, tk_error *err)
+tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, tk_rkllm_job **out, tk_error *err)
 {
     tk_status status = create_job(rkllm, request, out, err);
     if (status == TK_OK) {
-        (*out)->held = held;
         pthread_mutex_lock(&rkllm->mutex);
         status = enqueue(rkllm, *out, err);
         pthread_mutex_unlock(&rkllm->mutex);
@@ -473,8 +498,7 @@ tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, bool held,
 static bool read_event(tk_rkllm_job *job, tk_event *event)
 {
     const bool succeeded = job->ended && job->status == TK_OK;
-    *event = (tk_event){.kind = TK_EVENT_TIMEOUT};
-    if (succeeded || !job->held) tk_rkllm_reply_read(&job->reply, succeeded, event);
+    tk_rkllm_reply_read(&job->reply, succeeded, event);
     if (event->kind == TK_EVENT_TIMEOUT && job->ended)
         *event = (tk_event){TK_EVENT_ERROR, .status = job->status, .message = job->error.message};
     event->queued_ms = job->queued_ms;

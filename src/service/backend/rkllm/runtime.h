@@ -1,4 +1,4 @@
-/* Rockchip's RKLLM as a back end: whole requests, one at a time, in a child process. Not run on hardware.
+/* Rockchip's RKLLM: whole requests, one at a time, in a child process. Not run on hardware.
  *
  * A thread keeps a worker process loaded and gives it the queue's jobs. A worker that fails, crashes or falls silent
  * costs the job that it had, and is replaced. Every function is thread-safe. */
@@ -7,6 +7,7 @@
 
 #include "engine/batch/scheduler.h"
 #include "service/backend/report.h"
+#include "service/backend/spec.h"
 
 #define TK_RKLLM_GREEDY ((tk_sampler_options){.top_p = 1, .repeat_penalty = 1})
 
@@ -29,6 +30,7 @@ void tk_rkllm_destroy(tk_rkllm *rkllm); /* every job has been released */
 
 /* Why it is not ready, if it is not. */
 tk_status tk_rkllm_check(tk_rkllm *rkllm, tk_error *err);
+bool tk_rkllm_is_idle(tk_rkllm *rkllm);
 
 /* What these options need and the runtime lacks, or NULL. */
 const char *tk_rkllm_find_lack(tk_rkllm *rkllm, const tk_generation_options *generation);
@@ -37,9 +39,8 @@ const char *tk_rkllm_find_lack(tk_rkllm *rkllm, const tk_generation_options *gen
  * empties the cache, and says whether it did. For calibration: no job may be in progress. */
 tk_status tk_rkllm_fix_length(tk_rkllm *rkllm, int max_tokens, bool *reloaded, tk_error *err);
 
-/* As the scheduler's functions, without steering, policies or log-probabilities. A job that is `held` gives nothing
- * until it has ended, so that after a failure another back end can start afresh. TK_IO if the runtime is down. */
-tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, bool held, tk_rkllm_job **out, tk_error *err);
+/* As the scheduler's functions, without steering, policies or log-probabilities. TK_IO if the runtime is down. */
+tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, tk_rkllm_job **out, tk_error *err);
 void tk_rkllm_job_wait(tk_rkllm_job *job, int timeout_ms, tk_event *event);
 void tk_rkllm_job_release(tk_rkllm_job *job);
 

@@ -28,19 +28,20 @@ enum {
     ROW_BYTES = TK_MAX_BACKEND_NAME + 80,
 };
 
+/* What is kept of the requests to one back end. */
 typedef struct {
     int32_t *prompt; /* the last one sent */
     int prompt_tokens;
     tk_learner wall_time;
-} lane;
+} client;
 
 typedef struct {
     const tk_route_calibration *plan;
     tk_route_calibration_result *result;
-    int fd, n_lanes;
+    int fd, n_backends;
     size_t total;
     tk_random random;
-    lane *lanes;
+    client *clients;
     double left_s;
     int64_t estimated_ns; /* when that was */
 } session;
@@ -57,12 +58,12 @@ static uint64_t fingerprint_of(const tk_route_calibration *plan)
 /* Rows go round the back ends, so that a drift in the machine touches them all alike. */
 static int backend_of(const session *self, size_t row)
 {
-    return (int)(row % (size_t)self->n_lanes);
+    return (int)(row % (size_t)self->n_backends);
 }
 
 static tk_shape shape_of(const session *self, size_t row)
 {
-    return self->plan->shapes[row / (size_t)self->n_lanes];
+    return self->plan->shapes[row / (size_t)self->n_backends];
 }
 
 /* All of a row but its time. */
@@ -128,22 +129,22 @@ static tk_status open_file(session *self, tk_error *err)
     return tk_store_append(self->fd, path, TK_OBSERVATIONS_HEADER, strlen(TK_OBSERVATIONS_HEADER), err);
 }
 
-static tk_status send(session *self, int backend, tk_shape shape, tk_backend_result *result, tk_error *err)
+static tk_status send(session *self, int backend, tk_shape shape, tk_timed_result *result, tk_error *err)
 {
-    lane *l = &self->lanes[backend];
+    client *c = &self->clients[backend];
     const int n_ids = TK_MIN(self->plan->n_vocab, COMMON_VOCABULARY);
     for (int i = shape.cached; i < shape.prompt; i++)
-        l->prompt[i] = (l->prompt[i] + tk_random_int(&self->random, 1, n_ids - 1)) % n_ids; /* never as it was */
-    l->prompt_tokens = shape.prompt;
+        c->prompt[i] = (c->prompt[i] + tk_random_int(&self->random, 1, n_ids - 1)) % n_ids; /* never as it was */
+    c->prompt_tokens = shape.prompt;
     self->result->requests[backend]++;
 
-    tk_backend *target = self->plan->backends[backend];
+    tk_timed_backend *target = self->plan->backends[backend];
     const int64_t start_ns = tk_now_ns();
-    const tk_status status = target->run(target, l->prompt, shape, result, err);
+    const tk_status status = target->run(target, c->prompt, shape, result, err);
     if (status != TK_OK)
         return tk_fail_within(err, status, "%s, at p %d and g %d", self->plan->specs->items[backend].name, shape.prompt,
                               shape.output);
-    tk_learner_learn(&l->wall_time, shape, (tk_latency){.total_ms = (double)(tk_now_ns() - start_ns) / 1e6});
+    tk_learner_learn(&c->wall_time, shape, (tk_latency){.total_ms = (double)(tk_now_ns() - start_ns) / 1e6});
     return TK_OK;
 }
 
@@ -169,12 +170,12 @@ static tk_status observe(session *self, size_t row, uint64_t grid, tk_error *err
 {
     const int backend = backend_of(self, row);
     const tk_shape shape = shape_of(self, row);
-    const lane *l = &self->lanes[backend];
-    tk_backend_result result;
-    if (l->prompt_tokens == 0)
+    const client *c = &self->clients[backend];
+    tk_timed_result result;
+    if (c->prompt_tokens == 0)
         TK_TRY(send(self, backend, (tk_shape){TK_MIN(WARM_UP_TOKENS, shape.prompt), TK_MIN(2, shape.output), 0},
                     &result, err));
-    if (l->prompt_tokens < shape.cached || (shape.cached > 0 && self->result->requests[backend] == 1))
+    if (c->prompt_tokens < shape.cached || (shape.cached > 0 && self->result->requests[backend] == 1))
         TK_TRY(send(self, backend, (tk_shape){shape.cached, 1, 0}, &result, err));
     TK_TRY(send(self, backend, shape, &result, err));
     if (result.cached_tokens >= 0 && abs(result.cached_tokens - shape.cached) > REUSE_TOLERANCE)
@@ -192,7 +193,7 @@ static double seconds_left(const session *self)
 {
     double left_ms = 0;
     for (size_t row = self->result->rows; row < self->total; row++) {
-        const tk_learner *wall_time = &self->lanes[backend_of(self, row)].wall_time;
+        const tk_learner *wall_time = &self->clients[backend_of(self, row)].wall_time;
         if (wall_time->untried) return -1;
         left_ms += tk_learner_predict(wall_time, shape_of(self, row)).total_ms;
     }
@@ -209,15 +210,15 @@ static void show_progress(session *self)
     self->plan->progress(self->plan->context, self->result->rows, self->total, self->left_s);
 }
 
-static tk_status make_lanes(session *self, tk_error *err)
+static tk_status make_clients(session *self, tk_error *err)
 {
     int longest = 0;
     for (size_t i = 0; i < self->plan->n_shapes; i++) longest = TK_MAX(longest, self->plan->shapes[i].prompt);
-    self->lanes = tk_calloc((size_t)self->n_lanes, sizeof *self->lanes);
-    for (int b = 0; b < self->n_lanes; b++) {
-        if (self->lanes) self->lanes[b].prompt = tk_calloc((size_t)longest, sizeof(int32_t));
-        if (!self->lanes || !self->lanes[b].prompt) return tk_fail_memory(err, "calibrating");
-        tk_learner_init(&self->lanes[b].wall_time, NULL);
+    self->clients = tk_calloc((size_t)self->n_backends, sizeof *self->clients);
+    for (int b = 0; b < self->n_backends; b++) {
+        if (self->clients) self->clients[b].prompt = tk_calloc((size_t)longest, sizeof(int32_t));
+        if (!self->clients || !self->clients[b].prompt) return tk_fail_memory(err, "calibrating");
+        tk_learner_init(&self->clients[b].wall_time, NULL);
     }
     return TK_OK;
 }
@@ -230,13 +231,13 @@ tk_status tk_route_calibrate(const tk_route_calibration *calibration, tk_route_c
         .result = out,
         .fd = -1,
         .left_s = -1,
-        .n_lanes = calibration->specs->count,
+        .n_backends = calibration->specs->count,
         .total = calibration->n_shapes * (size_t)calibration->specs->count,
         .random = {tk_random_seed()}, /* an upstream may still hold an earlier run's prompts */
     };
     /* So that two grids run with one seed do not share their noise. */
     const uint64_t grid = XXH3_64bits(calibration->shapes, calibration->n_shapes * sizeof *calibration->shapes);
-    tk_status status = make_lanes(&self, err);
+    tk_status status = make_clients(&self, err);
     if (status == TK_OK) status = open_file(&self, err);
     while (status == TK_OK && out->rows < self.total) {
         status = observe(&self, out->rows, grid, err);
@@ -244,7 +245,7 @@ tk_status tk_route_calibrate(const tk_route_calibration *calibration, tk_route_c
         if (status == TK_OK) show_progress(&self);
     }
     if (self.fd >= 0) close(self.fd);
-    for (int b = 0; self.lanes && b < self.n_lanes; b++) tk_free(self.lanes[b].prompt);
-    tk_free(self.lanes);
+    for (int b = 0; self.clients && b < self.n_backends; b++) tk_free(self.clients[b].prompt);
+    tk_free(self.clients);
     return status;
 }

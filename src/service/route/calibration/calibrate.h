@@ -11,7 +11,7 @@ typedef struct {
     uint64_t fingerprint; /* of the model and the machine; a file made for another is not continued */
     bool restart;         /* discards what the file has */
     const tk_backend_specs *specs;
-    tk_backend *const *backends;
+    tk_timed_backend *const *backends;
     const tk_shape *shapes;
     size_t n_shapes;
     int n_vocab;

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "service/route/shape.h"
+#include "service/backend/shape.h"
 
 #define TK_MAX_GRID_VALUES 64
 

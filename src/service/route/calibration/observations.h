@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "service/route/shape.h"
+#include "service/backend/shape.h"
 
 #define TK_OBSERVATIONS_HEADER "backend,p,g,p_cache,latency_ms\n"
 

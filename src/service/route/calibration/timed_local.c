@@ -5,7 +5,7 @@
 #include "service/route/calibration/timed_backend.h"
 
 typedef struct {
-    tk_backend backend;
+    tk_timed_backend backend;
     const char *policy;
     tk_engine *engine;
     tk_sequence *sequence;
@@ -19,7 +19,8 @@ static tk_status forward(const local *self, const int32_t *tokens, int n_tokens,
 }
 
 /* Which tokens a reply has does not change its time, so none is sampled. */
-static tk_status run(tk_backend *backend, const int32_t *prompt, tk_shape shape, tk_backend_result *out, tk_error *err)
+static tk_status run(tk_timed_backend *backend, const int32_t *prompt, tk_shape shape, tk_timed_result *out,
+                     tk_error *err)
 {
     const local *self = (local *)backend;
     if (self->policy) TK_TRY(tk_engine_set_policy(self->engine, self->policy, err));
@@ -30,12 +31,12 @@ static tk_status run(tk_backend *backend, const int32_t *prompt, tk_shape shape,
     TK_TRY(forward(self, prompt + cached, shape.prompt - cached, err));
     if (!cached) tk_sequence_mark(self->sequence); /* a recurrent model can reuse only what was sent by itself */
     for (int i = 1; i < shape.output; i++) TK_TRY(forward(self, prompt + i % shape.prompt, 1, err));
-    *out = (tk_backend_result){(double)(tk_engine_now_ns(self->engine) - start_ns) / 1e6, cached,
-                               tk_engine_describe(self->engine)->evidence};
+    *out = (tk_timed_result){(double)(tk_engine_now_ns(self->engine) - start_ns) / 1e6, cached,
+                             tk_engine_describe(self->engine)->evidence};
     return TK_OK;
 }
 
-static void destroy(tk_backend *backend)
+static void destroy(tk_timed_backend *backend)
 {
     local *self = (local *)backend;
     tk_sequence_destroy(self->sequence);
@@ -43,7 +44,7 @@ static void destroy(tk_backend *backend)
     tk_free(self);
 }
 
-tk_status tk_backend_create_local(const tk_backend_spec *spec, tk_engine *engine, tk_backend **out, tk_error *err)
+tk_status tk_timed_create_local(const tk_backend_spec *spec, tk_engine *engine, tk_timed_backend **out, tk_error *err)
 {
     *out = NULL;
     local *self = tk_malloc(sizeof *self);

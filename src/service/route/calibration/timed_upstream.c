@@ -3,12 +3,12 @@
 
 #include "base/memory.h"
 #include "file/json.h"
-#include "service/backend/report.h"
-#include "service/backend/upstream.h"
+#include "service/backend/upstream/call.h"
+#include "service/backend/upstream/wire.h"
 #include "service/route/calibration/timed_backend.h"
 
 typedef struct {
-    tk_backend backend;
+    tk_timed_backend backend;
     const tk_backend_spec *spec;
     tk_upstream *upstream;
     const tk_engine *clock;
@@ -37,13 +37,13 @@ static const char *evidence_of(const json_t *reply)
 }
 
 static tk_status read_reply(const remote *self, int http_status, const json_t *reply, tk_shape shape,
-                            tk_backend_result *out, tk_error *err)
+                            tk_timed_result *out, tk_error *err)
 {
-    const char *message = tk_report_error(reply);
-    if (message || http_status != 200 || !tk_report_is_completion(reply))
-        return tk_fail(err, TK_IO, "status %d: %.300s", http_status, message ? message : "not a completion");
+    const char *message = tk_wire_error(reply);
     tk_report report = TK_NO_REPORT;
-    tk_report_read(self->spec->kind, reply, shape.prompt, &report);
+    const tk_chunk chunk = self->spec->kind->wire->read(reply, shape.prompt, &report);
+    if (message || http_status != 200 || !chunk.is_completion)
+        return tk_fail(err, TK_IO, "status %d: %.300s", http_status, message ? message : "not a completion");
     if (report.output_tokens >= 0 && report.output_tokens != shape.output)
         return tk_fail(err, TK_IO, "it made %d tokens, not %d; is its context large enough?", report.output_tokens,
                        shape.output);
@@ -54,7 +54,8 @@ static tk_status read_reply(const remote *self, int http_status, const json_t *r
     return TK_OK;
 }
 
-static tk_status run(tk_backend *backend, const int32_t *prompt, tk_shape shape, tk_backend_result *out, tk_error *err)
+static tk_status run(tk_timed_backend *backend, const int32_t *prompt, tk_shape shape, tk_timed_result *out,
+                     tk_error *err)
 {
     const remote *self = (remote *)backend;
     json_t *body = request_body(self, prompt, shape), *reply = NULL;
@@ -75,17 +76,17 @@ static tk_status run(tk_backend *backend, const int32_t *prompt, tk_shape shape,
     return status;
 }
 
-static void destroy(tk_backend *backend)
+static void destroy(tk_timed_backend *backend)
 {
     tk_upstream_destroy(((remote *)backend)->upstream);
     tk_free(backend);
 }
 
-tk_status tk_backend_create_upstream(const tk_backend_spec *spec, double timeout_s, const tk_engine *clock,
-                                     tk_backend **out, tk_error *err)
+tk_status tk_timed_create_upstream(const tk_backend_spec *spec, double timeout_s, const tk_engine *clock,
+                                   tk_timed_backend **out, tk_error *err)
 {
     *out = NULL;
-    if (!spec->kind->llama_api)
+    if (!spec->kind->wire || !spec->kind->wire->llama_api)
         return tk_fail(err, TK_UNSUPPORTED,
                        "%s takes neither token ids nor a forced output length, so it cannot be calibrated; `serve` "
                        "learns its speed from traffic",

@@ -1,13 +1,16 @@
-#include "service/backend/upstream.h"
+#include "service/backend/upstream/call.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <curl/curl.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/util.h"
 #include "file/store/home.h"
 #include "service/backend/body.h"
@@ -21,7 +24,7 @@ enum {
 };
 
 /* A call, and between calls the connection that its multi handle keeps. */
-typedef struct line {
+typedef struct connection {
     tk_call call; /* first, so that each converts to the other */
     tk_upstream *upstream;
     CURLM *multi;
@@ -31,16 +34,30 @@ typedef struct line {
     double timeout_s;
     int64_t heard_ns;
     bool too_large;
-    struct line *next;
-} line;
+    struct connection *next;
+} connection;
 
 struct tk_upstream {
     const tk_backend_spec *spec;
     const char *key;
     pthread_mutex_t lock;
-    line *idle;
+    connection *idle;
     int n_idle;
 };
+
+static char via_id[17];
+
+static void draw_via_id(void)
+{
+    snprintf(via_id, sizeof via_id, "%016" PRIx64, tk_random_seed());
+}
+
+const char *tk_via_id(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, draw_via_id);
+    return via_id;
+}
 
 tk_status tk_upstream_create(const tk_backend_spec *spec, tk_upstream **out, tk_error *err)
 {
@@ -58,7 +75,7 @@ tk_status tk_upstream_create(const tk_backend_spec *spec, tk_upstream **out, tk_
     return TK_OK;
 }
 
-static void close_line(line *self)
+static void close_connection(connection *self)
 {
     curl_easy_cleanup(self->easy);
     curl_multi_cleanup(self->multi);
@@ -68,34 +85,34 @@ static void close_line(line *self)
 void tk_upstream_destroy(tk_upstream *upstream)
 {
     if (!upstream) return;
-    for (line *next; upstream->idle; upstream->idle = next) {
+    for (connection *next; upstream->idle; upstream->idle = next) {
         next = upstream->idle->next;
-        close_line(upstream->idle);
+        close_connection(upstream->idle);
     }
     tk_free(upstream);
     curl_global_cleanup();
 }
 
-static line *take_line(tk_upstream *upstream)
+static connection *take_connection(tk_upstream *upstream)
 {
     pthread_mutex_lock(&upstream->lock);
-    line *self = upstream->idle;
+    connection *self = upstream->idle;
     if (self) upstream->idle = self->next, upstream->n_idle--;
     pthread_mutex_unlock(&upstream->lock);
     if (self) return self;
 
     self = tk_malloc(sizeof *self);
     if (!self) return NULL;
-    *self = (line){.upstream = upstream, .multi = curl_multi_init(), .easy = curl_easy_init()};
+    *self = (connection){.upstream = upstream, .multi = curl_multi_init(), .easy = curl_easy_init()};
     if (self->multi && self->easy) return self;
-    close_line(self);
+    close_connection(self);
     return NULL;
 }
 
 void tk_call_end(tk_call *call)
 {
     if (!call) return;
-    line *self = (line *)call;
+    connection *self = (connection *)call;
     tk_upstream *upstream = self->upstream;
     curl_multi_remove_handle(self->multi, self->easy);
     curl_easy_reset(self->easy);
@@ -104,23 +121,23 @@ void tk_call_end(tk_call *call)
     tk_buffer_free(&call->received);
 
     pthread_mutex_lock(&upstream->lock);
-    *self = (line){.upstream = upstream, .multi = self->multi, .easy = self->easy, .next = upstream->idle};
+    *self = (connection){.upstream = upstream, .multi = self->multi, .easy = self->easy, .next = upstream->idle};
     const bool kept = upstream->n_idle < MAX_IDLE;
     if (kept) upstream->idle = self, upstream->n_idle++;
     pthread_mutex_unlock(&upstream->lock);
-    if (!kept) close_line(self);
+    if (!kept) close_connection(self);
 }
 
 static size_t receive(char *data, size_t size, size_t count, void *context)
 {
-    line *self = context;
+    connection *self = context;
     tk_buffer *received = &self->call.received;
     self->too_large = received->size + size * count > MAX_HELD_BYTES;
     if (!self->too_large) tk_buffer_append(received, data, size * count);
     return self->too_large || received->failed ? 0 : size * count;
 }
 
-static bool add_header(line *self, const char *start, const char *rest)
+static bool add_header(connection *self, const char *start, const char *rest)
 {
     char *text = tk_format("%s%s", start, rest);
     struct curl_slist *longer = text ? curl_slist_append(self->headers, text) : NULL;
@@ -129,7 +146,7 @@ static bool add_header(line *self, const char *start, const char *rest)
     return longer != NULL;
 }
 
-static bool set_body(line *self, const json_t *body)
+static bool set_body(connection *self, const json_t *body)
 {
     tk_body_write(&self->sent, body);
     if (self->sent.failed) return false;
@@ -138,17 +155,18 @@ static bool set_body(line *self, const json_t *body)
     return add_header(self, "Content-Type: ", "application/json") && add_header(self, "Expect:", "");
 }
 
-static bool set_request(line *self, const tk_call_request *request)
+static bool set_request(connection *self, const tk_call_request *request)
 {
     const tk_upstream *upstream = self->upstream;
     CURL *easy = self->easy;
     char *url = tk_format("%s%s", upstream->spec->url, request->path);
-    const bool ready = url && curl_easy_setopt(easy, CURLOPT_URL, url) == CURLE_OK &&
+    char *via = tk_format("%s%s%s", request->via ? request->via : "", request->via ? ", " : "", tk_via_id());
+    const bool ready = url && via && curl_easy_setopt(easy, CURLOPT_URL, url) == CURLE_OK &&
                        curl_easy_setopt(easy, CURLOPT_PROXY, "") == CURLE_OK &&
-                       (!request->body || set_body(self, request->body)) &&
-                       (!request->via || add_header(self, TK_VIA_HEADER ": ", request->via)) &&
+                       (!request->body || set_body(self, request->body)) && add_header(self, TK_VIA_HEADER ": ", via) &&
                        (!upstream->key || add_header(self, "Authorization: Bearer ", upstream->key));
     tk_free(url);
+    tk_free(via);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, self->headers);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "troika/" TK_VERSION);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
@@ -164,7 +182,7 @@ static bool set_request(line *self, const tk_call_request *request)
 tk_status tk_call_start(tk_upstream *upstream, const tk_call_request *request, tk_call **out, tk_error *err)
 {
     *out = NULL;
-    line *self = take_line(upstream);
+    connection *self = take_connection(upstream);
     if (!self || !set_request(self, request) || curl_multi_add_handle(self->multi, self->easy) != CURLM_OK) {
         tk_call_end((tk_call *)self);
         return tk_fail_memory(err, "calling an upstream");
@@ -175,7 +193,7 @@ tk_status tk_call_start(tk_upstream *upstream, const tk_call_request *request, t
     return TK_OK;
 }
 
-static const char *explain(const line *self, CURLcode result)
+static const char *explain(const connection *self, CURLcode result)
 {
     long system_error = 0;
     curl_easy_getinfo(self->easy, CURLINFO_OS_ERRNO, &system_error);
@@ -203,7 +221,7 @@ static const char *explain(const line *self, CURLcode result)
 }
 
 /* Does what can be done without waiting. */
-static tk_status transfer(line *self, tk_error *err)
+static tk_status transfer(connection *self, tk_error *err)
 {
     tk_call *call = &self->call;
     const size_t before = call->received.size;
@@ -225,7 +243,7 @@ static tk_status transfer(line *self, tk_error *err)
 
 tk_status tk_call_poll(tk_call *call, int wait_ms, tk_error *err)
 {
-    line *self = (line *)call;
+    connection *self = (connection *)call;
     const size_t before = call->received.size;
     const int64_t deadline_ns = tk_now_ns() + (int64_t)wait_ms * 1000000;
     while (!call->ended) {

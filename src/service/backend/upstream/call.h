@@ -1,7 +1,7 @@
 /* HTTP calls to one upstream, driven by the thread that wants the reply. Connections are kept for later calls. Only
  * the declared address is ever contacted: no proxy is used and no redirect is followed. */
-#ifndef TK_UPSTREAM_H
-#define TK_UPSTREAM_H
+#ifndef TK_UPSTREAM_CALL_H
+#define TK_UPSTREAM_CALL_H
 
 #include <stdint.h>
 
@@ -14,6 +14,9 @@
 #define TK_VIA_HEADER "X-Troika-Via"
 #define TK_HTTP_LOOP 508
 
+/* This process's word in that header, which is random. Every call adds it. */
+const char *tk_via_id(void);
+
 typedef struct tk_upstream tk_upstream;
 
 /* Borrows the spec, and opens no connection yet. Threads may share the result, and end their calls before it goes. */
@@ -23,7 +26,7 @@ void tk_upstream_destroy(tk_upstream *upstream);
 typedef struct {
     const char *path;
     const json_t *body; /* NULL for a GET */
-    const char *via;    /* may be NULL */
+    const char *via;    /* the routers before this one; may be NULL */
     double timeout_s;   /* how long the upstream may be silent */
 } tk_call_request;
 
