@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/util.h"
-#include "file/file_name.h"
 #include "file/identify.h"
 #include "file/json.h"
 #include "file/model_file_internal.h"
@@ -29,44 +29,34 @@ tk_status tk_model_file_reserve_inputs(tk_model_file *model_file, size_t count, 
     return model_file->inputs ? TK_OK : tk_fail_memory(err, "opening the model");
 }
 
-static bool belongs_to_folder(const char *path)
+/* A preview becomes a file in memory that has the real one's size, with a hole in place of the weights. So the usual
+ * readers make all their usual checks. */
+static tk_status open_preview(const tk_file_preview *file, const char *path, tk_regular_file *out, tk_error *err)
 {
-    return tk_name_ends_with(path, ".safetensors") || tk_name_ends_with(path, ".json");
-}
-
-static tk_status fill(tk_model_file *model_file, const char *path, tk_error *err)
-{
-    struct stat info;
-    const bool exists = stat(path, &info) == 0;
-    if (!exists && errno != ENOENT) return tk_fail(err, TK_IO, "cannot open %s: %s", path, strerror(errno));
-    /* Opening it as a file says whether it is absent, or a link to what is. */
-    if (!exists || !(S_ISDIR(info.st_mode) || belongs_to_folder(path)))
-        return tk_model_file_fill_from_gguf(model_file, path, err);
-
-    const char *name = path + strlen(path), *weights_name = NULL;
-    if (!S_ISDIR(info.st_mode)) {
-        while (name > path && name[-1] != '/') name--;
-        if (tk_name_ends_with(name, ".safetensors")) weights_name = name;
-    }
-    size_t folder_bytes = (size_t)(name - path);
-    while (folder_bytes > 1 && path[folder_bytes - 1] == '/') folder_bytes--;
-    char *folder = folder_bytes ? tk_strndup(path, folder_bytes) : tk_strdup(".");
-    if (!folder) return tk_fail_memory(err, "opening the model");
-    const tk_status status = tk_model_file_fill_from_folder(model_file, folder, weights_name, err);
-    tk_free(folder);
+    const int fd = memfd_create("preview", MFD_CLOEXEC);
+    if (fd >= 0 && write(fd, tk_buffer_text(file->head), file->head->size) == (ssize_t)file->head->size &&
+        ftruncate(fd, (off_t)file->size_bytes) == 0)
+        *out = (tk_regular_file){tk_strdup(path), fd, file->size_bytes};
+    if (out->path) return TK_OK;
+    const tk_status status = tk_fail(err, TK_IO, "cannot look into %s: %s", path, strerror(errno));
+    if (fd >= 0) close(fd);
     return status;
 }
 
-tk_status tk_model_file_open(const char *path, tk_model_file **out, tk_error *err)
+tk_status tk_model_file_open_input(const tk_model_file *model_file, const char *path, tk_regular_file *out,
+                                   tk_error *err)
 {
-    *out = tk_calloc(1, sizeof **out);
-    if (!*out) return tk_fail_memory(err, "opening the model");
-    const tk_status status = fill(*out, path, err);
-    if (status != TK_OK) {
-        tk_model_file_destroy(*out);
-        *out = NULL;
-    }
-    return status;
+    if (!model_file->previews) return tk_regular_file_open(path, out, err);
+    *out = (tk_regular_file){0};
+    const char *name = path + strlen(model_file->preview_folder) + strlen("/");
+    for (size_t i = 0; i < model_file->preview_count; i++)
+        if (!strcmp(model_file->previews[i].name, name)) return open_preview(&model_file->previews[i], path, out, err);
+    return tk_fail(err, TK_NOT_FOUND, "there is no %s", path);
+}
+
+bool tk_model_file_is_preview(const tk_model_file *model_file)
+{
+    return model_file->previews != NULL;
 }
 
 void tk_model_file_destroy(tk_model_file *model_file)

@@ -1,4 +1,4 @@
-"""A model hub on loopback, with faults on request, and the smallest model files that troika opens."""
+"""A model hub on loopback, with faults on request, and GGUF files that open but do not run."""
 
 import hashlib
 import json
@@ -29,11 +29,6 @@ def gguf(tensor_type=F32, architecture="llama", data_bytes=1 << 18, padding=0, p
     header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(entries)) + b"".join(entries)
     header += text(f"t{part}") + struct.pack("<IQQIQ", 2, 256, data_bytes // 1024, tensor_type, 0)
     return header + bytes(-len(header) % 32) + random.Random(seed).randbytes(data_bytes)
-
-
-def safetensors(name):
-    header = json.dumps({name: {"dtype": "F32", "shape": [256], "data_offsets": [0, 1024]}}).encode()
-    return struct.pack("<Q", len(header)) + header + random.Random(name).randbytes(1024)
 
 
 def is_lfs(path):
@@ -111,7 +106,7 @@ class Handler(BaseHTTPRequestHandler):
             fault, offset = hub.faults.pop(0)
             self.wfile.write(data[first:offset])
             if fault != "drop":
-                hub.released.wait(30)
+                hub.released.wait()
             if fault != "pause":
                 self.close_connection = True
                 return

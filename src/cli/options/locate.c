@@ -4,6 +4,24 @@
 #include "cli/terminal/output.h"
 #include "hub/hub.h"
 #include "model/model.h"
+#include "text/tokenizer.h"
+
+static tk_status check_model(const tk_model_file *model_file, tk_error *err)
+{
+    tk_model *model;
+    TK_TRY(tk_model_create(model_file, &model, err));
+    tk_model_destroy(model);
+    return TK_OK;
+}
+
+static tk_status check_model_and_tokenizer(const tk_model_file *preview, tk_error *err)
+{
+    TK_TRY(check_model(preview, err));
+    tk_tokenizer *tokenizer;
+    TK_TRY(tk_tokenizer_create(preview, &tokenizer, err));
+    tk_tokenizer_destroy(tokenizer);
+    return TK_OK;
+}
 
 tk_status tk_locate_path(const char *model, bool refresh, char **path, tk_error *err)
 {
@@ -11,6 +29,7 @@ tk_status tk_locate_path(const char *model, bool refresh, char **path, tk_error 
         .refresh = refresh,
         .progress = tk_output_byte_progress(),
         .check_architecture = tk_model_check_architecture,
+        .check_model = check_model_and_tokenizer,
     };
     tk_output_wait("fetching the model");
     const tk_status status = tk_hub_resolve(model, &options, path, err);
@@ -29,9 +48,6 @@ tk_status tk_locate_model_file(const char *model, tk_model_file **out, tk_error 
 
 tk_status tk_locate_runnable(const char *model, tk_model_file **out, tk_error *err)
 {
-    tk_model *checked;
     TK_TRY(tk_locate_model_file(model, out, err));
-    TK_TRY(tk_model_create(*out, &checked, err));
-    tk_model_destroy(checked);
-    return TK_OK;
+    return check_model(*out, err);
 }

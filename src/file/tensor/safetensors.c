@@ -8,7 +8,7 @@
 #include "file/identify.h"
 #include "file/json.h"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 /* the format's own limit */ };
+enum { LENGTH_BYTES = 8 };
 
 typedef struct {
     const char *name;
@@ -99,11 +99,12 @@ static tk_status read_header_length(const tk_regular_file *input, uint64_t *out,
     TK_TRY(tk_read_at(input->fd, 0, start_bytes, start, err));
     memcpy(out, start, LENGTH_BYTES);
     const bool opens_object = start[LENGTH_BYTES] == '{';
-    if (!opens_object || *out > MAX_HEADER_BYTES) TK_TRY(tk_refuse_familiar(start, start_bytes, err));
+    if (!opens_object || *out > TK_SAFETENSORS_MAX_HEADER_BYTES) TK_TRY(tk_refuse_familiar(start, start_bytes, err));
     if (!opens_object && start_bytes > LENGTH_BYTES)
         return tk_fail(err, TK_INVALID, "not a safetensors file: it has no JSON header");
-    if (*out > MAX_HEADER_BYTES)
-        return tk_fail(err, TK_LIMIT, "a header of %" PRIu64 " bytes is over the limit of %d", *out, MAX_HEADER_BYTES);
+    if (*out > TK_SAFETENSORS_MAX_HEADER_BYTES)
+        return tk_fail(err, TK_LIMIT, "a header of %" PRIu64 " bytes is over the limit of %d", *out,
+                       TK_SAFETENSORS_MAX_HEADER_BYTES);
     if (LENGTH_BYTES + *out > input->size_bytes)
         return tk_fail(err, TK_INVALID, "the file is truncated: it has %" PRIu64 " bytes and its header needs %" PRIu64,
                        input->size_bytes, LENGTH_BYTES + *out);

@@ -61,12 +61,42 @@ static tk_status read_local_head(const char *path, size_t size_bytes, tk_buffer 
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", path);
 }
 
-tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, size_t size_bytes, tk_buffer *head, tk_error *err)
+static tk_status fail_checksum(const tk_hub_file *file, tk_error *err)
 {
+    return tk_fail(err, TK_INVALID, "%s does not match the hub's checksum and was discarded: try again", file->path);
+}
+
+tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, uint64_t size_bytes, tk_error *err)
+{
+    tk_buffer *head = &file->head;
+    const size_t end = (size_t)TK_MIN(size_bytes, file->size_bytes);
+    if (end <= head->size) return TK_OK;
     TK_TRY(tk_hub_cache_seek(repo->cache, file, &repo->options->progress, err));
-    if (file->copy) return read_local_head(file->copy, size_bytes, head, err);
-    const tk_http_range range = {.begin = head->size, .end = size_bytes, .write = append_to_buffer, .context = head};
-    return get_range(repo, file, range, err);
+    if (file->copy) return read_local_head(file->copy, end, head, err);
+    const tk_http_range range = {.begin = head->size, .end = end, .write = append_to_buffer, .context = head};
+    TK_TRY(get_range(repo, file, range, err));
+    if (end < file->size_bytes || !file->digest[0]) return TK_OK;
+    tk_hub_digest digest;
+    tk_hub_digest_start(&digest, file);
+    tk_hub_digest_add(&digest, head->data, head->size);
+    return tk_hub_digest_matches(&digest) ? TK_OK : fail_checksum(file, err);
+}
+
+tk_status tk_hub_check_model(const tk_hub_repo *repo, tk_hub_file *const *files, size_t count, tk_error *err)
+{
+    if (!repo->options->check_model) return TK_OK;
+    tk_file_preview *previews = tk_calloc(count, sizeof *previews);
+    if (!previews) return tk_fail_memory(err, "checking the model");
+    for (size_t i = 0; i < count; i++)
+        previews[i] = (tk_file_preview){files[i]->path, &files[i]->head, files[i]->size_bytes};
+    tk_model_file *preview;
+    tk_status status = tk_model_file_preview(repo->name->repo, previews, count, &preview, err);
+    if (status == TK_OK && tk_model_file_tensor_count(preview) == 0)
+        status = tk_fail(err, TK_INVALID, "%s has no weights", tk_model_file_path(preview));
+    if (status == TK_OK) status = repo->options->check_model(preview, err);
+    tk_model_file_destroy(preview);
+    tk_free(previews);
+    return status;
 }
 
 static tk_status partial_path(const tk_hub_repo *repo, const tk_hub_file *file, char path[PATH_MAX], tk_error *err)
@@ -116,6 +146,9 @@ static tk_status complete_partial(tk_hub_repo *repo, const tk_hub_file *file, pa
 {
     tk_hub_digest_start(&partial->digest, file);
     TK_TRY(tk_hub_digest_read(&partial->digest, partial->fd, partial->path, &repo->options->progress, err));
+    const uint64_t held_bytes = partial->digest.size_bytes;
+    if (file->head.size == file->size_bytes && held_bytes < file->size_bytes) /* a small file that was read whole */
+        TK_TRY(append_to_partial(partial, file->head.data + held_bytes, file->head.size - held_bytes, err));
     for (;;) {
         const uint64_t resumed_at = partial->digest.size_bytes;
         const tk_http_range rest = {.begin = TK_MIN(resumed_at, file->size_bytes),
@@ -132,7 +165,7 @@ static tk_status complete_partial(tk_hub_repo *repo, const tk_hub_file *file, pa
         tk_hub_digest_start(&partial->digest, file);
     }
     unlink(partial->path);
-    return tk_fail(err, TK_INVALID, "%s does not match the hub's checksum and was discarded: try again", file->path);
+    return fail_checksum(file, err);
 }
 
 /* A hard link where possible, since it outlives the other cache's copy. */
@@ -170,10 +203,8 @@ static tk_status place_locked(tk_hub_repo *repo, tk_hub_file *file, partial_file
 /* The hub hides the checksums of a gated repository, and only a request for the file says so. */
 static tk_status fail_without_digest(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
 {
-    tk_buffer head = {0};
-    const tk_status status = tk_hub_read_head(repo, file, TK_MIN(file->size_bytes, 1), &head, err);
-    tk_buffer_free(&head);
-    return status != TK_OK ? status : tk_fail(err, TK_INVALID, "the hub lists no checksum for %s", file->path);
+    TK_TRY(tk_hub_read_head(repo, file, 1, err));
+    return tk_fail(err, TK_INVALID, "the hub lists no checksum for %s", file->path);
 }
 
 /* Puts the file in our snapshot of this commit. */
@@ -192,27 +223,23 @@ static tk_status place(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
     return status;
 }
 
-tk_status tk_hub_obtain(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
-{
-    TK_TRY(tk_hub_cache_seek(repo->cache, file, &repo->options->progress, err));
-    return file->copy ? TK_OK : place(repo, file, err);
-}
-
-static tk_status check_space(const tk_hub_repo *repo, tk_hub_file *const *files, size_t count, tk_error *err)
+tk_status tk_hub_check_space(const tk_hub_repo *repo, tk_hub_file *const *files, size_t count, tk_error *err)
 {
     char path[PATH_MAX];
     uint64_t needed_bytes = 0;
     for (size_t i = 0; i < count; i++) {
+        TK_TRY(tk_hub_cache_seek(repo->cache, files[i], &repo->options->progress, err));
         if (files[i]->copy) continue;
         TK_TRY(partial_path(repo, files[i], path, err));
         struct stat info;
         const uint64_t held_bytes = stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
         needed_bytes += files[i]->size_bytes - TK_MIN(held_bytes, files[i]->size_bytes);
     }
-    TK_TRY(tk_store_path(path, err, "%s/", repo->cache->folder));
-    TK_TRY(tk_store_make_parents(path, err));
-    struct statvfs disk;
-    if (statvfs(path, &disk) != 0 || disk.f_blocks == 0) return TK_OK; /* some network file systems do not say */
+    /* The folder is not made for this, so that a refusal leaves nothing. Its nearest ancestor is on the same disk. */
+    TK_TRY(tk_store_path(path, err, "%s", repo->cache->folder));
+    struct statvfs disk = {0};
+    for (char *slash; statvfs(path, &disk) != 0 && (slash = strrchr(path, '/'));) *slash = '\0';
+    if (disk.f_blocks == 0) return TK_OK; /* some network file systems do not say */
     const uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
     if (needed_bytes <= free_bytes) return TK_OK;
     return tk_fail(err, TK_IO, "the download needs %.0f MiB but %s has %.0f MiB free: make room, or set TROIKA_HOME",
@@ -240,7 +267,7 @@ tk_status tk_hub_gather(tk_hub_repo *repo, tk_hub_file *const *files, size_t cou
         if (tk_name_ends_with(existing, repo->listing.commit) && has_all(existing, files, count))
             return tk_store_path(folder, err, "%s", existing);
     }
-    TK_TRY(check_space(repo, files, count, err));
+    TK_TRY(tk_hub_check_space(repo, files, count, err));
     for (size_t i = 0; i < count; i++) TK_TRY(place(repo, files[i], err));
     return tk_store_path(folder, err, "%s/snapshots/%s", cache->folder, repo->listing.commit);
 }

@@ -17,11 +17,14 @@ typedef struct {
     tk_hub_listing listing;
 } tk_hub_repo;
 
-/* Extends `head` to the file's first `size_bytes`, from a local copy if there is one. Stores nothing. */
-tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, size_t size_bytes, tk_buffer *head, tk_error *err);
+/* Extends file->head to `size_bytes` or the file's end, from a local copy if there is one. Stores nothing. */
+tk_status tk_hub_read_head(tk_hub_repo *repo, tk_hub_file *file, uint64_t size_bytes, tk_error *err);
 
-/* Sets file->copy, by downloading if need be. */
-tk_status tk_hub_obtain(tk_hub_repo *repo, tk_hub_file *file, tk_error *err);
+/* Gives options->check_model the model that the heads of `files` describe. */
+tk_status tk_hub_check_model(const tk_hub_repo *repo, tk_hub_file *const *files, size_t count, tk_error *err);
+
+/* Fails unless the disk has room for those of `files` that are not here yet. */
+tk_status tk_hub_check_space(const tk_hub_repo *repo, tk_hub_file *const *files, size_t count, tk_error *err);
 
 /* Finds or makes a folder that has all of `files` under their paths. They appear there in the order given. */
 tk_status tk_hub_gather(tk_hub_repo *repo, tk_hub_file *const *files, size_t count, char folder[PATH_MAX],

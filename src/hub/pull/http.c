@@ -18,7 +18,12 @@
 #include "file/store/home.h"
 #include "hub/settings.h"
 
-enum { MAX_RETRIES = 6, FIRST_WAIT_MS = 250, MAX_WAIT_S = 60, MAX_REDIRECTS = 10 };
+enum {
+    MAX_RETRIES = 6,
+    FIRST_WAIT_MS = 250,
+    MAX_WAIT_S = 300 /* the hub counts requests in windows of five minutes */,
+    MAX_REDIRECTS = 10
+};
 #define MAX_DOCUMENT_BYTES (64 * TK_MIB)
 
 struct tk_http {
@@ -38,6 +43,7 @@ typedef struct {
     uint64_t position; /* in the file, of the body's next byte */
     uint64_t file_bytes;
     long retry_after_s; /* -1 if absent */
+    long reset_s;       /* until the quotas that RateLimit shows as used up are renewed; 0 if there are none */
     char error_code[32];
 } response;
 
@@ -49,7 +55,7 @@ typedef struct {
     tk_buffer *body, *next_query;
     response response;
     int64_t heard_ns;
-    bool stalled;
+    bool stalled, is_limited;
     tk_status status; /* why a callback stopped the transfer */
     tk_error *err;
 } transfer;
@@ -57,9 +63,10 @@ typedef struct {
 static bool report(transfer *t)
 {
     const tk_http_range *range = t->range;
-    const bool go_on = range && range->label
-                           ? tk_progress_report(t->http->progress, range->label, t->next, range->file_bytes)
-                           : tk_progress_report(t->http->progress, t->http->host, 0, 0);
+    const bool go_on =
+        range && range->label && !t->is_limited
+            ? tk_progress_report(t->http->progress, range->label, t->next, range->file_bytes)
+            : tk_progress_report(t->http->progress, t->is_limited ? "the hub's rate limit" : t->http->host, 0, 0);
     if (!go_on) t->status = tk_fail(t->err, TK_CANCELLED, "interrupted; the same command resumes the download");
     return go_on;
 }
@@ -91,6 +98,23 @@ static void read_next_link(const char *value, tk_buffer *next_query)
     tk_buffer_append(next_query, query + 1, strcspn(query + 1, ">"));
 }
 
+/* The value is a list of quotas such as "api";r=0;t=4, where r is what remains and t the seconds until it is renewed.
+ */
+static void read_rate_limit(const char *value, response *r)
+{
+    for (long remaining = -1, reset_s = 0;; value++) {
+        value += strspn(value, " \t");
+        if (!strncmp(value, "r=", 2)) remaining = strtol(value + 2, NULL, 10);
+        if (!strncmp(value, "t=", 2)) reset_s = strtol(value + 2, NULL, 10);
+        value += strcspn(value, ";,");
+        if (*value == ';') continue;
+        if (remaining == 0) r->reset_s = TK_MAX(r->reset_s, reset_s);
+        if (!*value) return;
+        remaining = -1;
+        reset_s = 0;
+    }
+}
+
 static size_t on_header(char *data, size_t one, size_t size, void *context)
 {
     (void)one;
@@ -103,11 +127,12 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
 
     const char *link = header_value(line, "Link"), *retry_after = header_value(line, "Retry-After");
     const char *range = header_value(line, "Content-Range"), *length = header_value(line, "Content-Length");
-    const char *error_code = header_value(line, "X-Error-Code");
+    const char *error_code = header_value(line, "X-Error-Code"), *rate_limit = header_value(line, "RateLimit");
     if (strncmp(line, "HTTP/", 5) == 0)
         *r = (response){.code = strtol(line + strcspn(line, " "), NULL, 10), .retry_after_s = -1};
     if (link && t->next_query && r->code == 200) read_next_link(link, t->next_query);
     if (retry_after && *retry_after >= '0' && *retry_after <= '9') r->retry_after_s = strtol(retry_after, NULL, 10);
+    if (rate_limit && r->code == 429) read_rate_limit(rate_limit, r);
     if (error_code) snprintf(r->error_code, sizeof r->error_code, "%s", error_code);
     if (length && r->code == 200) r->file_bytes = strtoull(length, NULL, 10);
     if (range && r->code == 206) {
@@ -258,10 +283,13 @@ static tk_status attempt(transfer *t, bool *may_pass)
 
 static tk_status wait_to_retry(transfer *t, int failures)
 {
-    const long asked_s = t->response.retry_after_s;
+    const response *r = &t->response;
+    const long asked_s = r->retry_after_s < 0 && r->reset_s ? r->reset_s : r->retry_after_s;
     const int64_t wait_ms = asked_s >= 0 ? TK_MIN(asked_s, MAX_WAIT_S) * 1000 : FIRST_WAIT_MS << failures;
     const int64_t until_ns = tk_now_ns() + wait_ms * 1000000;
+    t->is_limited = r->code == 429;
     while (report(t) && tk_now_ns() < until_ns) poll(NULL, 0, 50);
+    t->is_limited = false;
     return t->status;
 }
 

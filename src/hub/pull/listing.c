@@ -148,6 +148,7 @@ void tk_hub_listing_free(tk_hub_listing *listing)
     for (size_t i = 0; i < listing->count; i++) {
         tk_free(listing->files[i].path);
         tk_free(listing->files[i].copy);
+        tk_buffer_free(&listing->files[i].head);
     }
     tk_free(listing->files);
     *listing = (tk_hub_listing){0};

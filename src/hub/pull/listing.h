@@ -14,9 +14,10 @@ typedef struct {
     uint64_t size_bytes;
     /* In hex: the SHA-256 of an LFS file, or git's SHA-1. Empty where the hub hides it, as for gated files. */
     char digest[TK_SHA256_DIGITS + 1];
-    bool chosen; /* for this download */
-    bool sought; /* the caches have been searched for it */
-    char *copy;  /* a local file with that digest, or NULL */
+    bool chosen;    /* for this download */
+    bool sought;    /* the caches have been searched for it */
+    char *copy;     /* a local file with that digest, or NULL */
+    tk_buffer head; /* its first bytes, as far as they have been looked at */
 } tk_hub_file;
 
 /* Start from {0}. */

@@ -12,20 +12,14 @@ enum { MAX_QUANTS_TRIED = 12 };
 
 static tk_status read_header(tk_hub_repo *repo, tk_hub_file *file, tk_gguf **gguf, tk_error *err)
 {
-    tk_buffer head = {0};
-    tk_status status;
     for (size_t size = FIRST_READ_BYTES;; size *= 4) {
-        status = tk_hub_read_head(repo, file, (size_t)TK_MIN(size, file->size_bytes), &head, err);
-        if (status != TK_OK) break;
+        TK_TRY(tk_hub_read_head(repo, file, size, err));
         bool needs_more = false;
-        status = tk_gguf_parse(tk_buffer_text(&head), head.size, gguf, &needs_more, err);
-        if (status == TK_OK) break;
-        if (needs_more && size < file->size_bytes) continue; /* the parser asks for nothing past its limit */
-        tk_fail_within(err, status, "%s", file->path);
-        break;
+        const tk_status status = tk_gguf_parse(tk_buffer_text(&file->head), file->head.size, gguf, &needs_more, err);
+        if (status == TK_OK) return TK_OK;
+        /* The parser asks for nothing past its limit. */
+        if (!needs_more || size >= file->size_bytes) return tk_fail_within(err, status, "%s", file->path);
     }
-    tk_buffer_free(&head);
-    return status;
 }
 
 static tk_status check_architecture(const tk_hub_repo *repo, const tk_hub_file *file, const tk_gguf *gguf,
@@ -50,24 +44,36 @@ static bool types_run(const tk_hub_file *file, const tk_gguf *gguf, tk_error *wh
     return true;
 }
 
+/* `parts` has room for all of the quant's. */
+static tk_status inspect_parts(tk_hub_repo *repo, const tk_hub_quant *quant, tk_hub_file **parts, bool *runs,
+                               tk_error *err)
+{
+    for (int i = 0; i < quant->parts.count; i++) {
+        tk_status status = tk_hub_quant_part(&repo->listing, quant, i, &parts[i], err);
+        if (status != TK_OK) return status == TK_NOT_FOUND ? TK_OK : status;
+        tk_gguf *gguf = NULL;
+        status = read_header(repo, parts[i], &gguf, err);
+        if (status != TK_OK) return status == TK_INVALID || status == TK_UNSUPPORTED ? TK_OK : status;
+        if (i == 0) status = check_architecture(repo, parts[i], gguf, err);
+        const bool part_runs = status == TK_OK && types_run(parts[i], gguf, err);
+        tk_gguf_destroy(gguf);
+        if (!part_runs) return status;
+    }
+    const tk_status status = tk_hub_check_model(repo, parts, (size_t)quant->parts.count, err);
+    *runs = status == TK_OK;
+    return status == TK_NO_MEMORY || status == TK_IO ? status : TK_OK;
+}
+
 /* Clears *runs, and says why in `err`, for a fault that another quant need not share. Fails for any other. */
 static tk_status inspect(tk_hub_repo *repo, const tk_hub_quant *quant, bool *runs, tk_error *err)
 {
     *runs = false;
-    for (int i = 0; i < quant->parts.count; i++) {
-        tk_hub_file *part;
-        tk_status status = tk_hub_quant_part(&repo->listing, quant, i, &part, err);
-        if (status != TK_OK) return status == TK_NOT_FOUND ? TK_OK : status;
-        tk_gguf *gguf = NULL;
-        status = read_header(repo, part, &gguf, err);
-        if (status != TK_OK) return status == TK_INVALID || status == TK_UNSUPPORTED ? TK_OK : status;
-        if (i == 0) status = check_architecture(repo, part, gguf, err);
-        const bool part_runs = status == TK_OK && types_run(part, gguf, err);
-        tk_gguf_destroy(gguf);
-        if (!part_runs) return status;
-    }
-    *runs = true;
-    return TK_OK;
+    tk_hub_file **parts = tk_calloc((size_t)quant->parts.count, sizeof *parts);
+    if (!parts) return tk_fail_memory(err, "reading a header");
+    const tk_status status = inspect_parts(repo, quant, parts, runs, err);
+    for (int i = 0; !*runs && i < quant->parts.count && parts[i]; i++) tk_buffer_free(&parts[i]->head);
+    tk_free(parts);
+    return status;
 }
 
 /* The best quant that runs, other than `refused`. NULL if there is none among those tried. */

@@ -1,21 +1,28 @@
-/* Picks the files of a transformers repository that troika reads, once its config.json shows that it will run. */
+/* Picks the files of a transformers repository that troika reads, once their headers show that it will run. */
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "file/file_name.h"
+#include "file/identify.h"
 #include "file/json.h"
+#include "file/tensor/safetensors.h"
 #include "hub/pull/pull.h"
 
 #define INDEX_NAME "model.safetensors.index.json"
-#define MAX_JSON_BYTES (64 * TK_MIB)
+#define MAX_SIDE_FILE_BYTES (64 * TK_MIB)
 
 /* Fetched before the weights, so that a folder with all of its weights is whole. */
 static const char *const side_files[] = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 typedef struct {
@@ -30,16 +37,39 @@ static void include(selection *chosen, tk_hub_file *file)
     chosen->files[chosen->count++] = file;
 }
 
-static tk_status obtain_json(tk_hub_repo *repo, tk_hub_file *file, json_t **out, tk_error *err)
+static tk_status read_whole(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
 {
-    if (file->size_bytes > MAX_JSON_BYTES)
-        return tk_fail(err, TK_LIMIT, "%s is over the limit of %zu bytes", file->path, MAX_JSON_BYTES);
-    TK_TRY(tk_hub_obtain(repo, file, err));
-    tk_buffer text = {0};
-    tk_status status = tk_file_read(file->copy, MAX_JSON_BYTES, &text, err);
-    if (status == TK_OK) status = tk_json_parse(tk_buffer_text(&text), text.size, out, err);
-    tk_buffer_free(&text);
+    if (file->size_bytes > MAX_SIDE_FILE_BYTES)
+        return tk_fail(err, TK_LIMIT, "%s is over the limit of %zu bytes", file->path, MAX_SIDE_FILE_BYTES);
+    return tk_hub_read_head(repo, file, file->size_bytes, err);
+}
+
+static tk_status read_json(tk_hub_repo *repo, tk_hub_file *file, json_t **out, tk_error *err)
+{
+    TK_TRY(read_whole(repo, file, err));
+    const tk_status status = tk_json_parse(tk_buffer_text(&file->head), file->head.size, out, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", file->path);
+}
+
+/* Where the length is absurd, the first bytes are enough to say what is wrong. */
+static tk_status read_header(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
+{
+    uint64_t header_bytes = 0;
+    TK_TRY(tk_hub_read_head(repo, file, TK_IDENTIFY_BYTES, err));
+    memcpy(&header_bytes, tk_buffer_text(&file->head), TK_MIN(file->head.size, sizeof header_bytes));
+    if (header_bytes > TK_SAFETENSORS_MAX_HEADER_BYTES) return TK_OK;
+    return tk_hub_read_head(repo, file, sizeof header_bytes + header_bytes, err);
+}
+
+static tk_status check(tk_hub_repo *repo, const selection *chosen, tk_error *err)
+{
+    TK_TRY(tk_hub_check_space(repo, chosen->files, chosen->count, err));
+    for (size_t i = 0; i < chosen->count; i++) {
+        tk_hub_file *file = chosen->files[i];
+        TK_TRY(tk_name_ends_with(file->path, ".safetensors") ? read_header(repo, file, err)
+                                                             : read_whole(repo, file, err));
+    }
+    return tk_hub_check_model(repo, chosen->files, chosen->count, err);
 }
 
 static tk_status check_config(const tk_hub_repo *repo, const json_t *config, tk_error *err)
@@ -82,7 +112,7 @@ static tk_status choose(tk_hub_repo *repo, selection *chosen, tk_error *err)
     if (!config) return tk_fail(err, TK_UNSUPPORTED, "the repository has neither a GGUF model nor a config.json");
 
     json_t *json;
-    TK_TRY(obtain_json(repo, config, &json, err));
+    TK_TRY(read_json(repo, config, &json, err));
     tk_status status = check_config(repo, json, err);
     json_decref(json);
     TK_TRY(status);
@@ -94,7 +124,7 @@ static tk_status choose(tk_hub_repo *repo, selection *chosen, tk_error *err)
     for (size_t i = 0; i < TK_COUNT(side_files); i++) include(chosen, tk_hub_listing_find(listing, side_files[i]));
     include(chosen, single ? single : index);
     if (single) return TK_OK;
-    TK_TRY(obtain_json(repo, index, &json, err));
+    TK_TRY(read_json(repo, index, &json, err));
     status = include_shards(repo, json, chosen, err);
     json_decref(json);
     return status;
@@ -104,6 +134,7 @@ tk_status tk_hub_pull_safetensors(tk_hub_repo *repo, char path[PATH_MAX], tk_err
 {
     selection chosen = {.files = tk_calloc(repo->listing.count, sizeof *chosen.files)};
     tk_status status = chosen.files ? choose(repo, &chosen, err) : tk_fail_memory(err, "downloading");
+    if (status == TK_OK) status = check(repo, &chosen, err);
     if (status == TK_OK) status = tk_hub_gather(repo, chosen.files, chosen.count, path, err);
     tk_free(chosen.files);
     return status;

@@ -56,7 +56,7 @@ static void read_label(tk_hub_quant *quant)
 /* False for a file that is not the start of a language model. */
 static bool describe(tk_hub_file *file, tk_hub_quant *quant)
 {
-    if (!tk_name_ends_with(file->path, ".gguf") || strcasestr(file->path, "mmproj")) return false;
+    if (!tk_name_ends_with(file->path, ".gguf") || tk_name_is_side_gguf(file->path)) return false;
     *quant = (tk_hub_quant){.file = file};
     if (!tk_name_is_part(file->path, ".gguf", &quant->parts))
         quant->parts = (tk_part_name){.stem_bytes = strlen(file->path) - strlen(".gguf"), .number = 1, .count = 1};
