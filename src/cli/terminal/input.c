@@ -1,12 +1,13 @@
 #include "cli/terminal/input.h"
 
 #include <errno.h>
+#include <iconv.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
-#include <utf8proc.h>
-
 #include "base/file.h"
+#include "base/memory.h"
 #include "text/utf8.h"
 
 const char *tk_input_name(const char *path)
@@ -34,40 +35,33 @@ static bool starts_with(const tk_buffer *text, const char *mark)
     return !strncmp(tk_buffer_text(text), mark, strlen(mark));
 }
 
-/* The code unit at byte `at`; -1 past the end. */
-static int32_t utf16_unit(const tk_buffer *text, size_t at, bool big_endian)
-{
-    const unsigned char *bytes = (const unsigned char *)text->data;
-    return at + 2 <= text->size ? bytes[at + !big_endian] << 8 | bytes[at + big_endian] : -1;
-}
-
-static tk_status convert_utf16(const char *name, tk_buffer *text, bool big_endian, tk_error *err)
+/* iconv takes the byte order from the mark, and drops it. */
+static tk_status convert_utf16(const char *name, tk_buffer *text, tk_error *err)
 {
     tk_buffer utf8 = {0};
-    for (size_t at = 2; at < text->size; at += 2) {
-        int32_t code = utf16_unit(text, at, big_endian);
-        const int32_t next = utf16_unit(text, at + 2, big_endian);
-        if (code >= 0xd800 && code < 0xdc00 && next >= 0xdc00 && next < 0xe000) {
-            code = 0x10000 + ((code - 0xd800) << 10) + (next - 0xdc00);
-            at += 2;
-        }
-        if (!utf8proc_codepoint_valid(code)) {
-            tk_buffer_free(&utf8);
-            return tk_fail(err, TK_INVALID, "%s has broken UTF-16 at byte %zu", name, at);
-        }
-        utf8proc_uint8_t bytes[4];
-        tk_buffer_append(&utf8, bytes, (size_t)utf8proc_encode_char(code, bytes));
+    size_t left = text->size, room = text->size / 2 * 3; /* a code unit becomes at most three bytes */
+    if (!tk_reserve(&utf8.data, &utf8.capacity, room + 1, 1)) return tk_fail_memory(err, "converting UTF-16");
+    char *from = text->data, *to = utf8.data;
+    tk_status status = TK_OK;
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1) {
+        status = tk_fail(err, TK_UNSUPPORTED, "%s is in UTF-16, which this system's iconv lacks; save it as UTF-8", name);
+    } else {
+        if (iconv(converter, &from, &left, &to, &room) == (size_t)-1)
+            status = tk_fail(err, TK_INVALID, "%s has broken UTF-16 at byte %zu", name, text->size - left);
+        iconv_close(converter);
     }
+    *to = '\0';
+    utf8.size = (size_t)(to - utf8.data);
     tk_buffer_free(text);
     *text = utf8;
-    return text->failed ? tk_fail_memory(err, "converting UTF-16") : TK_OK;
+    return status;
 }
 
 tk_status tk_input_read(const char *path, tk_buffer *out, tk_error *err)
 {
     TK_TRY(strcmp(path, "-") ? tk_file_read(path, TK_MAX_INPUT_BYTES, out, err) : read_standard_input(out, err));
-    if (starts_with(out, "\xff\xfe")) return convert_utf16(tk_input_name(path), out, false, err);
-    if (starts_with(out, "\xfe\xff")) return convert_utf16(tk_input_name(path), out, true, err);
+    if (starts_with(out, "\xff\xfe") || starts_with(out, "\xfe\xff")) return convert_utf16(tk_input_name(path), out, err);
     tk_input_drop_prefix(out, TK_UTF8_MARK);
     return TK_OK;
 }
