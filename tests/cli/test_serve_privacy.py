@@ -63,18 +63,20 @@ class Privacy(ServerTest):
             server.stop()
 
     def test_a_key_loads_only_its_own_pages_after_a_restart(self):
+        text = TEXT[:150]  # so few pages that they are read before the disk can be judged slow
         for model in BOTH_KINDS:
             server = self.serve("--api-key", ",".join(KEYS), model=model)
             for _ in range(2):
-                cached(server, headers=bearer(KEYS[0]))
+                cached(server, text, headers=bearer(KEYS[0]))
             server.stop()
             self.assertTrue(self.stored())
             self.assertFalse(any(KEYS[0].encode() in path.read_bytes() for path in self.stored()))
 
-            self.assertEqual(cached(self.serve(model=model)), 0)
-            self.assertEqual(cached(self.serve("--api-key", ",".join(KEYS), model=model), headers=bearer(KEYS[1])), 0)
+            self.assertEqual(cached(self.serve(model=model), text), 0)
+            server = self.serve("--api-key", ",".join(KEYS), model=model)
+            self.assertEqual(cached(server, text, headers=bearer(KEYS[1])), 0)
             server = self.serve("--api-key", ",".join(reversed(KEYS)), model=model)
-            self.assertGreater(cached(server, headers=bearer(KEYS[0])), 0)
+            self.assertGreater(cached(server, text, headers=bearer(KEYS[0])), 0)
 
     def test_keys_share_no_work_in_flight(self):
         keys = [f"key-{number}" for number in range(6)]

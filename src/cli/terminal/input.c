@@ -45,7 +45,8 @@ static tk_status convert_utf16(const char *name, tk_buffer *text, tk_error *err)
     tk_status status = TK_OK;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1) {
-        status = tk_fail(err, TK_UNSUPPORTED, "%s is in UTF-16, which this system's iconv lacks; save it as UTF-8", name);
+        status =
+            tk_fail(err, TK_UNSUPPORTED, "%s is in UTF-16, which this system's iconv lacks; save it as UTF-8", name);
     } else {
         if (iconv(converter, &from, &left, &to, &room) == (size_t)-1)
             status = tk_fail(err, TK_INVALID, "%s has broken UTF-16 at byte %zu", name, text->size - left);
@@ -61,7 +62,8 @@ static tk_status convert_utf16(const char *name, tk_buffer *text, tk_error *err)
 tk_status tk_input_read(const char *path, tk_buffer *out, tk_error *err)
 {
     TK_TRY(strcmp(path, "-") ? tk_file_read(path, TK_MAX_INPUT_BYTES, out, err) : read_standard_input(out, err));
-    if (starts_with(out, "\xff\xfe") || starts_with(out, "\xfe\xff")) return convert_utf16(tk_input_name(path), out, err);
+    if (starts_with(out, "\xff\xfe") || starts_with(out, "\xfe\xff"))
+        return convert_utf16(tk_input_name(path), out, err);
     tk_input_drop_prefix(out, TK_UTF8_MARK);
     return TK_OK;
 }
