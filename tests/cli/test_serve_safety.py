@@ -165,12 +165,18 @@ class Limits(ServerTest):
             server.json("/tokenize", b'{"content":"A"}')  # a small body is taken all the same
         wait_for(lambda: server.request("/tokenize", body).status == 200, "the budget to empty")
 
-    def test_connections_and_idle_time(self):
+    def test_a_connection_past_the_limit_is_refused_or_takes_the_place_of_a_silent_one(self):
+        server = self.serve("--max-connections", 2, "--timeout", 100_000)
+        with server.socket() as first, server.socket(), server.socket() as extra:
+            extra.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            if read_to_end(extra):  # which of the two happens depends on how long the first has been silent
+                self.assertEqual(read_to_end(first), b"")
+
+    def test_idle_connections_are_closed_and_free_their_places(self):
         server = self.serve("--max-connections", 2, "--timeout", 1)
-        with server.socket() as silent, server.socket() as stalled, server.socket() as extra:
+        with server.socket() as silent, server.socket() as stalled:
             stalled.sendall(b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
-            extra.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            self.assertEqual([read_to_end(connection) for connection in [extra, silent, stalled]], [b""] * 3)
+            self.assertEqual([read_to_end(connection) for connection in [silent, stalled]], [b""] * 2)
 
         def healthy():
             with contextlib.suppress(ConnectionError):
