@@ -35,6 +35,7 @@ AT(troika_generate_options, flags, 36);
 AT(troika_generate_options, stops, 40);
 AT(troika_generate_options, on_text, 48);
 AT(troika_generate_options, user, 56);
+AT(troika_generate_options, on_reasoning, 64);
 AT(troika_reply, text, 8);
 AT(troika_reply, text_bytes, 16);
 AT(troika_reply, tokens, 24);
@@ -255,6 +256,20 @@ static void a_newer_caller_runs_unless_it_uses_what_is_new(void **state)
     assert_fails(troika_generate(model, prompt, 1, &in.options, NULL, &err), TROIKA_UNSUPPORTED, "0x4");
 }
 
+static void an_older_caller_has_no_callback_for_reasoning(void **state)
+{
+    (void)state;
+    troika_generate_options options = greedy(2);
+    options.size = offsetof(troika_generate_options, on_reasoning);
+    memset(&options.on_reasoning, 0xff, sizeof options.on_reasoning);
+    troika_tokens opened;
+    troika_reply reply = TROIKA_REPLY_INIT;
+    assert_succeeds(troika_tokenize(model, "<think>", 7, 0, &opened, &err));
+    assert_succeeds(troika_generate(model, opened.ids, opened.count, &options, &reply, &err));
+    assert_true(reply.text_bytes > 0);
+    troika_tokens_free(&opened);
+}
+
 static void wrong_arguments_leave_the_model_usable(void **state)
 {
     (void)state;
@@ -335,7 +350,8 @@ static void loading_takes_its_options_and_names_its_failures(void **state)
     assert_int_equal(troika_load(LLAMA, &options, &other, &err), TROIKA_CANCELLED);
     options.on_progress = NULL;
     options.cache_type = "q4_0";
-    assert_fails(troika_load(LLAMA, &options, &other, &err), TROIKA_INVALID, "f16 or q8_0");
+    assert_fails(troika_load(LLAMA, &options, &other, &err), TROIKA_INVALID, "cache_type \"q4_0\": want f16 or q8_0");
+    assert_null(strstr(err.message, "--"));
     options.cache_type = "q8_0";
     options.chat_template = "{% if";
     assert_int_equal(troika_load(LLAMA, &options, &other, &err), TROIKA_INVALID);
@@ -375,6 +391,7 @@ int main(void)
         cmocka_unit_test(a_seed_repeats_a_reply_and_zero_does_not),
         cmocka_unit_test(cancelling_ends_only_the_reply_under_way),
         cmocka_unit_test(a_newer_caller_runs_unless_it_uses_what_is_new),
+        cmocka_unit_test(an_older_caller_has_no_callback_for_reasoning),
         capped_test(wrong_arguments_leave_the_model_usable),
         capped_test(each_limit_holds_at_its_value_and_not_past_it),
         cmocka_unit_test(loading_takes_its_options_and_names_its_failures),
