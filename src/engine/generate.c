@@ -27,7 +27,6 @@ struct tk_generation {
     int64_t guessed_ns; /* when that began; 0 unless it is a lone decoding pass that has yet to be timed */
 
     tk_detokenizer text;
-    int32_t *shown;
     tk_reply reply;
 };
 
@@ -113,7 +112,6 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
                                    &generation->drafter, err);
     if (status == TK_OK) status = create_sampler(generation, options, err);
     if (status == TK_OK) status = tk_detokenizer_init(&generation->text, tokenizer, options, err);
-    if (status == TK_OK) status = tk_generation_show(generation, options->markers, options->n_markers, err);
     if (status != TK_OK) {
         tk_generation_destroy(generation);
         return status;
@@ -130,23 +128,12 @@ void tk_generation_destroy(tk_generation *generation)
     tk_detokenizer_free(&generation->text);
     tk_free(generation->tokens);
     tk_free(generation->logprobs);
-    tk_free(generation->shown);
     tk_free(generation);
 }
 
 void tk_generation_set_mask(tk_generation *generation, tk_mask mask)
 {
     tk_sampler_set_mask(generation->sampler, mask);
-}
-
-tk_status tk_generation_show(tk_generation *generation, const int32_t *tokens, int count, tk_error *err)
-{
-    int32_t *shown = tk_realloc(generation->shown, (size_t)count, sizeof *shown);
-    if (!shown) return tk_fail_memory(err, "starting a reply");
-    for (int i = 0; i < count; i++) shown[i] = tokens[i];
-    generation->text.markers = generation->shown = shown;
-    generation->text.n_markers = count;
-    return TK_OK;
 }
 
 const tk_reply *tk_generation_reply(const tk_generation *generation)

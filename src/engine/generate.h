@@ -46,6 +46,11 @@ typedef enum {
 /* "stop", "length" or "cancelled"; NULL for TK_FINISH_NONE. */
 const char *tk_finish_name(tk_finish finish);
 
+typedef struct {
+    int32_t token;
+    double logprob;
+} tk_token_logprob;
+
 typedef enum { TK_PHASE_PREFILL, TK_PHASE_DECODE, TK_PHASE_COUNT } tk_phase;
 
 typedef struct {
@@ -70,16 +75,14 @@ double tk_reply_share(const tk_reply *reply, tk_phase phase, int device);
 /* What tk_generation_create() asks of a prompt's length, for a caller that has no engine yet. */
 tk_status tk_generation_check_length(size_t n_tokens, int context, const char *context_reason, tk_error *err);
 
-/* `sequence` is empty. TK_CONTEXT_FULL if the prompt is longer than the context. Copies the prompt and the options, and
- * borrows the rest. */
+/* `sequence` is empty. TK_CONTEXT_FULL if the prompt is longer than the context. Copies the prompt and the options but
+ * for their markers, and borrows the rest. */
 tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer, tk_sequence *sequence,
                                const tk_tokens *prompt, const tk_generation_options *options, tk_generation **out,
                                tk_error *err);
 void tk_generation_destroy(tk_generation *generation);
 
-/* Both are for before the first token. The second names control tokens whose spelling goes into the text. */
-void tk_generation_set_mask(tk_generation *generation, tk_mask mask);
-tk_status tk_generation_show(tk_generation *generation, const int32_t *tokens, int count, tk_error *err);
+void tk_generation_set_mask(tk_generation *generation, tk_mask mask); /* before the first token */
 
 const tk_reply *tk_generation_reply(const tk_generation *generation);
 

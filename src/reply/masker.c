@@ -114,8 +114,7 @@ static tk_status take_token(void *context, int32_t token, tk_error *err)
     return TK_OK;
 }
 
-void tk_masker_steer(tk_masker *masker, tk_request *job)
+tk_steering tk_masker_steering(tk_masker *masker)
 {
-    job->steering = (tk_steering){apply, take_token, masker};
-    job->wait_for_mask = wait_until_ready;
+    return (tk_steering){apply, take_token, masker, wait_until_ready};
 }

@@ -11,6 +11,6 @@ typedef struct tk_masker tk_masker;
 tk_status tk_masker_create(tk_constraint *constraint, int n_tokens, tk_masker **out, tk_error *err);
 void tk_masker_destroy(tk_masker *masker); /* waits for the mask in progress */
 
-void tk_masker_steer(tk_masker *masker, tk_request *job);
+tk_steering tk_masker_steering(tk_masker *masker);
 
 #endif

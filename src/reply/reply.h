@@ -16,7 +16,8 @@
 #define TK_REPLY_H
 
 #include "chat/turn.h"
-#include "engine/batch/scheduler.h"
+#include "engine/cache/prefix_set.h"
+#include "engine/generate.h"
 
 /* Borrows everything that it points to. The prompt is the first of `chat.messages`, `text` and `tokens` that is set. */
 typedef struct {

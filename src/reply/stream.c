@@ -120,7 +120,7 @@ tk_status tk_reply_stream_start(tk_reply_stream *stream, tk_scheduler *scheduler
     job.policy = policy;
     if (stream->turn.constraint && !stream->masker)
         TK_TRY(tk_masker_create(stream->turn.constraint, tk_tokenizer_size(stream->tokenizer), &stream->masker, err));
-    if (stream->masker) tk_masker_steer(stream->masker, &job);
+    if (stream->masker) job.steering = tk_masker_steering(stream->masker);
     return tk_scheduler_submit(scheduler, &job, &stream->job, err);
 }
 

@@ -126,10 +126,9 @@ static void others_are_answered_while_a_mask_is_late(void **state)
     request.generation.biases = &(tk_logit_bias){7, 100}; /* so that guesses are made, and have to be dropped */
     request.generation.n_biases = 1;
     const tk_request plain = request;
-    request.wait_for_mask = wait_for_mask;
     for (int n_before = 0; n_before < 4; n_before += 3) {
         late_mask mask = {.n_allowed = n_before};
-        request.steering = (tk_steering){.mask = apply_mask, .context = &mask};
+        request.steering = (tk_steering){.mask = apply_mask, .context = &mask, .wait_for_mask = wait_for_mask};
         tk_job *late = submit(&server, &request);
         const answer other = collect(submit(&server, &plain)); /* which starts alike, and must not wait for that */
         mask.n_allowed += 100;

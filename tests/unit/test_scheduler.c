@@ -407,15 +407,15 @@ static void steering_narrows_the_choice_and_its_failure_ends_only_its_job(void *
     prompt text = prompt_of(1, 20, 0, 0);
     script state_of_script = {.tokens = lines};
     tk_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 5);
-    request.steering = (tk_steering){allow_only_the_script, follow_the_script, &state_of_script};
+    request.steering = (tk_steering){allow_only_the_script, follow_the_script, &state_of_script, NULL};
     answer found = collect(submit(&server, &request));
     assert_string_equal(found.text, "ABCD");
     assert_int_equal(state_of_script.n_seen, 5);
     assert_true(found.logprobs[0] < -0.1); /* the model's, not the mask's */
 
     state_of_script.n_seen = 0;
-    request.shown_tokens = (const int32_t[]){TURN_START};
-    request.n_shown_tokens = 1;
+    request.generation.markers = (const int32_t[]){TURN_START};
+    request.generation.n_markers = 1;
     request.generation.stops = (const char *const[]){"BCD"};
     request.generation.n_stops = 1;
     found = collect(submit(&server, &request));

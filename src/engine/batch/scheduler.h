@@ -73,6 +73,9 @@ typedef struct {
     /* Sees each chosen token once, the last one too. */
     tk_status (*chosen)(void *context, int32_t token, tk_error *err);
     void *context; /* not used after tk_job_release() returns */
+    /* For masks that are computed elsewhere: waits for the next, at most until tk_now_ns() has reached the deadline.
+     * Passes go on without the job until this returns true, and only then is `mask` called. */
+    bool (*wait_for_mask)(void *context, int64_t deadline_ns);
 } tk_steering;
 
 typedef struct {
@@ -85,9 +88,6 @@ typedef struct {
     bool no_store;           /* uses the cache, but puts nothing on the disk, not even through a later hit */
     tk_prefix_id cache_salt; /* prefixes are shared only among requests that have the same */
     tk_steering steering;
-    /* For masks that are computed elsewhere: waits for the next, at most until tk_now_ns() has reached the deadline.
-     * Passes go on without the job until this returns true, and only then is `mask` called. */
-    bool (*wait_for_mask)(void *steering_context, int64_t deadline_ns);
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */
     const char *policy;
@@ -105,11 +105,6 @@ typedef enum {
     TK_EVENT_END,          /* this and the next are final, and are repeated if asked for again */
     TK_EVENT_ERROR,
 } tk_event_kind;
-
-typedef struct {
-    int32_t token;
-    double logprob;
-} tk_token_logprob;
 
 /* Pointers last until the next call on the job. */
 typedef struct {

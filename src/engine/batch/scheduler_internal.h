@@ -2,6 +2,8 @@
 #ifndef TK_SCHEDULER_INTERNAL_H
 #define TK_SCHEDULER_INTERNAL_H
 
+#include <string.h>
+
 #include "engine/batch/scheduler_job.h"
 #include "engine/cache/prefix_disk.h"
 
@@ -47,6 +49,33 @@ struct tk_scheduler {
     tk_scheduler_metrics shown_counts;
 };
 
+/* A job's tokens are the prompt, then the reply so far. Those that its sequence lacks are missing. */
+static inline int tk_job_missing_tokens(const tk_job *job)
+{
+    return tk_generation_input(job->generation).n_tokens;
+}
+
+static inline int tk_job_known_tokens(const tk_job *job)
+{
+    return job->sequence->length + tk_job_missing_tokens(job);
+}
+
+static inline const int32_t *tk_job_tokens(const tk_job *job)
+{
+    return tk_generation_input(job->generation).tokens - job->sequence->length;
+}
+
+static inline bool tk_job_is_decoding(const tk_job *job)
+{
+    return tk_generation_reply(job->generation)->n_tokens > 0 && tk_job_missing_tokens(job) == 1;
+}
+
+static inline bool tk_job_shares_cache(const tk_job *job, const tk_job *other)
+{
+    return job->uses_cache && other->uses_cache &&
+           !memcmp(&job->sequence->salt, &other->sequence->salt, sizeof job->sequence->salt);
+}
+
 static inline bool tk_job_is_cancelled(const tk_job *job)
 {
     const tk_scheduler *scheduler = job->scheduler;
@@ -59,17 +88,12 @@ void tk_scheduler_end_cancelled(tk_scheduler *scheduler);
 /* Does that, starts the jobs that fit, and runs one forward pass. */
 void tk_scheduler_step(tk_scheduler *scheduler);
 
-/* Whether the job's hit is a second use that earns its tokens a place on the disk. A use with `no_store` counts neither
- * as the first nor as the second. `before` is what the job had; `in_memory` is what it had before the disk was asked.
- * Returns how many tokens have earned it, or 0. */
-int tk_scheduler_count_reuse(tk_scheduler *scheduler, const tk_job *job, int before, int in_memory);
+/* Gives the running job at `index` what the cache has of its tokens, or has it wait for the disk or for another job. */
+void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns);
 
-/* For a recurrent model: takes the last snapshot short of the job's tokens, and decides where its next will be. */
-void tk_scheduler_resume(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens,
-                         int64_t load_until_ns);
-
-/* Keeps one if the job has come there, or if it has ended its prompt or is leaving. */
-void tk_scheduler_keep_snapshot(tk_scheduler *scheduler, tk_job *job, bool is_pausing);
+/* Adds the job's tokens to the cache. A page that is still filling is held back unless `all`, since sharing it makes
+ * the job copy it. */
+void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all);
 
 /* Says whose pass is running, so that it is abandoned once all of them are cancelled. */
 void tk_scheduler_set_pass(tk_scheduler *scheduler, tk_job *const *jobs, int count);

@@ -31,7 +31,7 @@ bool tk_job_wait_for_mask(tk_job *job, int64_t deadline_ns)
 {
     pthread_mutex_lock(&job->steering_mutex);
     const tk_steering *steering = &job->steering;
-    const bool is_ready = !steering->mask || !job->wait_for_mask || job->wait_for_mask(steering->context, deadline_ns);
+    const bool is_ready = !steering->wait_for_mask || steering->wait_for_mask(steering->context, deadline_ns);
     pthread_mutex_unlock(&job->steering_mutex);
     return is_ready;
 }
@@ -58,7 +58,7 @@ static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer
     job->sequence->no_store = request->no_store;
     TK_TRY(tk_generation_create(engine, tokenizer, job->sequence, request->prompt, &options, &job->generation, err));
     if (request->steering.mask) tk_generation_set_mask(job->generation, (tk_mask){mask, job});
-    return tk_generation_show(job->generation, request->shown_tokens, request->n_shown_tokens, err);
+    return TK_OK;
 }
 
 tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_request *request, tk_job **out,
@@ -75,7 +75,6 @@ tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const 
         .n_vocab = tk_engine_model(engine)->n_vocab,
         .holders = 1,
         .steering = request->steering,
-        .wait_for_mask = request->wait_for_mask,
     };
     pthread_mutex_init(&job->steering_mutex, NULL);
     pthread_mutex_init(&job->mutex, NULL);

@@ -49,7 +49,6 @@ struct tk_job {
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */
     tk_steering steering;
-    bool (*wait_for_mask)(void *steering_context, int64_t deadline_ns);
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t posted;

@@ -1,7 +1,5 @@
 /* One step of the generation loop: end what was cancelled, start what fits, wait for masks, take what is cached, share
  * out one forward pass, find its pages, run it, and hand each job its logits. */
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/batch/scheduler_internal.h"
@@ -12,7 +10,6 @@ enum {
     LOAD_SLICE_NS = 100000000,  /* and how long the disk may */
     MASK_WAIT_NS = 5000000,     /* and a job's mask, after which passes go on without that job */
     SCORED_BYTES = 32 << 20,    /* of logits in one pass, for the prompts that are scored */
-    MIN_SHARED = 16,            /* tokens worth waiting a pass for */
 
     /* Several devices overlap best in a long pass, but a new request waits for its end. In simulation, the Ryzen AI
      * 350 gains up to 2,048 tokens, which take it a second, and the slower RK3588 gains little beyond 128. */
@@ -23,39 +20,7 @@ enum {
     OVERLAPPED_BATCHES = 4,
 };
 
-/* ---- A job's tokens: the prompt, then the reply so far */
-
-static int missing_tokens(const tk_job *job)
-{
-    return tk_generation_input(job->generation).n_tokens;
-}
-
-static int known_tokens(const tk_job *job)
-{
-    return job->sequence->length + missing_tokens(job);
-}
-
-static const int32_t *tokens_of(const tk_job *job)
-{
-    return tk_generation_input(job->generation).tokens - job->sequence->length;
-}
-
-static bool is_decoding(const tk_job *job)
-{
-    return tk_generation_reply(job->generation)->n_tokens > 0 && missing_tokens(job) == 1;
-}
-
-/* Pages that are still being loaded count for nothing until the recurrent state after them has come too. */
-static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
-{
-    return scheduler->state_pages ? job->sequence->state.length : job->sequence->length;
-}
-
-static bool shares_cache(const tk_job *job, const tk_job *other)
-{
-    return job->uses_cache && other->uses_cache &&
-           !memcmp(&job->sequence->salt, &other->sequence->salt, sizeof job->sequence->salt);
-}
+/* ---- A job's rows */
 
 static bool is_scoring(const tk_job *job)
 {
@@ -66,105 +31,9 @@ static int most_rows(const tk_job *job)
 {
     if (is_scoring(job)) {
         const int share = SCORED_BYTES / (int)sizeof(float) / job->n_vocab / job->scheduler->n_running;
-        return TK_MIN(missing_tokens(job), TK_MAX(share, 1));
+        return TK_MIN(tk_job_missing_tokens(job), TK_MAX(share, 1));
     }
-    return job->snapshot_at ? job->snapshot_at - job->sequence->length : missing_tokens(job);
-}
-
-/* ---- The caches */
-
-/* A page that is still filling is held back unless `all`, since sharing it makes the job copy it. */
-static void publish(tk_scheduler *scheduler, tk_job *job, bool all)
-{
-    const int length = job->sequence->length, n_tokens = all ? length : length - length % TK_PAGE_TOKENS;
-    if (job->uses_cache && scheduler->state_pages) tk_scheduler_keep_snapshot(scheduler, job, all);
-    if (!job->uses_cache || (!all && n_tokens <= job->n_published)) return;
-    tk_prefix_cache_add(scheduler->cache, job->sequence, n_tokens);
-    job->n_published = n_tokens;
-    if (!all || scheduler->state_pages) return;
-    if (scheduler->disk) tk_prefix_disk_keep(scheduler->disk, job->sequence, job->n_reused, scheduler->prefill_ns);
-    job->n_reused = 0;
-}
-
-/* A recurrent state is of use only if it is kept just where two prompts part. False if `older` is past that. */
-static bool stops_for(const tk_job *job, tk_job *older)
-{
-    const int most = TK_MIN(known_tokens(job) - 1, known_tokens(older));
-    const int parting = tk_common_tokens(tokens_of(job), tokens_of(older), most);
-    if (older->sequence->length >= parting) return false;
-    if (!older->snapshot_at || parting < older->snapshot_at) older->snapshot_at = parting;
-    return true;
-}
-
-/* An older job that is about to compute what this one needs next, or NULL. */
-static tk_job *find_leader(const tk_scheduler *scheduler, int index)
-{
-    const tk_job *job = scheduler->running[index];
-    const int wanted = job->sequence->length + MIN_SHARED;
-    for (int i = 0; i < index && wanted < known_tokens(job); i++) {
-        tk_job *older = scheduler->running[i];
-        if (shares_cache(job, older) && !is_decoding(older) && !older->lacks_mask && wanted <= known_tokens(older) &&
-            tk_common_tokens(tokens_of(job), tokens_of(older), wanted) == wanted &&
-            (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
-            return older;
-    }
-    return NULL;
-}
-
-int tk_scheduler_count_reuse(tk_scheduler *scheduler, const tk_job *job, int before, int in_memory)
-{
-    const tk_sequence *sequence = job->sequence;
-    if (!scheduler->disk || sequence->no_store || sequence->length == before) return 0;
-    if (sequence->length > in_memory) return sequence->length;
-    const int n_storable = tk_prefix_cache_storable(scheduler->cache, sequence);
-    return n_storable > before ? n_storable : 0; /* up to there, the job itself may have added them */
-}
-
-static void extend(tk_scheduler *scheduler, tk_job *job, int64_t load_until_ns)
-{
-    const int32_t *tokens = tokens_of(job);
-    const int most = known_tokens(job) - 1; /* the last token gives the logits */
-    tk_error unused;                        /* the pass will meet the same lack of memory */
-    const int before = job->sequence->length;
-    tk_prefix_cache_extend(scheduler->cache, job->sequence, tokens, most, &unused);
-    const int in_memory = job->sequence->length;
-    if (scheduler->disk)
-        job->waits =
-            tk_prefix_disk_extend(scheduler->disk, job->sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
-    const int n_reused = job->preempted ? 0 : tk_scheduler_count_reuse(scheduler, job, before, in_memory);
-    if (n_reused) job->n_reused = n_reused;
-}
-
-static void reuse(tk_scheduler *scheduler, int index, int64_t load_until_ns)
-{
-    tk_job *job = scheduler->running[index];
-    job->waits = job->lacks_mask;
-    job->snapshot_at = 0;
-    job->rank = missing_tokens(job);
-    if (!job->uses_cache || job->waits || missing_tokens(job) == 1) return;
-
-    const int before = done_tokens(scheduler, job);
-    if (scheduler->state_pages)
-        tk_scheduler_resume(scheduler, job, tokens_of(job), known_tokens(job), load_until_ns);
-    else
-        extend(scheduler, job, load_until_ns);
-    /* A solo caller has no use for what its latest prompt does not start with. */
-    while (scheduler->is_solo && tk_prefix_cache_evict(scheduler->cache)) continue;
-    job->rank = missing_tokens(job);
-    tk_job *leader = find_leader(scheduler, index);
-    if (leader) {
-        job->waits = true;
-        leader->rank = TK_MIN(leader->rank, job->rank);
-    }
-    const int done = done_tokens(scheduler, job);
-    if (done == before) return;
-
-    publish(scheduler, job, false);
-    if (!job->preempted) {
-        job->n_cached += done - before;
-        scheduler->counts.cached_tokens += (uint64_t)(done - before);
-    }
-    tk_job_post_progress(job);
+    return job->snapshot_at ? job->snapshot_at - job->sequence->length : tk_job_missing_tokens(job);
 }
 
 /* ---- Starting and ending */
@@ -183,7 +52,7 @@ static void end(tk_scheduler *scheduler, tk_job *job, tk_status status, const tk
     const bool cancelled = tk_generation_reply(job->generation)->finish == TK_FINISH_CANCELLED;
     tk_scheduler_metrics *counts = &scheduler->counts;
     ++*(status != TK_OK ? &counts->failed : cancelled ? &counts->cancelled : &counts->completed);
-    if (status == TK_OK) publish(scheduler, job, true);
+    if (status == TK_OK) tk_scheduler_publish(scheduler, job, true);
     tk_sequence_destroy(job->sequence);
     job->sequence = NULL;
     stop_running(scheduler, job);
@@ -222,12 +91,12 @@ static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int
     int shared = 0;
     for (int i = 0; i < n_others; i++) {
         const tk_job *other = scheduler->running[i];
-        if (!shares_cache(job, other)) continue;
-        const int most = TK_MIN(known_tokens(job) - 1, known_tokens(other));
-        const int common = tk_common_tokens(tokens_of(job), tokens_of(other), most);
+        if (!tk_job_shares_cache(job, other)) continue;
+        const int most = TK_MIN(tk_job_known_tokens(job) - 1, tk_job_known_tokens(other));
+        const int common = tk_common_tokens(tk_job_tokens(job), tk_job_tokens(other), most);
         shared = TK_MAX(shared, common);
     }
-    return (size_t)TK_CEIL_DIV(known_tokens(job), TK_PAGE_TOKENS) + 1 + 2 * (size_t)scheduler->state_pages -
+    return (size_t)TK_CEIL_DIV(tk_job_known_tokens(job), TK_PAGE_TOKENS) + 1 + 2 * (size_t)scheduler->state_pages -
            (size_t)shared / TK_PAGE_TOKENS;
 }
 
@@ -266,7 +135,7 @@ static void admit(tk_scheduler *scheduler)
 static void preempt_youngest(tk_scheduler *scheduler)
 {
     tk_job *job = scheduler->running[--scheduler->n_running];
-    publish(scheduler, job, true);
+    tk_scheduler_publish(scheduler, job, true);
     tk_sequence_truncate(job->sequence, 0);
     job->n_published = job->n_kept = 0;
     job->has_tried_disk = false;
@@ -333,7 +202,7 @@ static void share_out(const tk_scheduler *scheduler)
     tk_job *oldest = NULL;
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
-        job->n_rows = is_decoding(job) && !job->waits;
+        job->n_rows = tk_job_is_decoding(job) && !job->waits;
         n_decoding += job->n_rows;
         if (job->n_rows || job->waits) continue;
         if (!n_prefilling++) oldest = job;
@@ -401,7 +270,7 @@ static void gather(const tk_scheduler *scheduler, batch *out)
         out->jobs[out->count] = job;
         out->inputs[out->count++] = input;
         out->n_rows += job->n_rows;
-        if (!is_decoding(job)) out->n_prefill_rows += job->n_rows;
+        if (!tk_job_is_decoding(job)) out->n_prefill_rows += job->n_rows;
     }
 }
 
@@ -413,8 +282,9 @@ static const tk_plan *add_guesses(const tk_scheduler *scheduler, batch *work)
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     const bool has_room = pool.used_pages + tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT) <= pool.max_pages;
     const int in_page = TK_PAGE_TOKENS - 1 - job->sequence->length % TK_PAGE_TOKENS;
-    return is_decoding(job) ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
-                            : NULL;
+    return tk_job_is_decoding(job)
+               ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
+               : NULL;
 }
 
 static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_ns)
@@ -464,7 +334,7 @@ static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits, i
 {
     const tk_reply *reply = tk_generation_reply(job->generation);
     const int n_before = reply->n_tokens;
-    const bool has_all_tokens = missing_tokens(job) <= 0; /* guesses take it below zero */
+    const bool has_all_tokens = tk_job_missing_tokens(job) <= 0; /* guesses take it below zero */
     tk_error err;
     tk_status status = TK_OK;
     if (n_before == 0) tk_job_post_progress(job);
@@ -477,7 +347,7 @@ static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits, i
     if (status != TK_OK || reply->finish != TK_FINISH_NONE)
         end(scheduler, job, status, &err);
     else
-        publish(scheduler, job, has_all_tokens && n_before == 0);
+        tk_scheduler_publish(scheduler, job, has_all_tokens && n_before == 0);
 }
 
 static tk_status reserve_logits(tk_scheduler *scheduler, int n_rows, tk_error *err)
@@ -536,7 +406,10 @@ void tk_scheduler_step(tk_scheduler *scheduler)
     admit(scheduler);
     wait_for_masks(scheduler);
     const int64_t load_until_ns = tk_now_ns() + LOAD_SLICE_NS;
-    for (int i = 0; i < scheduler->n_running; i++) reuse(scheduler, i, load_until_ns);
+    for (int i = 0; i < scheduler->n_running; i++) tk_scheduler_reuse(scheduler, i, load_until_ns);
+    /* A solo caller has no use for what its latest prompt does not start with. */
+    const bool is_starting = scheduler->is_solo && scheduler->n_running && !scheduler->running[0]->n_rows;
+    while (is_starting && tk_prefix_cache_evict(scheduler->cache)) continue;
     share_out(scheduler);
     find_pages(scheduler);
     tk_scheduler_show_counts(scheduler, 0);
