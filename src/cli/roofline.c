@@ -205,7 +205,7 @@ static tk_type main_type(const tk_costs *costs)
 
 json_t *tk_roofline_describe(const tk_planner *planner, int n_tokens, int depth)
 {
-    const tk_span span = {.position = depth, .length = n_tokens, .n_logits = 1};
+    const tk_span span = {.depth = depth, .length = n_tokens, .n_outputs = 1};
     json_t *result = describe_devices(planner, main_type(&planner->costs));
     add_model(&result, planner, &(tk_micro_batch){&span, 1, .n_rows = span.length, .n_outputs = 1});
     return result;

@@ -283,13 +283,17 @@ static void compute_rotations(const tk_host *host, int row, int position)
     }
 }
 
-tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, int32_t token, int position, void *scratch,
+tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,
                         tk_error *err)
 {
     const tk_matrix *matrix = &host->setup.model->matrices[op->matrix];
     float *out = host->slots[0][op->out].rows + (size_t)row * host->slots[0][op->out].stride;
-    TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], token, scratch, out, err));
+    compute_rotations(host, row, span->positions ? span->positions[index] : span->depth + index);
+    if (span->embeddings) {
+        memcpy(out, span->embeddings + (size_t)index * matrix->k, matrix->k * sizeof *out);
+        return TK_OK;
+    }
+    TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], span->tokens[index], scratch, out, err));
     for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
-    compute_rotations(host, row, position);
     return TK_OK;
 }

@@ -60,8 +60,9 @@ void tk_host_release_borrowed(tk_host *host);
 /* Packs the released matrices again from the file, while no pass runs. A failure changes nothing. */
 tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err);
 
-/* TK_OP_EMBED for one row of the workspace, which also sets the row's rotations. `scratch` holds a row of floats. */
-tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, int32_t token, int position, void *scratch,
+/* TK_OP_EMBED for the span's token `index`, into one row of the workspace. It also sets the row's rotations. `scratch`
+ * holds a row of floats. */
+tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,
                         tk_error *err);
 
 #endif

@@ -9,7 +9,8 @@
 enum {
     SMALLEST_MICRO_BATCH = 32, /* below this, prefill slows by more than the memory saved is worth */
     WORKING_CONTEXT = 4096,    /* the default micro-batch shrinks to leave room for this many tokens */
-    STATES_IN_SEQUENCE = 3,    /* recurrent ones: its own, the one that a pass writes, and one to go back to */
+    SIMULATED_PAGE_BYTES = 2304,
+    STATES_IN_SEQUENCE = 3, /* recurrent ones: its own, the one that a pass writes, and one to go back to */
 };
 
 #define SIMULATED_BUDGET_BYTES ((size_t)1 << 40) /* a profile does not say how much memory its chip has */
@@ -118,13 +119,12 @@ static size_t fixed_bytes(tk_engine *engine, const tk_setup *setup)
 {
     const tk_host_size size = tk_machine_memory_needed(&engine->machine, setup);
     engine->info.weight_bytes = size.weight_bytes;
-    return size.weight_bytes + size.working_bytes +
-           recurrent_pages(engine) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
+    return size.weight_bytes + size.working_bytes + recurrent_pages(engine) * engine->model->kv.page_bytes;
 }
 
 static size_t kv_bytes(const tk_engine *engine, int n_tokens)
 {
-    return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * tk_kv_page_bytes(tk_kv_shape_of(engine->model));
+    return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * engine->model->kv.page_bytes;
 }
 
 static tk_status lay_out_states(tk_engine *engine, tk_error *err)
@@ -207,9 +207,8 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    return tk_kv_pool_create(is_simulated ? (tk_kv_shape){.n_layers = 1, .n_kv_heads = 1, .head_dim = 2}
-                                          : tk_kv_shape_of(engine->model),
-                             n_pages + recurrent_pages(engine), &engine->kv, err);
+    return tk_kv_pool_create(is_simulated ? SIMULATED_PAGE_BYTES : page_bytes, n_pages + recurrent_pages(engine),
+                             &engine->kv, err);
 }
 
 /* Goes on without the accelerators that have failed to start, if the policy can. */
@@ -244,7 +243,9 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
     TK_TRY(tk_model_create(model_file, &engine->model, err));
     if (!engine->model->matrices[0].tensor && !is_simulated)
         return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_model_file_path(model_file));
-    TK_TRY(parse_cache_type(options->cache_type, &engine->model->kv_is_q8_0, err));
+    bool is_q8_0;
+    TK_TRY(parse_cache_type(options->cache_type, &is_q8_0, err));
+    tk_model_set_cache_type(engine->model, is_q8_0);
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(lay_out_states(engine, err));
     TK_TRY(tk_machine_open(&engine->machine, options, err));
@@ -308,7 +309,7 @@ void tk_engine_destroy(tk_engine *engine)
     tk_graph_free(&engine->graph);
     tk_placer_free(&engine->placer);
     tk_model_destroy(engine->model);
-    tk_free(engine->spans);
+    tk_pass_buffers_free(&engine->pass);
     tk_free(engine->routings);
     tk_free(engine->types);
     tk_free(engine->micro_batches);

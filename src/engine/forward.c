@@ -1,4 +1,5 @@
 /* The forward pass: inputs are planned, cut into micro-batches, made into task graphs, and run. */
+#include <limits.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -15,80 +16,41 @@ tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens,
     return TK_OK;
 }
 
-static tk_status make_room(tk_engine *engine, const tk_input *input, tk_error *err)
+static tk_status check_input(const tk_engine *engine, const tk_input *input, tk_error *err)
 {
-    tk_sequence *sequence = input->sequence;
+    const tk_sequence *sequence = input->sequence;
     if (input->n_logits < 0 || input->n_logits > input->n_tokens)
         return tk_fail(err, TK_INVALID, "logits wanted for %d of %d tokens", input->n_logits, input->n_tokens);
     if (input->n_tokens > engine->info.context - sequence->length)
         return tk_fail(err, TK_CONTEXT_FULL, "%lld tokens do not fit the context of %d",
                        (long long)sequence->length + input->n_tokens, engine->info.context);
-    TK_TRY(tk_engine_check_tokens(engine, input->tokens, input->n_tokens, err));
-    return tk_sequence_reserve(sequence, input->n_tokens, err);
+    if (input->mask == TK_MASK_BOTH_WAYS && engine->model->recurrent.n_layers)
+        return tk_fail(err, TK_UNSUPPORTED, "a model with recurrent layers cannot attend both ways");
+    if (input->mask == TK_MASK_BOTH_WAYS && input->n_tokens > engine->info.micro_batch)
+        return tk_fail(err, TK_LIMIT, "%d tokens attend to each other, and do not fit the micro-batch of %d",
+                       input->n_tokens, engine->info.micro_batch);
+    for (int i = 0; input->positions && i < input->n_tokens; i++)
+        if (input->positions[i] < 0 || input->positions[i] >= TK_MAX_CONTEXT)
+            return tk_fail(err, TK_INVALID, "position %d: want 0 to %d", input->positions[i], TK_MAX_CONTEXT - 1);
+    return input->embeddings ? TK_OK : tk_engine_check_tokens(engine, input->tokens, input->n_tokens, err);
 }
 
-/* One attempt at a pass, and how far it has come. */
+/* One attempt at a pass. */
 typedef struct {
-    const tk_input *input, *end;
-    int taken; /* of this input's tokens */
-    float *logits;
+    tk_pass_cursor cursor;
     double multiply_adds[TK_MAX_DEVICES];
     bool is_exact;
     int failed_device;
 } attempt;
 
-static bool has_tokens(attempt *at)
+static tk_status build_graph(tk_engine *engine, const tk_plan *plan, tk_pass_cursor *at, tk_error *err)
 {
-    for (; at->input < at->end && at->taken == at->input->n_tokens; at->input++) at->taken = 0;
-    return at->input < at->end;
-}
-
-/* The depth is that at which one sequence would need as much attention. */
-static tk_pass_shape remaining_shape(const attempt *at)
-{
-    tk_pass_shape shape = {0};
-    double positions = 0;
-    for (const tk_input *input = at->input; input < at->end; input++) {
-        const int taken = input == at->input ? at->taken : 0, left = input->n_tokens - taken;
-        shape.n_tokens += left;
-        shape.n_outputs += TK_MIN(input->n_logits, left);
-        positions += left * (input->sequence->length + taken + left / 2.0);
-    }
-    shape.depth = (int)TK_MAX(positions / shape.n_tokens - shape.n_tokens / 2.0, 0);
-    return shape;
-}
-
-static tk_micro_batch cut_micro_batch(const tk_engine *engine, attempt *at, int size, tk_span *spans)
-{
-    tk_micro_batch batch = {.spans = spans, .logits = at->logits};
-    while (batch.n_rows < size && has_tokens(at)) {
-        const tk_input *input = at->input;
-        const int length = TK_MIN(size - batch.n_rows, input->n_tokens - at->taken);
-        const int wanted = input->n_logits - (input->n_tokens - at->taken - length);
-        const tk_sequence *sequence = input->sequence;
-        const tk_span span = {.pages = sequence->kv.pages,
-                              .tokens = input->tokens + at->taken,
-                              .position = sequence->length + at->taken,
-                              .length = length,
-                              .n_logits = TK_MAX(TK_MIN(wanted, length), 0),
-                              .before = at->taken ? sequence->next_state : sequence->state.of,
-                              .after = sequence->next_state};
-        spans[batch.n_spans++] = span;
-        batch.n_rows += length;
-        batch.n_outputs += span.n_logits;
-        at->taken += length;
-    }
-    if (batch.n_outputs) at->logits += (size_t)batch.n_outputs * engine->model->n_vocab;
-    return batch;
-}
-
-static tk_status build_graph(tk_engine *engine, const tk_plan *plan, attempt *at, tk_error *err)
-{
-    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, remaining_shape(at), &plan, err));
+    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, tk_cursor_shape(*at, INT_MAX), &plan, err));
+    TK_TRY(tk_fit_plan(&plan, *at, engine->info.micro_batch, &engine->pass, err));
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];
-    tk_span *spans = engine->spans;
+    tk_span *spans = engine->pass.spans;
     for (int i = 0; i < plan->n_micro_batches; spans += batches[i++].n_spans) {
-        batches[i] = cut_micro_batch(engine, at, plan->sizes[i], spans);
+        batches[i] = tk_cursor_take(at, engine->model, plan->sizes[i], spans);
         batches[i].routing = engine->routings ? &engine->routings[i] : NULL;
     }
     return tk_graph_build(&engine->graph, &engine->placer.planner.costs, plan, batches, err);
@@ -99,7 +61,7 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     tk_graph *graph = &engine->graph;
     const int64_t planning_ns = tk_now_ns();
     tk_placer_observe(&engine->placer, NULL, tk_machine_now_s(&engine->machine));
-    TK_TRY(build_graph(engine, plan, at, err));
+    TK_TRY(build_graph(engine, plan, &at->cursor, err));
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
     TK_TRY(tk_machine_supply(&engine->machine, graph, &engine->log, err));
 
@@ -126,13 +88,14 @@ static tk_status check_memory_is_ours(tk_engine *engine, tk_error *err)
 }
 
 /* Nothing of a pass is committed before it has succeeded, so after a device fails it simply starts again without it. */
-static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, attempt *at, tk_error *err)
+static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_cursor start, attempt *at,
+                                tk_error *err)
 {
     for (const tk_plan *plan = pass->plan;; plan = NULL) {
-        *at = (attempt){pass->inputs, pass->inputs + pass->n_inputs, .logits = pass->logits, .is_exact = true,
-                        .failed_device = -1};
+        *at = (attempt){start, .is_exact = true, .failed_device = -1};
         tk_status status = check_memory_is_ours(engine, err);
-        while (status == TK_OK && has_tokens(at)) status = run_graph(engine, pass, plan, at, err);
+        for (; status == TK_OK && tk_cursor_has_tokens(&at->cursor); plan = NULL)
+            status = run_graph(engine, pass, plan, at, err);
         if (status == TK_OK || at->failed_device < 0) return status;
         /* What a real CPU can meet is a file that cannot be read, which no other device would mend. */
         if (!engine->machine.devices[at->failed_device]->methods->abandon) return status;
@@ -146,16 +109,45 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, attempt 
     }
 }
 
+static void pool(const tk_pass *pass, const float *rows, size_t width)
+{
+    float *out = pass->hidden;
+    for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs;
+         rows += input++->n_logits * width) {
+        if (!input->n_logits) continue;
+        const int count = pass->pooling == TK_POOL_MEAN ? input->n_logits : 1;
+        memcpy(out, rows, width * sizeof *out);
+        for (int row = 1; row < count; row++)
+            for (size_t i = 0; i < width; i++) out[i] += rows[row * width + i];
+        for (size_t i = 0; i < width; i++) *out++ /= (float)count;
+    }
+}
+
 static tk_status run_pass(tk_engine *engine, const tk_pass *pass, attempt *at, tk_error *err)
 {
+    size_t n_outputs = 0;
+    for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
+        TK_TRY(check_input(engine, input, err));
+        TK_TRY(tk_sequence_reserve(input->sequence, input->n_tokens, err));
+        n_outputs += (size_t)input->n_logits;
+    }
+    tk_pass_buffers *buffers = &engine->pass;
+    const size_t width = (size_t)engine->model->width;
+    const bool pools = pass->hidden && pass->pooling != TK_POOL_NONE;
     /* A span ends with its input or with its micro-batch. */
-    if (!tk_reserve(&engine->spans, &engine->span_capacity, (size_t)pass->n_inputs + TK_PLAN_MICRO_BATCHES,
-                    sizeof(tk_span)))
+    if (!tk_reserve(&buffers->spans, &buffers->span_capacity, (size_t)pass->n_inputs + TK_PLAN_MICRO_BATCHES,
+                    sizeof(tk_span)) ||
+        (pools && !tk_reserve(&buffers->unpooled, &buffers->unpooled_capacity, n_outputs * width, sizeof(float))))
         return tk_fail_memory(err, "planning");
-    for (int i = 0; i < pass->n_inputs; i++) TK_TRY(make_room(engine, &pass->inputs[i], err));
-    TK_TRY(run_until_done(engine, pass, at, err));
-    if (engine->machine.evidence == TK_SIMULATED && at->logits != pass->logits)
-        memset(pass->logits, 0, (size_t)(at->logits - pass->logits) * sizeof *pass->logits);
+
+    const tk_pass_cursor start = {pass->inputs, pass->inputs + pass->n_inputs, .logits = pass->logits,
+                                  .hidden = pools ? buffers->unpooled : pass->hidden};
+    TK_TRY(run_until_done(engine, pass, start, at, err));
+    if (engine->machine.evidence == TK_SIMULATED) {
+        if (start.logits) memset(start.logits, 0, n_outputs * engine->model->n_vocab * sizeof(float));
+        if (start.hidden) memset(start.hidden, 0, n_outputs * width * sizeof(float));
+    }
+    if (pools) pool(pass, start.hidden, width);
     for (int d = 0; pass->multiply_adds && d < TK_MAX_DEVICES; d++) pass->multiply_adds[d] += at->multiply_adds[d];
     return TK_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/machine.h"
+#include "engine/micro_batches.h"
 #include "engine/placer.h"
 #include "runtime/trace.h"
 
@@ -24,8 +25,7 @@ struct tk_engine {
 
     /* Kept from pass to pass, so that a token allocates nothing. */
     tk_graph graph; /* the last that ran, with each task's times */
-    tk_span *spans;
-    size_t span_capacity;
+    tk_pass_buffers pass;
     tk_expert_routing *routings; /* for each of a plan's micro-batches; NULL unless experts are really run */
 };
 

@@ -1,4 +1,13 @@
-/* The forward pass, and the sequences that it extends. */
+/* The pass seam: the one way to run a model.
+ *
+ * A pass appends tokens to one or more sequences. A token goes in as its id or as a ready embedding. It takes the next
+ * index in its sequence's cache, and RoPE turns it by that index unless it is given a position. It attends to the
+ * tokens before it, and with TK_MASK_BOTH_WAYS also to the rest of its input. Logits, hidden rows or a pooled row come
+ * out for the last tokens of each input.
+ *
+ * The engine cuts a pass into micro-batches and places them on devices. What a device cannot do goes to the CPU. On
+ * the CPU, the results have the same bits however the pass is cut and whatever else is in it. A pass that fails or is
+ * cancelled leaves every sequence as it was. One thread uses an engine and its sequences at a time. */
 #ifndef TK_PASS_H
 #define TK_PASS_H
 
@@ -25,20 +34,34 @@ typedef struct {
     tk_sequence *sequence; /* at most once in a pass */
     const int32_t *tokens;
     int n_tokens;
-    int n_logits; /* wanted for the last this many tokens */
+    int n_logits; /* outputs of any kind are wanted for the last this many tokens */
+
+    /* If not NULL, a row of the model's width for each token, which is used as it is. `tokens` may then hold any
+     * numbers. The prefix cache knows a token by its number alone, so they must tell apart whatever the state depends
+     * on: the embeddings, the positions, and the whole of an input that attends both ways. */
+    const float *embeddings;
+    const int32_t *positions; /* if not NULL, one for each token, below TK_MAX_CONTEXT */
+    tk_attention_mask mask;   /* both ways, an input must fit one micro-batch, and no layer may be recurrent */
 } tk_input;
+
+/* What an input's wanted hidden rows are reduced to. For the last token's, want only that one. */
+typedef enum { TK_POOL_NONE, TK_POOL_MEAN, TK_POOL_FIRST } tk_pooling;
 
 typedef struct {
     const tk_input *inputs;
     int n_inputs;
-    float *logits;             /* out: n_vocab floats for each wanted token, in the inputs' order */
+    float *logits;             /* if not NULL, gets n_vocab floats for each wanted token, in the inputs' order */
     double *multiply_adds;     /* if not NULL, each device's matmul work is added to its entry */
     const atomic_bool *cancel; /* if not NULL, setting it (from a signal handler too) soon ends the pass */
     const tk_plan *plan; /* if not NULL, used instead of the policy's: of exactly these tokens, within the workspace */
+
+    /* If not NULL, gets the rows that follow the last norm, of the model's width: one for each wanted token, or with
+     * pooling one for each input that wants any. */
+    float *hidden;
+    tk_pooling pooling;
 } tk_pass;
 
-/* Appends each input's tokens to its sequence, in as many micro-batches as it takes. On failure, which includes
- * TK_CONTEXT_FULL and TK_CANCELLED, every sequence is as it was. */
+/* Fails with TK_CONTEXT_FULL, TK_CANCELLED, or TK_LIMIT for too long an input that attends both ways, among others. */
 tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *err);
 
 #endif

@@ -32,8 +32,8 @@ static uint64_t mix(uint64_t hash, const char *name, int a, int b)
 uint64_t tk_tuned_fingerprint(const tk_planner *planner, const char *chip)
 {
     const tk_model *model = planner->costs.model;
-    uint64_t hash = mix(0, chip, model->n_heads, model->head_dim);
-    if (model->kv_is_q8_0) hash = mix(hash, "q8_0 cache", 0, 0);
+    uint64_t hash = mix(0, chip, model->layers->n_heads, model->layers->head_dim);
+    if (model->kv.is_q8_0) hash = mix(hash, "q8_0 cache", 0, 0);
     for (int d = 0; d < planner->costs.profile->n_devices; d++)
         hash = mix(hash, planner->costs.profile->devices[d].name, d, (int)(planner->devices >> d & 1));
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {

@@ -86,6 +86,7 @@ tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_er
         TK_FAIL_FIRST_MEMORY(&first);
     json_decref(config);
     if (first.status == TK_OK) {
+        tk_model_set_cache_type(model, false);
         *out = model;
         return TK_OK;
     }
@@ -105,14 +106,12 @@ void tk_model_destroy(tk_model *model)
     tk_free(model->ops);
     tk_free(model->matrices);
     tk_free(model->layers);
-    tk_free(model->state_places);
     tk_free(model);
 }
 
-size_t tk_op_vector_floats(const tk_model *model, const tk_op *op)
+void tk_model_set_cache_type(tk_model *model, bool is_q8_0)
 {
-    (void)model;
-    return (size_t)op->vector_floats;
+    model->kv = tk_kv_lay_out(model->layers, model->n_layers, is_q8_0);
 }
 
 void tk_model_set_context(tk_model *model, int context)

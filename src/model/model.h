@@ -1,6 +1,11 @@
-/* A model as data: a list of operations on named activation buffers. It names no device.
+/* The model seam. A model is data: layers, and a list of operations (op.h) that run in order. It names no device.
  *
- * Every buffer holds one row of floats for each token of a micro-batch. The operations run in order. */
+ * Sizes belong to a layer (state/layers.h), and each operation carries the widths that it works on. A layer also names
+ * its state group, which decides where its keys and values lie and how far a sequence can be cut back.
+ *
+ * An architecture is a file in arch/ that writes such a list with the builder. Nothing outside that folder knows one
+ * architecture from another. Once an engine has set the context and the cache's type, a model never changes, and any
+ * thread may read it. */
 #ifndef TK_MODEL_H
 #define TK_MODEL_H
 
@@ -25,11 +30,6 @@ typedef struct {
 } tk_rope;
 
 typedef struct {
-    int window; /* a token attends to this many positions, its own included; 0 for all */
-    bool is_recurrent;
-} tk_layer;
-
-typedef struct {
     int count, n_chosen; /* in each layer, and by each token; 0 in a dense model */
     bool normalized;     /* a token's weights are scaled to sum to 1 */
 } tk_experts;
@@ -42,9 +42,9 @@ typedef struct {
 
 typedef struct {
     const char *architecture; /* static */
-    int n_layers, n_heads, n_kv_heads, head_dim, n_vocab;
+    int n_layers, n_vocab;
+    int width; /* of an embedding, and of a hidden row */
     int trained_context;
-    bool kv_is_q8_0; /* chosen by the engine */
     float norm_epsilon;
     int slot_widths[TK_SLOT_COUNT]; /* the most that any operation uses */
 
@@ -58,7 +58,7 @@ typedef struct {
 
     tk_experts experts;
     tk_recurrent_shape recurrent;
-    int *state_places; /* each layer's place among those of its kind; NULL if none can be recurrent */
+    tk_kv_shape kv;
 } tk_model;
 
 /* Whether a sequence can be cut back by a few tokens and go on, as speculation needs. A recurrent state cannot. */
@@ -73,9 +73,6 @@ static inline int tk_op_matrices(const tk_model *model, const tk_op *op)
     return tk_op_by_expert(op) ? model->experts.count : tk_op_multiplies(op);
 }
 
-/* The length of its vector, if it has one. */
-size_t tk_op_vector_floats(const tk_model *model, const tk_op *op);
-
 /* Reads the hyperparameters, checks every tensor's shape and type against them, and lists the operations. The
  * model file must outlive the model. A model file without tensors gives a model that can be planned but not run. */
 tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err);
@@ -83,6 +80,9 @@ void tk_model_destroy(tk_model *model);
 
 /* Fixes what depends on the context's length (LongRoPE's factors). Call it once, before the first token. */
 void tk_model_set_context(tk_model *model, int context);
+
+/* Keys and values are F16 unless this says otherwise, before the first token. */
+void tk_model_set_cache_type(tk_model *model, bool is_q8_0);
 
 /* TK_OK if troika runs this GGUF architecture or Hugging Face model_type; otherwise TK_UNSUPPORTED, with a message
  * that names it and lists the supported ones. */

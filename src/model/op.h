@@ -104,6 +104,7 @@ typedef struct {
     /* Runs only on the rows whose outputs are wanted. That holds from the first TK_OP_SELECT on, which follows the
      * last write of any layer's state. */
     bool outputs_only;
+    bool gives_hidden; /* its result is the hidden rows that a pass may ask for */
 
     int matrix; /* index in tk_model.matrices; a tied output head has the embedding's; -1 for none */
     const float *vector;

@@ -5,13 +5,20 @@
 #include "model/model.h"
 #include "model/state/kv.h"
 
+/* Which tokens a token attends to, as far as a layer's window reaches: those up to itself, or the whole span too. */
+typedef enum { TK_MASK_CAUSAL, TK_MASK_BOTH_WAYS } tk_attention_mask;
+
 /* Consecutive tokens of one sequence. Prefill, batched decode and scoring differ only in their spans. */
 typedef struct {
-    uint8_t *const *pages; /* the sequence's KV pages, enough for position + length tokens */
+    uint8_t *const *pages; /* the sequence's rows of pages (state/layers.h), enough for depth + length tokens */
     const int32_t *tokens;
-    int position, length;
-    int n_logits; /* wanted for the last this many tokens */
-    /* With recurrent layers: the state before the span, NULL at position 0; and after it, which may be the same. */
+    int depth; /* the sequence's tokens before the span, and so the first one's index in the cache */
+    int length;
+    int n_outputs;            /* wanted for the last this many tokens */
+    const float *embeddings;  /* a row for each token, in place of its own; or NULL */
+    const int32_t *positions; /* that RoPE gives each token, in place of its index; or NULL */
+    tk_attention_mask mask;
+    /* With recurrent layers: the state before the span, NULL at depth 0; and after it, which may be the same. */
     const tk_recurrent_state *before, *after;
 } tk_span;
 
@@ -27,23 +34,34 @@ typedef struct {
 typedef struct {
     const tk_span *spans;
     int n_spans;
-    int n_rows, n_outputs; /* the spans' lengths, and their n_logits, summed */
+    int n_rows, n_outputs; /* the spans' lengths, and their n_outputs, summed */
     float *logits;         /* n_outputs rows of n_vocab */
     int first_row;         /* where its activations lie in the workspace */
     int lane;              /* below TK_MAX_LANES; those in flight have different lanes, in the order of their rows */
     tk_expert_routing *routing; /* of the layer that it has reached; NULL without experts, and in a simulation */
+    float *hidden;              /* n_outputs rows of the model's width; or NULL */
+    bool skips_logits;
 } tk_micro_batch;
 
 enum { TK_MAX_LANES = 8 };
 
 static inline int tk_rows_for(const tk_micro_batch *batch, const tk_op *op)
 {
+    if (op->out == TK_SLOT_LOGITS && batch->skips_logits) return 0;
     return op->outputs_only ? batch->n_outputs : batch->n_rows;
 }
 
 static inline int tk_span_rows(const tk_span *span, const tk_op *op)
 {
-    return op->outputs_only ? span->n_logits : span->length;
+    return op->outputs_only ? span->n_outputs : span->length;
+}
+
+/* Attention both ways and copying out hidden rows have kernels on the CPU alone, so other devices decline them. */
+static inline bool tk_needs_cpu(const tk_micro_batch *batch, const tk_op *op)
+{
+    for (int i = 0; op->kind == TK_OP_ATTENTION && i < batch->n_spans; i++)
+        if (batch->spans[i].mask != TK_MASK_CAUSAL) return true;
+    return op->gives_hidden && batch->hidden;
 }
 
 typedef struct {
@@ -53,6 +71,14 @@ typedef struct {
 static inline int tk_range_size(tk_range range)
 {
     return range.end - range.begin;
+}
+
+/* The cache indexes that the span's token at `index` attends to. */
+static inline tk_range tk_visible_range(const tk_span *span, const tk_layer *layer, int index)
+{
+    const int window = layer->window ? layer->window : TK_MAX_CONTEXT;
+    const int end = span->mask == TK_MASK_CAUSAL ? index + 1 : TK_MIN(span->depth + span->length, index + window);
+    return (tk_range){TK_MAX(index + 1 - window, 0), end};
 }
 
 typedef enum {
@@ -103,8 +129,7 @@ static inline double tk_work_multiply_adds(const tk_work *work)
 
 static inline tk_kv_shape tk_kv_shape_of(const tk_model *model)
 {
-    return (tk_kv_shape){model->n_layers - model->recurrent.n_layers, model->n_kv_heads, model->head_dim,
-                         model->kv_is_q8_0, model->state_places};
+    return model->kv;
 }
 
 #endif

@@ -13,7 +13,7 @@ tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
 {
     const tk_costs *costs = &planner->costs;
     const int n_layers = TK_MIN(costs->model->n_layers, SAMPLED_LAYERS);
-    const tk_span span = {.position = depth, .length = rows, .n_logits = rows};
+    const tk_span span = {.depth = depth, .length = rows, .n_outputs = rows};
     const tk_micro_batch batch = {.spans = &span, .n_spans = 1, .n_rows = rows, .n_outputs = rows};
     tk_load load = {0};
     for (int d = 0; d < costs->profile->n_devices; d++) {

@@ -238,7 +238,7 @@ static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe,
             const int together = TK_MIN(recipe->in_flight, plan->n_micro_batches - i);
             int rows = 0;
             for (int j = 0; j < together; j++) rows += plan->sizes[i + j];
-            const tk_load load = tk_layer_load(planner, rows / together, span.position + (rows - rows / together) / 2);
+            const tk_load load = tk_layer_load(planner, rows / together, span.depth + (rows - rows / together) / 2);
             tk_balance_splits(planner, tk_paced_load(planner, load, together, &elapsed_s), recipe->bias, shares);
         }
         for (int op = 0; op < plan->n_ops; op++)

@@ -147,6 +147,12 @@ class Placement(VulkanTest):
         config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 128}))
         self.assertRegex(self.plans_agree(config.parent, 12), r"\A(the model was trained for 128 tokens.*\n)+\Z")
 
+    def test_random_plans_where_the_layers_differ_and_share_keys(self):
+        layered = ROOT / "tests/fixtures/passes/layered.gguf"
+        self.assertEqual(self.plans_agree(layered), "")
+        self.environment["TROIKA_VULKAN_WITHOUT"] = "coherence"  # so that pages are copied
+        self.assertEqual(self.plans_agree(layered), "")
+
     def test_a_discrete_gpu_takes_the_layers_that_fit(self):
         self.stand_in(gpu="discrete", free=1_480_000)  # about 1 MB of buffers, and 233 kB for each layer
         self.assertRegex(self.plans_agree(LLAMA, 12), "room for 1 of the 2 layers")

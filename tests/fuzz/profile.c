@@ -44,7 +44,7 @@ static tk_policy draw_policy(tk_random *random, const tk_planner *planner)
 
 static void check_bound(const tk_planner *planner, tk_pass_shape shape, double seconds)
 {
-    const tk_span span = {.position = shape.depth, .length = shape.n_tokens, .n_logits = shape.n_outputs};
+    const tk_span span = {.depth = shape.depth, .length = shape.n_tokens, .n_outputs = shape.n_outputs};
     const tk_micro_batch pass = {&span, 1, .n_rows = shape.n_tokens, .n_outputs = shape.n_outputs};
     const double bound_s = tk_always_busy_seconds(&planner->costs, planner->devices | 1, &pass);
     FUZZ_REQUIRE(bound_s > 0 && bound_s <= seconds * (1 + 1e-6));

@@ -8,7 +8,7 @@
 
 enum { N_PAGES = 80 }; /* of 1 MiB, so three chunks */
 
-static const tk_kv_shape shape = {.n_layers = 8, .n_kv_heads = 4, .head_dim = 128};
+#define PAGE_BYTES TK_MIB
 static size_t taken_bytes, spare_bytes, mapped_bytes;
 
 static bool take(tk_quota *quota, size_t size_bytes, bool is_needed)
@@ -38,7 +38,7 @@ static tk_kv_pool *filled_pool(tk_mapper *mapper, uint8_t **pages)
     static tk_quota quota = {take, give_back};
     tk_kv_pool *pool;
     tk_error err;
-    assert_ok(tk_kv_pool_create(shape, N_PAGES, &pool, &err));
+    assert_ok(tk_kv_pool_create(PAGE_BYTES, N_PAGES, &pool, &err));
     tk_kv_pool_set_quota(pool, &quota);
     tk_kv_pool_set_mapper(pool, mapper);
     for (int i = 0; i < N_PAGES; i++) {

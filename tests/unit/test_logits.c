@@ -91,6 +91,7 @@ int main(void)
         {"gemma3", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3.gguf", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3-multimodal", "gemma3-multimodal", FLOAT_TOLERANCE, 0},
+        {"../passes/layered.gguf", "../passes/layered", FLOAT_TOLERANCE, 0}, /* by NumPy */
         {"qwen3moe", "qwen3moe", FLOAT_TOLERANCE, 0},
         {"qwen3moe.gguf", "qwen3moe", FLOAT_TOLERANCE, 0},
         {"qwen35", "qwen35", FLOAT_TOLERANCE, 0},

@@ -289,7 +289,7 @@ static void a_file_holds_nothing_of_the_tokens_after_the_prefix(void **state)
     const size_t n_halves = tk_kv_page_bytes(shape) / 2;
     size_t n_set = 0;
     for (size_t i = 0; i < n_halves; i++) n_set += ((uint16_t *)loaded->kv.pages[1])[i] != 0;
-    assert_int_equal(n_set, 10 * 2 * shape.n_layers * shape.n_kv_heads * shape.head_dim);
+    assert_int_equal(n_set, 10 * 2 * shape.n_layers * shape.layers->n_kv_heads * shape.layers->head_dim);
     tk_sequence_destroy(loaded);
     tk_prefix_disk_destroy(disk);
 }

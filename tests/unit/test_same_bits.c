@@ -93,7 +93,7 @@ static void random_walk(const subject *s, uint64_t seed)
                                                                  .micro_batches = &size,
                                                                  .n_micro_batches = 1});
     float *logits = calloc((size_t)SEQUENCES * MOST * s->n_vocab, sizeof *logits);
-    tk_input inputs[SEQUENCES];
+    tk_input inputs[SEQUENCES] = {0};
     for (int i = 0; i < SEQUENCES; i++) assert_ok(tk_sequence_create(model.engine, &inputs[i].sequence, &err));
 
     while (tk_sequence_length(inputs[0].sequence) < TOKENS) {

@@ -8,6 +8,7 @@
 typedef struct {
     const tk_cpu *cpu;
     const tk_op *op;
+    const tk_layer *layer;
     tk_range rows; /* the tokens to do, counted through the spans */
     int group;     /* query heads for each KV head */
     int max_pages; /* that any tile reads */
@@ -17,26 +18,29 @@ typedef struct {
 typedef struct {
     tk_attention rows;
     uint8_t *const *pages;
-    size_t head_offset;
     int first_page, end_page;
     int slot_row, kv_head, first_row; /* the first of the span's tokens in the slots; the tile's first row among them */
 } tile;
 
-static size_t partials_bytes(const tk_model *model, int n_rows)
+static size_t partials_bytes(const tk_layer *layer, int n_rows)
 {
-    return (size_t)n_rows * tk_partial_floats(model->head_dim) * sizeof(float);
+    return (size_t)n_rows * tk_partial_floats(layer->head_dim) * sizeof(float);
 }
 
 /* A tile's totals, one page's partials, its queries, and an expanded page. */
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model)
 {
-    return 3 * partials_bytes(model, TK_ATTENTION_ROWS) + tk_head_page_bytes(model->head_dim);
+    size_t size_bytes = 0;
+    for (const tk_layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
+        size_bytes =
+            TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim));
+    return size_bytes;
 }
 
 static float *scratch_part(const attention_job *job, int thread, int part)
 {
     return (float *)((uint8_t *)tk_cpu_scratch(job->cpu, thread) +
-                     part * partials_bytes(job->cpu->model, TK_ATTENTION_ROWS));
+                     part * partials_bytes(job->layer, TK_ATTENTION_ROWS));
 }
 
 /* The job's tokens within a span whose first is at `span_row`; perhaps none. */
@@ -54,16 +58,16 @@ static int tiles_per_head(const attention_job *job, const tk_span *span, int spa
 static float *head_in(const attention_job *job, const tile *t, tk_slot slot, int row)
 {
     const int in_span = t->first_row + row, head = t->kv_head * job->group + in_span % job->group;
-    return tk_cpu_row_of(job->cpu, slot, t->slot_row + in_span / job->group) + head * job->cpu->model->head_dim;
+    return tk_cpu_row_of(job->cpu, slot, t->slot_row + in_span / job->group) + head * job->layer->head_dim;
 }
 
 static void find_tile(const attention_job *job, int index, tile *t)
 {
-    const tk_model *model = job->cpu->model;
+    const tk_layer *layer = job->layer;
     const tk_span *span = job->cpu->batch->spans;
     int span_row = 0;
-    for (; index >= tiles_per_head(job, span, span_row) * model->n_kv_heads; span_row += tk_span_rows(span++, job->op))
-        index -= tiles_per_head(job, span, span_row) * model->n_kv_heads;
+    for (; index >= tiles_per_head(job, span, span_row) * layer->n_kv_heads; span_row += tk_span_rows(span++, job->op))
+        index -= tiles_per_head(job, span, span_row) * layer->n_kv_heads;
     const tk_range tokens = tokens_in(job, span, span_row);
     t->slot_row = tokens.begin;
     /* A head's late tiles read the most pages, so they go first. */
@@ -71,19 +75,17 @@ static void find_tile(const attention_job *job, int index, tile *t)
     t->kv_head = index / per_head;
     t->first_row = (per_head - 1 - index % per_head) * TK_ATTENTION_ROWS;
     t->pages = span->pages;
-    t->head_offset = tk_kv_head_offset(tk_kv_shape_of(model), job->op->layer, t->kv_head);
 
     tk_attention *rows = &t->rows;
     rows->kernels = job->cpu->kernels;
-    rows->head_dim = model->head_dim;
+    rows->head_dim = layer->head_dim;
     rows->scale = job->op->scale;
     rows->n_rows = TK_MIN(TK_ATTENTION_ROWS, tk_range_size(tokens) * job->group - t->first_row);
-    const int first_position = span->position + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
-    const int window = model->layers[job->op->layer].window;
+    const int first_index = span->depth + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
     for (int row = 0; row < rows->n_rows; row++) {
-        const int end = first_position + (t->first_row + row) / job->group + 1;
-        rows->visible[row].begin = window ? TK_MAX(end - window, 0) : 0;
-        rows->visible[row].end = end;
+        const tk_range visible = tk_visible_range(span, layer, first_index + (t->first_row + row) / job->group);
+        rows->visible[row].begin = visible.begin;
+        rows->visible[row].end = visible.end;
     }
     t->first_page = rows->visible[0].begin / TK_PAGE_TOKENS;
     t->end_page = TK_CEIL_DIV(rows->visible[rows->n_rows - 1].end, TK_PAGE_TOKENS);
@@ -99,14 +101,15 @@ static void gather_queries(const attention_job *job, tile *t, int thread)
 
 static void attend(const attention_job *job, const tile *t, int page, float *partials, int thread)
 {
-    const tk_kv_shape shape = tk_kv_shape_of(job->cpu->model);
-    const uint8_t *head = t->pages[page] + t->head_offset;
-    const uint8_t *next = page + 1 < t->end_page ? t->pages[page + 1] + t->head_offset
-                                                 : t->pages[t->first_page] + t->head_offset + tk_kv_head_bytes(shape);
-    if (shape.is_q8_0) {
+    const tk_kv_shape *shape = &job->cpu->model->kv;
+    const uint8_t *head = tk_kv_head(shape, t->pages, page, job->layer, t->kv_head);
+    const uint8_t *next = page + 1 < t->end_page
+                              ? tk_kv_head(shape, t->pages, page + 1, job->layer, t->kv_head)
+                              : tk_kv_head(shape, t->pages, t->first_page, job->layer, t->kv_head + 1);
+    if (shape->is_q8_0) {
         uint8_t *expanded = (uint8_t *)scratch_part(job, thread, 3);
         const int n_tokens = TK_MIN(t->rows.visible[t->rows.n_rows - 1].end - page * TK_PAGE_TOKENS, TK_PAGE_TOKENS);
-        tk_q8_page_expand(t->rows.kernels, head, shape.head_dim, n_tokens, expanded);
+        tk_q8_page_expand(t->rows.kernels, head, job->layer->head_dim, n_tokens, expanded);
         head = expanded;
     }
     tk_attention_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials);
@@ -137,7 +140,7 @@ static void run_tiles(void *context, int first, int end, int thread)
 
 static float *shared_partials(const attention_job *job, int unit)
 {
-    return job->cpu->partials + unit * partials_bytes(job->cpu->model, job->max_rows) / sizeof(float);
+    return job->cpu->partials + unit * partials_bytes(job->layer, job->max_rows) / sizeof(float);
 }
 
 /* A unit is one of max_pages of a tile. */
@@ -178,18 +181,19 @@ static bool should_share_pages(attention_job *job, int n_tiles)
         job->max_pages = TK_MAX(job->max_pages, t.end_page - t.first_page);
         job->max_rows = TK_MAX(job->max_rows, t.rows.n_rows);
     }
-    const size_t needed_bytes = (size_t)n_tiles * job->max_pages * partials_bytes(job->cpu->model, job->max_rows);
+    const size_t needed_bytes = (size_t)n_tiles * job->max_pages * partials_bytes(job->layer, job->max_rows);
     return job->max_pages > 2 && needed_bytes <= TK_CPU_PARTIAL_BYTES;
 }
 
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work)
 {
-    const tk_model *model = cpu->model;
+    const tk_op *op = &cpu->model->ops[work->op];
+    const tk_layer *layer = &cpu->model->layers[op->layer];
     attention_job job = {
-        .cpu = cpu, .op = &model->ops[work->op], .rows = work->m, .group = model->n_heads / model->n_kv_heads};
+        .cpu = cpu, .op = op, .layer = layer, .rows = work->m, .group = layer->n_heads / layer->n_kv_heads};
     int n_tiles = 0;
     for (int i = 0, row = 0; i < cpu->batch->n_spans; row += tk_span_rows(&cpu->batch->spans[i++], job.op))
-        n_tiles += tiles_per_head(&job, &cpu->batch->spans[i], row) * model->n_kv_heads;
+        n_tiles += tiles_per_head(&job, &cpu->batch->spans[i], row) * layer->n_kv_heads;
     if (should_share_pages(&job, n_tiles)) {
         tk_pool_run(cpu->pool, n_tiles * job.max_pages, job.max_pages, run_pages, &job);
         tk_pool_run(cpu->pool, n_tiles, 1, merge_pages, &job);

@@ -50,9 +50,12 @@ static void bind(tk_cpu *cpu, const tk_micro_batch *batch)
 {
     cpu->batch = batch;
     cpu->quantized = (tk_cpu_input){0};
-    tk_cpu_row *row = cpu->rows;
+    int row = 0, output = 0;
     for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; span++)
-        for (int i = 0; i < span->length; i++) *row++ = (tk_cpu_row){span->pages, span->tokens[i], span->position + i};
+        for (int i = 0; i < span->length; i++, row++) {
+            cpu->rows[row] = (tk_cpu_row){span, i, 0};
+            if (i >= span->length - span->n_outputs) cpu->rows[output++].origin = row;
+        }
 }
 
 int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work)

@@ -66,7 +66,7 @@ static void run_tokens(const delta_job *job, const buffers *b, int head, int fir
     const tk_cpu *cpu = job->cpu;
     const tk_recurrent_shape *shape = &cpu->model->recurrent;
     const int width = tk_recurrent_head_inputs(shape), n = shape->key_dim;
-    const float *rate_and_bias = job->op->vector + shape->taps * cpu->model->slot_widths[job->op->in] + 2 * head;
+    const float *rate_and_bias = job->op->vector + shape->taps * job->op->in_width + 2 * head;
     for (int i = 0; i < rule.n_tokens; i++)
         gather_head(shape, head, tk_cpu_row_of(cpu, job->op->in, first_row + i),
                     b->raw + (shape->taps - 1 + i) * width);
@@ -96,7 +96,7 @@ static void run_head(const delta_job *job, const buffers *b, const tk_span *span
 {
     const tk_model *model = job->cpu->model;
     const tk_recurrent_shape *shape = &model->recurrent;
-    const int block = model->state_places[job->op->layer] * shape->n_value_heads + head;
+    const int block = model->layers[job->op->layer].recurrent_index * shape->n_value_heads + head;
     const int width = tk_recurrent_head_inputs(shape);
     const size_t history_at = tk_recurrent_matrix_floats(shape);
     const size_t history_bytes = (size_t)(shape->taps - 1) * width * sizeof(float);
@@ -105,7 +105,7 @@ static void run_head(const delta_job *job, const buffers *b, const tk_span *span
     if (!span->before) memset(after, 0, tk_recurrent_block_bytes(shape));
 
     for (int tap = 0; tap < shape->taps; tap++)
-        gather_head(shape, head, job->op->vector + tap * model->slot_widths[job->op->in], b->weights + tap * width);
+        gather_head(shape, head, job->op->vector + tap * job->op->in_width, b->weights + tap * width);
     memcpy(b->raw, before + history_at, history_bytes);
     tk_delta rule = {.from = before,
                      .to = after,

@@ -10,9 +10,9 @@
 #include "device/queue.h"
 
 typedef struct {
-    uint8_t *const *pages;
-    int32_t token;
-    int position;
+    const tk_span *span;
+    int index;  /* in the span */
+    int origin; /* the row that TK_OP_SELECT moves here */
 } tk_cpu_row;
 
 /* A matmul's input, as it is to be quantised. */

@@ -21,12 +21,17 @@ typedef struct {
     const float *in, *other;
 } operands;
 
+static const tk_layer *layer_of(const operands *o)
+{
+    return &o->cpu->model->layers[o->op->layer];
+}
+
 static void embed(const operands *o)
 {
     tk_cpu *cpu = o->cpu;
     tk_error err;
-    const tk_status status = tk_host_embed(cpu->host, o->op, cpu->batch->first_row + o->row, cpu->rows[o->row].token,
-                                           cpu->rows[o->row].position, tk_cpu_scratch(cpu, o->thread), &err);
+    const tk_status status = tk_host_embed(cpu->host, o->op, cpu->batch->first_row + o->row, cpu->rows[o->row].span,
+                                           cpu->rows[o->row].index, tk_cpu_scratch(cpu, o->thread), &err);
     tk_failure_note(&cpu->failure, status, &err);
 }
 
@@ -46,27 +51,23 @@ static void rotate(const operands *o)
 {
     const tk_cpu *cpu = o->cpu;
     const tk_rope *rope = &cpu->model->ropes[o->op->rope];
-    const float *cosines =
-        cpu->host->rotations[o->op->rope] + (size_t)(cpu->batch->first_row + o->row) * 2 * rope->dims;
-    for (int at = 0; at < o->op->out_width; at += cpu->model->head_dim)
+    const int row = o->op->outputs_only ? cpu->rows[o->row].origin : o->row; /* rotations are not moved */
+    const float *cosines = cpu->host->rotations[o->op->rope] + (size_t)(cpu->batch->first_row + row) * 2 * rope->dims;
+    for (int at = 0; at < o->op->out_width; at += layer_of(o)->head_dim)
         (rope->adjacent ? cpu->kernels->rope_adjacent : cpu->kernels->rope_halves)(o->out + at, cosines,
                                                                                    cosines + rope->dims, rope->dims);
 }
 
 static void write_kv(const operands *o)
 {
-    const tk_cpu *cpu = o->cpu;
-    const tk_kv_shape shape = tk_kv_shape_of(cpu->model);
-    const int position = cpu->rows[o->row].position;
-    uint8_t *page = cpu->rows[o->row].pages[position / TK_PAGE_TOKENS];
-    for (int head = 0; head < shape.n_kv_heads; head++)
-        tk_kv_head_write(cpu->kernels, shape, page + tk_kv_head_offset(shape, o->op->layer, head),
-                         position % TK_PAGE_TOKENS, o->in + head * shape.head_dim, o->other + head * shape.head_dim);
+    const tk_cpu_row *row = &o->cpu->rows[o->row];
+    tk_kv_write(o->cpu->kernels, &o->cpu->model->kv, row->span->pages, row->span->depth + row->index, layer_of(o),
+                o->in, o->other);
 }
 
 static void take_heads(const operands *o)
 {
-    const int size = o->cpu->model->head_dim;
+    const int size = layer_of(o)->head_dim;
     const float *in = o->in + (o->op->kind == TK_OP_ODD_HEADS ? size : 0);
     for (int at = 0; at < o->op->out_width; at += size) memcpy(o->out + at, in + 2 * at, (size_t)size * sizeof *in);
 }
@@ -105,8 +106,11 @@ static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
 
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)
 {
-    row_functions[op->kind](&(operands){cpu, op, row, thread, tk_cpu_row_of(cpu, op->out, row),
-                                        tk_cpu_row_of(cpu, op->in, row), tk_cpu_row_of(cpu, op->other, row)});
+    float *out = tk_cpu_row_of(cpu, op->out, row);
+    row_functions[op->kind](
+        &(operands){cpu, op, row, thread, out, tk_cpu_row_of(cpu, op->in, row), tk_cpu_row_of(cpu, op->other, row)});
+    if (op->gives_hidden && cpu->batch->hidden)
+        memcpy(cpu->batch->hidden + (size_t)row * op->out_width, out, op->out_width * sizeof *out);
 }
 
 /* Rows go out in sixteens where there are enough, since that many tokens share each cache line of keys. */
@@ -206,9 +210,9 @@ void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op)
     int from = 0, to = 0;
     for (const tk_span *span = cpu->batch->spans; span < cpu->batch->spans + cpu->batch->n_spans; span++) {
         from += span->length;
-        if (from - span->n_logits != to)
-            memmove(tk_cpu_row_of(cpu, op->out, to), tk_cpu_row_of(cpu, op->out, from - span->n_logits),
-                    span->n_logits * cpu->host->slots[0][op->out].stride * sizeof(float));
-        to += span->n_logits;
+        if (from - span->n_outputs != to)
+            memmove(tk_cpu_row_of(cpu, op->out, to), tk_cpu_row_of(cpu, op->out, from - span->n_outputs),
+                    span->n_outputs * cpu->host->slots[0][op->out].stride * sizeof(float));
+        to += span->n_outputs;
     }
 }

@@ -62,7 +62,7 @@ static void note_work(tk_vk_runner *r, needs *all, const tk_work *work)
         note_read(r, all, 0, op->in, rows, op->in_width);
         note_read(r, all, 0, op->other, rows, op->other_width);
     }
-    if (op->kind == TK_OP_ROPE) all->rotations[op->rope] = hull(all->rotations[op->rope], work->m);
+    if (op->kind == TK_OP_ROPE) all->rotations[op->rope] = (tk_range){0, work->batch->n_rows};
     if (op->kind == TK_OP_KV_WRITE || op->out == TK_SLOT_LOGITS) return;
 
     tk_vk_box *box = &r->job.written[work->kind == TK_WORK_REDUCE ? 0 : work->partial][op->out];

@@ -22,7 +22,7 @@ static bool advance(const tk_vk_runner *r, const tk_work *work, cursor *at)
         const tk_span *span = &work->batch->spans[at->tokens.span];
         at->tokens.row = TK_MAX(work->m.begin, at->end_row);
         at->end_row += tk_span_rows(span, &r->model->ops[work->op]);
-        at->tokens.position = span->position + span->length - (at->end_row - at->tokens.row);
+        at->tokens.position = span->depth + span->length - (at->end_row - at->tokens.row);
         at->tokens.n_tokens = TK_MIN(work->m.end, at->end_row) - at->tokens.row;
         if (at->tokens.n_tokens > 0) return true;
     }
@@ -39,7 +39,7 @@ static tk_range needed_for(const tk_vk_runner *r, const tk_op *op, tk_vk_tokens 
 
 static tk_vk_span open_pages(tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens)
 {
-    return tk_vk_pages_open(r->pages, op->layer, tokens, needed_for(r, op, tokens));
+    return tk_vk_pages_open(r->pages, &r->model->layers[op->layer], tokens, needed_for(r, op, tokens));
 }
 
 /* Anything to be sent is sent now, so that the spans' dispatches can run side by side. */
@@ -50,8 +50,8 @@ static void open_all(tk_vk_runner *r, const tk_work *work)
 
 void tk_vk_kv_write(tk_vk_runner *r, const tk_work *work)
 {
-    const tk_model *model = r->model;
-    const tk_op *op = &model->ops[work->op];
+    const tk_op *op = &r->model->ops[work->op];
+    const tk_layer *layer = &r->model->layers[op->layer];
     open_all(r, work);
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_SLOT(op->other), TK_VK_PAGES);
     for (cursor at = before_first; advance(r, work, &at);) {
@@ -60,43 +60,45 @@ void tk_vk_kv_write(tk_vk_runner *r, const tk_work *work)
                                              tk_vk_row(r, 0, op->other, at.tokens.row).address,
                                              tk_vk_stride(r, op->in),
                                              tk_vk_stride(r, op->other),
-                                             (uint32_t)model->head_dim};
-        const tk_vk_grid grid = {TK_CEIL_DIV(at.tokens.n_tokens, 16), TK_CEIL_DIV(model->head_dim, 32),
-                                 model->n_kv_heads};
+                                             (uint32_t)layer->head_dim};
+        const tk_vk_grid grid = {TK_CEIL_DIV(at.tokens.n_tokens, 16), TK_CEIL_DIV(layer->head_dim, 32),
+                                 layer->n_kv_heads};
         tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_KV_WRITE}, grid, &write, sizeof write);
         tk_vk_pages_written(r->pages, op, at.tokens);
     }
 }
 
-static size_t partial_bytes(const tk_model *model)
+static size_t partial_bytes(const tk_layer *layer)
 {
-    return ((size_t)model->head_dim + 4) * sizeof(float);
+    return ((size_t)layer->head_dim + 4) * sizeof(float);
 }
 
 size_t tk_vk_partials_bytes(const tk_model *model)
 {
-    return partial_bytes(model) * ENOUGH_WORKGROUPS * WIDEST_TILE;
+    size_t size_bytes = 0;
+    for (int i = 0; i < model->n_layers; i++) size_bytes = TK_MAX(size_bytes, partial_bytes(&model->layers[i]));
+    return size_bytes * ENOUGH_WORKGROUPS * WIDEST_TILE;
 }
 
-/* A model has two sizes of tile: one for about a token, and the widest whose queries fit. */
-static int tile_rows(const tk_model *model, int n_tokens)
+/* A layer has two sizes of tile: one for about a token, and the widest whose queries fit. */
+static int tile_rows(const tk_layer *layer, int n_tokens)
 {
-    const int group = model->n_heads / model->n_kv_heads, narrow = group <= 4 ? 4 : 8;
+    const int group = layer->n_heads / layer->n_kv_heads, narrow = group <= 4 ? 4 : 8;
     int rows = n_tokens * group <= 2 * narrow ? narrow : WIDEST_TILE;
-    while (rows * model->head_dim > QUERY_FLOATS) rows /= 2;
+    while (rows * layer->head_dim > QUERY_FLOATS) rows /= 2;
     return rows;
 }
 
-static int count_tiles(const tk_model *model, int n_tokens)
+static int count_tiles(const tk_layer *layer, int n_tokens)
 {
-    return TK_CEIL_DIV(n_tokens * (model->n_heads / model->n_kv_heads), tile_rows(model, n_tokens));
+    return TK_CEIL_DIV(n_tokens * (layer->n_heads / layer->n_kv_heads), tile_rows(layer, n_tokens));
 }
 
 /* Moves `partials` past those that the span uses. */
 static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens, int most_splits,
                                        tk_vk_address *partials)
 {
-    const tk_model *model = r->model;
+    const tk_layer *layer = &r->model->layers[op->layer];
     const tk_range seen = needed_for(r, op, tokens);
     const int n_pages = TK_CEIL_DIV(seen.end, TK_PAGE_TOKENS) - seen.begin / TK_PAGE_TOKENS;
     const int split_pages = TK_CEIL_DIV(n_pages, most_splits);
@@ -107,35 +109,35 @@ static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_t
         .partials = *partials,
         .query_stride = tk_vk_stride(r, op->in),
         .output_stride = tk_vk_stride(r, op->out),
-        .group = (uint32_t)(model->n_heads / model->n_kv_heads),
-        .window = (uint32_t)model->layers[op->layer].window,
+        .group = (uint32_t)(layer->n_heads / layer->n_kv_heads),
+        .window = (uint32_t)layer->window,
         .n_splits = (uint32_t)TK_CEIL_DIV(n_pages, split_pages),
         .split_pages = (uint32_t)split_pages,
         .scale = op->scale,
     };
-    *partials += partial_bytes(model) * tokens.n_tokens * model->n_heads * attention.n_splits;
+    *partials += partial_bytes(layer) * tokens.n_tokens * layer->n_heads * attention.n_splits;
     return attention;
 }
 
 void tk_vk_attention(tk_vk_runner *r, const tk_work *work)
 {
-    const tk_model *model = r->model;
-    const tk_op *op = &model->ops[work->op];
+    const tk_op *op = &r->model->ops[work->op];
+    const tk_layer *layer = &r->model->layers[op->layer];
     int n_workgroups = 0;
     for (cursor at = before_first; advance(r, work, &at);)
-        n_workgroups += count_tiles(model, at.tokens.n_tokens) * model->n_kv_heads;
+        n_workgroups += count_tiles(layer, at.tokens.n_tokens) * layer->n_kv_heads;
     const int most_splits = TK_MAX(TK_MIN(ENOUGH_WORKGROUPS / TK_MAX(n_workgroups, 1), MOST_SPLITS), 1);
     if (most_splits > 1 && !r->job.partials)
-        r->job.partials = tk_vk_take_scratch(r, tk_vk_partials_bytes(model)).address;
+        r->job.partials = tk_vk_take_scratch(r, tk_vk_partials_bytes(r->model)).address;
 
     open_all(r, work);
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_PAGES, TK_VK_SLOT(op->out) | TK_VK_PARTIALS);
     tk_vk_address partials = r->job.partials;
     for (cursor at = before_first; advance(r, work, &at);) {
         const struct tk_vk_attention attention = describe(r, op, at.tokens, most_splits, &partials);
-        const tk_vk_variant variant = {TK_VK_ATTENTION, .rows = tile_rows(model, at.tokens.n_tokens),
-                                       .head_dim = model->head_dim};
-        const tk_vk_grid grid = {count_tiles(model, at.tokens.n_tokens), model->n_kv_heads, (int)attention.n_splits};
+        const tk_vk_variant variant = {TK_VK_ATTENTION, .rows = tile_rows(layer, at.tokens.n_tokens),
+                                       .head_dim = layer->head_dim};
+        const tk_vk_grid grid = {count_tiles(layer, at.tokens.n_tokens), layer->n_kv_heads, (int)attention.n_splits};
         tk_vk_stream_dispatch(r->stream, variant, grid, &attention, sizeof attention);
     }
 
@@ -146,7 +148,7 @@ void tk_vk_attention(tk_vk_runner *r, const tk_work *work)
         if (attention.n_splits == 1) continue;
         if (!is_merging) tk_vk_stream_order(r->stream, TK_VK_PARTIALS, TK_VK_SLOT(op->out));
         is_merging = true;
-        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){TK_VK_MERGE, .head_dim = model->head_dim},
-                              (tk_vk_grid){model->n_heads, at.tokens.n_tokens, 1}, &attention, sizeof attention);
+        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){TK_VK_MERGE, .head_dim = layer->head_dim},
+                              (tk_vk_grid){layer->n_heads, at.tokens.n_tokens, 1}, &attention, sizeof attention);
     }
 }

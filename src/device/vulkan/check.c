@@ -90,22 +90,21 @@ static void fill_activations(const tk_host *host, tk_random *random)
 
 static size_t kv_bytes(const trial *t)
 {
-    return tk_kv_page_bytes(tk_kv_shape_of(&t->model)) * N_SPANS * SPAN_PAGES;
+    return t->model.kv.page_bytes * N_SPANS * SPAN_PAGES;
 }
 
 /* Unwritten tokens are NaN, and the pages lie in reverse. */
 static void fill_pages(const trial *t, side *s, tk_random *random)
 {
-    const tk_kv_shape shape = tk_kv_shape_of(&t->model);
     uint8_t *page = (uint8_t *)memset(s->kv, 0xff, kv_bytes(t)) + kv_bytes(t);
     for (int span = 0; span < N_SPANS; span++) {
-        for (int i = 0; i < SPAN_PAGES; i++) s->pages[span][i] = page -= tk_kv_page_bytes(shape);
-        for (int position = 0; position < t->spans[span].position; position++)
-            for (size_t head = 0; head < tk_kv_page_bytes(shape); head += tk_kv_head_bytes(shape)) {
-                float both[2 * TK_MAX_HEAD_DIM];
-                for (int i = 0; i < 2 * shape.head_dim; i++) both[i] = 2 * random_float(random);
-                tk_kv_head_write(t->options->kernels, shape, s->pages[span][position / TK_PAGE_TOKENS] + head,
-                                 position % TK_PAGE_TOKENS, both, both + shape.head_dim);
+        for (int i = 0; i < SPAN_PAGES; i++) s->pages[span][i] = page -= t->model.kv.page_bytes;
+        for (int depth = 0; depth < t->spans[span].depth; depth++)
+            for (const tk_layer *layer = t->layers; layer < t->layers + TK_COUNT(t->layers); layer++) {
+                float both[2 * N_KV_HEADS * TK_MAX_HEAD_DIM];
+                const int width = N_KV_HEADS * layer->head_dim;
+                for (int i = 0; i < 2 * width; i++) both[i] = 2 * random_float(random);
+                tk_kv_write(t->options->kernels, &t->model.kv, s->pages[span], depth, layer, both, both + width);
             }
     }
 }
@@ -128,7 +127,7 @@ static tk_status fill_side(const trial *t, side *s, tk_mapper *mapper, tk_error 
         s->spans[i].pages = s->pages[i];
         s->spans[i].tokens = tokens;
         s->batch.n_rows += s->spans[i].length;
-        s->batch.n_outputs += s->spans[i].n_logits;
+        s->batch.n_outputs += s->spans[i].n_outputs;
     }
     return TK_OK;
 }
@@ -211,15 +210,15 @@ static tk_status compare(trial *t, const char *subject, double *error, tk_error 
 
 static void begin(trial *t, const tk_vk_runner_options *options, tk_vk_heads heads)
 {
-    *t = (trial){options, .layers[1].window = 70};
+    const tk_layer layer = {.n_heads = N_KV_HEADS * heads.group, .n_kv_heads = N_KV_HEADS, .head_dim = heads.head_dim};
+    *t = (trial){options, .layers = {layer, layer}};
+    t->layers[1].window = 70;
     t->model = (tk_model){.n_layers = TK_COUNT(t->layers),
-                          .n_heads = N_KV_HEADS * heads.group,
-                          .n_kv_heads = N_KV_HEADS,
-                          .head_dim = heads.head_dim,
                           .norm_epsilon = 0.01F,
                           .layers = t->layers,
                           .ops = t->ops,
                           .matrices = &t->matrix};
+    tk_model_set_cache_type(&t->model, false);
     tk_random random = {1};
     for (int i = 0; i < LONGEST_VECTOR; i++) t->vector[i] = 2 * random_float(&random);
 }
@@ -262,15 +261,15 @@ tk_status tk_vk_check_layer(const tk_vk_runner_options *options, tk_vk_heads hea
     tk_model *model = &t.model;
     int *widths = model->slot_widths;
     widths[TK_SLOT_RESIDUAL] = widths[TK_SLOT_NORMED] = widths[TK_SLOT_GATE] = widths[TK_SLOT_UP] = 580;
-    widths[TK_SLOT_QUERY] = widths[TK_SLOT_ATTENDED] = widths[TK_SLOT_BRANCH] = model->n_heads * heads.head_dim;
+    widths[TK_SLOT_QUERY] = widths[TK_SLOT_ATTENDED] = widths[TK_SLOT_BRANCH] = t.layers->n_heads * heads.head_dim;
     widths[TK_SLOT_KEY] = widths[TK_SLOT_VALUE] = N_KV_HEADS * heads.head_dim;
     model->ropes[0] = (tk_rope){.dims = heads.head_dim};
     model->ropes[1] = (tk_rope){.dims = heads.head_dim / 2, .adjacent = true};
     model->n_ropes = 2;
     /* A step of decoding, a prompt that crosses a page, and a new one. */
-    t.spans[0] = (tk_span){.position = 150, .length = 1, .n_logits = 1};
-    t.spans[1] = (tk_span){.position = 110, .length = 22, .n_logits = 19};
-    t.spans[2] = (tk_span){.position = 0, .length = 18, .n_logits = 1};
+    t.spans[0] = (tk_span){.depth = 150, .length = 1, .n_outputs = 1};
+    t.spans[1] = (tk_span){.depth = 110, .length = 22, .n_outputs = 19};
+    t.spans[2] = (tk_span){.depth = 0, .length = 18, .n_outputs = 1};
 
     add_op(&t, TK_OP_NORM, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL)->norm_width = widths[TK_SLOT_NORMED];
     add_op(&t, TK_OP_SWIGLU, TK_SLOT_GATE, TK_SLOT_GATE, TK_SLOT_NORMED);

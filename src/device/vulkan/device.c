@@ -63,20 +63,37 @@ static tk_mapper *mapper(tk_device *device)
     return &((gpu_device *)device)->options.sharing->mapper;
 }
 
+static tk_vk_heads heads_of(const tk_layer *layer)
+{
+    return (tk_vk_heads){layer->n_heads / layer->n_kv_heads, layer->head_dim};
+}
+
+static bool is_first_of_its_shape(const tk_model *model, int layer)
+{
+    const tk_vk_heads heads = heads_of(&model->layers[layer]);
+    for (const tk_layer *earlier = model->layers; earlier < model->layers + layer; earlier++)
+        if (earlier->state != TK_STATE_RECURRENT && heads_of(earlier).group == heads.group &&
+            earlier->head_dim == heads.head_dim)
+            return false;
+    return true;
+}
+
 static tk_status check_model(const gpu_device *d, const tk_setup *setup, tk_error *err)
 {
     const tk_model *model = setup->model;
-    bool is_used[TK_TYPE_COUNT] = {false};
-    tk_vk_heads heads = {1, 16};
-    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
-        if (!tk_vk_knows(setup, op)) continue;
-        if (op->kind == TK_OP_MATMUL) is_used[setup->types[op->matrix]] = true;
-        if (op->kind == TK_OP_ATTENTION) heads = (tk_vk_heads){model->n_heads / model->n_kv_heads, model->head_dim};
-    }
+    bool is_used[TK_TYPE_COUNT] = {false}, attends = false;
     double error;
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++)
+        if (op->kind == TK_OP_MATMUL && tk_vk_knows(setup, op)) is_used[setup->types[op->matrix]] = true;
     for (tk_type type = 0; type < TK_TYPE_COUNT; type++)
         if (is_used[type]) TK_TRY(tk_vk_check_matmul(&d->options, type, setup->max_rows, &error, err));
-    return tk_vk_check_layer(&d->options, heads, &error, err);
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        if (op->kind != TK_OP_ATTENTION || !tk_vk_knows(setup, op) || !is_first_of_its_shape(model, op->layer))
+            continue;
+        TK_TRY(tk_vk_check_layer(&d->options, heads_of(&model->layers[op->layer]), &error, err));
+        attends = true;
+    }
+    return attends ? TK_OK : tk_vk_check_layer(&d->options, (tk_vk_heads){1, 16}, &error, err);
 }
 
 /* The first of the faster kinds of arithmetic that is still in use; 0 if there is none. */

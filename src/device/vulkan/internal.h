@@ -74,7 +74,7 @@ tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk
 void tk_vk_pages_destroy(tk_vk_pages *pages);
 void tk_vk_pages_begin(tk_vk_pages *pages);
 /* Makes the positions of `needed` current on the GPU. */
-tk_vk_span tk_vk_pages_open(tk_vk_pages *pages, int layer, tk_vk_tokens tokens, tk_range needed);
+tk_vk_span tk_vk_pages_open(tk_vk_pages *pages, const tk_layer *layer, tk_vk_tokens tokens, tk_range needed);
 /* After a KV write's dispatches; after a job that has succeeded; and after one that may have been left undone. */
 void tk_vk_pages_written(tk_vk_pages *pages, const tk_op *op, tk_vk_tokens tokens);
 void tk_vk_pages_deliver(tk_vk_pages *pages);

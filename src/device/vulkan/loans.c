@@ -71,7 +71,7 @@ static tk_status check_matmul(tk_vk_runner *r, int op, float *scratch, tk_error 
     tk_random random = {0};
     for (int i = 0; i < n_heights; i++) {
         const int m = TK_MIN(heights[i], r->host->setup.max_rows);
-        const tk_micro_batch batch = {&(tk_span){.length = m, .n_logits = m}, 1, .n_rows = m, .n_outputs = m};
+        const tk_micro_batch batch = {&(tk_span){.length = m, .n_outputs = m}, 1, .n_rows = m, .n_outputs = m};
         tk_work work = tk_whole_work(r->model, &batch, op);
         for (int row = 0; row < m; row++)
             for (int k = 0; k < work.k.end; k++) in.rows[row * in.stride + k] = (float)tk_random_unit(&random) - 0.5F;

@@ -23,17 +23,16 @@ typedef struct {
 
 struct tk_vk_pages {
     tk_vk_runner *runner;
-    tk_kv_shape shape;
-    size_t layer_bytes, copy_bytes, allowance_bytes;
+    size_t copy_bytes, allowance_bytes;
     tk_vk_arena local, spilled;
     page_copy **copies; /* by the page's address */
     size_t n_copies, copy_capacity;
 
-    /* The job's pages, span after span. */
+    /* The job's pages, span after span, and within a span part after part. */
     uint64_t n_jobs;
     tk_vk_address table; /* 0 until they are listed */
     tk_vk_address *addresses;
-    page_copy **listed; /* NULL for a shared one */
+    page_copy **listed; /* NULL for one that is shared or not held */
     size_t *span_starts;
     size_t address_capacity, listed_capacity, span_capacity;
     late_write *writes;
@@ -68,15 +67,20 @@ static void outdate(void *listener, const void *page, int first_token)
         copy->n_current[layer] = (uint8_t)TK_MIN(copy->n_current[layer], first_token);
 }
 
+static size_t layer_bytes(const tk_layer *layer)
+{
+    return layer->n_kv_heads * layer->head_bytes;
+}
+
 tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk_pages **out, tk_error *err)
 {
     tk_vk_pages *p = *out = tk_calloc(1, sizeof *p);
     if (!p) return tk_fail_memory(err, "preparing the GPU");
     p->runner = runner;
-    p->shape = tk_kv_shape_of(runner->model);
-    p->layer_bytes = (size_t)p->shape.n_kv_heads * tk_kv_head_bytes(p->shape);
-    for (const tk_op *op = runner->model->ops; op < runner->model->ops + runner->n_resident; op++)
-        if (tk_op_traits_of(op)->uses_kv) p->copy_bytes = tk_kv_head_offset(p->shape, op->layer, 0) + p->layer_bytes;
+    for (const tk_op *op = runner->model->ops; op < runner->model->ops + runner->n_resident; op++) {
+        const tk_layer *layer = &runner->model->layers[op->layer];
+        if (tk_op_traits_of(op)->uses_kv) p->copy_bytes = TK_MAX(p->copy_bytes, layer->offset + layer_bytes(layer));
+    }
     p->allowance_bytes = allowance_bytes;
     p->local = (tk_vk_arena){runner->gpu, TK_VK_LOCAL, .least_bytes = 4 * p->copy_bytes};
     p->spilled = (tk_vk_arena){runner->gpu, TK_VK_STAGING, .least_bytes = 4 * p->copy_bytes};
@@ -141,9 +145,20 @@ static tk_status add_copy(tk_vk_pages *p, const uint8_t *page, page_copy **out, 
     return TK_OK;
 }
 
-static size_t pages_in(const tk_span *span)
+static size_t rows_in(const tk_span *span)
 {
-    return TK_CEIL_DIV((size_t)span->position + span->length, TK_PAGE_TOKENS);
+    return TK_CEIL_DIV((size_t)span->depth + span->length, TK_PAGE_TOKENS);
+}
+
+static size_t pages_in(const tk_vk_pages *p, const tk_span *span)
+{
+    return rows_in(span) * p->runner->model->kv.n_parts;
+}
+
+/* In the order of the job's list. */
+static const uint8_t *page_of(const tk_vk_pages *p, const tk_span *span, size_t index)
+{
+    return span->pages[index % rows_in(span) * p->runner->model->kv.n_parts + index / rows_in(span)];
 }
 
 static tk_status list_pages(tk_vk_pages *p, tk_error *err)
@@ -151,7 +166,7 @@ static tk_status list_pages(tk_vk_pages *p, tk_error *err)
     tk_vk_runner *r = p->runner;
     const tk_micro_batch *batch = r->job.batch;
     size_t count = 0;
-    for (int i = 0; i < batch->n_spans; i++) count += pages_in(&batch->spans[i]);
+    for (int i = 0; i < batch->n_spans; i++) count += pages_in(p, &batch->spans[i]);
     if (!tk_reserve(&p->addresses, &p->address_capacity, count, sizeof *p->addresses) ||
         !tk_reserve(&p->listed, &p->listed_capacity, count, sizeof *p->listed) ||
         !tk_reserve(&p->span_starts, &p->span_capacity, (size_t)batch->n_spans, sizeof *p->span_starts))
@@ -161,18 +176,20 @@ static tk_status list_pages(tk_vk_pages *p, tk_error *err)
     count = 0;
     for (int i = 0; i < batch->n_spans; i++) {
         p->span_starts[i] = count;
-        for (size_t page = 0; page < pages_in(&batch->spans[i]); page++, count++) {
-            page_copy *copy = find_copy(p, batch->spans[i].pages[page]);
+        for (size_t page = 0; page < pages_in(p, &batch->spans[i]); page++, count++) {
+            page_copy *copy = find_copy(p, page_of(p, &batch->spans[i], page));
             if (copy) copy->last_job = p->n_jobs;
         }
     }
     for (int i = 0; i < batch->n_spans; i++)
-        for (size_t at = p->span_starts[i], page = 0; page < pages_in(&batch->spans[i]); page++, at++) {
-            const uint8_t *memory = batch->spans[i].pages[page];
-            const tk_vk_address shared = tk_vk_sharing_find(r->options.sharing, memory).address;
-            p->listed[at] = shared ? NULL : find_copy(p, memory);
-            if (!shared && !p->listed[at]) TK_TRY(add_copy(p, memory, &p->listed[at], err));
-            p->addresses[at] = shared ? shared : p->listed[at]->place.address;
+        for (size_t at = p->span_starts[i], page = 0; page < pages_in(p, &batch->spans[i]); page++, at++) {
+            const uint8_t *memory = page_of(p, &batch->spans[i], page);
+            p->addresses[at] = memory ? tk_vk_sharing_find(r->options.sharing, memory).address : 0;
+            p->listed[at] = NULL;
+            if (!memory || p->addresses[at]) continue;
+            p->listed[at] = find_copy(p, memory);
+            if (!p->listed[at]) TK_TRY(add_copy(p, memory, &p->listed[at], err));
+            p->addresses[at] = p->listed[at]->place.address;
         }
 
     const tk_vk_place table = tk_vk_take_scratch(r, count * sizeof *p->addresses);
@@ -189,9 +206,15 @@ void tk_vk_pages_begin(tk_vk_pages *p)
     p->n_writes = 0;
 }
 
-static page_copy *copy_at(const tk_vk_pages *p, int span, int position)
+/* Where a layer's pages of a span start in the job's list. */
+static size_t list_start(const tk_vk_pages *p, int span, const tk_layer *layer)
 {
-    return p->listed[p->span_starts[span] + (size_t)position / TK_PAGE_TOKENS];
+    return p->span_starts[span] + layer->part * rows_in(&p->runner->job.batch->spans[span]);
+}
+
+static page_copy *copy_at(const tk_vk_pages *p, int span, const tk_layer *layer, int position)
+{
+    return p->listed[list_start(p, span, layer) + (size_t)position / TK_PAGE_TOKENS];
 }
 
 static int page_start(int position)
@@ -199,27 +222,26 @@ static int page_start(int position)
     return position - position % TK_PAGE_TOKENS;
 }
 
-tk_vk_span tk_vk_pages_open(tk_vk_pages *p, int layer, tk_vk_tokens tokens, tk_range needed)
+tk_vk_span tk_vk_pages_open(tk_vk_pages *p, const tk_layer *layer, tk_vk_tokens tokens, tk_range needed)
 {
     tk_vk_stream *stream = p->runner->stream;
     tk_error err;
     if (!p->table && tk_vk_stream_is_sound(stream)) tk_vk_stream_note(stream, list_pages(p, &err), &err);
     if (!tk_vk_stream_is_sound(stream)) return (tk_vk_span){0};
 
-    const size_t offset = tk_kv_head_offset(p->shape, layer, 0);
+    const size_t offset = layer->offset;
     bool is_sending = false;
     for (int position = page_start(needed.begin); position < needed.end; position += TK_PAGE_TOKENS) {
-        page_copy *copy = copy_at(p, tokens.span, position);
+        page_copy *copy = copy_at(p, tokens.span, layer, position);
         const int n_needed = TK_MIN(needed.end - position, TK_PAGE_TOKENS);
-        if (!copy || copy->n_current[layer] >= n_needed) continue;
+        if (!copy || copy->n_current[layer->source] >= n_needed) continue;
         if (!is_sending) tk_vk_stream_order(stream, 0, TK_VK_PAGES);
         is_sending = true;
-        tk_vk_stream_upload(stream, tk_vk_after(copy->place, offset), copy->page + offset, p->layer_bytes);
-        copy->n_current[layer] = (uint8_t)n_needed;
+        tk_vk_stream_upload(stream, tk_vk_after(copy->place, offset), copy->page + offset, layer_bytes(layer));
+        copy->n_current[layer->source] = (uint8_t)n_needed;
     }
-    return (tk_vk_span){p->table + p->span_starts[tokens.span] * sizeof *p->addresses, (uint32_t)(offset / 8),
-                        (uint32_t)(tk_kv_head_bytes(p->shape) / 8), (uint32_t)tokens.position,
-                        (uint32_t)tokens.n_tokens};
+    return (tk_vk_span){p->table + list_start(p, tokens.span, layer) * sizeof *p->addresses, (uint32_t)(offset / 8),
+                        (uint32_t)(layer->head_bytes / 8), (uint32_t)tokens.position, (uint32_t)tokens.n_tokens};
 }
 
 static const float *fetch(tk_vk_runner *r, tk_slot slot, tk_vk_tokens tokens)
@@ -232,10 +254,11 @@ void tk_vk_pages_written(tk_vk_pages *p, const tk_op *op, tk_vk_tokens tokens)
 {
     tk_vk_runner *r = p->runner;
     if (!tk_vk_stream_is_sound(r->stream)) return;
+    const tk_layer *layer = &r->model->layers[op->layer];
     const int end = tokens.position + tokens.n_tokens;
     bool has_copies = false;
     for (int position = page_start(tokens.position); position < end; position += TK_PAGE_TOKENS) {
-        page_copy *copy = copy_at(p, tokens.span, position);
+        page_copy *copy = copy_at(p, tokens.span, layer, position);
         if (copy) copy->n_current[op->layer] = (uint8_t)TK_MIN(end - position, TK_PAGE_TOKENS);
         has_copies |= copy != NULL;
     }
@@ -259,13 +282,9 @@ void tk_vk_pages_deliver(tk_vk_pages *p)
     const tk_rows *slots = r->host->slots[0];
     for (size_t i = 0; i < p->n_writes; i++) {
         const late_write *w = &p->writes[i];
-        for (int head = 0; head < p->shape.n_kv_heads; head++)
-            for (int row = 0, position = w->tokens.position; row < w->tokens.n_tokens; row++, position++) {
-                uint8_t *page = r->job.batch->spans[w->tokens.span].pages[position / TK_PAGE_TOKENS];
-                tk_kv_head_write(r->options.kernels, p->shape, page + tk_kv_head_offset(p->shape, w->op->layer, head),
-                                 position % TK_PAGE_TOKENS,
-                                 w->keys + row * slots[w->op->in].stride + head * p->shape.head_dim,
-                                 w->values + row * slots[w->op->other].stride + head * p->shape.head_dim);
-            }
+        for (int row = 0; row < w->tokens.n_tokens; row++)
+            tk_kv_write(r->options.kernels, &r->model->kv, r->job.batch->spans[w->tokens.span].pages,
+                        w->tokens.position + row, &r->model->layers[w->op->layer],
+                        w->keys + row * slots[w->op->in].stride, w->values + row * slots[w->op->other].stride);
     }
 }

@@ -20,7 +20,7 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
         return tk_vk_decodes(setup->types[op->matrix]) && model->matrices[op->matrix].k % 4 == 0 &&
                model->matrices[op->matrix].n <= MOST_WORKGROUPS * TK_PANEL_COLUMNS;
     case TK_OP_KV_WRITE:
-    case TK_OP_ATTENTION: return !model->kv_is_q8_0 && model->head_dim % 4 == 0;
+    case TK_OP_ATTENTION: return !model->kv.is_q8_0 && model->layers[op->layer].head_dim % 4 == 0;
     case TK_OP_SWIGLU:
     case TK_OP_GEGLU:
     case TK_OP_ADD:
@@ -40,8 +40,9 @@ static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, c
 {
     const tk_model *model = setup->model;
     if (op->kind != TK_OP_KV_WRITE || !tk_vk_knows(setup, op) || adapter->abilities & TK_VK_SHARES_ALL) return 0;
-    return (size_t)TK_CEIL_DIV(TK_MIN(RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) * model->n_kv_heads *
-           tk_head_page_bytes(model->head_dim);
+    const tk_layer *layer = &model->layers[op->layer];
+    return (size_t)TK_CEIL_DIV(TK_MIN(RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) * layer->n_kv_heads *
+           layer->head_bytes;
 }
 
 size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)

@@ -47,15 +47,17 @@ static void norm(tk_vk_runner *r, const tk_op *op, const tk_work *work)
                           (tk_vk_grid){op->out_width / op->norm_width, tk_range_size(work->m), 1}, &rows, sizeof rows);
 }
 
-static void rotate(tk_vk_runner *r, const tk_op *op, tk_range m)
+/* The rotations of rows `m` start at row `origin`. */
+static void rotate_rows(tk_vk_runner *r, const tk_op *op, tk_range m, int origin)
 {
+    const int head_dim = r->model->layers[op->layer].head_dim;
     const tk_rope *rope = &r->model->ropes[op->rope];
-    const int n_heads = op->out_width / r->model->head_dim;
+    const int n_heads = op->out_width / head_dim;
     const struct tk_vk_rope rotation = {tk_vk_row(r, 0, op->out, m.begin).address,
-                                        tk_vk_rotation(r, op->rope, m.begin).address,
+                                        tk_vk_rotation(r, op->rope, origin).address,
                                         4 * tk_vk_stride(r, op->out),
                                         (uint32_t)n_heads,
-                                        (uint32_t)r->model->head_dim,
+                                        (uint32_t)head_dim,
                                         (uint32_t)rope->dims,
                                         rope->adjacent};
     tk_vk_stream_order(r->stream, 0, TK_VK_SLOT(op->out));
@@ -64,13 +66,27 @@ static void rotate(tk_vk_runner *r, const tk_op *op, tk_range m)
                           &rotation, sizeof rotation);
 }
 
+/* Rotations stay where they are when rows are selected. */
+static void rotate(tk_vk_runner *r, const tk_op *op, const tk_work *work)
+{
+    if (!op->outputs_only) {
+        rotate_rows(r, op, work->m, work->m.begin);
+        return;
+    }
+    int from = 0, to = 0;
+    for (const tk_span *span = work->batch->spans; to < work->m.end; to += span++->n_outputs) {
+        from += span->length;
+        if (span->n_outputs) rotate_rows(r, op, (tk_range){to, to + span->n_outputs}, from - span->n_outputs);
+    }
+}
+
 static void select_outputs(tk_vk_runner *r, const tk_op *op, const tk_micro_batch *batch)
 {
     int from = 0, to = 0;
-    for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; to += span++->n_logits) {
+    for (const tk_span *span = batch->spans; span < batch->spans + batch->n_spans; to += span++->n_outputs) {
         from += span->length;
-        if (!span->n_logits || from - span->n_logits == to) continue;
-        const struct tk_vk_rows rows = describe(r, 0, op->out, (tk_range){from - span->n_logits, from}, op, to);
+        if (!span->n_outputs || from - span->n_outputs == to) continue;
+        const struct tk_vk_rows rows = describe(r, 0, op->out, (tk_range){from - span->n_outputs, from}, op, to);
         tk_vk_stream_order(r->stream, 0, TK_VK_SLOT(op->out));
         tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_MOVE},
                               (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), 1, 1}, &rows, sizeof rows);
@@ -85,7 +101,7 @@ void tk_vk_along_rows(tk_vk_runner *r, const tk_work *work)
     else if (op->kind == TK_OP_NORM)
         norm(r, op, work);
     else if (op->kind == TK_OP_ROPE)
-        rotate(r, op, work->m);
+        rotate(r, op, work);
     else if (op->kind == TK_OP_SELECT)
         select_outputs(r, op, work->batch);
     else

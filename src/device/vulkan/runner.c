@@ -74,8 +74,7 @@ static tk_status embed(const tk_vk_runner *r, const tk_work *work, tk_error *err
     int row = work->batch->first_row;
     for (const tk_span *span = work->batch->spans; span < work->batch->spans + work->batch->n_spans; span++)
         for (int i = 0; i < span->length; i++)
-            TK_TRY(tk_host_embed(r->host, &r->model->ops[work->op], row++, span->tokens[i], span->position + i,
-                                 r->embedding_row, err));
+            TK_TRY(tk_host_embed(r->host, &r->model->ops[work->op], row++, span, i, r->embedding_row, err));
     return TK_OK;
 }
 
@@ -103,8 +102,8 @@ static double long_work(const tk_vk_runner *r, const tk_work *work)
         return more_rows * tk_range_size(work->n) * tk_range_size(work->k);
     int longest = 0;
     for (const tk_span *span = work->batch->spans; span < work->batch->spans + work->batch->n_spans; span++)
-        longest = TK_MAX(longest, span->position + span->length);
-    return more_rows * 2 * longest * r->model->n_heads * r->model->head_dim;
+        longest = TK_MAX(longest, span->depth + span->length);
+    return more_rows * 2 * longest * r->model->ops[work->op].in_width;
 }
 
 /* Until the job has ended, the times hold the numbers of marks. */
@@ -131,7 +130,8 @@ tk_status tk_vk_runner_run(tk_vk_runner *r, const tk_submission *submission, tk_
     const tk_work *first = submission->work;
     for (const tk_work *work = first; work < first + submission->n_work; work++) {
         assert(work->batch == first->batch);
-        if (work->kind == TK_WORK_COMPUTE && !tk_vk_runner_takes(r, work->op))
+        if (work->kind == TK_WORK_COMPUTE &&
+            (!tk_vk_runner_takes(r, work->op) || tk_needs_cpu(work->batch, &r->model->ops[work->op])))
             return tk_fail(err, TK_UNSUPPORTED, "it was given %s, which it does not take",
                            r->model->ops[work->op].name);
     }

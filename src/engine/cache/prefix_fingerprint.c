@@ -35,7 +35,7 @@ static tk_status mix_arithmetic(uint64_t *hash, const tk_model *model, const cha
     if (!version->kernels) return tk_fail(err, TK_UNSUPPORTED, "the kernels %s have no arithmetic version", kernels);
     const bool is_used[TK_ARITHMETIC_COUNT] = {
         [TK_ARITHMETIC_USUAL] = true,
-        [TK_ARITHMETIC_Q8_0_CACHE] = model->kv_is_q8_0,
+        [TK_ARITHMETIC_Q8_0_CACHE] = model->kv.is_q8_0,
         [TK_ARITHMETIC_RECURRENT] = model->recurrent.n_layers || model->experts.count,
     };
     mix(hash, kernels, strlen(kernels));
@@ -46,11 +46,17 @@ static tk_status mix_arithmetic(uint64_t *hash, const tk_model *model, const cha
 
 static void mix_operations(uint64_t *hash, const tk_model *model)
 {
-    MIX_NUMBERS(hash, model->n_layers, model->n_heads, model->n_kv_heads, model->head_dim, model->norm_epsilon);
-    for (int i = 0; i < model->n_layers; i++) MIX_NUMBERS(hash, model->layers[i].window);
+    const tk_layer *first = model->layers;
+    MIX_NUMBERS(hash, model->n_layers, first->n_heads, first->n_kv_heads, first->head_dim, model->norm_epsilon);
+    for (const tk_layer *layer = first; layer < first + model->n_layers; layer++) {
+        MIX_NUMBERS(hash, layer->window);
+        /* The matrices fix the counts of heads. What is usual is left out, so that stored pages keep their names. */
+        if (layer->head_dim != first->head_dim || layer->part || layer->state == TK_STATE_SHARED)
+            MIX_NUMBERS(hash, layer->head_dim, layer->part, layer->source);
+    }
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
         MIX_NUMBERS(hash, op->kind, op->in, op->other, op->out, op->matrix, op->norm_width, op->rope, op->scale);
-        if (op->vector) mix(hash, op->vector, tk_op_vector_floats(model, op) * sizeof *op->vector);
+        if (op->vector) mix(hash, op->vector, op->vector_floats * sizeof *op->vector);
     }
     const tk_recurrent_shape *shape = &model->recurrent;
     if (shape->n_layers)

@@ -49,15 +49,14 @@ static void describe_model(tk_rig *rig, tk_type reference, unsigned types)
     tk_model *model = &rig->model;
     *model = (tk_model){.architecture = "calibration",
                         .n_layers = 1,
-                        .n_heads = N_HEADS,
-                        .n_kv_heads = N_KV_HEADS,
-                        .head_dim = HEAD_DIM,
                         .norm_epsilon = 1e-6F,
                         .layers = &rig->layer,
                         .ops = rig->ops,
                         .matrices = rig->matrices,
                         .ropes = {{.dims = HEAD_DIM}},
                         .n_ropes = 1};
+    rig->layer = (tk_layer){.n_heads = N_HEADS, .n_kv_heads = N_KV_HEADS, .head_dim = HEAD_DIM};
+    tk_model_set_cache_type(model, false);
     for (int slot = 0; slot < TK_SLOT_COUNT; slot++) model->slot_widths[slot] = TK_RIG_WIDTH;
     model->slot_widths[TK_SLOT_QUERY] = model->slot_widths[TK_SLOT_ATTENDED] = N_HEADS * HEAD_DIM;
 
@@ -82,7 +81,7 @@ static void describe_model(tk_rig *rig, tk_type reference, unsigned types)
 
 static size_t kv_bytes(const tk_rig *rig)
 {
-    return TK_COUNT(rig->pages) * tk_kv_page_bytes(tk_kv_shape_of(&rig->model));
+    return TK_COUNT(rig->pages) * rig->model.kv.page_bytes;
 }
 
 tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsigned types, tk_error *err)
@@ -113,7 +112,7 @@ void tk_rig_free(tk_rig *rig)
 
 void tk_trial_begin(tk_trial *trial, const tk_rig *rig, int device, int rows, int depth)
 {
-    *trial = (tk_trial){.device = device, .span = {rig->pages, rig->tokens, .position = depth, .length = rows}};
+    *trial = (tk_trial){.device = device, .span = {rig->pages, rig->tokens, .depth = depth, .length = rows}};
     trial->batch = (tk_micro_batch){&trial->span, 1, .n_rows = rows, .first_row = device * TK_RIG_ROWS};
 }
 

@@ -14,7 +14,7 @@ static void layer(tk_builder *b)
     tk_build_qkv(b, TK_SLOT_NORMED);
     tk_build_head_norm(b, TK_SLOT_QUERY, TK_WEIGHT_ATTN_Q_NORM);
     tk_build_head_norm(b, TK_SLOT_KEY, TK_WEIGHT_ATTN_K_NORM);
-    tk_build_attention(b, b->model->layers[b->layer].window ? SLIDING_ROPE : FULL_ROPE);
+    tk_build_attention(b, tk_build_layer(b)->window ? SLIDING_ROPE : FULL_ROPE);
     tk_build_matmul(b, TK_SLOT_BRANCH, TK_SLOT_ATTENDED, TK_WEIGHT_ATTN_OUTPUT);
     tk_build_norm(b, TK_SLOT_BRANCH, TK_SLOT_BRANCH, TK_WEIGHT_POST_ATTN_NORM);
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
@@ -25,12 +25,12 @@ static void layer(tk_builder *b)
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
 }
 
-/* A GGUF does not record it. It is the head size in every released model but the 27B, known by its depth. */
-static double query_pre_attn_scalar(const tk_builder *b)
+/* A GGUF does not record it. It is the usual one in every released model but the 27B, known by its depth. */
+static double attention_scale(const tk_builder *b)
 {
     const tk_hyperparameters *p = &b->parameters;
-    if (!b->settings.gguf) return tk_settings_never_null(&b->settings, "query_pre_attn_scalar", 256);
-    return p->n_layers == LAYERS_OF_27B ? (double)p->width / p->n_heads : p->head_dim;
+    if (!b->settings.gguf) return 1 / sqrt(tk_settings_never_null(&b->settings, "query_pre_attn_scalar", 256));
+    return p->n_layers == LAYERS_OF_27B ? 1 / sqrt((double)p->width / p->n_heads) : 0;
 }
 
 void tk_gemma3_build(tk_builder *b)
@@ -47,22 +47,25 @@ void tk_gemma3_build(tk_builder *b)
                                    .context = 131072,
                                    .norm_epsilon = 1e-6,
                                    .gelu = true,
+                                   .has_sliding_heads = true,
                                    .tied = true,
                                    .norms_less_one = true};
     defaults.qkv_bias = defaults.attention_output_bias = tk_settings_flag(settings, "attention_bias", false);
     if (!tk_build_begin(b, defaults)) return;
-    b->parameters.attention_scale = 1 / sqrt(query_pre_attn_scalar(b));
+    b->parameters.attention_scale = attention_scale(b);
 
     tk_sliding_pattern pattern = {.window = tk_hyperparameters_window(settings, 4096), .period = 6};
     if (!settings->gguf && !tk_settings_has(settings, "layer_types"))
         pattern.period = tk_settings_int(settings, "sliding_window_pattern", pattern.period, 1, INT_MAX);
     tk_build_windows(b, pattern);
+    const char *sharing_key = tk_settings_key(settings, "attention.shared_kv_layers", NULL);
+    tk_build_shared_kv(b, tk_settings_int(settings, sharing_key, 0, 0, b->model->n_layers));
 
     tk_rope_add(b, (tk_rope_options){.theta = 1e6, .layer_type = "full_attention"});
     tk_rope_add(b,
                 (tk_rope_options){.theta = 1e4,
                                   .theta_key = tk_settings_key(settings, "rope.freq_base_swa", "rope_local_base_freq"),
                                   .layer_type = "sliding_attention",
-                                  .unscaled = true});
+                                  .sliding = true});
     tk_build_decoder(b, sqrt(b->parameters.width), layer);
 }

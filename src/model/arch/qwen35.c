@@ -18,7 +18,7 @@ static void gated_attention(tk_builder *b)
 static void layer(tk_builder *b)
 {
     tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_ATTN_NORM);
-    (b->model->layers[b->layer].is_recurrent ? tk_build_delta_net : gated_attention)(b);
+    (tk_build_layer(b)->state == TK_STATE_RECURRENT ? tk_build_delta_net : gated_attention)(b);
     tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
 
     tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_POST_ATTN_NORM);

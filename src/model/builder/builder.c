@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -100,39 +101,58 @@ bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults)
                                   .gelu = defaults.gelu,
                                   .has_experts = defaults.has_experts,
                                   .has_rope_sections = defaults.has_rope_sections,
+                                  .has_sliding_heads = defaults.has_sliding_heads,
                                   .joined_gate_up = defaults.joined_gate_up};
     } else {
         locate_language_model(b);
         *p = defaults;
     }
     tk_hyperparameters_read(&b->settings, p);
+    if (failed(b)) return false;
+
+    tk_model *model = b->model;
+    model->n_vocab = b->widths[TK_SLOT_LOGITS] = p->n_vocab;
+    model->width = b->widths[TK_SLOT_RESIDUAL] = b->widths[TK_SLOT_NORMED] = b->widths[TK_SLOT_BRANCH] = p->width;
+    model->norm_epsilon = (float)p->norm_epsilon;
+    model->layers = tk_calloc(p->n_layers, sizeof *model->layers);
+    if (!model->layers) TK_FAIL_FIRST_MEMORY(b->settings.first);
+    for (int i = 0; model->layers && i < p->n_layers; i++)
+        model->layers[i] = tk_hyperparameters_layer(&b->settings, p, i);
     if (b->settings.gguf && defaults.has_draft_layers) { /* which its count of layers includes */
         b->binder.spare_layers.count = tk_settings_int(&b->settings, "nextn_predict_layers", 0, 0, p->n_layers - 1);
         b->binder.spare_layers.first = p->n_layers -= b->binder.spare_layers.count;
     }
-    if (failed(b)) return false;
-
-    tk_model *model = b->model;
     model->n_layers = p->n_layers;
-    model->n_heads = p->n_heads;
-    model->n_kv_heads = p->n_kv_heads;
-    model->head_dim = p->head_dim;
-    model->n_vocab = p->n_vocab;
-    model->norm_epsilon = (float)p->norm_epsilon;
-    int *widths = b->widths;
-    widths[TK_SLOT_RESIDUAL] = widths[TK_SLOT_NORMED] = widths[TK_SLOT_BRANCH] = p->width;
-    widths[TK_SLOT_QUERY] = widths[TK_SLOT_ATTENDED] = p->n_heads * p->head_dim;
-    widths[TK_SLOT_KEY] = widths[TK_SLOT_VALUE] = p->n_kv_heads * p->head_dim;
-    widths[TK_SLOT_GATE] = widths[TK_SLOT_UP] = p->ffn_width;
-    widths[TK_SLOT_LOGITS] = p->n_vocab;
-    model->layers = tk_calloc(p->n_layers, sizeof *model->layers);
-    if (!model->layers) TK_FAIL_FIRST_MEMORY(b->settings.first);
     return !failed(b);
 }
 
 void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern)
 {
-    tk_hyperparameters_layers(&b->settings, pattern, b->model->n_layers, b->model->layers);
+    tk_model *model = b->model;
+    tk_hyperparameters_windows(&b->settings, pattern, model->n_layers, model->layers);
+    for (tk_layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
+        if (layer->window) layer->head_dim = b->parameters.sliding_head_dim;
+}
+
+void tk_build_shared_kv(tk_builder *b, int count)
+{
+    tk_layer *layers = b->model->layers;
+    for (int first = b->model->n_layers - count, i = first; i < b->model->n_layers; i++) {
+        int source = first - 1;
+        while (source >= 0 && layers[source].window != layers[i].window) source--;
+        if (source < 0 || layers[source].n_kv_heads != layers[i].n_kv_heads) {
+            TK_FAIL_FIRST(b->settings.first, TK_INVALID,
+                          "layer %d shares keys and values: want an earlier layer with its window and KV heads", i);
+            return;
+        }
+        layers[i].state = TK_STATE_SHARED;
+        layers[i].source = source;
+    }
+}
+
+static bool shares_kv(const tk_builder *b)
+{
+    return tk_build_layer(b)->state == TK_STATE_SHARED;
 }
 
 tk_op tk_build_op(const tk_builder *b, tk_op_kind kind, const char *name, tk_slot out, tk_slot in)
@@ -189,9 +209,10 @@ void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 
 void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
 {
+    if (slot == TK_SLOT_KEY && shares_kv(b)) return;
     const tk_weight_name name = weight_names[weight];
     append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text,
-                b->model->head_dim);
+                tk_build_layer(b)->head_dim);
 }
 
 static const float *bind_bias(tk_builder *b, const char *module, tk_tensor_rows rows, bool configured)
@@ -244,7 +265,10 @@ static void project_qkv(tk_builder *b, tk_slot query, tk_slot in)
     const bool is_joined = b->settings.gguf
                                ? tk_bind_peek(&b->binder, tk_build_module(b, qkv_name).text, "weight") != NULL
                                : b->parameters.joined_qkv;
-    tk_build_projections(b, in, parts, TK_COUNT(parts), is_joined ? &qkv_name : NULL);
+    if (shares_kv(b))
+        tk_build_matmul(b, query, in, TK_WEIGHT_ATTN_Q);
+    else
+        tk_build_projections(b, in, parts, TK_COUNT(parts), is_joined ? &qkv_name : NULL);
 }
 
 void tk_build_qkv(tk_builder *b, tk_slot in)
@@ -279,7 +303,8 @@ static void append_rope(tk_builder *b, const char *name, tk_slot slot, int rope)
 
 void tk_build_select(tk_builder *b, const char *name, tk_slot slot)
 {
-    if (b->layer < b->model->n_layers - 1) return;
+    const bool is_last = b->layer == b->model->n_layers - 1 || tk_build_layer(b)[1].state == TK_STATE_SHARED;
+    if (!is_last || shares_kv(b)) return;
     b->outputs_only = true;
     tk_build_append(b, tk_build_op(b, TK_OP_SELECT, name, slot, slot));
 }
@@ -287,13 +312,16 @@ void tk_build_select(tk_builder *b, const char *name, tk_slot slot)
 void tk_build_attention(tk_builder *b, int rope)
 {
     append_rope(b, "rope_q", TK_SLOT_QUERY, rope);
-    append_rope(b, "rope_k", TK_SLOT_KEY, rope);
-    tk_build_binary(b, TK_OP_KV_WRITE, "kv_write", TK_SLOT_KEY, TK_SLOT_VALUE);
+    if (!shares_kv(b)) {
+        append_rope(b, "rope_k", TK_SLOT_KEY, rope);
+        tk_build_binary(b, TK_OP_KV_WRITE, "kv_write", TK_SLOT_KEY, TK_SLOT_VALUE);
+    }
     tk_build_select(b, "select_residual", TK_SLOT_RESIDUAL);
     tk_build_select(b, "select_query", TK_SLOT_QUERY);
     b->stage = TK_STAGE_ATTENTION;
     tk_op op = tk_build_op(b, TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
-    op.scale = (float)b->parameters.attention_scale;
+    const double scale = b->parameters.attention_scale;
+    op.scale = (float)(scale ? scale : 1 / sqrt(tk_build_layer(b)->head_dim));
     tk_build_append(b, op);
     b->stage = TK_STAGE_G2;
 }
@@ -313,6 +341,16 @@ static int bind_head(tk_builder *b)
     /* Some tied folders, Qwen3's among them, hold a second copy of the embedding. */
     if (p->tied && !b->settings.gguf && tk_bind_same_weights(&b->binder, &head, &b->model->matrices[0])) return 0;
     return tk_build_add_matrix(b, head);
+}
+
+static void begin_layer(tk_builder *b, int index)
+{
+    b->layer = index;
+    b->stage = TK_STAGE_G1;
+    const tk_layer *layer = tk_build_layer(b);
+    b->widths[TK_SLOT_QUERY] = b->widths[TK_SLOT_ATTENDED] = layer->n_heads * layer->head_dim;
+    b->widths[TK_SLOT_KEY] = b->widths[TK_SLOT_VALUE] = layer->n_kv_heads * layer->head_dim;
+    if (layer->ffn_width) b->widths[TK_SLOT_GATE] = b->widths[TK_SLOT_UP] = layer->ffn_width;
 }
 
 void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_builder *))
@@ -336,13 +374,13 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     tk_build_append(b, embed);
 
     for (int i = 0; i < p->n_layers && !failed(b); i++) {
-        b->layer = i;
-        b->stage = TK_STAGE_G1;
+        begin_layer(b, i);
         layer(b);
     }
 
-    append_norm(b, tk_build_op(b, TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL),
-                outer_module(b, last_norm_name).text, p->width);
+    tk_op last_norm = tk_build_op(b, TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL);
+    last_norm.gives_hidden = true;
+    append_norm(b, last_norm, outer_module(b, last_norm_name).text, p->width);
     tk_op head = tk_build_op(b, TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
     head.matrix = bind_head(b);
     head.vector = bind_bias(b, b->head, vocabulary, false);

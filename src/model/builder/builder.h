@@ -58,6 +58,16 @@ typedef struct {
 bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults);
 void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern);
 
+/* After the windows: the last `count` layers keep no keys and values. Each reads those of the last layer before them
+ * that has the same window. */
+void tk_build_shared_kv(tk_builder *b, int count);
+
+/* The layer that is being built. */
+static inline const tk_layer *tk_build_layer(const tk_builder *b)
+{
+    return &b->model->layers[b->layer];
+}
+
 /* The whole model: the embedding times `embedding_scale`, `layer` for each layer, the last norm, the output head. */
 void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_builder *));
 
@@ -65,7 +75,8 @@ void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight);
 void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight);
 void tk_build_matmul(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight);
 
-/* QUERY, KEY, VALUE = the three projections of `in`. */
+/* QUERY, KEY, VALUE = the three projections of `in`. A layer that shares KV has only the first, and the calls
+ * below leave out what they would do to its keys. */
 void tk_build_qkv(tk_builder *b, tk_slot in);
 
 /* The same, where each head of the query comes with a gate, which goes to ATTENTION_GATE. */
@@ -83,7 +94,8 @@ void tk_build_add(tk_builder *b, tk_slot sum, tk_slot term);
 /* in = in `kind` other. The name is static. */
 void tk_build_binary(tk_builder *b, tk_op_kind kind, const char *name, tk_slot in, tk_slot other);
 
-/* In the last layer, once its state is written: narrows a slot that is still needed to the rows that want logits. */
+/* Narrows a slot that is still needed to the rows whose outputs are wanted. It does so in the last layer that writes
+ * state, after that write, and does nothing in other layers. */
 void tk_build_select(tk_builder *b, const char *name, tk_slot slot);
 
 /* ---- For the files that add further kinds of block */

@@ -23,11 +23,9 @@ static void read_kinds(tk_builder *b)
         for (int i = 0; i < model->n_layers; i++) recurs[i] = (i + 1) % period != 0;
     }
 
-    model->state_places = tk_calloc((size_t)model->n_layers, sizeof *model->state_places);
-    if (!model->state_places) TK_FAIL_FIRST_MEMORY(settings->first);
-    for (int i = 0; model->state_places && i < model->n_layers; i++) {
-        model->layers[i].is_recurrent = recurs[i];
-        model->state_places[i] = recurs[i] ? model->recurrent.n_layers++ : i - model->recurrent.n_layers;
+    for (int i = 0; i < model->n_layers; i++) {
+        if (recurs[i]) model->layers[i].state = TK_STATE_RECURRENT;
+        model->recurrent.n_layers += recurs[i];
     }
     if (model->recurrent.n_layers == model->n_layers)
         tk_settings_refuse(settings, key, TK_UNSUPPORTED, "at least one layer must have attention");

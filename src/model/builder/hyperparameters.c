@@ -2,7 +2,6 @@
 #include "model/builder/hyperparameters.h"
 
 #include <limits.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -15,30 +14,53 @@ static int read_size(const tk_settings *settings, const char *gguf_key, const ch
                            1, max);
 }
 
+static int read_layer_size(const tk_settings *settings, const char *key, int index, int n_layers, int fallback, int max)
+{
+    return tk_settings_layer_int(settings, key, index, n_layers, fallback ? fallback : TK_REQUIRED, 1, max);
+}
+
+tk_layer tk_hyperparameters_layer(const tk_settings *settings, const tk_hyperparameters *p, int index)
+{
+    const char *heads_key = tk_settings_key(settings, "attention.head_count", "num_attention_heads");
+    const char *kv_key = tk_settings_key(settings, "attention.head_count_kv", "num_key_value_heads");
+    const char *ffn_key = tk_settings_key(settings, "feed_forward_length", "intermediate_size");
+    tk_layer layer = {.head_dim = p->head_dim};
+    if (!p->has_experts)
+        layer.ffn_width = read_layer_size(settings, ffn_key, index, p->n_layers, p->ffn_width, TK_MAX_WIDTH);
+    layer.n_heads = read_layer_size(settings, heads_key, index, p->n_layers, p->n_heads, TK_MAX_HEADS);
+    const bool has_own = !p->n_kv_heads || tk_settings_is_null(settings, kv_key); /* each head has its own keys */
+    layer.n_kv_heads =
+        read_layer_size(settings, kv_key, index, p->n_layers, has_own ? layer.n_heads : p->n_kv_heads, TK_MAX_HEADS);
+    if (layer.n_heads % layer.n_kv_heads != 0)
+        tk_settings_refuse(settings, kv_key, TK_INVALID, "want a divisor of the %d attention heads", layer.n_heads);
+    return layer;
+}
+
+static int read_head_dim(const tk_settings *settings, const char *key, int fallback)
+{
+    const int size = tk_settings_int(settings, key, fallback, 2, TK_MAX_HEAD_DIM);
+    if (size >= 2 && size <= TK_MAX_HEAD_DIM && size % 2 == 0) return size;
+    tk_settings_refuse(settings, key, size > TK_MAX_HEAD_DIM ? TK_LIMIT : TK_INVALID,
+                       "heads have %d values; want an even number from 2 to %d", size, TK_MAX_HEAD_DIM);
+    return 2;
+}
+
+static void require_key_length(const tk_settings *settings, const char *key, int length)
+{
+    if (settings->gguf && tk_settings_int(settings, key, length, 1, INT_MAX) != length)
+        tk_settings_refuse(settings, key, TK_UNSUPPORTED, "want the length of keys, %d", length);
+}
+
 static void read_heads(const tk_settings *settings, tk_hyperparameters *p)
 {
-    p->n_heads = read_size(settings, "attention.head_count", "num_attention_heads", p->n_heads, TK_MAX_HEADS);
-
-    const char *kv_key = tk_settings_key(settings, "attention.head_count_kv", "num_key_value_heads");
-    if (!p->n_kv_heads || tk_settings_is_null(settings, kv_key)) p->n_kv_heads = p->n_heads;
-    p->n_kv_heads = tk_settings_int(settings, kv_key, p->n_kv_heads, 1, TK_MAX_HEADS);
-    if (p->n_heads % p->n_kv_heads != 0)
-        tk_settings_refuse(settings, kv_key, TK_INVALID, "want a divisor of the %d attention heads", p->n_heads);
-
-    const char *dim_key = tk_settings_key(settings, "attention.key_length", "head_dim");
-    if (!p->head_dim) p->head_dim = p->width / p->n_heads;
-    p->head_dim = tk_settings_int(settings, dim_key, p->head_dim, 2, TK_MAX_HEAD_DIM);
-    if (p->head_dim < 2 || p->head_dim > TK_MAX_HEAD_DIM || p->head_dim % 2 != 0) {
-        tk_settings_refuse(settings, dim_key, p->head_dim > TK_MAX_HEAD_DIM ? TK_LIMIT : TK_INVALID,
-                           "heads have %d values; want an even number from 2 to %d", p->head_dim, TK_MAX_HEAD_DIM);
-        p->head_dim = 2;
-    }
-    if (!settings->gguf) return;
-    static const char *const same_as_keys[] = {"attention.value_length", "attention.key_length_swa",
-                                               "attention.value_length_swa"};
-    for (size_t i = 0; i < TK_COUNT(same_as_keys); i++)
-        if (tk_settings_int(settings, same_as_keys[i], p->head_dim, 1, INT_MAX) != p->head_dim)
-            tk_settings_refuse(settings, same_as_keys[i], TK_UNSUPPORTED, "want the length of keys, %d", p->head_dim);
+    p->n_heads = tk_hyperparameters_layer(settings, p, 0).n_heads;
+    p->head_dim = read_head_dim(settings, tk_settings_key(settings, "attention.key_length", "head_dim"),
+                                p->head_dim ? p->head_dim : p->width / p->n_heads);
+    const char *sliding_key = tk_settings_key(settings, "attention.key_length_swa", NULL);
+    p->sliding_head_dim = p->has_sliding_heads ? read_head_dim(settings, sliding_key, p->head_dim) : p->head_dim;
+    require_key_length(settings, "attention.value_length", p->head_dim);
+    require_key_length(settings, sliding_key, p->sliding_head_dim);
+    require_key_length(settings, "attention.value_length_swa", p->sliding_head_dim);
 }
 
 static void check_activation(const tk_settings *settings, bool gelu)
@@ -94,8 +116,6 @@ void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
 
     p->n_layers = read_size(settings, "block_count", "num_hidden_layers", p->n_layers, TK_MAX_LAYERS);
     p->width = read_size(settings, "embedding_length", "hidden_size", p->width, TK_MAX_WIDTH);
-    if (!p->has_experts)
-        p->ffn_width = read_size(settings, "feed_forward_length", "intermediate_size", p->ffn_width, TK_MAX_WIDTH);
     p->n_vocab = read_size(settings, "vocab_size", "vocab_size", p->n_vocab, MAX_VOCABULARY);
     if (p->n_vocab > MAX_VOCABULARY)
         TK_FAIL_FIRST(settings->first, TK_LIMIT, "the vocabulary has %d tokens: want at most %d", p->n_vocab,
@@ -107,7 +127,6 @@ void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
     p->norm_epsilon =
         tk_settings_never_null(settings, tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps"),
                                settings->gguf ? TK_REQUIRED : p->norm_epsilon);
-    p->attention_scale = 1 / sqrt(p->head_dim);
     p->tied = settings->gguf || tk_settings_flag(settings, "tie_word_embeddings", p->tied);
 }
 
@@ -119,7 +138,7 @@ int tk_hyperparameters_window(const tk_settings *settings, int fallback)
     return TK_MIN(window, TK_MAX_CONTEXT);
 }
 
-void tk_hyperparameters_layers(const tk_settings *settings, tk_sliding_pattern pattern, int n_layers, tk_layer *layers)
+void tk_hyperparameters_windows(const tk_settings *settings, tk_sliding_pattern pattern, int n_layers, tk_layer *layers)
 {
     bool slides[TK_MAX_LAYERS] = {false};
     const char *key = tk_settings_key(settings, "attention.sliding_window_pattern", "layer_types");

@@ -10,15 +10,19 @@
 #define TK_MAX_HEADS 512
 
 typedef struct {
-    int n_layers, width, ffn_width, n_heads, n_kv_heads, head_dim, n_vocab, context;
+    int n_layers, width, n_vocab, context;
+    int ffn_width, n_kv_heads; /* defaults alone: the layers have their own */
+    int n_heads;               /* of the first layer */
+    int head_dim, sliding_head_dim;
     double norm_epsilon;
-    double attention_scale;
-    bool gelu; /* the feed-forward block's activation; otherwise SiLU */
+    double attention_scale; /* 0 for one over the root of each layer's head size */
+    bool gelu;              /* the feed-forward block's activation; otherwise SiLU */
     bool tied; /* the embedding is the output head, unless the model file has a head that differs from it */
 
     /* What the architecture may have. In others, such settings are refused. */
     bool has_experts;       /* and so no ffn_width */
     bool has_rope_sections; /* they share out the frequencies between time, height and width: all alike for text */
+    bool has_sliding_heads; /* sliding layers have a head size and a RoPE of their own */
     bool has_draft_layers;  /* after the last layer, to guess further tokens; they are not loaded */
 
     /* How the weights are stored. A GGUF has a bias if it holds that tensor, whatever these say. */
@@ -31,6 +35,9 @@ typedef struct {
  * has no default: it is derived (head_dim, n_kv_heads) or required. Refuses features that troika lacks. */
 void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *parameters);
 
+/* A layer's sizes, which the settings may list layer by layer. */
+tk_layer tk_hyperparameters_layer(const tk_settings *settings, const tk_hyperparameters *parameters, int index);
+
 /* The sliding window, or 0 if it is switched off. `fallback` is config.json's default. */
 int tk_hyperparameters_window(const tk_settings *settings, int fallback);
 
@@ -40,6 +47,8 @@ typedef struct {
     int window, first_sliding, period;
 } tk_sliding_pattern;
 
-void tk_hyperparameters_layers(const tk_settings *settings, tk_sliding_pattern pattern, int n_layers, tk_layer *layers);
+/* Sets each layer's window. */
+void tk_hyperparameters_windows(const tk_settings *settings, tk_sliding_pattern pattern, int n_layers,
+                                tk_layer *layers);
 
 #endif

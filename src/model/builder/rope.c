@@ -16,26 +16,26 @@ typedef struct {
     double theta, magnitude;
     float divisors[MAX_FREQUENCIES], long_divisors[MAX_FREQUENCIES];
     bool has_long;
-} recipe;
+} rope_settings;
 
-static double plain_frequency(const recipe *rope, int j)
+static double plain_frequency(const rope_settings *rope, int j)
 {
     return pow(rope->theta, -2.0 * j / rope->dims);
 }
 
 /* Frequency j becomes a mix: `kept` of itself, and the rest of itself over `factor`. */
-static void blend(recipe *rope, int j, double factor, double kept)
+static void blend(rope_settings *rope, int j, double factor, double kept)
 {
     kept = fmin(fmax(kept, 0), 1);
     rope->divisors[j] = (float)(1 / (kept + (1 - kept) / factor));
 }
 
-static void scale_linearly(recipe *rope, double factor)
+static void scale_linearly(rope_settings *rope, double factor)
 {
     for (int j = 0; j < rope->dims / 2; j++) rope->divisors[j] = (float)factor;
 }
 
-static void scale_llama3(recipe *rope, const tk_settings *scaling)
+static void scale_llama3(rope_settings *rope, const tk_settings *scaling)
 {
     const double factor = tk_settings_positive(scaling, "factor", TK_REQUIRED);
     const double low = tk_settings_positive(scaling, "low_freq_factor", TK_REQUIRED);
@@ -58,12 +58,12 @@ static double yarn_magnitude(double factor, double strength)
 }
 
 /* The (fractional) index of the frequency that turns this many times over the original context. */
-static double yarn_index(const recipe *rope, double turns)
+static double yarn_index(const rope_settings *rope, double turns)
 {
     return rope->dims * log(rope->original_context / (turns * 2 * M_PI)) / (2 * log(rope->theta));
 }
 
-static void scale_yarn(recipe *rope, const tk_settings *scaling, double factor, int *context)
+static void scale_yarn(rope_settings *rope, const tk_settings *scaling, double factor, int *context)
 {
     const char *fast_key = tk_settings_key(scaling, "rope.scaling.yarn_beta_fast", "beta_fast");
     const char *slow_key = tk_settings_key(scaling, "rope.scaling.yarn_beta_slow", "beta_slow");
@@ -82,7 +82,7 @@ static void scale_yarn(recipe *rope, const tk_settings *scaling, double factor, 
     *context = (int)fmin(fmax(*context, rope->original_context * factor), TK_MAX_CONTEXT);
 }
 
-static void read_json_yarn(recipe *rope, const tk_settings *scaling, int *context)
+static void read_json_yarn(rope_settings *rope, const tk_settings *scaling, int *context)
 {
     const double factor = tk_settings_positive(scaling, "factor", (double)*context / rope->original_context);
     scale_yarn(rope, scaling, factor, context);
@@ -92,7 +92,7 @@ static void read_json_yarn(recipe *rope, const tk_settings *scaling, int *contex
     rope->magnitude = tk_settings_positive(scaling, "attention_factor", rope->magnitude);
 }
 
-static void read_json_longrope(recipe *rope, const tk_settings *scaling, int context)
+static void read_json_longrope(rope_settings *rope, const tk_settings *scaling, int context)
 {
     tk_settings_positives(scaling, "short_factor", rope->dims / 2, rope->divisors);
     tk_settings_positives(scaling, "long_factor", rope->dims / 2, rope->long_divisors);
@@ -118,12 +118,12 @@ static tk_settings find_json_scaling(const tk_settings *settings, const tk_rope_
     if (!tk_settings_has(&new, "rope_theta"))
         *theta = tk_settings_never_null(settings, options->theta_key ? options->theta_key : "rope_theta", *theta);
     *theta = tk_settings_never_null(&new, "rope_theta", *theta);
-    if (options->unscaled || !json_object_size(old.json)) return new;
+    if (options->sliding || !json_object_size(old.json)) return new;
     *theta = tk_settings_never_null(&old, "rope_theta", *theta);
     return old;
 }
 
-static void read_json_dims(recipe *rope, const tk_settings *settings, const tk_rope_options *options)
+static void read_json_dims(rope_settings *rope, const tk_settings *settings, const tk_rope_options *options)
 {
     const char *key = "partial_rotary_factor";
     const double part = tk_settings_positive(settings, key, options->usual_part ? options->usual_part : 1);
@@ -137,7 +137,7 @@ static void read_json_dims(recipe *rope, const tk_settings *settings, const tk_r
         rope->dims = dims;
 }
 
-static void read_json(recipe *rope, tk_builder *builder, const tk_rope_options *options)
+static void read_json(rope_settings *rope, tk_builder *builder, const tk_rope_options *options)
 {
     const tk_settings *settings = &builder->settings;
     const tk_settings scaling = find_json_scaling(settings, options, &rope->theta);
@@ -164,7 +164,7 @@ static void read_json(recipe *rope, tk_builder *builder, const tk_rope_options *
                            "the supported RoPE types are default, linear, llama3, yarn, longrope");
 }
 
-static void read_gguf_yarn(recipe *rope, const tk_settings *settings, double factor, int *context)
+static void read_gguf_yarn(rope_settings *rope, const tk_settings *settings, double factor, int *context)
 {
     scale_yarn(rope, settings, factor, context);
     /* The converter stores either of two settings here: attention_factor, which is the magnitude and at least 1, or
@@ -191,15 +191,17 @@ static void divide_by_tensor(tk_binder *binder, const char *module, int count, f
     tk_free(factors);
 }
 
-static void read_gguf(recipe *rope, tk_builder *builder, const tk_rope_options *options)
+static void read_gguf(rope_settings *rope, tk_builder *builder, const tk_rope_options *options)
 {
     const tk_settings *settings = &builder->settings;
     tk_binder *binder = &builder->binder;
     rope->theta =
         tk_settings_positive(settings, options->theta_key ? options->theta_key : "rope.freq_base", rope->theta);
-    rope->dims = tk_settings_int(settings, "rope.dimension_count", rope->dims, 2, rope->dims);
-    if (rope->dims % 2 != 0) tk_settings_refuse(settings, "rope.dimension_count", TK_INVALID, "want an even number");
-    if (options->unscaled) return;
+    const bool has_own_count = options->sliding && tk_settings_has(settings, "rope.dimension_count_swa");
+    const char *count_key = has_own_count ? "rope.dimension_count_swa" : "rope.dimension_count";
+    rope->dims = tk_settings_int(settings, count_key, rope->dims, 2, rope->dims);
+    if (rope->dims % 2 != 0) tk_settings_refuse(settings, count_key, TK_INVALID, "want an even number");
+    if (options->sliding) return;
 
     const char *original_key = "rope.scaling.original_context_length";
     if (tk_settings_is_on(settings, original_key))
@@ -226,7 +228,7 @@ static void read_gguf(recipe *rope, tk_builder *builder, const tk_rope_options *
     divide_by_tensor(binder, "rope_factors_long", rope->dims / 2, rope->long_divisors);
 }
 
-static float *tabulate(const recipe *rope, const float *divisors, tk_first_error *first)
+static float *tabulate(const rope_settings *rope, const float *divisors, tk_first_error *first)
 {
     float *frequencies = tk_calloc(rope->dims / 2, sizeof *frequencies);
     if (!frequencies) TK_FAIL_FIRST_MEMORY(first);
@@ -243,7 +245,9 @@ void tk_rope_add(tk_builder *builder, tk_rope_options options)
 {
     const tk_hyperparameters *parameters = &builder->parameters;
     const bool gguf = builder->settings.gguf;
-    recipe rope = {.dims = parameters->head_dim, .theta = options.theta, .magnitude = 1};
+    rope_settings rope = {.dims = options.sliding ? parameters->sliding_head_dim : parameters->head_dim,
+                          .theta = options.theta,
+                          .magnitude = 1};
     rope.original_context = options.original_context && !gguf ? options.original_context : parameters->context;
     scale_linearly(&rope, 1);
     (gguf ? read_gguf : read_json)(&rope, builder, &options);

@@ -9,7 +9,7 @@ typedef struct {
     const char *theta_key; /* where the base is, if not in the usual place */
     /* For a model with a rope for each kind of layer: its key in rope_parameters. */
     const char *layer_type;
-    bool unscaled; /* a scaling given for the whole model is not for this rope */
+    bool sliding; /* it is for the sliding layers, which have their own head size, and not the whole model's scaling */
     bool adjacent;
     bool partial;          /* config.json may rotate only a part of each head */
     double usual_part;     /* that part, where it does not say; by default all */

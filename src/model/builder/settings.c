@@ -184,6 +184,21 @@ static bool find_list(const tk_settings *settings, const char *key, int count, v
     return false;
 }
 
+int tk_settings_layer_int(const tk_settings *settings, const char *key, int layer, int count, int fallback, int min,
+                          int max)
+{
+    if (!tk_settings_is_list(settings, key)) return tk_settings_int(settings, key, fallback, min, max);
+    value list;
+    if (!find_list(settings, key, count, &list)) return TK_MAX(min, 1);
+    const value item = list_item(&list, layer);
+    if (item.kind == NUMBER && item.number == floor(item.number) && item.number >= min && item.number <= max)
+        return (int)item.number;
+    char reason[64];
+    snprintf(reason, sizeof reason, "want a whole number from %d to %d", min, max);
+    refuse_item(settings, key, layer, &item, TK_INVALID, reason);
+    return TK_MAX(min, 1);
+}
+
 void tk_settings_positives(const tk_settings *settings, const char *key, int count, float *out)
 {
     value list;

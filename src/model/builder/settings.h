@@ -32,6 +32,9 @@ bool tk_settings_is_null(const tk_settings *settings, const char *key);
 bool tk_settings_is_list(const tk_settings *settings, const char *key);
 
 int tk_settings_int(const tk_settings *settings, const char *key, int fallback, int min, int max);
+/* The same for a setting that is one number for all `count` layers, or a list with one for each. */
+int tk_settings_layer_int(const tk_settings *settings, const char *key, int layer, int count, int fallback, int min,
+                          int max);
 double tk_settings_positive(const tk_settings *settings, const char *key, double fallback); /* also as a float */
 /* The same, but null, which is also how NaN reads, is an error. */
 double tk_settings_never_null(const tk_settings *settings, const char *key, double fallback);

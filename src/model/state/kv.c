@@ -46,11 +46,11 @@ static size_t count_free(const tk_kv_pool *pool)
     return pool->mapped_pages - pool->used_pages;
 }
 
-tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err)
+tk_status tk_kv_pool_create(size_t page_bytes, size_t max_pages, tk_kv_pool **out, tk_error *err)
 {
     *out = tk_calloc(1, sizeof **out);
     if (!*out) return tk_fail_memory(err, "creating the KV cache");
-    (*out)->page_bytes = tk_kv_page_bytes(shape);
+    (*out)->page_bytes = page_bytes;
     (*out)->max_pages = max_pages;
     return TK_OK;
 }
@@ -209,14 +209,6 @@ tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err)
     tk_kv_release(pool, *page);
     *page = copy;
     return TK_OK;
-}
-
-void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token)
-{
-    static const float zeros[TK_MAX_HEAD_DIM];
-    for (size_t head = 0; head < tk_kv_page_bytes(shape); head += tk_kv_head_bytes(shape))
-        for (int token = first_token; token < TK_PAGE_TOKENS; token++)
-            tk_kv_head_write(&tk_kernels_ref, shape, page + head, token, zeros, zeros);
 }
 
 tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err)

@@ -1,6 +1,5 @@
-/* Keys and values, in pages of TK_PAGE_TOKENS tokens that are taken from the budget as they are used. A page holds
- * every layer of attention, and within a layer every KV head, in the layout of kernel/attention.h or q8_page.h. Pages
- * count their holders, and one with several is never written. One thread uses a pool at a time. */
+/* The pool of pages that hold the state of sequences (layers.h). Pages are taken from the budget as they are used.
+ * They count their holders, and one with several is never written. One thread uses a pool at a time. */
 #ifndef TK_KV_H
 #define TK_KV_H
 
@@ -8,38 +7,7 @@
 
 #include "base/mapper.h"
 #include "base/quota.h"
-#include "kernel/q8_page.h"
-
-typedef struct {
-    int n_layers, n_kv_heads, head_dim;
-    bool is_q8_0;      /* otherwise F16 */
-    const int *places; /* where only some of a model's layers have attention: each one's place among those; or NULL */
-} tk_kv_shape;
-
-static inline size_t tk_kv_head_bytes(tk_kv_shape shape)
-{
-    return shape.is_q8_0 ? tk_q8_page_bytes(shape.head_dim) : tk_head_page_bytes(shape.head_dim);
-}
-
-static inline void tk_kv_head_write(const tk_kernels *kernels, tk_kv_shape shape, uint8_t *head, int token,
-                                    const float *key, const float *value)
-{
-    if (shape.is_q8_0)
-        tk_q8_page_write(head, shape.head_dim, token, key, value);
-    else
-        tk_head_page_write(kernels, head, shape.head_dim, token, key, value);
-}
-
-static inline size_t tk_kv_head_offset(tk_kv_shape shape, int layer, int kv_head)
-{
-    const size_t place = (size_t)(shape.places ? shape.places[layer] : layer);
-    return (place * shape.n_kv_heads + kv_head) * tk_kv_head_bytes(shape);
-}
-
-static inline size_t tk_kv_page_bytes(tk_kv_shape shape)
-{
-    return (size_t)shape.n_layers * shape.n_kv_heads * tk_kv_head_bytes(shape);
-}
+#include "model/state/layers.h"
 
 typedef struct tk_kv_pool tk_kv_pool;
 
@@ -49,7 +17,7 @@ typedef struct {
     size_t count, capacity;
 } tk_kv_pages;
 
-tk_status tk_kv_pool_create(tk_kv_shape shape, size_t max_pages, tk_kv_pool **out, tk_error *err);
+tk_status tk_kv_pool_create(size_t page_bytes, size_t max_pages, tk_kv_pool **out, tk_error *err);
 void tk_kv_pool_destroy(tk_kv_pool *pool);
 
 /* Before the first page is taken. */
@@ -84,9 +52,6 @@ tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err);
 
 /* To be called before a page that was taken earlier is written from `first_token` on. */
 void tk_kv_outdate(const tk_kv_pool *pool, const uint8_t *page, int first_token);
-
-/* Zeroes the state of a page's tokens from `first_token` on. `page` may be a copy outside any pool. */
-void tk_kv_erase(tk_kv_shape shape, uint8_t *page, int first_token);
 
 /* Takes pages until `n_tokens` fit. On failure the pages taken so far stay. */
 tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err);

@@ -10,7 +10,7 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
     const tk_op *decisive = !tk_op_multiplies(op) && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
-    if (tk_op_traits_of(op)->uses_kv && costs->model->kv_is_q8_0) return d->kind == TK_KIND_CPU;
+    if (tk_op_traits_of(op)->uses_kv && costs->model->kv.is_q8_0) return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
@@ -53,19 +53,23 @@ static double keys_seen(double count, double window)
 static tk_amount attention_amount(const tk_model *model, const tk_work *work)
 {
     const tk_op *op = &model->ops[work->op];
-    const int window = model->layers[op->layer].window;
+    const tk_layer *layer = &model->layers[op->layer];
+    const int window = layer->window;
     double keys = 0, keys_read = 0;
     for (int i = 0, row = 0; i < work->batch->n_spans; row += tk_span_rows(&work->batch->spans[i++], op)) {
         const tk_span *span = &work->batch->spans[i];
-        const int rows = tk_span_rows(span, op), first = span->position + span->length - rows - row;
+        const int rows = tk_span_rows(span, op), first = span->depth + span->length - rows - row;
         const int begin = first + TK_MAX(work->m.begin, row), end = first + TK_MIN(work->m.end, row + rows);
         if (begin >= end) continue;
         keys += keys_seen(end, window) - keys_seen(begin, window);
+        if (span->mask == TK_MASK_BOTH_WAYS) { /* the later keys are counted likewise, from the span's end */
+            const int last = span->depth + span->length;
+            keys += keys_seen(last - begin, window) - keys_seen(last - end, window) - (end - begin);
+        }
         keys_read += window ? TK_MIN(end, window + end - begin) : end;
     }
-    return (tk_amount){.multiply_adds = 2 * keys * model->n_heads * model->head_dim,
-                       .bytes = keys_read * model->n_kv_heads * (double)tk_kv_head_bytes(tk_kv_shape_of(model)) /
-                                TK_PAGE_TOKENS};
+    return (tk_amount){.multiply_adds = 2 * keys * layer->n_heads * layer->head_dim,
+                       .bytes = keys_read * layer->n_kv_heads * (double)layer->head_bytes / TK_PAGE_TOKENS};
 }
 
 /* Each token decays the matrices, reads them twice and adds to them. */

@@ -26,7 +26,7 @@ tk_roof tk_roofline(const tk_costs *costs, unsigned devices, const tk_work *work
 /* The pass with every device always busy: each operation's predicted work, conversions included, is dealt out in the
  * best way, with no floor, dependency or contention but the shared bandwidth. `pass` is all of it as one micro-batch:
  *
- *     const tk_span span = {.position = depth, .length = n_tokens, .n_logits = 1};
+ *     const tk_span span = {.depth = depth, .length = n_tokens, .n_outputs = 1};
  *     const tk_micro_batch pass = {&span, 1, .n_rows = n_tokens, .n_outputs = 1};
  */
 double tk_always_busy_seconds(const tk_costs *costs, unsigned devices, const tk_micro_batch *pass);

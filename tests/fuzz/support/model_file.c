@@ -50,12 +50,13 @@ static void check_tensor(const tk_model_file *model_file, const tk_tensor *tenso
 
 static void check_operation(const tk_model *model, const tk_op *op)
 {
-    const int in = model->slot_widths[op->in], out = model->slot_widths[op->out];
+    const int in = op->in_width, out = op->out_width;
+    FUZZ_REQUIRE(in <= model->slot_widths[op->in] && out <= model->slot_widths[op->out]);
     FUZZ_REQUIRE(op->layer >= 0 && op->layer < model->n_layers && in > 0 && out > 0 && isfinite(op->scale));
     if (op->kind == TK_OP_NORM) FUZZ_REQUIRE(in == out && in % op->norm_width == 0);
     if (op->kind == TK_OP_ROPE)
-        FUZZ_REQUIRE(op->rope < model->n_ropes && model->ropes[op->rope].dims <= model->head_dim);
-    if (op->vector) FUZZ_REQUIRE(!isnan(op->vector[tk_op_vector_floats(model, op) - 1]));
+        FUZZ_REQUIRE(op->rope < model->n_ropes && model->ropes[op->rope].dims <= model->layers[op->layer].head_dim);
+    if (op->vector) FUZZ_REQUIRE(!isnan(op->vector[op->vector_floats - 1]));
     if (!tk_op_multiplies(op)) return;
 
     FUZZ_REQUIRE(op->matrix >= 0 && op->matrix + tk_op_matrices(model, op) <= model->n_matrices);
@@ -114,7 +115,7 @@ static void run_tokens(const tk_model_file *model_file)
 static bool is_new_shape(const tk_model *model)
 {
     static bool seen[SHAPES_REMEMBERED];
-    const int sizes[] = {model->n_ops,          model->head_dim,
+    const int sizes[] = {model->n_ops,          model->layers[0].head_dim,
                          model->ropes[0].dims,  TK_MIN(model->layers[0].window, TOKENS),
                          model->recurrent.taps, model->recurrent.key_dim};
     uint64_t hash = XXH3_64bits(sizes, sizeof sizes);
