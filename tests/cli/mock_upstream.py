@@ -76,7 +76,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.checks.append(self.path)
-        self.whole(self.server.health, {"total_slots": 3})
+        self.whole(self.server.health, self.server.facts)
 
     def do_POST(self):
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -87,7 +87,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class MockUpstream(http.server.ThreadingHTTPServer):
     def __init__(self, script=Handler.answer):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.health = script, 200
+        self.script, self.health, self.facts = script, 200, {"total_slots": 3}
         self.requests, self.checks, self.abandoned = [], [], 0
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()

@@ -145,6 +145,13 @@ class Serving(RkllmTest):
             (json.loads(message["tool_calls"][0]["function"]["arguments"]), finish), ({"a": 1}, "tool_calls")
         )
 
+    def test_one_key_never_reuses_anothers_prompt(self):
+        server, prompt = self.start("--api-key", "a,b"), list(range(40, 90))
+        for key, cached in [("a", 0), ("b", 0), ("b", 50), ("a", 0)]:
+            body = {"prompt": [*prompt, 5, 6, 7] if cached else prompt}
+            self.assertEqual(server.json("/completion", body, headers={"X-Api-Key": key})["tokens_cached"], cached)
+            self.assertEqual(self.calls("prefilled")[-1][1], f"prefilled {len(body['prompt']) - cached}")
+
     def test_another_api_reaches_it(self):
         server = self.start("--no-local")
         wanted = self.chat(server)[0]["content"]
@@ -156,6 +163,7 @@ class Serving(RkllmTest):
         tools = [tool("add")]
         never = [{"logprobs": True}, {"logit_bias": {"5": 1}}, {"ignore_eos": True}, {"max_tokens": 0}]
         never += [{"response_format": {"type": "json_object"}}, {"tools": tools, "tool_choice": "required"}]
+        never += [{"min_p": 0.3}, {"repeat_penalty": 1.1, "repeat_last_n": 8}]
         never += [{"messages": [{"role": "user", "content": "A" * 200}]}]
         for release in RELEASES:
             server = self.start("--temp", 0.5, release=release, keys=",context=128")
@@ -238,7 +246,7 @@ class Failing(RkllmTest):
             self.assertGreater(fallbacks, 5)
 
     def test_a_crash_costs_one_request(self):
-        server = self.start("--no-local", reply_tokens=400, token_us=20_000)
+        server = self.start("--no-local", reply_tokens=4000, token_us=20_000)
         with closing(server.send(CHAT, {"messages": HELLO, "stream": True})) as connection:
             response = connection.getresponse()
             response.readline()
@@ -254,7 +262,7 @@ class Failing(RkllmTest):
         server = self.start("--upstream-timeout", 1, fault="12 hang")
         self.assertEqual(self.served_by(server, {"messages": HELLO, "max_tokens": 9}), "auto")
         self.assertIn("silent for 1 s", server.log())
-        self.assert_answers(server, [5])
+        wait_for(lambda: server.request("/completion", {"prompt": [5]}, ON_NPU).status == 200, "another worker")
         self.finish(server, killed=1)
 
     def test_one_that_cannot_be_used_or_trusted_is_left_out_with_the_reason(self):

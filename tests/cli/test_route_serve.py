@@ -253,7 +253,8 @@ class Failing(RoutingTest):
                     self.assertEqual((reply.status, reply.headers[BACKEND]), (200, "auto"), reply.text)
                     message = merge_chunks(reply.events()[:-1])[0] if stream else reply.json()["choices"][0]["message"]
                     self.assertEqual(message["content"], wanted[0]["content"])
-                    wait_for(lambda: upstream.requests, "the upstream to have been tried")
+                    if name != "silent":  # the router may give up on that one before it has been sent anything
+                        wait_for(lambda: upstream.requests, "the upstream to have been tried")
                     self.assertEqual(self.state(server, "m")["failed"], name not in ["busy", "refuses"])
                     self.assertNotIn("cheese", server.log())
                     server.stop()
@@ -261,7 +262,7 @@ class Failing(RoutingTest):
 
     def test_a_failure_after_it_ends_the_stream_with_an_error(self):
         upstream, read = self.mock(), threading.Event()
-        server = self.serve("--upstream", f"m={upstream.url}", "--upstream-timeout", 1)
+        server = self.serve("--upstream", f"m={upstream.url}")
         for pattern, upstream.script in {
             "closed the connection in the middle": lambda reply: reply.stream(
                 delta("a"), read.wait, 'data: {"cho', ending="cut"
@@ -271,6 +272,8 @@ class Failing(RoutingTest):
             "silent for 1 s": lambda reply: reply.stream(delta("a"), reply.stall),
         }.items():
             read.clear()
+            if "silent" in pattern:
+                server = self.serve("--upstream", f"m={upstream.url}", "--upstream-timeout", 1)
             with closing(server.send(CHAT, ASK | {"stream": True}, {BACKEND: "m"})) as connection:
                 response = connection.getresponse()
                 read.set()

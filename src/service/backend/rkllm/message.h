@@ -49,7 +49,7 @@ typedef struct {
         } prompt;
         struct {
             tk_rkllm_settings settings;
-            bool no_cache;
+            bool clears_before, clears_after; /* the runtime's cache */
         } run;
         pid_t started;
         tk_rkllm_release loaded;

@@ -13,10 +13,7 @@ tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokeniz
     *reply = (tk_rkllm_reply){
         .reply = {.text = "", .prompt_tokens = (int)n_prompt},
         .tokenizer = tokenizer,
-        .shown_tokens = request->shown_tokens,
-        .n_shown_tokens = request->n_shown_tokens,
         .ignore_eos = options->ignore_eos,
-        .drop_space = options->starts_text && tk_tokenizer_adds_space(tokenizer),
         .start_ns = tk_now_ns(),
     };
     TK_TRY(tk_generation_check_length(n_prompt, context - 1, "RKLLM's, less one for the reply", err));
@@ -27,13 +24,12 @@ tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokeniz
     reply->reply.tokens = reply->tokens = tk_calloc((size_t)reply->max_tokens, sizeof *reply->tokens);
     reply->text_ends = tk_calloc((size_t)reply->max_tokens, sizeof *reply->text_ends);
     if (!reply->tokens || !reply->text_ends) return tk_fail_memory(err, "starting a reply");
-    return tk_stop_create(options->stops, options->n_stops, &reply->stop, err);
+    return tk_detokenizer_init(&reply->detokenizer, tokenizer, options, err);
 }
 
 void tk_rkllm_reply_free(tk_rkllm_reply *reply)
 {
-    tk_stop_destroy(reply->stop);
-    tk_buffer_free(&reply->text);
+    tk_detokenizer_free(&reply->detokenizer);
     tk_buffer_free(&reply->event_text);
     tk_free(reply->tokens);
     tk_free(reply->text_ends);
@@ -55,21 +51,6 @@ static bool spells_alike(const char *text, const char *piece, size_t size)
     return strlen(text) == size && !memcmp(text, piece, size);
 }
 
-static bool is_shown(const tk_rkllm_reply *self, int32_t id)
-{
-    for (int i = 0; i < self->n_shown_tokens; i++)
-        if (self->shown_tokens[i] == id) return true;
-    return false;
-}
-
-static void append(tk_rkllm_reply *self, const char *text, size_t size)
-{
-    if (size == 0) return;
-    const size_t skipped = self->drop_space && text[0] == ' ';
-    self->drop_space = false;
-    tk_utf8_feed(&self->utf8, text + skipped, size - skipped, &self->text);
-}
-
 /* The runtime's own text is used where a character spans tokens, since which ids it gives then is not documented. */
 static tk_status take_text(tk_rkllm_reply *self, const tk_rkllm_token *token, tk_error *err)
 {
@@ -81,25 +62,22 @@ static tk_status take_text(tk_rkllm_reply *self, const tk_rkllm_token *token, tk
                        "RKLLM spells token %d otherwise than the model does (\"%.*s\"): convert its file from the same "
                        "model, or report this if it was",
                        token->id, (int)TK_MIN(size, 40), piece);
-    if (tk_tokenizer_is_control(self->tokenizer, token->id) || tk_tokenizer_ends_turn(self->tokenizer, token->id))
-        append(self, piece, is_shown(self, token->id) ? size : 0);
-    else if (comparable)
-        append(self, piece, size);
+    const bool is_control = tk_tokenizer_is_control(self->tokenizer, token->id);
+    if (!is_control && tk_tokenizer_ends_turn(self->tokenizer, token->id)) return TK_OK;
+    if (comparable || is_control)
+        tk_detokenizer_add_token(&self->detokenizer, token->id);
     else
-        append(self, token->text, strlen(token->text));
+        tk_detokenizer_add_bytes(&self->detokenizer, token->text, strlen(token->text));
     return TK_OK;
 }
 
-/* `searched` bytes of the text have been looked through for stop strings. */
-static tk_status publish(tk_rkllm_reply *self, size_t searched, tk_finish finish, tk_error *err)
+static tk_status publish(tk_rkllm_reply *self, tk_finish finish, tk_error *err)
 {
     tk_reply *reply = &self->reply;
-    if (finish != TK_FINISH_NONE) tk_utf8_finish(&self->utf8, &self->text);
-    if (self->text.failed) return tk_fail_memory(err, "writing a reply");
-    reply->text = tk_buffer_text(&self->text);
-    if (tk_stop_feed(self->stop, reply->text + searched, self->text.size - searched)) finish = TK_FINISH_STOP_STRING;
-    const bool holds_back = finish == TK_FINISH_NONE || finish == TK_FINISH_STOP_STRING;
-    reply->text_bytes = holds_back ? tk_stop_clear_bytes(self->stop) : self->text.size;
+    TK_TRY(tk_detokenizer_update(&self->detokenizer, finish != TK_FINISH_NONE, err));
+    if (self->detokenizer.has_stopped) finish = TK_FINISH_STOP_STRING;
+    reply->text = tk_buffer_text(&self->detokenizer.text);
+    reply->text_bytes = self->detokenizer.clear_bytes;
     reply->finish = finish;
     reply->total_ms = (double)(tk_now_ns() - self->start_ns) / 1e6;
     if (reply->first_token_ms == 0) reply->first_token_ms = reply->total_ms;
@@ -108,14 +86,14 @@ static tk_status publish(tk_rkllm_reply *self, size_t searched, tk_finish finish
 
 tk_status tk_rkllm_reply_feed(tk_rkllm_reply *reply, const tk_rkllm_token *token, tk_error *err)
 {
-    const size_t searched = reply->text.size;
     if (!token->waiting) TK_TRY(take_text(reply, token, err));
     reply->in_character = token->waiting;
     const int index = reply->reply.n_tokens;
     const bool ends_turn = !token->waiting && !reply->ignore_eos && tk_tokenizer_ends_turn(reply->tokenizer, token->id);
     const tk_finish at_limit = index + 1 == reply->max_tokens ? reply->finish_at_max : TK_FINISH_NONE;
-    if (at_limit && token->waiting) append(reply, "\xc2", 1); /* a character that is cut off shows as U+FFFD */
-    TK_TRY(publish(reply, searched, ends_turn ? TK_FINISH_END_OF_TURN : at_limit, err));
+    if (at_limit && token->waiting) /* a character that is cut off shows as U+FFFD */
+        tk_detokenizer_add_bytes(&reply->detokenizer, "\xc2", 1);
+    TK_TRY(publish(reply, ends_turn ? TK_FINISH_END_OF_TURN : at_limit, err));
     reply->tokens[index] = token->id;
     reply->text_ends[index] = reply->reply.text_bytes;
     reply->reply.n_tokens++;
@@ -125,7 +103,7 @@ tk_status tk_rkllm_reply_feed(tk_rkllm_reply *reply, const tk_rkllm_token *token
 tk_status tk_rkllm_reply_close(tk_rkllm_reply *reply, tk_error *err)
 {
     if (reply->reply.finish != TK_FINISH_NONE) return TK_OK;
-    return publish(reply, reply->text.size, TK_FINISH_END_OF_TURN, err);
+    return publish(reply, TK_FINISH_END_OF_TURN, err);
 }
 
 void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_event *event)
@@ -137,7 +115,8 @@ void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_event *event)
     /* A copy, since the text moves as it grows. */
     const size_t end = has_token ? reply->text_ends[reply->tokens_read] : reply->reply.text_bytes;
     tk_buffer_truncate(&reply->event_text, 0);
-    tk_buffer_append(&reply->event_text, tk_buffer_text(&reply->text) + reply->text_read, end - reply->text_read);
+    tk_buffer_append(&reply->event_text, tk_buffer_text(&reply->detokenizer.text) + reply->text_read,
+                     end - reply->text_read);
     reply->text_read = end;
     event->text = tk_buffer_text(&reply->event_text);
     event->text_bytes = reply->event_text.size;

@@ -3,9 +3,8 @@
 #define TK_RKLLM_REPLY_H
 
 #include "engine/batch/scheduler.h"
+#include "engine/detokenizer.h"
 #include "service/backend/rkllm/message.h"
-#include "text/stop.h"
-#include "text/utf8.h"
 
 typedef struct {
     tk_reply reply; /* its `finish` says when no more is wanted */
@@ -13,21 +12,18 @@ typedef struct {
 
     /* Private. */
     const tk_tokenizer *tokenizer;
-    const int32_t *shown_tokens;
-    int n_shown_tokens;
-    bool ignore_eos, drop_space, in_character;
+    bool ignore_eos, in_character;
     tk_finish finish_at_max;
     int64_t start_ns;
-    tk_utf8_stream utf8;
-    tk_stop *stop;
-    tk_buffer text, event_text;
+    tk_detokenizer detokenizer;
+    tk_buffer event_text;
     int32_t *tokens;
     size_t *text_ends; /* how much of the text may be shown after each token */
     int tokens_read;
     size_t text_read;
 } tk_rkllm_reply;
 
-/* Borrows the tokenizer and the request's shown tokens. It is freed after a failure too. TK_CONTEXT_FULL if the prompt
+/* Borrows the tokenizer and the request's markers. It is freed after a failure too. TK_CONTEXT_FULL if the prompt
  * leaves no room, since the runtime would drop its start in silence. */
 tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokenizer, const tk_request *request,
                               int context, tk_error *err);

@@ -152,7 +152,8 @@ static void send_job(tk_rkllm *self, const tk_rkllm_job *job)
     const tk_rkllm_settings settings = {.sampling = job->sampling, .max_tokens = job->reply.max_tokens};
     const bool is_anothers = memcmp(&job->cache_salt, &self->cache_salt, sizeof self->cache_salt) != 0;
     self->cache_salt = job->cache_salt;
-    message = (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {settings, job->no_cache || is_anothers}};
+    message =
+        (tk_rkllm_message){.kind = TK_RKLLM_SAYS_RUN, .run = {settings, job->no_cache || is_anothers, job->no_cache}};
     tk_rkllm_child_tell(&self->child, &message);
 }
 

@@ -119,9 +119,9 @@ static tk_status clear_cache(const worker *self, tk_error *err)
 static tk_status run(worker *self, int n_tokens, tk_error *err)
 {
     const tk_rkllm_library *library = &self->library;
-    const bool no_cache = self->order.run.no_cache;
+    const bool clears_after = self->order.run.clears_after;
     self->summary = (tk_rkllm_summary){0};
-    tk_status status = no_cache ? clear_cache(self, err) : TK_OK;
+    tk_status status = self->order.run.clears_before ? clear_cache(self, err) : TK_OK;
     if (status == TK_OK && n_tokens > 0)
         status = tk_rkllm_library_run(library, self->prompt, n_tokens, self->order.run.settings, self, err);
     const bool aborted = end_run(self);
@@ -131,7 +131,7 @@ static tk_status run(worker *self, int n_tokens, tk_error *err)
 
     const int result = library->get_kv_cache_size(library->handle, &self->summary.held_tokens);
     if (result != 0) return tk_fail(err, TK_IO, "rkllm_get_kv_cache_size gave %d", result);
-    if (aborted || no_cache) TK_TRY(clear_cache(self, err));
+    if (aborted || clears_after) TK_TRY(clear_cache(self, err));
     tk_rkllm_send(self->socket, &(tk_rkllm_message){.kind = TK_RKLLM_SAYS_DONE, .done = self->summary});
     return TK_OK;
 }
