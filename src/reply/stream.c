@@ -104,8 +104,6 @@ tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error
     *out = (tk_request){
         .generation = stream->request.generation,
         .top_logprobs = stream->request.top_logprobs,
-        .shown_tokens = stream->request.generation.markers,
-        .n_shown_tokens = stream->request.generation.n_markers,
         .no_cache = stream->request.no_cache,
         .no_store = stream->request.no_store,
         .cache_salt = stream->request.cache_salt,

@@ -149,6 +149,14 @@ class Stalling(UpstreamTest):
         wait_for(lambda: "m is up" in server.log(), "it to be back")
         self.assertEqual(self.served_by(server), "m")
 
+    def test_one_that_timed_out_is_not_brought_back_by_its_health_check(self):
+        upstream = self.mock(Handler.stall)
+        options = ["--route=only:m", "--upstream-timeout=0.2", "--health-interval=0.01"]
+        server = self.serve(f"--upstream=m={upstream.url}", *options)
+        self.assertEqual(self.served_by(server), "auto")
+        wait_for(lambda: any(seen.body["max_tokens"] == 1 for seen in upstream.requests), "a request of its own")
+        self.assertEqual((self.served_by(server), self.state(server, "m")["failed"]), ("auto", 1))
+
     def test_health_waits_for_an_upstream_that_has_passed_a_check(self):
         with socket.create_server(("127.0.0.1", 0)) as silent:
             server = self.serve(f"--upstream=m=http://127.0.0.1:{silent.getsockname()[1]}", "--no-local")

@@ -56,6 +56,8 @@ def test_llama_server_is_calibrated_relayed_and_replaced(tmp_path):
         assert server.stream("/completion", {"prompt": "A", "n_predict": 3, "logit_bias": letters})[-1]["stop"]
         state = server.json("/route")["backends"][0]
         assert (state["served"], state["failed"]) == (3, 0)
+        penalised = server.request(CHAT, body | {"repeat_penalty": 1.1, "repeat_last_n": -1})
+        assert (penalised.status, penalised.headers["X-Troika-Backend"]) == (200, "llama")
 
         assert route("calibrate", LLAMA, "-c", "512", upstream, "-o", tmp_path / "obs.csv")["requests"]["llama"] == 12
         peer.kill()

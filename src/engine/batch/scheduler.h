@@ -82,11 +82,9 @@ typedef struct {
     const tk_tokens *prompt;
     tk_generation_options generation; /* sampling, biases, stop strings, max_tokens, ignore_eos, logprobs */
     int top_logprobs;                 /* the likeliest tokens to list at each step, up to TK_MAX_TOP_LOGPROBS */
-    const int32_t *shown_tokens;      /* control tokens whose spelling goes into the text, such as [TOOL_CALLS] */
-    int n_shown_tokens;
-    bool no_cache;           /* neither reads the prefix cache nor adds to it */
-    bool no_store;           /* uses the cache, but puts nothing on the disk, not even through a later hit */
-    tk_prefix_id cache_salt; /* prefixes are shared only among requests that have the same */
+    bool no_cache;                    /* neither reads the prefix cache nor adds to it */
+    bool no_store;                    /* uses the cache, but puts nothing on the disk, not even through a later hit */
+    tk_prefix_id cache_salt;          /* prefixes are shared only among requests that have the same */
     tk_steering steering;
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */

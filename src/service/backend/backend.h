@@ -61,6 +61,7 @@ typedef struct {
 
     /* With TK_IO. */
     bool is_sound;    /* only this reply was bad, so the back end need not rest */
+    bool timed_out;   /* it went silent, which its health check may not show */
     char detail[400]; /* its own words, which may quote the prompt and so are not logged */
 } tk_attempt;
 

@@ -112,7 +112,8 @@ bool tk_dispatch_has_next(const tk_dispatch *dispatch)
 static tk_status take_failure(tk_dispatch *self, tk_status status, tk_error *err)
 {
     if (status == TK_OK) return TK_OK;
-    tell_router(self, status == TK_IO && !self->attempt.is_sound ? TK_FAILED : TK_REFUSED);
+    const bool has_failed = status == TK_IO && !self->attempt.is_sound;
+    tell_router(self, !has_failed ? TK_REFUSED : self->attempt.timed_out ? TK_TIMED_OUT : TK_FAILED);
     if (status != TK_IO || tk_backend_is_local(self->backend)) return status;
     tk_fail_within(err, status, "back end %s failed", self->backend->name);
     tk_log_line(&self->fleet->options.log, err->message);

@@ -83,7 +83,7 @@ static void check_backend(watched_fleet *self, int backend)
     if (state.health == TK_HEALTH_ITSELF) return;
     tk_error why;
     if (state.is_stalled) {
-        tk_fail(&why, TK_IO, "it has left requests unanswered until their clients gave up");
+        tk_fail(&why, TK_IO, "it has left requests unanswered");
         log_health(self, backend, TK_HEALTH_DOWN, &why);
     }
     tk_health_check check = {state.health == TK_HEALTH_UP && state.in_queue > 0, .is_stalled = state.is_stalled};

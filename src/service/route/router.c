@@ -325,7 +325,8 @@ void tk_router_finish(tk_router *router, tk_ticket *ticket, tk_outcome outcome, 
         self->failures_in_a_row = self->doubt = 0;
         self->heard_ns = now_ns;
         if (self->health == TK_HEALTH_DOWN) self->health = TK_HEALTH_UP;
-    } else if (outcome == TK_FAILED) {
+    } else if (outcome == TK_FAILED || outcome == TK_TIMED_OUT) {
+        if (outcome == TK_TIMED_OUT) self->doubt = STALLED_DOUBT;
         rest(self, now_ns);
     } else if (!ticket->saw_output || self->spec->kind->forgets_unfinished) {
         tk_residency_remove(self->cache, ticket->resident);

@@ -66,6 +66,7 @@ typedef enum {
     TK_REFUSED,   /* by a sound back end: nothing is learnt */
     TK_ABANDONED, /* by the client; a back end that leaves a few in a row unanswered has stalled */
     TK_FAILED,    /* the back end is down until it passes a health check, and for longer each time in a row */
+    TK_TIMED_OUT, /* it has failed, and has stalled */
 } tk_outcome;
 
 /* The report is needed only with TK_SERVED. */

@@ -243,6 +243,7 @@ tk_status tk_reader_read(tk_reader *reader, int timeout_ms, const tk_reply_liste
     const bool is_stream = reader->attempt->request->is_streamed && call->http_status == 200;
     if (is_stream) TK_TRY(take_events(reader, err));
     if (reader->attempt->has_ended) return TK_OK;
+    reader->attempt->timed_out = status == TK_IO && !call->ended;
     if (status != TK_OK) return tk_fail(err, status, "%s", why.message);
     if (!call->ended) return TK_OK;
     return is_stream ? take_end_of_stream(reader, err) : take_whole(reader, err);
