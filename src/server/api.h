@@ -21,6 +21,7 @@ typedef struct {
     void (*fail)(tk_completion *completion, const tk_fault *fault, tk_buffer *out);
 
     const char *upstream_path; /* where an upstream takes the client's own body; NULL if it must be translated */
+    bool takes_prompt_lists;
 } tk_api;
 
 /* Returns the reply. NULL without a fault means that memory ran out. */

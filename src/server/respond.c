@@ -6,7 +6,9 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "server/prompt_list.h"
 #include "server/request/agents.h"
+#include "server/values.h"
 #include "service/backend/upstream/call.h"
 #include "service/backend/upstream/wire.h"
 #include "service/route/dispatch.h"
@@ -24,6 +26,7 @@ typedef struct {
     tk_completion *completion;
     tk_dispatch *dispatch;
     int n_streamed; /* of the attempt's events */
+    json_t *merged; /* for a list of prompts: the replies so far */
 } response;
 
 /* ---- Reading the request */
@@ -226,6 +229,10 @@ static void try_backend(tk_exchange *exchange)
         if (!advance(exchange, WATCH_MS)) return;
     if (completion->request.stream)
         tk_exchange_reply_stream(exchange, self->api->stream_type, stream_next);
+    else if (self->merged)
+        self->merged = tk_prompt_list_merge(
+            self->merged, attempt->is_relayed ? tk_parsed_value(attempt->relayed.data, attempt->relayed.size)
+                                              : self->api->whole(completion));
     else if (attempt->is_relayed)
         tk_exchange_reply(exchange, 200, "application/json", attempt->relayed.data, attempt->relayed.size);
     else
@@ -250,19 +257,58 @@ static void try_each_backend(tk_exchange *exchange)
     tk_fault_set(&exchange->fault, 502, "no_backend", NULL, "the only back end for this is this server itself");
 }
 
-void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
+static void close_request(response *self)
 {
-    response *self = exchange->state = tk_malloc(sizeof *self);
-    if (self) *self = (response){.api = api, .body = json_incref(body), .completion = tk_completion_create(service)};
-    if (!self || !self->completion) {
+    tk_dispatch_destroy(self->dispatch);
+    tk_completion_destroy(self->completion);
+    json_decref(self->body);
+    *self = (response){.api = self->api, .merged = self->merged};
+}
+
+/* Takes over the body, which is NULL if memory has run out. */
+static void answer(const tk_service *service, json_t *body, tk_exchange *exchange)
+{
+    response *self = exchange->state;
+    self->body = body;
+    self->completion = tk_completion_create(service);
+    if (!body || !self->completion) {
         tk_fault_memory(&exchange->fault);
         return;
     }
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
-    api->read(service, &fields, &self->completion->request);
+    self->api->read(service, &fields, &self->completion->request);
     read_cache_salt(&fields, exchange->cache_salt, &self->completion->request);
     if (!tk_faulted(&exchange->fault)) open_dispatch(self, &fields, exchange);
     if (!tk_faulted(&exchange->fault)) try_each_backend(exchange);
+}
+
+/* One after another, so that a long list does not fill the queue. */
+static void answer_each(const tk_service *service, json_t *body, json_t *prompts, tk_exchange *exchange)
+{
+    response *self = exchange->state;
+    self->merged = json_object();
+    for (size_t i = 0; i < json_array_size(prompts) && self->merged; i++) {
+        close_request(self);
+        answer(service, tk_with(json_copy(body), "prompt", json_incref(json_array_get(prompts, i))), exchange);
+        if (tk_faulted(&exchange->fault) || !self->dispatch || !self->dispatch->attempt.has_ended) return;
+    }
+    tk_exchange_reply_json(exchange, json_incref(self->merged));
+}
+
+void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
+{
+    response *self = exchange->state = tk_malloc(sizeof *self);
+    if (!self) {
+        tk_fault_memory(&exchange->fault);
+        return;
+    }
+    *self = (response){.api = api};
+    const tk_fields fields = {.object = body, .fault = &exchange->fault};
+    json_t *prompts = api->takes_prompt_lists ? tk_prompt_list_read(&fields) : NULL;
+    if (!prompts)
+        answer(service, json_incref(body), exchange);
+    else if (!tk_faulted(&exchange->fault))
+        answer_each(service, body, prompts, exchange);
 }
 
 void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
@@ -290,9 +336,8 @@ void tk_respond_end(tk_exchange *exchange)
 {
     response *self = exchange->state;
     if (!self) return;
-    tk_dispatch_destroy(self->dispatch);
-    tk_completion_destroy(self->completion);
-    json_decref(self->body);
+    close_request(self);
+    json_decref(self->merged);
     tk_free(self);
     exchange->state = NULL;
 }

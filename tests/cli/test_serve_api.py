@@ -140,7 +140,7 @@ class Fields(ServerTest):
         for name, value in in_chat.items():
             reply = server.request(CHAT, {"messages": HELLO, name: value})
             self.refused(reply, 400, "unsupported_parameter", param=name)
-        for name, value in {"suffix": "B", "best_of": 2, "prompt": ["A", "B"]}.items():
+        for name, value in {"suffix": "B", "best_of": 2}.items():
             reply = server.request("/v1/completions", {"prompt": "A", name: value})
             self.refused(reply, 400, "unsupported_parameter", param=name)
         for name, value in {"response_format": {"type": "json_object"}, "echo": True, "samplers": ["top_k"]}.items():

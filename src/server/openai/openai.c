@@ -269,7 +269,8 @@ static const tk_api completions_endpoint = {read_completion,
                                             stream_completion,
                                             tk_openai_keep_alive,
                                             tk_openai_fail,
-                                            .upstream_path = "/v1/completions"};
+                                            .upstream_path = "/v1/completions",
+                                            .takes_prompt_lists = true};
 
 /* Anthropic's API has the same paths, so these two have its fields as well. */
 static json_t *describe_model(const tk_service *service, const tk_fields *body)

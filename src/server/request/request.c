@@ -274,8 +274,7 @@ void tk_read_top_logprobs(const tk_fields *body, const char *name, tk_api_reques
         tk_field_refuse(body, name, "must be at most %d", TK_MAX_TOP_LOGPROBS);
 }
 
-/* An array without a bare token id is a list of prompts. */
-static bool is_prompt_list(const json_t *prompt)
+bool tk_is_prompt_list(const json_t *prompt)
 {
     for (size_t i = 0; i < json_array_size(prompt); i++)
         if (json_is_number(json_array_get(prompt, i))) return false;
@@ -288,9 +287,10 @@ void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_req
     request->schema = tk_field_object(body, "json_schema").object;
     tk_field_require(body, "prompt");
     const json_t *prompt = tk_field(body, "prompt");
-    if (is_prompt_list(prompt)) {
+    if (tk_is_prompt_list(prompt)) {
         if (json_array_size(prompt) > 1)
-            tk_field_unsupported(body, "prompt", "is a list of %zu prompts: send each as a request of its own",
+            tk_field_unsupported(body, "prompt",
+                                 "is a list of %zu prompts, which only /v1/completions takes, unstreamed",
                                  json_array_size(prompt));
         prompt = json_array_get(prompt, 0);
     }

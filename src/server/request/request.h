@@ -70,6 +70,8 @@ typedef struct {
 void tk_read_tokens(const tk_service *service, const tk_fields *body, const char *name, tk_token_rules rules,
                     tk_tokens *out);
 
+bool tk_is_prompt_list(const json_t *prompt); /* an array without a bare token id */
+
 /* The `prompt` and `json_schema` of a completion without a template. */
 void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_request *request);
 
