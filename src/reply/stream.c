@@ -201,7 +201,6 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
         TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
     }
     if (event->reply) stream->result = *event->reply;
-    stream->result.queued_ms = event->queued_ms;
     tell(stream, &last);
     return TK_OK;
 }

@@ -122,7 +122,6 @@ typedef struct {
 
     /* END: the whole text, finish reason, counts, times since submission, and the work for tk_reply_share(). */
     const tk_reply *reply;
-    double queued_ms; /* the part of first_token_ms before the job started */
 
     /* ERROR */
     tk_status status;

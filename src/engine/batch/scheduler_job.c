@@ -221,7 +221,6 @@ static void read_end(tk_job *job, tk_event *event)
     event->text = job->reply.text + job->text_read;
     event->text_bytes = job->reply.text_bytes - job->text_read;
     event->reply = &job->reply;
-    event->queued_ms = job->reply.queued_ms;
     job->text_read = job->reply.text_bytes;
 }
 

@@ -34,7 +34,6 @@ struct tk_rkllm_job {
     /* Guarded by the owner's mutex. */
     int holders; /* the submitter, and the queue or the thread */
     tk_rkllm_reply reply;
-    double queued_ms;
     bool ended;
     tk_status status;
     tk_error error;
@@ -205,7 +204,7 @@ static tk_status run_job(tk_rkllm *self, tk_rkllm_job *job, tk_error *err)
 {
     progress run = {job,
                     .knows_limit = self->release == TK_RKLLM_1_3 || job->reply.max_tokens == self->settings.max_tokens};
-    job->queued_ms = (double)(tk_now_ns() - job->submitted_ns) / 1e6;
+    job->reply.reply.queued_ms = (double)(tk_now_ns() - job->submitted_ns) / 1e6;
     tk_status status = TK_OK;
     for (bool first = true, unwanted = false; status == TK_OK && !run.done; first = false) {
         const bool aborts = unwanted && !run.aborted;
@@ -502,7 +501,6 @@ static bool read_event(tk_rkllm_job *job, tk_event *event)
     tk_rkllm_reply_read(&job->reply, succeeded, event);
     if (event->kind == TK_EVENT_TIMEOUT && job->ended)
         *event = (tk_event){TK_EVENT_ERROR, .status = job->status, .message = job->error.message};
-    event->queued_ms = job->queued_ms;
     return event->kind != TK_EVENT_TIMEOUT;
 }
 
