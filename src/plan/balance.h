@@ -2,7 +2,7 @@
 #ifndef TK_BALANCE_H
 #define TK_BALANCE_H
 
-#include "plan/recipe.h"
+#include "plan/planner.h"
 
 /* One micro-batch's time in an average layer, on each device in use if it did it all. */
 typedef struct {

@@ -8,28 +8,6 @@
 /* An accelerator waits for its host at most about this share of its time on a layer. */
 #define SLICES_PER_LAYER 48
 
-static bool is_in_use(const tk_planner *planner, int device)
-{
-    return planner->devices >> device & 1;
-}
-
-int tk_planner_home(const tk_planner *planner)
-{
-    int home = -1;
-    for (int d = 0; d < planner->costs.profile->n_devices; d++) {
-        const tk_device_profile *device = &planner->costs.profile->devices[d];
-        if (is_in_use(planner, d) && !device->matmul_only && (home < 0 || device->kind == TK_KIND_GPU)) home = d;
-    }
-    return home;
-}
-
-int tk_planner_accelerator(const tk_planner *planner)
-{
-    for (int d = 0; d < planner->costs.profile->n_devices; d++)
-        if (is_in_use(planner, d) && planner->costs.profile->devices[d].matmul_only) return d;
-    return -1;
-}
-
 /* The first of these that takes the operation. */
 static int taker(const tk_planner *planner, int op, int device, int home)
 {

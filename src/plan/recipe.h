@@ -2,21 +2,13 @@
 #ifndef TK_RECIPE_H
 #define TK_RECIPE_H
 
-#include "plan/plan.h"
+#include "plan/planner.h"
 
 enum { TK_SERIAL_MICRO_BATCH = 512, TK_MAX_IN_FLIGHT = 4 };
 
 /* In simulation, on the four built-in chips, this or half of it was nearly always best; without any, long prompts took
  * up to half as long again. */
 #define TK_USUAL_STAGGER 0.5
-
-typedef struct {
-    tk_costs costs;
-    unsigned devices; /* a bit for each in use, not all matmul_only; device 0 still converts, and has what none takes */
-    int max_rows;     /* of the workspace, for all micro-batches in flight */
-    const int *sizes; /* the user's micro-batch sizes, the last repeating; none above max_rows */
-    int n_sizes;
-} tk_planner;
 
 typedef enum {
     /* One micro-batch at a time. */
@@ -44,12 +36,6 @@ typedef struct {
 /* Plans the pass, or as much of its start as one plan holds. Reuses the plan's memory. */
 tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
                          tk_error *err);
-
-/* Where operations go that a device does not take: the GPU if one is in use, else the CPU. */
-int tk_planner_home(const tk_planner *planner);
-
-/* The first device in use that takes only matmuls; or -1. */
-int tk_planner_accelerator(const tk_planner *planner);
 
 /* Whether TK_RECIPE_LANES gives each device two lanes for so many rows, which they then share out as they go. */
 bool tk_recipe_pools(const tk_planner *planner, int rows);

@@ -14,23 +14,6 @@
 /* Requests that agree by chance on a word more than the stored prefix cost no further file. */
 enum { MIN_NEW_TOKENS = 8 };
 
-void tk_prefix_disk_report(tk_prefix_disk *disk, const char *consequence, const tk_error *fault)
-{
-    pthread_mutex_lock(&disk->mutex);
-    disk->usage.faults++;
-    pthread_mutex_unlock(&disk->mutex);
-    tk_error line;
-    tk_fail(&line, TK_IO, "prefix cache: %s; %s", fault->message, consequence);
-    tk_log_line(&disk->setup.log, line.message);
-}
-
-void tk_prefix_disk_forget(tk_prefix_disk *disk, const tk_page_key *key)
-{
-    pthread_mutex_lock(&disk->mutex);
-    tk_free(tk_prefix_set_remove(&disk->index, key));
-    pthread_mutex_unlock(&disk->mutex);
-}
-
 static tk_status start(tk_prefix_disk *disk, tk_error *err)
 {
     tk_disk_options *options = &disk->setup.options;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "plan/cost/matmul.h"
+
 /* Without a routing: the first n_larger experts have rows + 1 rows, and the rest `rows`. */
 typedef struct {
     int rows, n_larger;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "plan/cost/experts.h"
+#include "plan/cost/matmul.h"
 
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
@@ -27,20 +28,6 @@ bool tk_devices_are_alike(const tk_profile *profile, unsigned devices)
         most = fmax(most, profile->devices[d].rates[TK_Q4_0].gmac_per_s);
     }
     return devices & (devices - 1) && most < 2 * least;
-}
-
-static double weight_bytes(const tk_costs *costs, const tk_work *work)
-{
-    const tk_type type = costs->types[costs->model->ops[work->op].matrix];
-    return (double)tk_range_size(work->n) * (double)tk_type_row_bytes(type, (size_t)tk_range_size(work->k));
-}
-
-/* Activations count at two bytes: they are read as 8-bit codes or halves, and partly stay in cache. */
-static tk_amount matmul_amount(const tk_costs *costs, const tk_work *work, int n_matrices)
-{
-    const double activations = (double)tk_range_size(work->m) * (tk_range_size(work->k) + tk_range_size(work->n));
-    return (tk_amount){.multiply_adds = tk_work_multiply_adds(work),
-                       .bytes = n_matrices * weight_bytes(costs, work) + 2 * activations};
 }
 
 /* The keys that the first `count` tokens of a sequence see, summed. */
@@ -94,25 +81,14 @@ tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
     if (work->kind == TK_WORK_CONVERT_OUT) return (tk_amount){.values = rows * tk_range_size(work->n)};
     if (work->kind == TK_WORK_REDUCE) return (tk_amount){.values = rows * tk_range_size(work->n) * work->partial};
     switch (tk_op_traits_of(op)->pricing) {
-    case TK_PRICE_AS_MATMUL: return matmul_amount(costs, work, work->by_expert ? tk_experts_touched(model, work) : 1);
+    case TK_PRICE_AS_MATMUL:
+        return tk_matmul_amount(costs, work, work->by_expert ? tk_experts_touched(model, work) : 1);
     case TK_PRICE_AS_ATTENTION: return attention_amount(model, work);
     case TK_PRICE_AS_RECURRENCE: return delta_amount(&model->recurrent, work);
     case TK_PRICE_BY_INPUTS: return (tk_amount){.values = rows * input_values(op)};
     case TK_PRICE_BY_OUTPUT: break;
     }
     return (tk_amount){.values = rows * op->out_width};
-}
-
-tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work)
-{
-    const tk_matmul_rate rate = d->rates[costs->types[costs->model->ops[work->op].matrix]];
-    const int padded_rows = TK_ROUND_UP(tk_range_size(work->m), d->m_step);
-    const double m = padded_rows, k = tk_range_size(work->k), n = tk_range_size(work->n);
-    double bytes = matmul_amount(costs, work, 1).bytes;
-    if (d->weight_bits) bytes += k * n * d->weight_bits / 8 - weight_bytes(costs, work);
-    const double ns = fmax((m + rate.half_rate_rows) * k * n / rate.gmac_per_s, bytes / d->gb_per_s) +
-                      m * (k * d->input_ns + n * d->output_ns);
-    return (tk_cost){ns * 1e-9, bytes};
 }
 
 tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)

@@ -24,9 +24,6 @@ bool tk_devices_are_alike(const tk_profile *profile, unsigned devices);
 /* Without the submission's floor or any reconfiguring. */
 tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
 
-/* Of one matrix, and without the floor under an operation either. */
-tk_cost tk_matmul_cost(const tk_costs *costs, const tk_device_profile *d, const tk_work *work);
-
 /* The host's time to convert a matmul's input for this device, and its result back. Siblings share one conversion of
  * their input, which is charged to the first. 0 for another operation. */
 double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *work);
