@@ -98,6 +98,22 @@ class Echo(ServerTest):
             self.assertEqual([value for chunk in chunks for value in chunk["logprobs"][name]], values)
         return whole["text"], whole["logprobs"]
 
+    def test_the_prompt_comes_back_with_an_entry_for_each_token(self):
+        for model in ["llama", "mistral.gguf"]:
+            server, prompt = self.serve(model=MODELS / model), "Hé, you!"
+            ids = server.json("/tokenize", {"content": prompt, "add_special": True})["tokens"]
+            text, lists = self.complete(server, prompt, max_tokens=0)
+            self.assertEqual((text, {len(values) for values in lists.values()}), (prompt, {len(ids)}))
+            self.assertEqual((lists["token_logprobs"][0], lists["top_logprobs"][0]), (None, None))
+            self.assertEqual([lists["text_offset"][lists["tokens"].index(mark)] for mark in ",!"], [2, 7])
+
+            for count in range(1, len(ids)):  # each entry is what generating at that place reports
+                body = {"prompt": ids[:count], "n_predict": 1, "n_probs": 2, "logit_bias": [[ids[count], 100]]}
+                (step,) = server.json("/completion", body)["completion_probabilities"]
+                self.assertAlmostEqual(lists["token_logprobs"][count], step["logprob"], 5)
+                self.assertAlmostEqual(max(lists["top_logprobs"][count].values()), step["top_logprobs"][0]["logprob"], 5)
+            self.assertEqual(self.complete(server, [ids], max_tokens=0)[1]["token_logprobs"], lists["token_logprobs"])
+
     def test_the_reply_follows_and_its_end_has_an_entry(self):
         server = self.serve()
         text, lists = self.complete(server, "é.", max_tokens=9, **saying(byte_tokens("AB")))
