@@ -22,7 +22,7 @@ typedef struct {
 
     const char *upstream_path; /* where an upstream takes the client's own body; NULL if it must be translated */
     bool takes_prompt_lists;
-} tk_api;
+} tk_text_endpoint;
 
 /* Returns the reply. NULL without a fault means that memory ran out. */
 typedef json_t *tk_json_endpoint(const tk_service *service, const tk_fields *body);
@@ -33,7 +33,7 @@ typedef void tk_raw_endpoint(const tk_service *service, json_t *body, tk_exchang
 /* Has exactly one of the three kinds of endpoint. */
 typedef struct {
     const char *method, *path; /* a last '*' stands for the rest; NULL ends a table */
-    const tk_api *text;
+    const tk_text_endpoint *text;
     tk_json_endpoint *json;
     tk_raw_endpoint *raw;
     bool needs_no_key;

@@ -21,7 +21,7 @@
 enum { WATCH_MS = 25 };
 
 typedef struct {
-    const tk_api *api;
+    const tk_text_endpoint *endpoint;
     json_t *body;
     tk_completion *completion;
     tk_dispatch *dispatch;
@@ -45,14 +45,14 @@ static void check_rendering(const tk_completion *completion, tk_status status, c
     tk_fault_check(fault, status, err, is_chat ? NULL : "json_schema");
 }
 
-int tk_count_prompt_tokens(const tk_service *service, const tk_api *api, const tk_fields *body)
+int tk_count_prompt_tokens(const tk_service *service, const tk_text_endpoint *endpoint, const tk_fields *body)
 {
     tk_completion *completion = tk_completion_create(service);
     if (!completion) {
         tk_fault_memory(body->fault);
         return 0;
     }
-    api->read(service, body, &completion->request);
+    endpoint->read(service, body, &completion->request);
     const tk_reply_request request = tk_completion_request(completion);
     tk_reply_stream *stream = NULL;
     const tk_tokens *prompt = &(tk_tokens){0};
@@ -116,7 +116,7 @@ static void open_dispatch(response *self, const tk_fields *body, tk_exchange *ex
         .reply = tk_completion_request(completion),
         .is_streamed = completion->request.stream,
         .via = tk_exchange_header(exchange, TK_VIA_HEADER),
-        .path = self->api->upstream_path,
+        .path = self->endpoint->upstream_path,
         .body = self->body,
     };
     tk_error err;
@@ -176,7 +176,7 @@ static void write_news(response *self, tk_buffer *out)
         tk_buffer_truncate(&attempt->relayed, 0);
     } else {
         self->n_streamed = self->dispatch->n_events;
-        self->api->stream(self->completion, out);
+        self->endpoint->stream(self->completion, out);
         tk_completion_clear(self->completion);
     }
 }
@@ -196,9 +196,9 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
     for (const int64_t start_ns = tk_now_ns(); out->size == 0 && !out->failed;) {
         const bool goes_on = has_news(self) || attempt->has_ended || advance(exchange, timeout_ms);
         if (has_news(self) && (goes_on || !attempt->has_ended)) write_news(self, out);
-        if (tk_faulted(&exchange->fault)) self->api->fail(self->completion, &exchange->fault, out);
+        if (tk_faulted(&exchange->fault)) self->endpoint->fail(self->completion, &exchange->fault, out);
         if (!goes_on || attempt->has_ended) return false;
-        if (out->size == 0 && needs_keep_alive(self, start_ns)) self->api->keep_alive(self->completion, out);
+        if (out->size == 0 && needs_keep_alive(self, start_ns)) self->endpoint->keep_alive(self->completion, out);
     }
     return true;
 }
@@ -228,15 +228,15 @@ static void try_backend(tk_exchange *exchange)
     while (completion->request.stream ? holds_headers(self, exchange) : !attempt->has_ended)
         if (!advance(exchange, WATCH_MS)) return;
     if (completion->request.stream)
-        tk_exchange_reply_stream(exchange, self->api->stream_type, stream_next);
+        tk_exchange_reply_stream(exchange, self->endpoint->stream_type, stream_next);
     else if (self->merged)
         self->merged = tk_prompt_list_merge(
             self->merged, attempt->is_relayed ? tk_parsed_value(attempt->relayed.data, attempt->relayed.size)
-                                              : self->api->whole(completion));
+                                              : self->endpoint->whole(completion));
     else if (attempt->is_relayed)
         tk_exchange_reply(exchange, 200, "application/json", attempt->relayed.data, attempt->relayed.size);
     else
-        tk_exchange_reply_json(exchange, self->api->whole(completion));
+        tk_exchange_reply_json(exchange, self->endpoint->whole(completion));
 }
 
 /* ---- The exchange */
@@ -262,7 +262,7 @@ static void close_request(response *self)
     tk_dispatch_destroy(self->dispatch);
     tk_completion_destroy(self->completion);
     json_decref(self->body);
-    *self = (response){.api = self->api, .merged = self->merged};
+    *self = (response){.endpoint = self->endpoint, .merged = self->merged};
 }
 
 /* Takes over the body, which is NULL if memory has run out. */
@@ -276,7 +276,7 @@ static void answer(const tk_service *service, json_t *body, tk_exchange *exchang
         return;
     }
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
-    self->api->read(service, &fields, &self->completion->request);
+    self->endpoint->read(service, &fields, &self->completion->request);
     read_cache_salt(&fields, exchange->cache_salt, &self->completion->request);
     if (!tk_faulted(&exchange->fault)) open_dispatch(self, &fields, exchange);
     if (!tk_faulted(&exchange->fault)) try_each_backend(exchange);
@@ -295,16 +295,16 @@ static void answer_each(const tk_service *service, json_t *body, json_t *prompts
     tk_exchange_reply_json(exchange, json_incref(self->merged));
 }
 
-void tk_respond(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
+void tk_respond(const tk_service *service, const tk_text_endpoint *endpoint, json_t *body, tk_exchange *exchange)
 {
     response *self = exchange->state = tk_malloc(sizeof *self);
     if (!self) {
         tk_fault_memory(&exchange->fault);
         return;
     }
-    *self = (response){.api = api};
+    *self = (response){.endpoint = endpoint};
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
-    json_t *prompts = api->takes_prompt_lists ? tk_prompt_list_read(&fields) : NULL;
+    json_t *prompts = endpoint->takes_prompt_lists ? tk_prompt_list_read(&fields) : NULL;
     if (!prompts)
         answer(service, json_incref(body), exchange);
     else if (!tk_faulted(&exchange->fault))

@@ -1,6 +1,7 @@
 """Fields that real front ends send, through every API that has them."""
 
 import itertools
+import json
 
 from agent_apis import APIS, Chat, Messages, Ollama, Responses, json_lines
 from harness import MODELS, byte_tokens
@@ -111,7 +112,9 @@ class Echo(ServerTest):
                 body = {"prompt": ids[:count], "n_predict": 1, "n_probs": 2, "logit_bias": [[ids[count], 100]]}
                 (step,) = server.json("/completion", body)["completion_probabilities"]
                 self.assertAlmostEqual(lists["token_logprobs"][count], step["logprob"], 5)
-                self.assertAlmostEqual(max(lists["top_logprobs"][count].values()), step["top_logprobs"][0]["logprob"], 5)
+                self.assertAlmostEqual(
+                    max(lists["top_logprobs"][count].values()), step["top_logprobs"][0]["logprob"], 5
+                )
             self.assertEqual(self.complete(server, [ids], max_tokens=0)[1]["token_logprobs"], lists["token_logprobs"])
 
     def test_the_reply_follows_and_its_end_has_an_entry(self):
@@ -172,6 +175,19 @@ class OllamasContext(ServerTest):
             size = server.json(CHAT, {"messages": chat, "max_tokens": 1})["usage"]["prompt_tokens"]
             last = generate(server, stream, prompt="Two", context=context)[1]
             self.assertEqual((last["prompt_eval_count"], last["prompt_eval_cached_count"]), (size, size - 1))
+
+    def test_without_a_template_the_texts_follow_each_other(self):
+        model = Script(self.folder, []).model
+        settings = json.loads((model / "tokenizer_config.json").read_text())
+        (model / "tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": None}))
+        (model / "chat_template.jinja").unlink(missing_ok=True)
+        server, context = self.serve(model=model), []
+        for prompt in ["One", "Two", "Three"]:
+            last = generate(server, prompt=prompt, context=context, options=saying(byte_tokens("AB")))[1]
+            context = last["context"]
+        body = {"prompt": "OneABTwoABThree", "raw": True}
+        size, cached = (generate(server, **body)[1][key] for key in ["prompt_eval_count", "prompt_eval_cached_count"])
+        self.assertEqual((size, cached), (last["prompt_eval_count"], size - 1))
 
     def test_a_context_from_elsewhere_is_text_before_the_prompt(self):
         server = self.serve()

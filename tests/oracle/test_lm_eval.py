@@ -18,7 +18,7 @@ QUESTIONS = [
     {"text": "The square root of 1,369 is", "choices": ["13", "37", "100"], "answer": 1},
     {"text": "<|im_start|>user\nHello there.", "choices": ["Bye", "How are you?", "Q"], "answer": 1},
 ]
-TOLERANCE = 0.1  # of a continuation's log-probability: troika's KV cache has 16 bits, and transformers' 32
+TOLERANCE = 0.05  # of a continuation's log-probability: troika's KV cache has 16 bits, and transformers' 32
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_scores_match_transformers(serve, tmp_path, real_model, reference):
         common | write | {"task": "write", "metric_list": [{"metric": "exact_match"}]},
     ]
     server = serve(real_model, "-c", 2048)
-    client = LocalCompletionsAPI(base_url=f"{server.url}/v1/completions", model=real_model, max_retries=1)
+    client = LocalCompletionsAPI(base_url=f"{server.url}/v1/completions", model=real_model, batch_size=4, max_retries=1)
     report = lm_eval.simple_evaluate(
         client, tasks=tasks, task_manager=TaskManager(include_defaults=False), bootstrap_iters=0
     )

@@ -300,12 +300,12 @@ static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *ou
     tk_write_typed_event(out, describe_fault(fault));
 }
 
-static const tk_api messages_endpoint = {.read = read_request,
-                                         .whole = whole_message,
-                                         .stream_type = TK_EVENT_STREAM,
-                                         .stream = stream_message,
-                                         .keep_alive = ping,
-                                         .fail = fail};
+static const tk_text_endpoint messages_endpoint = {.read = read_request,
+                                                   .whole = whole_message,
+                                                   .stream_type = TK_EVENT_STREAM,
+                                                   .stream = stream_message,
+                                                   .keep_alive = ping,
+                                                   .fail = fail};
 
 static json_t *count_tokens(const tk_service *service, const tk_fields *body)
 {

@@ -42,19 +42,3 @@ bool tk_fault_check(tk_fault *fault, tk_status status, const tk_error *err, cons
     tk_fault_set(fault, meanings[status].http_status, meanings[status].code, param, "%s", err->message);
     return false;
 }
-
-static const char *error_type(int http_status)
-{
-    switch (http_status) {
-    case 401: return "authentication_error";
-    case 403: return "permission_error";
-    case 429: return "rate_limit_error";
-    default: return http_status < 500 ? "invalid_request_error" : "server_error";
-    }
-}
-
-json_t *tk_fault_to_json(const tk_fault *fault)
-{
-    return json_pack("{s:{s:s, s:s, s:s?, s:s}}", "error", "message", fault->error.message, "type",
-                     error_type(fault->http_status), "param", *fault->param ? fault->param : NULL, "code", fault->code);
-}

@@ -1,4 +1,4 @@
-/* Why a request failed, in the terms of HTTP and of OpenAI's error object. */
+/* Why a request failed, in the terms of HTTP. Each API gives it its own shape. */
 #ifndef TK_FAULT_H
 #define TK_FAULT_H
 
@@ -30,8 +30,5 @@ void tk_fault_shutdown(tk_fault *fault); /* for a reply that has begun */
 /* Takes over a library call's failure, blaming the request for all that a request can cause. Returns whether
  * `status` is TK_OK. */
 bool tk_fault_check(tk_fault *fault, tk_status status, const tk_error *err, const char *param);
-
-/* {"error": {"message", "type", "param", "code"}}; NULL if memory runs out. */
-json_t *tk_fault_to_json(const tk_fault *fault);
 
 #endif

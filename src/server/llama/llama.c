@@ -63,13 +63,13 @@ static void stream_completion(tk_completion *completion, tk_buffer *out)
     tk_write_event(out, completion->reply ? whole_completion(completion) : news(completion));
 }
 
-static const tk_api completion_endpoint = {read_completion,
-                                           whole_completion,
-                                           TK_EVENT_STREAM,
-                                           stream_completion,
-                                           tk_openai_keep_alive,
-                                           tk_openai_fail,
-                                           .upstream_path = "/completion"};
+static const tk_text_endpoint completion_endpoint = {read_completion,
+                                                     whole_completion,
+                                                     TK_EVENT_STREAM,
+                                                     stream_completion,
+                                                     tk_openai_keep_alive,
+                                                     tk_openai_fail,
+                                                     .upstream_path = "/completion"};
 
 static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
 {
@@ -197,4 +197,4 @@ static const tk_api_route routes[] = {
     {0},
 };
 
-const tk_http_api tk_llama_api = {.routes = routes, .describe_fault = tk_fault_to_json};
+const tk_http_api tk_llama_api = {.routes = routes, .describe_fault = tk_openai_describe_fault};

@@ -105,6 +105,7 @@ static void read_generate(const tk_service *service, const tk_fields *body, tk_a
     for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
         read_message(&chat, &messages.item);
     finish_chat(&chat, body);
+    request->history = request->chat.messages;
     read_options(service, body, request);
 }
 
@@ -112,11 +113,23 @@ static void read_raw(const tk_service *service, const tk_fields *body, tk_api_re
 {
     if (json_string_length(tk_field_text(body, "system")) > 0)
         tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
-    if (json_array_size(tk_field_array(body, "context")) > 0)
-        tk_field_unsupported(body, "context", "is not supported for a prompt that gets no template");
     read_options(service, body, request);
     request->prompt_text = tk_field(body, "prompt");
     request->schema = read_format(body, request);
+}
+
+/* For a model without a template, the prompt is the texts of those messages, one after another. */
+static void read_untemplated(const tk_service *service, const tk_fields *body, tk_api_request *request)
+{
+    read_raw(service, body, request);
+    request->history = tk_field(body, "messages");
+    tk_buffer text = {0};
+    for (size_t i = 0; i < json_array_size(request->history); i++) {
+        const json_t *content = json_object_get(json_array_get(request->history, i), "content");
+        tk_buffer_append(&text, json_string_value(content), json_string_length(content));
+    }
+    request->prompt_text = tk_api_request_keep(request, tk_text_value(&text), body->fault);
+    tk_buffer_free(&text);
 }
 
 static json_t *tool_calls(const tk_completion *completion)
@@ -172,24 +185,18 @@ static json_t *nanoseconds(double ms)
     return json_integer((json_int_t)fmax(1e6 * ms, 1));
 }
 
-static bool returns_context(const tk_completion *completion)
-{
-    return completion->request.chat.messages && !completion->request.wants_message;
-}
-
 /* A stream forgets what it has sent, and the context needs all of the answer. */
 static void keep_answer(tk_completion *completion)
 {
-    if (returns_context(completion)) tk_completion_sort_blocks(completion, NULL);
+    if (completion->request.history) tk_completion_sort_blocks(completion, NULL);
 }
 
 static json_t *with_totals(json_t *line, const tk_completion *completion)
 {
     const tk_reply *reply = completion->reply;
-    if (returns_context(completion))
-        line = tk_with(
-            line, "context",
-            tk_ollama_write_context(completion->service, completion->request.chat.messages, &completion->blocks));
+    if (completion->request.history)
+        line = tk_with(line, "context",
+                       tk_ollama_write_context(completion->service, completion->request.history, &completion->blocks));
     line = as_done(line, strcmp(tk_completion_finish_reason(completion), "length") == 0 ? "length" : "stop");
     line = tk_with(line, "total_duration", nanoseconds(reply->total_ms));
     line = tk_with(line, "load_duration", json_integer(0));
@@ -243,8 +250,8 @@ static void keep_alive(tk_completion *completion, tk_buffer *out)
         .read = (reader), .whole = whole, .stream_type = "application/x-ndjson", .stream = stream, \
         .keep_alive = keep_alive, .fail = fail                                                     \
     }
-static const tk_api chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
-                    raw_endpoint = ENDPOINT(read_raw);
+static const tk_text_endpoint chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
+                              raw_endpoint = ENDPOINT(read_raw), untemplated_endpoint = ENDPOINT(read_untemplated);
 
 /* A request without input asks for the model to be loaded, or with a `keep_alive` of 0 unloaded. The one model stays
  * loaded whatever is asked, and the reply says so. */
@@ -268,12 +275,15 @@ static void answer_generate(const tk_service *service, json_t *body, tk_exchange
     tk_field_bool(&fields, "raw", &raw);
     if (json_string_length(tk_field_text(&fields, "prompt")) == 0) {
         reply_loaded(service, false, exchange);
-    } else if (raw || !service->chat_template) {
-        tk_respond(service, &raw_endpoint, body, exchange);
+    } else if (raw) {
+        if (json_array_size(tk_field_array(&fields, "context")) > 0)
+            tk_field_unsupported(&fields, "context", "is not supported with a raw prompt");
+        if (!tk_faulted(fields.fault)) tk_respond(service, &raw_endpoint, body, exchange);
     } else {
         if (json_object_set_new(body, "messages", tk_ollama_read_context(service, &fields)) != 0)
             tk_fault_memory(fields.fault);
-        if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(service, &generate_endpoint, body, exchange);
+        const tk_text_endpoint *endpoint = service->chat_template ? &generate_endpoint : &untemplated_endpoint;
+        if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(service, endpoint, body, exchange);
     }
 }
 

@@ -9,7 +9,7 @@
 
 typedef struct {
     const tk_service *service;
-    const tk_api *api;
+    const tk_text_endpoint *endpoint;
     json_t *body;
     tk_fault *fault;
 } chat;
@@ -27,7 +27,7 @@ static int count_tokens(void *counter, json_t *messages)
     const chat *self = counter;
     json_t *body = body_with(self, json_incref(messages));
     const int count =
-        tk_count_prompt_tokens(self->service, self->api, &(tk_fields){.object = body, .fault = self->fault});
+        tk_count_prompt_tokens(self->service, self->endpoint, &(tk_fields){.object = body, .fault = self->fault});
     json_decref(body);
     return tk_faulted(self->fault) ? -1 : count;
 }
@@ -53,7 +53,7 @@ static void report_dropped(size_t n_messages, tk_exchange *exchange)
 static void respond_to(const chat *self, json_t *messages, tk_exchange *exchange)
 {
     json_t *body = body_with(self, json_incref(messages));
-    if (!tk_faulted(self->fault)) tk_respond(self->service, self->api, body, exchange);
+    if (!tk_faulted(self->fault)) tk_respond(self->service, self->endpoint, body, exchange);
     json_decref(body);
 }
 
@@ -65,10 +65,11 @@ static bool has_other_backends(const tk_service *service)
     return false;
 }
 
-void tk_ollama_respond_truncating(const tk_service *service, const tk_api *api, json_t *body, tk_exchange *exchange)
+void tk_ollama_respond_truncating(const tk_service *service, const tk_text_endpoint *endpoint, json_t *body,
+                                  tk_exchange *exchange)
 {
     tk_fault *fault = &exchange->fault;
-    chat self = {service, api, body, fault};
+    chat self = {service, endpoint, body, fault};
     json_t *messages = json_object_get(body, "messages");
     bool truncates = true;
     tk_field_bool(&(tk_fields){.object = body, .fault = fault}, "truncate", &truncates);

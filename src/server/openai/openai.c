@@ -244,6 +244,22 @@ static void stream_completion(tk_completion *completion, tk_buffer *out)
         tk_write_event(out, chunk(completion, &text_completion, text_choices(completion)));
 }
 
+static const char *error_type(int http_status)
+{
+    switch (http_status) {
+    case 401: return "authentication_error";
+    case 403: return "permission_error";
+    case 429: return "rate_limit_error";
+    default: return http_status < 500 ? "invalid_request_error" : "server_error";
+    }
+}
+
+json_t *tk_openai_describe_fault(const tk_fault *fault)
+{
+    return json_pack("{s:{s:s, s:s, s:s?, s:s}}", "error", "message", fault->error.message, "type",
+                     error_type(fault->http_status), "param", *fault->param ? fault->param : NULL, "code", fault->code);
+}
+
 void tk_openai_keep_alive(tk_completion *completion, tk_buffer *out)
 {
     (void)completion;
@@ -253,24 +269,24 @@ void tk_openai_keep_alive(tk_completion *completion, tk_buffer *out)
 void tk_openai_fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
 {
     (void)completion;
-    tk_write_event(out, tk_fault_to_json(fault));
+    tk_write_event(out, tk_openai_describe_fault(fault));
 }
 
-const tk_api tk_openai_chat = {read_chat,
-                               whole_chat,
-                               TK_EVENT_STREAM,
-                               stream_chat,
-                               tk_openai_keep_alive,
-                               tk_openai_fail,
-                               .upstream_path = "/v1/chat/completions"};
-static const tk_api completions_endpoint = {read_completion,
-                                            whole_completion,
-                                            TK_EVENT_STREAM,
-                                            stream_completion,
-                                            tk_openai_keep_alive,
-                                            tk_openai_fail,
-                                            .upstream_path = "/v1/completions",
-                                            .takes_prompt_lists = true};
+const tk_text_endpoint tk_openai_chat = {read_chat,
+                                         whole_chat,
+                                         TK_EVENT_STREAM,
+                                         stream_chat,
+                                         tk_openai_keep_alive,
+                                         tk_openai_fail,
+                                         .upstream_path = "/v1/chat/completions"};
+static const tk_text_endpoint completions_endpoint = {read_completion,
+                                                      whole_completion,
+                                                      TK_EVENT_STREAM,
+                                                      stream_completion,
+                                                      tk_openai_keep_alive,
+                                                      tk_openai_fail,
+                                                      .upstream_path = "/v1/completions",
+                                                      .takes_prompt_lists = true};
 
 /* Anthropic's API has the same paths, so these two have its fields as well. */
 static json_t *describe_model(const tk_service *service, const tk_fields *body)
@@ -313,4 +329,4 @@ static const tk_api_route routes[] = {
     {0},
 };
 
-const tk_http_api tk_openai_api = {.routes = routes, .describe_fault = tk_fault_to_json};
+const tk_http_api tk_openai_api = {.routes = routes, .describe_fault = tk_openai_describe_fault};

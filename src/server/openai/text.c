@@ -103,7 +103,9 @@ static size_t add_prompt(lists *self, const tk_completion *completion)
     const char *rest = tk_buffer_text(&text), *end = rest + text.size;
     size_t offset = 0;
     for (size_t i = 0; i < prompt->count && i <= completion->n_prompt_steps; i++) {
-        add_entry(self, completion, prompt->ids[i], i > 0 ? &completion->steps[i - 1] : NULL, offset);
+        const bool is_inside_character = offset > 0 && rest < end && count_characters(rest, 1) == 0;
+        add_entry(self, completion, prompt->ids[i], i > 0 ? &completion->steps[i - 1] : NULL,
+                  offset - is_inside_character);
         const size_t size = bytes_covered(completion->service->tokenizer, prompt->ids[i], rest, (size_t)(end - rest));
         offset += count_characters(rest, size);
         rest += size;

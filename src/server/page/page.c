@@ -1,5 +1,5 @@
 /* What troika shows of itself: the chat page, and the state of the back ends. */
-#include "server/api.h"
+#include "server/openai/openai.h"
 
 /* The build turns page.html into these bytes. */
 extern const unsigned char tk_page[];
@@ -26,4 +26,4 @@ static const tk_api_route routes[] = {
     {0},
 };
 
-const tk_http_api tk_page_api = {.routes = routes, .describe_fault = tk_fault_to_json};
+const tk_http_api tk_page_api = {.routes = routes, .describe_fault = tk_openai_describe_fault};

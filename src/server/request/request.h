@@ -31,7 +31,8 @@ typedef struct {
     json_t *tool_origins; /* Responses */
     bool echo;            /* OpenAI's completions: the reply starts with the prompt */
     size_t echoed_characters;
-    bool wants_message; /* Ollama: a chat's message, not a response */
+    bool wants_message;    /* Ollama: a chat's message, not a response */
+    const json_t *history; /* Ollama: the messages that the returned `context` starts with, or NULL for none */
 
     json_t *kept; /* values that were made for the request */
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "server/openai/openai.h"
 #include "server/respond.h"
 #include "server/values.h"
 
@@ -242,12 +243,12 @@ static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *ou
                 tk_with(response(completion, "failed", output(completion)), "error", error));
 }
 
-static const tk_api responses = {.read = tk_responses_read,
-                                 .whole = whole_response,
-                                 .stream_type = TK_EVENT_STREAM,
-                                 .stream = stream_response,
-                                 .keep_alive = write_progress,
-                                 .fail = fail};
+static const tk_text_endpoint responses = {.read = tk_responses_read,
+                                           .whole = whole_response,
+                                           .stream_type = TK_EVENT_STREAM,
+                                           .stream = stream_response,
+                                           .keep_alive = write_progress,
+                                           .fail = fail};
 
 static json_t *count_tokens(const tk_service *service, const tk_fields *body)
 {
@@ -262,4 +263,4 @@ static const tk_api_route routes[] = {
     {0},
 };
 
-const tk_http_api tk_responses_api = {.routes = routes, .describe_fault = tk_fault_to_json};
+const tk_http_api tk_responses_api = {.routes = routes, .describe_fault = tk_openai_describe_fault};

@@ -154,7 +154,7 @@ static void hear(void *context, const tk_reply_event *event)
     const tk_reply *reply = event->kind == TK_REPLY_END ? event->reply : NULL;
     self->is_cancelled = reply && reply->finish == TK_FINISH_CANCELLED;
     if (self->is_cancelled) return;
-    self->n_events++;
+    self->n_events += event->kind != TK_REPLY_PROMPT_TOKEN; /* the scored prompt is sent whole, with what follows it */
     attempt->n_outputs += event->kind == TK_REPLY_TOKEN;
     attempt->has_ended |= reply != NULL;
     if (reply && !attempt->report.finished)

@@ -14,7 +14,7 @@
 typedef struct {
     const tk_backend_spec *backend; /* the latest that was chosen; NULL before the first */
     tk_attempt attempt;
-    int n_events; /* that the attempt has given */
+    int n_events; /* that the attempt has given, apart from the prompt's tokens */
 
     /* Private. */
     tk_fleet *fleet;
