@@ -61,7 +61,8 @@ class Upstreams(ServerTest):
 
     def test_tool_calls_in_a_translated_reply(self):
         def with_calls(count):
-            return {"choices": [{"message": {"tool_calls": [{"function": {"name": "f"}}] * count}}]}
+            message = {"tool_calls": [{"function": {"name": "f"}}] * count}
+            return {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
 
         self.assertEqual(len(self.ask(with_calls(1024)).json()["output"]), 1024)
         self.refused(self.ask(with_calls(1025)), 502, "upstream_failed", "limit of 1024 tool calls")
