@@ -1,7 +1,8 @@
 /* The one interface to everything that computes.
  *
- * What a device takes, and at what cost, is in its profile. It is told the model once. After that the executor submits
- * runs of work; the device may fuse a run as it likes, and calls `done` when it has finished. */
+ * A tk_device is a device as one model uses it. What it takes, and at what cost, is in its profile. It is told the
+ * model once. After that the executor submits runs of work; the device may fuse a run as it likes, and calls `done`
+ * when it has finished. */
 #ifndef TK_DEVICE_H
 #define TK_DEVICE_H
 
@@ -32,13 +33,6 @@ static inline tk_status tk_submission_check(const tk_submission *submission, tk_
     return submission->cancel && atomic_load(submission->cancel) ? tk_fail(err, TK_CANCELLED, "cancelled") : TK_OK;
 }
 
-/* A matrix of AWQ weights in the layout of device/xdna/tiles.h, padded to k by n. */
-typedef struct {
-    int fd; /* a dma-buf, which the borrower closes; it outlives the lender */
-    size_t size_bytes;
-    int k, n;
-} tk_loan;
-
 typedef struct tk_device tk_device;
 
 typedef struct {
@@ -67,11 +61,6 @@ typedef struct {
     tk_mapper *(*mapper)(tk_device *device);
     /* After prepare(): whether it takes this operation of the model, beyond what its profile says. */
     bool (*takes)(const tk_device *device, int op);
-    /* After prepare(), and before any submission: its copy of a matmul's weights, for another device to read in place.
-     * TK_NOT_FOUND if it has none, or only a coarser one. */
-    tk_status (*lend)(tk_device *device, int op, tk_loan *out, tk_error *err);
-    /* Before prepare(), in which it may then ask `lender` for loans. */
-    void (*borrow)(tk_device *device, tk_device *lender);
     /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at
      * once with different rows, while the device may be busy with another micro-batch; also after abandon(). */
     void (*convert)(tk_device *device, const tk_work *work, tk_range rows, int thread);

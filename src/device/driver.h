@@ -17,7 +17,6 @@ typedef struct {
     const tk_kernels *kernels; /* the CPU's, to check against and to convert with */
     tk_log log;
     tk_progress progress; /* for a long prepare(): in bytes, or 0 of 0 for a wait */
-    bool requantizes;     /* the user accepts a copy of the weights that is much coarser than the file's */
     void *shared;         /* what the driver's open() gave */
 } tk_driver_start;
 

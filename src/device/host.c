@@ -19,17 +19,11 @@ static size_t matrix_bytes(const tk_setup *setup, const tk_op *op)
     return size_bytes;
 }
 
-static bool may_be_borrowed(const tk_setup *setup, const tk_op *op)
-{
-    return setup->has_loans && op->kind == TK_OP_MATMUL && setup->types[op->matrix] == TK_AWQ128;
-}
-
 /* The size of the block that starts with the weights of operation `first`. */
 static size_t block_bytes(const tk_setup *setup, int first, size_t largest_bytes)
 {
     size_t size_bytes = 0;
     for (const tk_op *op = setup->model->ops + first; op < setup->model->ops + setup->model->n_ops; op++) {
-        if (may_be_borrowed(setup, op)) return size_bytes ? size_bytes : matrix_bytes(setup, op);
         if (size_bytes && size_bytes + matrix_bytes(setup, op) > largest_bytes) break;
         size_bytes += matrix_bytes(setup, op);
     }
@@ -177,10 +171,8 @@ static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *p
     host->weights = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->weights);
     host->digests = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->digests);
     host->weight_blocks = tk_calloc((size_t)host->setup.model->n_ops, sizeof *host->weight_blocks);
-    host->is_borrowed = tk_calloc((size_t)host->setup.model->n_matrices, sizeof *host->is_borrowed);
     host->working_memory = tk_mapper_map(host->setup.mapper, host->size.working_bytes, false);
-    if (!host->weights || !host->digests || !host->weight_blocks || !host->is_borrowed || !host->working_memory ||
-        !lay_out_weights(host))
+    if (!host->weights || !host->digests || !host->weight_blocks || !host->working_memory || !lay_out_weights(host))
         return tk_fail(err, TK_NO_MEMORY, "out of memory: the system refused the %zu MiB that the model needs",
                        TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
     lay_out_activations(host, host->working_memory);
@@ -208,62 +200,10 @@ void tk_host_destroy(tk_host *host)
     for (int i = 0; i < host->n_weight_blocks; i++)
         tk_mapper_unmap(host->setup.mapper, host->weight_blocks[i].memory, host->weight_blocks[i].used_bytes);
     tk_mapper_unmap(host->setup.mapper, host->working_memory, host->size.working_bytes);
-    tk_unmap(host->repacked.memory, host->repacked.used_bytes);
-    tk_free(host->is_borrowed);
     tk_free(host->weight_blocks);
     tk_free(host->digests);
     tk_free(host->weights);
     tk_free(host);
-}
-
-void tk_host_release_borrowed(tk_host *host)
-{
-    for (int i = 0; i < host->setup.model->n_matrices; i++) {
-        if (!host->is_borrowed[i]) continue;
-        tk_region *block = host->weight_blocks;
-        while (block->memory != host->weights[i].panels) block++;
-        tk_mapper_unmap(host->setup.mapper, block->memory, block->used_bytes);
-        host->released_bytes += block->used_bytes;
-        *block = (tk_region){0};
-        host->weights[i].panels = NULL;
-    }
-}
-
-/* `part` is a host with panels for the released matrices alone. */
-static tk_status pack_released(const tk_host *host, const tk_host *part, const tk_cores *cores, tk_error *err)
-{
-    TK_TRY(pack_weights(part, cores, NULL, err));
-    for (int i = 0; i < host->setup.model->n_matrices; i++)
-        if (host->is_borrowed[i] && part->digests[i] != host->digests[i])
-            return tk_fail(err, TK_IO, "the model's file has changed since it was loaded");
-    return TK_OK;
-}
-
-tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err)
-{
-    const int n_matrices = host->setup.model->n_matrices;
-    tk_region block = {tk_map(host->released_bytes, true), 0};
-    tk_host part = *host;
-    part.weights = tk_calloc((size_t)n_matrices, sizeof *part.weights);
-    part.digests = tk_calloc((size_t)n_matrices, sizeof *part.digests);
-    for (int i = 0; part.weights && i < n_matrices; i++) {
-        if (!host->is_borrowed[i]) continue;
-        part.weights[i] = host->weights[i];
-        part.weights[i].panels = tk_region_take(&block, packed_bytes(&host->setup, i));
-    }
-    const tk_status status = block.memory && part.weights && part.digests ? pack_released(host, &part, cores, err)
-                                                                          : tk_fail_memory(err, "loading the weights");
-    if (status == TK_OK) {
-        for (int i = 0; i < n_matrices; i++)
-            if (host->is_borrowed[i]) host->weights[i] = part.weights[i];
-        host->repacked = block;
-        host->released_bytes = 0;
-    } else {
-        tk_unmap(block.memory, host->released_bytes);
-    }
-    tk_free(part.digests);
-    tk_free(part.weights);
-    return status;
 }
 
 /* Once for all layers and heads. The angle is a float product, as in the models' training. */

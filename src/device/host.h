@@ -17,7 +17,6 @@ typedef struct {
     int max_rows;         /* of all micro-batches in flight */
     int n_copies;         /* of each matmul's output: one for each part that a K split may have */
     tk_mapper *mapper;    /* may be NULL */
-    bool has_loans;       /* one device may borrow AWQ matrices from another, so each gets a block of its own */
 } tk_setup;
 
 typedef struct {
@@ -40,10 +39,6 @@ typedef struct {
     int n_weight_blocks;
     uint8_t *working_memory;
     tk_host_size size;
-
-    bool *is_borrowed;     /* for each matrix; the borrower's prepare() sets it once the loan has proved sound */
-    size_t released_bytes; /* of the borrowed matrices, while they have no panels */
-    tk_region repacked;    /* where they are afterwards; no device shares it */
 } tk_host;
 
 tk_host_size tk_host_measure(const tk_setup *setup);
@@ -53,12 +48,6 @@ tk_host_size tk_host_measure(const tk_setup *setup);
 tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_progress *progress, tk_host **out,
                          tk_error *err);
 void tk_host_destroy(tk_host *host);
-
-/* Gives the borrowed matrices' memory back to the system. At most once, after the devices are prepared. */
-void tk_host_release_borrowed(tk_host *host);
-
-/* Packs the released matrices again from the file, while no pass runs. A failure changes nothing. */
-tk_status tk_host_repack(tk_host *host, const tk_cores *cores, tk_error *err);
 
 /* TK_OP_EMBED for the span's token `index`, into one row of the workspace. It also sets the row's rotations. `scratch`
  * holds a row of floats. */

@@ -282,7 +282,6 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
                      engine->micro_batches,
                      options->n_micro_batches};
     TK_TRY(do_without(engine, err));
-    if (!tk_placer_relies_on_cpu(&engine->placer)) tk_machine_hold_once(&engine->machine);
     return TK_OK;
 }
 
@@ -329,7 +328,6 @@ const tk_model *tk_engine_model(const tk_engine *engine)
 tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err)
 {
     TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
-    if (tk_placer_relies_on_cpu(&engine->placer)) tk_machine_admit_cpus(&engine->machine);
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
 }

@@ -23,7 +23,6 @@ typedef struct {
     size_t memory_bytes;      /* the one budget: weights, working buffers, then KV pages */
     const char *quant;        /* "q8_0" or "q4_0", for matrices that are not quantised yet */
     const char *cache_type;   /* of keys and values: "f16" or "q8_0" */
-    bool npu_requantizes;     /* matrices that a 4-bit NPU cannot take as they are */
     const char *devices;      /* as --devices */
     const char *policy;       /* as --policy */
     const int *micro_batches; /* sizes in order; the last one repeats */

@@ -63,7 +63,6 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     tk_placer_observe(&engine->placer, NULL, tk_machine_now_s(&engine->machine));
     TK_TRY(build_graph(engine, plan, &at->cursor, err));
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
-    TK_TRY(tk_machine_supply(&engine->machine, graph, &engine->log, err));
 
     const double origin_s = tk_machine_now_s(&engine->machine);
     const tk_status status = tk_machine_run(&engine->machine, graph, pass->cancel, &at->failed_device, err);
@@ -103,7 +102,6 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_
         const char *name = engine->machine.profile.devices[at->failed_device].name;
         engine->is_broken = !tk_placer_drop(&engine->placer, at->failed_device);
         if (engine->is_broken) return tk_fail_within(err, status, "the %s failed", name);
-        if (tk_placer_relies_on_cpu(&engine->placer)) tk_machine_admit_cpus(&engine->machine);
         tk_fail_within(err, status, "the %s failed, and is no longer used", name);
         tk_log_line(&engine->log, err->message);
     }

@@ -163,7 +163,6 @@ static tk_status start_device(tk_machine *machine, int d, const tk_engine_option
                                        machine->kernels,
                                        options->log,
                                        options->progress,
-                                       options->npu_requantizes,
                                        NULL};
         return machine->drivers[d]->create(&start, device, err);
     }
@@ -187,7 +186,6 @@ static tk_status survive(tk_machine *machine, int d, tk_status status, tk_error 
 tk_status tk_machine_open(tk_machine *machine, const tk_engine_options *options, tk_error *err)
 {
     machine->chip = tk_chip_rested(&machine->actual);
-    machine->npu_requantizes = options->npu_requantizes;
     if (machine->evidence == TK_EMULATED)
         TK_TRY(tk_emulator_create(&machine->actual, machine->stretch, &machine->emulator, err));
     for (int d = 0; d < machine->profile.n_devices && machine->evidence != TK_SIMULATED; d++)
@@ -243,7 +241,7 @@ static tk_status note_declined(tk_machine *machine, int n_ops, tk_error *err)
 static tk_status foresee_declined(tk_machine *machine, const tk_setup *setup, tk_error *err)
 {
     const int n_ops = setup->model->n_ops;
-    const tk_driver_start start = {machine->are_named, .requantizes = machine->npu_requantizes};
+    const tk_driver_start start = {.is_named = machine->are_named};
     bool *taken = tk_calloc((size_t)n_ops, sizeof *taken);
     machine->declined = tk_calloc((size_t)n_ops, 1);
     tk_status status = taken && machine->declined ? TK_OK : tk_fail_memory(err, "loading the model");
@@ -268,82 +266,24 @@ static void insist_on_conversions(tk_machine *machine)
     }
 }
 
-static bool has_loans(const tk_machine *machine)
-{
-    bool lends = false, borrows = false;
-    for (int d = 0; d < TK_MAX_DEVICES; d++) {
-        lends |= machine->devices[d] && machine->devices[d]->methods->lend;
-        borrows |= machine->devices[d] && machine->devices[d]->methods->borrow;
-    }
-    return lends && borrows;
-}
-
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err)
 {
     if (machine->evidence == TK_SIMULATED) return foresee_declined(machine, setup, err);
     insist_on_conversions(machine);
     tk_setup mapped = *setup;
-    mapped.has_loans = has_loans(machine);
     for (int d = 0; d < TK_MAX_DEVICES; d++)
         if (machine->devices[d] && machine->devices[d]->methods->mapper)
             mapped.mapper = machine->devices[d]->methods->mapper(machine->devices[d]);
     TK_TRY(tk_host_create(&mapped, &machine->all_cores, progress, &machine->host, err));
-    tk_device *lender = NULL; /* an NPU, which is last among the devices */
     for (int d = machine->profile.n_devices - 1; d >= 0; d--) {
         tk_device *device = machine->devices[d];
         if (!device) continue;
-        if (lender && device->methods->borrow) device->methods->borrow(device, lender);
         TK_TRY(survive(machine, d, device->methods->prepare(device, machine->host, err), err));
-        if (machine->devices[d] && device->methods->lend) lender = device;
     }
     TK_TRY(note_declined(machine, setup->model->n_ops, err));
     return tk_executor_create(machine->devices, machine->profile.n_devices, machine->stretch, fine_times,
                               &machine->executor, err);
-}
-
-static bool lacks_weights(const tk_host *host, int index)
-{
-    const tk_op *op = &host->setup.model->ops[index];
-    return op->kind == TK_OP_MATMUL && !host->weights[op->matrix].panels;
-}
-
-static unsigned cpus_of(const tk_machine *machine)
-{
-    unsigned cpus = 0;
-    for (int d = 0; d < machine->profile.n_devices; d++)
-        if (machine->profile.devices[d].kind == TK_KIND_CPU) cpus |= 1U << d;
-    return cpus;
-}
-
-void tk_machine_hold_once(tk_machine *machine)
-{
-    if (!machine->host) return;
-    tk_host_release_borrowed(machine->host);
-    for (int op = 0; op < machine->host->setup.model->n_ops; op++)
-        if (lacks_weights(machine->host, op)) machine->declined[op] |= cpus_of(machine);
-}
-
-void tk_machine_admit_cpus(tk_machine *machine)
-{
-    for (int op = 0; machine->host && op < machine->host->setup.model->n_ops; op++)
-        if (lacks_weights(machine->host, op)) machine->declined[op] &= ~cpus_of(machine);
-}
-
-tk_status tk_machine_supply(tk_machine *machine, const tk_graph *graph, const tk_log *log, tk_error *err)
-{
-    if (!machine->host || !machine->host->released_bytes) return TK_OK;
-    const unsigned cpus = cpus_of(machine);
-    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
-        if (!(cpus >> task->device & 1) || task->work.kind != TK_WORK_COMPUTE ||
-            !lacks_weights(machine->host, task->work.op))
-            continue;
-        tk_log_line(log, "note: the cpu needs its own copy of the weights, and loads it again");
-        tk_machine_admit_cpus(machine);
-        const tk_status status = tk_host_repack(machine->host, &machine->all_cores, err);
-        return status == TK_OK ? TK_OK : tk_fail_within(err, status, "the cpu cannot load its weights again");
-    }
-    return TK_OK;
 }
 
 tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err)

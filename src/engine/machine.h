@@ -33,7 +33,6 @@ typedef struct {
     /* If measured. */
     const tk_driver *drivers[TK_MAX_DEVICES]; /* NULL for a CPU */
     bool are_named;                           /* by --devices */
-    bool npu_requantizes;                     /* as the option */
     const tk_error *absences[TK_KIND_COUNT];  /* why there is no device of a kind that was looked for; or NULL */
     unsigned notable_absences;                /* a bit for each kind that was asked for, or is there but unusable */
     unsigned failed;                          /* a bit for each accelerator that did not start */
@@ -61,15 +60,6 @@ tk_host_size tk_machine_memory_needed(const tk_machine *machine, const tk_setup 
 size_t tk_machine_grant(tk_machine *machine, const tk_setup *setup, size_t spare_bytes);
 tk_status tk_machine_load(tk_machine *machine, const tk_setup *setup, bool fine_times, const tk_progress *progress,
                           tk_error *err);
-
-/* Once loaded: gives back the host's copy of what the GPU reads from the NPU. CPUs then decline those matmuls. */
-void tk_machine_hold_once(tk_machine *machine);
-
-/* Lets plans give those matmuls to CPUs again. */
-void tk_machine_admit_cpus(tk_machine *machine);
-
-/* Before a graph runs. If it has one of those matmuls on a CPU, the host gets its copy again, for good. */
-tk_status tk_machine_supply(tk_machine *machine, const tk_graph *graph, const tk_log *log, tk_error *err);
 
 /* As tk_executor_run(). Afterwards each task has its times, in the chip's seconds. */
 tk_status tk_machine_run(tk_machine *machine, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err);

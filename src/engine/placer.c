@@ -79,14 +79,6 @@ bool tk_placer_drop(tk_placer *placer, int device)
     return true;
 }
 
-bool tk_placer_relies_on_cpu(const tk_placer *placer)
-{
-    const tk_profile *profile = placer->planner.costs.profile;
-    const int named = tk_find_device(profile, placer->planner.devices, placer->policy.device);
-    return profile->devices[tk_planner_home(&placer->planner)].kind == TK_KIND_CPU ||
-           (named >= 0 && profile->devices[named].kind == TK_KIND_CPU);
-}
-
 /* Without a graph, before a prefill. A sensor is a few system calls, which a decoding step cannot spare. */
 static bool hear_clocks(tk_placer *placer, const tk_graph *graph)
 {

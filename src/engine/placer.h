@@ -41,9 +41,6 @@ tk_status tk_placer_set_policy(tk_placer *placer, const char *text, tk_error *er
 /* Stops using a device that failed. False if there is no going on without it; later plans then fail too. */
 bool tk_placer_drop(tk_placer *placer, int device);
 
-/* Whether there is no GPU in use, or the policy asks for a CPU. */
-bool tk_placer_relies_on_cpu(const tk_placer *placer);
-
 /* `auto` follows the chip's pace: it is told of each graph that has just run to its end, and with NULL of idle time. */
 void tk_placer_observe(tk_placer *placer, const tk_graph *graph, double now_s);
 

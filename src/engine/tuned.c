@@ -177,7 +177,7 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
     return TK_OK;
 }
 
-/* Which weights a device holds differs from one load to the next, with the free memory and with what others lend. */
+/* Which weights a device holds differs from one load to the next, with the free memory. */
 static tk_stored check_loaded(const char *path, const tk_planner *planner, const tk_plan *plan, tk_error *err)
 {
     for (int i = 0; i < plan->n_micro_batches * plan->n_ops; i++) {

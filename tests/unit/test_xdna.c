@@ -308,42 +308,6 @@ static float weight_in(const uint8_t *tiles, tk_xdna_shape shape, int input, int
     return scale * (float)(code - zero);
 }
 
-static int last_matmul(const tk_model *model, tk_slot out)
-{
-    int op = model->n_ops - 1;
-    while (model->ops[op].kind != TK_OP_MATMUL || model->ops[op].out != out) op--;
-    return op;
-}
-
-static void awq_weights_are_lent_by_dma_buf(void **state)
-{
-    (void)state;
-    tk_error err;
-    set_fault("none", 0);
-    loaded_model model = load_model(AWQ, on_npu("auto"));
-    const tk_host *host = model.engine->machine.host;
-    tk_device *npu = model.engine->machine.devices[NPU];
-    const int op = last_matmul(host->setup.model, TK_SLOT_BRANCH), index = host->setup.model->ops[op].matrix;
-    tk_loan loan;
-    assert_fails(npu->methods->lend(npu, last_matmul(host->setup.model, TK_SLOT_LOGITS), &loan, &err), TK_NOT_FOUND,
-                 "does not hold");
-    assert_ok(npu->methods->lend(npu, op, &loan, &err));
-    const uint8_t *tiles = mmap(NULL, loan.size_bytes, PROT_READ, MAP_SHARED, loan.fd, 0);
-    assert_true(tiles != MAP_FAILED && loan.k == 256 && loan.n == 512);
-    for (int output = 0; output < loan.n; output++) {
-        float scratch[256], wanted[256] = {0};
-        if (output < host->weights[index].n)
-            assert_ok(tk_matrix_row(&host->setup.model->matrices[index], &host->weights[index], output, scratch, wanted,
-                                    &err));
-        for (int i = 0; i < loan.k; i++)
-            assert_true(fabsf(weight_in(tiles, (tk_xdna_shape){loan.k, loan.n}, i, output) - wanted[i]) <=
-                        fabsf(wanted[i]) / 256);
-    }
-    munmap((void *)tiles, loan.size_bytes);
-    close(loan.fd);
-    unload_model(&model);
-}
-
 static double requantized_error(const float weights[TK_XDNA_TILE_INPUTS])
 {
     tk_error err;
@@ -409,7 +373,6 @@ int main(void)
         cmocka_unit_test(differences_between_systems_do_not_matter),
         cmocka_unit_test(the_self_test_without_a_model_tries_every_height),
         cmocka_unit_test(a_tight_budget_takes_fewer_matrices_and_then_none),
-        cmocka_unit_test(awq_weights_are_lent_by_dma_buf),
         cmocka_unit_test(requantising_keeps_a_grid_and_beats_plain_rounding),
         capped_test(contexts_and_shapes_are_limited),
     };

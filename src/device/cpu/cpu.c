@@ -110,8 +110,8 @@ static tk_status run(tk_device *device, const tk_submission *submission, tk_erro
 static void submit(tk_device *device, tk_submission *submission)
 {
     tk_cpu *cpu = (tk_cpu *)device;
-    if (cpu->queue)
-        tk_queue_submit(cpu->queue, submission);
+    if (cpu->thread)
+        tk_device_thread_submit(cpu->thread, submission);
     else
         cpu->submission = submission;
 }
@@ -131,7 +131,7 @@ static void work(tk_device *device)
 static void destroy(tk_device *device)
 {
     tk_cpu *cpu = (tk_cpu *)device;
-    tk_queue_destroy(cpu->queue);
+    tk_device_thread_destroy(cpu->thread);
     tk_pool_destroy(cpu->pool);
     tk_unmap(cpu->memory, cpu->memory_bytes);
     tk_free(cpu);
@@ -149,7 +149,7 @@ tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool o
     cpu->kernels = kernels;
     cpu->n_threads = cores->threads;
     tk_status status = tk_pool_create(cores, &cpu->pool, err);
-    if (status == TK_OK && own_thread) status = tk_queue_create(&cpu->device, run, cores, &cpu->queue, err);
+    if (status == TK_OK && own_thread) status = tk_device_thread_create(&cpu->device, run, cores, &cpu->thread, err);
     if (status == TK_OK)
         *out = &cpu->device;
     else

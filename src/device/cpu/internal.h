@@ -7,7 +7,7 @@
 
 #include "base/pool.h"
 #include "base/region.h"
-#include "device/queue.h"
+#include "device/thread.h"
 
 typedef struct {
     const tk_span *span;
@@ -27,7 +27,7 @@ typedef struct {
     const tk_kernels *kernels;
     tk_pool *pool;
     int n_threads;
-    tk_queue *queue;          /* NULL without a thread of its own */
+    tk_device_thread *thread; /* NULL without a thread of its own */
     tk_device *const *served; /* NULL where accelerators are emulated, and read and write the host's own form */
     const tk_host *host;
     const tk_model *model;

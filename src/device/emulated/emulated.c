@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "device/cpu/cpu.h"
-#include "device/queue.h"
+#include "device/thread.h"
 
 #define HEADROOM 2.0 /* for a busy host, and for shapes on which it is slower than its estimate */
 
@@ -26,7 +26,7 @@ typedef struct {
     tk_emulator *emulator;
     int index;
     tk_device *arithmetic;
-    tk_queue *queue;
+    tk_device_thread *thread;
     tk_costs costs;
 
     long submissions_until_fault; /* 0 for none */
@@ -104,7 +104,7 @@ static void submit(tk_device *device, tk_submission *submission)
     self->started_s = emulator->chip.now_s;
     pthread_cond_broadcast(&emulator->changed);
     pthread_mutex_unlock(&emulator->mutex);
-    tk_queue_submit(self->queue, submission);
+    tk_device_thread_submit(self->thread, submission);
 }
 
 static void ignore(tk_submission *submission)
@@ -165,7 +165,7 @@ static void abandon(tk_device *device)
     self->is_abandoned = true;
     pthread_cond_broadcast(&self->emulator->changed);
     pthread_mutex_unlock(&self->emulator->mutex);
-    tk_queue_abandon(self->queue);
+    tk_device_thread_abandon(self->thread);
 }
 
 static size_t memory_needed(const tk_device *device, const tk_setup *setup)
@@ -184,7 +184,7 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 static void destroy(tk_device *device)
 {
     emulated *self = (emulated *)device;
-    tk_queue_destroy(self->queue);
+    tk_device_thread_destroy(self->thread);
     if (self->arithmetic) self->arithmetic->methods->destroy(self->arithmetic);
     tk_free(self);
 }
@@ -223,7 +223,7 @@ tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *c
     *self = (emulated){.device = {&methods}, .emulator = emulator, .index = index};
     tk_status status = read_fault(self, err);
     if (status == TK_OK) status = tk_cpu_create(cores, kernels, false, &self->arithmetic, err);
-    if (status == TK_OK) status = tk_queue_create(&self->device, run, NULL, &self->queue, err);
+    if (status == TK_OK) status = tk_device_thread_create(&self->device, run, NULL, &self->thread, err);
     if (status == TK_OK)
         *out = &self->device;
     else

@@ -95,14 +95,14 @@ static tk_status run(tk_device *device, const tk_submission *submission, tk_erro
 
 static void submit(tk_device *device, tk_submission *submission)
 {
-    tk_queue_submit(((tk_rknn *)device)->queue, submission);
+    tk_device_thread_submit(((tk_rknn *)device)->thread, submission);
 }
 
 static void abandon(tk_device *device)
 {
     tk_rknn *self = (tk_rknn *)device;
     tk_rknn_npu_abandon(self->npu);
-    tk_queue_abandon(self->queue);
+    tk_device_thread_abandon(self->thread);
 }
 
 /* ---- Loading */
@@ -197,7 +197,7 @@ static bool takes(const tk_device *device, int op)
 static void destroy(tk_device *device)
 {
     tk_rknn *self = (tk_rknn *)device;
-    tk_queue_destroy(self->queue);
+    tk_device_thread_destroy(self->thread);
     tk_rknn_npu_close(self->npu);
     for (int op = 0; self->copies && op < self->host->setup.model->n_ops; op++) tk_free(self->copies[op].scales);
     tk_free(self->copies);
@@ -224,7 +224,7 @@ tk_status tk_rknn_device_create(const tk_driver_start *start, const tk_rknn_sett
     *self = (tk_rknn){.device = {&methods}, .start = *start, .settings = *settings, .estimate = *estimate};
     tk_rknn_rotation_init(&self->rotation, settings->rotates);
     tk_status status = tk_rknn_npu_open(start->shared, &self->npu, err);
-    if (status == TK_OK) status = tk_queue_create(&self->device, run, NULL, &self->queue, err);
+    if (status == TK_OK) status = tk_device_thread_create(&self->device, run, NULL, &self->thread, err);
     if (status == TK_OK)
         *out = &self->device;
     else

@@ -7,10 +7,10 @@
 #define TK_RKNN_INTERNAL_H
 
 #include "device/driver.h"
-#include "device/queue.h"
 #include "device/rknn/convert.h"
 #include "device/rknn/npu.h"
 #include "device/rknn/selection.h"
+#include "device/thread.h"
 
 typedef struct {
     bool rotates;
@@ -29,7 +29,7 @@ typedef struct {
     tk_device_profile estimate;
     tk_rknn_rotation rotation;
     tk_rknn_npu *npu;
-    tk_queue *queue;
+    tk_device_thread *thread;
 
     tk_status selection_status;
     tk_error selection_error;

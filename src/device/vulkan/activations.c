@@ -121,3 +121,11 @@ void tk_vk_fetch_outputs(tk_vk_runner *r, const tk_submission *submission)
             tk_vk_stream_deliver(r->stream, (tk_vk_delivery){first, staged, stride, stride, n_rows, width});
         }
 }
+
+tk_vk_place tk_vk_take_scratch(tk_vk_runner *r, size_t size_bytes)
+{
+    tk_vk_place place;
+    tk_error err;
+    tk_vk_stream_note(r->stream, tk_vk_arena_take(&r->scratch, size_bytes, &place, &err), &err);
+    return place;
+}

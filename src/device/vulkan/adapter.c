@@ -42,7 +42,6 @@ static const struct {
     {"import", VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME},
     {"coherence", NULL},
     {"sharing", NULL},
-    {"dma-buf", VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME},
 };
 
 const char *tk_vk_ability_name(unsigned ability)
@@ -232,7 +231,7 @@ static tk_status take_away(tk_vk_adapter *a, const char *names, tk_error *err)
         if (i == TK_COUNT(abilities))
             return tk_fail(err, TK_UNSUPPORTED,
                            "TROIKA_VULKAN_WITHOUT has \"%.*s\": want matrices, integer-dot, subgroups, import, "
-                           "coherence, sharing or dma-buf",
+                           "coherence or sharing",
                            (int)length, name);
         a->abilities &= ~(1U << i);
         name += length;
@@ -310,11 +309,10 @@ tk_status tk_vk_adapter_start(const tk_vk_api *vk, const tk_vk_adapter *adapter,
     f.dot.shaderIntegerDotProduct = f.matrices.is_supported = VK_TRUE;
     f.v12.shaderFloat16 = f.v12.vulkanMemoryModel = (adapter->abilities & TK_VK_MATRICES) != 0;
 
-    const char *extensions[TK_COUNT(abilities) + 1];
+    const char *extensions[TK_COUNT(abilities)];
     uint32_t n_extensions = 0;
     for (size_t i = 0; i < TK_COUNT(abilities); i++)
         if (adapter->abilities >> i & 1 && abilities[i].extension) extensions[n_extensions++] = abilities[i].extension;
-    if (adapter->abilities & TK_VK_DMA_BUFS) extensions[n_extensions++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
     const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = adapter->queue_family, .queueCount = 1,
                                            .pQueuePriorities = &(float){1}};

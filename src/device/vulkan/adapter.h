@@ -14,7 +14,6 @@ enum {
     TK_VK_IMPORTS = 8,           /* the host's own memory */
     TK_VK_SHARES_ALL = 16,       /* memory that the CPU caches, and that both see alike */
     TK_VK_SHARES_CONSTANTS = 32, /* memory that the CPU caches */
-    TK_VK_DMA_BUFS = 64,         /* another device's memory */
 };
 
 typedef struct {

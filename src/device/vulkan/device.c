@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #include "base/memory.h"
-#include "device/queue.h"
+#include "device/thread.h"
 #include "device/vulkan/check.h"
 
 #define PATIENCE_S 90        /* beyond the minute after which amdgpu, the most patient, resets a compute queue */
@@ -12,14 +12,12 @@
 
 typedef struct {
     tk_device device;
-    tk_device_methods methods;    /* without borrow() if the driver has no dma-bufs */
     tk_vk_runner_options options; /* for checks */
     tk_log log;
     tk_progress progress;
     size_t allowance_bytes;
-    tk_device *lender;
     tk_vk_runner *runner;
-    tk_queue *queue;
+    tk_device_thread *thread;
 } gpu_device;
 
 static tk_vk_gpu *gpu_of(const gpu_device *d)
@@ -129,31 +127,6 @@ static void tell_residence(const gpu_device *d, const tk_setup *setup)
     }
 }
 
-static void borrow(tk_device *device, tk_device *lender)
-{
-    ((gpu_device *)device)->lender = lender;
-}
-
-/* A loan that the GPU reads wrongly costs memory and not answers. */
-static tk_status start_runner(gpu_device *d, tk_vk_runner_options options, const tk_host *host, tk_error *err)
-{
-    int n_borrowed;
-    options.lender = d->lender;
-    TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
-    const tk_status status = tk_vk_runner_check_loans(d->runner, &n_borrowed, err);
-    if (status == TK_OK) {
-        tk_fail(err, TK_OK, "note: the gpu reads %d matrices where the npu holds them", n_borrowed);
-        if (n_borrowed) tk_log_line(&d->log, err->message);
-        return TK_OK;
-    }
-    if (status == TK_CANCELLED) return status;
-    tk_fail_within(err, status, "the gpu goes on without the npu's weights");
-    tk_log_line(&d->log, err->message);
-    tk_vk_runner_destroy(d->runner);
-    options.lender = NULL;
-    return tk_vk_runner_create(&options, host, &d->runner, err);
-}
-
 static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     gpu_device *d = (gpu_device *)device;
@@ -167,7 +140,7 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
                                   ? usable_bytes - TK_MIN(own_bytes(adapter, &host->setup), usable_bytes)
                                   : d->allowance_bytes;
     options.progress = &d->progress;
-    TK_TRY(start_runner(d, options, host, err));
+    TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
     tell_residence(d, &host->setup);
     tk_vk_pipelines_watch(d->options.pipelines, NULL);
     tk_vk_pipelines_save(d->options.pipelines);
@@ -194,7 +167,7 @@ static tk_status run(tk_device *device, const tk_submission *submission, tk_erro
 
 static void submit(tk_device *device, tk_submission *submission)
 {
-    tk_queue_submit(((gpu_device *)device)->queue, submission);
+    tk_device_thread_submit(((gpu_device *)device)->thread, submission);
 }
 
 /* Vulkan cannot take work back. Work on copies can be left to itself, but work in the host's memory is given time to
@@ -203,7 +176,7 @@ static void abandon(tk_device *device)
 {
     gpu_device *d = (gpu_device *)device;
     gpu_of(d)->patience_s = adapter_of(d)->abilities & TK_VK_SHARES_ALL ? patience_s(d) : 0;
-    tk_queue_abandon(d->queue);
+    tk_device_thread_abandon(d->thread);
 }
 
 static bool may_still_write(const tk_device *device)
@@ -215,7 +188,7 @@ static bool may_still_write(const tk_device *device)
 static void destroy(tk_device *device)
 {
     gpu_device *d = (gpu_device *)device;
-    tk_queue_destroy(d->queue);
+    tk_device_thread_destroy(d->thread);
     tk_vk_runner_destroy(d->runner);
     tk_vk_pipelines_destroy(d->options.pipelines);
     tk_vk_sharing_release(d->options.sharing);
@@ -232,21 +205,18 @@ tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *
                                               .may_still_write = may_still_write,
                                               .claim = claim,
                                               .mapper = mapper,
-                                              .takes = takes,
-                                              .borrow = borrow};
+                                              .takes = takes};
     *out = NULL;
     gpu_device *d = tk_calloc(1, sizeof *d);
     if (!d) return tk_fail_memory(err, "starting the GPU");
-    d->methods = methods;
-    d->device.methods = &d->methods;
+    d->device.methods = &methods;
     d->options = (tk_vk_runner_options){.kernels = start->kernels, .allowance_bytes = SIZE_MAX};
     d->log = start->log;
     d->progress = start->progress;
     tk_status status = tk_vk_sharing_create(start->is_named, &d->options.sharing, err);
     if (status == TK_OK) gpu_of(d)->patience_s = patience_s(d);
-    if (status == TK_OK && !(adapter_of(d)->abilities & TK_VK_DMA_BUFS)) d->methods.borrow = NULL;
     if (status == TK_OK) status = tk_vk_pipelines_create(gpu_of(d), d->log, &d->options.pipelines, err);
-    if (status == TK_OK) status = tk_queue_create(&d->device, run, NULL, &d->queue, err);
+    if (status == TK_OK) status = tk_device_thread_create(&d->device, run, NULL, &d->thread, err);
     if (status == TK_OK)
         *out = &d->device;
     else

@@ -14,7 +14,6 @@ enum {
 };
 
 #define HOST_POINTER VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
-#define DMA_BUF VK_EXTERNAL_MEMORY_HANDLE_TYPE_DMA_BUF_BIT_EXT
 
 tk_status tk_vk_gpu_open(tk_vk_gpu *gpu, bool accepts_software, tk_error *err)
 {
@@ -40,7 +39,7 @@ static int memory_type_for(const tk_vk_gpu *gpu, tk_vk_memory_kind kind, uint32_
     } flags[] = {
         [TK_VK_LOCAL] = {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0}, [TK_VK_STAGING] = {COHERENT | CACHED, COHERENT},
         [TK_VK_SHARED] = {COHERENT | CACHED, COHERENT | CACHED},  [TK_VK_CONSTANT] = {CACHED, CACHED},
-        [TK_VK_IMPORTED] = {COHERENT | CACHED, COHERENT},         [TK_VK_BORROWED] = {0, 0},
+        [TK_VK_IMPORTED] = {COHERENT | CACHED, COHERENT},
     };
     const int best = tk_vk_memory_type(&gpu->adapter, allowed, flags[kind].best);
     return best >= 0 ? best : tk_vk_memory_type(&gpu->adapter, allowed, flags[kind].least);
@@ -55,15 +54,7 @@ static uint32_t importable_types(const tk_vk_gpu *gpu, const void *memory)
     return ask && ask(gpu->device, HOST_POINTER, memory, &answer) == VK_SUCCESS ? answer.memoryTypeBits : 0;
 }
 
-static uint32_t borrowable_types(const tk_vk_gpu *gpu, int fd)
-{
-    const PFN_vkGetMemoryFdPropertiesKHR ask =
-        (PFN_vkGetMemoryFdPropertiesKHR)gpu->vk.GetInstanceProcAddr(gpu->vk.instance, "vkGetMemoryFdPropertiesKHR");
-    VkMemoryFdPropertiesKHR answer = {.sType = VK_STRUCTURE_TYPE_MEMORY_FD_PROPERTIES_KHR};
-    return ask && ask(gpu->device, DMA_BUF, fd, &answer) == VK_SUCCESS ? answer.memoryTypeBits : 0;
-}
-
-static VkResult allocate(const tk_vk_gpu *gpu, tk_vk_buffer *buffer, int fd)
+static VkResult allocate(const tk_vk_gpu *gpu, tk_vk_buffer *buffer)
 {
     VkMemoryRequirements needs;
     gpu->vk.GetBufferMemoryRequirements(gpu->device, buffer->start.buffer, &needs);
@@ -77,11 +68,6 @@ static VkResult allocate(const tk_vk_gpu *gpu, tk_vk_buffer *buffer, int fd)
         needs.memoryTypeBits &= needs.size == buffer->size_bytes ? importable_types(gpu, import.pHostPointer) : 0;
         flags.pNext = &import;
     }
-    const VkImportMemoryFdInfoKHR loan = {VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR, NULL, DMA_BUF, fd};
-    if (buffer->kind == TK_VK_BORROWED) {
-        needs.memoryTypeBits &= needs.size == buffer->size_bytes ? borrowable_types(gpu, fd) : 0;
-        flags.pNext = &loan;
-    }
     const int type = memory_type_for(gpu, buffer->kind, needs.memoryTypeBits);
     if (type < 0) return VK_ERROR_FEATURE_NOT_PRESENT;
     const VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, (uint32_t)type};
@@ -93,14 +79,13 @@ static VkResult allocate(const tk_vk_gpu *gpu, tk_vk_buffer *buffer, int fd)
     return result;
 }
 
-static VkResult fill_buffer(const tk_vk_gpu *gpu, tk_vk_buffer *buffer, int fd)
+static VkResult fill_buffer(const tk_vk_gpu *gpu, tk_vk_buffer *buffer)
 {
     const tk_vk_api *vk = &gpu->vk;
     if (buffer->size_bytes > gpu->adapter.largest_bytes) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     const VkExternalMemoryBufferCreateInfo external = {VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO,
-                                                       .handleTypes =
-                                                           buffer->kind == TK_VK_BORROWED ? DMA_BUF : HOST_POINTER};
-    const bool is_external = buffer->kind == TK_VK_IMPORTED || buffer->kind == TK_VK_BORROWED;
+                                                       .handleTypes = HOST_POINTER};
+    const bool is_external = buffer->kind == TK_VK_IMPORTED;
     const VkBufferCreateInfo info = {
         VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, is_external ? &external : NULL, .size = buffer->size_bytes,
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
@@ -109,7 +94,7 @@ static VkResult fill_buffer(const tk_vk_gpu *gpu, tk_vk_buffer *buffer, int fd)
     VkResult result = vk->CreateBuffer(gpu->device, &info, NULL, &handle);
     if (result != VK_SUCCESS) return result;
     buffer->start.buffer = handle;
-    if ((result = allocate(gpu, buffer, fd)) != VK_SUCCESS) return result;
+    if ((result = allocate(gpu, buffer)) != VK_SUCCESS) return result;
     if ((result = vk->BindBufferMemory(gpu->device, handle, buffer->memory, 0)) != VK_SUCCESS) return result;
     buffer->start.address = vk->GetBufferDeviceAddress(
         gpu->device, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, handle});
@@ -125,18 +110,9 @@ tk_status tk_vk_buffer_create(const tk_vk_gpu *gpu, tk_vk_memory_kind kind, size
 {
     const size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     *out = (tk_vk_buffer){.size_bytes = TK_ROUND_UP(TK_MAX(size_bytes, 1), page_bytes), .kind = kind};
-    const VkResult result = fill_buffer(gpu, out, -1);
+    const VkResult result = fill_buffer(gpu, out);
     if (result != VK_SUCCESS) tk_vk_buffer_destroy(gpu, out);
     return tk_vk_status(result, "allocating a buffer", err);
-}
-
-tk_status tk_vk_buffer_borrow(const tk_vk_gpu *gpu, int fd, size_t size_bytes, tk_vk_buffer *out, tk_error *err)
-{
-    *out = (tk_vk_buffer){.size_bytes = size_bytes, .kind = TK_VK_BORROWED};
-    const VkResult result = fill_buffer(gpu, out, fd);
-    if (!out->memory) close(fd); /* otherwise the driver has it */
-    if (result != VK_SUCCESS) tk_vk_buffer_destroy(gpu, out);
-    return tk_vk_status(result, "borrowing a buffer", err);
 }
 
 void tk_vk_buffer_destroy(const tk_vk_gpu *gpu, tk_vk_buffer *buffer)

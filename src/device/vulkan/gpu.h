@@ -25,7 +25,6 @@ typedef enum {
     TK_VK_SHARED,   /* coherent and cached */
     TK_VK_CONSTANT, /* cached; the GPU sees what was written before tk_vk_buffer_flush() */
     TK_VK_IMPORTED, /* as TK_VK_SHARED, but mapped by the host itself, in huge pages */
-    TK_VK_BORROWED, /* another device's; not mapped */
 } tk_vk_memory_kind;
 
 /* A position in a buffer. */
@@ -52,8 +51,6 @@ typedef struct {
 /* A failure leaves {0}, which may be destroyed. */
 tk_status tk_vk_buffer_create(const tk_vk_gpu *gpu, tk_vk_memory_kind kind, size_t size_bytes, tk_vk_buffer *out,
                               tk_error *err);
-/* The same, of a dma-buf, which is no longer the caller's to close, after a failure either. */
-tk_status tk_vk_buffer_borrow(const tk_vk_gpu *gpu, int fd, size_t size_bytes, tk_vk_buffer *out, tk_error *err);
 void tk_vk_buffer_destroy(const tk_vk_gpu *gpu, tk_vk_buffer *buffer);
 tk_status tk_vk_buffer_flush(const tk_vk_gpu *gpu, const tk_vk_buffer *buffer, tk_error *err);
 

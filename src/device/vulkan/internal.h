@@ -14,9 +14,6 @@
 
 typedef struct {
     tk_vk_address weights, vector;
-    tk_vk_buffer loan; /* if the weights are the NPU's */
-    size_t strip_bytes;
-    int strips_in_column;
 } tk_vk_operands;
 
 typedef struct {
@@ -54,16 +51,13 @@ struct tk_vk_runner {
 /* residence.c. Leaves what remains of the allowance in `spare_bytes`. */
 tk_status tk_vk_settle(tk_vk_runner *runner, size_t *spare_bytes, tk_error *err);
 
-/* loans.c. Borrowing fills in the operands of the matmuls for which it succeeds. */
-void tk_vk_borrow(tk_vk_runner *runner);
-void tk_vk_aim_at_loan(const tk_vk_operands *operands, const tk_work *work, struct tk_vk_matmul *matmul);
-
 /* activations.c. Rows count from the micro-batch's first, and strides are in vectors of four. */
 tk_vk_place tk_vk_row(const tk_vk_runner *runner, int copy, tk_slot slot, int row);
 tk_vk_place tk_vk_rotation(const tk_vk_runner *runner, int rope, int row);
 uint32_t tk_vk_stride(const tk_vk_runner *runner, tk_slot slot);
 void tk_vk_send_inputs(tk_vk_runner *runner, const tk_submission *submission);
 void tk_vk_fetch_outputs(tk_vk_runner *runner, const tk_submission *submission);
+tk_vk_place tk_vk_take_scratch(tk_vk_runner *runner, size_t size_bytes); /* nowhere after a failure */
 
 /* pages.c. The tokens are some of one span's, and the first is in `row` of the slots. */
 typedef struct {
@@ -88,8 +82,5 @@ void tk_vk_attention(tk_vk_runner *runner, const tk_work *work);
 size_t tk_vk_partials_bytes(const tk_model *model);
 void tk_vk_along_rows(tk_vk_runner *runner, const tk_work *work);
 uint32_t tk_vk_combination_of(const tk_op *op); /* TK_VK_STORE if it is none */
-
-/* runner.c. Nowhere after a failure. */
-tk_vk_place tk_vk_take_scratch(tk_vk_runner *runner, size_t size_bytes);
 
 #endif

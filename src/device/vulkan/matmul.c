@@ -91,7 +91,6 @@ int tk_vk_matmul(tk_vk_runner *r, const tk_work *work, int n_work)
         .input_stride = tk_vk_stride(r, op->in),
         .combination = fused ? tk_vk_combination_of(fused) : TK_VK_STORE,
     };
-    if (operands.loan.memory) tk_vk_aim_at_loan(&operands, work, &matmul);
     if (out == TK_SLOT_LOGITS) {
         aim_at_logits(r, work, &matmul);
     } else {
@@ -100,7 +99,6 @@ int tk_vk_matmul(tk_vk_runner *r, const tk_work *work, int n_work)
     }
 
     tk_vk_variant variant = variant_for(&r->gpu->adapter, weights->type, m);
-    if (operands.loan.memory) variant.decoder = TK_VK_XDNA_TILES;
     const bool is_integer = variant.shader == TK_VK_GEMM_INTEGER;
     if (is_integer) matmul.inputs = quantize(r, work, &matmul);
     /* Rows vary fastest, so that the workgroups which read the same weights run at the same time. */

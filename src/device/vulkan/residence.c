@@ -62,8 +62,7 @@ static tk_vk_place shared_weights(const tk_vk_runner *r, const tk_op *op)
 static size_t copied_bytes(const tk_vk_runner *r, const tk_op *op)
 {
     const size_t size_bytes = weight_bytes(&r->host->setup, op);
-    return size_bytes && !r->operands[op - r->model->ops].loan.memory && !shared_weights(r, op).address ? size_bytes
-                                                                                                        : 0;
+    return size_bytes && !shared_weights(r, op).address ? size_bytes : 0;
 }
 
 /* A layer is taken whole or not at all, so that the activations cross the bus once. The output head counts apart. */
@@ -119,7 +118,6 @@ tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
     const tk_op *ops = r->model->ops;
     r->operands = tk_calloc((size_t)r->model->n_ops, sizeof *r->operands);
     if (!r->operands) return tk_fail_memory(err, "preparing the GPU");
-    tk_vk_borrow(r);
     r->n_resident = count_fitting(r);
     if (!r->n_resident)
         return tk_fail(err, TK_NO_MEMORY, "out of memory: the %zu MiB left for its copies hold no layer of the model",
@@ -131,7 +129,7 @@ tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
     size_t done_bytes = 0, total_bytes = 0;
     for (int i = 0; i < r->n_resident; i++) total_bytes += copied_bytes(r, &ops[i]);
     for (int i = 0; i < r->n_resident; i++) {
-        if (!weight_bytes(&r->host->setup, &ops[i]) || r->operands[i].loan.memory) continue;
+        if (!weight_bytes(&r->host->setup, &ops[i])) continue;
         tk_vk_place place = shared_weights(r, &ops[i]);
         if (!place.address) {
             TK_TRY(copy_matrix(r, &r->host->weights[ops[i].matrix], &place, err));

@@ -49,7 +49,6 @@ void tk_vk_runner_destroy(tk_vk_runner *r)
     tk_vk_stream_destroy(r->stream);
     tk_vk_arena_reset(&r->lasting, 0);
     tk_vk_arena_reset(&r->scratch, 0);
-    for (int i = 0; r->operands && i < r->model->n_ops; i++) tk_vk_buffer_destroy(r->gpu, &r->operands[i].loan);
     tk_free(r->operands);
     tk_free(r->embedding_row);
     tk_free(r);
@@ -58,14 +57,6 @@ void tk_vk_runner_destroy(tk_vk_runner *r)
 bool tk_vk_runner_takes(const tk_vk_runner *r, int op)
 {
     return op < r->n_resident && tk_vk_knows(&r->host->setup, &r->model->ops[op]);
-}
-
-tk_vk_place tk_vk_take_scratch(tk_vk_runner *r, size_t size_bytes)
-{
-    tk_vk_place place;
-    tk_error err;
-    tk_vk_stream_note(r->stream, tk_vk_arena_take(&r->scratch, size_bytes, &place, &err), &err);
-    return place;
 }
 
 /* On the host, since the embedding may still be in the file. It is the model's first operation, and so the job's. */

@@ -12,7 +12,6 @@ typedef struct {
     const tk_kernels *kernels; /* to write the host's KV pages, where the GPU has copies */
     size_t allowance_bytes;    /* for copies of weights and KV pages */
     const tk_progress *progress;
-    tk_device *lender; /* for a GPU with TK_VK_DMA_BUFS; may be NULL */
 } tk_vk_runner_options;
 
 typedef struct tk_vk_runner tk_vk_runner;
@@ -22,10 +21,6 @@ typedef struct tk_vk_runner tk_vk_runner;
 tk_status tk_vk_runner_create(const tk_vk_runner_options *options, const tk_host *host, tk_vk_runner **out,
                               tk_error *err);
 void tk_vk_runner_destroy(tk_vk_runner *runner);
-
-/* Compares matmuls on borrowed weights with the host's, in the host's workspace, which must be idle. If they agree,
- * the host's matrices are marked as borrowed. */
-tk_status tk_vk_runner_check_loans(tk_vk_runner *runner, int *n_borrowed, tk_error *err);
 
 bool tk_vk_runner_takes(const tk_vk_runner *runner, int op);
 

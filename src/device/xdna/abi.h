@@ -29,11 +29,6 @@ typedef struct {
 } tk_drm_wait;
 
 typedef struct {
-    uint32_t handle, flags;
-    int32_t fd;
-} tk_drm_export;
-
-typedef struct {
     uint32_t what, size_bytes;
     uint64_t answer;
 } tk_xdna_query;
@@ -108,7 +103,6 @@ typedef struct {
 
 #define TK_DRM_VERSION _IOWR('d', 0x00, tk_drm_version)
 #define TK_DRM_CLOSE _IOW('d', 0x09, tk_drm_close)
-#define TK_DRM_EXPORT _IOWR('d', 0x2d, tk_drm_export)
 #define TK_DRM_WAIT _IOWR('d', 0xca, tk_drm_wait)
 #define TK_XDNA_CREATE_CONTEXT _IOWR('d', 0x40, tk_xdna_create_context)
 #define TK_XDNA_DESTROY_CONTEXT _IOWR('d', 0x41, tk_xdna_destroy_context)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "file/store/home.h"
 
 /* The last kernel of a job reads up to TK_XDNA_M_STEP rows past it, whose results are dropped. */
 static size_t stage_bytes(const tk_xdna_stage *stage, int max_rows)
@@ -16,6 +17,13 @@ static size_t total_bytes(const tk_xdna_stages *stages, size_t weight_bytes, int
         tk_xdna_own_bytes() + weight_bytes + stage_bytes(&stages->inputs, max_rows) + stage_bytes(&stages->spill, 0);
     for (int slot = 0; slot < TK_SLOT_COUNT; slot++) bytes += stage_bytes(&stages->outputs[slot], max_rows);
     return bytes;
+}
+
+/* The user accepts a copy of the weights that is much coarser than the file's. --npu-requantize sets this. */
+static bool may_requantize(void)
+{
+    const char *setting = tk_environment("TROIKA_XDNA_REQUANTIZE");
+    return setting && strcmp(setting, "0") != 0;
 }
 
 static bool loses_precision(const tk_setup *setup, const tk_op *op)
@@ -75,7 +83,7 @@ size_t tk_xdna_claim(tk_xdna_model *self, const tk_setup *setup, size_t spare_by
             tk_xdna_manifest_fit(&self->npu.manifest, matrix->k, matrix->n, kernel_like(self, model, i));
         if (!kernel) {
             unmatched = unmatched ? unmatched : matrix;
-        } else if (loses_precision(setup, op) && !self->npu.start.requantizes) {
+        } else if (loses_precision(setup, op) && !may_requantize()) {
             could_requantize = true;
         } else {
             const size_t bytes = offer(self, setup, i, kernel, spare_bytes);
@@ -151,17 +159,6 @@ tk_status tk_xdna_prepare(tk_xdna_model *self, const tk_host *host, tk_error *er
     for (int slot = 0; slot < TK_SLOT_COUNT; slot++)
         TK_TRY(create_stage(&npu->node, &self->stages.outputs[slot], max_rows, err));
     return load_weights(self, err);
-}
-
-tk_status tk_xdna_lend(tk_xdna_model *self, int op, tk_loan *out, tk_error *err)
-{
-    const tk_setup *setup = &self->host->setup;
-    const tk_xdna_matmul *matmul = &self->matmuls[op];
-    if (!matmul->program || loses_precision(setup, &setup->model->ops[op]))
-        return tk_fail(err, TK_NOT_FOUND, "the NPU does not hold these weights as the file has them");
-    *out = (tk_loan){-1, tk_xdna_buffer_bytes(matmul->weights.size_bytes), matmul->kernel->shape.k,
-                     matmul->kernel->shape.n};
-    return tk_xdna_export(&self->npu.node, &matmul->weights, &out->fd, err);
 }
 
 void tk_xdna_model_free(tk_xdna_model *self)

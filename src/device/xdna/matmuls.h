@@ -36,7 +36,6 @@ typedef struct {
 /* As the device's methods of these names. */
 size_t tk_xdna_claim(tk_xdna_model *self, const tk_setup *setup, size_t spare_bytes);
 tk_status tk_xdna_prepare(tk_xdna_model *self, const tk_host *host, tk_error *err);
-tk_status tk_xdna_lend(tk_xdna_model *self, int op, tk_loan *out, tk_error *err);
 void tk_xdna_convert(const tk_xdna_model *self, const tk_work *work, tk_range rows);
 
 /* Multiplies rows that have been converted, of a micro-batch that starts at `first_row` of the workspace. It touches no

@@ -226,14 +226,6 @@ tk_status tk_xdna_flush(tk_xdna_node *node, const tk_xdna_buffer *buffer, size_t
     return call(node, TK_XDNA_SYNC, &request) ? TK_OK : refusal(node, "flush a buffer", err);
 }
 
-tk_status tk_xdna_export(tk_xdna_node *node, const tk_xdna_buffer *buffer, int *fd, tk_error *err)
-{
-    tk_drm_export request = {buffer->handle, O_CLOEXEC | O_RDWR, -1};
-    if (!call(node, TK_DRM_EXPORT, &request)) return refusal(node, "share a buffer", err);
-    *fd = request.fd;
-    return TK_OK;
-}
-
 tk_status tk_xdna_upload(tk_xdna_node *node, const void *data, size_t size_bytes, tk_xdna_buffer *out, tk_error *err)
 {
     TK_TRY(tk_xdna_buffer_create(node, TK_XDNA_IN_HEAP, size_bytes, out, err));

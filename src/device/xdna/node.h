@@ -55,9 +55,6 @@ void tk_xdna_buffer_destroy(tk_xdna_node *node, tk_xdna_buffer *buffer);
 tk_status tk_xdna_flush(tk_xdna_node *node, const tk_xdna_buffer *buffer, size_t offset, size_t size_bytes,
                         tk_error *err);
 
-/* A dma-buf of a shared buffer, which keeps its memory alive until the caller closes it. */
-tk_status tk_xdna_export(tk_xdna_node *node, const tk_xdna_buffer *buffer, int *fd, tk_error *err);
-
 /* A flushed copy of `data` in the heap. */
 tk_status tk_xdna_upload(tk_xdna_node *node, const void *data, size_t size_bytes, tk_xdna_buffer *out, tk_error *err);
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "device/queue.h"
+#include "device/thread.h"
 #include "device/xdna/matmuls.h"
 
 enum { SELF_TEST_SHAPES = 4 };
@@ -12,7 +12,7 @@ enum { SELF_TEST_SHAPES = 4 };
 typedef struct {
     tk_device device;
     tk_xdna_model model;
-    tk_queue *queue;
+    tk_device_thread *thread;
 } xdna;
 
 static tk_status check_work(const xdna *self, const tk_work *work, tk_error *err)
@@ -29,9 +29,9 @@ static tk_status multiply(xdna *self, tk_work work, tk_error *err)
 {
     const tk_slot out = self->model.host->setup.model->ops[work.op].out;
     const int first_row = work.batch->first_row;
-    tk_queue_step_aside(self->queue);
+    tk_device_thread_begin_blocking(self->thread);
     const tk_status status = tk_xdna_multiply(&self->model, work.op, out, first_row, work.m, err);
-    return tk_queue_step_back(self->queue) ? status : TK_CANCELLED;
+    return tk_device_thread_end_blocking(self->thread) ? status : TK_CANCELLED;
 }
 
 static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)
@@ -61,17 +61,12 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
 {
     xdna *self = (xdna *)device;
     TK_TRY(tk_xdna_prepare(&self->model, host, err));
-    return tk_queue_create(device, run, NULL, &self->queue, err);
+    return tk_device_thread_create(device, run, NULL, &self->thread, err);
 }
 
 static bool takes(const tk_device *device, int op)
 {
     return ((const xdna *)device)->model.matmuls[op].program != NULL;
-}
-
-static tk_status lend(tk_device *device, int op, tk_loan *out, tk_error *err)
-{
-    return tk_xdna_lend(&((xdna *)device)->model, op, out, err);
 }
 
 static void convert(tk_device *device, const tk_work *work, tk_range rows, int thread)
@@ -82,18 +77,18 @@ static void convert(tk_device *device, const tk_work *work, tk_range rows, int t
 
 static void submit(tk_device *device, tk_submission *submission)
 {
-    tk_queue_submit(((xdna *)device)->queue, submission);
+    tk_device_thread_submit(((xdna *)device)->thread, submission);
 }
 
 static void abandon(tk_device *device)
 {
-    tk_queue_abandon(((xdna *)device)->queue);
+    tk_device_thread_abandon(((xdna *)device)->thread);
 }
 
 static void destroy(tk_device *device)
 {
     xdna *self = (xdna *)device;
-    tk_queue_destroy(self->queue);
+    tk_device_thread_destroy(self->thread);
     tk_xdna_model_free(&self->model);
     tk_free(self);
 }
@@ -107,7 +102,6 @@ static tk_status create(const tk_driver_start *start, tk_device **out, tk_error 
                                               .destroy = destroy,
                                               .claim = claim,
                                               .takes = takes,
-                                              .lend = lend,
                                               .convert = convert};
     *out = NULL;
     xdna *self = tk_calloc(1, sizeof *self);

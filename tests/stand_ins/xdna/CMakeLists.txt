@@ -6,11 +6,3 @@ target_compile_options(xdna_stand_in PRIVATE ${TROIKA_WARNINGS} -O3 -ffp-contrac
 target_link_options(xdna_stand_in PRIVATE -fno-sanitize=all)
 target_link_libraries(xdna_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(test_xdna PRIVATE xdna_stand_in)
-
-if(TROIKA_HAS_VULKAN)
-  add_library(xdna_vulkan_loader MODULE vulkan_loader.c)
-  target_include_directories(xdna_vulkan_loader SYSTEM PRIVATE ${TROIKA_VULKAN_INCLUDE})
-  target_link_libraries(xdna_vulkan_loader PRIVATE ${CMAKE_DL_LIBS})
-  add_executable(xdna_gpu_probe gpu_probe.c)
-  target_link_libraries(xdna_gpu_probe PRIVATE test_support xdna_stand_in)
-endif()

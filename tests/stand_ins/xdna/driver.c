@@ -230,18 +230,6 @@ static int flush_buffer(uint8_t *argument)
     return 0;
 }
 
-/* Another device sees memory as the NPU does. A copy stands for that, since only weights are shared. */
-static int export_buffer(uint8_t *argument)
-{
-    const buffer *b = buffer_of(get(argument, 0, 4));
-    REQUIRE(b->type == SHARED && get(argument, 4, 4) == (O_CLOEXEC | O_RDWR), "this buffer cannot be exported so");
-    const int fd = memfd_create("dma-buf", MFD_CLOEXEC);
-    if (fd < 0) return errno;
-    REQUIRE(write(fd, b->npu, b->size) == (ssize_t)b->size, "cannot fill a dma-buf");
-    put(argument, 8, 4, (uint64_t)fd);
-    return 0;
-}
-
 static int create_context(uint8_t *argument)
 {
     require_zeros(argument, 0, 16, "CREATE_HWCTX");
@@ -357,7 +345,6 @@ int driver_ioctl(uint32_t request, uint8_t *argument)
     switch (request) {
     case 0xc0406400: return give_version(argument);
     case 0x40086409: return close_buffer(argument);
-    case 0xc00c642d: return export_buffer(argument);
     case 0xc0386440: return create_context(argument);
     case 0xc0086441: return destroy_context(argument);
     case 0xc0186442: return configure_context(argument);

@@ -33,7 +33,6 @@ typedef struct tk_vk_span tk_vk_span;
 #define TK_VK_IQ4_NL 14
 #define TK_VK_IQ4_XS 15
 #define TK_VK_AWQ 16
-#define TK_VK_XDNA_TILES 17 /* AWQ, as in device/xdna/tiles.h */
 
 /* How a result meets what its place already holds. */
 #define TK_VK_STORE 0
@@ -61,7 +60,6 @@ struct tk_vk_matmul {
     uint32_t m, n, k;
     uint32_t panel_stride, input_stride, output_stride;
     uint32_t combination;
-    uint32_t strips_in_column, first_quad; /* for TK_VK_XDNA_TILES, whose panels are its strips */
 };
 
 /* For the shaders that go along rows. */

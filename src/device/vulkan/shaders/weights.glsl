@@ -41,11 +41,6 @@ uint count_groups() { return (p.k + 31) / 32; }
 Group group_at(uint quad, uint group)
 {
     quad = min(quad, (p.n - 1) / 4);
-    if (DECODER == TK_VK_XDNA_TILES) {
-        quad += p.first_quad;
-        uint strip = quad / 16 % 8 * p.strips_in_column + quad / 128;
-        return Group(strip * p.panel_stride + group / 4 * 272, quad % 16, group % 4);
-    }
     uint block = quad / 4 * p.panel_stride + group * 32 / BLOCK_INPUTS * BLOCK_BYTES;
     return Group(block, quad % 4, IS_FLOAT ? group : group * 32 % BLOCK_INPUTS / 32);
 }
@@ -93,22 +88,10 @@ uvec4 look_up(uvec4 indexes)
     return values;
 }
 
-// In the NPU's tiles a word holds one input's codes for eight columns, so four inputs' words are transposed.
-uvec4 transposed_codes(Group at, uint first_input)
-{
-    uvec4 words = Words4(p.weights).at[at.block + first_input / 8 * 16 + at.quad / 2 * 2 + first_input % 8 / 4];
-    uvec4 shifts = at.quad % 2 * 16 + uvec4(0, 4, 8, 12), codes = uvec4(0);
-    [[unroll]] for (uint i = 0; i < 4; i++) codes |= (uvec4(words[i]) >> shifts & 15) << 8 * i;
-    return codes;
-}
-
 // Four codes to a word, as the dot-product instruction takes them.
 void codes_of(Group at, uint j, out uvec4 low, out uvec4 high)
 {
-    if (DECODER == TK_VK_XDNA_TILES) {
-        low = transposed_codes(at, 32 * at.g + 4 * j);
-        high = transposed_codes(at, 32 * at.g + 16 + 4 * j);
-    } else if (DECODER == TK_VK_Q8_0) {
+    if (DECODER == TK_VK_Q8_0) {
         low = word(at, 2 + 4 * j);
         high = word(at, 18 + 4 * j);
     } else if (BLOCK_INPUTS == 256 && !IS_IQ4) {
@@ -137,11 +120,6 @@ struct Scales {
 Scales scales_of(Group at, uint which)
 {
     if (IS_FLOAT) return Scales(vec4(1), vec4(0));
-    if (DECODER == TK_VK_XDNA_TILES) {
-        vec4 scale = uintBitsToFloat(widen(Words2(p.weights).at[2 * at.block + 512 + at.quad]) << 16);
-        uint zeros = Words4(p.weights).at[at.block + 264 + at.quad / 2][at.quad % 2];
-        return Scales(scale, -scale * vec4(uvec4(zeros) >> uvec4(0, 8, 16, 24) & 255));
-    }
     vec4 scale = half_field(at, 0);
     uint g = at.g, s = 2 * g + which;
     if (DECODER == TK_VK_Q4_0) return Scales(scale, -8 * scale);
