@@ -4,6 +4,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC TK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(support/rknn.c PROPERTIES COMPILE_DEFINITIONS
+                            TK_TESTS_BUILD_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(test_support PUBLIC troika_core PkgConfig::CMOCKA)
 
 # Each file in unit/ is one cmocka program.

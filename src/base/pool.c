@@ -33,6 +33,7 @@ struct tk_pool {
     cpu_set_t callers_cpus;
     bool caller_moved;
     int n_workers;
+    atomic_int n_retained;
     worker workers[];
 };
 
@@ -115,9 +116,15 @@ tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err)
     return TK_OK;
 }
 
+tk_pool *tk_pool_retain(tk_pool *pool)
+{
+    if (pool) pool->n_retained++;
+    return pool;
+}
+
 void tk_pool_destroy(tk_pool *pool)
 {
-    if (!pool) return;
+    if (!pool || pool->n_retained-- > 0) return;
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
     for (int i = 0; i < pool->n_workers; i++) pthread_join(pool->workers[i].id, NULL);

@@ -18,6 +18,9 @@ typedef void tk_pool_work(void *context, int first, int end, int thread);
 tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err);
 void tk_pool_destroy(tk_pool *pool);
 
+/* The pool then lasts until it is destroyed once more. Returns its argument, which may be NULL. */
+tk_pool *tk_pool_retain(tk_pool *pool);
+
 /* Returns when all units are done. Claims start at no more than `largest_claim` units and shrink towards one, so that
  * the threads finish together. One caller at a time. */
 void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *work, void *context);

@@ -10,9 +10,9 @@
 #include "cli/options/planning.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/result.h"
-#include "engine/energy.h"
 #include "engine/sample/logits.h"
 #include "engine/sequence.h"
+#include "runtime/energy.h"
 
 #define MAX_REPETITIONS 1000
 
@@ -107,12 +107,12 @@ static tk_status time_once(const bench *b, test t, double *tokens_per_second, do
 {
     TK_TRY(reach_depth(b, t.depth, err));
     const int pass_tokens = t.decode ? 1 : t.n_tokens;
-    const double start_joules = tk_energy_joules(b->energy, b->runner.engine);
+    const double start_joules = tk_energy_joules(b->energy);
     const int64_t start_ns = tk_engine_now_ns(b->runner.engine);
     for (int done = 0; done < t.n_tokens; done += pass_tokens)
         TK_TRY(tk_runner_forward(&b->runner, b->tokens + t.depth + done, pass_tokens, b->logits, 1, err));
     *tokens_per_second = t.n_tokens * 1e9 / (double)(tk_engine_now_ns(b->runner.engine) - start_ns);
-    *joules += tk_energy_joules(b->energy, b->runner.engine) - start_joules;
+    *joules += tk_energy_joules(b->energy) - start_joules;
     return tk_logits_check(b->logits, b->n_vocab, err);
 }
 
@@ -177,7 +177,7 @@ static tk_status measure_all(const bench *b, tk_error *err)
 {
     const bench_settings *settings = b->settings;
     tk_runner_announce(&b->runner, settings->common.model, &settings->planning);
-    tk_energy_open(b->energy, b->runner.engine);
+    tk_energy_open(b->energy, tk_engine_runtime(b->runner.engine));
     if (!b->energy->source && !settings->common.json) tk_output_note("no energy figures: %s", b->energy->lack);
     for (int d = 0; d < settings->depths.count; d++) {
         const int depth = settings->depths.values[d];

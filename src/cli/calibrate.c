@@ -1,5 +1,5 @@
 /* troika calibrate: measures the devices, and stores their profile. */
-#include "engine/tune/calibrate.h"
+#include "runtime/calibration/calibrate.h"
 
 #include <stdio.h>
 
@@ -8,8 +8,8 @@
 #include "cli/options/locate.h"
 #include "cli/options/study.h"
 #include "cli/terminal/output.h"
-#include "engine/tune/calibration_store.h"
 #include "plan/cost/profile_file.h"
+#include "runtime/calibration/store.h"
 
 typedef struct {
     tk_common_settings common;
@@ -134,12 +134,15 @@ static tk_status calibrate(const calibrate_settings *settings, const tk_machine 
                            tk_error *err)
 {
     tk_engine_options engine_options = tk_planning_engine_options(&settings->planning);
-    engine_options.profile = &machine->profile;
-    tk_calibration_options wanted = {.budget_s = settings->budget_s, .progress = tk_output_count_progress()};
+    engine_options.machine = machine;
+    tk_calibration_options wanted = {.budget_s = settings->budget_s,
+                                     .progress = tk_output_count_progress(),
+                                     .log = engine_options.log,
+                                     .starting = engine_options.progress};
     if (settings->common.model) TK_TRY(find_types(settings->common.model, engine_options, &wanted.types, err));
     tk_calibration result;
     tk_output_wait("calibrating");
-    TK_TRY(tk_calibrate(&engine_options, &wanted, &result, err));
+    TK_TRY(tk_calibrate(machine, &wanted, &result, err));
     if (path) TK_TRY(tk_calibration_save(machine, &result.profile, path, err));
     if (result.lateness > TK_NOTABLE_LATENESS)
         tk_output_note("note: this machine fell %.0f%% behind the emulated chip; raise --stretch",
@@ -159,7 +162,7 @@ static tk_status execute(const void *data, tk_error *err)
     const tk_engine_options engine_options = tk_planning_engine_options(&settings->planning);
     tk_machine machine = {0};
     TK_TRY(tk_output_check_path(settings->output, err));
-    TK_TRY(tk_machine_describe(&machine, &engine_options, err));
+    TK_TRY(tk_engine_describe_machine(&engine_options, &machine, err));
     char *stored_path = NULL;
     if (machine.evidence == TK_MEASURED) {
         /* The types that a MODEL leaves out keep what an earlier calibration found. */

@@ -140,10 +140,10 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
     const tk_pass_shape shape = {n_tokens, 1, tk_sequence_length(runner->sequence)};
     json_t *pass = json_pack("{s:s, s:i, s:i}", "pass", name, "tokens", n_passes * n_tokens, "depth", shape.depth);
     tk_status status = describe_plan(e, shape, &pass, err);
-    const double start_s = tk_machine_now_s(&runner->engine->machine);
+    const double start_s = tk_runtime_now_s(tk_engine_runtime(runner->engine));
     for (int i = 0; status == TK_OK && i < n_passes; i++)
         status = tk_runner_forward(runner, e->tokens, n_tokens, e->logits, 1, err);
-    const double seconds = tk_machine_now_s(&runner->engine->machine) - start_s;
+    const double seconds = tk_runtime_now_s(tk_engine_runtime(runner->engine)) - start_s;
     tk_json_put(&pass, "ms", json_real(1e3 * seconds));
     tk_json_put(&pass, "tokens_per_second", json_real(n_passes * n_tokens / seconds));
     tk_json_put(&e->passes, NULL, pass);
@@ -237,7 +237,7 @@ static tk_status explain(explainer *e, const explain_settings *settings, tk_erro
                                engine->info.evidence, "devices", tk_json_device_names(e->planner), "home",
                                profile->devices[tk_planner_home(e->planner)].name, "passes", e->passes, "crossovers",
                                tk_study_crossovers(e->planner), "planning_ms", 1e3 * planning_s, "planning_share",
-                               planning_s / tk_machine_now_s(&engine->machine));
+                               planning_s / tk_runtime_now_s(tk_engine_runtime(engine)));
     if (!result || settings->common.json) return tk_output_json(result, err);
     const tk_status status = print_tables(result, err);
     json_decref(result);

@@ -9,8 +9,8 @@
 #include "cli/options/planning.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/result.h"
-#include "engine/tune/tune.h"
-#include "engine/tuned.h"
+#include "engine/placement/tune.h"
+#include "engine/placement/tuned.h"
 
 enum { LONGEST_PROMPT = 32768 };
 

@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "base/memory.h"
-#include "base/system/budget.h"
 #include "engine/internal.h"
 
 enum {
@@ -12,8 +11,6 @@ enum {
     SIMULATED_PAGE_BYTES = 2304,
     STATES_IN_SEQUENCE = 3, /* recurrent ones: its own, the one that a pass writes, and one to go back to */
 };
-
-#define SIMULATED_BUDGET_BYTES ((size_t)1 << 40) /* a profile does not say how much memory its chip has */
 
 static tk_status parse_quant(const char *name, tk_type *type, tk_error *err)
 {
@@ -44,8 +41,20 @@ static tk_status check_numbers(const tk_engine_options *options, tk_error *err)
     return TK_OK;
 }
 
-/* Everything that can be settled without the model. */
-static tk_status take_options(tk_engine *engine, const tk_engine_options *options, tk_error *err)
+static tk_status describe_on(const tk_engine_options *options, tk_cores cores, tk_machine *out, tk_error *err)
+{
+    const tk_machine_options wanted = {options->devices, options->policy, options->emulate, options->simulate,
+                                       options->stretch};
+    return tk_machine_describe(&wanted, &cores, out, err);
+}
+
+tk_status tk_engine_describe_machine(const tk_engine_options *options, tk_machine *out, tk_error *err)
+{
+    return describe_on(options, options->simulate ? (tk_cores){0} : tk_cores_choose(options->threads), out, err);
+}
+
+/* Everything that can be settled without the model. A mere check does not need to know the cores. */
+static tk_status take_options(tk_engine *engine, const tk_engine_options *options, bool only_checks, tk_error *err)
 {
     tk_type quant;
     tk_policy policy;
@@ -53,7 +62,12 @@ static tk_status take_options(tk_engine *engine, const tk_engine_options *option
     TK_TRY(parse_quant(options->quant, &quant, err));
     TK_TRY(parse_cache_type(options->cache_type, &(bool){false}, err));
     TK_TRY(tk_policy_parse(options->policy, &policy, err));
-    TK_TRY(tk_machine_describe(&engine->machine, options, err));
+    if (options->machine)
+        engine->machine = *options->machine;
+    else if (only_checks)
+        TK_TRY(describe_on(options, (tk_cores){.threads = 1}, &engine->machine, err));
+    else
+        TK_TRY(tk_engine_describe_machine(options, &engine->machine, err));
     if (options->profile) engine->machine.profile = *options->profile;
     if (options->predicts) {
         engine->machine.actual = engine->machine.profile;
@@ -67,7 +81,8 @@ static tk_status take_options(tk_engine *engine, const tk_engine_options *option
 tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err)
 {
     tk_engine *engine = tk_calloc(1, sizeof *engine);
-    const tk_status status = engine ? take_options(engine, options, err) : tk_fail_memory(err, "checking the options");
+    const tk_status status =
+        engine ? take_options(engine, options, true, err) : tk_fail_memory(err, "checking the options");
     tk_engine_destroy(engine);
     return status;
 }
@@ -117,7 +132,7 @@ static size_t recurrent_pages(const tk_engine *engine)
 /* What the devices and one sequence need, before any keys and values. */
 static size_t fixed_bytes(tk_engine *engine, const tk_setup *setup)
 {
-    const tk_host_size size = tk_machine_memory_needed(&engine->machine, setup);
+    const tk_host_size size = tk_binding_memory_needed(&engine->binding, setup);
     engine->info.weight_bytes = size.weight_bytes;
     return size.weight_bytes + size.working_bytes + recurrent_pages(engine) * engine->model->kv.page_bytes;
 }
@@ -143,10 +158,10 @@ static int working_context(const tk_engine *engine, const tk_engine_options *opt
     return options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
 }
 
-static bool has_mapper(const tk_machine *machine)
+static bool has_mapper(const tk_binding *binding)
 {
     for (int d = 0; d < TK_MAX_DEVICES; d++)
-        if (machine->devices[d] && machine->devices[d]->methods->mapper) return true;
+        if (binding->devices[d] && binding->devices[d]->methods->mapper) return true;
     return false;
 }
 
@@ -161,7 +176,7 @@ static int workspace_rows(tk_engine *engine, const tk_engine_options *options, t
     const int context = working_context(engine, options);
     setup.max_rows = TK_SERIAL_MICRO_BATCH * in_flight;
     /* What a GPU maps is resident whether it is used or not, so beside a small model the micro-batches share less. */
-    while (setup.max_rows > TK_SERIAL_MICRO_BATCH && has_mapper(&engine->machine) &&
+    while (setup.max_rows > TK_SERIAL_MICRO_BATCH && has_mapper(&engine->binding) &&
            tk_host_measure(&setup).working_bytes > tk_host_measure(&setup).weight_bytes / 5)
         setup.max_rows /= 2;
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
@@ -176,7 +191,7 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     tk_engine_info *info = &engine->info;
     size_t fixed = fixed_bytes(engine, setup);
     const size_t page_bytes = kv_bytes(engine, 1), needed = fixed + kv_bytes(engine, working_context(engine, options));
-    fixed += tk_machine_grant(&engine->machine, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
+    fixed += tk_binding_grant(&engine->binding, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
     const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
     const int fitting = (int)TK_MIN(n_pages, TK_MAX_CONTEXT / TK_PAGE_TOKENS) * TK_PAGE_TOKENS;
     const char *source = options->memory_bytes ? "--memory allows" : "free memory allows";
@@ -204,6 +219,10 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
         tk_log_line(&engine->log, line);
     }
     info->kv_bytes_per_token = page_bytes / TK_PAGE_TOKENS;
+    const size_t state_bytes = recurrent_pages(engine) * page_bytes; /* these lie in the pool too */
+    const int reserved = TK_MIN(working_context(engine, options), info->context);
+    tk_account_reserve(&engine->binding.account, fixed - state_bytes, kv_bytes(engine, reserved) + state_bytes,
+                       options->memory_bytes);
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
@@ -211,14 +230,14 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
                              &engine->kv, err);
 }
 
-/* Goes on without the accelerators that have failed to start, if the policy can. */
-static tk_status do_without(tk_engine *engine, tk_error *err)
+/* Plans leave out the accelerators that have failed to start, unless the policy needs one. */
+static tk_status drop_failed_devices(tk_engine *engine, tk_error *err)
 {
-    const tk_machine *machine = &engine->machine;
+    const tk_binding *binding = &engine->binding;
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
-        if (!((machine->failed & ~engine->placer.dropped) >> d & 1)) continue;
-        if (!tk_placer_drop(&engine->placer, d)) return tk_fail(err, TK_IO, "%s", machine->failures[d].message);
-        tk_log_line(&engine->log, machine->failures[d].message);
+        if (!((binding->failed & ~engine->placer.dropped) >> d & 1)) continue;
+        if (!tk_placer_drop(&engine->placer, d)) return tk_fail(err, TK_IO, "%s", binding->failures[d].message);
+        tk_log_line(&engine->log, binding->failures[d].message);
     }
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
@@ -235,10 +254,31 @@ static void tell_absences(const tk_engine *engine)
     }
 }
 
+static tk_status bind_to_runtime(tk_engine *engine, const tk_engine_options *options, tk_error *err)
+{
+    tk_runtime *opened = NULL;
+    if (!options->runtime) TK_TRY(tk_runtime_open(&engine->machine, &opened, err));
+    const tk_status status = tk_runtime_bind(opened ? opened : options->runtime, &engine->machine, options->log,
+                                             options->progress, &engine->binding, err);
+    tk_runtime_release(opened);
+    return status;
+}
+
+static tk_status reserve_memory(tk_engine *engine, const tk_engine_options *options, tk_setup *setup, tk_error *err)
+{
+    tk_ledger *ledger = tk_runtime_ledger(engine->binding.runtime);
+    tk_ledger_begin_admission(ledger);
+    engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes : tk_ledger_available(ledger);
+    engine->info.micro_batch = setup->max_rows = workspace_rows(engine, options, *setup);
+    const tk_status status = share_out_budget(engine, options, setup, err);
+    tk_ledger_end_admission(ledger);
+    return status;
+}
+
 static tk_status load(tk_engine *engine, const tk_model_file *model_file, const tk_engine_options *options,
                       tk_error *err)
 {
-    TK_TRY(take_options(engine, options, err));
+    TK_TRY(take_options(engine, options, false, err));
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
     TK_TRY(tk_model_create(model_file, &engine->model, err));
     if (!engine->model->matrices[0].tensor && !is_simulated)
@@ -248,7 +288,7 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
     tk_model_set_cache_type(engine->model, is_q8_0);
     TK_TRY(choose_types(engine, options->quant, err));
     TK_TRY(lay_out_states(engine, err));
-    TK_TRY(tk_machine_open(&engine->machine, options, err));
+    TK_TRY(bind_to_runtime(engine, options, err));
     describe_devices(engine);
     engine->placer.log = engine->log = options->log;
     engine->placer.chip =
@@ -258,31 +298,28 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
     engine->is_tracing = options->trace;
     engine->speculates = !options->no_speculation && !is_simulated;
     tell_absences(engine);
-    TK_TRY(do_without(engine, err));
+    TK_TRY(drop_failed_devices(engine, err));
 
-    engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes
-                                : is_simulated        ? SIMULATED_BUDGET_BYTES
-                                                      : tk_budget_default_bytes();
     tk_setup setup = {engine->model, engine->types,
-                      .n_copies = __builtin_popcount((engine->machine.in_use & ~engine->machine.failed) |
+                      .n_copies = __builtin_popcount((engine->machine.in_use & ~engine->binding.failed) |
                                                      engine->info.devices_in_use)};
-    setup.max_rows = workspace_rows(engine, options, setup);
-    engine->info.micro_batch = setup.max_rows;
-    TK_TRY(share_out_budget(engine, options, &setup, err));
+    TK_TRY(reserve_memory(engine, options, &setup, err));
 
     engine->micro_batches = tk_calloc((size_t)options->n_micro_batches, sizeof(int));
     if (!engine->micro_batches) return tk_fail_memory(err, "loading the model");
     for (int i = 0; i < options->n_micro_batches; i++) engine->micro_batches[i] = options->micro_batches[i];
-    TK_TRY(tk_machine_load(&engine->machine, &setup, options->trace, &options->progress, err));
-    if (engine->machine.host) tk_kv_pool_set_mapper(engine->kv, engine->machine.host->setup.mapper);
+    TK_TRY(tk_binding_load(&engine->binding, &setup, &options->progress, err));
+    if (!is_simulated) {
+        tk_kv_pool_set_mapper(engine->kv, engine->binding.host->setup.mapper);
+        tk_kv_pool_set_quota(engine->kv, &engine->binding.account.quota);
+    }
     engine->placer.planner =
-        (tk_planner){{&engine->machine.profile, engine->model, engine->types, engine->machine.declined},
+        (tk_planner){{&engine->machine.profile, engine->model, engine->types, engine->binding.declined},
                      engine->placer.planner.devices,
                      setup.max_rows,
                      engine->micro_batches,
                      options->n_micro_batches};
-    TK_TRY(do_without(engine, err));
-    return TK_OK;
+    return drop_failed_devices(engine, err);
 }
 
 tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_options *options, tk_engine **out,
@@ -302,8 +339,8 @@ tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_opti
 void tk_engine_destroy(tk_engine *engine)
 {
     if (!engine) return;
-    tk_machine_close(&engine->machine);
     tk_kv_pool_destroy(engine->kv);
+    tk_runtime_unbind(&engine->binding);
     tk_trace_free(&engine->trace);
     tk_graph_free(&engine->graph);
     tk_placer_free(&engine->placer);
@@ -313,6 +350,30 @@ void tk_engine_destroy(tk_engine *engine)
     tk_free(engine->types);
     tk_free(engine->micro_batches);
     tk_free(engine);
+}
+
+tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_options *options, size_t *size_bytes,
+                            tk_error *err)
+{
+    tk_engine_options predicting = *options;
+    predicting.predicts = true;
+    predicting.runtime = NULL;
+    predicting.log = (tk_log){0};
+    tk_engine *engine;
+    TK_TRY(tk_engine_create(model_file, &predicting, &engine, err));
+    *size_bytes = tk_engine_committed_bytes(engine);
+    tk_engine_destroy(engine);
+    return TK_OK;
+}
+
+size_t tk_engine_committed_bytes(const tk_engine *engine)
+{
+    return tk_account_committed(&engine->binding.account);
+}
+
+tk_runtime *tk_engine_runtime(const tk_engine *engine)
+{
+    return engine->binding.runtime;
 }
 
 const tk_engine_info *tk_engine_describe(const tk_engine *engine)
@@ -340,12 +401,12 @@ bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int 
 
 int64_t tk_engine_now_ns(const tk_engine *engine)
 {
-    return (int64_t)(tk_machine_now_s(&engine->machine) * 1e9);
+    return (int64_t)(tk_runtime_now_s(engine->binding.runtime) * 1e9);
 }
 
 double tk_engine_lateness(const tk_engine *engine)
 {
-    return engine->machine.emulator ? tk_emulator_lateness(engine->machine.emulator) : 0;
+    return tk_runtime_lateness(engine->binding.runtime);
 }
 
 tk_status tk_engine_write_trace(const tk_engine *engine, const char *path, tk_error *err)

@@ -13,6 +13,9 @@
 #include "file/model_file.h"
 #include "plan/plan.h"
 
+typedef struct tk_machine tk_machine;
+typedef struct tk_runtime tk_runtime;
+
 #define TK_MAX_THREADS 256
 #define TK_MAX_MICRO_BATCH 8192
 
@@ -20,7 +23,7 @@
 typedef struct {
     int threads;
     int context;              /* tokens in one sequence; by default the most that the model and the budget allow */
-    size_t memory_bytes;      /* the one budget: weights, working buffers, then KV pages */
+    size_t memory_bytes;      /* this model's own budget; by default it shares the runtime's */
     const char *quant;        /* "q8_0" or "q4_0", for matrices that are not quantised yet */
     const char *cache_type;   /* of keys and values: "f16" or "q8_0" */
     const char *devices;      /* as --devices */
@@ -29,6 +32,8 @@ typedef struct {
     int n_micro_batches;
     const char *emulate, *simulate; /* a chip's name, or a profile file; a simulated pass gives logits of zero */
     float stretch;                  /* of emulated time */
+    const tk_machine *machine;      /* the devices, if these options have been described already */
+    tk_runtime *runtime;            /* another engine's emulated or simulated chip, to share; the real one always is */
     const tk_profile *profile;      /* to plan by, instead of the chip's own or an estimate; it has the same devices */
     bool predicts;                  /* simulate whatever devices these are by their profile, and load no weights */
     bool no_speculation;
@@ -54,6 +59,14 @@ typedef struct {
  * failures mean that this machine cannot do what they ask. */
 tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *err);
 
+/* The devices that the options ask for. */
+tk_status tk_engine_describe_machine(const tk_engine_options *options, tk_machine *out, tk_error *err);
+
+/* What the model would reserve in the ledger, without the devices' scratch memory or their optional copies of weights.
+ * It reads no weights. */
+tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_options *options, size_t *size_bytes,
+                            tk_error *err);
+
 /* The model file must outlive the engine. Sequences are destroyed before their engine. */
 tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_options *options, tk_engine **out,
                            tk_error *err);
@@ -61,6 +74,10 @@ void tk_engine_destroy(tk_engine *engine);
 
 const tk_engine_info *tk_engine_describe(const tk_engine *engine);
 const tk_model *tk_engine_model(const tk_engine *engine);
+tk_runtime *tk_engine_runtime(const tk_engine *engine);
+
+/* How much more the ledger would have available without this engine. Thread-safe. */
+size_t tk_engine_committed_bytes(const tk_engine *engine);
 
 /* Whether a device has failed that no pass can do without. Thread-safe. */
 bool tk_engine_is_broken(const tk_engine *engine);

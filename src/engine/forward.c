@@ -60,13 +60,14 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
 {
     tk_graph *graph = &engine->graph;
     const int64_t planning_ns = tk_now_ns();
-    tk_placer_observe(&engine->placer, NULL, tk_machine_now_s(&engine->machine));
+    tk_placer_observe(&engine->placer, NULL, tk_runtime_now_s(engine->binding.runtime));
     TK_TRY(build_graph(engine, plan, &at->cursor, err));
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
 
-    const double origin_s = tk_machine_now_s(&engine->machine);
-    const tk_status status = tk_machine_run(&engine->machine, graph, pass->cancel, &at->failed_device, err);
-    if (status == TK_OK) tk_placer_observe(&engine->placer, graph, tk_machine_now_s(&engine->machine));
+    const double origin_s = tk_runtime_now_s(engine->binding.runtime);
+    const tk_status status =
+        tk_binding_run(&engine->binding, graph, engine->is_tracing, pass->cancel, &at->failed_device, err);
+    if (status == TK_OK) tk_placer_observe(&engine->placer, graph, tk_runtime_now_s(engine->binding.runtime));
     if (engine->is_tracing) tk_trace_add(&engine->trace, graph, origin_s);
     for (int i = 0; i < graph->n_tasks; i++)
         at->multiply_adds[graph->tasks[i].device] += tk_work_multiply_adds(&graph->tasks[i].work);
@@ -77,7 +78,7 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
 static tk_status check_memory_is_ours(tk_engine *engine, tk_error *err)
 {
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
-        const tk_device *device = engine->machine.devices[d];
+        const tk_device *device = engine->binding.devices[d];
         if (!device || !device->methods->may_still_write || !device->methods->may_still_write(device)) continue;
         engine->is_broken = true;
         return tk_fail(err, TK_IO, "the %s still hangs, and may write to the memory that it shares: restart troika",
@@ -96,8 +97,6 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_
         for (; status == TK_OK && tk_cursor_has_tokens(&at->cursor); plan = NULL)
             status = run_graph(engine, pass, plan, at, err);
         if (status == TK_OK || at->failed_device < 0) return status;
-        /* What a real CPU can meet is a file that cannot be read, which no other device would mend. */
-        if (!engine->machine.devices[at->failed_device]->methods->abandon) return status;
 
         const char *name = engine->machine.profile.devices[at->failed_device].name;
         engine->is_broken = !tk_placer_drop(&engine->placer, at->failed_device);

@@ -3,9 +3,9 @@
 #define TK_ENGINE_INTERNAL_H
 
 #include "engine/engine.h"
-#include "engine/machine.h"
 #include "engine/micro_batches.h"
-#include "engine/placer.h"
+#include "engine/placement/placer.h"
+#include "runtime/runtime.h"
 #include "runtime/trace.h"
 
 struct tk_engine {
@@ -15,6 +15,7 @@ struct tk_engine {
     tk_type *types;
     int *micro_batches;
     tk_machine machine;
+    tk_binding binding;
     tk_placer placer;
     tk_kv_pool *kv;
     tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */

@@ -1,6 +1,6 @@
 /* troika.h: loading a model. */
-#include "engine/tune/calibration_store.h"
 #include "library/internal.h"
+#include "runtime/calibration/store.h"
 
 static tk_status load_template(troika_model *model, const char *source, tk_error *err)
 {
@@ -28,7 +28,7 @@ static bool report(void *context, const char *what, uint64_t done, uint64_t tota
 static tk_status calibrate(tk_machine *machine, const tk_engine_options *options, tk_error *err)
 {
     watched_progress watched = {options->progress, false};
-    tk_calibration_ensure(machine, options, &(tk_progress){report, &watched});
+    tk_calibration_ensure(machine, options->log, (tk_progress){report, &watched}, options->progress);
     return watched.is_cancelled ? tk_fail(err, TK_CANCELLED, "cancelled") : TK_OK;
 }
 
@@ -54,9 +54,9 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
     TK_TRY(load_template(model, options.chat_template, err));
 
     tk_machine machine = {0};
-    TK_TRY(tk_machine_describe(&machine, &engine, err));
+    TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
     TK_TRY(calibrate(&machine, &engine, err));
-    engine.profile = &machine.profile;
+    engine.machine = &machine;
     TK_TRY(tk_engine_create(model->model_file, &engine, &model->engine, err));
     return tk_library_open_replies(model, err);
 }

@@ -20,18 +20,14 @@ typedef struct {
     size_t times_capacity;
     double start_s;
     int64_t ticks_left;
-} lane;
+} device_state;
 
 struct tk_executor {
-    double stretch;
-    bool fine_times;
-    int n_lanes;
-    lane lanes[TK_MAX_DEVICES];
-
-    pthread_mutex_t mutex; /* over the lanes, the graph and all below */
+    pthread_mutex_t mutex; /* over the graph and all below */
     pthread_cond_t changed;
+    device_state devices[TK_MAX_DEVICES];
+    tk_execution how;
     tk_graph *graph;
-    const atomic_bool *cancel;
     int64_t origin_ns;
     double wake_s; /* when the next bubble ends */
     int n_busy, failed;
@@ -39,24 +35,21 @@ struct tk_executor {
     tk_error *err;
 };
 
-tk_status tk_executor_create(tk_device *const *devices, int n_devices, double stretch, bool fine_times,
-                             tk_executor **out, tk_error *err)
+tk_status tk_executor_create(tk_executor **out, tk_error *err)
 {
     tk_executor *executor = *out = tk_calloc(1, sizeof *executor);
     if (!executor) return tk_fail_memory(err, "creating the executor");
-    *executor = (tk_executor){.stretch = stretch, .fine_times = fine_times, .n_lanes = n_devices};
     pthread_mutex_init(&executor->mutex, NULL);
     tk_condition_init(&executor->changed);
-    for (int i = 0; i < n_devices; i++) executor->lanes[i] = (lane){.executor = executor, .device = devices[i]};
     return TK_OK;
 }
 
 void tk_executor_destroy(tk_executor *executor)
 {
     if (!executor) return;
-    for (int i = 0; i < executor->n_lanes; i++) {
-        tk_free(executor->lanes[i].run.work);
-        tk_free(executor->lanes[i].times);
+    for (int i = 0; i < TK_MAX_DEVICES; i++) {
+        tk_free(executor->devices[i].run.work);
+        tk_free(executor->devices[i].times);
     }
     pthread_cond_destroy(&executor->changed);
     pthread_mutex_destroy(&executor->mutex);
@@ -65,7 +58,7 @@ void tk_executor_destroy(tk_executor *executor)
 
 static double seconds_at(const tk_executor *executor, int64_t ns)
 {
-    return (double)(ns - executor->origin_ns) * 1e-9 / executor->stretch;
+    return (double)(ns - executor->origin_ns) * 1e-9 / executor->how.stretch;
 }
 
 static void finish_run(tk_submission *submission);
@@ -74,18 +67,18 @@ static void start_runs(tk_executor *executor)
 {
     const double now_s = seconds_at(executor, tk_now_ns());
     executor->wake_s = INFINITY;
-    for (int i = 0; executor->status == TK_OK && i < executor->n_lanes; i++) {
-        lane *idle = &executor->lanes[i];
+    for (int i = 0; executor->status == TK_OK && i < executor->how.n_devices; i++) {
+        device_state *idle = &executor->devices[i];
         if (idle->run.n_work || !tk_dispatch(executor->graph, i, now_s, &idle->run, &executor->wake_s)) continue;
         idle->start_s = now_s;
         idle->ticks_left = GRACE_TICKS + (int64_t)(PATIENCE * tk_run_seconds(executor->graph, &idle->run) *
-                                                   executor->stretch * 1e9 / TICK_NS);
-        if (idle->times) memset(idle->times, 0, (size_t)idle->run.n_work * sizeof *idle->times);
+                                                   executor->how.stretch * 1e9 / TICK_NS);
         tk_submission *submission = &idle->submission;
         submission->work = idle->run.work;
         submission->n_work = idle->run.n_work;
-        submission->cancel = executor->cancel;
-        submission->times = idle->times;
+        submission->cancel = executor->how.cancel;
+        submission->times =
+            executor->how.fine_times ? memset(idle->times, 0, (size_t)idle->run.n_work * sizeof *idle->times) : NULL;
         submission->done = finish_run;
         submission->context = idle;
         executor->n_busy++;
@@ -93,7 +86,7 @@ static void start_runs(tk_executor *executor)
     }
 }
 
-static void give_up(lane *owner, tk_status status, const tk_error *err)
+static void give_up(device_state *owner, tk_status status, const tk_error *err)
 {
     tk_executor *executor = owner->executor;
     owner->run.n_work = 0;
@@ -101,13 +94,13 @@ static void give_up(lane *owner, tk_status status, const tk_error *err)
     if (executor->status != TK_OK && executor->status != TK_CANCELLED) return;
     executor->status = status;
     *executor->err = *err;
-    executor->failed = status == TK_CANCELLED ? -1 : (int)(owner - executor->lanes);
+    executor->failed = status == TK_CANCELLED ? -1 : (int)(owner - executor->devices);
 }
 
-static void take_fine_times(const lane *owner)
+static void take_fine_times(const device_state *owner)
 {
     const tk_executor *executor = owner->executor;
-    const tk_interval *time = owner->times;
+    const tk_interval *time = owner->submission.times;
     for (int i = owner->run.first_task; time && i >= 0 && time->end_ns;
          i = executor->graph->tasks[i].next_in_run, time++) {
         executor->graph->tasks[i].start_s = seconds_at(executor, time->start_ns);
@@ -117,7 +110,7 @@ static void take_fine_times(const lane *owner)
 
 static void finish_run(tk_submission *submission)
 {
-    lane *owner = submission->context;
+    device_state *owner = submission->context;
     tk_executor *executor = owner->executor;
     pthread_mutex_lock(&executor->mutex);
     if (submission->status == TK_OK) {
@@ -134,11 +127,11 @@ static void finish_run(tk_submission *submission)
 
 static void drop_hung_devices(tk_executor *executor)
 {
-    for (lane *busy = executor->lanes; busy < executor->lanes + executor->n_lanes; busy++) {
+    for (device_state *busy = executor->devices; busy < executor->devices + executor->how.n_devices; busy++) {
         if (!busy->run.n_work || !busy->device->methods->abandon || busy->ticks_left-- > 0) continue;
         /* The failure is set first, so that a device that finishes after all is given nothing more. */
         executor->status = tk_fail(executor->err, TK_IO, "it did not finish a job in time");
-        executor->failed = (int)(busy - executor->lanes);
+        executor->failed = (int)(busy - executor->devices);
         pthread_mutex_unlock(&executor->mutex);
         busy->device->methods->abandon(busy->device);
         pthread_mutex_lock(&executor->mutex);
@@ -146,9 +139,9 @@ static void drop_hung_devices(tk_executor *executor)
     }
 }
 
-static lane *borrowing_lane(tk_executor *executor)
+static device_state *find_threadless(tk_executor *executor)
 {
-    for (lane *busy = executor->lanes; busy < executor->lanes + executor->n_lanes; busy++)
+    for (device_state *busy = executor->devices; busy < executor->devices + executor->how.n_devices; busy++)
         if (busy->run.n_work && busy->device->methods->work) return busy;
     return NULL;
 }
@@ -157,14 +150,14 @@ static void watch(tk_executor *executor)
 {
     for (int64_t tick_ns = tk_now_ns() + TICK_NS;
          executor->n_busy || (executor->status == TK_OK && !tk_dispatch_is_done(executor->graph));) {
-        const lane *borrowing = borrowing_lane(executor);
-        if (borrowing) {
+        const device_state *threadless = find_threadless(executor);
+        if (threadless) {
             pthread_mutex_unlock(&executor->mutex);
-            borrowing->device->methods->work(borrowing->device);
+            threadless->device->methods->work(threadless->device);
             pthread_mutex_lock(&executor->mutex);
             continue;
         }
-        const double bubble_ns = (double)executor->origin_ns + ceil(executor->wake_s * executor->stretch * 1e9);
+        const double bubble_ns = (double)executor->origin_ns + ceil(executor->wake_s * executor->how.stretch * 1e9);
         if (tk_condition_wait_until(&executor->changed, &executor->mutex,
                                     bubble_ns < (double)tick_ns ? (int64_t)bubble_ns : tick_ns))
             continue;
@@ -176,18 +169,21 @@ static void watch(tk_executor *executor)
     }
 }
 
-tk_status tk_executor_run(tk_executor *executor, tk_graph *graph, const atomic_bool *cancel, int *failed, tk_error *err)
+tk_status tk_executor_run(tk_executor *executor, tk_graph *graph, const tk_execution *how, int *failed, tk_error *err)
 {
     *failed = -1;
-    for (lane *each = executor->lanes; each < executor->lanes + executor->n_lanes; each++) {
+    for (int i = 0; i < how->n_devices; i++) {
+        device_state *each = &executor->devices[i];
+        each->executor = executor;
+        each->device = how->devices[i];
         TK_TRY(tk_run_reserve(&each->run, graph, err));
-        if (executor->fine_times &&
+        if (how->fine_times &&
             !tk_reserve(&each->times, &each->times_capacity, each->run.capacity, sizeof *each->times))
             return tk_fail_memory(err, "tracing");
     }
     pthread_mutex_lock(&executor->mutex);
     executor->graph = graph;
-    executor->cancel = cancel;
+    executor->how = *how;
     executor->origin_ns = tk_now_ns();
     executor->status = TK_OK;
     executor->err = err;

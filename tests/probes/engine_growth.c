@@ -95,10 +95,10 @@ int main(int argc, char **argv)
     CHECK(tk_model_file_open(argv[1], &model_file, &err));
     CHECK(tk_tokenizer_create(model_file, &tokenizer, &err));
     CHECK(tk_engine_create(model_file, &options, &engine, &err));
-    tk_device_methods idle = *engine->machine.devices[0]->methods;
+    tk_device_methods idle = *engine->binding.devices[0]->methods;
     idle.submit = hold;
     idle.work = skip;
-    engine->machine.devices[0]->methods = &idle;
+    engine->binding.devices[0]->methods = &idle;
     measure(engine, tokenizer, argv[2], n_tokens, n_stored);
     tk_engine_destroy(engine);
     tk_tokenizer_destroy(tokenizer);

@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 
-#include "engine/tune/calibration_store.h"
+#include "engine/engine.h"
 #include "kernel/kernels.h"
+#include "runtime/calibration/store.h"
 
 static void count_line(void *count, const char *line)
 {
@@ -21,11 +22,10 @@ static void only_the_first_run_with_an_accelerator_calibrates(void **state)
     for (int run = 0; run < 2; run++) {
         tk_machine machine = {0};
         tk_error err;
-        assert_ok(tk_machine_describe(&machine, &options, &err));
-        machine.evidence = TK_MEASURED;
+        assert_ok(tk_engine_describe_machine(&options, &machine, &err));
         machine.kernels = &tk_kernels_ref;
         machine.profile.devices[1].submit_us = 1; /* a poor estimate */
-        tk_calibration_ensure(&machine, &options, &(tk_progress){0});
+        tk_calibration_ensure(&machine, options.log, (tk_progress){0}, (tk_progress){0});
         assert_float_equal(machine.profile.devices[1].submit_us, 365, 0.01);
         assert_int_equal(n_lines, 1);
     }

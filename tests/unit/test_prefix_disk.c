@@ -560,7 +560,7 @@ static void the_fingerprint_follows_every_matrix_and_not_the_file(void **state)
         loaded_model copy = load_model(path, options);
         const tk_model *parts = copy.engine->model;
         for (const tk_matrix *matrix = parts->matrices; matrix < parts->matrices + parts->n_matrices; matrix++) {
-            n_left_in_file += !copy.engine->machine.host->digests[matrix - parts->matrices];
+            n_left_in_file += !copy.engine->binding.host->digests[matrix - parts->matrices];
             if (matrix > parts->matrices && matrix->tensor == matrix[-1].tensor) continue;
             const tk_tensor *tensors[] = {matrix->tensor, matrix->awq_zeros, matrix->awq_scales};
             for (size_t t = 0; t < TK_COUNT(tensors) && tensors[t]; t++) {

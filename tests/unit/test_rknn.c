@@ -1,11 +1,9 @@
 /* The RKNN device on the stand-in library. Every test ends by checking that it saw no breach and holds nothing. */
 #include "support/test.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "device/npu_lock.h"
@@ -13,8 +11,8 @@
 #include "device/rknn/npu.h"
 #include "device/rknn/rknn.h"
 #include "engine/internal.h"
-#include "stand_ins/rknn/stand_in.h"
 #include "support/random_model.h"
+#include "support/rknn.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")
 
@@ -27,21 +25,10 @@ static void remember(void *context, const char *line)
     snprintf(logged + strlen(logged), sizeof logged - strlen(logged), "%s\n", line);
 }
 
-/* Once it is loaded, the device's dlopen() finds it by its name. */
 static int load_stand_in(void **state)
 {
     (void)state;
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* hundreds of tiny engines would each clear several huge pages */
-    char program[2048] = "", path[4096];
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) return -1;
-    *strrchr(program, '/') = '\0';
-    snprintf(path, sizeof path, "%s/stand_ins/rknn/2.3/librknnrt.so", program);
-    void *library = dlopen(path, RTLD_NOW), *function = library ? dlsym(library, "rknn_stand_in_restart") : NULL;
-    memcpy(&restart, &function, sizeof function);
-    setenv("TROIKA_HOME", scratch_path("home"), 1);
-    setenv("TROIKA_NPU_LOCK", scratch_path("lock"), 1);
-    setenv("TROIKA_RKNN_CACHE_MIB", "0", 1);
-    return function ? 0 : -1;
+    return (restart = load_rknn_stand_in()) ? 0 : -1;
 }
 
 static rknn_stand_in_report assert_clean(void)

@@ -274,7 +274,7 @@ static void a_tight_budget_takes_fewer_matrices_and_then_none(void **state)
     tk_error err;
     const tk_cores cores = {.threads = 1};
     loaded_model model = load_model(AWQ, (tk_engine_options){.threads = 1, .devices = "cpu"});
-    const tk_host *host = model.engine->machine.host;
+    const tk_host *host = model.engine->binding.host;
     size_t spare_bytes = SIZE_MAX;
     set_fault("none", 0);
     for (int round = 0; round < 3; round++) {

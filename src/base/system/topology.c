@@ -1,6 +1,5 @@
 #include "base/system/topology.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,8 +98,9 @@ static const char *plural(int count)
     return count == 1 ? "" : "s";
 }
 
-static tk_cores choose(census found, const char *root, const cpu_set_t *allowed, int threads)
+tk_cores tk_cores_choose_under(const char *root, const cpu_set_t *allowed, int threads)
 {
+    const census found = take_census(allowed);
     const bool has_slow = found.fast_cores < found.cores;
     const uint64_t quota = tk_cgroup_cpus(root);
     tk_cores cores = {.threads = found.fast_cores};
@@ -121,25 +121,6 @@ static tk_cores choose(census found, const char *root, const cpu_set_t *allowed,
     return cores;
 }
 
-tk_cores tk_cores_choose_under(const char *root, const cpu_set_t *allowed, int threads)
-{
-    return choose(take_census(allowed), root, allowed, threads);
-}
-
-/* A start asks several times, and hwloc reads files for every CPU, so it is asked again only for another mask. */
-static census recall_census(const cpu_set_t *allowed)
-{
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static cpu_set_t last_mask;
-    static census last;
-    pthread_mutex_lock(&mutex);
-    if (!CPU_EQUAL(allowed, &last_mask)) last = take_census(allowed);
-    last_mask = *allowed;
-    const census found = last;
-    pthread_mutex_unlock(&mutex);
-    return found;
-}
-
 tk_cores tk_cores_choose(int threads)
 {
     cpu_set_t allowed;
@@ -148,5 +129,5 @@ tk_cores tk_cores_choose(int threads)
         CPU_ZERO(&allowed);
         for (long cpu = 0; cpu < TK_MIN(TK_MAX(online, 1), CPU_SETSIZE); cpu++) CPU_SET(cpu, &allowed);
     }
-    return choose(recall_census(&allowed), "", &allowed, threads);
+    return tk_cores_choose_under("", &allowed, threads);
 }

@@ -13,7 +13,8 @@ typedef struct {
 } tk_cores;
 
 /* With `threads` 0: one thread for each fast physical core in the affinity mask, within the cgroup's CPU quota.
- * Otherwise that many threads, confined to the fast cores if they fit there. Never fails. */
+ * Otherwise that many threads, confined to the fast cores if they fit there. Never fails. It reads files for every
+ * CPU, so ask once. */
 tk_cores tk_cores_choose(int threads);
 
 /* For tests: the same for a mask that is not empty, on a machine whose /proc and /sys are under `root`. hwloc takes

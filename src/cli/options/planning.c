@@ -1,12 +1,13 @@
 #include "cli/options/planning.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "cli/terminal/output.h"
 #include "engine/internal.h"
-#include "engine/tune/calibration_store.h"
+#include "runtime/calibration/store.h"
 
 #define FIELD(name) offsetof(tk_planning, name)
 
@@ -67,8 +68,8 @@ tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine,
 {
     const tk_engine_options options = tk_planning_engine_options(planning);
     const tk_progress progress = tk_output_count_progress();
-    TK_TRY(tk_machine_describe(machine, &options, err));
-    if (machine->evidence == TK_MEASURED) tk_calibration_ensure(machine, &options, &progress);
+    TK_TRY(tk_engine_describe_machine(&options, machine, err));
+    if (machine->evidence == TK_MEASURED) tk_calibration_ensure(machine, options.log, progress, options.progress);
     return TK_OK;
 }
 
@@ -77,7 +78,7 @@ static tk_status load(tk_runner *runner, const tk_model_file *model_file, const 
     tk_engine_options options = tk_planning_engine_options(planning);
     tk_machine machine = {0};
     TK_TRY(tk_planning_describe(planning, &machine, err));
-    if (!options.profile) options.profile = &machine.profile;
+    options.machine = &machine;
     runner->trace_path = planning->trace_path;
     TK_TRY(tk_engine_create(model_file, &options, &runner->engine, err));
     /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */
@@ -99,10 +100,13 @@ tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
         tk_output_wait("writing the trace");
         status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
     }
-    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS)
-        tk_output_note(
-            "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",
-            100 * tk_engine_lateness(runner->engine));
+    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS) {
+        char line[128];
+        snprintf(line, sizeof line,
+                 "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",
+                 100 * tk_engine_lateness(runner->engine));
+        tk_output_log(NULL, line);
+    }
     tk_sequence_destroy(runner->sequence);
     tk_engine_destroy(runner->engine);
     *runner = (tk_runner){0};

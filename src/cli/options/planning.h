@@ -3,7 +3,8 @@
 #define TK_PLANNING_H
 
 #include "cli/options/options.h"
-#include "engine/machine.h"
+#include "engine/engine.h"
+#include "runtime/machine.h"
 
 typedef struct {
     tk_engine_options engine;
@@ -33,7 +34,7 @@ tk_status tk_planning_check(const tk_planning *planning, tk_error *err);
 
 tk_engine_options tk_planning_engine_options(const tk_planning *planning);
 
-/* As tk_machine_describe(), with the stored profile if the devices are real. */
+/* As tk_engine_describe_machine(), with the stored profile if the devices are real. */
 tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine, tk_error *err);
 
 /* An engine with one sequence. Start from {0}. */

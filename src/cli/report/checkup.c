@@ -20,10 +20,10 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/result.h"
 #include "device/cpu/cpu.h"
-#include "engine/tune/calibration_store.h"
 #include "file/store/document.h"
 #include "file/store/home.h"
 #include "plan/cost/profile_file.h"
+#include "runtime/calibration/store.h"
 #include "runtime/drivers.h"
 
 #define GIB 0x1p30
@@ -290,7 +290,7 @@ static void check_profiles(checkup *c, const tk_engine_options *options, const c
     tk_machine machine = {0};
     tk_error err;
     char *current = NULL, *folder = tk_format("%s/profiles", home);
-    if (tk_machine_describe(&machine, options, &err) == TK_OK)
+    if (tk_engine_describe_machine(options, &machine, &err) == TK_OK)
         tk_calibration_path(&machine, &current, &err);
     else if (options->devices)
         add(c, "devices", "problem", "%s", err.message);

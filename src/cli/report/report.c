@@ -11,9 +11,9 @@
 #include "cli/options/locate.h"
 #include "cli/report/checkup.h"
 #include "cli/terminal/output.h"
-#include "engine/tune/calibrate.h"
 #include "file/store/write.h"
 #include "plan/cost/profile_file.h"
+#include "runtime/calibration/calibrate.h"
 
 /* Of --budget. There are six searches. */
 #define CALIBRATION_SHARE 0.8
@@ -89,8 +89,8 @@ static void calibrate(tk_reporter *report, const tk_engine_options *engine, unsi
     tk_calibration result;
     tk_error err;
     tk_output_wait("calibrating");
-    if (tk_calibrate(engine, &(tk_calibration_options){types, budget_s, tk_output_count_progress()}, &result, &err) !=
-        TK_OK) {
+    const tk_calibration_options wanted = {types, budget_s, tk_output_count_progress(), engine->log, engine->progress};
+    if (tk_calibrate(engine->machine, &wanted, &result, &err) != TK_OK) {
         tk_fail_within(&err, TK_OK, "calibration failed, so the profile is an estimate");
         tk_log_line(&engine->log, err.message);
         return;
@@ -128,7 +128,8 @@ static tk_status gather(tk_reporter *report, const report_settings *settings, co
     tk_machine machine = {0};
     unsigned types;
     bool can_run;
-    TK_TRY(tk_machine_describe(&machine, &engine, err));
+    TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
+    engine.machine = &machine;
     TK_TRY(tk_study_types(model_file, engine, &types, err));
     TK_TRY(has_weights(model_file, &can_run, err));
     const bool is_real = machine.evidence == TK_MEASURED;
@@ -137,7 +138,6 @@ static tk_status gather(tk_reporter *report, const report_settings *settings, co
         calibrate(report, &engine, types, settings->budget_s * CALIBRATION_SHARE, &machine.profile);
     }
     can_run &= machine.evidence != TK_SIMULATED;
-    engine.profile = &machine.profile;
     engine.predicts = !can_run;
     engine.trace = can_run; /* for each task's own times */
     tk_output_wait("loading");

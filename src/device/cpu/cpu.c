@@ -137,8 +137,8 @@ static void destroy(tk_device *device)
     tk_free(cpu);
 }
 
-tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
-                        tk_error *err)
+tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *kernels, bool own_thread,
+                        tk_device **out, tk_error *err)
 {
     static const tk_device_methods borrowing = {memory_needed, prepare, submit, work, .destroy = destroy};
     static const tk_device_methods threaded = {memory_needed, prepare, submit, .destroy = destroy};
@@ -148,7 +148,8 @@ tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool o
     cpu->device.methods = own_thread ? &threaded : &borrowing;
     cpu->kernels = kernels;
     cpu->n_threads = cores->threads;
-    tk_status status = tk_pool_create(cores, &cpu->pool, err);
+    cpu->pool = tk_pool_retain(pool);
+    tk_status status = pool ? TK_OK : tk_pool_create(cores, &cpu->pool, err);
     if (status == TK_OK && own_thread) status = tk_device_thread_create(&cpu->device, run, cores, &cpu->thread, err);
     if (status == TK_OK)
         *out = &cpu->device;

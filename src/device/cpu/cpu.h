@@ -2,14 +2,16 @@
 #ifndef TK_CPU_H
 #define TK_CPU_H
 
+#include "base/pool.h"
 #include "device/device.h"
 
 /* The fastest kernels that the CPU can run, or the table that the variable TROIKA_KERNELS names. */
 tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err);
 
-/* Without `own_thread`, the caller of its `work` method is one of the threads. */
-tk_status tk_cpu_create(const tk_cores *cores, const tk_kernels *kernels, bool own_thread, tk_device **out,
-                        tk_error *err);
+/* `pool` is one of these cores that it shares with others, or NULL for one of its own. Without `own_thread`, the caller
+ * of its `work` method is one of the threads. */
+tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *kernels, bool own_thread,
+                        tk_device **out, tk_error *err);
 
 /* Lets it convert for these TK_MAX_DEVICES, by their `convert` methods. The array outlives it. */
 void tk_cpu_serve(tk_device *cpu, tk_device *const *devices);

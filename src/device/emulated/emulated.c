@@ -222,7 +222,7 @@ tk_status tk_emulated_create(tk_emulator *emulator, int index, const tk_cores *c
     if (!self) return tk_fail_memory(err, "starting the emulation");
     *self = (emulated){.device = {&methods}, .emulator = emulator, .index = index};
     tk_status status = read_fault(self, err);
-    if (status == TK_OK) status = tk_cpu_create(cores, kernels, false, &self->arithmetic, err);
+    if (status == TK_OK) status = tk_cpu_create(cores, NULL, kernels, false, &self->arithmetic, err);
     if (status == TK_OK) status = tk_device_thread_create(&self->device, run, NULL, &self->thread, err);
     if (status == TK_OK)
         *out = &self->device;

@@ -155,7 +155,7 @@ static tk_status run_on_cpu(trial *t, tk_error *err)
 {
     tk_device *cpu;
     TK_TRY(fill_side(t, &t->cpu, NULL, err));
-    TK_TRY(tk_cpu_create(&one_core, t->options->kernels, false, &cpu, err));
+    TK_TRY(tk_cpu_create(&one_core, NULL, t->options->kernels, false, &cpu, err));
     const tk_status status = cpu->methods->prepare(cpu, t->cpu.host, err);
     tk_submission submission = submission_for(t, &t->cpu);
     if (status == TK_OK) {

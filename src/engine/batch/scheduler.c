@@ -17,7 +17,15 @@ static void take_arrivals(tk_scheduler *scheduler)
 static bool wait_for_jobs(tk_scheduler *scheduler)
 {
     pthread_mutex_lock(&scheduler->mutex);
-    while (!scheduler->n_jobs && !scheduler->stopping) pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
+    while (!scheduler->n_jobs && !scheduler->stopping) {
+        if (!tk_scheduler_holds_memory(scheduler)) {
+            pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
+        } else if (!tk_condition_wait_until(&scheduler->changed, &scheduler->mutex, scheduler->memory_check_ns)) {
+            pthread_mutex_unlock(&scheduler->mutex);
+            tk_scheduler_limit_memory(scheduler);
+            pthread_mutex_lock(&scheduler->mutex);
+        }
+    }
     const bool has_jobs = scheduler->n_jobs > 0;
     pthread_mutex_unlock(&scheduler->mutex);
     return has_jobs;
@@ -88,6 +96,7 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
                                 .tokenizer = tokenizer,
                                 .pool = engine->kv,
                                 .state_pages = engine->recurrent.n_pages,
+                                .has_cache_size = options->cache_bytes > 0,
                                 .exact_only = options->exact_only,
                                 .is_solo = options->is_solo,
                                 .cancel = options->is_solo ? options->cancel : &scheduler->abandon_pass};

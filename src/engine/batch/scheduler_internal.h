@@ -17,6 +17,7 @@ struct tk_scheduler {
     int max_streams, max_jobs;
     int state_pages; /* that a recurrent state takes; 0 in a model without any */
     bool exact_only, is_solo;
+    bool has_cache_size;       /* the user has chosen one */
     const atomic_bool *cancel; /* of a pass: the solo caller's flag, or `abandon_pass` */
     tk_prefix_disk *disk;      /* or NULL */
     pthread_t thread;
@@ -33,6 +34,7 @@ struct tk_scheduler {
                     */
     float *logits; /* a row for each stream, or for a token and its guesses; more once prompts are scored */
     int n_logit_rows;
+    int64_t memory_check_ns; /* when the next is due */
     tk_scheduler_metrics counts;
 
     atomic_bool abandon_pass;
@@ -94,6 +96,11 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
 /* Adds the job's tokens to the cache. A page that is still filling is held back unless `all`, since sharing it makes
  * the job copy it. */
 void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all);
+
+/* If a check is due, evicts the prefixes that there is no longer room for, and gives their memory to the system. An
+ * idle scheduler wakes for that while it holds any. */
+void tk_scheduler_limit_memory(tk_scheduler *scheduler);
+bool tk_scheduler_holds_memory(const tk_scheduler *scheduler);
 
 /* Says whose pass is running, so that it is abandoned once all of them are cancelled. */
 void tk_scheduler_set_pass(tk_scheduler *scheduler, tk_job *const *jobs, int count);

@@ -220,11 +220,10 @@ static void share_out(const tk_scheduler *scheduler)
 
 static bool lacks_pages(const tk_scheduler *scheduler)
 {
-    const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
-    size_t n_pages = pool.used_pages;
+    size_t n_pages = 0;
     for (int i = 0; i < scheduler->n_running; i++)
         n_pages += tk_sequence_pages_needed(scheduler->running[i]->sequence, scheduler->running[i]->n_rows);
-    return n_pages > pool.max_pages;
+    return !tk_kv_pool_reserve(scheduler->pool, n_pages);
 }
 
 static bool evict_enough(tk_scheduler *scheduler)
@@ -279,8 +278,8 @@ static const tk_plan *add_guesses(const tk_scheduler *scheduler, batch *work)
 {
     if (scheduler->n_running > 1) return NULL;
     tk_job *job = work->jobs[0];
-    const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
-    const bool has_room = pool.used_pages + tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT) <= pool.max_pages;
+    const bool has_room =
+        tk_kv_pool_reserve(scheduler->pool, tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT));
     const int in_page = TK_PAGE_TOKENS - 1 - job->sequence->length % TK_PAGE_TOKENS;
     return tk_job_is_decoding(job)
                ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
@@ -403,6 +402,7 @@ void tk_scheduler_step(tk_scheduler *scheduler)
 {
     if (scheduler->disk) tk_prefix_disk_release(scheduler->disk, false);
     tk_scheduler_end_cancelled(scheduler);
+    tk_scheduler_limit_memory(scheduler);
     admit(scheduler);
     wait_for_masks(scheduler);
     const int64_t load_until_ns = tk_now_ns() + LOAD_SLICE_NS;

@@ -77,7 +77,7 @@ tk_status tk_prefix_fingerprint(const tk_engine *engine, uint64_t *out, tk_error
     MIX_NUMBERS(&hash, TK_PAGE_TOKENS, TK_PANEL_COLUMNS, tk_kv_pool_usage(engine->kv).page_bytes);
     mix_operations(&hash, model);
     for (int i = 0; i < model->n_matrices; i++) {
-        uint64_t digest = engine->machine.host->digests[i];
+        uint64_t digest = engine->binding.host->digests[i];
         if (!digest) TK_TRY(tk_matrix_digest(&model->matrices[i], &digest, err));
         hash = tk_matrix_fingerprint(&model->matrices[i], engine->types[i], digest, hash);
     }
@@ -89,6 +89,6 @@ uint64_t tk_prefix_source_stamp(const tk_engine *engine)
 {
     uint64_t stamp = 0;
     for (int i = 0; i < engine->model->n_matrices; i++)
-        if (!engine->machine.host->digests[i]) stamp += tk_matrix_changed_ns(&engine->model->matrices[i]);
+        if (!engine->binding.host->digests[i]) stamp += tk_matrix_changed_ns(&engine->model->matrices[i]);
     return stamp;
 }

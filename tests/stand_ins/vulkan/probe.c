@@ -15,8 +15,8 @@
 
 #include "device/vulkan/check.h"
 #include "engine/internal.h"
-#include "engine/tune/calibration_store.h"
 #include "file/store/file.h"
+#include "runtime/calibration/store.h"
 #include "support/random_model.h"
 #include "support/random_plan.h"
 #include "support/test.h"
@@ -132,7 +132,7 @@ static tk_status run_plans(const char *path, int n_rounds, tk_error *err)
 static tk_status store_profile(tk_error *err)
 {
     tk_machine machine = {0};
-    TK_TRY(tk_machine_describe(&machine, &(tk_engine_options){.threads = 1, .devices = "cpu,gpu"}, err));
+    TK_TRY(tk_engine_describe_machine(&(tk_engine_options){.threads = 1, .devices = "cpu,gpu"}, &machine, err));
     tk_profile profile = machine.profile;
     for (tk_device_profile *device = profile.devices; device < profile.devices + profile.n_devices; device++) {
         for (int type = 0; type < TK_TYPE_COUNT; type++) device->rates[type] = (tk_matmul_rate){0.02, 0};

@@ -1,6 +1,6 @@
 /* Which trials are run, and what is made of their times. A round runs every trial once, so that a spell of noise costs
  * each of them one sample, and not one of them all its samples. */
-#include "engine/tune/calibrate.h"
+#include "runtime/calibration/calibrate.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "engine/tune/calibration_fit.h"
+#include "runtime/calibration/fit.h"
 
 enum {
     N_HEIGHTS = 4,
@@ -54,6 +54,8 @@ typedef struct {
     tk_calibration *result;
     int64_t start_ns;
     tk_machine machine;
+    tk_runtime *runtime;
+    tk_binding binding;
     tk_rig rig;
     tk_type reference; /* the type on which all but the types' own rates are measured */
     int devices[TK_MAX_DEVICES], n_devices;
@@ -279,7 +281,7 @@ static void observe(const calibrator *c, tk_trial *trial, double weight, tk_time
 
 static double rate_in(const calibrator *c, tk_trial *trial)
 {
-    const tk_costs costs = {&c->machine.profile, &c->rig.model, c->rig.types, c->machine.declined};
+    const tk_costs costs = {&c->machine.profile, &c->rig.model, c->rig.types, c->binding.declined};
     double units = 0;
     for (int i = 0; i < trial->n_work; i++) {
         const tk_amount amount = tk_work_amount(&costs, &trial->work[i]);
@@ -390,12 +392,12 @@ static tk_status read_watts(calibrator *c, tk_trial *trial, double *watts, tk_er
     const double seconds = c->machine.evidence == TK_SIMULATED
                                ? SIMULATED_POWER_S
                                : POWER_SHARE * c->options->budget_s / c->machine.stretch;
-    const double joules = tk_rig_joules(&c->rig), start_s = tk_machine_now_s(&c->machine);
+    const double joules = tk_rig_joules(&c->rig), start_s = tk_runtime_now_s(c->runtime);
     if (trial)
         TK_TRY(run_trials(c, &trial, 1, seconds, err));
     else
         tk_rig_rest(&c->rig, seconds);
-    *watts = (tk_rig_joules(&c->rig) - joules) / (tk_machine_now_s(&c->machine) - start_s);
+    *watts = (tk_rig_joules(&c->rig) - joules) / (tk_runtime_now_s(c->runtime) - start_s);
     return TK_OK;
 }
 
@@ -435,7 +437,7 @@ static tk_status run_rounds(calibrator *c, tk_error *err)
 
 static tk_status check_shapes(const calibrator *c, tk_error *err)
 {
-    const uint8_t *declined = c->machine.declined;
+    const uint8_t *declined = c->binding.declined;
     for (int d = 0; declined && d < c->machine.profile.n_devices; d++)
         if (c->machine.profile.devices[d].fixed_shapes && (declined[0] | declined[c->rig.narrow_op]) >> d & 1)
             return tk_fail(err, TK_UNSUPPORTED, "the %s cannot be calibrated without kernels for %d x %d and %d x %d",
@@ -444,40 +446,41 @@ static tk_status check_shapes(const calibrator *c, tk_error *err)
     return TK_OK;
 }
 
-static tk_status calibrate(calibrator *c, const tk_engine_options *machine, tk_error *err)
+static tk_status calibrate(calibrator *c, tk_error *err)
 {
     tk_calibration *result = c->result;
-    TK_TRY(tk_machine_describe(&c->machine, machine, err));
-    if (machine->profile) c->machine.profile = *machine->profile;
     *result = (tk_calibration){c->machine.profile, .evidence = tk_evidence_name(c->machine.evidence)};
     if (c->machine.evidence == TK_MEASURED)
         snprintf(result->profile.name, sizeof result->profile.name, "this machine, calibrated");
     TK_TRY(choose_subjects(c, err));
-    TK_TRY(tk_machine_open(&c->machine, &(tk_engine_options){.log = machine->log, .progress = machine->progress}, err));
-    if (c->machine.failed)
-        return tk_fail(err, TK_BUSY, "%s", c->machine.failures[__builtin_ctz(c->machine.failed)].message);
-    TK_TRY(tk_rig_load(&c->rig, &c->machine, c->reference, result->types, err));
+    TK_TRY(tk_runtime_open(&c->machine, &c->runtime, err));
+    TK_TRY(tk_runtime_bind(c->runtime, &c->machine, c->options->log, c->options->starting, &c->binding, err));
+    if (c->binding.failed)
+        return tk_fail(err, TK_BUSY, "%s", c->binding.failures[__builtin_ctz(c->binding.failed)].message);
+    TK_TRY(tk_rig_load(&c->rig, &c->binding, c->reference, result->types, err));
     TK_TRY(check_shapes(c, err));
     TK_TRY(plan_trials(c, err));
     TK_TRY(measure_power(c, err));
     TK_TRY(run_rounds(c, err));
     for (int i = 0; i < c->n_devices; i++) fit_device(c, c->devices[i]);
     if (c->n_devices > 1) fit_sharing(c);
-    result->lateness = c->machine.emulator ? tk_emulator_lateness(c->machine.emulator) : 0;
+    result->lateness = tk_runtime_lateness(c->runtime);
     result->seconds = elapsed_s(c);
     return TK_OK;
 }
 
-tk_status tk_calibrate(const tk_engine_options *machine, const tk_calibration_options *options, tk_calibration *out,
+tk_status tk_calibrate(const tk_machine *machine, const tk_calibration_options *options, tk_calibration *out,
                        tk_error *err)
 {
     calibrator *c = tk_calloc(1, sizeof *c);
     if (!c) return tk_fail_memory(err, "calibrating");
+    c->machine = *machine;
     c->options = options;
     c->result = out;
     c->start_ns = tk_now_ns();
-    const tk_status status = calibrate(c, machine, err);
-    tk_machine_close(&c->machine);
+    const tk_status status = calibrate(c, err);
+    tk_runtime_unbind(&c->binding);
+    tk_runtime_release(c->runtime);
     tk_rig_free(&c->rig);
     tk_free(c);
     return status;

@@ -1,7 +1,7 @@
 /* Predicted time is linear in the terms, except where a trial passes from one limit to another (compute or memory). So
  * the cost model itself is differentiated at the present figures, the linear problem is solved, and that is repeated.
  * Nothing here knows the model's formulas. */
-#include "engine/tune/calibration_fit.h"
+#include "runtime/calibration/fit.h"
 
 #include <math.h>
 

@@ -1,11 +1,13 @@
-#include "engine/tune/calibration_rig.h"
+#include "runtime/calibration/rig.h"
 
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/thread.h"
+#include "runtime/internal.h"
 
 enum {
     FEWEST_STREAMED = 32, /* 136 MiB at 8 bits, for a CPU that does not say how large its cache is */
@@ -84,9 +86,10 @@ static size_t kv_bytes(const tk_rig *rig)
     return TK_COUNT(rig->pages) * rig->model.kv.page_bytes;
 }
 
-tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsigned types, tk_error *err)
+tk_status tk_rig_load(tk_rig *rig, tk_binding *binding, tk_type reference, unsigned types, tk_error *err)
 {
-    rig->machine = machine;
+    const tk_machine *machine = rig->machine = binding->machine;
+    rig->binding = binding;
     describe_model(rig, reference, types);
     rig->kv = tk_map(kv_bytes(rig), true);
     if (!rig->kv) return tk_fail_memory(err, "calibrating");
@@ -94,14 +97,14 @@ tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsig
     for (size_t i = 0; i < TK_COUNT(rig->pages); i++)
         rig->pages[i] = rig->kv + i * kv_bytes(rig) / TK_COUNT(rig->pages);
     rig->has_meter =
-        machine->evidence == TK_MEASURED && tk_energy_meter_open(&rig->meter, "", tk_machine_now_s(machine));
+        machine->evidence == TK_MEASURED && tk_energy_meter_open(&rig->meter, "", tk_runtime_now_s(binding->runtime));
 
     const tk_setup setup = {&rig->model, rig->types, TK_RIG_ROWS * machine->profile.n_devices, .n_copies = 1};
-    tk_machine_grant(machine, &setup, SIZE_MAX);
-    TK_TRY(tk_machine_load(machine, &setup, false, NULL, err));
-    if (machine->failed) return tk_fail(err, TK_IO, "%s", machine->failures[__builtin_ctz(machine->failed)].message);
+    tk_binding_grant(binding, &setup, SIZE_MAX);
+    TK_TRY(tk_binding_load(binding, &setup, NULL, err));
+    if (binding->failed) return tk_fail(err, TK_IO, "%s", binding->failures[__builtin_ctz(binding->failed)].message);
     /* Pages that are only ever read would all be one page of zeros, and stay in cache. */
-    if (machine->host) memset(machine->host->working_memory, 0, machine->host->size.working_bytes);
+    if (binding->host) memset(binding->host->working_memory, 0, binding->host->size.working_bytes);
     return TK_OK;
 }
 
@@ -138,11 +141,11 @@ tk_cost tk_trial_cost(const tk_trial *trial, const tk_rig *rig, const tk_profile
     return total;
 }
 
-typedef struct heat heat;
+typedef struct race race;
 
 /* One trial as it runs. An untimed submission goes first, which wakes the device and sets it up for the first K. */
 typedef struct {
-    heat *heat;
+    race *race;
     tk_trial *trial;
     tk_work primer;
     tk_submission submission;
@@ -151,8 +154,9 @@ typedef struct {
     double start_s, end_s;
 } runner;
 
-struct heat {
-    tk_machine *machine;
+struct race {
+    tk_binding *binding;
+    const tk_machine *machine;
     runner runners[TK_MAX_DEVICES];
     int n_runners;
     double until_s;
@@ -166,7 +170,7 @@ struct heat {
 /* Notes that the runner's submission has ended, and fills in the next if there is to be one. */
 static bool advance(runner *r, double now_s)
 {
-    heat *h = r->heat;
+    race *h = r->race;
     if (h->is_over) return r->is_running = false;
     if (r->next_work < 0) r->start_s = now_s;
     if (r->next_work == r->trial->n_work) {
@@ -183,9 +187,8 @@ static bool advance(runner *r, double now_s)
     return true;
 }
 
-static void simulate(tk_rig *rig, heat *h)
+static void simulate(tk_rig *rig, race *h, tk_chip *chip)
 {
-    tk_chip *chip = &h->machine->chip;
     const tk_costs costs = {chip->profile, &rig->model, rig->types, NULL};
     chip->turbo_joules = chip->profile->turbo_joules; /* as after a rest, which costs nothing here */
     for (runner *r = h->runners; r < h->runners + h->n_runners; r++)
@@ -200,12 +203,12 @@ static void simulate(tk_rig *rig, heat *h)
 
 static tk_device *device_of(const runner *r)
 {
-    return r->heat->machine->devices[r->trial->device];
+    return r->race->binding->devices[r->trial->device];
 }
 
 static void fail(runner *r, tk_status status, const char *why)
 {
-    heat *h = r->heat;
+    race *h = r->race;
     h->is_over = true;
     if (h->status != TK_OK) return; /* the first failure is the cause: a hung job may still end in an error */
     h->status = tk_fail(h->err, status, "the %s failed: %s", h->machine->profile.devices[r->trial->device].name, why);
@@ -215,10 +218,10 @@ static void fail(runner *r, tk_status status, const char *why)
 static void submit_next(tk_submission *submission)
 {
     runner *r = submission->context;
-    heat *h = r->heat;
+    race *h = r->race;
     pthread_mutex_lock(&h->mutex);
     if (submission->status != TK_OK) fail(r, submission->status, submission->error.message);
-    if (advance(r, tk_machine_now_s(h->machine)))
+    if (advance(r, tk_runtime_now_s(h->binding->runtime)))
         device_of(r)->methods->submit(device_of(r), submission);
     else
         pthread_cond_signal(&h->stopped);
@@ -227,7 +230,7 @@ static void submit_next(tk_submission *submission)
 
 static void wait_for(tk_rig *rig, runner *r, bool reads_power, int polls_left)
 {
-    heat *h = r->heat;
+    race *h = r->race;
     tk_device *device = device_of(r);
     while (r->is_running) {
         if (!device->methods->work && tk_condition_wait_until(&h->stopped, &h->mutex, tk_now_ns() + POLL_NS)) continue;
@@ -242,7 +245,7 @@ static void wait_for(tk_rig *rig, runner *r, bool reads_power, int polls_left)
     }
 }
 
-static void execute(tk_rig *rig, heat *h, double least_s)
+static void execute(tk_rig *rig, race *h, double least_s)
 {
     double expected_s = 0;
     pthread_mutex_init(&h->mutex, NULL);
@@ -262,7 +265,11 @@ static void execute(tk_rig *rig, heat *h, double least_s)
 
 tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double least_s, tk_error *err)
 {
-    heat h = {rig->machine, .n_runners = n_trials, .until_s = tk_machine_now_s(rig->machine) + least_s, .err = err};
+    tk_runtime *runtime = rig->binding->runtime;
+    tk_runtime_turn turn;
+    TK_TRY(tk_runtime_begin_turn(runtime, &turn, NULL, err));
+    race h = {rig->binding, rig->machine, .n_runners = n_trials, .until_s = tk_runtime_now_s(runtime) + least_s,
+              .err = err};
     for (int i = 0; i < n_trials; i++) {
         runner *r = &h.runners[i];
         *r = (runner){&h, trials[i], trials[i]->work[0], .is_running = true, .next_work = -1};
@@ -271,10 +278,11 @@ tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double 
         if (!device->fixed_shapes) r->primer.n.end = TK_MIN(r->primer.n.end, TK_MAX(TK_COLUMN_STEP, device->n_step));
         r->submission = (tk_submission){&r->primer, 1, .done = submit_next, .context = r};
     }
-    if (rig->machine->evidence == TK_SIMULATED)
-        simulate(rig, &h);
+    if (tk_runtime_simulated_chip(runtime))
+        simulate(rig, &h, tk_runtime_simulated_chip(runtime));
     else
         execute(rig, &h, least_s);
+    tk_runtime_end_turn(runtime, &turn);
     for (const runner *r = h.runners; h.status == TK_OK && r < h.runners + n_trials; r++)
         if (r->trial->n_samples < TK_MOST_ROUNDS)
             r->trial->samples_s[r->trial->n_samples++] = (r->end_s - r->start_s) / r->n_ended;
@@ -283,10 +291,10 @@ tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double 
 
 void tk_rig_rest(tk_rig *rig, double seconds)
 {
-    tk_machine *machine = rig->machine;
-    const double until_s = tk_machine_now_s(machine) + seconds;
-    if (machine->evidence == TK_SIMULATED) tk_chip_advance(&machine->chip, until_s);
-    while (tk_machine_now_s(machine) < until_s) {
+    tk_runtime *runtime = rig->binding->runtime;
+    const double until_s = tk_runtime_now_s(runtime) + seconds;
+    if (tk_runtime_simulated_chip(runtime)) tk_chip_advance(tk_runtime_simulated_chip(runtime), until_s);
+    while (tk_runtime_now_s(runtime) < until_s) {
         nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
         tk_rig_joules(rig);
     }
@@ -294,8 +302,7 @@ void tk_rig_rest(tk_rig *rig, double seconds)
 
 double tk_rig_joules(tk_rig *rig)
 {
-    tk_machine *machine = rig->machine;
-    if (machine->evidence == TK_SIMULATED) return machine->chip.joules;
-    if (machine->emulator) return tk_emulator_chip(machine->emulator).joules;
-    return rig->has_meter ? tk_energy_meter_read(&rig->meter, tk_machine_now_s(machine)) : 0;
+    tk_runtime *runtime = rig->binding->runtime;
+    if (runtime->methods->joules) return runtime->methods->joules(runtime);
+    return rig->has_meter ? tk_energy_meter_read(&rig->meter, tk_runtime_now_s(runtime)) : 0;
 }

@@ -1,4 +1,4 @@
-#include "engine/tuned.h"
+#include "engine/placement/tuned.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef TK_CALIBRATE_H
 #define TK_CALIBRATE_H
 
-#include "engine/engine.h"
+#include "runtime/machine.h"
 
 #define TK_CALIBRATION_BUDGET_S 30
 #define TK_QUICK_CALIBRATION_BUDGET_S 4
@@ -11,6 +11,8 @@ typedef struct {
     unsigned types;       /* a bit for each weight type to measure; 0 for all. The others are scaled from the prior. */
     double budget_s;      /* of real time, which it overruns only to finish its first round */
     tk_progress progress; /* in seconds */
+    tk_log log;
+    tk_progress starting; /* of the devices, as in tk_driver_start */
 } tk_calibration_options;
 
 typedef struct {
@@ -20,13 +22,13 @@ typedef struct {
     int rounds;
     double seconds;                /* of real time */
     double errors[TK_MAX_DEVICES]; /* root mean square of the relative difference between the trials and the profile */
-    double lateness;               /* as tk_engine_lateness() */
+    double lateness;               /* as tk_runtime_lateness() */
     char power_source[64];         /* empty without a sensor */
 } tk_calibration;
 
-/* `machine` is read as by tk_machine_describe(). Its profile, or else the machine's own, is the prior: that sizes the
- * trials and gives what a device declares (alignment, types, datasheet peaks), and no fit starts from it. */
-tk_status tk_calibrate(const tk_engine_options *machine, const tk_calibration_options *options, tk_calibration *out,
+/* The machine's profile is the prior: that sizes the trials and gives what a device declares (alignment, types,
+ * datasheet peaks), and no fit starts from it. Models that are running take turns with the trials. */
+tk_status tk_calibrate(const tk_machine *machine, const tk_calibration_options *options, tk_calibration *out,
                        tk_error *err);
 
 #endif

@@ -4,7 +4,7 @@
 #define TK_PLACER_H
 
 #include "base/log.h"
-#include "engine/tuned.h"
+#include "engine/placement/tuned.h"
 #include "plan/sim/choose.h"
 #include "plan/sim/pace.h"
 

@@ -2,7 +2,7 @@
 #ifndef TK_CALIBRATION_FIT_H
 #define TK_CALIBRATION_FIT_H
 
-#include "engine/tune/calibration_rig.h"
+#include "runtime/calibration/rig.h"
 
 /* The device's figures, in the form in which time is linear in them: a rate as nanoseconds for each unit of work. */
 typedef enum {

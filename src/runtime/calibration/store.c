@@ -1,4 +1,4 @@
-#include "engine/tune/calibration_store.h"
+#include "runtime/calibration/store.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,10 +7,10 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
-#include "engine/tune/calibrate.h"
 #include "file/store/document.h"
 #include "file/store/home.h"
 #include "plan/cost/profile_file.h"
+#include "runtime/calibration/calibrate.h"
 
 static uint64_t mix(uint64_t hash, const char *text)
 {
@@ -51,17 +51,21 @@ tk_status tk_calibration_path(const tk_machine *machine, char **path, tk_error *
     return tk_home_path(name, path, err);
 }
 
-tk_status tk_calibration_save(const tk_machine *machine, const tk_profile *profile, const char *path, tk_error *err)
+static tk_status save(uint64_t label, const tk_profile *profile, const char *path, tk_error *err)
 {
     json_t *json = tk_profile_to_json(profile);
     if (!json) return tk_fail_memory(err, "storing the profile");
     tk_profile read_back;
     tk_status status = tk_profile_from_json(json, &read_back, err);
     if (status != TK_OK) tk_fail_within(err, status, "the measured profile cannot be right");
-    const uint64_t label = machine->evidence == TK_MEASURED ? fingerprint(machine) : 0;
     if (status == TK_OK) status = tk_document_write(path, TK_PROFILE_FORMAT(label), json, err);
     json_decref(json);
     return status;
+}
+
+tk_status tk_calibration_save(const tk_machine *machine, const tk_profile *profile, const char *path, tk_error *err)
+{
+    return save(machine->evidence == TK_MEASURED ? fingerprint(machine) : 0, profile, path, err);
 }
 
 static tk_status check_devices(const tk_profile *stored, const tk_profile *present, tk_error *err)
@@ -111,23 +115,24 @@ bool tk_calibration_load(tk_machine *machine, const tk_log *log)
     return status == TK_OK;
 }
 
-void tk_calibration_ensure(tk_machine *machine, const tk_engine_options *options, const tk_progress *progress)
+void tk_calibration_ensure(tk_machine *machine, tk_log log, tk_progress progress, tk_progress starting)
 {
-    if (tk_calibration_load(machine, &options->log) || !has_accelerator(machine)) return;
-    const tk_calibration_options quick = {1U << TK_Q4_0 | 1U << TK_Q4_K, TK_QUICK_CALIBRATION_BUDGET_S, *progress};
+    if (tk_calibration_load(machine, &log) || !has_accelerator(machine)) return;
+    const tk_calibration_options quick = {1U << TK_Q4_0 | 1U << TK_Q4_K, TK_QUICK_CALIBRATION_BUDGET_S, progress, log,
+                                          starting};
     tk_calibration result;
     tk_error err;
-    tk_log_line(&options->log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
-    const tk_status status = tk_calibrate(options, &quick, &result, &err);
+    tk_log_line(&log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
+    const tk_status status = tk_calibrate(machine, &quick, &result, &err);
     if (status != TK_OK) {
         if (status == TK_BUSY) tk_fail(&err, status, "a device does not start"); /* loading the model will say why */
-        warn(&options->log, &err, "planning by estimates");
+        warn(&log, &err, "planning by estimates");
         return;
     }
     char *path = NULL;
     if (tk_calibration_path(machine, &path, &err) != TK_OK ||
-        tk_calibration_save(machine, &result.profile, path, &err) != TK_OK)
-        warn(&options->log, &err, "the profile is not stored");
+        save(fingerprint(machine), &result.profile, path, &err) != TK_OK)
+        warn(&log, &err, "the profile is not stored");
     machine->profile = result.profile;
     tk_free(path);
 }

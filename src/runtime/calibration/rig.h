@@ -3,7 +3,7 @@
 #define TK_CALIBRATION_RIG_H
 
 #include "base/system/sensors.h"
-#include "engine/machine.h"
+#include "runtime/runtime.h"
 
 enum {
     TK_RIG_WIDTH = 2048,    /* K and N of every matrix; a trial may take a part */
@@ -32,7 +32,8 @@ typedef struct {
 /* Start from {0}. It must not move. The operations are `n_streamed` matmuls of the reference type, which together are
  * far larger than the caches; a few matmuls of each type; the narrow one; the row operations; and an attention. */
 typedef struct {
-    tk_machine *machine;
+    tk_binding *binding;
+    const tk_machine *machine;
     tk_model model;
     tk_op ops[TK_RIG_MOST_MATRICES + TK_RIG_ROW_OPS + 1];
     tk_matrix matrices[TK_RIG_MOST_MATRICES];
@@ -48,9 +49,9 @@ typedef struct {
     bool has_meter;
 } tk_rig;
 
-/* Loads an open machine. `types` has a bit for each, the reference among them. The machine is to be closed before the
- * rig is freed, after a failure too. */
-tk_status tk_rig_load(tk_rig *rig, tk_machine *machine, tk_type reference, unsigned types, tk_error *err);
+/* Loads the binding. `types` has a bit for each, the reference among them. The binding is to be unbound before the rig
+ * is freed, after a failure too. */
+tk_status tk_rig_load(tk_rig *rig, tk_binding *binding, tk_type reference, unsigned types, tk_error *err);
 void tk_rig_free(tk_rig *rig);
 
 /* Starts a trial of `rows` tokens that follow `depth` others. It is one submission if the device takes that. */

@@ -1,6 +1,6 @@
-#include "engine/energy.h"
+#include "runtime/energy.h"
 
-#include "engine/internal.h"
+#include "runtime/internal.h"
 
 static bool has_watts(const tk_machine *machine)
 {
@@ -9,9 +9,10 @@ static bool has_watts(const tk_machine *machine)
     return true;
 }
 
-void tk_energy_open(tk_energy *energy, const tk_engine *engine)
+void tk_energy_open(tk_energy *energy, tk_runtime *runtime)
 {
-    const tk_machine *machine = &engine->machine;
+    const tk_machine *machine = &runtime->machine;
+    energy->runtime = runtime;
     energy->source = energy->lack = NULL;
     if (machine->evidence == TK_EMULATED)
         energy->lack = "this machine's sensors say nothing of an emulated chip";
@@ -19,15 +20,16 @@ void tk_energy_open(tk_energy *energy, const tk_engine *engine)
         energy->source = "profile";
     else if (machine->evidence == TK_SIMULATED)
         energy->lack = "the profile gives no watts";
-    else if (tk_energy_meter_open(&energy->meter, "", tk_machine_now_s(machine)))
+    else if (tk_energy_meter_open(&energy->meter, "", tk_runtime_now_s(runtime)))
         energy->source = energy->meter.source;
     else
         energy->lack = "there is no RAPL or hwmon sensor that this user may read";
 }
 
-double tk_energy_joules(tk_energy *energy, const tk_engine *engine)
+double tk_energy_joules(tk_energy *energy)
 {
+    tk_runtime *runtime = energy->runtime;
     if (!energy->source) return 0;
-    if (engine->machine.evidence == TK_SIMULATED) return engine->machine.chip.joules;
-    return tk_energy_meter_read(&energy->meter, tk_machine_now_s(&engine->machine));
+    return runtime->methods->joules ? runtime->methods->joules(runtime)
+                                    : tk_energy_meter_read(&energy->meter, tk_runtime_now_s(runtime));
 }

@@ -1,11 +1,11 @@
-#include "engine/tune/tune.h"
+#include "engine/placement/tune.h"
 
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "engine/energy.h"
 #include "engine/internal.h"
+#include "runtime/energy.h"
 
 typedef struct {
     tk_engine *engine;
@@ -14,7 +14,7 @@ typedef struct {
     int32_t *tokens;
     float *logits;
     tk_energy energy;
-    tk_chip warmed; /* a simulated chip starts every run from here */
+    tk_chip *chip, warmed; /* a simulated chip starts every run from here */
     tk_tuned earlier;
     char *path;
 } rig;
@@ -31,12 +31,12 @@ static tk_status forward(rig *r, const tk_plan *plan, tk_error *err)
 static tk_status run(void *context, const tk_plan *plan, tk_plan_run *out, tk_error *err)
 {
     rig *r = context;
-    tk_machine *machine = &r->engine->machine;
-    machine->chip = r->warmed;
-    const double start_joules = tk_energy_joules(&r->energy, r->engine), start_s = tk_machine_now_s(machine);
+    tk_runtime *runtime = tk_engine_runtime(r->engine);
+    if (r->chip) *r->chip = r->warmed;
+    const double start_joules = tk_energy_joules(&r->energy), start_s = tk_runtime_now_s(runtime);
     TK_TRY(forward(r, plan, err));
-    *out = (tk_plan_run){.graph = &r->engine->graph, .seconds = tk_machine_now_s(machine) - start_s};
-    out->joules = tk_energy_joules(&r->energy, r->engine) - start_joules;
+    *out = (tk_plan_run){.graph = &r->engine->graph, .seconds = tk_runtime_now_s(runtime) - start_s};
+    out->joules = tk_energy_joules(&r->energy) - start_joules;
     return TK_OK;
 }
 
@@ -48,7 +48,7 @@ static tk_status set_up(rig *r, const tk_search_options *options, tk_error *err)
         return tk_fail(err, TK_UNSUPPORTED,
                        "one device is in use, so there is nothing to tune: give several with --devices, or a chip "
                        "with --simulate");
-    tk_energy_open(&r->energy, r->engine);
+    tk_energy_open(&r->energy, tk_engine_runtime(r->engine));
     if (options->saves_energy && !r->energy.source)
         return tk_fail(err, TK_UNSUPPORTED, "cannot tune for energy: %s", r->energy.lack);
     r->input.tokens = r->tokens = tk_calloc((size_t)r->input.n_tokens, sizeof *r->tokens);
@@ -75,10 +75,11 @@ static tk_status tune_on(rig *r, tk_search_options options, tk_tuning *out, tk_e
         options.earlier = &r->earlier.plan;
 
     TK_TRY(forward(r, NULL, err));
-    r->warmed = r->engine->machine.chip;
+    r->chip = tk_runtime_simulated_chip(tk_engine_runtime(r->engine));
+    if (r->chip) r->warmed = *r->chip;
     const tk_profile belief = tk_pace_profile(&placer->pace, planner->costs.profile);
     options.belief = &belief;
-    const tk_testbed testbed = {run, r, r->engine->machine.evidence == TK_SIMULATED};
+    const tk_testbed testbed = {run, r, r->chip != NULL};
     TK_TRY(tk_search_plan(planner, (tk_pass_shape){n_tokens, 1, 0}, &testbed, &options, &out->search, err));
     if (!out->search.best.n_runs) return tk_fail(err, TK_CANCELLED, "interrupted before any plan was timed");
     if (options.without) return TK_OK;

@@ -1,4 +1,4 @@
-#include "engine/placer.h"
+#include "engine/placement/placer.h"
 
 #include <limits.h>
 #include <stdio.h>
