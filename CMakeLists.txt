@@ -43,7 +43,6 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc hwloc libxxhash libcurl nettle
                   libmicrohttpd)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
-find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file.
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|kernel|library)/")
@@ -54,7 +53,16 @@ troika_embed_table(troika_core built_in_profiles ${PROJECT_SOURCE_DIR}/profiles/
 include(cmake/vulkan.cmake OPTIONAL)
 target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
-target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
+
+# libcsv has no pkg-config file, and Arch has no package of it. Only the `troika route` commands need it.
+find_library(CSV_LIBRARY csv)
+if(CSV_LIBRARY)
+  target_link_libraries(troika_core PUBLIC ${CSV_LIBRARY})
+else()
+  message(NOTICE "Building without libcsv: `troika route` will not read observation files")
+  set_source_files_properties(src/service/route/calibration/table.c PROPERTIES COMPILE_DEFINITIONS TK_WITHOUT_LIBCSV)
+endif()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(troika ${cli_sources})

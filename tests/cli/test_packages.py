@@ -99,10 +99,9 @@ class Packages(unittest.TestCase):
                 self.assertEqual(result.returncode, 0, result.stderr)
                 self.assertEqual(machine.asked_for(), names(FOR_BUILD, manager))
 
-    def test_a_library_that_the_manager_lacks_is_named(self):
+    def test_the_build_goes_on_without_a_library_that_the_manager_lacks(self):
         result = Machine(self, "pacman", lacks=["csv"]).install("build")
-        self.assertEqual(result.returncode, 1)
-        self.assertIn("pacman has no package for it. Missing:\n  header csv.h\n", result.stderr)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
 
     def test_only_what_is_missing_is_installed(self):
         for manager in MANAGERS:

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <csv.h>
-
 #include "base/memory.h"
 
 enum { MAX_ROWS_ABOVE_HEADER = 100, MAX_NUMBER_BYTES = 64 };
@@ -26,6 +24,27 @@ typedef struct {
     bool ended;
 } record;
 
+/* Returns the size of the line that the cursor was at, with the first byte of its end. */
+static size_t next_line(cursor *c)
+{
+    const char *start = c->at;
+    while (c->at < c->end && *c->at != '\n' && *c->at != '\r') c->at++;
+    c->at += c->at < c->end;
+    const size_t size = (size_t)(c->at - start);
+    c->at += c->at < c->end && c->at[-1] == '\r' && *c->at == '\n';
+    c->line++;
+    return size;
+}
+
+#ifdef TK_WITHOUT_LIBCSV
+static tk_status read_record(cursor *c, record *row, tk_error *err)
+{
+    (void)c, (void)row;
+    return tk_fail(err, TK_UNSUPPORTED, "this troika was built without libcsv; install that, and run make again");
+}
+#else
+#include <csv.h>
+
 static void take_cell(void *bytes, size_t size, void *context)
 {
     record *row = context;
@@ -43,18 +62,6 @@ static void end_record(int terminator, void *context)
 {
     (void)terminator;
     ((record *)context)->ended = true;
-}
-
-/* Returns the size of the line that the cursor was at, with the first byte of its end. */
-static size_t next_line(cursor *c)
-{
-    const char *start = c->at;
-    while (c->at < c->end && *c->at != '\n' && *c->at != '\r') c->at++;
-    c->at += c->at < c->end;
-    const size_t size = (size_t)(c->at - start);
-    c->at += c->at < c->end && c->at[-1] == '\r' && *c->at == '\n';
-    c->line++;
-    return size;
 }
 
 /* libcsv counts no lines, so it is given one at a time. It is strict, since a stray quote would swallow later rows. */
@@ -79,6 +86,7 @@ static tk_status read_record(cursor *c, record *row, tk_error *err)
         return tk_fail(err, TK_INVALID, "line %zu, column %d: %s", line, row->n_cells + 1, complaint);
     return error || row->cells.failed ? tk_fail_memory(err, "reading a table") : TK_OK;
 }
+#endif
 
 static const char *next_name_letter(const char *text)
 {
@@ -124,7 +132,8 @@ static tk_status find_header(cursor c, const tk_table *table, record *row, heade
     for (; c.line <= MAX_ROWS_ABOVE_HEADER + 1 && c.at < c.end && best->n_found < table->n_columns; next_line(&c))
         for (const char *separator = ",;\t"; *separator; separator++) {
             cursor after = {c.at, c.end, c.line, *separator};
-            if (read_record(&after, row, err) == TK_NO_MEMORY) return TK_NO_MEMORY;
+            const tk_status status = read_record(&after, row, err);
+            if (status != TK_OK && status != TK_INVALID) return status;
             header found = match_header(row, table);
             found.after = after;
             found.line = c.line;
