@@ -6,9 +6,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "chat/tools/dialect.h"
-#include "chat/tools/parser.h"
-#include "chat/tools/reply_grammar.h"
+#include "chat/grammar.h"
+#include "chat/parser.h"
 #include "text/schema/sets.h"
 
 /* Free text and unbounded strings come back to the same few states, so their masks are computed once. */
@@ -39,13 +38,15 @@ struct tk_constraint {
 static tk_status start(tk_constraint *self, const tk_demands *demands, tk_thinking thinking, tk_error *err)
 {
     const tk_dialect *dialect = self->dialect;
+    TK_TRY(tk_dialect_index_tokens(dialect, err));
     self->token_sets =
         tk_calloc((N_CACHED_MASKS + 1) * tk_token_trie_set_words(dialect->trie), sizeof *self->token_sets);
     if (!self->token_sets) return tk_fail_memory(err, "making a constraint");
-    const tk_parser_options syntax = {.think = dialect->think,
-                                      .starts_reasoning = thinking == TK_THINKING_OPENED,
-                                      .call_in_reasoning = tk_call_in_reasoning(dialect, demands)};
-    TK_TRY(tk_parser_create(&syntax, &self->parser, err));
+    const tk_parser_options options = {.rules = dialect->rules,
+                                       .think = dialect->think,
+                                       .starts_reasoning = thinking == TK_THINKING_OPENED,
+                                       .tools = dialect->rules->reasoning_end ? demands->callable : NULL};
+    TK_TRY(tk_parser_create(&options, &self->parser, err));
     TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;
     if (self->rules.grammar.has_sets && !(self->unique_items = tk_sets_create(&self->cache)))
@@ -54,7 +55,7 @@ static tk_status start(tk_constraint *self, const tk_demands *demands, tk_thinki
     if (thinking == TK_THINKING_OPENED) rule = self->rules.reasoning;
     if (thinking == TK_THINKING_UNKNOWN && dialect->reasons) rule = self->rules.either;
     self->state = tk_match_start(&self->cache, rule);
-    snprintf(self->closing, sizeof self->closing, "\n%s", dialect->think.close);
+    snprintf(self->closing, sizeof self->closing, "%s%s", dialect->think->padding, dialect->think->close);
     return tk_match_check(&self->cache, err);
 }
 
@@ -145,7 +146,7 @@ tk_status tk_constraint_mask(tk_constraint *constraint, float *logits, int n_log
 static tk_status read_byte(tk_constraint *self, char byte, tk_error *err)
 {
     const bool was_reasoning = tk_parser_is_reasoning(self->parser);
-    TK_TRY(tk_parser_skip(self->parser, &byte, 1, err));
+    if (!tk_parser_is_past_reasoning(self->parser)) TK_TRY(tk_parser_skip(self->parser, &byte, 1, err));
     /* The opening tag is also free text, but from here on only the parser's reading of it counts. */
     if (!was_reasoning && tk_parser_is_reasoning(self->parser))
         self->state = tk_match_start(&self->cache, self->rules.reasoning);

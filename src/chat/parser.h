@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include <jansson.h>
+
 #include "base/error.h"
 
 #define TK_LONG_CALL_BYTES 256
@@ -33,6 +35,22 @@ typedef struct {
 
 typedef void tk_parser_handler(void *context, const tk_parsed *event);
 
+typedef struct {
+    const struct tk_dialect_rules *rules; /* this and the tags are constants of a file in dialects/ */
+    const struct tk_think_tags *think;
+    bool starts_reasoning; /* the prompt ends with the opening tag */
+    const json_t *tools;   /* an object from name to function, of those that may be called; NULL or empty for none */
+    bool single_call;
+    bool content_is_json; /* so a marker inside it is only text */
+    bool streams_calls;
+} tk_parser_options;
+
+/* Copies the tools. */
+tk_status tk_parser_create(const tk_parser_options *options, tk_parser **out, tk_error *err);
+
+/* Reads text without sending any of it, now or later: the start of a reply that the client wrote. */
+tk_status tk_parser_skip(tk_parser *parser, const char *text, size_t size_bytes, tk_error *err);
+
 /* Reads the reply's next whole UTF-8 characters; events hold whole characters too. Fails only for lack of memory. */
 tk_status tk_parser_feed(tk_parser *parser, const char *text, size_t size_bytes, tk_parser_handler *handler,
                          void *context, tk_error *err);
@@ -48,8 +66,9 @@ void tk_parser_cut_short(tk_parser *parser);
  * does. It knows no tools, and may outlive the original. */
 tk_status tk_parser_copy(const tk_parser *parser, tk_parser **out, tk_error *err);
 
-/* Whether the text so far ends inside the reasoning. */
+/* Whether the text so far ends inside the reasoning; and whether the answer has begun. */
 bool tk_parser_is_reasoning(const tk_parser *parser);
+bool tk_parser_is_past_reasoning(const tk_parser *parser);
 
 void tk_parser_destroy(tk_parser *parser);
 

@@ -231,6 +231,11 @@ const char *tk_chat_template_source(const tk_chat_template *chat_template)
     return chat_template->source;
 }
 
+bool tk_chat_template_has_tool_use(const tk_chat_template *chat_template)
+{
+    return chat_template->programs[TOOL_USE] != NULL;
+}
+
 static bool copy_unless_null(json_t *to, const json_t *from)
 {
     const char *key;
@@ -243,9 +248,8 @@ static bool copy_unless_null(json_t *to, const json_t *from)
 
 json_t *tk_chat_reasoning(const json_t *message)
 {
-    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    for (size_t i = 0; i < TK_COUNT(names); i++) {
-        json_t *reasoning = json_object_get(message, names[i]);
+    for (size_t i = 0; i < TK_COUNT(TK_REASONING_KEYS); i++) {
+        json_t *reasoning = json_object_get(message, TK_REASONING_KEYS[i]);
         if (tk_value_given(reasoning)) return reasoning;
     }
     return NULL;
@@ -330,7 +334,7 @@ tk_status tk_chat_render(const tk_chat_template *chat_template, const tk_chat *c
     json_t *variables = json_object();
     tk_status status;
     if (variables && fill_variables(chat_template, chat, tk_jinja_has_literal(program, "developer"), variables)) {
-        const tk_jinja_input input = {variables, chat_template->unquoted, limits_for(variables)};
+        const tk_jinja_input input = {variables, chat_template->unquoted, limits_for(variables), chat->markup};
         status = tk_jinja_render(program, &input, out, err);
         if (status != TK_OK) tk_fail_within(err, status, "chat template");
     } else {

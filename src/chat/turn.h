@@ -10,15 +10,13 @@
 
 #include "base/error.h"
 #include "chat/constraint.h"
+#include "chat/dialect.h"
 #include "chat/parser.h"
 #include "chat/template.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
 
 #define TK_REASONING_UNLIMITED (-1)
-
-/* How a model calls tools and reasons, and an index of its vocabulary. One for each model; threads may share it. */
-typedef struct tk_dialect tk_dialect;
 
 /* Every field is as the client sent it, and is checked here. All but `messages` may be NULL or JSON null. */
 typedef struct {
@@ -41,21 +39,6 @@ typedef struct {
     tk_parser *parser;
     bool continues; /* the prompt ends with the start of the reply */
 } tk_turn;
-
-/* Borrows both arguments, which must outlive it. Without a template (NULL), only tk_dialect_constrain() is of use. */
-tk_status tk_dialect_create(const tk_chat_template *chat_template, const tk_tokenizer *tokenizer, tk_dialect **out,
-                            tk_error *err);
-void tk_dialect_destroy(tk_dialect *dialect);
-
-/* "hermes", "llama3", "mistral", "mistral-args", "xml", or "described" if the template has none of these. */
-const char *tk_dialect_call_format(const tk_dialect *dialect);
-bool tk_dialect_reasons(const tk_dialect *dialect);
-
-/* Whether this control token is a marker that the reply parser must be fed as text, such as [TOOL_CALLS]. No other
- * control token may be fed to it. */
-bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token);
-
-const int32_t *tk_dialect_markers(const tk_dialect *dialect, int *count); /* all of those */
 
 /* A parser without tools, for the reply to a prompt that was made elsewhere and ends with `prompt_end`. */
 tk_status tk_dialect_parser(const tk_dialect *dialect, const char *prompt_end, size_t size_bytes, tk_parser **out,

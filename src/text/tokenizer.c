@@ -178,6 +178,11 @@ const char *tk_tokenizer_piece(const tk_tokenizer *tokenizer, int32_t id, size_t
     return tokenizer->vocab.text.data + token->piece_at;
 }
 
+int32_t tk_tokenizer_find(const tk_tokenizer *tokenizer, const char *spelling)
+{
+    return tk_vocab_find(&tokenizer->vocab, spelling, strlen(spelling));
+}
+
 int32_t tk_tokenizer_size(const tk_tokenizer *tokenizer)
 {
     return tokenizer->vocab.size;

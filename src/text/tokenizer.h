@@ -33,6 +33,9 @@ tk_status tk_tokenizer_encode(const tk_tokenizer *tokenizer, const tk_prompt *pr
  * for an id outside the vocabulary, as a model's padding rows are. Not NUL-terminated. */
 const char *tk_tokenizer_piece(const tk_tokenizer *tokenizer, int32_t id, size_t *size_bytes);
 
+/* The token that the vocabulary spells so, or -1. */
+int32_t tk_tokenizer_find(const tk_tokenizer *tokenizer, const char *spelling);
+
 int32_t tk_tokenizer_size(const tk_tokenizer *tokenizer);
 int32_t tk_tokenizer_bos(const tk_tokenizer *tokenizer); /* -1 if there is none */
 int32_t tk_tokenizer_eos(const tk_tokenizer *tokenizer); /* -1 if there is none */

@@ -77,7 +77,7 @@ class RoundTrip(AgentTest):
         fields = self.script.saying("Hm.", PIECES[4])
         self.assertEqual(Chat(server).say("Go.").ask(**fields), ("Hm." + PIECES[4], "", [], "stop"))
         unlisted = Chat(server, tools=[tool("read")]).say("Go.").ask(**fields)
-        self.assertEqual(unlisted, ("Hm.", "", [], "stop"))
+        self.assertEqual(unlisted, ("Hm." + PIECES[4], "", [], "stop"))
 
     def test_a_long_call_streams_and_a_cut_one_never_ends(self):
         server = self.scripted()

@@ -44,7 +44,8 @@ static bool render(const tk_jinja *program, tk_prompt *out)
     static json_t *variables;
     tk_error err = {0};
     FUZZ_REQUIRE(variables || tk_json_parse(VARIABLES, strlen(VARIABLES), &variables, &err) == TK_OK);
-    const tk_jinja_input input = {variables, NULL, {.steps = 10000, .memory_bytes = TK_MIB, .text_bytes = 16384}};
+    const tk_jinja_input input = {.variables = variables,
+                                  .limits = {.steps = 10000, .memory_bytes = TK_MIB, .text_bytes = 16384}};
     const bool done = fuzz_accepted(tk_jinja_render(program, &input, out, &err), &err);
     FUZZ_REQUIRE(done || (!out->text.data && !out->quoted));
     return done;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "chat/tools/dialect.h"
+#include "chat/dialect_parts.h"
 #include "file/json.h"
 #include "support/fuzz.h"
 #include "support/turn_rig.h"

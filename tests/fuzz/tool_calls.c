@@ -7,8 +7,7 @@
 
 #include "base/random.h"
 #include "base/util.h"
-#include "chat/tools/dialect.h"
-#include "chat/tools/parser.h"
+#include "chat/dialect_parts.h"
 #include "file/json.h"
 #include "support/fuzz.h"
 #include "support/turn_rig.h"
@@ -95,9 +94,8 @@ static void parse_alike(const tk_dialect *dialect, unsigned flags, const uint8_t
     }
     const tk_parser_options syntax = {.think = dialect->think,
                                       .starts_reasoning = flags & 1,
-                                      .call_in_reasoning = dialect->format == TK_CALLS_XML ? TK_HERMES_OPEN : NULL,
-                                      .format = dialect->format,
-                                      .names = flags & 4 ? NULL : names,
+                                      .rules = dialect->rules,
+                                      .tools = flags & 4 ? NULL : names,
                                       .content_is_json = flags & 2,
                                       .streams_calls = true};
     tk_buffer text = {0};
@@ -156,14 +154,14 @@ static void agree_with_constraint(turn_rig *rig, unsigned choice, const uint8_t 
     FUZZ_REQUIRE(rig_prepare(rig, REQUESTS[request], &err) == TK_OK);
     const bool ended = write_constrained(rig, wanted, size, &result);
     FUZZ_REQUIRE(tk_parser_finish(rig->turn.parser, note, &result, &err) == TK_OK);
-    const char *content = tk_buffer_text(&result.content), *marker = tk_call_marker(rig->dialect->format);
+    const char *content = tk_buffer_text(&result.content), *marker = rig->dialect->rules->open;
     if (ended && request == AS_JSON && result.n_calls == 0) {
         json_t *value;
         FUZZ_REQUIRE(tk_json_parse(content, result.content.size, &value, &err) == TK_OK && json_is_object(value));
         json_decref(value);
     } else if (ended && (request == REQUIRED || request == AS_JSON)) {
         FUZZ_REQUIRE(result.n_calls > 0 && result.content.size == 0);
-    } else if (ended) {
+    } else if (ended && marker) {
         FUZZ_REQUIRE(!memmem(content, result.content.size, marker, strlen(marker)));
     }
     transcript_free(&result);

@@ -76,6 +76,8 @@ def test_native_formats(name, call_format, pattern):
     ((expected,), _) = render_jinja_template(
         [history(calls(dict), "")], tools=TOOLS, chat_template=template, add_generation_prompt=True, **variables
     )
+    if "Be brief." not in expected:  # Mistral Nemo's loses it, unless the user has the last word
+        expected = expected.replace("[INST]", "[INST]Be brief.\n\n")
     written = re.search(pattern, expected, re.DOTALL)[1]
     if expected.endswith("<think>\n"):
         written = "Let me look.\n</think>\n\n" + written

@@ -116,6 +116,7 @@ static tk_status prepare(probe *self, const json_t *line, tk_turn *turn)
         .tool_choice = json_object_get(line, "tool_choice"),
         .response_format = json_object_get(line, "response_format"),
         .variables = json_object_get(line, "chat_template_kwargs"),
+        .reasoning_effort = json_string_value(json_object_get(line, "reasoning_effort")),
         .single_call = json_is_false(json_object_get(line, "parallel_tool_calls")),
         .continues = json_is_true(json_object_get(line, "continue_final_message")),
         .reasoning_budget = budget ? (int)json_integer_value(budget) : TK_REASONING_UNLIMITED,

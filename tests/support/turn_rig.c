@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "chat/tools/dialect.h"
+#include "chat/dialect_parts.h"
 #include "file/json.h"
 #include "support/gguf_writer.h"
 #include "support/test.h"
@@ -46,18 +46,29 @@ const char RIG_XML[] =
     "{% for key, value in c.function.arguments | items %}<parameter={{ key }}>\n{{ value }}\n</parameter>\n{% endfor %}"
     "</function>\n</tool_call>{% endfor %}){% endfor %}(assistant:";
 
+const char RIG_GRANITE[] = "{% if tools %}{{ tools | tojson }} Answer with <|tool_call|>.{% endif %}"
+                           "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:";
+
 const char RIG_OPENS_THINKING[] = "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:<think>";
 
-static const char *const CONTROL[] = {"</s>", "<|hidden|>", "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"};
+static const char *const CONTROL[] = {
+    "</s>",          "<|hidden|>", "<|python_tag|>",      "[TOOL_CALLS]",      "[CALL_ID]",    "[ARGS]",
+    "<|tool_call|>", "<|start|>",  "<|channel|>",         "<|constrain|>",     "<|message|>",  "<|end|>",
+    "<|call|>",      "<|return|>", "<|tool_call_start|>", "<|tool_call_end|>", "<|tool_call>", "<tool_call|>",
+    "<|\"|>"};
 static const char *const WORDS[] = {"\":", "\"}", "{\"", ">{", ">x", "ab", "abab", "é", "</", "<t", "12", ",\""};
 
 enum { N_TOKENS = 256 + TK_COUNT(CONTROL) + TK_COUNT(WORDS), END_OF_TURN = 256 };
 enum { TYPE_NORMAL = 1, TYPE_CONTROL = 3, TYPE_BYTE = 6 };
 
-static const char *write_vocabulary(void)
+static const char *write_vocabulary(const char *template_source, const char *tool_use)
 {
     tk_buffer file = {0};
-    gguf_begin(&file, 0, 6);
+    gguf_begin(&file, 0, 8);
+    gguf_put_key(&file, "tokenizer.chat_template", GGUF_STRING);
+    gguf_put_string(&file, template_source);
+    gguf_put_key(&file, "tokenizer.chat_template.tool_use", GGUF_STRING);
+    gguf_put_string(&file, tool_use);
     gguf_put_key(&file, "tokenizer.ggml.model", GGUF_STRING);
     gguf_put_string(&file, "llama");
     gguf_put_key(&file, "tokenizer.ggml.add_space_prefix", GGUF_BOOL);
@@ -84,11 +95,16 @@ static const char *write_vocabulary(void)
 
 void rig_open(turn_rig *rig, const char *template_source)
 {
+    rig_open_with_tool_use(rig, template_source, "");
+}
+
+void rig_open_with_tool_use(turn_rig *rig, const char *template_source, const char *tool_use)
+{
     tk_error err;
     rig_close(rig);
-    assert_ok(tk_model_file_open(write_vocabulary(), &rig->model_file, &err));
+    assert_ok(tk_model_file_open(write_vocabulary(template_source, tool_use), &rig->model_file, &err));
     assert_ok(tk_tokenizer_create(rig->model_file, &rig->tokenizer, &err));
-    assert_ok(tk_chat_template_create(rig->model_file, rig->tokenizer, template_source, &rig->chat_template, &err));
+    assert_ok(tk_chat_template_create(rig->model_file, rig->tokenizer, NULL, &rig->chat_template, &err));
     assert_ok(tk_dialect_create(rig->chat_template, rig->tokenizer, &rig->dialect, &err));
     assert_ok(tk_dialect_index_tokens(rig->dialect, &err));
 }
@@ -113,7 +129,7 @@ static char *replace(char *text, char from, char to)
 
 char *rig_quoted(const char *text)
 {
-    return replace(tk_strdup(text), '`', '"');
+    return replace(replace(tk_strdup(text), '`', '"'), '~', '`');
 }
 
 tk_status rig_prepare(turn_rig *rig, const char *fields, tk_error *err)
@@ -129,6 +145,7 @@ tk_status rig_prepare(turn_rig *rig, const char *fields, tk_error *err)
         .tool_choice = json_object_get(body, "tool_choice"),
         .response_format = json_object_get(body, "response_format"),
         .variables = json_object_get(body, "chat_template_kwargs"),
+        .reasoning_effort = json_string_value(json_object_get(body, "reasoning_effort")),
         .single_call = json_is_false(json_object_get(body, "parallel_tool_calls")),
         .continues = json_is_true(json_object_get(body, "continues")),
         .streams_calls = json_is_true(json_object_get(body, "streams_calls")),
@@ -244,7 +261,7 @@ const char *rig_finish(turn_rig *rig)
 {
     tk_error err;
     assert_ok(tk_parser_finish(rig->turn.parser, note_event, rig, &err));
-    replace(rig->events.data, '"', '`');
+    replace(replace(rig->events.data, '`', '~'), '"', '`');
     return tk_buffer_text(&rig->events);
 }
 
@@ -259,4 +276,20 @@ void rig_expect(turn_rig *rig, const char *fields, const char *reply, const char
 {
     if (!rig_accepts(rig, fields, reply)) fail_msg("masked: %s", reply);
     assert_string_equal(rig_finish(rig), events);
+}
+
+void rig_expect_at_every_cut(turn_rig *rig, const char *fields, const char *reply, const char *events)
+{
+    tk_error err;
+    char *text = rig_quoted(reply);
+    const size_t size = strlen(text);
+    for (size_t cut = 0; cut <= size; cut++) { /* the last round goes byte by byte */
+        assert_ok(rig_prepare(rig, fields, &err));
+        for (size_t at = 0; cut == size && at < size; at++) rig_parse(rig, text + at, 1);
+        if (cut < size) rig_parse(rig, text, cut);
+        if (cut < size) rig_parse(rig, text + cut, size - cut);
+        const char *found = rig_finish(rig);
+        if (strcmp(found, events) != 0) fail_msg("%s cut at %zu gives %s, not %s", reply, cut, found, events);
+    }
+    tk_free(text);
 }

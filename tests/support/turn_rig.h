@@ -1,5 +1,6 @@
 /* Plays a model's side of a chat turn, on a small vocabulary that has every call format's markers and some tokens that
- * straddle them. In JSON and in replies given to it, a backtick stands for a double quote. */
+ * straddle them. In JSON and in replies given to it, a backtick stands for a double quote. In replies, a
+ * tilde stands for a backtick. */
 #ifndef TK_TURN_RIG_H
 #define TK_TURN_RIG_H
 
@@ -20,11 +21,12 @@ typedef struct {
 } turn_rig;
 
 /* Small templates in the manner of each family. */
-extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_XML[],
+extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_XML[], RIG_GRANITE[],
     RIG_OPENS_THINKING[];
 
 /* Start from {0}. Opening closes what was open. */
 void rig_open(turn_rig *rig, const char *template_source);
+void rig_open_with_tool_use(turn_rig *rig, const char *template_source, const char *tool_use);
 void rig_close(turn_rig *rig);
 
 /* `fields` are those of a request, without braces; "budget" is the reasoning budget, "continues" and "streams_calls"
@@ -44,6 +46,9 @@ bool rig_write(turn_rig *rig, const char *text);
 
 /* Feeds only the parser, with real quotes. */
 void rig_parse(turn_rig *rig, const char *text, size_t size_bytes);
+
+/* Fails the test unless the parser gives those events for that reply, wherever it is cut. */
+void rig_expect_at_every_cut(turn_rig *rig, const char *fields, const char *reply, const char *events);
 
 /* Ends the reply and gives its events. */
 const char *rig_finish(turn_rig *rig);

@@ -30,7 +30,7 @@ static tk_status render_request(request r)
     tk_model_file_destroy(model_file);
     json_t *messages = parse(r.messages ? r.messages : HELLO), *tools = parse(r.tools), *variables = parse(r.variables);
     if (status == TK_OK)
-        status = tk_chat_render(chat_template, &(tk_chat){messages, tools, variables, true}, &prompt, &err);
+        status = tk_chat_render(chat_template, &(tk_chat){messages, tools, variables, NULL, true}, &prompt, &err);
     json_decref(messages);
     json_decref(tools);
     json_decref(variables);

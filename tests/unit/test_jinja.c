@@ -10,7 +10,8 @@ static tk_status render_with(const char *source, const json_t *variables, tk_jin
     tk_prompt_free(&prompt);
     tk_jinja *program;
     TK_TRY(tk_jinja_compile(source, strlen(source), &program, &err));
-    const tk_status status = tk_jinja_render(program, &(tk_jinja_input){variables, NULL, limits}, &prompt, &err);
+    const tk_status status =
+        tk_jinja_render(program, &(tk_jinja_input){.variables = variables, .limits = limits}, &prompt, &err);
     tk_jinja_destroy(program);
     return status;
 }

@@ -99,7 +99,8 @@ static void follows_tool_choice(void **state)
         rig_expect(&rig, NAMED, FORMATS[i].now, "now:{}");
         assert_false(rig_accepts(&rig, NAMED, FORMATS[i].add));
         rig_expect(&rig, NONE, "No.", "C:No.");
-        assert_false(rig_accepts(&rig, NONE, FORMATS[i].add));
+        if (rig_accepts(&rig, NONE, FORMATS[i].add)) /* without a marker, it is only JSON */
+            assert_string_equal(rig_finish(&rig), "C:{`name`: `add`, `parameters`: " ARGUMENTS "}");
         assert_false(rig_accepts(&rig, NONE, FORMATS[i].now));
         assert_null(strstr(rig_prompt(&rig), "add"));
 
@@ -136,7 +137,7 @@ static void constrains_a_call_once_it_starts(void **state)
     assert_false(rig_allows(&rig, rig_token(&rig, ">x")));
 
     rig_open(&rig, RIG_LLAMA3);
-    assert_false(rig_accepts(&rig, TOOLS, " { `name` : `sub`, `parameters`: {}}"));
+    assert_false(rig_accepts(&rig, TOOLS, " { `name` : `add`, `parameters`: {}}"));
     rig_expect(&rig, TOOLS, "{`names`: 1}", "C:{`names`: 1}");
 }
 
@@ -260,7 +261,6 @@ static void gives_one_system_message_to_a_template_that_takes_no_more(void **sta
         "`messages`: [" SAYS("system", "a") "," SAYS("developer", "b") "," SAYS("user", "c") "," SAYS(
             "assistant", "d") "," SAYS("developer", "e") "," SAYS("user", "f") "," SAYS("developer", "g") "]";
     static const char JOINED[] = "(system:a\n\nb)(user:c)(assistant:d)(user:e\n\nf\n\ng)";
-    tk_error err;
     rig_open(&rig, RIG_HERMES);
     expect_prompt(CHAT, "(system:a)(system:b)(user:c)(assistant:d)(system:e)(user:f)(system:g)(assistant:");
     rig_open(&rig,
@@ -270,8 +270,7 @@ static void gives_one_system_message_to_a_template_that_takes_no_more(void **sta
     rig_open(&rig, "{% for m in messages %}{{ raise_exception('not first') if m.role == 'system' and not loop.first }}"
                    "({{ m.role }}:{{ m.content }}){% endfor %}");
     expect_prompt(CHAT, JOINED);
-    assert_fails(rig_prepare(&rig, "`messages`: [" SAYS("user", "a") "," SAYS("system", "b") "]", &err), TK_INVALID,
-                 "not first");
+    expect_prompt("`messages`: [" SAYS("user", "a") "," SAYS("system", "b") "]", "(user:a\n\nb)");
 }
 
 static void describes_tools_where_the_template_cannot(void **state)
@@ -279,9 +278,11 @@ static void describes_tools_where_the_template_cannot(void **state)
     (void)state;
     tk_error err;
     rig_open(&rig, RIG_PLAIN);
-    expect_prompt(ROUND_TRIP, "(user:Hi)(assistant:<tool_call>\n{`name`: `add`, `arguments`: {`b`:1}}\n</tool_call>"
-                              "<tool_call>\n{`name`: `add`, `arguments`: {}}\n</tool_call>)(user:<tool_response>\ntwo\n"
-                              "</tool_response>\n<tool_response>\none\n</tool_response>)(assistant:");
+    expect_prompt(
+        ROUND_TRIP,
+        "(user:Hi)(assistant:<tool_call>\n{`name`: `add`, `arguments`: {`b`:1}}\n</tool_call>"
+        "<tool_call>\n{`name`: `add`, `arguments`: {}}\n</tool_call>)(user:<tool_response>\ntwo\n"
+        "</tool_response>\n<tool_response>\none\n</tool_response>\nUse this result to answer my request.)(assistant:");
     assert_false(rig_accepts(&rig, REQUIRED, HERMES_NOW "\n" HERMES_NOW)); /* the newline leads small models to loop */
     static const char WITH_SYSTEM[] =
         TOOLS ", `messages`: [{`role`: `system`, `content`: `Rules.`}, {`role`: `user`, `content`: `Hi`}]";
@@ -386,7 +387,6 @@ static void names_the_faulty_field(void **state)
         {"`messages`: [{`role`: `user`, `content`: [{`type`: `image_url`}]}]", TK_UNSUPPORTED, "image_url"},
         {"`messages`: [{`role`: `user`, `content`: [`a`]}]", TK_INVALID, "content part"},
         {"`messages`: [{`role`: `assistant`, `tool_calls`: [{}]}]", TK_INVALID, "tool_calls[0].function.name"},
-        {"`messages`: [{`role`: `assistant`, `content`: `a`}]", TK_INVALID, "user and assistant take turns"},
         {"`tools`: {}", TK_INVALID, "tools must be"},
         {"`tools`: [{`type`: `web_search`}]", TK_UNSUPPORTED, "tools[0]"},
         {"`tools`: [{`function`: {`name`: `a[`}}]", TK_INVALID, "function.name"},

@@ -82,7 +82,7 @@ static void holds_tags_to_their_object(void **state)
     rig_expect(&rig, PAIR, CALL("<parameter=a>\n</parameter>\n" TAG("b", "1")), "f:{`a`: ``, `b`: 1}");
     rig_expect(&rig, PAIR, "So <fun.\n<function=f>\n" TAG("b", "1") "</function>\n</tool_call>",
                "C:So <fun.|f:{`b`: 1}");
-    assert_false(rig_accepts(&rig, PAIR, "<function=g"));
+    assert_false(rig_accepts(&rig, PAIR, "<tool_call><function=g"));
     assert_false(rig_accepts(&rig, PAIR, CALL(TAG("a", "x"))));
     assert_false(rig_accepts(&rig, PAIR, CALL(TAG("b", "1") TAG("b", "1"))));
     assert_false(rig_accepts(&rig, PAIR, CALL(TAG("b", "1") TAG("c", "1"))));

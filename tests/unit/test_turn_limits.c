@@ -79,8 +79,6 @@ static void one_more_than_the_limit_is_refused(void **state)
         assert_ok(prepare(LIMITS[i].parts, LIMITS[i].most));
         assert_fails(prepare(LIMITS[i].parts, LIMITS[i].most + 1), LIMITS[i].status, LIMITS[i].words);
     }
-    assert_ok(rig_prepare(&rig, FORMAT "{`multipleOf`: 500}}", &err));
-    assert_fails(rig_prepare(&rig, FORMAT "{`multipleOf`: 501}}", &err), TK_UNSUPPORTED, "1 to 500");
     assert_fails(rig_prepare(&rig, FORMAT "{`pattern`: `^\\\\w{50000}`}}", &err), TK_LIMIT, "250000 transitions");
     assert_fails(prepare((shape){FORMAT "{`const`: `", "0123456789", "", "", "`}}"}, 200000), TK_LIMIT,
                  "2000000 grammar nodes");

@@ -67,19 +67,37 @@ static bool holds_node(const json_t *array, const json_t *node)
     return false;
 }
 
-static tkj_value import(tkj_context *ctx, const json_t *json, const json_t *unquoted, int depth)
+static tkj_value import_node(tkj_context *ctx, const json_t *node, const tk_jinja_input *input)
+{
+    const char *bytes = json_string_value(node);
+    const size_t size = json_string_length(node), begin = tkj_begin(ctx);
+    const tkj_value whole = import_string(ctx, bytes, size, !holds_node(input->unquoted, node));
+    size_t written = 0;
+    for (size_t i = 0, count = json_array_size(input->markup); i < count; i++) {
+        const json_t *range = json_array_get(input->markup, i);
+        if (json_array_get(range, 0) != node) continue;
+        const size_t from = (size_t)json_integer_value(json_array_get(range, 1));
+        const size_t to = (size_t)json_integer_value(json_array_get(range, 2));
+        tkj_write_bytes(ctx, bytes + written, from - written, true);
+        tkj_write_bytes(ctx, bytes + from, to - from, false);
+        written = to;
+    }
+    if (written == 0) return whole;
+    tkj_write_bytes(ctx, bytes + written, size - written, true);
+    return tkj_string(tkj_end(ctx, begin));
+}
+
+static tkj_value import(tkj_context *ctx, const json_t *json, const tk_jinja_input *input, int depth)
 {
     if (depth > TK_JINJA_MAX_DATA_DEPTH)
         tkj_fail(ctx, TK_LIMIT, "the input nests over the limit of %d levels", TK_JINJA_MAX_DATA_DEPTH);
-    if (json_is_string(json))
-        return import_string(ctx, json_string_value(json), json_string_length(json), !holds_node(unquoted, json));
+    if (json_is_string(json)) return import_node(ctx, json, input);
     if (json_is_integer(json)) return tkj_int(json_integer_value(json));
     if (json_is_real(json)) return tkj_float(json_real_value(json));
     if (json_is_boolean(json)) return tkj_bool(json_is_true(json));
     if (json_is_array(json)) {
         const tkj_list list = tkj_new_list(ctx, json_array_size(json));
-        for (size_t i = 0; i < list.count; i++)
-            list.items[i] = import(ctx, json_array_get(json, i), unquoted, depth + 1);
+        for (size_t i = 0; i < list.count; i++) list.items[i] = import(ctx, json_array_get(json, i), input, depth + 1);
         return tkj_sequence(ctx, TKJ_LIST, list);
     }
     if (!json_is_object(json)) return tkj_none();
@@ -88,7 +106,7 @@ static tkj_value import(tkj_context *ctx, const json_t *json, const json_t *unqu
     size_t key_size;
     json_t *value;
     json_object_keylen_foreach ((json_t *)json, key, key_size, value)
-        tkj_dict_set(ctx, dict.dict, import_string(ctx, key, key_size, true), import(ctx, value, unquoted, depth + 1));
+        tkj_dict_set(ctx, dict.dict, import_string(ctx, key, key_size, true), import(ctx, value, input, depth + 1));
     return dict;
 }
 
@@ -100,7 +118,7 @@ typedef struct {
 static void render(tkj_context *ctx, void *argument)
 {
     const render_job *job = argument;
-    const tkj_value variables = import(ctx, job->input->variables, job->input->unquoted, 0);
+    const tkj_value variables = import(ctx, job->input->variables, job->input, 0);
     if (variables.kind != TKJ_DICT) tkj_fail_type(ctx, "an object of variables", variables);
     tkj_run(ctx, job->tree, variables.dict);
 }

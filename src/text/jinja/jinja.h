@@ -34,6 +34,9 @@ typedef struct {
      * nodes, not equal ones). May be NULL. */
     const json_t *unquoted;
     tk_jinja_limits limits;
+    /* An array of [string node, begin, end]: bytes that are not quoted either. The ranges of one node are in order, and
+     * lie between characters. May be NULL. */
+    const json_t *markup;
 } tk_jinja_input;
 
 typedef struct tk_jinja tk_jinja;

@@ -197,12 +197,6 @@ tkj_value tkj_get_item(tkj_context *ctx, tkj_value object, tkj_value key)
     return tkj_or(find_attribute(ctx, object, key), tkj_undefined(tkj_as_text(ctx, key)));
 }
 
-uint64_t tkj_count_steps(int64_t start, int64_t stop, int64_t step)
-{
-    if (step > 0) return start < stop ? ((uint64_t)stop - (uint64_t)start - 1) / (uint64_t)step + 1 : 0;
-    return start > stop ? ((uint64_t)start - (uint64_t)stop - 1) / -(uint64_t)step + 1 : 0;
-}
-
 static int64_t clamp_bound(tkj_context *ctx, tkj_value bound, int64_t length, bool backward, bool is_start)
 {
     const int64_t low = -backward, high = length - backward;

@@ -37,7 +37,4 @@ tkj_value tkj_get_item(tkj_context *ctx, tkj_value object, tkj_value key);
 /* Bounds may be missing or None. */
 tkj_value tkj_slice(tkj_context *ctx, tkj_value object, tkj_value start, tkj_value stop, tkj_value step);
 
-/* How many of start, start + step, ... come before `stop`. */
-uint64_t tkj_count_steps(int64_t start, int64_t stop, int64_t step);
-
 #endif

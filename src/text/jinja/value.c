@@ -393,3 +393,9 @@ void tkj_namespace_set(tkj_context *ctx, tkj_dict *attributes, tkj_value name, t
         tkj_fail(ctx, TK_INVALID, "a namespace attribute cannot start with an underscore: '%.*s'", TKJ_SHOW(text));
     tkj_dict_set(ctx, attributes, name, value);
 }
+
+uint64_t tkj_count_steps(int64_t start, int64_t stop, int64_t step)
+{
+    if (step > 0) return start < stop ? ((uint64_t)stop - (uint64_t)start - 1) / (uint64_t)step + 1 : 0;
+    return start > stop ? ((uint64_t)start - (uint64_t)stop - 1) / -(uint64_t)step + 1 : 0;
+}

@@ -176,4 +176,7 @@ void tkj_dict_set(tkj_context *ctx, tkj_dict *dict, tkj_value key, tkj_value val
 tkj_list tkj_dict_pairs(tkj_context *ctx, const tkj_dict *dict);
 void tkj_namespace_set(tkj_context *ctx, tkj_dict *attributes, tkj_value name, tkj_value value);
 
+/* How many of start, start + step, ... come before `stop`. */
+uint64_t tkj_count_steps(int64_t start, int64_t stop, int64_t step);
+
 #endif

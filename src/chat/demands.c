@@ -1,12 +1,12 @@
 /* Checks the fields of a request that concern tools and the reply's format. */
-#include "chat/tools/request.h"
+#include "chat/demands.h"
 
 #include <string.h>
 
-#include "chat/tools/syntax.h"
+#include "chat/calls/call.h"
 #include "file/json_value.h"
 
-/* Wider than OpenAI's rule, since agents use dots and slashes, but safe in every call format. */
+/* Wider than OpenAI's rule, since agents use dots and slashes, but safe in every dialect. */
 static bool is_tool_name(const json_t *name)
 {
     const size_t size = json_string_length(name);
@@ -91,12 +91,12 @@ static tk_status read_format(const json_t *format, tk_demands *out, tk_error *er
     return out->schema ? TK_OK : tk_fail_memory(err, "reading response_format");
 }
 
-tk_status tk_demands_read(const tk_turn_request *request, tk_demands *out, tk_error *err)
+tk_status tk_demands_read(const json_t *tools, const json_t *tool_choice, const json_t *response_format,
+                          tk_demands *out, tk_error *err)
 {
-    *out = (tk_demands){.single_call = request->single_call};
-    TK_TRY(read_tools(request->tools, out, err));
-    TK_TRY(read_choice(request->tool_choice, out, err));
-    return read_format(request->response_format, out, err);
+    TK_TRY(read_tools(tools, out, err));
+    TK_TRY(read_choice(tool_choice, out, err));
+    return read_format(response_format, out, err);
 }
 
 void tk_demands_free(tk_demands *demands)

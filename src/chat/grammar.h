@@ -1,8 +1,9 @@
 /* The grammar of a whole reply: reasoning, then free text, tool calls or a JSON value. */
-#ifndef TK_TOOLS_REPLY_GRAMMAR_H
-#define TK_TOOLS_REPLY_GRAMMAR_H
+#ifndef TK_CHAT_GRAMMAR_H
+#define TK_CHAT_GRAMMAR_H
 
-#include "chat/tools/dialect.h"
+#include "chat/demands.h"
+#include "chat/dialect_parts.h"
 #include "text/schema/grammar.h"
 
 typedef struct {
@@ -11,9 +12,6 @@ typedef struct {
     tk_node_id reasoning; /* what follows the opening tag */
     tk_node_id either;    /* an answer, with or without reasoning first */
 } tk_reply_grammar;
-
-/* Qwen3.5 may start a call without closing its reasoning. Returns the marker that then ends it, or NULL. */
-const char *tk_call_in_reasoning(const tk_dialect *dialect, const tk_demands *demands);
 
 /* The caller frees out->grammar, also after a failure. */
 tk_status tk_reply_grammar_build(const tk_dialect *dialect, const tk_demands *demands, tk_reply_grammar *out,

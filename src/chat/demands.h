@@ -1,8 +1,12 @@
 /* What a request's tools, tool_choice and response_format demand of the reply. */
-#ifndef TK_TOOLS_REQUEST_H
-#define TK_TOOLS_REQUEST_H
+#ifndef TK_CHAT_DEMANDS_H
+#define TK_CHAT_DEMANDS_H
 
-#include "chat/turn.h"
+#include <stdbool.h>
+
+#include <jansson.h>
+
+#include "base/error.h"
 
 #define TK_MAX_TOOLS 1024
 
@@ -12,10 +16,12 @@ typedef struct {
     bool must_call, single_call;
     json_t *schema;           /* of the content, or NULL */
     const char *schema_field; /* where the client put it */
+    bool is_completion;       /* there is no chat, so the output is that JSON and nothing else */
 } tk_demands;
 
-/* The caller frees `out`, also after a failure. */
-tk_status tk_demands_read(const tk_turn_request *request, tk_demands *out, tk_error *err);
+/* Adds to `out`, which starts from {0} or with `single_call` set. The caller frees it, also after a failure. */
+tk_status tk_demands_read(const json_t *tools, const json_t *tool_choice, const json_t *response_format,
+                          tk_demands *out, tk_error *err);
 void tk_demands_free(tk_demands *demands);
 
 #endif
