@@ -87,6 +87,25 @@ class Reasoning(ServerTest):
         for fields in [{"thinking": {"type": "enabled", "budget_tokens": 9}}, {"think": True}, {"thinking": True}]:
             self.assertEqual(prompt(fields), on, fields)
 
+    def test_the_effort_reaches_the_template_as_its_word(self):
+        template = (
+            "{{ raise_exception('effort=' ~ reasoning_effort | default('own')) if messages[0].content == 'Tell' }}"
+        )
+        server = self.serve("--chat-template-file", self.write("t.jinja", template + XML_TEMPLATE))
+        for api in APIS:
+            self.assertIn("effort=own", api(server).say("Tell").send().text)
+        for word in ["minimal", "low", "medium", "high", "xhigh", "max"]:
+            for api, fields in [
+                (Chat, {"reasoning_effort": word}),
+                (Chat, {"reasoning": {"effort": word}}),
+                (Chat, {"reasoning_effort": "max", "think": word}),
+                (Chat, {"chat_template_kwargs": {"reasoning_effort": word}}),
+                (Responses, {"reasoning": {"effort": word}}),
+                (Messages, {"thinking": {"type": "adaptive"}, "output_config": {"effort": word}}),
+                (Ollama, {"think": word}),
+            ]:
+                self.assertIn(f"effort={word}", api(server).say("Tell").send(**fields).text, fields)
+
 
 class Echo(ServerTest):
     def complete(self, server, prompt, **fields):
