@@ -137,17 +137,17 @@ static size_t fixed_bytes(tk_engine *engine, const tk_setup *setup)
     return size.weight_bytes + size.working_bytes + recurrent_pages(engine) * engine->model->kv.page_bytes;
 }
 
-static size_t kv_bytes(const tk_engine *engine, int n_tokens)
+static size_t kv_bytes(const tk_setup *setup, int n_tokens)
 {
-    return TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS) * engine->model->kv.page_bytes;
+    return tk_kv_pages_for(&setup->model->kv, n_tokens, setup->max_rows) * setup->model->kv.page_bytes;
 }
 
 static tk_status lay_out_states(tk_engine *engine, tk_error *err)
 {
-    engine->recurrent = tk_recurrent_lay_out(&engine->model->recurrent, kv_bytes(engine, 1));
+    engine->recurrent = tk_recurrent_lay_out(&engine->model->recurrent, engine->model->kv.page_bytes);
     if (engine->recurrent.n_blocks && !engine->recurrent.n_pages)
         return tk_fail(err, TK_UNSUPPORTED, "a recurrent head's state of %zu bytes does not fit a KV page of %zu",
-                       engine->recurrent.block_bytes, kv_bytes(engine, 1));
+                       engine->recurrent.block_bytes, engine->model->kv.page_bytes);
     if (!engine->model->experts.count || engine->machine.evidence == TK_SIMULATED) return TK_OK;
     engine->routings = tk_calloc(TK_PLAN_MICRO_BATCHES, sizeof *engine->routings);
     return engine->routings ? TK_OK : tk_fail_memory(err, "loading the model");
@@ -180,7 +180,7 @@ static int workspace_rows(tk_engine *engine, const tk_engine_options *options, t
            tk_host_measure(&setup).working_bytes > tk_host_measure(&setup).weight_bytes / 5)
         setup.max_rows /= 2;
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
-           fixed_bytes(engine, &setup) + kv_bytes(engine, context) > engine->info.budget_bytes)
+           fixed_bytes(engine, &setup) + kv_bytes(&setup, context) > engine->info.budget_bytes)
         setup.max_rows /= 2;
     return setup.max_rows;
 }
@@ -190,22 +190,22 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
 {
     tk_engine_info *info = &engine->info;
     size_t fixed = fixed_bytes(engine, setup);
-    const size_t page_bytes = kv_bytes(engine, 1), needed = fixed + kv_bytes(engine, working_context(engine, options));
+    const size_t page_bytes = engine->model->kv.page_bytes, needed = fixed + kv_bytes(setup, working_context(engine, options));
     fixed += tk_binding_grant(&engine->binding, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
     const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
-    const int fitting = (int)TK_MIN(n_pages, TK_MAX_CONTEXT / TK_PAGE_TOKENS) * TK_PAGE_TOKENS;
+    const int fitting = tk_kv_tokens_in(&engine->model->kv, n_pages, setup->max_rows, TK_MAX_CONTEXT);
     const char *source = options->memory_bytes ? "--memory allows" : "free memory allows";
     const bool could_quantize = tk_type_is_float(engine->types[engine->model->n_matrices - 1]) &&
-                                fixed - info->weight_bytes * 3 / 4 + page_bytes <= info->budget_bytes;
+                                fixed - info->weight_bytes * 3 / 4 + kv_bytes(setup, 1) <= info->budget_bytes;
     if (!fitting)
         return tk_fail(err, TK_NO_MEMORY, "too little memory: the model needs at least %zu MiB, and %s %s%zu MiB%s",
-                       TK_CEIL_DIV(fixed + page_bytes, TK_MIB), source, info->budget_bytes < TK_MIB ? "under " : "",
+                       TK_CEIL_DIV(fixed + kv_bytes(setup, 1), TK_MIB), source, info->budget_bytes < TK_MIB ? "under " : "",
                        TK_MAX(info->budget_bytes / TK_MIB, 1), could_quantize ? "; try --quant q4_0" : "");
     if (options->context > fitting)
         return tk_fail(
             err, TK_NO_MEMORY,
             "too little memory: a context of %d tokens needs %zu MiB in all, and %s %zu MiB, which holds %d tokens",
-            options->context, TK_CEIL_DIV(fixed + kv_bytes(engine, options->context), TK_MIB), source,
+            options->context, TK_CEIL_DIV(fixed + kv_bytes(setup, options->context), TK_MIB), source,
             info->budget_bytes / TK_MIB, fitting);
 
     const int trained = engine->model->trained_context;
@@ -218,10 +218,10 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
         snprintf(line, sizeof line, "the model was trained for %d tokens, and may write nonsense past them", trained);
         tk_log_line(&engine->log, line);
     }
-    info->kv_bytes_per_token = page_bytes / TK_PAGE_TOKENS;
+    info->kv_bytes_per_token = kv_bytes(setup, 1) / TK_PAGE_TOKENS;
     const size_t state_bytes = recurrent_pages(engine) * page_bytes; /* these lie in the pool too */
     const int reserved = TK_MIN(working_context(engine, options), info->context);
-    tk_account_reserve(&engine->binding.account, fixed - state_bytes, kv_bytes(engine, reserved) + state_bytes,
+    tk_account_reserve(&engine->binding.account, fixed - state_bytes, kv_bytes(setup, reserved) + state_bytes,
                        options->memory_bytes);
     tk_model_set_context(engine->model, info->context);
     /* Simulated pages are counted like real ones, but hold nothing. */

@@ -43,9 +43,22 @@ typedef struct {
     int failed_device;
 } attempt;
 
+static tk_status slide_windows(tk_pass_cursor from, const tk_pass_cursor *to, tk_error *err)
+{
+    for (; from.input < from.end && from.input <= to->input; from.input++, from.taken = 0) {
+        tk_sequence *sequence = from.input->sequence;
+        const int end = from.input == to->input ? to->taken : from.input->n_tokens;
+        TK_TRY(tk_sequence_slide(sequence, sequence->length + from.taken, sequence->length + end, err));
+    }
+    return TK_OK;
+}
+
 static tk_status build_graph(tk_engine *engine, const tk_plan *plan, tk_pass_cursor *at, tk_error *err)
 {
-    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, tk_cursor_shape(*at, INT_MAX), &plan, err));
+    /* Window pages are given back between graphs, so with such layers a graph is no longer than the workspace. */
+    const int most_tokens = engine->model->kv.window ? engine->info.micro_batch : INT_MAX;
+    const tk_pass_cursor start = *at;
+    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, tk_cursor_shape(*at, most_tokens), &plan, err));
     TK_TRY(tk_fit_plan(&plan, *at, engine->info.micro_batch, &engine->pass, err));
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];
     tk_span *spans = engine->pass.spans;
@@ -53,6 +66,7 @@ static tk_status build_graph(tk_engine *engine, const tk_plan *plan, tk_pass_cur
         batches[i] = tk_cursor_take(at, engine->model, plan->sizes[i], spans);
         batches[i].routing = engine->routings ? &engine->routings[i] : NULL;
     }
+    TK_TRY(slide_windows(start, at, err));
     return tk_graph_build(&engine->graph, &engine->placer.planner.costs, plan, batches, err);
 }
 

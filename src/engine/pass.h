@@ -26,8 +26,8 @@ void tk_sequence_destroy(tk_sequence *sequence);
 int tk_sequence_length(const tk_sequence *sequence);
 const int32_t *tk_sequence_tokens(const tk_sequence *sequence); /* valid until the next forward pass */
 
-/* Gives back the pages past `length`. Unless tk_model_can_rewind(), a sequence that is cut goes further back: to its
- * mark (sequence.h) if that is within `length`, or else to its start. */
+/* Cuts the sequence back to `length`, or further: to the last place before it whose state is still held (sequence.h).
+ * If tk_model_can_rewind(), up to TK_PAGE_TOKENS of the tokens that the last pass added can always be cut exactly. */
 void tk_sequence_truncate(tk_sequence *sequence, int length);
 
 typedef struct {

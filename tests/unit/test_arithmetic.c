@@ -43,6 +43,19 @@ float cosf(float x)
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
+/* Layer after layer, whichever pages they lie in. */
+static uint64_t mix_row(uint64_t digest, const tk_sequence *sequence, int row)
+{
+    const tk_kv_shape *shape = tk_sequence_shape(sequence);
+    tk_buffer bytes = {0};
+    for (const tk_layer *layer = shape->layers; layer < shape->layers + shape->n_layers; layer++)
+        if (layer->state != TK_STATE_RECURRENT)
+            tk_buffer_append(&bytes, tk_kv_head(shape, sequence->kv.pages, row, layer, 0), layer->n_kv_heads * layer->head_bytes);
+    digest = XXH3_64bits_withSeed(bytes.data, bytes.size, digest);
+    tk_buffer_free(&bytes);
+    return digest;
+}
+
 static uint64_t mix_pages(uint64_t digest, const char *path, const char *quant, const char *cache_type)
 {
     tk_error err;
@@ -51,8 +64,7 @@ static uint64_t mix_pages(uint64_t digest, const char *path, const char *quant, 
     tk_input input = {.tokens = tokens, .n_tokens = TOKENS};
     assert_ok(tk_sequence_create(model.engine, &input.sequence, &err));
     assert_ok(tk_engine_forward(model.engine, &(tk_pass){.inputs = &input, .n_inputs = 1}, &err));
-    const size_t page_bytes = tk_kv_pool_usage(model.engine->kv).page_bytes;
-    for (int i = 0; i < PAGES; i++) digest = XXH3_64bits_withSeed(input.sequence->kv.pages[i], page_bytes, digest);
+    for (int row = 0; row < PAGES; row++) digest = mix_row(digest, input.sequence, row);
     const tk_recurrent_state *state = input.sequence->state.of;
     for (int i = 0; state && i < state->layout.n_pages; i++)
         digest = XXH3_64bits_withSeed(state->pages[i], tk_recurrent_used_bytes(&state->layout, i), digest);
@@ -113,7 +125,7 @@ static void stored_pages_are_still_found(void **state)
         uint64_t fingerprint;
     } pinned[] = {
         {FIXTURE("models/llama.gguf"), "q4_0", 0x66ac33425d333de4},
-        {FIXTURE("models/gemma3.gguf"), "q8_0", 0xefad3199f55a6506},
+        {FIXTURE("models/gemma3.gguf"), "q8_0", 0x68d8125b0eb7823b},
         {FIXTURE("models/qwen35moe.gguf"), NULL, 0xa69816148c91a233},
     };
     setenv("TROIKA_KERNELS", tk_kernels_ref.name, 1);

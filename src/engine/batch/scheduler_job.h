@@ -43,9 +43,12 @@ struct tk_job {
     /* With recurrent layers. */
     int n_kept;      /* the tokens up to its last snapshot */
     int snapshot_at; /* where its pass must end, for the next one; or 0 */
+    /* With those, or with window layers. */
     bool has_tried_disk;
     tk_message_ends ends; /* within its first n_searched tokens */
     int n_searched;
+    bool lacks_window; /* the disk has lengthened its sequence, which had `n_before_loading` tokens, but is not done */
+    int n_before_loading;
 
     pthread_mutex_t steering_mutex; /* held while the steering runs */
     tk_steering steering;

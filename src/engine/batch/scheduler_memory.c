@@ -9,7 +9,7 @@ static size_t spare_pages(const tk_scheduler *scheduler)
 {
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     size_t n_running = 0;
-    for (int i = 0; i < scheduler->n_running; i++) n_running += scheduler->running[i]->sequence->kv.count;
+    for (int i = 0; i < scheduler->n_running; i++) n_running += tk_sequence_pages_held(scheduler->running[i]->sequence);
     return pool.idle_pages + pool.used_pages - TK_MIN(n_running, pool.used_pages);
 }
 

@@ -71,11 +71,45 @@ static void resume(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, 
     });
 }
 
+/* ---- Window layers, whose pages are kept at the places where a recurrent model has its snapshots */
+
+static bool has_windows(const tk_job *job)
+{
+    return tk_sequence_shape(job->sequence)->window;
+}
+
+static void resume_windows(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens, int64_t load_until_ns)
+{
+    tk_sequence *sequence = job->sequence;
+    const int most = n_tokens - 1;
+    if (job->n_searched != n_tokens)
+        tk_pin_snapshot_points(sequence, &(tk_prompt_progress){
+                                             .n_tokens = n_tokens,
+                                             .ends = tk_find_message_ends(scheduler->tokenizer, tokens, n_tokens),
+                                             .parting = tk_prefix_cache_match(scheduler->cache, sequence, tokens, most),
+                                         });
+    job->n_searched = n_tokens;
+
+    if (!job->lacks_window) job->n_before_loading = sequence->length;
+    tk_prefix_cache_extend_windows(scheduler->cache, sequence, tokens, most);
+    const int in_memory = sequence->length;
+    if (scheduler->disk && !job->has_tried_disk) {
+        job->waits = job->lacks_window =
+            tk_prefix_disk_extend_windows(scheduler->disk, sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
+        job->has_tried_disk = !job->waits;
+    }
+    if (job->lacks_window || job->preempted || sequence->length <= job->n_before_loading) return;
+    const int n_reused = count_reuse(scheduler, job, job->n_before_loading, in_memory);
+    if (n_reused) job->n_reused = n_reused;
+    tk_sequence_pin(sequence, n_reused); /* until the disk tier has heard of it */
+}
+
 /* ---- Pages, and every model */
 
-/* Pages that are still being loaded count for nothing until the recurrent state after them has come too. */
+/* Pages that are still being loaded count for nothing until the recurrent state or the window after them has come too. */
 static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
 {
+    if (job->lacks_window) return job->n_before_loading;
     return scheduler->state_pages ? job->sequence->state.length : job->sequence->length;
 }
 
@@ -84,20 +118,26 @@ void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all)
     const int length = job->sequence->length, n_tokens = all ? length : length - length % TK_PAGE_TOKENS;
     if (job->uses_cache && scheduler->state_pages) keep_snapshot(scheduler, job, all);
     if (!job->uses_cache || (!all && n_tokens <= job->n_published)) return;
+    if (all && has_windows(job)) tk_sequence_mark(job->sequence);
     tk_prefix_cache_add(scheduler->cache, job->sequence, n_tokens);
     job->n_published = n_tokens;
     if (!all || scheduler->state_pages) return;
     if (scheduler->disk) tk_prefix_disk_keep(scheduler->disk, job->sequence, job->n_reused, scheduler->prefill_ns);
-    job->n_reused = 0;
+    job->n_reused = job->n_searched = 0;
+    tk_sequence_unpin(job->sequence); /* the caches hold those pages now, and may evict them */
 }
 
-/* A recurrent state is of use only if it is kept just where two prompts part. False if `older` is past that. */
-static bool stops_for(const tk_job *job, tk_job *older)
+/* A recurrent state or a window is of use only if it is kept just where two prompts part. False if `older` is past
+ * that. */
+static bool keeps_for(const tk_job *job, tk_job *older)
 {
     const int most = TK_MIN(tk_job_known_tokens(job) - 1, tk_job_known_tokens(older));
     const int parting = tk_common_tokens(tk_job_tokens(job), tk_job_tokens(older), most);
-    if (older->sequence->length >= parting) return false;
-    if (!older->snapshot_at || parting < older->snapshot_at) older->snapshot_at = parting;
+    if ((has_windows(job) ? older->n_published : older->sequence->length) >= parting) return false;
+    if (has_windows(job))
+        tk_sequence_pin(older->sequence, parting);
+    else if (!older->snapshot_at || parting < older->snapshot_at)
+        older->snapshot_at = parting;
     return true;
 }
 
@@ -111,7 +151,7 @@ static tk_job *find_leader(const tk_scheduler *scheduler, int index)
         if (tk_job_shares_cache(job, older) && !tk_job_is_decoding(older) && !older->lacks_mask &&
             wanted <= tk_job_known_tokens(older) &&
             tk_common_tokens(tk_job_tokens(job), tk_job_tokens(older), wanted) == wanted &&
-            (scheduler->state_pages ? stops_for(job, older) : older->n_published < wanted))
+            (scheduler->state_pages || has_windows(job) ? keeps_for(job, older) : older->n_published < wanted))
             return older;
     }
     return NULL;
@@ -143,6 +183,8 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
     const int before = done_tokens(scheduler, job);
     if (scheduler->state_pages)
         resume(scheduler, job, tk_job_tokens(job), tk_job_known_tokens(job), load_until_ns);
+    else if (has_windows(job))
+        resume_windows(scheduler, job, tk_job_tokens(job), tk_job_known_tokens(job), load_until_ns);
     else
         extend(scheduler, job, load_until_ns);
     job->rank = tk_job_missing_tokens(job);
@@ -152,7 +194,7 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
         leader->rank = TK_MIN(leader->rank, job->rank);
     }
     const int done = done_tokens(scheduler, job);
-    if (done == before) return;
+    if (done <= before) return;
 
     tk_scheduler_publish(scheduler, job, false);
     if (!job->preempted) {

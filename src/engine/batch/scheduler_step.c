@@ -96,8 +96,10 @@ static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int
         const int common = tk_common_tokens(tk_job_tokens(job), tk_job_tokens(other), most);
         shared = TK_MAX(shared, common);
     }
-    return (size_t)TK_CEIL_DIV(tk_job_known_tokens(job), TK_PAGE_TOKENS) + 1 + 2 * (size_t)scheduler->state_pages -
-           (size_t)shared / TK_PAGE_TOKENS;
+    const tk_kv_shape *shape = tk_sequence_shape(job->sequence);
+    const int step = tk_engine_describe(scheduler->engine)->micro_batch;
+    return tk_kv_pages_for(shape, tk_job_known_tokens(job) + TK_PAGE_TOKENS, step) + 2 * (size_t)scheduler->state_pages -
+           (size_t)(shape->has_full ? shared / TK_PAGE_TOKENS : 0);
 }
 
 /* Replies are not reserved for: most are far shorter than their limit, and pre-emption covers the rest. */
@@ -138,7 +140,7 @@ static void preempt_youngest(tk_scheduler *scheduler)
     tk_scheduler_publish(scheduler, job, true);
     tk_sequence_truncate(job->sequence, 0);
     job->n_published = job->n_kept = 0;
-    job->has_tried_disk = false;
+    job->has_tried_disk = job->lacks_window = false;
     job->preempted = true;
     STAILQ_INSERT_HEAD(&scheduler->queue, job, link);
     scheduler->crowded = true;

@@ -7,10 +7,12 @@
 
 #include "base/memory.h"
 #include "engine/cache/prefix_set.h"
+#include "engine/cache/window_search.h"
 
 typedef struct node {
     tk_page_key key;
-    uint8_t *page;
+    uint8_t *page; /* NULL in part 0 of a model without full layers */
+    int part;
     int n_exact;               /* of its tokens */
     int n_storable;            /* its leading tokens that a sequence without `no_store` has added */
     tk_recurrent_state *state; /* a snapshot's, after the key's tokens; exact if they all are */
@@ -51,21 +53,23 @@ static tk_prefix_set *set_of(tk_prefix_cache *cache, const node *member)
     return member->state ? &cache->snapshots : &cache->set;
 }
 
-static size_t pages_of(const node *holder)
+static size_t state_pages(const node *holder)
 {
-    return 1 + (size_t)(holder->state ? holder->state->layout.n_pages : 0);
+    return holder->state ? (size_t)holder->state->layout.n_pages : 0;
 }
 
 static void release_page(tk_prefix_cache *cache, const node *holder)
 {
+    if (!holder->page) return;
+    cache->n_pages--;
     if (!holder->state) *tk_kv_note(holder->page) = NULL;
     tk_kv_release(cache->pool, holder->page);
 }
 
 static void forget(tk_prefix_cache *cache, node *gone)
 {
-    if (!gone->state) cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
-    cache->n_pages -= pages_of(gone);
+    if (!gone->state && !gone->part) cache->evicted_tokens += (uint64_t)gone->key.n_tokens;
+    cache->n_pages -= state_pages(gone);
     tk_recurrent_release(cache->pool, gone->state);
     TAILQ_REMOVE(&cache->oldest_first, gone, by_age);
     release_page(cache, gone);
@@ -112,7 +116,8 @@ static tk_page_key key_under(const tk_sequence *sequence, const node *parent, co
 static int known_pages(const tk_sequence *sequence, int n_tokens, node **last)
 {
     for (int n_pages = TK_MIN(sequence->length, n_tokens) / TK_PAGE_TOKENS; n_pages > 0; n_pages--) {
-        *last = *tk_kv_note(sequence->kv.pages[n_pages - 1]);
+        const uint8_t *page = tk_sequence_row(sequence, n_pages - 1)[0];
+        *last = page ? *tk_kv_note(page) : NULL;
         if (*last && (*last)->key.n_tokens == TK_PAGE_TOKENS) return n_pages;
     }
     *last = NULL;
@@ -133,6 +138,62 @@ tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, 
                 tk_sequence_adopt(sequence, index, at->page, key.tokens, n_common, TK_MIN(at->n_exact, n_common), err));
     }
     return TK_OK;
+}
+
+/* How many of the key's tokens a part of its row has, in a form that the sequence may use. */
+static int find_part(tk_prefix_cache *cache, const tk_sequence *sequence, tk_page_key key, int part, node **found)
+{
+    int n_common;
+    key = tk_part_key(key, part);
+    *found = (node *)tk_prefix_set_closest(&cache->set, &key, &n_common);
+    return *found ? tk_sequence_usable(sequence, n_common, (*found)->n_exact) : 0;
+}
+
+static int window_tokens(tk_prefix_cache *cache, const tk_sequence *sequence, const tk_page_key *key)
+{
+    int n_tokens = key->n_tokens;
+    node *unused;
+    for (int part = 1; n_tokens && part < tk_sequence_shape(sequence)->n_parts; part++) {
+        const int n_found = find_part(cache, sequence, *key, part, &unused);
+        n_tokens = TK_MIN(n_tokens, n_found);
+    }
+    return n_tokens;
+}
+
+static int longest_with_window(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens)
+{
+    tk_window_search search = tk_window_search_begin(sequence);
+    node *at;
+    int row = known_pages(sequence, search.first_row * TK_PAGE_TOKENS, &at);
+    for (int n_full = TK_PAGE_TOKENS; n_full == TK_PAGE_TOKENS && row * TK_PAGE_TOKENS < n_tokens; row++) {
+        const tk_page_key key = key_under(sequence, at, tokens, n_tokens, row);
+        n_full = find_part(cache, sequence, key, 0, &at);
+        if (row < search.first_row) continue;
+        const int n_window = window_tokens(cache, sequence, &key);
+        tk_window_search_add(&search, row, TK_MIN(n_full, n_window));
+    }
+    return search.length;
+}
+
+void tk_prefix_cache_extend_windows(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens)
+{
+    const tk_kv_shape *shape = tk_sequence_shape(sequence);
+    const int length = longest_with_window(cache, sequence, tokens, n_tokens);
+    if (length <= sequence->length) return;
+    tk_error unused; /* the pass will meet the same lack of memory */
+    tk_prefix_cache_extend(cache, sequence, tokens, length, &unused);
+    node *at = NULL, *window;
+    for (int row = 0; row * TK_PAGE_TOKENS < sequence->length && (at || !row); row++) {
+        const tk_page_key key = key_under(sequence, at, tokens, sequence->length, row);
+        find_part(cache, sequence, key, 0, &at);
+        const bool is_wanted = row >= tk_kv_window_start(shape, sequence->length) || tk_sequence_is_pinned(sequence, row);
+        if (!is_wanted || tk_sequence_holds_window(sequence, row) || window_tokens(cache, sequence, &key) < key.n_tokens) continue;
+        for (int part = 1; part < shape->n_parts; part++) {
+            find_part(cache, sequence, key, part, &window);
+            tk_sequence_adopt_window(sequence, row, part, window->page, window->n_exact);
+        }
+    }
+    tk_sequence_truncate(sequence, sequence->length);
 }
 
 int tk_prefix_cache_match(tk_prefix_cache *cache, const tk_sequence *sequence, const int32_t *tokens, int n_tokens)
@@ -161,12 +222,15 @@ int tk_prefix_cache_storable(tk_prefix_cache *cache, const tk_sequence *sequence
     return length;
 }
 
+static void make_newest(tk_prefix_cache *cache, node *used)
+{
+    TAILQ_REMOVE(&cache->oldest_first, used, by_age);
+    TAILQ_INSERT_TAIL(&cache->oldest_first, used, by_age);
+}
+
 static void mark_used(tk_prefix_cache *cache, node *last)
 {
-    for (; last; last = last->parent) {
-        TAILQ_REMOVE(&cache->oldest_first, last, by_age);
-        TAILQ_INSERT_TAIL(&cache->oldest_first, last, by_age);
-    }
+    for (; last; last = last->parent) make_newest(cache, last);
 }
 
 static bool may_use(const tk_sequence *sequence, const node *held)
@@ -220,7 +284,7 @@ static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *k
     }
     if (parent) parent->n_children++;
     tk_recurrent_retain(state);
-    cache->n_pages += pages_of(added);
+    cache->n_pages += state_pages(added);
     TAILQ_INSERT_TAIL(&cache->oldest_first, added, by_age);
     return added;
 }
@@ -228,8 +292,9 @@ static node *add_node(tk_prefix_cache *cache, node *parent, const tk_page_key *k
 static void hold_page(tk_prefix_cache *cache, node *holder, uint8_t *page, int n_exact)
 {
     tk_kv_retain(page);
-    if (holder->page) release_page(cache, holder);
-    if (!holder->state) *tk_kv_note(page) = holder;
+    release_page(cache, holder);
+    cache->n_pages += page != NULL;
+    if (page && !holder->state) *tk_kv_note(page) = holder;
     holder->page = page;
     holder->n_exact = n_exact;
 }
@@ -252,14 +317,33 @@ static node *add_page(tk_prefix_cache *cache, node *parent, const tk_page_key *k
 static bool add_pages(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node **last)
 {
     for (int index = known_pages(sequence, n_tokens, last); index * TK_PAGE_TOKENS < n_tokens; index++) {
-        if ((size_t)index >= cache->max_pages) return false;
+        if ((size_t)index >= cache->max_pages && tk_sequence_shape(sequence)->has_full) return false;
         const tk_page_key key = key_under(sequence, *last, sequence->tokens, n_tokens, index);
         const int n_exact = tk_sequence_exact_in_page(sequence, index, key.n_tokens);
-        node *next = add_page(cache, *last, &key, sequence->kv.pages[index], n_exact);
+        node *next = add_page(cache, *last, &key, tk_sequence_row(sequence, index)[0], n_exact);
         if (!next) return false;
         *last = next;
     }
     return true;
+}
+
+/* Beside `last` and the pages above it. The earliest end up newest, since more prompts start with them. */
+static void add_windows(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens, node *last)
+{
+    int row = -1;
+    for (const node *at = last; at; at = at->parent) row++;
+    for (node *at = last; at; at = at->parent, row--) {
+        if (!tk_sequence_holds_window(sequence, row) || !tk_sequence_is_pinned(sequence, row)) continue;
+        const tk_page_key row_key = key_under(sequence, at->parent, sequence->tokens, n_tokens, row);
+        const int n_exact = tk_sequence_exact_in_page(sequence, row, row_key.n_tokens);
+        for (int part = 1; part < tk_sequence_shape(sequence)->n_parts; part++) {
+            const tk_page_key key = tk_part_key(row_key, part);
+            node *added = add_page(cache, at->parent, &key, tk_sequence_row(sequence, row)[part], n_exact);
+            if (!added) return;
+            added->part = part;
+            make_newest(cache, added);
+        }
+    }
 }
 
 /* The sequence has added its first n_tokens, as far as `newest`. */
@@ -280,6 +364,7 @@ void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, in
 {
     node *last;
     add_pages(cache, sequence, n_tokens, &last);
+    if (tk_sequence_shape(sequence)->window) add_windows(cache, sequence, n_tokens, last);
     settle(cache, sequence, n_tokens, last);
 }
 
@@ -295,7 +380,7 @@ void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *seq
         if (!added || added->n_exact < n_exact) {
             if (added) remove_leaf(cache, added);
             added = add_node(cache, last, &key, state->of);
-            if (added) hold_page(cache, added, sequence->kv.pages[index], n_exact);
+            if (added) hold_page(cache, added, tk_sequence_row(sequence, index)[0], n_exact);
         }
     }
     settle(cache, sequence, state->length, added ? added : last);

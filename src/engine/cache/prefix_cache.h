@@ -1,6 +1,6 @@
 /* The prefix cache in memory: a tree of KV pages, each under the full page that came before it. It holds the same pages
  * as the sequences do, so adding and reusing copy nothing. A recurrent model's snapshots are further leaves of the
- * tree: a state, with the page that it ends in. Each salt has a tree of its own. For the thread that uses the engine.
+ * tree: a state, with the page that it ends in. So are the window pages that a sequence has pinned. Each salt has a tree of its own. For the thread that uses the engine.
  */
 #ifndef TK_PREFIX_CACHE_H
 #define TK_PREFIX_CACHE_H
@@ -16,6 +16,10 @@ void tk_prefix_cache_destroy(tk_prefix_cache *cache);
 /* `sequence` holds a prefix of `tokens`. Lengthens it to the longest one that is cached, and that it may use. */
 tk_status tk_prefix_cache_extend(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
                                  tk_error *err);
+
+/* The same for a model with window layers: to the longest whose window is cached too. The sequence also takes the
+ * window pages that it has pinned, so that they count as used. */
+void tk_prefix_cache_extend_windows(tk_prefix_cache *cache, tk_sequence *sequence, const int32_t *tokens, int n_tokens);
 
 /* Adds the sequence's first n_tokens, which become the most recently used. Short of memory, it adds fewer. */
 void tk_prefix_cache_add(tk_prefix_cache *cache, const tk_sequence *sequence, int n_tokens);

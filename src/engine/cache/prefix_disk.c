@@ -110,8 +110,7 @@ bool tk_prefix_disk_is_faster(const tk_prefix_disk *disk, double n_tokens, doubl
     return n_slower <= TK_READ_SAMPLES / 2;
 }
 
-/* How many of the key's tokens the closest file can supply. */
-static int find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key, tk_stored_page *found)
+int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key, tk_stored_page *found)
 {
     int n_common;
     pthread_mutex_lock(&disk->mutex);
@@ -179,7 +178,7 @@ bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const in
         const int index = sequence->length / TK_PAGE_TOKENS, held = sequence->length % TK_PAGE_TOKENS;
         const tk_page_key key = tk_page_key_of(id_of_full_pages(sequence), tokens, n_tokens, index);
         tk_stored_page file;
-        const int n_found = find(disk, sequence, &key, &file);
+        const int n_found = tk_prefix_disk_find(disk, sequence, &key, &file);
         if (n_found <= held) return false;
         /* A whole page counts in full, since it opens the way to the next. */
         const int n_saved = n_found == TK_PAGE_TOKENS ? n_found : n_found - held;
@@ -244,6 +243,25 @@ bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue)
     return needed;
 }
 
+/* Window files count as a little older than all of the prefix's other files, without which they are of no use. A pinned
+ * one that the sequence does not hold is only marked as used. */
+static bool plan_windows(tk_prefix_disk *disk, const tk_sequence *sequence, int row, tk_due_page due, bool queue)
+{
+    bool needed = false;
+    const tk_page_key row_key = due.file.label.key;
+    due.file.used_ns -= (int64_t)sequence->kv.count * 1000;
+    for (due.part = 1; due.part < disk->setup.shape.n_parts; due.part++) {
+        tk_due_page window = due;
+        window.file.label.key = tk_part_key(row_key, due.part);
+        window.file.id = tk_prefix_id_of(&window.file.label.key);
+        window.page = tk_sequence_row(sequence, row)[due.part];
+        if (!window.page && !tk_prefix_set_find(&disk->index, &window.file.label.key)) continue;
+        needed |= plan_page(disk, &window);
+        if (queue) enqueue(disk, window);
+    }
+    return needed;
+}
+
 bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns,
                                 bool queue)
 {
@@ -255,7 +273,9 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
         parent = tk_prefix_id_of(&key);
         const tk_page_label label = {key, tk_sequence_exact_in_page(sequence, index, key.n_tokens), (float)compute_ns};
         /* Later pages count as a little older, so that a prefix is evicted from its end. */
-        tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000}, .page = sequence->kv.pages[index]};
+        tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000}, .page = tk_sequence_row(sequence, index)[0]};
+        if (tk_sequence_is_pinned(sequence, index)) needed |= plan_windows(disk, sequence, index, due, queue);
+        if (!disk->setup.shape.has_full) continue;
         needed |= plan_page(disk, &due);
         if (queue) enqueue(disk, due);
     }

@@ -36,7 +36,13 @@ const char *tk_prefix_disk_folder(const tk_prefix_disk *disk);
 bool tk_prefix_disk_extend(tk_prefix_disk *disk, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
                            double compute_ns, int64_t deadline_ns);
 
-/* Has the sequence's first n_tokens written soon, unless they are less than a page. Holds their pages until then. */
+/* The same for a model with window layers: to the longest prefix whose window is stored too. If it gives true, the
+ * sequence lacks its window until it is called again. */
+bool tk_prefix_disk_extend_windows(tk_prefix_disk *disk, tk_sequence *sequence, const int32_t *tokens, int n_tokens,
+                                   double compute_ns, int64_t deadline_ns);
+
+/* Has the sequence's first n_tokens written soon, unless they are less than a page. Holds their pages until then.
+ * Of the window pages, it takes those that the sequence has pinned. */
 void tk_prefix_disk_keep(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns);
 
 /* The same two for a recurrent model. The first lengthens the sequence to the last stored snapshot within the tokens;

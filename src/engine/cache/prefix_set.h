@@ -30,6 +30,13 @@ typedef struct {
 /* The key of page `index` of n_tokens tokens. */
 tk_page_key tk_page_key_of(tk_prefix_id parent, const int32_t *tokens, int n_tokens, int index);
 
+/* The key of another part of the same row. Part 0's is the row's own. */
+static inline tk_page_key tk_part_key(tk_page_key key, int part)
+{
+    key.parent.words[1] ^= (uint64_t)part * 0x9e3779b97f4a7c15;
+    return key;
+}
+
 /* The key with wanted's parent that shares most leading tokens with it, and how many; NULL and 0 if none shares any.
  * Of several that hold all of `wanted`, the first in order. */
 tk_page_key *tk_prefix_set_closest(tk_prefix_set *set, const tk_page_key *wanted, int *n_common);

@@ -41,7 +41,7 @@ static bool copy_page(tk_prefix_disk *disk, const tk_due_page *due)
     pthread_mutex_unlock(&disk->mutex);
     /* The rest of the page is from a prompt that was not reused. */
     if (held && due->state_bytes) memset(disk->copy + due->state_bytes, 0, disk->folder.page_bytes - due->state_bytes);
-    if (held && !due->state_bytes) tk_kv_erase(&disk->setup.shape, 0, disk->copy, due->file.label.key.n_tokens);
+    if (held && !due->state_bytes) tk_kv_erase(&disk->setup.shape, due->part, disk->copy, due->file.label.key.n_tokens);
     return held;
 }
 

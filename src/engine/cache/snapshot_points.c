@@ -18,20 +18,34 @@ tk_message_ends tk_find_message_ends(const tk_tokenizer *tokenizer, const int32_
     return ends;
 }
 
-int tk_next_snapshot(const tk_prompt_progress *prompt)
+enum { N_USUAL_PLACES = 5 };
+
+/* 0 for those that this prompt lacks. */
+static void list_usual_places(const tk_prompt_progress *prompt, int places[N_USUAL_PLACES])
 {
     const tk_message_ends *ends = &prompt->ends;
     const int near_end = prompt->n_tokens - LAST_LINES;
-    const int places[] = {
-        ends->first,
-        ends->before_last,
-        ends->last,
-        prompt->parting,
-        near_end >= TK_MAX(ends->before_last, prompt->kept) + LONG_MESSAGE ? near_end : 0,
-        prompt->kept + PERIOD,
-    };
-    int next = prompt->n_tokens;
+    places[0] = ends->first;
+    places[1] = ends->before_last;
+    places[2] = ends->last;
+    places[3] = prompt->parting;
+    places[4] = near_end >= TK_MAX(ends->before_last, prompt->kept) + LONG_MESSAGE ? near_end : 0;
+}
+
+int tk_next_snapshot(const tk_prompt_progress *prompt)
+{
+    int places[N_USUAL_PLACES + 1] = {[N_USUAL_PLACES] = prompt->kept + PERIOD}, next = prompt->n_tokens;
+    list_usual_places(prompt, places);
     for (size_t i = 0; i < TK_COUNT(places); i++)
         if (places[i] > prompt->done && places[i] >= prompt->kept + TK_SNAPSHOT_GAP) next = TK_MIN(next, places[i]);
     return next < prompt->n_tokens ? next : 0;
+}
+
+/* There is none every PERIOD tokens, or the windows' memory would still grow with the prompt. */
+void tk_pin_snapshot_points(tk_sequence *sequence, const tk_prompt_progress *prompt)
+{
+    int places[N_USUAL_PLACES + 1] = {[N_USUAL_PLACES] = prompt->n_tokens};
+    list_usual_places(prompt, places);
+    tk_sequence_unpin(sequence);
+    for (size_t i = 0; i < TK_COUNT(places); i++) tk_sequence_pin(sequence, places[i]);
 }

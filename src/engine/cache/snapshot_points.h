@@ -1,8 +1,9 @@
-/* Where in a prompt to keep a recurrent state. Such a state cannot be cut back, so a later prompt can start only from a
- * place where one was kept. Each costs memory and ends a pass, so they go where prompts usually part. */
+/* Where in a prompt to keep a state that cannot be cut back: a recurrent one, or a window. A later prompt can start only
+ * from a place where one was kept. Each costs memory, so they go where prompts usually part. */
 #ifndef TK_SNAPSHOT_POINTS_H
 #define TK_SNAPSHOT_POINTS_H
 
+#include "engine/sequence.h"
 #include "text/tokenizer.h"
 
 enum { TK_SNAPSHOT_GAP = 16 }; /* fewer tokens than this are computed again sooner than kept */
@@ -25,5 +26,9 @@ typedef struct {
 
 /* The next position for a snapshot, past `done` and short of the prompt's end; or 0. */
 int tk_next_snapshot(const tk_prompt_progress *prompt);
+
+/* For window layers: pins those places and the prompt's end, in place of the sequence's earlier pins. A window is kept
+ * as the pass goes by, so no pass has to end there. */
+void tk_pin_snapshot_points(tk_sequence *sequence, const tk_prompt_progress *prompt);
 
 #endif

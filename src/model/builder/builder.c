@@ -347,7 +347,11 @@ static void begin_layer(tk_builder *b, int index)
 {
     b->layer = index;
     b->stage = TK_STAGE_G1;
-    const tk_layer *layer = tk_build_layer(b);
+    tk_layer *layer = &b->model->layers[index];
+    /* Some models state a window that is wider than any context, and so never gives a page back. */
+    if (layer->state == TK_STATE_FULL && layer->window && layer->window < b->parameters.context &&
+        !b->model->recurrent.n_layers)
+        layer->state = TK_STATE_WINDOW;
     b->widths[TK_SLOT_QUERY] = b->widths[TK_SLOT_ATTENDED] = layer->n_heads * layer->head_dim;
     b->widths[TK_SLOT_KEY] = b->widths[TK_SLOT_VALUE] = layer->n_kv_heads * layer->head_dim;
     if (layer->ffn_width) b->widths[TK_SLOT_GATE] = b->widths[TK_SLOT_UP] = layer->ffn_width;

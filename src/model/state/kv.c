@@ -177,11 +177,12 @@ tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err)
 
 void tk_kv_retain(uint8_t *page)
 {
-    header_of(page)->holders++;
+    if (page) header_of(page)->holders++;
 }
 
 void tk_kv_release(tk_kv_pool *pool, uint8_t *page)
 {
+    if (!page) return;
     page_header *header = header_of(page);
     assert(header->holders > 0);
     if (--header->holders) return;
@@ -192,7 +193,7 @@ void tk_kv_release(tk_kv_pool *pool, uint8_t *page)
 
 bool tk_kv_is_shared(const uint8_t *page)
 {
-    return header_of(page)->holders > 1;
+    return page && header_of(page)->holders > 1;
 }
 
 void **tk_kv_note(const uint8_t *page)
@@ -209,22 +210,4 @@ tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err)
     tk_kv_release(pool, *page);
     *page = copy;
     return TK_OK;
-}
-
-tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err)
-{
-    const size_t wanted = TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS);
-    if (!tk_reserve(&pages->pages, &pages->capacity, wanted, sizeof *pages->pages))
-        return tk_fail_memory(err, "growing the KV cache");
-    for (; pages->count < wanted; pages->count++) TK_TRY(tk_kv_take(pool, &pages->pages[pages->count], err));
-    return TK_OK;
-}
-
-void tk_kv_shrink(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens)
-{
-    while (pages->count > TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS))
-        tk_kv_release(pool, pages->pages[--pages->count]);
-    if (n_tokens) return;
-    tk_free(pages->pages);
-    *pages = (tk_kv_pages){0};
 }

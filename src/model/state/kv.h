@@ -11,12 +11,6 @@
 
 typedef struct tk_kv_pool tk_kv_pool;
 
-/* One sequence's pages, in order. Start from {0}. */
-typedef struct {
-    uint8_t **pages;
-    size_t count, capacity;
-} tk_kv_pages;
-
 tk_status tk_kv_pool_create(size_t page_bytes, size_t max_pages, tk_kv_pool **out, tk_error *err);
 void tk_kv_pool_destroy(tk_kv_pool *pool);
 
@@ -38,7 +32,8 @@ bool tk_kv_pool_reserve(tk_kv_pool *pool, size_t n_pages);
 /* Gives the memory of the free pages back to the system. */
 void tk_kv_pool_trim(tk_kv_pool *pool);
 
-/* A page with one holder and any content. It goes back to the pool when its last holder releases it. */
+/* A page with one holder and any content. It goes back to the pool when its last holder releases it. The three
+ * calls that follow this one accept NULL, which stands for a page that is not held. */
 tk_status tk_kv_take(tk_kv_pool *pool, uint8_t **page, tk_error *err);
 void tk_kv_retain(uint8_t *page);
 void tk_kv_release(tk_kv_pool *pool, uint8_t *page);
@@ -52,11 +47,5 @@ tk_status tk_kv_own(tk_kv_pool *pool, uint8_t **page, tk_error *err);
 
 /* To be called before a page that was taken earlier is written from `first_token` on. */
 void tk_kv_outdate(const tk_kv_pool *pool, const uint8_t *page, int first_token);
-
-/* Takes pages until `n_tokens` fit. On failure the pages taken so far stay. */
-tk_status tk_kv_grow(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens, tk_error *err);
-
-/* Releases the pages that `n_tokens` do not need; at zero, the list's own memory too. */
-void tk_kv_shrink(tk_kv_pool *pool, tk_kv_pages *pages, int n_tokens);
 
 #endif

@@ -61,6 +61,27 @@ tk_kv_shape tk_kv_lay_out(tk_layer *layers, int n_layers, bool is_q8_0)
     return shape;
 }
 
+/* There are two windows: where a pass has come to, and where it began, in case it fails. Each may straddle a page, and
+ * has one more to be cut back into. */
+static size_t most_window_rows(const tk_kv_shape *shape, int step)
+{
+    return 2 * (size_t)(TK_CEIL_DIV(shape->window, TK_PAGE_TOKENS) + 2) + TK_CEIL_DIV(step, TK_PAGE_TOKENS);
+}
+
+size_t tk_kv_pages_for(const tk_kv_shape *shape, int n_tokens, int step)
+{
+    const size_t n_rows = TK_CEIL_DIV((size_t)n_tokens, TK_PAGE_TOKENS);
+    return shape->has_full * n_rows + (shape->n_parts - 1) * TK_MIN(n_rows, most_window_rows(shape, step));
+}
+
+int tk_kv_tokens_in(const tk_kv_shape *shape, size_t n_pages, int step, int most)
+{
+    const size_t window_parts = (size_t)shape->n_parts - 1, window_rows = most_window_rows(shape, step);
+    size_t n_rows = n_pages / (shape->has_full + window_parts);
+    if (n_rows >= window_rows) n_rows = shape->has_full ? n_pages - window_parts * window_rows : (size_t)most;
+    return (int)TK_MIN(TK_MIN(n_rows, (size_t)most) * TK_PAGE_TOKENS, (size_t)most);
+}
+
 static void write_head(const tk_kernels *kernels, bool is_q8_0, uint8_t *head, int head_dim, int token,
                        const float *key, const float *value)
 {

@@ -51,6 +51,18 @@ static inline size_t tk_kv_page_bytes(tk_kv_shape shape)
     return shape.page_bytes;
 }
 
+/* The first row of window pages that the token after the first `length` reads. */
+static inline int tk_kv_window_start(const tk_kv_shape *shape, int length)
+{
+    return TK_MAX(length + 1 - shape->window, 0) / TK_PAGE_TOKENS;
+}
+
+/* The most pages that a sequence of n_tokens needs, when up to `step` tokens are computed at once. */
+size_t tk_kv_pages_for(const tk_kv_shape *shape, int n_tokens, int step);
+
+/* The inverse: the most tokens, up to `most`, that so many pages hold. */
+int tk_kv_tokens_in(const tk_kv_shape *shape, size_t n_pages, int step, int most);
+
 /* A KV head's place in row `index` of a sequence's pages. */
 static inline uint8_t *tk_kv_head(const tk_kv_shape *shape, uint8_t *const *pages, int index, const tk_layer *layer,
                                   int kv_head)
