@@ -190,7 +190,8 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
 {
     tk_engine_info *info = &engine->info;
     size_t fixed = fixed_bytes(engine, setup);
-    const size_t page_bytes = engine->model->kv.page_bytes, needed = fixed + kv_bytes(setup, working_context(engine, options));
+    const size_t page_bytes = engine->model->kv.page_bytes,
+                 needed = fixed + kv_bytes(setup, working_context(engine, options));
     fixed += tk_binding_grant(&engine->binding, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
     const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
     const int fitting = tk_kv_tokens_in(&engine->model->kv, n_pages, setup->max_rows, TK_MAX_CONTEXT);
@@ -199,8 +200,9 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
                                 fixed - info->weight_bytes * 3 / 4 + kv_bytes(setup, 1) <= info->budget_bytes;
     if (!fitting)
         return tk_fail(err, TK_NO_MEMORY, "too little memory: the model needs at least %zu MiB, and %s %s%zu MiB%s",
-                       TK_CEIL_DIV(fixed + kv_bytes(setup, 1), TK_MIB), source, info->budget_bytes < TK_MIB ? "under " : "",
-                       TK_MAX(info->budget_bytes / TK_MIB, 1), could_quantize ? "; try --quant q4_0" : "");
+                       TK_CEIL_DIV(fixed + kv_bytes(setup, 1), TK_MIB), source,
+                       info->budget_bytes < TK_MIB ? "under " : "", TK_MAX(info->budget_bytes / TK_MIB, 1),
+                       could_quantize ? "; try --quant q4_0" : "");
     if (options->context > fitting)
         return tk_fail(
             err, TK_NO_MEMORY,

@@ -63,7 +63,8 @@ void tk_sequence_unpin(tk_sequence *sequence)
 /* Whether going on from `length`, or from up to a page before it, reads this row. */
 static bool is_near(const tk_sequence *sequence, int row, int length)
 {
-    return row * TK_PAGE_TOKENS < length && row >= tk_kv_window_start(tk_sequence_shape(sequence), length - TK_PAGE_TOKENS);
+    return row * TK_PAGE_TOKENS < length &&
+           row >= tk_kv_window_start(tk_sequence_shape(sequence), length - TK_PAGE_TOKENS);
 }
 
 bool tk_sequence_is_pinned(const tk_sequence *sequence, int row)
@@ -87,7 +88,8 @@ static void release_old_windows(tk_sequence *sequence, int reached)
 {
     const tk_kv_shape *shape = tk_sequence_shape(sequence);
     for (int row = 0; shape->window && row < tk_kv_window_start(shape, reached - TK_PAGE_TOKENS); row++)
-        if (tk_sequence_row(sequence, row)[1] && !is_near(sequence, row, sequence->length) && !tk_sequence_is_pinned(sequence, row))
+        if (tk_sequence_row(sequence, row)[1] && !is_near(sequence, row, sequence->length) &&
+            !tk_sequence_is_pinned(sequence, row))
             release_parts(sequence, row, 1);
 }
 
@@ -118,7 +120,8 @@ void tk_sequence_adopt_window(tk_sequence *sequence, int row, int part, uint8_t 
     tk_kv_retain(page);
     tk_kv_release(sequence->engine->kv, tk_sequence_row(sequence, row)[part]);
     tk_sequence_row(sequence, row)[part] = page;
-    if (n_exact < TK_PAGE_TOKENS) sequence->exact_length = TK_MIN(sequence->exact_length, row * TK_PAGE_TOKENS + n_exact);
+    if (n_exact < TK_PAGE_TOKENS)
+        sequence->exact_length = TK_MIN(sequence->exact_length, row * TK_PAGE_TOKENS + n_exact);
 }
 
 /* The greatest length, up to the sequence's own, whose window is held. */
@@ -200,7 +203,8 @@ static uint8_t **open_row(const tk_sequence *sequence)
 size_t tk_sequence_pages_held(const tk_sequence *sequence)
 {
     size_t n_pages = 0;
-    for (size_t i = 0; i < sequence->kv.count * tk_sequence_shape(sequence)->n_parts; i++) n_pages += sequence->kv.pages[i] != NULL;
+    for (size_t i = 0; i < sequence->kv.count * tk_sequence_shape(sequence)->n_parts; i++)
+        n_pages += sequence->kv.pages[i] != NULL;
     return n_pages;
 }
 
@@ -208,9 +212,11 @@ size_t tk_sequence_pages_needed(const tk_sequence *sequence, int n_more)
 {
     if (n_more <= 0) return 0;
     const tk_kv_shape *shape = tk_sequence_shape(sequence);
-    const int new_tokens = TK_ROUND_UP(sequence->length + n_more, TK_PAGE_TOKENS) - (int)sequence->kv.count * TK_PAGE_TOKENS;
+    const int new_tokens =
+        TK_ROUND_UP(sequence->length + n_more, TK_PAGE_TOKENS) - (int)sequence->kv.count * TK_PAGE_TOKENS;
     size_t n_pages = tk_kv_pages_for(shape, new_tokens, sequence->engine->info.micro_batch);
-    for (int part = 0; open_row(sequence) && part < shape->n_parts; part++) n_pages += tk_kv_is_shared(open_row(sequence)[part]);
+    for (int part = 0; open_row(sequence) && part < shape->n_parts; part++)
+        n_pages += tk_kv_is_shared(open_row(sequence)[part]);
     return n_pages + (size_t)sequence->engine->recurrent.n_pages;
 }
 

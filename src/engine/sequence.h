@@ -1,8 +1,8 @@
 /* A sequence as the forward pass sees it: its tokens, and the pages that hold its state (model/state/layers.h).
  *
  * A sequence can go on only from a length at which every layer's state is held. With full layers alone, any length
- * will do. Window layers give back their old pages, except those that the snapshot or a pin needs. Recurrent layers have
- * a state only at the sequence's end and at its snapshot. */
+ * will do. Window layers give back their old pages, except those that the snapshot or a pin needs. Recurrent layers
+ * have a state only at the sequence's end and at its snapshot. */
 #ifndef TK_SEQUENCE_H
 #define TK_SEQUENCE_H
 
@@ -91,8 +91,8 @@ size_t tk_sequence_pages_held(const tk_sequence *sequence); /* of keys and value
 /* How many pages the two would take from the pool, at most. */
 size_t tk_sequence_pages_needed(const tk_sequence *sequence, int n_more);
 
-/* Becomes a holder of `page`, as part 0 of its row `index`, and ends after that page's first n_tokens, of which n_exact are
- * exact. The pages before it must be full. On failure the sequence is as it was. */
+/* Becomes a holder of `page`, as part 0 of its row `index`, and ends after that page's first n_tokens, of which n_exact
+ * are exact. The pages before it must be full. On failure the sequence is as it was. */
 tk_status tk_sequence_adopt(tk_sequence *sequence, int index, uint8_t *page, const int32_t *tokens, int n_tokens,
                             int n_exact, tk_error *err);
 
@@ -105,7 +105,7 @@ bool tk_sequence_holds_window(const tk_sequence *sequence, int row);
 /* Keeps the window pages that it takes to go on from `length`, or from up to a page before it. The sequence need not
  * have come so far yet. Pins past TK_MAX_PINS are ignored, and all are dropped when pages run short. */
 void tk_sequence_pin(tk_sequence *sequence, int length);
-void tk_sequence_unpin(tk_sequence *sequence); /* also what the snapshot pins */
+void tk_sequence_unpin(tk_sequence *sequence);                    /* also what the snapshot pins */
 bool tk_sequence_is_pinned(const tk_sequence *sequence, int row); /* by a pin or by the snapshot */
 
 /* Lets the sequence be cut back to its present length, in place of any earlier snapshot. */

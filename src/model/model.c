@@ -9,23 +9,12 @@
 #include "model/arch/architectures.h"
 
 typedef struct {
-    const char *name;  /* general.architecture or model_type */
-    const char *alias; /* another model_type, or NULL */
-    const char *outer; /* the model_type of a multimodal model that has this one as its text_config, or NULL */
+    const char *name, *alias, *outer;
     void (*build)(tk_builder *);
 } architecture;
 
-static const architecture architectures[] = {
-    {"llama", NULL, NULL, tk_llama_build},
-    {"mistral", NULL, NULL, tk_mistral_build},
-    {"qwen2", NULL, NULL, tk_qwen2_build},
-    {"qwen3", NULL, NULL, tk_qwen3_build},
-    {"phi3", NULL, NULL, tk_phi3_build},
-    {"gemma3", "gemma3_text", "gemma3", tk_gemma3_build},
-    {"qwen3moe", "qwen3_moe", NULL, tk_qwen3moe_build},
-    {"qwen35", "qwen3_5_text", "qwen3_5", tk_qwen35_build},
-    {"qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe", tk_qwen35moe_build},
-};
+#define ROW(build, name, alias, outer) {name, alias, outer, build},
+static const architecture architectures[] = {TK_ARCHITECTURES(ROW)};
 
 static bool is_named(const char *name, const char *candidate)
 {

@@ -50,7 +50,8 @@ static uint64_t mix_row(uint64_t digest, const tk_sequence *sequence, int row)
     tk_buffer bytes = {0};
     for (const tk_layer *layer = shape->layers; layer < shape->layers + shape->n_layers; layer++)
         if (layer->state != TK_STATE_RECURRENT)
-            tk_buffer_append(&bytes, tk_kv_head(shape, sequence->kv.pages, row, layer, 0), layer->n_kv_heads * layer->head_bytes);
+            tk_buffer_append(&bytes, tk_kv_head(shape, sequence->kv.pages, row, layer, 0),
+                             layer->n_kv_heads * layer->head_bytes);
     digest = XXH3_64bits_withSeed(bytes.data, bytes.size, digest);
     tk_buffer_free(&bytes);
     return digest;

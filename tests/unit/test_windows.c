@@ -15,7 +15,11 @@
 
 enum { CONTEXT = 2048, MICRO_BATCH = 32, START = 273, END = 274, REPLY = 5 };
 
-static const tk_engine_options options = {.threads = 1, .devices = "cpu", .context = CONTEXT, .micro_batches = (const int[]){MICRO_BATCH}, .n_micro_batches = 1};
+static const tk_engine_options options = {.threads = 1,
+                                          .devices = "cpu",
+                                          .context = CONTEXT,
+                                          .micro_batches = (const int[]){MICRO_BATCH},
+                                          .n_micro_batches = 1};
 static const char *path;
 static loaded_model reference; /* it computes a whole prompt at once, and so has every page at hand */
 static int32_t *document;
@@ -25,7 +29,11 @@ static tk_error err;
 static int set_up(void **state)
 {
     (void)state;
-    reference = load_model(path, (tk_engine_options){.threads = 1, .devices = "cpu", .context = CONTEXT, .micro_batches = &(int){CONTEXT}, .n_micro_batches = 1});
+    reference = load_model(path, (tk_engine_options){.threads = 1,
+                                                     .devices = "cpu",
+                                                     .context = CONTEXT,
+                                                     .micro_batches = &(int){CONTEXT},
+                                                     .n_micro_batches = 1});
     document = random_tokens(CONTEXT, TINY_ORDINARY, 3);
     right_logits = all_logits(reference.engine, document, CONTEXT);
     return 0;
@@ -128,7 +136,8 @@ static void a_long_pass_that_fails_leaves_the_window_as_it_was(void **state)
     int n_taken = 0;
     const tk_kv_shape *shape = &model.engine->model->kv;
     const size_t left = (size_t)(shape->has_full * (CONTEXT - 512) / TK_PAGE_TOKENS + shape->n_parts - 1);
-    while (tk_kv_pool_usage(model.engine->kv).used_pages + left < n_pages) assert_ok(tk_kv_take(model.engine->kv, &taken[n_taken++], &err));
+    while (tk_kv_pool_usage(model.engine->kv).used_pages + left < n_pages)
+        assert_ok(tk_kv_take(model.engine->kv, &taken[n_taken++], &err));
     const tk_input rest = {sequence, document + 500, CONTEXT - 500};
     assert_int_equal(tk_engine_forward(model.engine, &(tk_pass){&rest, 1}, &err), TK_NO_MEMORY);
     assert_int_equal(sequence->length, 500);
@@ -149,7 +158,11 @@ static tiers open_tiers(tk_engine *engine)
 {
     tiers t;
     assert_ok(tk_prefix_cache_create(engine->kv, 100, &t.memory, &err));
-    const tk_prefix_disk_setup setup = {.options.folder = scratch_path(strrchr(path, '/') + 1), .fingerprint = 1, .pool = engine->kv, .shape = engine->model->kv, .memory = t.memory};
+    const tk_prefix_disk_setup setup = {.options.folder = scratch_path(strrchr(path, '/') + 1),
+                                        .fingerprint = 1,
+                                        .pool = engine->kv,
+                                        .shape = engine->model->kv,
+                                        .memory = t.memory};
     assert_ok(tk_prefix_disk_create(&setup, &t.disk, &err));
     return t;
 }
@@ -219,7 +232,10 @@ static prompt with_message(prompt p, int count, uint64_t seed)
 {
     tk_random random = {seed};
     for (int i = 0; i < count; i++)
-        p.tokens[p.length++] = i == 0 ? START : i == 1 ? (int32_t)seed : i == count - 1 ? END : tk_random_int(&random, 0, TINY_ORDINARY - 1);
+        p.tokens[p.length++] = i == 0           ? START
+                               : i == 1         ? (int32_t)seed
+                               : i == count - 1 ? END
+                                                : tk_random_int(&random, 0, TINY_ORDINARY - 1);
     return p;
 }
 
@@ -300,7 +316,8 @@ static void a_crowded_pool_gives_the_same_bits(void **state)
     tk_engine_options small = options;
     small.context = 1024;
     const size_t n_pages = tk_kv_pages_for(&reference.engine->model->kv, small.context, MICRO_BATCH);
-    served server = serve(load_with_pages(path, small, n_pages), (tk_scheduler_options){.disk.folder = scratch_path("crowded")});
+    served server =
+        serve(load_with_pages(path, small, n_pages), (tk_scheduler_options){.disk.folder = scratch_path("crowded")});
     tk_random random = {2};
     for (int round = 0; round < 6; round++) {
         prompt prompts[4] = {0};
@@ -332,7 +349,8 @@ int main(void)
         cmocka_unit_test(prompts_that_arrive_together_share_their_start),
         cmocka_unit_test(a_crowded_pool_gives_the_same_bits),
     };
-    const char *const paths[] = {FIXTURE("passes/layered.gguf"), FIXTURE("models/gemma3.gguf"), FIXTURE("models/mistral.gguf")};
+    const char *const paths[] = {FIXTURE("passes/layered.gguf"), FIXTURE("models/gemma3.gguf"),
+                                 FIXTURE("models/mistral.gguf")};
     int n_failed = 0;
     for (size_t i = 0; i < TK_COUNT(paths); i++) {
         path = paths[i];

@@ -78,7 +78,8 @@ static bool has_windows(const tk_job *job)
     return tk_sequence_shape(job->sequence)->window;
 }
 
-static void resume_windows(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens, int64_t load_until_ns)
+static void resume_windows(tk_scheduler *scheduler, tk_job *job, const int32_t *tokens, int n_tokens,
+                           int64_t load_until_ns)
 {
     tk_sequence *sequence = job->sequence;
     const int most = n_tokens - 1;
@@ -94,8 +95,8 @@ static void resume_windows(tk_scheduler *scheduler, tk_job *job, const int32_t *
     tk_prefix_cache_extend_windows(scheduler->cache, sequence, tokens, most);
     const int in_memory = sequence->length;
     if (scheduler->disk && !job->has_tried_disk) {
-        job->waits = job->lacks_window =
-            tk_prefix_disk_extend_windows(scheduler->disk, sequence, tokens, most, scheduler->prefill_ns, load_until_ns);
+        job->waits = job->lacks_window = tk_prefix_disk_extend_windows(scheduler->disk, sequence, tokens, most,
+                                                                       scheduler->prefill_ns, load_until_ns);
         job->has_tried_disk = !job->waits;
     }
     if (job->lacks_window || job->preempted || sequence->length <= job->n_before_loading) return;
@@ -106,7 +107,8 @@ static void resume_windows(tk_scheduler *scheduler, tk_job *job, const int32_t *
 
 /* ---- Pages, and every model */
 
-/* Pages that are still being loaded count for nothing until the recurrent state or the window after them has come too. */
+/* Pages that are still being loaded count for nothing until the recurrent state or the window after them has come too.
+ */
 static int done_tokens(const tk_scheduler *scheduler, const tk_job *job)
 {
     if (job->lacks_window) return job->n_before_loading;

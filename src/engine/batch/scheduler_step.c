@@ -98,8 +98,8 @@ static size_t pages_wanted(const tk_scheduler *scheduler, const tk_job *job, int
     }
     const tk_kv_shape *shape = tk_sequence_shape(job->sequence);
     const int step = tk_engine_describe(scheduler->engine)->micro_batch;
-    return tk_kv_pages_for(shape, tk_job_known_tokens(job) + TK_PAGE_TOKENS, step) + 2 * (size_t)scheduler->state_pages -
-           (size_t)(shape->has_full ? shared / TK_PAGE_TOKENS : 0);
+    return tk_kv_pages_for(shape, tk_job_known_tokens(job) + TK_PAGE_TOKENS, step) +
+           2 * (size_t)scheduler->state_pages - (size_t)(shape->has_full ? shared / TK_PAGE_TOKENS : 0);
 }
 
 /* Replies are not reserved for: most are far shorter than their limit, and pre-emption covers the rest. */

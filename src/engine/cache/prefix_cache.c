@@ -186,8 +186,11 @@ void tk_prefix_cache_extend_windows(tk_prefix_cache *cache, tk_sequence *sequenc
     for (int row = 0; row * TK_PAGE_TOKENS < sequence->length && (at || !row); row++) {
         const tk_page_key key = key_under(sequence, at, tokens, sequence->length, row);
         find_part(cache, sequence, key, 0, &at);
-        const bool is_wanted = row >= tk_kv_window_start(shape, sequence->length) || tk_sequence_is_pinned(sequence, row);
-        if (!is_wanted || tk_sequence_holds_window(sequence, row) || window_tokens(cache, sequence, &key) < key.n_tokens) continue;
+        const bool is_wanted =
+            row >= tk_kv_window_start(shape, sequence->length) || tk_sequence_is_pinned(sequence, row);
+        if (!is_wanted || tk_sequence_holds_window(sequence, row) ||
+            window_tokens(cache, sequence, &key) < key.n_tokens)
+            continue;
         for (int part = 1; part < shape->n_parts; part++) {
             find_part(cache, sequence, key, part, &window);
             tk_sequence_adopt_window(sequence, row, part, window->page, window->n_exact);

@@ -1,6 +1,7 @@
 /* The prefix cache in memory: a tree of KV pages, each under the full page that came before it. It holds the same pages
  * as the sequences do, so adding and reusing copy nothing. A recurrent model's snapshots are further leaves of the
- * tree: a state, with the page that it ends in. So are the window pages that a sequence has pinned. Each salt has a tree of its own. For the thread that uses the engine.
+ * tree: a state, with the page that it ends in. So are the window pages that a sequence has pinned. Each salt has a
+ * tree of its own. For the thread that uses the engine.
  */
 #ifndef TK_PREFIX_CACHE_H
 #define TK_PREFIX_CACHE_H

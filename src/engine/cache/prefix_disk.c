@@ -110,7 +110,8 @@ bool tk_prefix_disk_is_faster(const tk_prefix_disk *disk, double n_tokens, doubl
     return n_slower <= TK_READ_SAMPLES / 2;
 }
 
-int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key, tk_stored_page *found)
+int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key,
+                        tk_stored_page *found)
 {
     int n_common;
     pthread_mutex_lock(&disk->mutex);
@@ -273,7 +274,8 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
         parent = tk_prefix_id_of(&key);
         const tk_page_label label = {key, tk_sequence_exact_in_page(sequence, index, key.n_tokens), (float)compute_ns};
         /* Later pages count as a little older, so that a prefix is evicted from its end. */
-        tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000}, .page = tk_sequence_row(sequence, index)[0]};
+        tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000},
+                           .page = tk_sequence_row(sequence, index)[0]};
         if (tk_sequence_is_pinned(sequence, index)) needed |= plan_windows(disk, sequence, index, due, queue);
         if (!disk->setup.shape.has_full) continue;
         needed |= plan_page(disk, &due);

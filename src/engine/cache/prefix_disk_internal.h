@@ -21,7 +21,7 @@ typedef struct tk_due_page {
     uint8_t *page;      /* held; NULL once the engine's thread has taken it back */
     bool must_write;    /* the file is absent, or less exact */
     int n_shorter;      /* the tokens of a file that holds only the start of this page; or 0 */
-    int part; /* of its row */
+    int part;           /* of its row */
     size_t state_bytes; /* that a page of a recurrent state uses; 0 for keys and values */
     STAILQ_ENTRY(tk_due_page) link;
 } tk_due_page;
@@ -80,7 +80,8 @@ bool tk_prefix_disk_is_faster(const tk_prefix_disk *disk, double n_tokens, doubl
 bool tk_prefix_disk_read(tk_prefix_disk *disk, const tk_page_key *key, tk_page_label *label, uint8_t *page);
 
 /* How many of the key's tokens the closest file can supply. */
-int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key, tk_stored_page *found);
+int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *key,
+                        tk_stored_page *found);
 
 /* Evicts from memory until the pool has this many pages free. False if it cannot. */
 bool tk_prefix_disk_make_room(const tk_prefix_disk *disk, size_t n_pages);

@@ -141,7 +141,8 @@ static bool plan(tk_prefix_disk *disk, const tk_sequence *sequence, const snapsh
     bool needed = tk_prefix_disk_plan_prefix(disk, sequence, start, kept->head.compute_ns, queue);
 
     const tk_prefix_id id = tk_prefix_id_of(&kept->head.key);
-    const tk_due_page head = {.file = {kept->head, id, used_ns}, .page = own ? tk_sequence_row(sequence, index)[0] : NULL};
+    const tk_due_page head = {.file = {kept->head, id, used_ns},
+                              .page = own ? tk_sequence_row(sequence, index)[0] : NULL};
     needed |= tk_prefix_disk_plan_file(disk, head, queue);
     for (int part = 0; part < disk->setup.recurrent.n_pages; part++) {
         const tk_page_label label = {part_key(id, part), own && kept->head.n_exact == kept->head.key.n_tokens, 0};

@@ -1,13 +1,13 @@
-/* Loads a prefix of a model with window layers from the disk tier. Each window page is a file of its own, keyed like the
- * first page of its row (tk_part_key). */
+/* Loads a prefix of a model with window layers from the disk tier. Each window page is a file of its own, keyed like
+ * the first page of its row (tk_part_key). */
 #include <math.h>
 
 #include "engine/cache/prefix_disk_internal.h"
 #include "engine/cache/window_search.h"
 
 /* How many of the key's tokens are stored in every one of parts [first, end). `found` is the last file that has any. */
-static int stored_tokens(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *row_key, int first, int end,
-                         tk_stored_page *found)
+static int stored_tokens(tk_prefix_disk *disk, const tk_sequence *sequence, const tk_page_key *row_key, int first,
+                         int end, tk_stored_page *found)
 {
     int n_tokens = row_key->n_tokens;
     for (int part = first; n_tokens && part < end; part++) {
@@ -28,7 +28,8 @@ static int longest_with_window(tk_prefix_disk *disk, const tk_sequence *sequence
         const tk_page_key key = tk_page_key_of(parent, tokens, n_tokens, row);
         parent = tk_prefix_id_of(&key);
         if (row < search.first_row) continue;
-        if (row >= sequence->length / TK_PAGE_TOKENS) n_full = stored_tokens(disk, sequence, &key, 0, shape->has_full, found);
+        if (row >= sequence->length / TK_PAGE_TOKENS)
+            n_full = stored_tokens(disk, sequence, &key, 0, shape->has_full, found);
         const int n_window = stored_tokens(disk, sequence, &key, 1, shape->n_parts, found);
         tk_window_search_add(&search, row, TK_MIN(n_full, n_window));
     }
@@ -71,7 +72,8 @@ static void adopt_tokens(tk_prefix_disk *disk, tk_sequence *sequence, const int3
     tk_error unused;
     for (int row = before / TK_PAGE_TOKENS; sequence->length < length; row++) {
         const int count = TK_MIN(length - row * TK_PAGE_TOKENS, TK_PAGE_TOKENS);
-        if (tk_sequence_adopt(sequence, row, NULL, tokens + row * TK_PAGE_TOKENS, count, count, &unused) != TK_OK) break;
+        if (tk_sequence_adopt(sequence, row, NULL, tokens + row * TK_PAGE_TOKENS, count, count, &unused) != TK_OK)
+            break;
     }
     pthread_mutex_lock(&disk->mutex);
     disk->usage.loaded_tokens += (uint64_t)(sequence->length - before);
@@ -82,7 +84,8 @@ static void adopt_tokens(tk_prefix_disk *disk, tk_sequence *sequence, const int3
 static bool pays(const tk_prefix_disk *disk, int n_tokens, double compute_ns)
 {
     const tk_kv_shape *shape = &disk->setup.shape;
-    const int n_rows = TK_CEIL_DIV(n_tokens, TK_PAGE_TOKENS), window_rows = TK_CEIL_DIV(shape->window, TK_PAGE_TOKENS) + 1;
+    const int n_rows = TK_CEIL_DIV(n_tokens, TK_PAGE_TOKENS),
+              window_rows = TK_CEIL_DIV(shape->window, TK_PAGE_TOKENS) + 1;
     const int n_files = shape->has_full * n_rows + (shape->n_parts - 1) * TK_MIN(n_rows, window_rows);
     return tk_prefix_disk_is_faster(disk, (double)n_tokens / n_files, compute_ns);
 }
@@ -93,7 +96,8 @@ bool tk_prefix_disk_extend_windows(tk_prefix_disk *disk, tk_sequence *sequence, 
     tk_stored_page file = {0};
     const int length = longest_with_window(disk, sequence, tokens, n_tokens, &file);
     /* Once loading has begun, giving up would lose what it has read. */
-    const bool has_begun = sequence->length && !tk_sequence_holds_window(sequence, (sequence->length - 1) / TK_PAGE_TOKENS);
+    const bool has_begun =
+        sequence->length && !tk_sequence_holds_window(sequence, (sequence->length - 1) / TK_PAGE_TOKENS);
     if (length > sequence->length &&
         (has_begun || pays(disk, length - sequence->length, compute_ns > 0 ? compute_ns : file.label.compute_ns))) {
         tk_error unused;

@@ -1,5 +1,5 @@
-/* Where in a prompt to keep a state that cannot be cut back: a recurrent one, or a window. A later prompt can start only
- * from a place where one was kept. Each costs memory, so they go where prompts usually part. */
+/* Where in a prompt to keep a state that cannot be cut back: a recurrent one, or a window. A later prompt can start
+ * only from a place where one was kept. Each costs memory, so they go where prompts usually part. */
 #ifndef TK_SNAPSHOT_POINTS_H
 #define TK_SNAPSHOT_POINTS_H
 
