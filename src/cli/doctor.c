@@ -10,7 +10,7 @@
 typedef struct {
     tk_common_settings common;
     tk_engine_options engine;
-    bool self_test;
+    bool self_test, checks;
 } doctor_settings;
 
 #define FIELD(name) offsetof(doctor_settings, name)
@@ -19,6 +19,10 @@ typedef struct {
 static const tk_option options[] = {
     {"--self-test", NULL, tk_option_flag, FIELD(self_test),
      .help = "check each accelerator's results against the CPU's"},
+    {"--checks", NULL, tk_option_flag, FIELD(checks),
+     .help = "also test each assumption that no hardware has confirmed"},
+    {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
+     .help = "the most memory for a check to fill (default: half of what is free)"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
      .help = "examine these, as other commands would use them"},
     {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "and this many CPU threads", -1, TK_MAX_THREADS},
@@ -64,9 +68,10 @@ static tk_status judge_self_tests(const json_t *findings, tk_error *err)
     size_t i, n_tests = 0;
     const json_t *finding;
     json_array_foreach (findings, i, finding) {
-        if (strcmp(tk_json_text_at(finding, "topic"), "self-test") != 0) continue;
-        if (strcmp(tk_json_text_at(finding, "state"), "ok") != 0)
-            return tk_fail(err, TK_IO, "the self-test of %s", tk_json_text_at(finding, "detail"));
+        const char *topic = tk_json_text_at(finding, "topic");
+        if (strcmp(topic, "self-test") != 0 && strcmp(topic, "check") != 0) continue;
+        if (strcmp(tk_json_text_at(finding, "state"), "problem") == 0)
+            return tk_fail(err, TK_IO, "the %s of %s", topic, tk_json_text_at(finding, "detail"));
         n_tests++;
     }
     if (!n_tests) tk_output_note("note: no accelerator was found, so nothing was tested");
@@ -76,11 +81,14 @@ static tk_status judge_self_tests(const json_t *findings, tk_error *err)
 static tk_status execute(const void *data, tk_error *err)
 {
     const doctor_settings *settings = data;
-    json_t *findings = tk_checkup(&settings->engine, settings->self_test);
+    const tk_checkup_depth depth = settings->checks      ? TK_CHECKUP_CHECKS
+                                   : settings->self_test ? TK_CHECKUP_SELF_TEST
+                                                         : TK_CHECKUP_LOOK;
+    json_t *findings = tk_checkup(&settings->engine, depth);
     if (!findings) return tk_fail_memory(err, "examining this machine");
     tk_status status = settings->common.json ? tk_output_json(json_pack("{s:O}", "findings", findings), err)
                                              : print_findings(findings, err);
-    if (status == TK_OK && settings->self_test) status = judge_self_tests(findings, err);
+    if (status == TK_OK && depth != TK_CHECKUP_LOOK) status = judge_self_tests(findings, err);
     json_decref(findings);
     return status;
 }

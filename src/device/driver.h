@@ -18,7 +18,17 @@ typedef struct {
     tk_log log;
     tk_progress progress; /* for a long prepare(): in bytes, or 0 of 0 for a wait */
     void *shared;         /* what the driver's open() gave */
+    size_t spare_bytes;   /* the memory that a check may fill */
 } tk_driver_start;
+
+/* Tests one thing that the driver assumes and that no hardware has confirmed. It runs in a process of its own, so it
+ * may crash or hang. It counts as hung after a minute without a logged line or a report of progress. */
+typedef struct {
+    const char *name;       /* "cache-flush" */
+    const char *assumption; /* a clause that is true if the check passes */
+    /* TK_NOT_FOUND means that it does not apply here. It logs any figures that are worth having. */
+    tk_status (*run)(const tk_driver_start *start, tk_error *err);
+} tk_check;
 
 typedef struct {
     const char *name; /* "vulkan" */
@@ -45,6 +55,8 @@ typedef struct {
 
     /* Checks the hardware against the CPU without a model, under a time-out, and logs a line for each check. */
     tk_status (*self_test)(const tk_driver_start *start, tk_error *err);
+
+    const tk_check *checks; /* ends with {0}; or NULL */
 } tk_driver;
 
 #endif

@@ -58,7 +58,7 @@ tk_status tk_runtime_bind(tk_runtime *runtime, tk_machine *machine, tk_log log, 
     out->runtime = runtime;
     out->machine = machine;
     tk_account_open(&out->account, &runtime->ledger);
-    const tk_driver_start start = {machine->are_named, &machine->cores[0], machine->kernels, log, progress, NULL};
+    const tk_driver_start start = {machine->are_named, &machine->cores[0], machine->kernels, log, .progress = progress};
     for (int d = 0; runtime->methods->start_device && d < machine->profile.n_devices; d++) {
         tk_status status = machine->drivers[d] ? check_not_lost(out, d, err) : TK_OK;
         if (status == TK_OK) status = runtime->methods->start_device(out, d, &start, err);

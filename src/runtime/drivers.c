@@ -3,18 +3,28 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/util.h"
 #include "device/rknn/rknn.h"
 #include "device/vulkan/vulkan.h"
 #include "device/xdna/xdna.h"
 
 const tk_driver *const tk_drivers[] = {&tk_vulkan_driver, &tk_rknn_driver, &tk_xdna_driver, NULL};
 
+static bool is_ruled_out[TK_COUNT(tk_drivers)];
+
+void tk_driver_rule_out(const tk_driver *driver)
+{
+    for (size_t i = 0; tk_drivers[i]; i++) is_ruled_out[i] |= tk_drivers[i] == driver;
+}
+
 static void search(tk_device_kind kind, bool is_named, tk_accelerator *out)
 {
     for (const tk_driver *const *driver = tk_drivers; *driver; driver++) {
         if ((*driver)->kind != kind) continue;
         tk_error why;
-        const tk_status status = (*driver)->find(is_named, &out->found, &why);
+        const tk_status status = is_ruled_out[driver - tk_drivers]
+                                     ? tk_fail(&why, TK_IO, "%s crashed or hung in its test", (*driver)->name)
+                                     : (*driver)->find(is_named, &out->found, &why);
         if (status == TK_OK) {
             out->driver = *driver;
             out->found.estimate.kind = kind;

@@ -19,4 +19,7 @@ typedef struct {
  * Thread-safe. */
 const tk_accelerator *tk_accelerator_find(tk_device_kind kind, bool is_named);
 
+/* Keeps this process from calling a driver that has crashed or hung in another. It comes before any search. */
+void tk_driver_rule_out(const tk_driver *driver);
+
 #endif

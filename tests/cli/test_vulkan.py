@@ -85,6 +85,15 @@ class Shaders(VulkanTest):
         self.environment["VK_LOADER_DEBUG"] = "layer"
         self.assertRegex(self.probe("profile").stderr, "Insert instance layer .?VK_LAYER_KHRONOS_validation")
 
+    def test_each_check_blames_its_own_shaders(self):
+        self.stand_in(fault="subgroups")
+        done = self.troika("doctor", "--checks", "--json", *BOTH, timeout=PATIENCE_S)
+        states = {one["name"]: one["state"] for one in json.loads(done.stdout)["findings"] if "name" in one}
+        self.assertEqual((done.returncode, states.pop("vulkan/subgroups")), (1, "problem"))
+        self.assertIn(states.pop("vulkan/matrices"), ("problem", "absent"))  # those shaders use subgroups too
+        self.assertEqual((states["vulkan/plain-shaders"], states["vulkan/shared-memory"]), ("ok", "ok"))
+        self.assertNotIn("problem", states.values())
+
     def test_every_type_is_decoded(self):
         errors = self.check(1, "all")
         self.assertGreaterEqual(len(errors), 17)

@@ -25,10 +25,14 @@
 #include "plan/cost/profile_file.h"
 #include "runtime/calibration/store.h"
 #include "runtime/drivers.h"
+#include "runtime/isolated.h"
 
 #define GIB 0x1p30
 #define SCANT_BUDGET_BYTES (512 * TK_MIB)
 #define SCANT_OPEN_FILES 1024 /* the RK3588's NPU takes about 230, and one for each matrix */
+
+/* How long a driver may be silent. A software GPU compiles a self-test's shaders slowly. */
+enum { PATIENCE_S = 60, SELF_TEST_PATIENCE_S = 300 };
 
 typedef struct {
     json_t *findings;
@@ -116,10 +120,27 @@ static void run_self_test(checkup *c, const tk_driver *driver, tk_driver_start s
 {
     tk_json_log heard = TK_JSON_LOG_INIT;
     tk_error err;
+    bool has_died;
     start.log = (tk_log){tk_json_log_line, &heard};
-    const tk_status status = driver->self_test(&start, &err);
+    const tk_status status = tk_isolated_test(driver->self_test, &start, SELF_TEST_PATIENCE_S, &has_died, &err);
+    if (has_died) tk_driver_rule_out(driver);
     add(c, "self-test", status == TK_OK ? "ok" : "problem", "%s %s%s", driver->name,
         status == TK_OK ? "passed" : "failed: ", status == TK_OK ? "" : err.message);
+    attach(c, "lines", heard.lines);
+}
+
+static void run_check(checkup *c, const tk_driver *driver, const tk_check *check, tk_driver_start start)
+{
+    tk_json_log heard = TK_JSON_LOG_INIT;
+    tk_error err;
+    start.log = (tk_log){tk_json_log_line, &heard};
+    const tk_status status = tk_isolated_test(check->run, &start, PATIENCE_S, &(bool){false}, &err);
+    if (status == TK_OK)
+        add(c, "check", "ok", "%s %s: %s", driver->name, check->name, check->assumption);
+    else
+        add(c, "check", status == TK_NOT_FOUND ? "absent" : "problem", "%s %s %s (it tests that %s): %s", driver->name,
+            check->name, status == TK_NOT_FOUND ? "was skipped" : "failed", check->assumption, err.message);
+    attach(c, "name", json_sprintf("%s/%s", driver->name, check->name));
     attach(c, "lines", heard.lines);
 }
 
@@ -139,24 +160,30 @@ static void check_closed_file(void *context, const char *path, const char *group
     attach_fix(context, group ? "sudo usermod \"$USER\" -aG" : "sudo setfacl -m \"u:$USER:rw\"", group ? group : path);
 }
 
-static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_start *start, bool self_test)
+static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_start *start, tk_checkup_depth depth)
 {
     tk_driver_found found = {0};
     tk_error why;
-    const tk_status status = driver->find(start->is_named, &found, &why);
+    bool has_died;
+    const tk_status status = tk_isolated_find(driver, start->is_named, PATIENCE_S, &found, &has_died, &why);
+    if (has_died) tk_driver_rule_out(driver);
     const char *state = status == TK_OK ? "ok" : status == TK_NOT_FOUND ? "absent" : "problem";
     add(c, tk_device_kind_name(driver->kind), state, "%s", status == TK_OK ? found.description : why.message);
     attach(c, "driver", json_string(driver->name));
     if (driver->caveat) attach(c, "caveat", json_string(driver->caveat));
     if (status != TK_OK && status != TK_NOT_FOUND) attach_quoted_fix(c, why.message);
     c->locks_memory |= driver->locks_memory && status != TK_NOT_FOUND;
-    if (status == TK_OK && self_test && start->kernels) run_self_test(c, driver, *start);
+    if (status != TK_OK || !start->kernels || depth == TK_CHECKUP_LOOK) return;
+    run_self_test(c, driver, *start);
+    for (const tk_check *check = driver->checks; depth == TK_CHECKUP_CHECKS && check && check->name; check++)
+        run_check(c, driver, check, *start);
 }
 
-static void check_devices(checkup *c, const tk_engine_options *options, bool self_test)
+static void check_devices(checkup *c, const tk_engine_options *options, tk_checkup_depth depth)
 {
     const tk_cores cores = tk_cores_choose(options->threads);
     tk_driver_start start = {.is_named = options->devices != NULL, .cores = &cores};
+    start.spare_bytes = options->memory_bytes ? options->memory_bytes : tk_budget_default_bytes() / 2;
     tk_error err;
     if (tk_cpu_choose_kernels(&start.kernels, &err) == TK_OK) {
         check_cpu(c, &cores, start.kernels);
@@ -168,7 +195,7 @@ static void check_devices(checkup *c, const tk_engine_options *options, bool sel
     tk_closed_device_files_visit("", check_closed_file, c);
     for (const tk_driver *const *driver = tk_drivers; *driver; driver++)
         if (!options->devices || strcasestr(options->devices, tk_device_kind_name((*driver)->kind)))
-            check_driver(c, *driver, &start, self_test);
+            check_driver(c, *driver, &start, depth);
     if (options->devices && !strcasestr(options->devices, "npu")) return;
     /* The closed library is loaded only in a child process, so it is not probed here. */
     add(c, "npu", "absent", "used only by serve --upstream NAME=rkllm:FILE, which checks it");
@@ -332,13 +359,14 @@ static void check_storage(checkup *c, const tk_engine_options *options)
     tk_free(home);
 }
 
-json_t *tk_checkup(const tk_engine_options *options, bool self_test)
+json_t *tk_checkup(const tk_engine_options *options, tk_checkup_depth depth)
 {
     checkup c = {.findings = json_array()};
-    const tk_engine_options these = {.threads = TK_MAX(options->threads, 0), .devices = options->devices};
-    tk_output_wait(self_test ? "testing the devices" : "looking for devices");
+    const tk_engine_options these = {
+        .threads = TK_MAX(options->threads, 0), .devices = options->devices, .memory_bytes = options->memory_bytes};
+    tk_output_wait(depth == TK_CHECKUP_LOOK ? "looking for devices" : "testing the devices");
     check_system(&c);
-    check_devices(&c, &these, self_test);
+    check_devices(&c, &these, depth);
     check_governors(&c);
     check_memory(&c);
     check_limits(&c);

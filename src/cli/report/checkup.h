@@ -6,10 +6,16 @@
 
 #include "engine/engine.h"
 
+/* Each depth includes those before it. */
+typedef enum { TK_CHECKUP_LOOK, TK_CHECKUP_SELF_TEST, TK_CHECKUP_CHECKS } tk_checkup_depth;
+
 /* A list of findings, each {"topic", "state", "detail"} and perhaps "fix", a command. The state is "ok", "absent",
- * "advice" or "problem". A driver's finding also has "driver" and perhaps "caveat"; with `self_test`, one that was
- * found is followed by a finding "self-test" with its "lines". Of the options it reads threads and devices. NULL
- * without memory. */
-json_t *tk_checkup(const tk_engine_options *options, bool self_test);
+ * "advice" or "problem". A driver's finding also has "driver" and perhaps "caveat". If it was found, a finding
+ * "self-test" with its "lines" may follow, and then a finding "check" with its "name" for each of the driver's checks.
+ * Of the options it reads threads, devices and memory. NULL without memory.
+ *
+ * Drivers are called in forked processes, so this comes before any other use of them. One that crashes or hangs while
+ * it is found or in its self-test is then ruled out for this process. */
+json_t *tk_checkup(const tk_engine_options *options, tk_checkup_depth depth);
 
 #endif

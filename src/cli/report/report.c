@@ -14,6 +14,7 @@
 #include "file/store/write.h"
 #include "plan/cost/profile_file.h"
 #include "runtime/calibration/calibrate.h"
+#include "runtime/device_list.h"
 
 /* Of --budget. There are six searches. */
 #define CALIBRATION_SHARE 0.8
@@ -42,6 +43,11 @@ static const tk_option options[] = {
     {0},
 };
 
+static bool is_of_this_machine(const tk_engine_options *engine)
+{
+    return !engine->simulate && !engine->emulate;
+}
+
 static tk_status prepare(void *data, tk_error *err)
 {
     const report_settings *settings = data;
@@ -51,7 +57,13 @@ static tk_status prepare(void *data, tk_error *err)
     if (planning->engine.policy || planning->micro_batches.count || planning->trace_path)
         return tk_fail(err, TK_INVALID,
                        "a report compares the policies: it takes no --policy, --micro-batch or --trace");
-    return tk_planning_check(planning, err);
+    /* Checking the options looks for the devices, and this process must call no driver before it has been tested. */
+    tk_planning cpu_alone = *planning;
+    if (is_of_this_machine(&planning->engine)) {
+        TK_TRY(tk_device_list_parse(planning->engine.devices, &(tk_device_list){0}, err));
+        cpu_alone.engine.devices = "cpu";
+    }
+    return tk_planning_check(&cpu_alone, err);
 }
 
 /* In place, not by renaming: the path may be /dev/stdout. */
@@ -71,13 +83,21 @@ static tk_status write_picture(const char *path, void (*draw)(tk_buffer *, const
     return status;
 }
 
-/* What is stored says nothing of the chip, and is all paths. */
+/* What is stored says nothing of the chip, and is all paths. Failed checks are printed at once, since measuring such
+ * a device may yet end this process. */
 static json_t *examine(const tk_engine_options *engine)
 {
-    json_t *findings = tk_checkup(engine, true);
+    json_t *findings = tk_checkup(engine, TK_CHECKUP_CHECKS);
     for (size_t i = json_array_size(findings); i-- > 0;) {
         const char *topic = tk_json_text_at(json_array_get(findings, i), "topic");
         if (strcmp(topic, "storage") == 0 || strcmp(topic, "profile") == 0) json_array_remove(findings, i);
+    }
+    size_t i;
+    const json_t *finding;
+    json_array_foreach (findings, i, finding) {
+        if (!json_object_get(finding, "name") || strcmp(tk_json_text_at(finding, "state"), "problem") != 0) continue;
+        tk_output_note("%s", tk_json_text_at(finding, "detail"));
+        tk_output_release_notes();
     }
     return findings;
 }
@@ -128,15 +148,13 @@ static tk_status gather(tk_reporter *report, const report_settings *settings, co
     tk_machine machine = {0};
     unsigned types;
     bool can_run;
+    TK_TRY(has_weights(model_file, &can_run, err));
+    const bool is_real = is_of_this_machine(&engine);
+    if (is_real) tk_json_put(&report->json, "findings", examine(&engine));
     TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
     engine.machine = &machine;
     TK_TRY(tk_study_types(model_file, engine, &types, err));
-    TK_TRY(has_weights(model_file, &can_run, err));
-    const bool is_real = machine.evidence == TK_MEASURED;
-    if (is_real) {
-        tk_json_put(&report->json, "findings", examine(&engine));
-        calibrate(report, &engine, types, settings->budget_s * CALIBRATION_SHARE, &machine.profile);
-    }
+    if (is_real) calibrate(report, &engine, types, settings->budget_s * CALIBRATION_SHARE, &machine.profile);
     can_run &= machine.evidence != TK_SIMULATED;
     engine.predicts = !can_run;
     engine.trace = can_run; /* for each task's own times */

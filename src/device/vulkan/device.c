@@ -253,3 +253,61 @@ tk_status tk_vk_self_test(const tk_driver_start *start, tk_error *err)
     destroy(device);
     return status;
 }
+
+/* The self-test meets only the fastest shaders and the best way of sharing memory, and stops at its first failure. This
+ * has the GPU use `wanted` and nothing better, on one type of weights. */
+static tk_status check_with_only(const tk_driver_start *start, unsigned wanted, tk_error *err)
+{
+    tk_device *device;
+    TK_TRY(tk_vk_create(start, &device, err));
+    gpu_device *d = (gpu_device *)device;
+    const unsigned lacking = wanted & ~adapter_of(d)->abilities;
+    adapter_of(d)->abilities = wanted;
+    double errors[2];
+    tk_status status = lacking ? tk_fail(err, TK_NOT_FOUND, "this GPU goes without %s", tk_vk_ability_name(lacking))
+                               : tk_vk_check_layer(&d->options, (tk_vk_heads){4, 128}, &errors[0], err);
+    if (status == TK_OK) status = tk_vk_check_matmul(&d->options, TK_Q4_0, INT_MAX, &errors[1], err);
+    if (status == TK_OK) report(d, "a layer's operations and Q4_0", TK_MAX(errors[0], errors[1]));
+    destroy(device);
+    return status;
+}
+
+static tk_status check_plain_shaders(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, 0, err);
+}
+
+static tk_status check_subgroups(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, TK_VK_SUBGROUPS, err);
+}
+
+static tk_status check_integer_dot(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, TK_VK_INTEGER_DOT, err);
+}
+
+static tk_status check_matrices(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, TK_VK_MATRICES | TK_VK_SUBGROUPS, err);
+}
+
+static tk_status check_shared_memory(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, TK_VK_SHARES_ALL | TK_VK_SHARES_CONSTANTS, err);
+}
+
+static tk_status check_imports(const tk_driver_start *start, tk_error *err)
+{
+    return check_with_only(start, TK_VK_IMPORTS | TK_VK_SHARES_ALL | TK_VK_SHARES_CONSTANTS, err);
+}
+
+const tk_check tk_vk_checks[] = {
+    {"plain-shaders", "the plainest shaders agree with the CPU, on copied memory", check_plain_shaders},
+    {"subgroups", "the shaders that use subgroups agree with the CPU", check_subgroups},
+    {"integer-dot", "the shaders that use integer dot products agree with the CPU", check_integer_dot},
+    {"matrices", "the shaders that use cooperative matrices agree with the CPU", check_matrices},
+    {"shared-memory", "the CPU and the GPU see each other's writes to the driver's memory", check_shared_memory},
+    {"imports", "the GPU can work in the host's own memory", check_imports},
+    {0},
+};

@@ -9,5 +9,6 @@ tk_status tk_vk_find(bool is_named, tk_driver_found *out, tk_error *err);
 tk_status tk_vk_create(const tk_driver_start *start, tk_device **out, tk_error *err);
 tk_status tk_vk_foresee(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err);
 tk_status tk_vk_self_test(const tk_driver_start *start, tk_error *err);
+extern const tk_check tk_vk_checks[];
 
 #endif

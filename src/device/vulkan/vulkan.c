@@ -21,5 +21,6 @@ const tk_driver tk_vulkan_driver = {
     .create = tk_vk_create,
     .foresee = tk_vk_foresee,
     .self_test = tk_vk_self_test,
+    .checks = tk_vk_checks,
 };
 #endif
