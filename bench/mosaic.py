@@ -17,7 +17,7 @@ from statistics import fmean
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-CHIPS = ("ryzen-ai-350", "ryzen-ai-370", "ryzen-ai-395")
+CHIPS = ("ryzen-ai-350-paper", "ryzen-ai-370-paper", "ryzen-ai-395-paper")
 MODELS = ("phi3.5-mini", "llama3-8b", "qwen2.5-14b", "llama3-70b")
 PROMPTS = (1024, 2048, 4096, 8192, 16384)
 POLICIES = ("only:gpu", "only:npu", "npu-first", "split", "auto", "tuned")
@@ -164,7 +164,7 @@ def show_host_share(study: Study) -> None:
     shares = (0.001, 0.1, 0.2, 0.3, host_ms / total_ms, 0.4, 0.5)
     gains = []
     for share in shares:
-        profile = read_profile("rk3588")
+        profile = read_profile("rk3588-paper")
         cpu, npu = profile["devices"]
         factor = share * total_ms / host_ms
         for key in ("attention_gmac_per_s", "row_gvalues_per_s"):

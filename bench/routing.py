@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure routing.
 
-    bench/routing.py paper CONFIG_FOLDER     the routing paper's protocol on the simulated rk3588
+    bench/routing.py paper CONFIG_FOLDER     the routing paper's protocol on the simulated rk3588-paper
     bench/routing.py live                    two emulated servers whose curves cross, over HTTP
     bench/routing.py llama MODEL.gguf PATH/llama-server    this machine's engine beside a real llama-server
     bench/routing.py overhead MODEL          a decision's time, and what proxying adds to the first token
@@ -93,7 +93,7 @@ def paper(arguments: argparse.Namespace, folder: Path) -> None:
     exact = {grid: folder / f"{grid}.csv" for grid in ["short", "pcar", "pcar-heldout", "psr", "psr-heldout"]}
     for grid, path in exact.items():
         policies = ["--local=only:cpu", "--local=only:npu"] + ["--local=auto"] * (grid == "pcar-heldout")
-        options = ["--simulate=rk3588", "--quant=q4_0", "--grid", grid, "-r", 1]
+        options = ["--simulate=rk3588-paper", "--quant=q4_0", "--grid", grid, "-r", 1]
         route("calibrate", arguments.model, *options, *policies, "-o", path)
 
     losses: dict[str, list[float]] = defaultdict(list)

@@ -18,7 +18,10 @@ static const value_kind value_kinds[] = {
     {"FOLDER", "", true},
     {"OBS.csv", "", true},
     {"ROUTER.json", "", true},
-    {"CHIP", "rk3588 ryzen-ai-350 ryzen-ai-370 ryzen-ai-395", true},
+    {"CHIP",
+     "rk3588 rk3576 ryzen-ai-350 ryzen-ai-370 ryzen-ai-395 rk3588-paper ryzen-ai-350-paper ryzen-ai-370-paper "
+     "ryzen-ai-395-paper",
+     true},
     {"POLICY", "auto only:cpu only:gpu only:npu gate:32 npu-first split overlap", false},
     {"TYPE", "q8_0 q4_0", false},
     {"KV_TYPE", "f16 q8_0", false},

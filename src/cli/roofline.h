@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 /* For a pass of n_tokens after `depth` others. NULL without memory. */
 json_t *tk_roofline_describe(const tk_planner *planner, int n_tokens, int depth);

@@ -144,7 +144,7 @@ bool tk_dispatch(tk_graph *graph, int device, double now_s, tk_run *run, double 
     run->floor_s = (profile->submit_us + (reconfigures ? profile->reconfigure_us : 0)) * 1e-6;
     append(graph, run, &last, best);
     if (!is_accelerator) extend(graph, run, last);
-    for (int i = 0; is_accelerator && graph->plan->queues_npu && i < n_ready; i++)
+    for (int i = 0; profile->joins_matmuls && is_accelerator && graph->plan->queues_npu && i < n_ready; i++)
         if (ready[i] != best && tk_same_weights(&ready[i]->work, &best->work)) append(graph, run, &last, ready[i]);
     return true;
 }

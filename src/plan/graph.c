@@ -209,8 +209,9 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     return TK_OK;
 }
 
-/* Paths know nothing of queues, so by them alone a short micro-batch writes its keys just in time, then finds the
- * device taken, and all end up wanting the same device at once. Lengthening the KV edges keeps them out of step. */
+/* Paths know nothing of waiting for a device, so by them alone a short micro-batch writes its keys just in time, then
+ * finds the device taken, and all end up wanting the same device at once. Lengthening the KV edges keeps them out of
+ * step. */
 static double kv_edge_s(const tk_graph *graph, const tk_chain *chain)
 {
     double seconds = 0;
@@ -225,17 +226,17 @@ static void measure_paths(tk_graph *graph, const tk_chain *chain)
     const double edge_s = kv_edge_s(graph, chain);
     double next_path_s = 0, next_lead_s = INFINITY;
     for (int end = chain->end_task, i = end - 1; i >= chain->first_task; end = i + 1) {
-        double queued_s[TK_MAX_DEVICES] = {0}, path_s = 0, longest_s = 0;
+        double own_s[TK_MAX_DEVICES] = {0}, path_s = 0, longest_s = 0;
         bool is_accelerated = false;
         for (; i >= chain->first_task && graph->tasks[i].phase_end == end; i--) {
             tk_task *task = &graph->tasks[i];
-            queued_s[task->device] += task->seconds;
-            task->path_s = queued_s[task->device] + TK_MAX(next_path_s, task->path_s);
-            task->lead_s = queued_s[task->device] + next_lead_s;
+            own_s[task->device] += task->seconds;
+            task->path_s = own_s[task->device] + TK_MAX(next_path_s, task->path_s);
+            task->lead_s = own_s[task->device] + next_lead_s;
             if (task->after >= 0)
                 graph->tasks[task->after].path_s = TK_MAX(graph->tasks[task->after].path_s, task->path_s + edge_s);
             path_s = TK_MAX(path_s, task->path_s);
-            longest_s = TK_MAX(longest_s, queued_s[task->device]);
+            longest_s = TK_MAX(longest_s, own_s[task->device]);
             is_accelerated |= graph->costs->profile->devices[task->device].matmul_only;
         }
         next_path_s = path_s;

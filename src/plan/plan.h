@@ -30,7 +30,8 @@ typedef struct {
     int gate_rows;   /* a matmul of fewer rows stays with the operations around it, wherever it is placed */
     double slice_s;  /* a device that feeds an accelerator does other work in pieces this long; 0 for whole */
     double stagger;  /* in layers: how far a micro-batch is urged to run ahead of the next, which waits for its keys */
-    bool queues_npu; /* an accelerator's queue groups matmuls by configuration, and joins those of one weight */
+    bool queues_npu; /* an accelerator's queue groups matmuls by configuration, and joins those of one weight if it can
+                      */
 } tk_plan;
 
 /* Makes room for the placements of n_micro_batches, leaving them unset. */

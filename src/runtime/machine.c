@@ -112,7 +112,7 @@ static tk_status describe_chip(tk_machine *machine, const char *chip, const tk_d
     const tk_status status = tk_profile_find(chip, &machine->actual, err);
     if (status != TK_OK) return status == TK_INVALID ? TK_UNSUPPORTED : status; /* a bad file is not wrong usage */
     machine->profile = *actual;
-    const unsigned all = (1U << actual->n_devices) - 1;
+    const unsigned all = (1U << (actual->n_devices - actual->devices[actual->n_devices - 1].converts_only)) - 1;
     machine->in_use = list->count ? 0 : all;
     for (int i = 0; i < list->count; i++) {
         const int device = tk_find_device(actual, all, list->devices[i].name);

@@ -43,6 +43,8 @@ static tk_status load(tk_binding *binding, const tk_setup *setup, const tk_progr
         status = tk_binding_disable_if_failed(binding, d, machine->drivers[d]->foresee(&start, setup, taken, err), err);
         for (int op = 0; op < setup->model->n_ops; op++) binding->declined[op] |= (unsigned)!taken[op] << d;
     }
+    const tk_costs costs = {&machine->profile, setup->model, setup->types, binding->declined};
+    for (int d = 0; d < machine->profile.n_devices; d++) tk_decline_beyond_room(&costs, d, binding->declined);
     tk_free(taken);
     return status;
 }

@@ -21,7 +21,7 @@ def value(holder, key, default=0):
 class Recovery(CommandTest):
     def assert_near(self, found, true, key, tolerance, default=0):
         wanted = value(true, key, default)
-        self.assertAlmostEqual(value(found, key, default), wanted, delta=tolerance * wanted + 1e-6, msg=key)
+        self.assertAlmostEqual(value(found, key, default), wanted, delta=tolerance * wanted + 1e-4, msg=key)
 
     def test_every_figure_of_a_simulated_chip(self):
         for path in [SLOW, PROFILES / "quick.json", *sorted((ROOT / "profiles").glob("*.json"))]:

@@ -38,7 +38,7 @@ class Study(CommandTest):
 class Explain(Study):
     def test_it_predicts_what_the_simulated_benchmark_gives(self):
         for policy in ("auto", "gate:32", "split"):
-            options = [*self.model, "--simulate", "rk3588", "--policy", policy]
+            options = [*self.model, "--simulate", "rk3588-paper", "--policy", policy]
             predicted = self.json("explain", *options, "-p", 300, "-n", 5)["passes"]
             benched = self.json("bench", *options, "-p", 300, "-n", 0) + self.json(
                 "bench", *options, "-p", 0, "-n", 5, "-d", 300
@@ -47,7 +47,7 @@ class Explain(Study):
                 self.assertAlmostEqual(a["tokens_per_second"] / b["tokens_per_second"], 1, places=5)
 
     def test_the_plan_is_the_fastest_candidate(self):
-        [prefill] = self.json("explain", *self.model, "--simulate", "rk3588", "-n", 0)["passes"]
+        [prefill] = self.json("explain", *self.model, "--simulate", "rk3588-paper", "-n", 0)["passes"]
         best = min(prefill["candidates"], key=lambda candidate: candidate["ms"])
         self.assertEqual((prefill["plan"], sum(prefill["micro_batches"])), (best["plan"], 512))
         self.assertAlmostEqual(prefill["ms"] / best["ms"], 1)
@@ -100,7 +100,7 @@ class Roofline(Study):
         self.assertAlmostEqual(result["model"]["baseline_ms"] / result["always_busy"]["bound_ms"], 3, delta=0.03)
 
     def test_no_plan_beats_always_busy(self):
-        for chip in ("rk3588", "ryzen-ai-350"):
+        for chip in ("rk3588-paper", "ryzen-ai-350-paper"):
             for tokens in (1, 40, 700):
                 options = [*self.model, "--simulate", chip, "-p", tokens]
                 [plan] = self.json("explain", *options, "-n", 0)["passes"]
@@ -143,9 +143,9 @@ class Roofline(Study):
         self.fails("either a MODEL or --sweep", "roofline", status=2)
         for shape in ("8x32", "8x32x8x8", "0x32x8", "8x33x8", ""):
             self.fails("--sweep", "roofline", "--sweep", shape, status=2)
-        self.succeeds("roofline", "--sweep", "1048576x1048576x1048576", "--simulate", "rk3588")
+        self.succeeds("roofline", "--sweep", "1048576x1048576x1048576", "--simulate", "rk3588-paper")
         self.fails("from 1 to 1048576", "roofline", "--sweep", "1048577x32x32", status=2)
         for eta in ("cpu=1,cpu=1,cpu=1,cpu=1,cpu=1", "npu", "npu=2", "npu=0.5,", "npu=nan", "npu=0.5x"):
             self.fails("--eta", "roofline", LLAMA, "--eta", eta, status=2)
         self.fails("needs two devices", "roofline", "--sweep", "8x32x8")
-        self.fails("npu does not take", "roofline", "--sweep", "8x32x8", "--simulate", "rk3588")
+        self.fails("npu does not take", "roofline", "--sweep", "8x32x8", "--simulate", "rk3588-paper")

@@ -28,7 +28,7 @@ class PlacementTest(CommandTest):
     def simulate(self, *options, **shape):
         """Tokens a second on the RK3588, by test."""
         self.write("config.json", json.dumps(QWEN3_1_7B | shape))
-        rows = self.json("bench", self.folder, "--quant", "q8_0", "--simulate", "rk3588", "-r", 1, *options)
+        rows = self.json("bench", self.folder, "--quant", "q8_0", "--simulate", "rk3588-paper", "-r", 1, *options)
         self.assertEqual({row["evidence"] for row in rows}, {"simulated"})
         return {row["test"]: row["tokens_per_second"] for row in rows}
 
@@ -85,19 +85,19 @@ class Rk3588(PlacementTest):
         self.assertEqual(self.simulate("--policy", "gate:1", *short), expected["gate:1"])
         self.environment["ORK_OFF"] = "1"
         self.assertEqual(self.simulate(*short), expected["only:cpu"])
-        self.fails("ORK_OFF", "bench", self.folder, "--simulate", "rk3588", "--policy", "only:npu")
+        self.fails("ORK_OFF", "bench", self.folder, "--simulate", "rk3588-paper", "--policy", "only:npu")
         self.environment |= {"ORK_OFF": "0", "ORK_MINM": "many"}
-        self.fails("ORK_MINM", "bench", self.folder, "--simulate", "rk3588")
+        self.fails("ORK_MINM", "bench", self.folder, "--simulate", "rk3588-paper")
 
     def test_a_slow_device_is_left_unused(self):
-        profile = json.loads((ROOT / "profiles/rk3588.json").read_text())
+        profile = json.loads((ROOT / "profiles/rk3588-paper.json").read_text())
         profile["devices"][1] |= {"rates": {"any": {"gmac_per_s": 0.5}}, "gb_per_s": 0.1}
         slow = self.write("slow.json", json.dumps(profile))
         self.assertEqual(self.on_npu("--simulate", slow, "-p", "1,64,512"), [])
 
     def test_a_third_device_is_not_forced_on_the_others(self):
         large = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}  # worth a search
-        for chip in ("ryzen-ai-350", "ryzen-ai-395"):
+        for chip in ("ryzen-ai-350-paper", "ryzen-ai-395-paper"):
             three, two = (
                 self.simulate("--simulate", chip, "-p", 4096, "-n", 0, "--devices", devices, **large)["pp4096"]
                 for devices in ("cpu,gpu,npu", "gpu,npu")
@@ -181,7 +181,7 @@ class Reconfiguring(PlacementTest):
         heads = {"num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 96}
         awq = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"}}
         self.write("config.json", json.dumps(QWEN3_1_7B | shape | heads | awq))
-        options = ("--quant", "q4_0", "--simulate", "ryzen-ai-350", "-p", 0, "-n", 32, "-r", 1)
+        options = ("--quant", "q4_0", "--simulate", "ryzen-ai-350-paper", "-p", 0, "-n", 32, "-r", 1)
         auto, split = (
             self.json("bench", self.folder, *options, "--policy", policy)[0]["tokens_per_second"]
             for policy in ("auto", "split")
@@ -197,19 +197,19 @@ class Mistakes(PlacementTest):
 
     def test_wrong_usage(self):
         for cause, *options in (
-            ("not both", "--emulate", "rk3588", "--simulate", "rk3588"),
+            ("not both", "--emulate", "rk3588-paper", "--simulate", "rk3588-paper"),
             ("needs --emulate", "--stretch", 2),
             ("overlap", "--devices", "cpu:0-1,cpu:1"),
             ("groups of cores", "--devices", "cpu:1-0"),
-            ("leaves out", "--simulate", "rk3588", "--devices", "cpu", "--policy", "gate:32"),
+            ("leaves out", "--simulate", "rk3588-paper", "--devices", "cpu", "--policy", "gate:32"),
             ("gate:ROWS", "--policy", "gate:0"),
         ):
             self.fails(cause, "bench", LLAMA, *options, status=2)
-        self.fails("use --emulate", "run", LLAMA, "hi", "--simulate", "rk3588", status=2)
+        self.fails("use --emulate", "run", LLAMA, "hi", "--simulate", "rk3588-paper", status=2)
 
     def test_what_is_not_there(self):
-        self.fails("unknown chip .*rk3588", "bench", LLAMA, "--simulate", "rk9999")
-        self.fails("no gpu device", "bench", LLAMA, "--simulate", "rk3588", "--devices", "gpu")
+        self.fails("unknown chip .*rk3588-paper", "bench", LLAMA, "--simulate", "rk9999")
+        self.fails("no gpu device", "bench", LLAMA, "--simulate", "rk3588-paper", "--devices", "gpu")
         self.fails("core 1000 is not among", "bench", LLAMA, "--devices", "cpu:1000")
 
     def test_a_bad_profile_is_named(self):

@@ -45,7 +45,7 @@ class Report(CommandTest):
         return page, printed
 
     def test_a_simulated_chip_agrees_with_explain_and_roofline(self):
-        chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0", "-p", 256]
+        chip = [self.shape(), "--simulate", "rk3588-paper", "--quant", "q8_0", "-p", 256]
         page, data = self.report(*chip)
         self.assertEqual(set(re.findall(r"<small>([a-z]+)</small></h2>", page)), {"simulated"})
         self.assertNotIn("findings", data)
@@ -70,7 +70,7 @@ class Report(CommandTest):
         self.assertLess(ablation["without overlap"], 0.9 * ablation["everything"])
 
     def test_the_timeline_shows_what_the_trace_holds(self):
-        chip = [self.shape(), "--simulate", "ryzen-ai-370", "--quant", "q4_0", "-p", 1024]
+        chip = [self.shape(), "--simulate", "ryzen-ai-370-paper", "--quant", "q4_0", "-p", 1024]
         picture, trace = self.folder / "timeline.svg", self.folder / "trace.json"
         timeline = self.report(*chip, "--timeline", picture)[1]["timeline"]
         self.succeeds("explain", *chip, "-n", 0, "--trace", trace)
@@ -107,7 +107,7 @@ class Report(CommandTest):
 
     def test_a_device_that_fails_is_part_of_the_report(self):
         self.environment["TROIKA_EMULATE_FAULT"] = "npu:error:3"
-        page, data = self.report(LLAMA, "--emulate", "rk3588", "-p", 32, "-n", 1)
+        page, data = self.report(LLAMA, "--emulate", "rk3588-paper", "-p", 32, "-n", 1)
         policies = {entry["policy"]: entry for entry in data["policies"]}
         self.assertIn("the npu failed", policies["only:npu"]["failure"])
         self.assertIn(policies["only:npu"]["failure"], page.replace("&#39;", "'"))
@@ -139,7 +139,7 @@ class Report(CommandTest):
 
     def test_a_message_loses_its_path(self):
         self.environment["TROIKA_HOME"] = home = self.folder / "secret home"
-        chip = [self.shape(), "--simulate", "rk3588", "--quant", "q8_0"]
+        chip = [self.shape(), "--simulate", "rk3588-paper", "--quant", "q8_0"]
         self.succeeds("tune", *chip, "--budget", 0.2)
         (plan,) = (home / "plans").iterdir()
         plan.write_text("{")
@@ -152,7 +152,7 @@ class Report(CommandTest):
         self.fails("takes no --policy", "report", LLAMA, "--json", "--policy", "auto", status=2)
         self.fails("cannot write .*No such file", "report", "absent.gguf", "-o", self.folder / "no/report.html")
         self.fails("cannot write .*Is a directory", "report", "absent.gguf", "-o", self.folder)
-        self.fails("No space left", "report", LLAMA, "--simulate", "rk3588", "--budget", 0.1, "-o", "/dev/full")
+        self.fails("No space left", "report", LLAMA, "--simulate", "rk3588-paper", "--budget", 0.1, "-o", "/dev/full")
         earlier = self.write("earlier.html", "kept")
         self.fails("absent.gguf", "report", "absent.gguf", "-o", earlier, "--timeline", self.folder / "new.svg")
         self.assertEqual((earlier.read_text(), (self.folder / "new.svg").exists()), ("kept", False))

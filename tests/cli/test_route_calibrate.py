@@ -9,7 +9,7 @@ from harness import LLAMA, CommandTest
 from mock_upstream import Handler, MockUpstream
 from serving import Server, wait_for
 
-SIMULATED = ["--simulate", "rk3588", "--quant", "q8_0"]
+SIMULATED = ["--simulate", "rk3588-paper", "--quant", "q8_0"]
 GRID = ["-p", "40,80", "-n", "2,6", "--reuse", "0,25,100"]
 
 

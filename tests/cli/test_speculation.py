@@ -32,7 +32,7 @@ class Speculation(ServerTest):
         self.assertGreater(self.check("--temp", 0, "--micro-batch", 3)["right_guesses"], 0)
 
     def test_guesses_stay_on_the_cpu_and_off_while_an_accelerator_decodes(self):
-        chip = ["--emulate", "rk3588", "--temp", 0, "-n", 30]
+        chip = ["--emulate", "rk3588-paper", "--temp", 0, "-n", 30]
         gated = self.check(*chip, "--policy", "gate:2")
         self.assertGreater(gated["right_guesses"], 0)
         self.assertEqual(gated["share"]["decode"]["npu"], 0)

@@ -9,7 +9,7 @@ from harness import LLAMA, ROOT, CommandTest
 # change which loses users' plans fails here.
 STORED = ROOT / "tests/fixtures/stored/plans"
 SHAPE = ROOT / "tests/fixtures/shapes/llama-8b-2-layers"
-CHIP = ("--simulate", "ryzen-ai-370", "--devices", "gpu,npu", "--quant", "q4_0")
+CHIP = ("--simulate", "ryzen-ai-370-paper", "--devices", "gpu,npu", "--quant", "q4_0")
 
 
 class TuneTest(CommandTest):
@@ -36,7 +36,7 @@ class TuneTest(CommandTest):
 
     def test_auto_finds_the_plan_for_its_range_and_chip(self):
         def elsewhere():
-            return self.rate(prompt=512), self.rate(prompt=1025), self.rate(*CHIP, "--simulate", "ryzen-ai-350")
+            return self.rate(prompt=512), self.rate(prompt=1025), self.rate(*CHIP, "--simulate", "ryzen-ai-350-paper")
 
         before, near, others = self.rate(), self.rate(prompt=1000), elsewhere()
         tuning = self.tune()
@@ -47,16 +47,24 @@ class TuneTest(CommandTest):
         self.assertLessEqual(self.tune("--budget", 0.01)["best"]["seconds"], tuning["best"]["seconds"] * 1.000001)
 
     def test_a_stored_plan_still_loads_and_a_damaged_one_is_named_and_ignored(self):
-        untuned = self.rate()
+        # The plan is of the paper's back end, under the name that its profile had then.
+        profile = json.loads((ROOT / "profiles/ryzen-ai-370-paper.json").read_text()) | {"name": "ryzen-ai-370"}
+        chip = (*CHIP, "--simulate", self.write("chip.json", json.dumps(profile)))
+        untuned = self.rate(*chip, "--policy", "split")
         shutil.copytree(STORED, self.home / "plans")
-        self.assertGreater(self.rate(), untuned)
+        for options in (chip, (*CHIP, "--simulate", "ryzen-ai-370")):
+            [prefill] = self.json("explain", self.model, *options, "-p", 1024, "-n", 0)["passes"]
+            self.assertEqual(prefill["plan"], "tuned for latency at 1024 tokens")
+        self.assertGreater(self.rate(*chip), untuned)
         (path,) = (self.home / "plans").iterdir()
         sound = json.loads(path.read_text())
         on_npu = [{"shares": [0, 0, 1, 0], "along": "m", "bubble_us": 0}] * len(sound["placements"])
+        path.rename(self.folder / "plan.json")
+        untuned = self.rate(*chip)
         changes = [{"in_flight": 0}, {"placements": []}, {"placements": on_npu}, {"micro_batches": [{"tokens": 1024}]}]
         for text in ["", json.dumps(sound)[:200], *(json.dumps(sound | change) for change in changes)]:
             path.write_text(text)
-            done = self.succeeds("bench", self.model, *CHIP, "-p", 1024, "-n", 0, "-r", 1, "--json")
+            done = self.succeeds("bench", self.model, *chip, "-p", 1024, "-n", 0, "-r", 1, "--json")
             self.assertEqual(done.stderr.count(str(path)), 1, done.stderr)
             self.assertEqual(json.loads(done.stdout)[0]["tokens_per_second"], untuned)
 
@@ -79,8 +87,8 @@ class TuneTest(CommandTest):
         self.assertLess(self.bench()["joules_per_token"], fastest["joules_per_token"])
         alone = self.bench(*CHIP, "--policy", "only:gpu")
         self.assertAlmostEqual(alone["joules_per_token"] * alone["tokens_per_second"], 5 + 26, delta=0.01)
-        self.assertIsNone(self.bench("--simulate", "rk3588")["joules_per_token"])
-        self.fails("no watts", "tune", self.model, "--simulate", "rk3588", "--objective", "energy")
+        self.assertIsNone(self.bench("--simulate", "rk3588-paper")["joules_per_token"])
+        self.fails("no watts", "tune", self.model, "--simulate", "rk3588-paper", "--objective", "energy")
 
     def test_an_ablation_does_without_and_stores_nothing(self):
         self.assertEqual(self.tune("--without", "overlap")["in_flight"], 1)
@@ -96,7 +104,7 @@ class TuneTest(CommandTest):
         model = self.shape("llama", 32, 4096, 14336, 32, 128256)
         for chip in (350, 370, 395):
             for prompt in (1024, 4096):
-                options = (*CHIP, "--simulate", f"ryzen-ai-{chip}", "--policy")
+                options = (*CHIP, "--simulate", f"ryzen-ai-{chip}-paper", "--policy")
                 auto, split = (self.rate(*options, it, prompt=prompt, model=model) for it in ("auto", "split"))
                 self.assertGreaterEqual(auto, split, (chip, prompt))
 
@@ -104,4 +112,5 @@ class TuneTest(CommandTest):
         # By the profile's notes, a token takes the NPU 4.66 ms and the host 2.76, and the CPU would need 25.7 for the
         # matmuls: both are busy for 4.37 ms, less a little for conversions saved. That is 230 tokens/s.
         model = self.shape("qwen3", 28, 2048, 6144, 16, 151936)
-        self.assertTrue(0.9 * 230 < self.rate("--simulate", "rk3588", "--quant", "q8_0", prompt=512, model=model) < 230)
+        rate = self.rate("--simulate", "rk3588-paper", "--quant", "q8_0", prompt=512, model=model)
+        self.assertTrue(0.9 * 230 < rate < 230)

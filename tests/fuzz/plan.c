@@ -1,7 +1,7 @@
 /* A stored plan: whatever is accepted can be scaled, made into a graph, simulated and shaped. */
 #include "base/random.h"
 #include "engine/internal.h"
-#include "plan/shaping.h"
+#include "plan/strategy/shaping.h"
 #include "support/fuzz.h"
 #include "support/graph_check.h"
 #include "support/random_model.h"

@@ -18,7 +18,7 @@ static void only_the_first_run_with_an_accelerator_calibrates(void **state)
     (void)state;
     setenv("TROIKA_HOME", scratch_path("home"), 1);
     int n_lines = 0;
-    const tk_engine_options options = {.simulate = "rk3588", .log = {count_line, &n_lines}};
+    const tk_engine_options options = {.simulate = "rk3588-paper", .log = {count_line, &n_lines}};
     for (int run = 0; run < 2; run++) {
         tk_machine machine = {0};
         tk_error err;

@@ -45,6 +45,23 @@ static void every_field_of_version_1_keeps_its_meaning(void **state)
     assert_true(npu->peak_gmac_per_s == 25000 && npu->peak_gb_per_s == 128);
 }
 
+static void every_field_of_version_2_keeps_its_meaning_and_is_written_back(void **state)
+{
+    (void)state;
+    tk_error err;
+    tk_profile read, chip;
+    assert_ok(tk_profile_find(FIXTURE("stored/profile-2-every-field.json"), &read, &err));
+    json_t *written = tk_profile_to_json(&read);
+    assert_ok(tk_profile_from_json(written, &chip, &err));
+    json_decref(written);
+    const tk_device_profile *npu = &chip.devices[1], *little = &chip.devices[2];
+    assert_true(npu->is_estimate && npu->dense_only && npu->joins_matmuls && !npu->converts_only);
+    assert_true(npu->k_padding == 64 && npu->n_padding == 256 && npu->most_weight_gb == 1.5);
+    assert_true(npu->most_k == 16384 && npu->least_n == 32 && npu->most_n == 8192);
+    assert_true(npu->job_rows == 1024 && npu->segment_k == 4096 && npu->tile_rows == 512 && npu->tile_outputs == 128);
+    assert_true(tk_profile_converter(&chip) == 2 && little->convert_slowdown == 2.5 && little->submit_us == 20);
+}
+
 typedef enum { OF_CHIP, OF_CPU, OF_NPU, OF_RATE } holder;
 
 /* Reads the sample with one field replaced by `value`, which it takes over. */
@@ -112,6 +129,9 @@ static void what_could_not_be_planned_is_refused(void **state)
     assert_fails(read_with(OF_CPU, "matmul_only", json_true(), &err), TK_INVALID, "device 2: a cpu must take every");
     assert_fails(read_with(OF_CPU, "k_step", json_integer(64), &err), TK_INVALID, "a cpu must take every");
     assert_fails(read_with(OF_CPU, "rates", json_object(), &err), TK_INVALID, "a cpu must take every");
+    assert_fails(read_with(OF_CPU, "most_n", json_integer(64), &err), TK_INVALID, "a cpu must take every");
+    assert_fails(read_with(OF_NPU, "converts_only", json_true(), &err), TK_INVALID, "needs a cpu with");
+    assert_fails(read_with(OF_NPU, "job_rows", json_real(1.5), &err), TK_INVALID, "must be a whole number");
     assert_fails(read_with(OF_NPU, "rates", json_integer(290), &err), TK_INVALID, "must be an object");
     assert_fails(read_with(OF_CPU, "name", json_string("cpu:0-3"), &err), TK_INVALID, "two devices are named");
 }
@@ -121,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_calibration_of_version_1_opens),
         cmocka_unit_test(every_field_of_version_1_keeps_its_meaning),
+        cmocka_unit_test(every_field_of_version_2_keeps_its_meaning_and_is_written_back),
         capped_test(each_number_has_its_stated_range),
         capped_test(names_and_devices_have_their_stated_limits),
         cmocka_unit_test(what_could_not_be_planned_is_refused),

@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "engine/internal.h"
 #include "plan/search/search.h"
-#include "plan/shaping.h"
+#include "plan/strategy/shaping.h"
 #include "support/random_model.h"
 
 enum { GPU = 1, NPU = 2 };
@@ -25,7 +25,7 @@ static loaded_model llama_8b(int n_layers)
              n_layers);
     scratch_write("shape/config.json", text, strlen(text));
     return load_model(scratch_path("shape"),
-                      (tk_engine_options){.simulate = "ryzen-ai-370", .devices = "gpu,npu", .quant = "q4_0"});
+                      (tk_engine_options){.simulate = "ryzen-ai-370-paper", .devices = "gpu,npu", .quant = "q4_0"});
 }
 
 typedef struct {
@@ -131,8 +131,9 @@ static double exhaustive_seconds(hidden_chip *hidden)
     enum { LEVELS = 5 };
     tk_error err;
     tk_plan plan = {0};
-    const tk_recipe recipe = {TK_RECIPE_SHARED, .in_flight = 2, .rows = 2048, .bias = 1, .stagger = TK_USUAL_STAGGER};
-    assert_ok(tk_recipe_plan(hidden->planner, &recipe, hidden->shape, &plan, &err));
+    const tk_strategy strategy = {TK_STRATEGY_SHARED, .in_flight = 2, .rows = 2048, .bias = 1,
+                                  .stagger = TK_USUAL_STAGGER};
+    assert_ok(tk_strategy_plan(hidden->planner, &strategy, hidden->shape, &plan, &err));
     const tk_op *ops = hidden->planner->costs.model->ops;
     double least_s = INFINITY;
     for (plan.sizes[0] = 128; (plan.sizes[1] = hidden->shape.n_tokens - plan.sizes[0]) > 0; plan.sizes[0] += 128)
@@ -188,8 +189,8 @@ static void the_critical_path_spans_the_trace_and_shaping_respects_it(void **sta
     loaded_model model = llama_8b(4);
     hidden_chip hidden = hide(&model, 1024);
     tk_plan plan = {0};
-    const tk_recipe recipe = {TK_RECIPE_SHARED, .in_flight = 3, .rows = 2048, .bias = 0.5, .stagger = 1};
-    assert_ok(tk_recipe_plan(hidden.planner, &recipe, hidden.shape, &plan, &err));
+    const tk_strategy strategy = {TK_STRATEGY_SHARED, .in_flight = 3, .rows = 2048, .bias = 0.5, .stagger = 1};
+    assert_ok(tk_strategy_plan(hidden.planner, &strategy, hidden.shape, &plan, &err));
     const double seconds = true_seconds(&hidden, &plan);
     const tk_graph *graph = &hidden.simulator.graph;
     tk_critical critical = {0};

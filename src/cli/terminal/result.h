@@ -7,7 +7,7 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 /* Any bytes, as one printable line. */
 json_t *tk_json_line(const char *text);

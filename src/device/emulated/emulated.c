@@ -129,7 +129,7 @@ static void wait_for_chip(emulated *self, const tk_submission *submission, bool 
                                 TK_MIN(poll_ns, emulator->origin_ns + (int64_t)ceil(event_ns)));
     }
     if (has_failed) return; /* a hang's wait is not the host's lateness */
-    const double ended_s = emulator->chip.lanes[self->index].ended_s;
+    const double ended_s = emulator->chip.devices[self->index].ended_s;
     emulator->busy_s += ended_s - self->started_s;
     emulator->late_s += emulator->chip.now_s - ended_s;
 }

@@ -3,7 +3,7 @@
 #define TK_TUNED_H
 
 #include "file/store/file.h"
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 /* Start from {0}, and free the plan. */
 typedef struct {

@@ -23,14 +23,14 @@ static void update_speeds(tk_chip *chip)
     const double share = power_share(chip, npu_watts, other_watts);
     chip->watts = profile->idle_watts + npu_watts + other_watts * share;
     for (int d = 0; d < profile->n_devices; d++) {
-        tk_chip_lane *lane = &chip->lanes[d];
+        tk_chip_device *state = &chip->devices[d];
         /* Power goes as the clock times the square of a voltage that rises with it: about the clock's cube. */
-        lane->speed = share < 1 && profile->devices[d].kind != TK_KIND_NPU ? cbrt(share) : 1;
-        if (n_busy > 1) lane->speed /= profile->sharing_slowdown;
-        if (tk_chip_is_busy(chip, d)) gb_per_s += lane->gb_per_s * lane->speed;
+        state->speed = share < 1 && profile->devices[d].kind != TK_KIND_NPU ? cbrt(share) : 1;
+        if (n_busy > 1) state->speed /= profile->sharing_slowdown;
+        if (tk_chip_is_busy(chip, d)) gb_per_s += state->gb_per_s * state->speed;
     }
     if (profile->shared_gb_per_s && gb_per_s > profile->shared_gb_per_s)
-        for (int d = 0; d < profile->n_devices; d++) chip->lanes[d].speed *= profile->shared_gb_per_s / gb_per_s;
+        for (int d = 0; d < profile->n_devices; d++) chip->devices[d].speed *= profile->shared_gb_per_s / gb_per_s;
 }
 
 tk_chip tk_chip_rested(const tk_profile *profile)
@@ -40,23 +40,23 @@ tk_chip tk_chip_rested(const tk_profile *profile)
 
 void tk_chip_start(tk_chip *chip, const tk_costs *costs, int device, const tk_work *work, int n_work)
 {
-    tk_chip_lane *lane = &chip->lanes[device];
-    const tk_cost cost = tk_submission_cost(costs, device, work, n_work, &lane->configuration);
-    lane->left_s = fmax(cost.seconds, 1e-9);
-    lane->gb_per_s = cost.bytes * 1e-9 / lane->left_s;
+    tk_chip_device *state = &chip->devices[device];
+    const tk_cost cost = tk_submission_cost(costs, device, work, n_work, &state->configuration);
+    state->left_s = fmax(cost.seconds, 1e-9);
+    state->gb_per_s = cost.bytes * 1e-9 / state->left_s;
     update_speeds(chip);
 }
 
 void tk_chip_stop(tk_chip *chip, int device)
 {
-    chip->lanes[device].left_s = 0;
+    chip->devices[device].left_s = 0;
     update_speeds(chip);
 }
 
 static double finish_s(const tk_chip *chip, int device)
 {
-    const tk_chip_lane *lane = &chip->lanes[device];
-    return tk_chip_is_busy(chip, device) ? chip->now_s + lane->left_s / lane->speed : INFINITY;
+    const tk_chip_device *state = &chip->devices[device];
+    return tk_chip_is_busy(chip, device) ? chip->now_s + state->left_s / state->speed : INFINITY;
 }
 
 static double turbo_end_s(const tk_chip *chip)
@@ -79,10 +79,10 @@ static void step_to(tk_chip *chip, double to_s)
     const tk_profile *profile = chip->profile;
     const double elapsed_s = to_s - chip->now_s;
     for (int d = 0; d < profile->n_devices; d++) {
-        tk_chip_lane *lane = &chip->lanes[d];
+        tk_chip_device *state = &chip->devices[d];
         if (!tk_chip_is_busy(chip, d)) continue;
-        lane->ended_s = to_s;
-        lane->left_s = finish_s(chip, d) <= to_s ? 0 : fmax(lane->left_s - elapsed_s * lane->speed, 1e-15);
+        state->ended_s = to_s;
+        state->left_s = finish_s(chip, d) <= to_s ? 0 : fmax(state->left_s - elapsed_s * state->speed, 1e-15);
     }
     const double spare_watts = profile->cap_watts - chip->watts;
     if (turbo_end_s(chip) <= to_s)
@@ -104,14 +104,14 @@ static tk_chip busy_chip(const tk_profile *profile, unsigned busy, bool is_susta
 {
     tk_chip chip = tk_chip_rested(profile);
     if (is_sustained) chip.turbo_joules = 0;
-    for (int d = 0; d < profile->n_devices; d++) chip.lanes[d].left_s = busy >> d & 1;
+    for (int d = 0; d < profile->n_devices; d++) chip.devices[d].left_s = busy >> d & 1;
     update_speeds(&chip);
     return chip;
 }
 
 double tk_chip_speed(const tk_profile *profile, unsigned busy, bool is_sustained, int device)
 {
-    return busy_chip(profile, busy, is_sustained).lanes[device].speed;
+    return busy_chip(profile, busy, is_sustained).devices[device].speed;
 }
 
 double tk_chip_turbo_s(const tk_profile *profile, unsigned busy)

@@ -11,14 +11,14 @@ typedef struct {
     double speed;   /* as a share of that */
     double ended_s; /* when it last fell idle */
     int configuration;
-} tk_chip_lane;
+} tk_chip_device;
 
 typedef struct {
     const tk_profile *profile;
     double now_s;
     double joules, watts; /* used so far, and drawn now */
     double turbo_joules;  /* left */
-    tk_chip_lane lanes[TK_MAX_DEVICES];
+    tk_chip_device devices[TK_MAX_DEVICES];
 } tk_chip;
 
 /* Idle at time 0, with a full turbo budget. */
@@ -43,7 +43,7 @@ double tk_chip_turbo_s(const tk_profile *profile, unsigned busy);
 
 static inline bool tk_chip_is_busy(const tk_chip *chip, int device)
 {
-    return chip->lanes[device].left_s > 0;
+    return chip->devices[device].left_s > 0;
 }
 
 #endif

@@ -8,14 +8,32 @@
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
 {
     const tk_device_profile *d = &costs->profile->devices[device];
+    if (d->converts_only) return false;
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
     const tk_op *decisive = !tk_op_multiplies(op) && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
     if (tk_op_traits_of(op)->uses_kv && costs->model->kv.is_q8_0) return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
+    if (d->dense_only && (op->out == TK_SLOT_LOGITS || op->out == TK_SLOT_SCORES || tk_op_by_expert(op))) return false;
+    if ((d->most_k && matrix->k > d->most_k) || matrix->n < d->least_n || (d->most_n && matrix->n > d->most_n))
+        return false;
     return d->rates[costs->types[op->matrix]].gmac_per_s > 0 && matrix->k % d->k_step == 0 &&
            matrix->n % d->n_step == 0;
+}
+
+void tk_decline_beyond_room(const tk_costs *costs, int device, uint8_t *declined)
+{
+    const tk_device_profile *d = &costs->profile->devices[device];
+    const tk_model *model = costs->model;
+    double left_bytes = d->most_weight_gb * 1e9;
+    for (int i = 0; d->most_weight_gb && i < model->n_ops; i++) {
+        const tk_op *op = &model->ops[i];
+        if (!tk_op_multiplies(op) || !tk_device_takes(costs, device, op)) continue;
+        const tk_matrix *matrix = &model->matrices[op->matrix];
+        left_bytes -= (double)tk_op_matrices(model, op) * matrix->k * matrix->n * d->weight_bits / 8;
+        if (left_bytes < 0) declined[i] |= 1U << device;
+    }
 }
 
 bool tk_devices_are_alike(const tk_profile *profile, unsigned devices)
@@ -91,6 +109,11 @@ tk_amount tk_work_amount(const tk_costs *costs, const tk_work *work)
     return (tk_amount){.values = rows * op->out_width};
 }
 
+static double output_conversion_ns(const tk_device_profile *accelerator, const tk_work *work)
+{
+    return accelerator->convert_out_ns * tk_matmul_segments(accelerator, work);
+}
+
 tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
 {
     const tk_device_profile *d = &costs->profile->devices[device],
@@ -101,11 +124,11 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work)
     } else {
         const tk_amount amount = tk_work_amount(costs, work);
         const double ns = work->kind == TK_WORK_CONVERT_IN    ? amount.values * accelerator->convert_in_ns
-                          : work->kind == TK_WORK_CONVERT_OUT ? amount.values * accelerator->convert_out_ns
+                          : work->kind == TK_WORK_CONVERT_OUT ? amount.values * output_conversion_ns(accelerator, work)
                           : amount.multiply_adds
                               ? fmax(amount.multiply_adds / d->attention_gmac_per_s, amount.bytes / d->gb_per_s)
                               : amount.values / d->row_gvalues_per_s;
-        cost = (tk_cost){ns * 1e-9, amount.bytes};
+        cost = (tk_cost){ns * (d->converts_only ? d->convert_slowdown : 1) * 1e-9, amount.bytes};
     }
     cost.seconds += d->op_us * 1e-6;
     return cost;
@@ -116,7 +139,8 @@ double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *w
     const tk_device_profile *d = &costs->profile->devices[device];
     const tk_op *op = &costs->model->ops[work->op];
     const int inputs = work->op > 0 && tk_are_siblings(op - 1, op) ? 0 : tk_range_size(work->k);
-    return tk_range_size(work->m) * (inputs * d->convert_in_ns + tk_range_size(work->n) * d->convert_out_ns) * 1e-9;
+    return tk_range_size(work->m) *
+           (inputs * d->convert_in_ns + tk_range_size(work->n) * output_conversion_ns(d, work)) * 1e-9;
 }
 
 /* What its first operation reads, what its last one writes, and its keys and values. */
@@ -141,7 +165,8 @@ tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *wor
     if (d->copy_ns && n_work) total.seconds += copied_values(costs->model, work, n_work) * d->copy_ns * 1e-9;
     for (int i = 0; i < n_work;) {
         tk_work joined = work[i++];
-        for (; i < n_work && tk_same_weights(&joined, &work[i]); i++) joined.m.end += tk_range_size(work[i].m);
+        for (; d->joins_matmuls && i < n_work && tk_same_weights(&joined, &work[i]); i++)
+            joined.m.end += tk_range_size(work[i].m);
         const tk_cost cost = tk_work_cost(costs, device, &joined);
         total.seconds += cost.seconds;
         total.bytes += cost.bytes;

@@ -18,6 +18,9 @@ typedef struct {
 
 bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op);
 
+/* Sets the device's bit in `declined` for each matmul whose weights are past its most_weight_gb. */
+void tk_decline_beyond_room(const tk_costs *costs, int device, uint8_t *declined);
+
 /* Whether these are several groups of CPU cores, none twice as fast as another. */
 bool tk_devices_are_alike(const tk_profile *profile, unsigned devices);
 
@@ -28,8 +31,8 @@ tk_cost tk_work_cost(const tk_costs *costs, int device, const tk_work *work);
  * their input, which is charged to the first. 0 for another operation. */
 double tk_conversion_seconds(const tk_costs *costs, int device, const tk_work *work);
 
-/* With the floors and reconfiguring. Consecutive pieces that use the same weights read them once. *configuration is the
- * K that the device is set up for, and is updated. */
+/* With the floors and reconfiguring. On a device that joins matmuls, consecutive pieces of the same weights are one.
+ * *configuration is the K that the device is set up for, and is updated. */
 tk_cost tk_submission_cost(const tk_costs *costs, int device, const tk_work *work, int n_work, int *configuration);
 
 /* Matmuls of one input, such as Q, K and V. */

@@ -22,12 +22,27 @@ typedef struct {
 typedef struct {
     char name[32]; /* "npu", "cpu:0-3" */
     tk_device_kind kind;
-    bool matmul_only;  /* it takes one matmul at a time, and no other operation */
-    bool fixed_shapes; /* its kernels are built for whole matrices, so it shares a matmul only along M */
-    bool whole_k;      /* its copy of a matrix cannot be cut along K */
+    bool is_estimate; /* it failed in the calibration that measured the others */
+
+    /* What it takes, and in which shapes. A device declares these, and calibration leaves them alone. */
+    bool matmul_only;   /* it takes one matmul at a time, and no other operation */
+    bool converts_only; /* slow cores, which take no operation but may convert for an accelerator */
+    bool dense_only;    /* it takes no output head, router or expert */
+    bool fixed_shapes;  /* its kernels are built for whole matrices, so it shares a matmul only along M */
+    bool whole_k;       /* its copy of a matrix cannot be cut along K */
+    bool joins_matmuls; /* it runs the matmuls of one weight from several micro-batches as one job */
 
     /* Powers of two. M is padded to its step; K and N must be multiples of theirs. */
     int m_step, k_step, n_step;
+
+    /* Each of these is 0 if it does not apply. */
+    int k_padding, n_padding;    /* K and N are padded to multiples of these */
+    int most_k, least_n, most_n; /* of the matrices that it takes */
+    int job_rows;                /* more rows take several jobs, each with its floor */
+    int segment_k;               /* a longer K takes several jobs, whose results the host adds as it converts them */
+    int tile_rows;               /* it reads the weights again for each so many rows */
+    int tile_outputs;            /* and the inputs again for each so many outputs */
+    double most_weight_gb;       /* its copies of weights; the first layers' have the room */
 
     double submit_us;      /* the floor under each submission */
     double op_us;          /* and under each operation in it */
@@ -41,6 +56,7 @@ typedef struct {
     double row_gvalues_per_s; /* norms, RoPE and the like */
 
     double convert_in_ns, convert_out_ns; /* the host's time for each input and output */
+    double convert_slowdown;              /* with converts_only: how many times as long as the host it takes */
     double copy_ns; /* for each activation that a submission brings into the device's own memory, or takes out */
 
     double watts;                          /* above idle, when busy; 0 if unknown */
@@ -50,7 +66,7 @@ typedef struct {
 typedef struct {
     char name[64];
     int n_devices;
-    tk_device_profile devices[TK_MAX_DEVICES]; /* the first is a CPU; every CPU takes everything */
+    tk_device_profile devices[TK_MAX_DEVICES]; /* the first is a CPU; a CPU takes everything, or only converts */
 
     double shared_gb_per_s;  /* what all devices together can draw; 0 for no limit */
     double sharing_slowdown; /* at least 1: how much longer work takes while another device is busy too */
@@ -58,5 +74,11 @@ typedef struct {
     /* Power above the cap drains the turbo budget, and once that is empty the CPU and GPU slow down to fit. */
     double idle_watts, cap_watts, turbo_joules; /* a cap of 0 is none */
 } tk_profile;
+
+/* The device that only converts, which is the last; or 0. */
+static inline int tk_profile_converter(const tk_profile *profile)
+{
+    return profile->devices[profile->n_devices - 1].converts_only ? profile->n_devices - 1 : 0;
+}
 
 #endif

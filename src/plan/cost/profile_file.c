@@ -42,6 +42,8 @@ static const number_field device_numbers[] = {
     FIELD(tk_device_profile, row_gvalues_per_s, 1e-3, 1e6),
     FIELD(tk_device_profile, convert_in_ns, 0, 1e4),
     FIELD(tk_device_profile, convert_out_ns, 0, 1e4),
+    FIELD(tk_device_profile, convert_slowdown, 1e-3, 1e4),
+    FIELD(tk_device_profile, most_weight_gb, 1e-3, 1e6),
     FIELD(tk_device_profile, copy_ns, 0, 1e4),
     FIELD(tk_device_profile, watts, 0, 1e4),
     FIELD(tk_device_profile, peak_gmac_per_s, 1e-3, 1e8),
@@ -58,6 +60,20 @@ static const number_field step_numbers[] = {
     FIELD(tk_device_profile, k_step, 1, 4096),
     FIELD(tk_device_profile, n_step, 1, 4096),
     {0},
+};
+
+static const number_field size_numbers[] = {
+    FIELD(tk_device_profile, k_padding, 1, 4096),   FIELD(tk_device_profile, n_padding, 1, 4096),
+    FIELD(tk_device_profile, most_k, 1, 1e9),       FIELD(tk_device_profile, least_n, 1, 1e9),
+    FIELD(tk_device_profile, most_n, 1, 1e9),       FIELD(tk_device_profile, job_rows, 1, 1e9),
+    FIELD(tk_device_profile, segment_k, 1, 1e9),    FIELD(tk_device_profile, tile_rows, 1, 1e9),
+    FIELD(tk_device_profile, tile_outputs, 1, 1e9), {0},
+};
+static const number_field flags[] = {
+    FIELD(tk_device_profile, matmul_only, 0, 1), FIELD(tk_device_profile, converts_only, 0, 1),
+    FIELD(tk_device_profile, dense_only, 0, 1),  FIELD(tk_device_profile, fixed_shapes, 0, 1),
+    FIELD(tk_device_profile, whole_k, 0, 1),     FIELD(tk_device_profile, joins_matmuls, 0, 1),
+    FIELD(tk_device_profile, is_estimate, 0, 1), {0},
 };
 
 static const number_field *find_field(const number_field *fields, const char *key)
@@ -126,21 +142,18 @@ static tk_status read_device_field(const char *key, json_t *value, tk_device_pro
 {
     if (strcmp(key, "name") == 0) return read_name(value, device->name, sizeof device->name, err);
     if (strcmp(key, "rates") == 0) return read_rates(value, device, err);
-    bool *flag = strcmp(key, "matmul_only") == 0    ? &device->matmul_only
-                 : strcmp(key, "fixed_shapes") == 0 ? &device->fixed_shapes
-                 : strcmp(key, "whole_k") == 0      ? &device->whole_k
-                                                    : NULL;
+    const number_field *flag = find_field(flags, key);
     if (flag) {
-        *flag = json_is_true(value);
+        *(bool *)((char *)device + flag->offset) = json_is_true(value);
         return json_is_boolean(value) ? TK_OK : tk_fail(err, TK_INVALID, "\"%s\" must be true or false", key);
     }
-    const number_field *step = find_field(step_numbers, key);
-    if (!step) return read_known_number(device_numbers, key, value, device, err);
+    const number_field *step = find_field(step_numbers, key), *field = step ? step : find_field(size_numbers, key);
+    if (!field) return read_known_number(device_numbers, key, value, device, err);
     double number;
-    TK_TRY(read_number(step, value, &number, err));
-    const int whole = *(int *)((char *)device + step->offset) = (int)number;
-    return whole == number && !(whole & (whole - 1)) ? TK_OK
-                                                     : tk_fail(err, TK_INVALID, "\"%s\" must be a power of two", key);
+    TK_TRY(read_number(field, value, &number, err));
+    const int whole = *(int *)((char *)device + field->offset) = (int)number;
+    if (whole == number && !(step && whole & (whole - 1))) return TK_OK;
+    return tk_fail(err, TK_INVALID, "\"%s\" must be a %s", key, step ? "power of two" : "whole number");
 }
 
 /* Plans count on that: a CPU has what the others decline, and groups of cores take over each other's work. */
@@ -148,7 +161,8 @@ static bool takes_everything(const tk_device_profile *device)
 {
     for (int type = 0; type < TK_TYPE_COUNT; type++)
         if (!device->rates[type].gmac_per_s) return false;
-    return !device->matmul_only && device->k_step == 1 && device->n_step == 1;
+    return !device->matmul_only && !device->dense_only && device->k_step == 1 && device->n_step == 1 &&
+           !device->most_k && !device->least_n && !device->most_n && !device->most_weight_gb;
 }
 
 static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *err)
@@ -165,6 +179,10 @@ static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *
         return tk_fail(err, TK_INVALID, "\"name\" must be cpu, gpu or npu, perhaps with a colon and more");
     if (device->fixed_shapes && !device->matmul_only)
         return tk_fail(err, TK_INVALID, "\"fixed_shapes\" needs \"matmul_only\"");
+    if (device->converts_only)
+        return device->kind == TK_KIND_CPU && !device->matmul_only && device->convert_slowdown
+                   ? TK_OK
+                   : tk_fail(err, TK_INVALID, "\"converts_only\" needs a cpu with \"convert_slowdown\"");
     if (device->kind == TK_KIND_CPU && !takes_everything(device))
         return tk_fail(err, TK_INVALID, "a cpu must take every operation, type and shape");
     if (!device->gb_per_s) return tk_fail(err, TK_INVALID, "\"gb_per_s\" is missing");
@@ -182,6 +200,8 @@ static tk_status read_devices(json_t *json, tk_profile *profile, tk_error *err)
         const tk_status status =
             read_device(json_array_get(json, (size_t)i), &profile->devices[profile->n_devices++], err);
         if (status != TK_OK) return tk_fail_within(err, status, "device %d", i + 1);
+        if (profile->devices[i].converts_only && (i == 0 || i + 1 < (int)json_array_size(json)))
+            return tk_fail(err, TK_INVALID, "a device with \"converts_only\" must come last, after the others");
         for (int j = 0; j < i; j++)
             if (strcasecmp(profile->devices[i].name, profile->devices[j].name) == 0)
                 return tk_fail(err, TK_INVALID, "two devices are named \"%s\"", profile->devices[i].name);
@@ -247,12 +267,18 @@ static json_t *device_to_json(const tk_device_profile *device)
         if (device->rates[type].gmac_per_s)
             stored &= json_object_set_new(rates, tk_type_describe((tk_type)type).name,
                                           with_numbers(json_object(), rate_numbers, &device->rates[type])) == 0;
-    json_t *json = json_pack("{s:s, s:b, s:o*, s:o*, s:i, s:i, s:i, s:O}", "name", device->name, "matmul_only",
-                             device->matmul_only, "fixed_shapes", device->fixed_shapes ? json_true() : NULL, "whole_k",
-                             device->whole_k ? json_true() : NULL, "m_step", device->m_step, "k_step", device->k_step,
-                             "n_step", device->n_step, "rates", stored ? rates : NULL);
-    json_decref(rates);
-    return with_numbers(json, device_numbers, device);
+    json_t *json = json_pack("{s:s, s:b, s:i, s:i, s:i}", "name", device->name, "matmul_only", device->matmul_only,
+                             "m_step", device->m_step, "k_step", device->k_step, "n_step", device->n_step);
+    for (const number_field *flag = flags; flag->key; flag++)
+        if (*(const bool *)((const char *)device + flag->offset))
+            stored &= json_object_set_new(json, flag->key, json_true()) == 0;
+    for (const number_field *field = size_numbers; field->key; field++) {
+        const int size = *(const int *)((const char *)device + field->offset);
+        if (size) stored &= json_object_set_new(json, field->key, json_integer(size)) == 0;
+    }
+    if (json_object_set_new(json, "rates", rates) == 0 && stored) return with_numbers(json, device_numbers, device);
+    json_decref(json);
+    return NULL;
 }
 
 json_t *tk_profile_to_json(const tk_profile *profile)

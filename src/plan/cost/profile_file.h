@@ -7,7 +7,7 @@
 #include "file/store/file.h"
 #include "plan/cost/profile.h"
 
-#define TK_PROFILE_FORMAT(fingerprint) (&(tk_store_format){"profile", 1, fingerprint})
+#define TK_PROFILE_FORMAT(fingerprint) (&(tk_store_format){"profile", 2, fingerprint})
 
 /* `chip` is a built-in profile's name, or a path. */
 tk_status tk_profile_find(const char *chip, tk_profile *out, tk_error *err);

@@ -103,10 +103,19 @@ static double best_deal_seconds(const tk_costs *costs, unsigned devices, const t
     return bound_s;
 }
 
-/* Padding is left out, since a plan can avoid it by giving a device whole steps of rows. */
+/* A plan can avoid these by giving a device whole steps of rows and outputs. */
+static tk_profile without_rounding(const tk_profile *profile)
+{
+    tk_profile smooth = *profile;
+    for (tk_device_profile *d = smooth.devices; d < smooth.devices + smooth.n_devices; d++) {
+        d->m_step = 1;
+        d->job_rows = d->tile_rows = d->tile_outputs = d->segment_k = d->k_padding = d->n_padding = 0;
+    }
+    return smooth;
+}
+
 double tk_always_busy_seconds(const tk_costs *costs, unsigned devices, const tk_micro_batch *pass)
 {
-    tk_profile unpadded = *costs->profile;
-    for (int d = 0; d < unpadded.n_devices; d++) unpadded.devices[d].m_step = 1;
-    return best_deal_seconds(&(tk_costs){&unpadded, costs->model, costs->types, costs->declined}, devices, pass);
+    const tk_profile smooth = without_rounding(costs->profile);
+    return best_deal_seconds(&(tk_costs){&smooth, costs->model, costs->types, costs->declined}, devices, pass);
 }

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "plan/graph.h"
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 typedef struct {
     const tk_graph *graph; /* built by the planner's costs, with each task's times; it lasts until the next run */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "plan/search/search_internal.h"
-#include "plan/shaping.h"
+#include "plan/strategy/shaping.h"
 
 enum { PATIENCE = 400 }; /* edits in a row without a notable gain */
 

@@ -55,9 +55,9 @@ static inline double tk_search_cost(const tk_search *search, tk_timing timing)
 tk_status tk_search_by_model(tk_search *search, tk_error *err);
 tk_status tk_search_as_paper(tk_search *search, tk_error *err);
 
-/* In the model alone, until done or until so much of the budget is spent: the best plan of any recipe, and a plan
+/* In the model alone, until done or until so much of the budget is spent: the best plan of any strategy, and a plan
  * improved by edits. */
-tk_status tk_search_recipes(tk_search *search, double until_s, tk_plan *best, double *cost, tk_error *err);
+tk_status tk_search_strategies(tk_search *search, double until_s, tk_plan *best, double *cost, tk_error *err);
 tk_status tk_search_edits(tk_search *search, double until_s, tk_plan *best, double *cost, tk_error *err);
 
 /* Remembers a run, and fits the model to the last few. */

@@ -11,7 +11,7 @@ enum { ROUNDS = 4, REPETITIONS = 3 };
 
 typedef struct {
     tk_search *search;
-    tk_plan first, recipe, edited;
+    tk_plan first, strategy, edited;
     double squares; /* of each run's relative distance from its plan's mean */
     int freedom;
 } rounds;
@@ -79,10 +79,10 @@ static tk_status make_first_plan(rounds *r, tk_error *err)
     if (status != TK_OK || (!search->options->without && tk_plan_tokens(&r->first) == search->shape.n_tokens))
         return status;
     double cost;
-    return tk_search_recipes(search, 0, &r->first, &cost, err);
+    return tk_search_strategies(search, 0, &r->first, &cost, err);
 }
 
-/* Edits go on from the best plan so far unless a recipe now does better. The recipe's plan is timed as well, since
+/* Edits go on from the best plan so far unless a strategy now does better. The strategy's plan is timed as well, since
  * edits exploit whatever the model has wrong. */
 static tk_status play_round(rounds *r, double thought_s, bool *has_news, tk_error *err)
 {
@@ -90,16 +90,16 @@ static tk_status play_round(rounds *r, double thought_s, bool *has_news, tk_erro
     const double start_s = tk_search_spent_s(search);
     if (!(search->options->without & TK_MECHANISM_PACE))
         TK_TRY(tk_search_correct(search, start_s + thought_s / 4, err));
-    double best_cost, recipe_cost;
+    double best_cost, strategy_cost;
     TK_TRY(tk_search_predict(search, &search->model, &search->result->plan, &best_cost, err));
-    TK_TRY(tk_search_recipes(search, start_s + thought_s * 0.6, &r->recipe, &recipe_cost, err));
-    double edited_cost = fmin(best_cost, recipe_cost);
-    TK_TRY(tk_plan_copy(&r->edited, recipe_cost < best_cost ? &r->recipe : &search->result->plan, err));
+    TK_TRY(tk_search_strategies(search, start_s + thought_s * 0.6, &r->strategy, &strategy_cost, err));
+    double edited_cost = fmin(best_cost, strategy_cost);
+    TK_TRY(tk_plan_copy(&r->edited, strategy_cost < best_cost ? &r->strategy : &search->result->plan, err));
     TK_TRY(tk_search_edits(search, start_s + thought_s, &r->edited, &edited_cost, err));
 
     *has_news = edited_cost < best_cost * (1 - SMALLEST_GAIN);
     if (*has_news) TK_TRY(challenge(r, &r->edited, true, err));
-    if (recipe_cost < best_cost && recipe_cost > edited_cost) TK_TRY(challenge(r, &r->recipe, false, err));
+    if (strategy_cost < best_cost && strategy_cost > edited_cost) TK_TRY(challenge(r, &r->strategy, false, err));
     return TK_OK;
 }
 
@@ -144,7 +144,7 @@ tk_status tk_search_by_model(tk_search *search, tk_error *err)
         if (tk_plan_copy(&result->plan, &r.first, err) != TK_OK) status = TK_NO_MEMORY;
     }
     tk_plan_free(&r.first);
-    tk_plan_free(&r.recipe);
+    tk_plan_free(&r.strategy);
     tk_plan_free(&r.edited);
     return status;
 }

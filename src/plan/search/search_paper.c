@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "plan/search/search_internal.h"
-#include "plan/shaping.h"
+#include "plan/strategy/shaping.h"
 
 enum { ROUNDS = 3 };
 
@@ -37,13 +37,13 @@ static tk_status choose_schedule(tk_search *search, tk_graph *trace, tk_error *e
         for (int in_flight = 1; in_flight <= TK_MAX_IN_FLIGHT; in_flight++)
             for (int steps = 0; steps < (in_flight > 1 ? 3 : 1); steps++) {
                 if (search->result->best.n_runs && !tk_search_can_run(search)) return TK_OK;
-                const tk_recipe recipe = {TK_RECIPE_SHARED,
-                                          .in_flight = in_flight,
-                                          .rows = TK_MAX(search->planner->max_rows >> halvings, 1),
-                                          .bias = 1,
-                                          .stagger = TK_USUAL_STAGGER,
-                                          .taper = 0.15 * steps};
-                TK_TRY(tk_recipe_plan(search->planner, &recipe, search->shape, &search->trial, err));
+                const tk_strategy strategy = {TK_STRATEGY_SHARED,
+                                              .in_flight = in_flight,
+                                              .rows = TK_MAX(search->planner->max_rows >> halvings, 1),
+                                              .bias = 1,
+                                              .stagger = TK_USUAL_STAGGER,
+                                              .taper = 0.15 * steps};
+                TK_TRY(tk_strategy_plan(search->planner, &strategy, search->shape, &search->trial, err));
                 if (tk_plan_tokens(&search->trial) < search->shape.n_tokens) continue;
                 tk_plan_run run;
                 TK_TRY(tk_search_run(search, &search->trial, &run, err));

@@ -4,13 +4,13 @@
 
 #include "plan/critical.h"
 #include "plan/policy.h"
-#include "plan/recipe.h"
 #include "plan/sim/simulate.h"
+#include "plan/strategy/strategy.h"
 
 enum { TK_MAX_CANDIDATES = 48 };
 
 typedef struct {
-    tk_recipe recipe;
+    tk_strategy strategy;
     char name[48];
     double seconds; /* predicted for the pass, or for as much of its start as any plan could hold */
 } tk_candidate;

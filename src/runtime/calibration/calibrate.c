@@ -318,6 +318,16 @@ static double streamed_gb_per_s(calibrator *c, int device)
     return cost.bytes * 1e-9 / fmax(seconds - cost.seconds, 0.01 * seconds);
 }
 
+/* Where padded rows explain the stream's whole time, it shows only the least that the bandwidth can be. */
+static bool padding_hides_bandwidth(calibrator *c, int device)
+{
+    tk_trial *stream = &c->trials[device].stream;
+    tk_profile unlimited = c->result->profile;
+    unlimited.devices[device].gb_per_s = INFINITY;
+    return unlimited.devices[device].m_step > 1 &&
+           tk_trial_cost(stream, &c->rig, &unlimited).seconds > NOTABLE_LOSS * seconds_of(c, stream);
+}
+
 static double fit_reference(calibrator *c, int device)
 {
     device_trials *t = &c->trials[device];
@@ -339,6 +349,8 @@ static double fit_reference(calibrator *c, int device)
     for (int i = 0; i < CONVERT_IN; i++) observe(c, &t->others[i], 1, observations, &fit);
     const double error = fit_rate(c, &fit, observations);
     if (!found->fixed_shapes) found->gb_per_s = streamed_gb_per_s(c, device);
+    if (padding_hides_bandwidth(c, device))
+        found->gb_per_s = fmax(found->gb_per_s, c->machine.profile.devices[device].gb_per_s);
     return error;
 }
 

@@ -1,4 +1,4 @@
-#include "plan/shaping.h"
+#include "plan/strategy/shaping.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* The ways of making a plan from predicted costs. */
-#ifndef TK_RECIPE_H
-#define TK_RECIPE_H
+#ifndef TK_STRATEGY_H
+#define TK_STRATEGY_H
 
 #include "plan/planner.h"
 
@@ -12,16 +12,16 @@ enum { TK_SERIAL_MICRO_BATCH = 512, TK_MAX_IN_FLIGHT = 4 };
 
 typedef enum {
     /* One micro-batch at a time. */
-    TK_RECIPE_ONLY,      /* all that `device` takes, from gate_rows up */
-    TK_RECIPE_NPU_FIRST, /* `device` keeps at least half of each matmul, split by weights, in large micro-batches */
-    TK_RECIPE_SPLIT,     /* each matmul where it is fastest */
+    TK_STRATEGY_ONLY,      /* all that `device` takes, from gate_rows up */
+    TK_STRATEGY_NPU_FIRST, /* `device` keeps at least half of each matmul, split by weights, in large micro-batches */
+    TK_STRATEGY_SPLIT,     /* each matmul where it is fastest */
     /* Several at once, with the devices' loads in balance. */
-    TK_RECIPE_SHARED, /* equal micro-batches; every matmul is split in the same proportion */
-    TK_RECIPE_LANES,  /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
-} tk_recipe_kind;
+    TK_STRATEGY_SHARED, /* equal micro-batches; every matmul is split in the same proportion */
+    TK_STRATEGY_LANES,  /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
+} tk_strategy_kind;
 
 typedef struct {
-    tk_recipe_kind kind;
+    tk_strategy_kind kind;
     int device, gate_rows;
     int in_flight;  /* for SHARED; for LANES, how many of them an accelerator has */
     int rows;       /* about how many tokens are in flight together */
@@ -31,13 +31,13 @@ typedef struct {
                      as much below, since it has more keys to attend to */
     bool equal;
     unsigned spared; /* a bit for each device in use that an overlap leaves idle; never the home device */
-} tk_recipe;
+} tk_strategy;
 
 /* Plans the pass, or as much of its start as one plan holds. Reuses the plan's memory. */
-tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
-                         tk_error *err);
+tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
+                           tk_error *err);
 
-/* Whether TK_RECIPE_LANES gives each device two lanes for so many rows, which they then share out as they go. */
-bool tk_recipe_pools(const tk_planner *planner, int rows);
+/* Whether TK_STRATEGY_LANES gives each device two lanes for so many rows, which they then share out as they go. */
+bool tk_strategy_pools(const tk_planner *planner, int rows);
 
 #endif

@@ -1,4 +1,4 @@
-#include "plan/balance.h"
+#include "plan/strategy/balance.h"
 
 #include <math.h>
 

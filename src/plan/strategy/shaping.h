@@ -3,7 +3,7 @@
 #define TK_SHAPING_H
 
 #include "plan/critical.h"
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 /* Edits `plan`, which has the micro-batches of the graph that `critical` describes. A critical stage's matmuls move
  * towards the split at which its devices finish together, at the speeds that the trace shows. Another stage yields the

@@ -1,9 +1,9 @@
-#include "plan/recipe.h"
+#include "plan/strategy/strategy.h"
 
 #include <math.h>
 #include <stdio.h>
 
-#include "plan/balance.h"
+#include "plan/strategy/balance.h"
 
 /* An accelerator waits for its host at most about this share of its time on a layer. */
 #define SLICES_PER_LAYER 48
@@ -87,31 +87,31 @@ static tk_placement_options any_split(const tk_planner *planner)
     return (tk_placement_options){planner->devices, (1U << TK_DIM_COUNT) - 1, -1};
 }
 
-static tk_status plan_serial(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+static tk_status plan_serial(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
                              tk_error *err)
 {
-    const char *device = planner->costs.profile->devices[recipe->device].name;
-    const bool whole = recipe->kind == TK_RECIPE_ONLY;
+    const char *device = planner->costs.profile->devices[strategy->device].name;
+    const bool whole = strategy->kind == TK_STRATEGY_ONLY;
     cut_evenly(planner, shape, whole ? TK_SERIAL_MICRO_BATCH : planner->max_rows, plan);
     TK_TRY(tk_plan_reserve(plan, err));
     tk_placement_options options = any_split(planner);
-    if (recipe->kind == TK_RECIPE_NPU_FIRST)
-        options = (tk_placement_options){planner->devices, 1U << TK_DIM_N, recipe->device};
+    if (strategy->kind == TK_STRATEGY_NPU_FIRST)
+        options = (tk_placement_options){planner->devices, 1U << TK_DIM_N, strategy->device};
     memo seen = {0};
     for (int i = 0; i < plan->n_micro_batches; i++) {
         if (whole)
-            place_on_device(planner, plan, i, recipe->device);
+            place_on_device(planner, plan, i, strategy->device);
         else
             place_each_matmul(planner, shape, plan, i, options, &seen);
     }
-    plan->gate_rows = recipe->gate_rows;
-    if (recipe->gate_rows)
-        snprintf(plan->name, sizeof plan->name, "gate:%d", recipe->gate_rows);
+    plan->gate_rows = strategy->gate_rows;
+    if (strategy->gate_rows)
+        snprintf(plan->name, sizeof plan->name, "gate:%d", strategy->gate_rows);
     else
         snprintf(plan->name, sizeof plan->name,
-                 whole                             ? "only:%s"
-                 : recipe->kind == TK_RECIPE_SPLIT ? "split"
-                                                   : "%s-first",
+                 whole                                 ? "only:%s"
+                 : strategy->kind == TK_STRATEGY_SPLIT ? "split"
+                                                       : "%s-first",
                  device);
     return TK_OK;
 }
@@ -172,23 +172,23 @@ static tk_placement shared_placement(const tk_planner *planner, const tk_micro_b
     return best;
 }
 
-static int waves_for(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape)
+static int waves_for(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape)
 {
-    return TK_CEIL_DIV(shape.n_tokens, TK_MIN(recipe->rows, planner->max_rows));
+    return TK_CEIL_DIV(shape.n_tokens, TK_MIN(strategy->rows, planner->max_rows));
 }
 
 /* Every wave is cut alike, at multiples of the accelerator's step where they are large enough, as it pads the rest. */
-static void cut_tapered(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan)
+static void cut_tapered(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan)
 {
-    const int count = recipe->in_flight, accelerator = tk_planner_accelerator(planner);
-    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape));
-    int step = accelerator < 0 || recipe->equal ? 1 : planner->costs.profile->devices[accelerator].m_step;
+    const int count = strategy->in_flight, accelerator = tk_planner_accelerator(planner);
+    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape));
+    int step = accelerator < 0 || strategy->equal ? 1 : planner->costs.profile->devices[accelerator].m_step;
     while (step > 1 && step * count > rows) step /= 2;
     plan->n_micro_batches = 0;
     for (int left = shape.n_tokens, begin = 0, i = 0; left > 0 && plan->n_micro_batches < TK_PLAN_MICRO_BATCHES;
          i = (i + 1) % count) {
         const double through = (i + 1.0) / count;
-        const double share = through + recipe->taper * through * (1 - through) * count / TK_MAX(count - 1, 1);
+        const double share = through + strategy->taper * through * (1 - through) * count / TK_MAX(count - 1, 1);
         if (i == 0) begin = 0;
         const int end = i == count - 1 ? rows : TK_MIN((int)lround(share * rows / step) * step, rows);
         if (end <= begin) continue;
@@ -197,14 +197,14 @@ static void cut_tapered(const tk_planner *planner, const tk_recipe *recipe, tk_p
     }
 }
 
-static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+static tk_status plan_shared(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
                              tk_error *err)
 {
-    plan->in_flight = recipe->in_flight;
+    plan->in_flight = strategy->in_flight;
     if (planner->n_sizes)
         cut_evenly(planner, shape, 0, plan);
     else
-        cut_tapered(planner, recipe, shape, plan);
+        cut_tapered(planner, strategy, shape, plan);
     TK_TRY(tk_plan_reserve(plan, err));
     double shares[TK_MAX_DEVICES], elapsed_s = 0;
     for (int i = 0; i < plan->n_micro_batches; i++) {
@@ -212,41 +212,41 @@ static tk_status plan_shared(const tk_planner *planner, const tk_recipe *recipe,
         tk_micro_batch batch = tk_plan_micro_batch(plan, shape, i, &span);
         batch.n_outputs = batch.n_rows;
         /* The micro-batches in flight together are balanced as one, at their mean depth. */
-        if (i % recipe->in_flight == 0) {
-            const int together = TK_MIN(recipe->in_flight, plan->n_micro_batches - i);
+        if (i % strategy->in_flight == 0) {
+            const int together = TK_MIN(strategy->in_flight, plan->n_micro_batches - i);
             int rows = 0;
             for (int j = 0; j < together; j++) rows += plan->sizes[i + j];
             const tk_load load = tk_layer_load(planner, rows / together, span.depth + (rows - rows / together) / 2);
-            tk_balance_splits(planner, tk_paced_load(planner, load, together, &elapsed_s), recipe->bias, shares);
+            tk_balance_splits(planner, tk_paced_load(planner, load, together, &elapsed_s), strategy->bias, shares);
         }
         for (int op = 0; op < plan->n_ops; op++)
             *tk_plan_placement(plan, i, op) = shared_placement(planner, &batch, op, shares);
     }
-    snprintf(plan->name, sizeof plan->name, "overlap of %d, split matmuls", recipe->in_flight);
+    snprintf(plan->name, sizeof plan->name, "overlap of %d, split matmuls", strategy->in_flight);
     return TK_OK;
 }
 
 enum { FEWEST_ROWS_TO_POOL = 256 }; /* fewer would read the weights too often */
 
-bool tk_recipe_pools(const tk_planner *planner, int rows)
+bool tk_strategy_pools(const tk_planner *planner, int rows)
 {
     return TK_MIN(rows, planner->max_rows) >= FEWEST_ROWS_TO_POOL &&
            tk_devices_are_alike(planner->costs.profile, planner->devices);
 }
 
 /* An accelerator's lanes come first: the other devices' can then lag without holding it up. */
-static int list_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape,
+static int list_lanes(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape,
                       int lanes[2 * TK_MAX_IN_FLIGHT])
 {
     double shares[TK_MAX_DEVICES];
-    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape)),
+    const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape)),
               accelerator = tk_planner_accelerator(planner);
-    tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth), recipe->bias, shares);
+    tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth), strategy->bias, shares);
     int n_lanes = 0;
-    for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < recipe->in_flight; i++)
+    for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < strategy->in_flight; i++)
         lanes[n_lanes++] = accelerator;
     /* A second lane each lets devices that are alike even out their work as they go. */
-    const bool pools = tk_recipe_pools(planner, rows);
+    const bool pools = tk_strategy_pools(planner, rows);
     for (int round = 0; round < 1 + pools; round++)
         for (int d = 0; d < planner->costs.profile->n_devices; d++)
             if (d != accelerator && shares[d] > 0) lanes[n_lanes++] = d;
@@ -254,10 +254,10 @@ static int list_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pas
 }
 
 /* A wave is one micro-batch in each lane. A lane whose device has no time to spare gets a single token. */
-static void cut_into_waves(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, const int *lanes,
-                           tk_plan *plan)
+static void cut_into_waves(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape,
+                           const int *lanes, tk_plan *plan)
 {
-    const int n_lanes = plan->in_flight, n_waves = waves_for(planner, recipe, shape),
+    const int n_lanes = plan->in_flight, n_waves = waves_for(planner, strategy, shape),
               accelerator = tk_planner_accelerator(planner);
     double elapsed_s = 0;
     plan->n_micro_batches = 0;
@@ -267,8 +267,8 @@ static void cut_into_waves(const tk_planner *planner, const tk_recipe *recipe, t
         /* Floors and reconfiguring count once for each micro-batch, so the load is that of one. */
         const int each = TK_CEIL_DIV(rows, n_lanes);
         const tk_load load = tk_layer_load(planner, each, shape.depth + done + (rows - each) / 2);
-        tk_balance_lanes(planner, tk_paced_load(planner, load, n_lanes, &elapsed_s), recipe->bias, shares);
-        if (accelerator >= 0) shares[accelerator] /= recipe->in_flight;
+        tk_balance_lanes(planner, tk_paced_load(planner, load, n_lanes, &elapsed_s), strategy->bias, shares);
+        if (accelerator >= 0) shares[accelerator] /= strategy->in_flight;
         for (int lane = 0; lane < n_lanes; lane++) total += shares[lanes[lane]];
         for (int lane = 0, begin = 0; lane < n_lanes && begin < rows; lane++) {
             share += total > 0 ? shares[lanes[lane]] / total : 1.0 / n_lanes;
@@ -284,34 +284,34 @@ static void cut_into_waves(const tk_planner *planner, const tk_recipe *recipe, t
     }
 }
 
-static tk_status plan_lanes(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
+static tk_status plan_lanes(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
                             tk_error *err)
 {
     int lanes[2 * TK_MAX_IN_FLIGHT];
-    const int n_lanes = plan->in_flight = list_lanes(planner, recipe, shape, lanes);
-    if (recipe->equal || planner->n_sizes)
-        cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, recipe, shape) * n_lanes), plan);
+    const int n_lanes = plan->in_flight = list_lanes(planner, strategy, shape, lanes);
+    if (strategy->equal || planner->n_sizes)
+        cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape) * n_lanes), plan);
     else
-        cut_into_waves(planner, recipe, shape, lanes, plan);
+        cut_into_waves(planner, strategy, shape, lanes, plan);
     TK_TRY(tk_plan_reserve(plan, err));
     for (int i = 0; i < plan->n_micro_batches; i++) place_on_device(planner, plan, i, lanes[i % n_lanes]);
     snprintf(plan->name, sizeof plan->name, "overlap of %d, a device each", n_lanes);
     return TK_OK;
 }
 
-tk_status tk_recipe_plan(const tk_planner *planner, const tk_recipe *recipe, tk_pass_shape shape, tk_plan *plan,
-                         tk_error *err)
+tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
+                           tk_error *err)
 {
     *plan = (tk_plan){.in_flight = 1,
                       .n_ops = planner->costs.model->n_ops,
                       .placements = plan->placements,
                       .capacity = plan->capacity};
-    if (recipe->kind != TK_RECIPE_SHARED && recipe->kind != TK_RECIPE_LANES)
-        return plan_serial(planner, recipe, shape, plan, err);
+    if (strategy->kind != TK_STRATEGY_SHARED && strategy->kind != TK_STRATEGY_LANES)
+        return plan_serial(planner, strategy, shape, plan, err);
     tk_planner working = *planner;
-    working.devices &= ~recipe->spared;
-    TK_TRY((recipe->kind == TK_RECIPE_SHARED ? plan_shared : plan_lanes)(&working, recipe, shape, plan, err));
+    working.devices &= ~strategy->spared;
+    TK_TRY((strategy->kind == TK_STRATEGY_SHARED ? plan_shared : plan_lanes)(&working, strategy, shape, plan, err));
     finish_overlap(&working, shape, plan);
-    plan->stagger = recipe->stagger;
+    plan->stagger = strategy->stagger;
     return TK_OK;
 }

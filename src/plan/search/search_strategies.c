@@ -1,10 +1,10 @@
-/* Finds the recipe whose plan does best in the model: each form once, then the settings of the best two. */
+/* Finds the strategy whose plan does best in the model: each form once, then the settings of the best two. */
 #include <math.h>
 
 #include "plan/search/search_internal.h"
 
 typedef struct {
-    tk_recipe recipe;
+    tk_strategy strategy;
     double cost;
 } entry;
 
@@ -24,17 +24,17 @@ static void conform(unsigned without, tk_plan *plan)
         plan->placements[i] = tk_place_on(tk_placement_device(&plan->placements[i]));
 }
 
-/* The cost is infinite for a recipe that is not tried. Time does not run out before there is a plan. */
-static tk_status try_recipe(survey *s, entry *e, tk_error *err)
+/* The cost is infinite for a strategy that is not tried. Time does not run out before there is a plan. */
+static tk_status try_strategy(survey *s, entry *e, tk_error *err)
 {
     tk_search *search = s->search;
     e->cost = INFINITY;
     if (isfinite(s->cost) && tk_search_spent_s(search) > s->until_s) return TK_OK;
     tk_planner planner = *search->planner;
     planner.costs.profile = &search->model;
-    e->recipe.equal = search->options->without & TK_MECHANISM_ASYMMETRY;
-    if (e->recipe.equal && e->recipe.taper) return TK_OK;
-    TK_TRY(tk_recipe_plan(&planner, &e->recipe, search->shape, &search->trial, err));
+    e->strategy.equal = search->options->without & TK_MECHANISM_ASYMMETRY;
+    if (e->strategy.equal && e->strategy.taper) return TK_OK;
+    TK_TRY(tk_strategy_plan(&planner, &e->strategy, search->shape, &search->trial, err));
     if (tk_plan_tokens(&search->trial) < search->shape.n_tokens) return TK_OK;
     conform(search->options->without, &search->trial);
     TK_TRY(tk_search_predict(search, &search->model, &search->trial, &e->cost, err));
@@ -43,11 +43,11 @@ static tk_status try_recipe(survey *s, entry *e, tk_error *err)
     return tk_plan_copy(s->best, &search->trial, err);
 }
 
-static tk_status try_form(survey *s, tk_recipe recipe, tk_error *err)
+static tk_status try_form(survey *s, tk_strategy strategy, tk_error *err)
 {
-    entry e = {.recipe = recipe};
-    TK_TRY(try_recipe(s, &e, err));
-    if (!recipe.in_flight || e.cost >= s->leaders[1].cost || e.cost == s->leaders[0].cost) return TK_OK;
+    entry e = {.strategy = strategy};
+    TK_TRY(try_strategy(s, &e, err));
+    if (!strategy.in_flight || e.cost >= s->leaders[1].cost || e.cost == s->leaders[0].cost) return TK_OK;
     const bool leads = e.cost < s->leaders[0].cost;
     s->leaders[1] = leads ? s->leaders[0] : e;
     if (leads) s->leaders[0] = e;
@@ -59,20 +59,20 @@ static tk_status try_forms(survey *s, tk_error *err)
     const tk_planner *planner = s->search->planner;
     const int accelerator = tk_planner_accelerator(planner), n_tokens = s->search->shape.n_tokens;
     const int most = s->search->options->without & TK_MECHANISM_OVERLAP ? 1 : TK_MAX_IN_FLIGHT;
-    TK_TRY(try_form(s, (tk_recipe){.kind = TK_RECIPE_SPLIT}, err));
-    if (accelerator >= 0) TK_TRY(try_form(s, (tk_recipe){TK_RECIPE_NPU_FIRST, .device = accelerator}, err));
+    TK_TRY(try_form(s, (tk_strategy){.kind = TK_STRATEGY_SPLIT}, err));
+    if (accelerator >= 0) TK_TRY(try_form(s, (tk_strategy){TK_STRATEGY_NPU_FIRST, .device = accelerator}, err));
     for (int d = 0; d < TK_MAX_DEVICES; d++)
-        if (planner->devices >> d & 1) TK_TRY(try_form(s, (tk_recipe){TK_RECIPE_ONLY, .device = d}, err));
+        if (planner->devices >> d & 1) TK_TRY(try_form(s, (tk_strategy){TK_STRATEGY_ONLY, .device = d}, err));
     for (int quarters = 4, n_waves = 0; quarters >= 2; quarters--) {
         const int rows = TK_MAX(planner->max_rows * quarters / 4, 1);
         if (TK_CEIL_DIV(n_tokens, rows) == n_waves) continue;
         n_waves = TK_CEIL_DIV(n_tokens, rows);
         for (int in_flight = most; in_flight >= 1; in_flight--) {
-            tk_recipe recipe = {TK_RECIPE_SHARED, .in_flight = in_flight, .rows = rows, .bias = 1,
-                                .stagger = TK_USUAL_STAGGER};
-            TK_TRY(try_form(s, recipe, err));
-            recipe.kind = TK_RECIPE_LANES;
-            if (accelerator >= 0 || in_flight == 1) TK_TRY(try_form(s, recipe, err));
+            tk_strategy strategy = {TK_STRATEGY_SHARED, .in_flight = in_flight, .rows = rows, .bias = 1,
+                                    .stagger = TK_USUAL_STAGGER};
+            TK_TRY(try_form(s, strategy, err));
+            strategy.kind = TK_STRATEGY_LANES;
+            if (accelerator >= 0 || in_flight == 1) TK_TRY(try_form(s, strategy, err));
         }
     }
     return TK_OK;
@@ -81,16 +81,16 @@ static tk_status try_forms(survey *s, tk_error *err)
 /* Each setting moves one way for as long as that helps, then the other. */
 static tk_status try_settings(survey *s, entry *leader, double scale, tk_error *err)
 {
-    static const tk_recipe steps[] = {{.bias = 0.1},     {.bias = -0.1},   {.stagger = -0.25},
-                                      {.stagger = 0.25}, {.taper = 0.125}, {.taper = -0.125}};
-    for (const tk_recipe *step = steps; isfinite(leader->cost) && step < steps + TK_COUNT(steps);) {
+    static const tk_strategy steps[] = {{.bias = 0.1},     {.bias = -0.1},   {.stagger = -0.25},
+                                        {.stagger = 0.25}, {.taper = 0.125}, {.taper = -0.125}};
+    for (const tk_strategy *step = steps; isfinite(leader->cost) && step < steps + TK_COUNT(steps);) {
         entry e = *leader;
-        e.recipe.bias += scale * step->bias;
-        e.recipe.stagger += scale * step->stagger;
-        e.recipe.taper += scale * step->taper;
-        if (e.recipe.bias >= 0 && e.recipe.stagger >= 0 && fabs(e.recipe.taper) < 0.9 &&
-            (!step->taper || e.recipe.kind == TK_RECIPE_SHARED))
-            TK_TRY(try_recipe(s, &e, err));
+        e.strategy.bias += scale * step->bias;
+        e.strategy.stagger += scale * step->stagger;
+        e.strategy.taper += scale * step->taper;
+        if (e.strategy.bias >= 0 && e.strategy.stagger >= 0 && fabs(e.strategy.taper) < 0.9 &&
+            (!step->taper || e.strategy.kind == TK_STRATEGY_SHARED))
+            TK_TRY(try_strategy(s, &e, err));
         if (e.cost < leader->cost)
             *leader = e;
         else
@@ -99,7 +99,7 @@ static tk_status try_settings(survey *s, entry *leader, double scale, tk_error *
     return TK_OK;
 }
 
-tk_status tk_search_recipes(tk_search *search, double until_s, tk_plan *best, double *cost, tk_error *err)
+tk_status tk_search_strategies(tk_search *search, double until_s, tk_plan *best, double *cost, tk_error *err)
 {
     survey s = {search, until_s, best, INFINITY, {{.cost = INFINITY}, {.cost = INFINITY}}};
     TK_TRY(try_forms(&s, err));
