@@ -91,13 +91,17 @@ def test_real_vocabulary(name, tmp_path):
 
 
 def test_real_gemma_vocabulary(tmp_path):
-    check_json(tmp_path, families.gemma(*read_bpe(peer_vocabulary("gemma-4"))))
+    path = peer_vocabulary("gemma-4")
+    tokenizer = families.gemma(*read_bpe(path))
+    check_json(tmp_path, tokenizer)
+    check(path, tokenizer)
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen35", "llama-bpe", "deepseek-coder"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen35", "llama-bpe", "deepseek-coder", "gemma-4", "refact"])
 def test_peer_vectors(name):
     path = peer_vocabulary(name)
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    texts = Path(f"{path}.inp").read_bytes().decode().removesuffix(separator).split(separator)
     expected = [[int(i) for i in line.split()] for line in Path(f"{path}.out").read_text().splitlines()]
     (bos, _), *results = encode(path, ["", *texts])
     assert len(expected) > 40

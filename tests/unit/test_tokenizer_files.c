@@ -335,6 +335,103 @@ static void gguf_names_its_ends_and_pads_its_vocabulary(void **state)
     assert_string_equal(encode("ab[PAD3]", 0, 0), "2");
 }
 
+enum { NORMAL = 1, CONTROL = 3, USER_DEFINED = 4 };
+
+typedef struct {
+    const char *spelling;
+    uint32_t type;
+    bool is_control, ends_turn; /* as expected */
+} known_token;
+
+/* The first token is the EOS. The one merge is "a b", and `listed` ends a turn by its id. */
+static void load_tokens(const char *model, const known_token *tokens, size_t count, const char *key, uint32_t listed)
+{
+    tk_buffer file = {0};
+    gguf_begin(&file, 0, 8);
+    gguf_put_key(&file, "general.architecture", GGUF_STRING);
+    gguf_put_string(&file, "gemma3");
+    gguf_put_key(&file, "tokenizer.ggml.model", GGUF_STRING);
+    gguf_put_string(&file, model);
+    gguf_put_u32_key(&file, "tokenizer.ggml.eos_token_id", 0);
+    gguf_put_array_key(&file, "tokenizer.ggml.tokens", GGUF_STRING, count);
+    for (size_t i = 0; i < count; i++) gguf_put_string(&file, tokens[i].spelling);
+    gguf_put_array_key(&file, "tokenizer.ggml.token_type", GGUF_I32, count);
+    for (size_t i = 0; i < count; i++) gguf_put(&file, tokens[i].type, 4);
+    gguf_put_array_key(&file, "tokenizer.ggml.scores", GGUF_F32, count);
+    for (size_t i = 0; i < count; i++) gguf_put(&file, 0, 4);
+    gguf_put_array_key(&file, "tokenizer.ggml.merges", GGUF_STRING, 1);
+    gguf_put_string(&file, "a b");
+    if (strstr(key, "_ids")) {
+        gguf_put_array_key(&file, key, GGUF_I32, 2);
+        gguf_put(&file, 0, 4);
+        gguf_put(&file, listed, 4);
+    } else {
+        gguf_put_u32_key(&file, key, listed);
+    }
+    assert_ok(load(scratch_write("known.gguf", file.data, file.size)));
+    tk_buffer_free(&file);
+}
+
+static void expect_roles(const known_token *tokens, size_t count)
+{
+    for (int32_t id = 0; id < (int32_t)count; id++) {
+        if (tk_tokenizer_is_control(tokenizer, id) != tokens[id].is_control ||
+            tk_tokenizer_ends_turn(tokenizer, id) != tokens[id].ends_turn)
+            fail_msg("wrong role for %s", tokens[id].spelling);
+    }
+}
+
+static void turn_markers_count_whatever_their_type(void **state)
+{
+    (void)state;
+    static const known_token GEMMA[] = {
+        {"<eos>", CONTROL, true, true}, {"<start_of_turn>", NORMAL, true, false}, {"<end_of_turn>", NORMAL, true, true},
+        {"</s>", NORMAL, false, false}, {"a", NORMAL, false, false}, {"\u2581", NORMAL, false, false},
+    };
+    load_tokens("llama", GEMMA, TK_COUNT(GEMMA), "tokenizer.ggml.eot_token_id", 0);
+    expect_roles(GEMMA, TK_COUNT(GEMMA));
+    assert_string_equal(encode("<start_of_turn>a<end_of_turn>", 0, 0), "1 4 2");
+    assert_string_equal(encode("<end_of_turn>", 0, 1), ""); /* quoted, it is letters that this vocabulary lacks */
+
+    assert_ok(load_json("'model':{'vocab':{'<eos>':0,'<start_of_turn>':1,'<end_of_turn>':2,'</s>':3,'a':4},'merges':[]}"));
+    expect_roles(GEMMA, 5);
+    assert_string_equal(encode("<start_of_turn>a<end_of_turn>", 0, 0), "1 4 2");
+}
+
+static void tokens_that_start_another_file_end_a_turn(void **state)
+{
+    (void)state;
+    static const known_token CODER[] = {
+        {"<|im_end|>", CONTROL, true, true}, {"<listed>", CONTROL, true, true}, {"<|fim_pad|>", USER_DEFINED, true, true},
+        {"<|repo_name|>", NORMAL, true, true}, {"<|file_sep|>", CONTROL, true, true}, {"<reponame>", CONTROL, true, true},
+        {"<|fim_prefix|>", CONTROL, true, false}, {"<|im_start|>", CONTROL, true, false}, {"<PAD>", NORMAL, false, false},
+    };
+    static const char *const KEYS[] = {"tokenizer.ggml.eos_token_ids", "tokenizer.ggml.fim_pad_token_id",
+                                       "tokenizer.ggml.fim_rep_token_id", "tokenizer.ggml.fim_sep_token_id"};
+    for (size_t i = 0; i < TK_COUNT(KEYS); i++) {
+        load_tokens("llama", CODER, TK_COUNT(CODER), KEYS[i], 1);
+        expect_roles(CODER, TK_COUNT(CODER));
+    }
+    assert_ok(load_json(MODEL ",'added_tokens':[{'id':8,'content':'<|file_sep|>'},{'id':9,'content':'<|fim_prefix|>'}]"));
+    assert_true(tk_tokenizer_ends_turn(tokenizer, 8));
+    assert_false(tk_tokenizer_ends_turn(tokenizer, 9));
+}
+
+static void gemma_4_merges_by_rank_and_guards_its_markers(void **state)
+{
+    (void)state;
+    static const known_token GEMMA[] = {
+        {"<eos>", CONTROL, true, true}, {"<bos>", CONTROL, true, false}, {"a", NORMAL, false, false},
+        {"b", NORMAL, false, false}, {"ab", NORMAL, false, false}, {"\u2581", NORMAL, false, false},
+        {"\u2581a", NORMAL, false, false}, {"<|turn>", CONTROL, true, false}, {"<turn|>", CONTROL, true, true},
+        {"<|tool_response>", USER_DEFINED, true, true}, {"<channel|>", USER_DEFINED, true, false},
+        {"</s>", CONTROL, true, false},
+    };
+    load_tokens("gemma4", GEMMA, TK_COUNT(GEMMA), "tokenizer.ggml.eot_token_id", 0);
+    expect_roles(GEMMA, TK_COUNT(GEMMA));
+    assert_string_equal(encode("ab a<turn|>", 0, 0), "1 4 5 2 8");
+}
+
 static void a_bad_gguf_vocabulary_is_refused_by_name(void **state)
 {
     (void)state;
@@ -403,6 +500,9 @@ int main(void)
         capped_test(a_gguf_vocabulary_is_limited),
         cmocka_unit_test(a_bad_tokenizer_json_is_refused_by_name),
         cmocka_unit_test(gguf_names_its_ends_and_pads_its_vocabulary),
+        cmocka_unit_test(turn_markers_count_whatever_their_type),
+        cmocka_unit_test(tokens_that_start_another_file_end_a_turn),
+        cmocka_unit_test(gemma_4_merges_by_rank_and_guards_its_markers),
         cmocka_unit_test(a_bad_gguf_vocabulary_is_refused_by_name),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

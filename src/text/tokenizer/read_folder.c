@@ -196,6 +196,7 @@ static tk_status read_files(tk_tokenizer *tokenizer, json_t *const files[N_FILES
     if (status == TK_OK) {
         read_options(tokenizer, model);
         TK_TRY(read_bos_and_ends(tokenizer, files, err)); /* names its own files */
+        tk_tokenizer_mark_known(tokenizer);
         status =
             tk_bpe_read_merges(&tokenizer->bpe, &tokenizer->vocab, read_merge, merges, json_array_size(merges), err);
     }

@@ -20,13 +20,13 @@
                "]*|" WHITESPACE
 
 typedef struct {
-    const char *names[4];
+    const char *names[5];
     const char *patterns[6]; /* each cuts up the words of the one before */
     bool nfc, whole_words, adds_bos;
 } known_pre_tokenizer;
 
 static const known_pre_tokenizer known_pre_tokenizers[] = {
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "lfm2"},
      .patterns = {PLAIN_WORDS("\\p{N}{1,3}")},
      .whole_words = true,
      .adds_bos = true},
@@ -35,7 +35,7 @@ static const known_pre_tokenizer known_pre_tokenizers[] = {
     {.names = {"qwen35"}, .patterns = {MARKED_WORDS}, .nfc = true},
     {.names = {"tekken", "pixtral"}, .patterns = {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
     {.names = {"gpt-4o"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
-    {.names = {"smollm", "starcoder"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
+    {.names = {"smollm", "starcoder", "refact"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
     {.names = {"gpt-2"}, .patterns = {TK_GPT2_PATTERN}},
     {.names = {"deepseek-coder"},
      .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", TK_DIGIT_PATTERN},
@@ -66,12 +66,12 @@ static bool read_flag(const tk_gguf *gguf, const char *key, bool fallback)
 }
 
 /* Leaves *id alone if the key is absent. */
-static tk_status read_id(const tk_gguf *gguf, const char *key, const tk_vocab *vocab, int32_t *id, tk_error *err)
+static tk_status read_id(const tk_gguf *gguf, const char *key, size_t index, const tk_vocab *vocab, int32_t *id, tk_error *err)
 {
     const tk_gguf_value *value = tk_gguf_find(gguf, key);
     int64_t number;
     if (!value) return TK_OK;
-    if (!tk_gguf_int(value, 0, &number)) return tk_fail(err, TK_INVALID, "%s is not an integer", key);
+    if (!tk_gguf_int(value, index, &number)) return tk_fail(err, TK_INVALID, "%s is not an integer", key);
     const bool none = number == -1 || number == UINT32_MAX;
     if (!none && (number < 0 || number >= vocab->size))
         return tk_fail(err, TK_INVALID, "%s is %lld, outside the vocabulary of %d tokens", key, (long long)number,
@@ -80,9 +80,18 @@ static tk_status read_id(const tk_gguf *gguf, const char *key, const tk_vocab *v
     return TK_OK;
 }
 
+/* Ollama's own files of these architectures name the wrong one. */
+static short_text read_pre_tokenizer_name(const tk_gguf *gguf)
+{
+    const short_text name = read_name(gguf, KEY("pre")), architecture = read_name(gguf, "general.architecture");
+    if (strcmp(architecture.text, "gptoss") == 0) return (short_text){"gpt-4o"};
+    if (strcmp(architecture.text, "mistral3") == 0 && strcmp(name.text, "default") == 0) return (short_text){"tekken"};
+    return name;
+}
+
 static tk_status choose_pre_tokenizer(const tk_gguf *gguf, const known_pre_tokenizer **out, tk_error *err)
 {
-    const short_text name = read_name(gguf, KEY("pre"));
+    const short_text name = read_pre_tokenizer_name(gguf);
     char supported[512] = "";
     for (size_t i = 0; i < TK_COUNT(known_pre_tokenizers); i++) {
         *out = &known_pre_tokenizers[i];
@@ -112,12 +121,21 @@ static tk_status set_up_byte_level(tk_tokenizer *tokenizer, const tk_gguf *gguf,
     return TK_OK;
 }
 
+/* Gemma 4 spells as SentencePiece does, but merges by rank. Ollama's files say so only in the pre-tokenizer. */
+static bool is_gemma4(const tk_gguf *gguf)
+{
+    return strcmp(read_name(gguf, KEY("model")).text, "gemma4") == 0 ||
+           strcmp(read_name(gguf, KEY("pre")).text, "gemma4") == 0;
+}
+
 static tk_status set_up_sentencepiece(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
 {
     tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
     tokenizer->adds_bos = true;
     TK_TRY(tk_pipeline_add_metaspace(&tokenizer->normalizer, "never", err));
-    if (!read_flag(gguf, KEY("add_space_prefix"), true)) return TK_OK;
+    /* No Gemma has the prefix, and Ollama's files do not say so. */
+    const bool is_gemma = is_gemma4(gguf) || strncmp(read_name(gguf, "general.architecture").text, "gemma", 5) == 0;
+    if (is_gemma || !read_flag(gguf, KEY("add_space_prefix"), true)) return TK_OK;
     const short_text scheme = read_name(gguf, KEY("metaspace.prepend_scheme"));
     if (scheme.text[0]) return tk_pipeline_add_metaspace(&tokenizer->pre_tokenizer, scheme.text, err);
     const tk_text_step prefix = {TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = TK_PREFIX_ALWAYS};
@@ -182,31 +200,45 @@ static tk_status read_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_er
     return TK_OK;
 }
 
-/* SentencePiece's usual token, for a file that gives no id. Gemma's <s> and </s> are HTML tags, and do not count. */
-static int32_t find_default(const tk_vocab *vocab, const char *spelling)
+/* SentencePiece's usual token, for a file that gives no id. Gemma's <s> and </s> are HTML tags, and it has others. */
+static int32_t find_default(const tk_vocab *vocab, const char *gemma_spelling, const char *spelling)
 {
-    const int32_t id = tk_vocab_find(vocab, spelling, strlen(spelling));
+    int32_t id = tk_vocab_find(vocab, gemma_spelling, strlen(gemma_spelling));
+    if (id < 0) id = tk_vocab_find(vocab, spelling, strlen(spelling));
     return id >= 0 && vocab->tokens[id].kind != TK_TOKEN_ADDED ? id : -1;
+}
+
+static tk_status read_other_ends(tk_vocab *vocab, const tk_gguf *gguf, tk_error *err)
+{
+    static const char *const KEYS[] = {KEY("eot_token_id"),     KEY("eom_token_id"),     KEY("eos_token_ids"),
+                                       KEY("fim_pad_token_id"), KEY("fim_rep_token_id"), KEY("fim_sep_token_id")};
+    for (size_t i = 0; i < TK_COUNT(KEYS); i++) {
+        const tk_gguf_value *value = tk_gguf_find(gguf, KEYS[i]);
+        for (size_t index = 0; value && index < tk_gguf_length(value); index++) {
+            int32_t id = -1;
+            TK_TRY(read_id(gguf, KEYS[i], index, vocab, &id, err));
+            if (id >= 0) tk_vocab_mark_end(vocab, id);
+        }
+    }
+    return TK_OK;
 }
 
 static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
 {
     tk_vocab *vocab = &tokenizer->vocab;
     if (!tokenizer->bpe.byte_level) {
-        tokenizer->bos = find_default(vocab, "<s>");
-        tokenizer->eos = find_default(vocab, "</s>");
-        tokenizer->bpe.unknown = find_default(vocab, "<unk>");
-        TK_TRY(read_id(gguf, KEY("unknown_token_id"), vocab, &tokenizer->bpe.unknown, err));
+        tokenizer->bos = find_default(vocab, "<bos>", "<s>");
+        tokenizer->eos = find_default(vocab, "<eos>", "</s>");
+        tokenizer->bpe.unknown = find_default(vocab, "<unk>", "<unk>");
+        TK_TRY(read_id(gguf, KEY("unknown_token_id"), 0, vocab, &tokenizer->bpe.unknown, err));
     }
-    TK_TRY(read_id(gguf, KEY("bos_token_id"), vocab, &tokenizer->bos, err));
-    TK_TRY(read_id(gguf, KEY("eos_token_id"), vocab, &tokenizer->eos, err));
-    int32_t ends[] = {tokenizer->eos, -1, -1};
-    TK_TRY(read_id(gguf, KEY("eot_token_id"), vocab, &ends[1], err));
-    TK_TRY(read_id(gguf, KEY("eom_token_id"), vocab, &ends[2], err));
-    for (size_t i = 0; i < TK_COUNT(ends); i++)
-        if (ends[i] >= 0) tk_vocab_mark_end(vocab, ends[i]);
+    TK_TRY(read_id(gguf, KEY("bos_token_id"), 0, vocab, &tokenizer->bos, err));
+    TK_TRY(read_id(gguf, KEY("eos_token_id"), 0, vocab, &tokenizer->eos, err));
+    if (tokenizer->eos >= 0) tk_vocab_mark_end(vocab, tokenizer->eos);
+    TK_TRY(read_other_ends(vocab, gguf, err));
     if (tokenizer->bos >= 0) tk_vocab_mark_named(vocab, tokenizer->bos);
-    tokenizer->adds_bos = tokenizer->bos >= 0 && read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos);
+    tokenizer->adds_bos = tokenizer->bos >= 0 && (is_gemma4(gguf) || read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos));
+    tk_tokenizer_mark_known(tokenizer);
     return TK_OK;
 }
 
@@ -255,13 +287,13 @@ tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, t
     const short_text model = read_name(gguf, KEY("model"));
     const bool byte_level = strcmp(model.text, "gpt2") == 0;
     if (!model.text[0]) return tk_fail(err, TK_INVALID, "there is no tokenizer: " KEY("model") " is missing");
-    if (!byte_level && strcmp(model.text, "llama") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama", model.text);
+    if (!byte_level && strcmp(model.text, "llama") != 0 && strcmp(model.text, "gemma4") != 0)
+        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4", model.text);
     TK_TRY(byte_level ? set_up_byte_level(tokenizer, gguf, err) : set_up_sentencepiece(tokenizer, gguf, err));
     TK_TRY(read_tokens(tokenizer, gguf, err));
     tk_bpe_find_bytes(&tokenizer->bpe, &tokenizer->vocab);
     TK_TRY(read_named_tokens(tokenizer, gguf, err));
-    if (byte_level) return read_merges(tokenizer, gguf, err);
+    if (byte_level || is_gemma4(gguf)) return read_merges(tokenizer, gguf, err);
     restore_phi3_stripping(&tokenizer->vocab, gguf);
     return read_scores(tokenizer, gguf, err);
 }

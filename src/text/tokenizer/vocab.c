@@ -14,11 +14,6 @@
 #define ID_MASK ((1U << 22) - 1)
 _Static_assert(TK_VOCAB_MAX_TOKENS < ID_MASK, "an id must fit its slot");
 
-static const char *const end_of_turn_spellings[] = {
-    "<|im_end|>",      "<|eot_id|>", "<|eom_id|>",    "<|end|>", "<|endoftext|>",
-    "<|end_of_text|>", "<|eot|>",    "<end_of_turn>", "<eos>",   "<｜end▁of▁sentence｜>",
-};
-
 tk_status tk_vocab_init(tk_vocab *vocab, size_t size, tk_error *err)
 {
     if (size == 0) return tk_fail(err, TK_INVALID, "the vocabulary is empty");
@@ -149,15 +144,10 @@ static bool is_enclosed(const tk_vocab *vocab, int32_t id, const char *open, con
 
 void tk_vocab_mark_added(tk_vocab *vocab, int32_t id, bool control)
 {
-    /* Gemma has </s> as an HTML tag, so that spelling counts only on a token known to be a control token. */
-    bool ends_turn = control && tk_vocab_is_spelled(vocab, id, "</s>");
-    for (size_t i = 0; i < TK_COUNT(end_of_turn_spellings); i++)
-        ends_turn |= tk_vocab_is_spelled(vocab, id, end_of_turn_spellings[i]);
-    control = control || ends_turn || is_enclosed(vocab, id, "<|", "|>") || is_enclosed(vocab, id, "<｜", "｜>");
-
+    control = control || is_enclosed(vocab, id, "<|", ">") || is_enclosed(vocab, id, "<", "|>") ||
+              is_enclosed(vocab, id, "<｜", "｜>");
     tk_token *token = &vocab->tokens[id];
     token->kind = control ? TK_TOKEN_CONTROL : TK_TOKEN_ADDED;
-    token->ends_turn = ends_turn;
     token->matches_raw = true;
 }
 
