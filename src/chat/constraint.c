@@ -42,10 +42,11 @@ static tk_status start(tk_constraint *self, const tk_demands *demands, tk_thinki
     self->token_sets =
         tk_calloc((N_CACHED_MASKS + 1) * tk_token_trie_set_words(dialect->trie), sizeof *self->token_sets);
     if (!self->token_sets) return tk_fail_memory(err, "making a constraint");
+    const bool calls_matter = dialect->rules->reasoning_end || dialect->rules->read_header; /* to where reasoning is */
     const tk_parser_options options = {.rules = dialect->rules,
                                        .think = dialect->think,
                                        .starts_reasoning = thinking == TK_THINKING_OPENED,
-                                       .tools = dialect->rules->reasoning_end ? demands->callable : NULL};
+                                       .tools = calls_matter ? demands->callable : NULL};
     TK_TRY(tk_parser_create(&options, &self->parser, err));
     TK_TRY(tk_reply_grammar_build(dialect, demands, &self->rules, err));
     self->cache.grammar = &self->rules.grammar;

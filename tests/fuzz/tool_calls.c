@@ -1,6 +1,6 @@
-/* Replies. An input is a digit that picks a family, a letter that picks what the request asks, and a model's reply.
- * After a small letter the reply is parsed as it is, cut in three ways. After a capital it is written under the turn's
- * constraint, as far as it fits. */
+/* Replies. An input is a character from '0' on that picks a family, a letter that picks what the request asks, and a
+ * model's reply. After a small letter the reply is parsed as it is, cut in three ways. After a capital it is written
+ * under the turn's constraint, as far as it fits. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -97,6 +97,7 @@ static void parse_alike(const tk_dialect *dialect, unsigned flags, const uint8_t
                                       .rules = dialect->rules,
                                       .tools = flags & 4 ? NULL : names,
                                       .content_is_json = flags & 2,
+                                      .single_call = flags & 8,
                                       .streams_calls = true};
     tk_buffer text = {0};
     tk_utf8_feed(&(tk_utf8_stream){0}, (const char *)bytes, size, &text);
@@ -169,8 +170,9 @@ static void agree_with_constraint(turn_rig *rig, unsigned choice, const uint8_t 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
-    static const char *const TEMPLATES[] = {RIG_HERMES, RIG_LLAMA3, RIG_MISTRAL,       RIG_MISTRAL_ARGS,
-                                            RIG_XML,    RIG_PLAIN,  RIG_OPENS_THINKING};
+    static const char *const TEMPLATES[] = {RIG_HERMES, RIG_LLAMA3, RIG_MISTRAL,        RIG_MISTRAL_ARGS,
+                                            RIG_XML,    RIG_PLAIN,  RIG_OPENS_THINKING, RIG_GRANITE,
+                                            RIG_LFM,    RIG_GEMMA4, RIG_HARMONY};
     static turn_rig rigs[TK_COUNT(TEMPLATES)];
     if (size_bytes < 2) return 0;
     const size_t family = (uint8_t)(data[0] - '0') % TK_COUNT(TEMPLATES);

@@ -22,12 +22,27 @@ NATIVE = [
     ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", r"(\[TOOL_CALLS\].*?)<\|im_end"),
     ("Mistral-Small-3.2-24B-Instruct-2506", "mistral-args", r"(\[TOOL_CALLS\].*?)<\|im_end"),
     ("mistralai-Ministral-3-14B-Reasoning-2512", "mistral-args", r"(\[TOOL_CALLS\].*?)<\|im_end"),
+    ("ibm-granite-granite-4.0", "hermes", r"assistant<\|end_of_role\|>(<tool_call>.*</tool_call>)"),
+    ("google-gemma-4-31B-it", "gemma4", r"(<\|tool_call>.*<tool_call\|>)"),
+    ("openai-gpt-oss-120b", "harmony", r"assistant( to=functions.*?)<\|call\|>"),
+    ("LFM2.5-8B-A1B", "lfm", r"(<\|tool_call_start\|>.*<\|tool_call_end\|>)"),
+]
+# These list the tools and leave calls out, so we write them.
+WRITTEN_FOR = [
+    ("LFM2-8B-A1B", "lfm", '<|tool_call_start|>[weather(city="東京")]<|tool_call_end|>'),
+    ("LFM2.5-Instruct", "lfm", '<|tool_call_start|>[weather(city="東京")]<|tool_call_end|>'),
+    (
+        "ibm-granite-granite-3.3-2B-Instruct",
+        "granite",
+        '<|tool_call|>[{"name": "weather", "arguments": {"city": "東京"}}]',
+    ),
 ]
 DESCRIBED = [
     "google-gemma-2-2b-it",
     "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
     "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
     "microsoft-Phi-3.5-mini-instruct",
+    "HuggingFaceTB-SmolLM3-3B",  # this copy of it has no tools
 ]
 PARAMETERS = {
     "type": "object",
@@ -64,7 +79,7 @@ def history(calls, content=None):
 @pytest.mark.parametrize(("name", "call_format", "pattern"), NATIVE)
 def test_native_formats(name, call_format, pattern):
     template = template_named(name)
-    arguments = ARGUMENTS[:1] if call_format == "llama3" else ARGUMENTS
+    arguments = ARGUMENTS[:1] if call_format in ("llama3", "harmony") else ARGUMENTS
 
     def calls(convert):
         return [
@@ -93,7 +108,57 @@ def test_native_formats(name, call_format, pattern):
         assert "content" not in [kind for kind, *_ in reply["events"]]
 
 
-@pytest.mark.parametrize("name", [row[0] for row in NATIVE] + DESCRIBED)
+@pytest.mark.parametrize(("name", "call_format", "written"), WRITTEN_FOR)
+def test_a_call_comes_back_as_the_model_wrote_it(name, call_format, written):
+    (first,) = run([{"messages": START, "tools": TOOLS, "texts": [written]}], template_named(name))
+    calls = calls_of(first["replies"][0])
+    assert first["format"] == call_format
+    assert [json.loads(call["function"]["arguments"]) for call in calls] == ARGUMENTS[1:]
+    (second,) = run([{"messages": history(calls), "tools": TOOLS}], template_named(name))
+    assert second["prompt"].startswith(first["prompt"] + written)
+
+
+GEMMA_4_THOUGHT = "<|channel>thought\nHm, so.\n<channel|>"
+HARMONY_THOUGHT = "<|channel|>analysis<|message|>Hm, so.<|end|><|start|>assistant"
+
+
+@pytest.mark.parametrize(
+    ("name", "thought", "header"),
+    [
+        ("google-gemma-4-31B-it", GEMMA_4_THOUGHT, ""),
+        ("openai-gpt-oss-120b", HARMONY_THOUGHT, "<|channel|>final<|message|>"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "[THINK]Hm, so.[/THINK]", ""),
+        ("HuggingFaceTB-SmolLM3-3B", "<think>\nHm, so.\n</think>\n", ""),
+        ("LFM2.5-8B-A1B", "<think>Hm, so.</think>", ""),
+    ],
+)
+def test_reasoning_comes_before_a_schema_and_a_forced_call(name, thought, header):
+    model = llama_cpp_file(f"models/ggml-vocab-{'gemma-4' if 'gemma' in name else 'qwen2'}.gguf")
+    schema = {"type": "json_schema", "json_schema": {"schema": PARAMETERS}}
+    texts = [thought + header + text for text in ('{"city": "Rome"}', '{"town": "Rome"}')]
+    made = [{"id": "abcDEF000", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Rome"}'}}]
+    earlier = history(made, "One moment.")
+    earlier[2]["reasoning_content"] = "Hm, so."
+    requests = [
+        {"response_format": schema, "texts": texts},
+        {"response_format": schema, "budget": 1, "texts": texts[:1]},
+        {"tools": TOOLS, "tool_choice": "required", "texts": [thought + header + "No."]},
+        {"tools": TOOLS, "messages": earlier},
+    ]
+    free, limited, forced, again = run(requests, template_named(name), model)
+    events = free["replies"][0]["events"]
+    assert "".join(text for kind, text, *_ in events if kind == "reasoning") == "Hm, so."
+    assert "".join(text for kind, text, *_ in events if kind == "content") == '{"city": "Rome"}'
+    assert [reply["end"] for result in (free, limited, forced) for reply in result["replies"]] == [
+        "stop",
+        *["masked"] * 3,
+    ]
+    assert again["prompt"].count("One moment.") == 1
+    assert ("Hm, so." in again["prompt"]) == ("SmolLM3" not in name)  # whose template keeps no reasoning
+    assert not again["prompt"].endswith("<turn|>\n")
+
+
+@pytest.mark.parametrize("name", [row[0] for row in NATIVE + WRITTEN_FOR] + DESCRIBED)
 def test_whatever_we_emit_is_valid_history(name):
     template = template_named(name)
     forced = {"tools": TOOLS, "tool_choice": "required", "budget": 4, "walks": 20, "max_tokens": 2000}
@@ -111,7 +176,7 @@ def test_whatever_we_emit_is_valid_history(name):
             assert f"result {call['id']}" in second["prompt"]
 
 
-@pytest.mark.parametrize("name", [row[0] for row in NATIVE] + DESCRIBED)
+@pytest.mark.parametrize("name", [row[0] for row in NATIVE + WRITTEN_FOR] + DESCRIBED)
 def test_every_instruction_reaches_the_prompt(name):
     roles = ["system", "developer", "user", "assistant", "developer", "user"]
     messages = [{"role": role, "content": f"Message {index}."} for index, role in enumerate(roles)]

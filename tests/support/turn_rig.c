@@ -49,6 +49,24 @@ const char RIG_XML[] =
 const char RIG_GRANITE[] = "{% if tools %}{{ tools | tojson }} Answer with <|tool_call|>.{% endif %}"
                            "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:";
 
+const char RIG_LFM[] = "{% if tools %}List of tools: {{ tools | tojson }}{% endif %}"
+                       "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:";
+
+const char RIG_GEMMA4[] =
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}({{ m.role }}:{% if m.reasoning_content %}"
+    "<|channel>thought\n{{ m.reasoning_content }}\n<channel|>{% endif %}{% for c in m.tool_calls %}"
+    "<|tool_call>call:{{ c.function.name }}{{ '{' }}{% for key, value in c.function.arguments | items %}{{ key }}:"
+    "{{ value }}{% endfor %}}<tool_call|>{% endfor %}{{ m.content }}){% endfor %}(assistant:"
+    "{% if not enable_thinking %}<|channel>thought\n<channel|>{% endif %}";
+
+const char RIG_HARMONY[] =
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}<|start|>{{ m.role }}{% if m.tool_calls %}"
+    "{{ raise_exception('both') if m.content and m.thinking }}{% if m.thinking %}<|channel|>analysis<|message|>"
+    "{{ m.thinking }}<|end|><|start|>assistant{% endif %}{% set f = m.tool_calls[0].function %} to=functions.{{ f.name "
+    "}}"
+    "<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>{% else %}<|message|>{{ m.content }}<|end|>"
+    "{% endif %}{% endfor %}<|start|>assistant";
+
 const char RIG_OPENS_THINKING[] = "{% for m in messages %}({{ m.role }}:{{ m.content }}){% endfor %}(assistant:<think>";
 
 static const char *const CONTROL[] = {

@@ -22,7 +22,7 @@ typedef struct {
 
 /* Small templates in the manner of each family. */
 extern const char RIG_PLAIN[], RIG_HERMES[], RIG_LLAMA3[], RIG_MISTRAL[], RIG_MISTRAL_ARGS[], RIG_XML[], RIG_GRANITE[],
-    RIG_OPENS_THINKING[];
+    RIG_LFM[], RIG_GEMMA4[], RIG_HARMONY[], RIG_OPENS_THINKING[];
 
 /* Start from {0}. Opening closes what was open. */
 void rig_open(turn_rig *rig, const char *template_source);

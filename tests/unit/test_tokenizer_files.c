@@ -385,15 +385,17 @@ static void turn_markers_count_whatever_their_type(void **state)
 {
     (void)state;
     static const known_token GEMMA[] = {
-        {"<eos>", CONTROL, true, true}, {"<start_of_turn>", NORMAL, true, false}, {"<end_of_turn>", NORMAL, true, true},
-        {"</s>", NORMAL, false, false}, {"a", NORMAL, false, false}, {"\u2581", NORMAL, false, false},
+        {"<eos>", CONTROL, true, true},        {"<start_of_turn>", NORMAL, true, false},
+        {"<end_of_turn>", NORMAL, true, true}, {"</s>", NORMAL, false, false},
+        {"a", NORMAL, false, false},           {"\u2581", NORMAL, false, false},
     };
     load_tokens("llama", GEMMA, TK_COUNT(GEMMA), "tokenizer.ggml.eot_token_id", 0);
     expect_roles(GEMMA, TK_COUNT(GEMMA));
     assert_string_equal(encode("<start_of_turn>a<end_of_turn>", 0, 0), "1 4 2");
     assert_string_equal(encode("<end_of_turn>", 0, 1), ""); /* quoted, it is letters that this vocabulary lacks */
 
-    assert_ok(load_json("'model':{'vocab':{'<eos>':0,'<start_of_turn>':1,'<end_of_turn>':2,'</s>':3,'a':4},'merges':[]}"));
+    assert_ok(
+        load_json("'model':{'vocab':{'<eos>':0,'<start_of_turn>':1,'<end_of_turn>':2,'</s>':3,'a':4},'merges':[]}"));
     expect_roles(GEMMA, 5);
     assert_string_equal(encode("<start_of_turn>a<end_of_turn>", 0, 0), "1 4 2");
 }
@@ -402,9 +404,11 @@ static void tokens_that_start_another_file_end_a_turn(void **state)
 {
     (void)state;
     static const known_token CODER[] = {
-        {"<|im_end|>", CONTROL, true, true}, {"<listed>", CONTROL, true, true}, {"<|fim_pad|>", USER_DEFINED, true, true},
-        {"<|repo_name|>", NORMAL, true, true}, {"<|file_sep|>", CONTROL, true, true}, {"<reponame>", CONTROL, true, true},
-        {"<|fim_prefix|>", CONTROL, true, false}, {"<|im_start|>", CONTROL, true, false}, {"<PAD>", NORMAL, false, false},
+        {"<|im_end|>", CONTROL, true, true},       {"<listed>", CONTROL, true, true},
+        {"<|fim_pad|>", USER_DEFINED, true, true}, {"<|repo_name|>", NORMAL, true, true},
+        {"<|file_sep|>", CONTROL, true, true},     {"<reponame>", CONTROL, true, true},
+        {"<|fim_prefix|>", CONTROL, true, false},  {"<|im_start|>", CONTROL, true, false},
+        {"<PAD>", NORMAL, false, false},
     };
     static const char *const KEYS[] = {"tokenizer.ggml.eos_token_ids", "tokenizer.ggml.fim_pad_token_id",
                                        "tokenizer.ggml.fim_rep_token_id", "tokenizer.ggml.fim_sep_token_id"};
@@ -412,7 +416,8 @@ static void tokens_that_start_another_file_end_a_turn(void **state)
         load_tokens("llama", CODER, TK_COUNT(CODER), KEYS[i], 1);
         expect_roles(CODER, TK_COUNT(CODER));
     }
-    assert_ok(load_json(MODEL ",'added_tokens':[{'id':8,'content':'<|file_sep|>'},{'id':9,'content':'<|fim_prefix|>'}]"));
+    assert_ok(
+        load_json(MODEL ",'added_tokens':[{'id':8,'content':'<|file_sep|>'},{'id':9,'content':'<|fim_prefix|>'}]"));
     assert_true(tk_tokenizer_ends_turn(tokenizer, 8));
     assert_false(tk_tokenizer_ends_turn(tokenizer, 9));
 }
@@ -421,10 +426,17 @@ static void gemma_4_merges_by_rank_and_guards_its_markers(void **state)
 {
     (void)state;
     static const known_token GEMMA[] = {
-        {"<eos>", CONTROL, true, true}, {"<bos>", CONTROL, true, false}, {"a", NORMAL, false, false},
-        {"b", NORMAL, false, false}, {"ab", NORMAL, false, false}, {"\u2581", NORMAL, false, false},
-        {"\u2581a", NORMAL, false, false}, {"<|turn>", CONTROL, true, false}, {"<turn|>", CONTROL, true, true},
-        {"<|tool_response>", USER_DEFINED, true, true}, {"<channel|>", USER_DEFINED, true, false},
+        {"<eos>", CONTROL, true, true},
+        {"<bos>", CONTROL, true, false},
+        {"a", NORMAL, false, false},
+        {"b", NORMAL, false, false},
+        {"ab", NORMAL, false, false},
+        {"\u2581", NORMAL, false, false},
+        {"\u2581a", NORMAL, false, false},
+        {"<|turn>", CONTROL, true, false},
+        {"<turn|>", CONTROL, true, true},
+        {"<|tool_response>", USER_DEFINED, true, true},
+        {"<channel|>", USER_DEFINED, true, false},
         {"</s>", CONTROL, true, false},
     };
     load_tokens("gemma4", GEMMA, TK_COUNT(GEMMA), "tokenizer.ggml.eot_token_id", 0);

@@ -10,7 +10,9 @@
     X(mistral)         \
     X(mistral_args)    \
     X(xml)             \
+    X(gemma4)          \
     X(harmony)         \
+    X(lfm)             \
     X(granite)         \
     X(firefunction)    \
     X(square_think)    \

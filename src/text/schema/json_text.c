@@ -186,19 +186,41 @@ tk_node_id tk_json_text_count(tk_json_text *text, uint64_t least, uint64_t most,
     return tk_grammar_counter(text->grammar, TK_STEP_COUNT_BELOW, most, item);
 }
 
-tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id next)
+/* A rule for so many of the rule `character`, between two quotes. */
+static tk_node_id quoted(tk_json_text *text, const char *quote, tk_node_id character, uint64_t least, uint64_t most)
 {
     tk_grammar *grammar = text->grammar;
     if (least > most) return TK_NODE_FAIL;
+    const tk_node_id loop = tk_grammar_choice(grammar), end = tk_grammar_text(grammar, quote, TK_NODE_RETURN);
+    tk_grammar_add_way(grammar, loop, tk_grammar_counter(grammar, TK_STEP_AT_LEAST, least, end));
+    tk_grammar_add_way(grammar, loop, tk_json_text_count(text, least, most, tk_grammar_call(grammar, character, loop)));
+    return tk_grammar_text(grammar, quote, loop);
+}
+
+tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id next)
+{
+    tk_grammar *grammar = text->grammar;
     if (!text->character) {
         const tk_node_id escape = any_escape(grammar);
         text->character = tk_grammar_either(grammar, escape, unescaped(grammar, 0, TK_LAST_CHARACTER));
     }
-    const tk_node_id loop = tk_grammar_choice(grammar), end = tk_grammar_text(grammar, "\"", TK_NODE_RETURN);
-    tk_grammar_add_way(grammar, loop, tk_grammar_counter(grammar, TK_STEP_AT_LEAST, least, end));
-    const tk_node_id character = tk_grammar_call(grammar, text->character, loop);
-    tk_grammar_add_way(grammar, loop, tk_json_text_count(text, least, most, character));
-    return tk_grammar_call(grammar, tk_grammar_text(grammar, "\"", loop), next);
+    return tk_grammar_call(grammar, quoted(text, "\"", text->character, least, most), next);
+}
+
+tk_node_id tk_json_text_python_string(tk_json_text *text, uint64_t least, uint64_t most)
+{
+    tk_grammar *grammar = text->grammar;
+    tk_node_id *characters = text->python_characters;
+    if (!characters[0]) {
+        tk_node_id common =
+            tk_grammar_either(grammar, any_escape(grammar), tk_grammar_text(grammar, "\\'", TK_NODE_RETURN));
+        common = tk_grammar_either(grammar, common, one_of(grammar, "\t\n !#&", TK_NODE_RETURN));
+        common = tk_grammar_either(grammar, common, unescaped(grammar, '(', TK_LAST_CHARACTER));
+        characters[0] = tk_grammar_either(grammar, common, tk_grammar_text(grammar, "'", TK_NODE_RETURN));
+        characters[1] = tk_grammar_either(grammar, common, tk_grammar_text(grammar, "\"", TK_NODE_RETURN));
+    }
+    const tk_node_id doubled = quoted(text, "\"", characters[0], least, most);
+    return tk_grammar_either(grammar, doubled, quoted(text, "'", characters[1], least, most));
 }
 
 bool tk_json_escape(uint8_t character, char escape[TK_JSON_ESCAPE_BYTES])

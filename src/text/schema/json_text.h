@@ -25,7 +25,7 @@ bool tk_json_escape(uint8_t character, char escape[TK_JSON_ESCAPE_BYTES]);
 /* Remembers the rules that are made once and shared. Start from {grammar}. */
 typedef struct {
     tk_grammar *grammar;
-    tk_node_id space, character, number, integer;
+    tk_node_id space, character, python_characters[2], number, integer;
     tk_intern ranges;
     tk_node_id *range_rules;
     size_t range_rules_capacity;
@@ -43,6 +43,9 @@ tk_node_id tk_json_text_literal(tk_json_text *text, const json_t *value, tk_node
 
 /* Any string of so many characters, with every escape that JSON has, but no lone surrogate. */
 tk_node_id tk_json_text_string(tk_json_text *text, uint64_t least, uint64_t most, tk_node_id next);
+
+/* A rule for the same as Python writes it, in either kind of quotes. Newlines and tabs need no escape there. */
+tk_node_id tk_json_text_python_string(tk_json_text *text, uint64_t least, uint64_t most);
 
 /* A rule for the automaton's strings of up to `most` characters, between two `quote`s, and escaped only where they
  * must be. */

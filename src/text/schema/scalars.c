@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "text/schema/formats.h"
+#include "text/schema/notation.h"
 #include "text/schema/number.h"
 #include "text/schema/regex.h"
 
@@ -95,6 +96,46 @@ tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, 
     return status;
 }
 
+tk_status tk_scalars_raw_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                                tk_node_id *out)
+{
+    tk_grammar *grammar = text->grammar;
+    string_rules rules = {.has_pattern = true};
+    tk_automaton_init(&rules.pattern);
+    tk_automaton_without(&rules.pattern, TK_RAW_QUOTE);
+    tk_status status = tk_automaton_check(&rules.pattern, reader->err);
+    if (status == TK_OK) status = read_string_rules(reader, facets, &rules);
+    if (status == TK_OK) {
+        const tk_node_id inside = tk_json_text_bare(text, &rules.pattern, rules.most);
+        const tk_node_id end = tk_grammar_text(grammar, TK_RAW_QUOTE, TK_NODE_RETURN);
+        *out = tk_grammar_text(grammar, TK_RAW_QUOTE, tk_grammar_call(grammar, inside, end));
+    }
+    tk_automaton_free(&rules.pattern);
+    return status;
+}
+
+/* With a pattern, single quotes are only for the strings that need no escape in them. */
+tk_status tk_scalars_python_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                                   tk_node_id *out)
+{
+    static const char UNESCAPED[] = "^[^\\x00-\\x1f'\"\\\\]*$";
+    string_rules rules = {0};
+    tk_status status = read_string_rules(reader, facets, &rules);
+    if (status == TK_OK && rules.has_pattern) {
+        *out = tk_json_text_automaton(text, &rules.pattern, rules.most, "\"");
+        tk_schema_reader exact = *reader; /* a pattern that is left out would let an apostrophe through */
+        exact.strict = true;
+        status = add_pattern(&exact, &rules, UNESCAPED, strlen(UNESCAPED), "\"pattern\"");
+        if (status == TK_OK)
+            *out =
+                tk_grammar_either(text->grammar, *out, tk_json_text_automaton(text, &rules.pattern, rules.most, "'"));
+    } else if (status == TK_OK) {
+        *out = tk_json_text_python_string(text, rules.least, rules.most);
+    }
+    tk_automaton_free(&rules.pattern);
+    return status;
+}
+
 static tk_status matches(const tk_schema_reader *reader, const tk_automaton *pattern, const char *text, size_t size,
                          bool *found)
 {
@@ -140,6 +181,7 @@ tk_node_id tk_scalars_literal(tk_json_text *text, const json_t *value, tk_schema
 {
     tk_grammar *grammar = text->grammar;
     if (form == TK_SCHEMA_JSON) return tk_json_text_literal(text, value, TK_NODE_RETURN);
+    if (tk_is_notation(form)) return tk_notation_literal(text, value, form, TK_NODE_RETURN);
     if (json_is_string(value))
         return form == TK_SCHEMA_TAGS ? tagged_string(grammar, json_string_value(value), json_string_length(value))
                                       : TK_NODE_FAIL;

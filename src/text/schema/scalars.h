@@ -13,6 +13,12 @@ tk_status tk_scalars_string(const tk_schema_reader *reader, tk_json_text *text, 
 tk_status tk_scalars_number(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
                             tk_node_id *out);
 
+/* Strings in the two notations (notation.h). */
+tk_status tk_scalars_raw_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                                tk_node_id *out);
+tk_status tk_scalars_python_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
+                                   tk_node_id *out);
+
 /* In the tagged forms, a value includes the newline before it. */
 tk_status tk_scalars_tagged_string(const tk_schema_reader *reader, tk_json_text *text, const tk_facets *facets,
                                    tk_node_id *out);

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "text/schema/notation.h"
 #include "text/schema/one_of.h"
 #include "text/schema/regex.h"
 #include "text/schema/scalars.h"
@@ -13,7 +14,7 @@
 enum { MAX_RULES = 50000, MAX_PROPERTIES = 5000, MAX_UNORDERED_PROPERTIES = 64 /* the bits of a counter */ };
 
 /* Where a value stands, which decides how it is written. */
-typedef enum { IN_JSON, AS_TAGS, IN_TAG } place;
+typedef enum { IN_JSON, AS_TAGS, IN_TAG, AS_KEYWORDS } place;
 
 /* What a rule is for. Only the facets in use are part of its key. */
 typedef struct {
@@ -44,6 +45,8 @@ typedef struct {
     size_t count, capacity;
     tk_intern names;
     bool tagged;
+    bool keywords;                      /* a=1, between round brackets */
+    bool bare_keys;                     /* true of keywords too */
     tk_node_id other_name, other_value; /* the rules for a property that is not listed, or TK_NODE_FAIL */
 } property_list;
 
@@ -99,12 +102,12 @@ static tk_status list_property(compiler *self, const tk_facets *facets, property
     return tk_schema_spend(&self->reader, 1 + name_bytes);
 }
 
-static tk_status keep_tag_names(compiler *self, tk_automaton *names)
+static tk_status keep_writable_names(compiler *self, const property_list *list, tk_automaton *names)
 {
-    static const char PATTERN[] = "^[^\\n>]+$";
+    const char *pattern = list->tagged ? "^[^\\n>]+$" : TK_BARE_KEY_PATTERN;
     tk_automaton writable;
     tk_automaton_init(&writable);
-    const tk_status status = tk_regex_compile(PATTERN, strlen(PATTERN), &writable, self->reader.err);
+    const tk_status status = tk_regex_compile(pattern, strlen(pattern), &writable, self->reader.err);
     if (status == TK_OK) tk_automaton_intersect(names, &writable);
     tk_automaton_free(&writable);
     return status;
@@ -114,7 +117,8 @@ static tk_status list_others(compiler *self, const tk_facets *facets, property_l
 {
     TK_TRY(rule_for_property(self, facets, NULL, list->tagged, &list->other_value));
     if (list->other_value == TK_NODE_FAIL) return TK_OK;
-    if (list->count == 0 && !list->tagged) {
+    const bool is_bare = list->tagged || list->bare_keys;
+    if (list->count == 0 && !is_bare) {
         list->other_name = tk_json_text_string(&self->text, 0, UINT64_MAX, TK_NODE_RETURN);
         return TK_OK;
     }
@@ -124,11 +128,11 @@ static tk_status list_others(compiler *self, const tk_facets *facets, property_l
     tk_automaton names;
     tk_automaton_init(&names);
     tk_automaton_all_but(&names, listed, list->count);
-    tk_status status = list->tagged ? keep_tag_names(self, &names) : TK_OK;
+    tk_status status = is_bare ? keep_writable_names(self, list, &names) : TK_OK;
     if (status == TK_OK) status = tk_automaton_check(&names, self->reader.err);
     if (status == TK_OK)
-        list->other_name = list->tagged ? tk_json_text_bare(&self->text, &names, UINT64_MAX)
-                                        : tk_json_text_automaton(&self->text, &names, UINT64_MAX, "\"");
+        list->other_name = is_bare ? tk_json_text_bare(&self->text, &names, UINT64_MAX)
+                                   : tk_json_text_automaton(&self->text, &names, UINT64_MAX, "\"");
     tk_automaton_free(&names);
     tk_free(listed);
     return status;
@@ -168,10 +172,13 @@ static tk_node_id member(compiler *self, const property_list *list, const proper
         next = tk_grammar_text(grammar, TK_PARAMETER_CLOSE "\n", next);
         return tk_grammar_text(grammar, TK_PARAMETER_OPEN, tag_and_value(self, list, listed, next));
     }
-    next = tk_json_text_colon(&self->text, tk_grammar_call(grammar, listed ? listed->value : list->other_value, next));
+    next = tk_grammar_call(grammar, listed ? listed->value : list->other_value, next);
+    next = list->keywords ? tk_grammar_text(grammar, "=", next) : tk_json_text_colon(&self->text, next);
     if (!listed) return tk_grammar_call(grammar, list->other_name, next);
+    if (list->bare_keys) return tk_notation_key(&self->text, listed->name, self->form, next);
     json_t *name = json_string(listed->name);
-    next = tk_json_text_literal(&self->text, name, next);
+    next = name && self->form == TK_SCHEMA_PYTHON ? tk_notation_literal(&self->text, name, self->form, next)
+                                                  : tk_json_text_literal(&self->text, name, next);
     json_decref(name);
     return next;
 }
@@ -306,7 +313,8 @@ static tk_status build_members(compiler *self, const tk_facets *facets, property
 {
     uint64_t least, most;
     tk_scalars_counts(facets, "minProperties", "maxProperties", &least, &most);
-    const bool is_dictionary = list->count == 0 && !list->tagged && tk_facets_write_unlisted(&self->reader, facets);
+    const bool is_dictionary =
+        list->count == 0 && !list->tagged && !list->bare_keys && tk_facets_write_unlisted(&self->reader, facets);
     const char *keyword = unenforced_keyword(facets, list, is_dictionary, least, most);
     if (keyword && self->reader.strict)
         return tk_fail(self->reader.err, TK_UNSUPPORTED, "the keyword \"%s\" cannot be enforced on this object",
@@ -322,17 +330,19 @@ static tk_status build_members(compiler *self, const tk_facets *facets, property
     return TK_OK;
 }
 
-static tk_status build_object(compiler *self, const tk_facets *facets, bool tagged, tk_node_id *out)
+static tk_status build_object(compiler *self, const tk_facets *facets, place where, tk_node_id *out)
 {
-    property_list list = {.tagged = tagged};
+    const bool tagged = where == AS_TAGS, keywords = where == AS_KEYWORDS;
+    property_list list = {
+        .tagged = tagged, .keywords = keywords, .bare_keys = keywords || self->form == TK_SCHEMA_BARE_KEYS};
     tk_status status = list_properties(self, facets, &list);
     if (status == TK_OK && tagged && self->form == TK_SCHEMA_TYPED_TAG) {
         *out = any_one_tag(self, &list);
     } else if (status == TK_OK) {
-        const tk_node_id end = tk_grammar_text(self->grammar, tagged ? "" : "}", TK_NODE_RETURN);
+        const tk_node_id end = tk_grammar_text(self->grammar, tagged ? "" : keywords ? ")" : "}", TK_NODE_RETURN);
         tk_node_id members = TK_NODE_FAIL;
         status = build_members(self, facets, &list, end, &members);
-        *out = tk_grammar_text(self->grammar, tagged ? "" : "{", space(self, &list, members));
+        *out = tk_grammar_text(self->grammar, tagged ? "" : keywords ? "(" : "{", space(self, &list, members));
     }
     tk_free(list.items);
     tk_intern_free(&list.names);
@@ -371,8 +381,14 @@ static tk_status build_array(compiler *self, const tk_facets *facets, tk_node_id
         if (i >= least) next = tk_grammar_either(grammar, next, i > 0 ? closing : end);
     }
     *out = tk_grammar_text(grammar, "[", tk_json_text_space(&self->text, n_spelt ? next : end));
-    for (size_t i = 0; i < facets->count; i++)
-        if (json_is_true(tk_facet_get(facets, i, "uniqueItems"))) tk_grammar_mark_set(grammar, *out);
+    for (size_t i = 0; i < facets->count; i++) {
+        if (!json_is_true(tk_facet_get(facets, i, "uniqueItems"))) continue;
+        if (!tk_is_notation(self->form)) /* sets.c can tell items apart only in JSON */
+            tk_grammar_mark_set(grammar, *out);
+        else if (self->reader.strict)
+            return tk_fail(self->reader.err, TK_UNSUPPORTED,
+                           "\"uniqueItems\" cannot be enforced in this model's calls");
+    }
     return TK_OK;
 }
 
@@ -404,8 +420,8 @@ static tk_status build_rule(compiler *self, const tk_facets *facets, place where
     tk_node_id ways[7] = {0};
     const bool is_listed = tk_facets_count_values(facets) != SIZE_MAX;
     const unsigned types = is_listed ? 0 : tk_facets_written_types(facets);
-    const tk_schema_form form = where == IN_TAG ? self->form : TK_SCHEMA_JSON;
-    if (is_listed && where == AS_TAGS)
+    const tk_schema_form form = where == IN_TAG || tk_is_notation(self->form) ? self->form : TK_SCHEMA_JSON;
+    if (is_listed && (where == AS_TAGS || where == AS_KEYWORDS))
         return tk_fail(self->reader.err, TK_UNSUPPORTED,
                        "\"enum\" and \"const\" cannot be enforced on all arguments at once");
     if (is_listed) TK_TRY(tk_scalars_listed(&self->reader, &self->text, facets, form, &ways[0]));
@@ -416,9 +432,13 @@ static tk_status build_rule(compiler *self, const tk_facets *facets, place where
         TK_TRY(tk_scalars_string(&self->reader, &self->text, facets, &ways[3]));
     if (types & TK_JSON_STRING && form == TK_SCHEMA_TAGS)
         TK_TRY(tk_scalars_tagged_string(&self->reader, &self->text, facets, &ways[3]));
+    if (types & TK_JSON_STRING && form == TK_SCHEMA_BARE_KEYS)
+        TK_TRY(tk_scalars_raw_string(&self->reader, &self->text, facets, &ways[3]));
+    if (types & TK_JSON_STRING && form == TK_SCHEMA_PYTHON)
+        TK_TRY(tk_scalars_python_string(&self->reader, &self->text, facets, &ways[3]));
     if (types & TK_JSON_INTEGER) TK_TRY(tk_scalars_number(&self->reader, &self->text, facets, &ways[4]));
     if (types & TK_JSON_ARRAY) TK_TRY(build_array(self, facets, &ways[5]));
-    if (types & TK_JSON_OBJECT) TK_TRY(build_object(self, facets, where == AS_TAGS, &ways[6]));
+    if (types & TK_JSON_OBJECT) TK_TRY(build_object(self, facets, where, &ways[6]));
     for (size_t i = 4; i < TK_COUNT(ways) && where == IN_TAG; i++)
         ways[i] = tk_grammar_text(self->grammar, "\n", ways[i]);
     for (size_t i = 0; i < TK_COUNT(ways); i++) tk_grammar_add_way(self->grammar, rule, ways[i]);
@@ -431,7 +451,8 @@ static tk_status build_all(compiler *self, tk_node_id *rule)
     tk_facets facets = {0};
     TK_TRY(tk_facets_add(&self->reader, &facets, outer));
     TK_TRY(tk_facets_add(&self->reader, &facets, self->reader.root));
-    TK_TRY(rule_for(self, &facets, self->form == TK_SCHEMA_JSON ? IN_JSON : AS_TAGS, rule));
+    const bool tagged = self->form == TK_SCHEMA_TAGS || self->form == TK_SCHEMA_TYPED_TAG;
+    TK_TRY(rule_for(self, &facets, tagged ? AS_TAGS : self->form == TK_SCHEMA_PYTHON ? AS_KEYWORDS : IN_JSON, rule));
     for (int32_t id = 0; id < self->subjects.count && self->grammar->status == TK_OK; id++) {
         size_t size;
         subject key;

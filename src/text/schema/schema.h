@@ -9,6 +9,7 @@
 
 #define TK_PARAMETER_OPEN "<parameter="
 #define TK_PARAMETER_CLOSE "\n</parameter>"
+#define TK_RAW_QUOTE "<|\"|>"
 
 typedef enum {
     TK_SCHEMA_JSON,
@@ -16,6 +17,10 @@ typedef enum {
     TK_SCHEMA_TAGS,
     /* For reading those: "NAME>\nVALUE" of any one argument that is not a string, or nothing. */
     TK_SCHEMA_TYPED_TAG,
+    /* For arguments. As JSON, but keys need no quotes, and a string stands unescaped between two TK_RAW_QUOTEs. */
+    TK_SCHEMA_BARE_KEYS,
+    /* For arguments, as in (a='x', b={"c": True}). JSON's own words and escapes are allowed too. */
+    TK_SCHEMA_PYTHON,
 } tk_schema_form;
 
 typedef struct {

@@ -6,14 +6,34 @@
 
 /* Each of these is a control token whatever its type in the file. */
 static const char *const ENDS[] = {
-    "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>", "<|return|>",
-    "<|call|>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<end_of_utterance>", "<eos>", "<｜end▁of▁sentence｜>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|return|>",
+    "<|call|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
+    "<end_of_utterance>",
+    "<eos>",
+    "<｜end▁of▁sentence｜>",
     /* After these, a model that fills in code goes on with another file. */
-    "<|fim_pad|>", "<|fim_repo|>", "<|repo_name|>", "<|file_sep|>", "<fim_pad>", "<fim-pad>", "<fim-repo>", "<reponame>",
+    "<|fim_pad|>",
+    "<|fim_repo|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
+    "<fim_pad>",
+    "<fim-pad>",
+    "<fim-repo>",
+    "<reponame>",
 };
 static const char *const MARKERS[] = {
-    "<start_of_turn>", "<|turn>", "<|think|>", "<|channel>", "<channel|>", "<|tool>", "<tool|>", "<|tool_call>",
-    "<tool_call|>", "<tool_response|>", "<|\"|>",
+    "<start_of_turn>", "<|turn>",      "<|think|>",    "<|channel>",       "<channel|>", "<|tool>",
+    "<tool|>",         "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>",
 };
 
 /* These may also be ordinary text, so they count only where the file says that they are control tokens. */

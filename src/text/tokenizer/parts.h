@@ -25,8 +25,8 @@ struct tk_tokenizer {
 tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err);
 tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_model_file *model_file, tk_error *err);
 
-/* Gives tokens the roles that their spellings are known to have. Comes after the file's own word on them, and before the
- * merges or scores. */
+/* Gives tokens the roles that their spellings are known to have. Comes after the file's own word on them, and before
+ * the merges or scores. */
 void tk_tokenizer_mark_known(tk_tokenizer *tokenizer);
 
 /* The normalizer, pre-tokenizer and post-processor of a tokenizer.json, once the vocabulary has its size. */

@@ -66,7 +66,8 @@ static bool read_flag(const tk_gguf *gguf, const char *key, bool fallback)
 }
 
 /* Leaves *id alone if the key is absent. */
-static tk_status read_id(const tk_gguf *gguf, const char *key, size_t index, const tk_vocab *vocab, int32_t *id, tk_error *err)
+static tk_status read_id(const tk_gguf *gguf, const char *key, size_t index, const tk_vocab *vocab, int32_t *id,
+                         tk_error *err)
 {
     const tk_gguf_value *value = tk_gguf_find(gguf, key);
     int64_t number;
@@ -237,7 +238,8 @@ static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf,
     if (tokenizer->eos >= 0) tk_vocab_mark_end(vocab, tokenizer->eos);
     TK_TRY(read_other_ends(vocab, gguf, err));
     if (tokenizer->bos >= 0) tk_vocab_mark_named(vocab, tokenizer->bos);
-    tokenizer->adds_bos = tokenizer->bos >= 0 && (is_gemma4(gguf) || read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos));
+    tokenizer->adds_bos =
+        tokenizer->bos >= 0 && (is_gemma4(gguf) || read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos));
     tk_tokenizer_mark_known(tokenizer);
     return TK_OK;
 }
@@ -288,7 +290,8 @@ tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, t
     const bool byte_level = strcmp(model.text, "gpt2") == 0;
     if (!model.text[0]) return tk_fail(err, TK_INVALID, "there is no tokenizer: " KEY("model") " is missing");
     if (!byte_level && strcmp(model.text, "llama") != 0 && strcmp(model.text, "gemma4") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4", model.text);
+        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4",
+                       model.text);
     TK_TRY(byte_level ? set_up_byte_level(tokenizer, gguf, err) : set_up_sentencepiece(tokenizer, gguf, err));
     TK_TRY(read_tokens(tokenizer, gguf, err));
     tk_bpe_find_bytes(&tokenizer->bpe, &tokenizer->vocab);
