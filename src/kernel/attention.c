@@ -24,6 +24,17 @@ void tk_head_page_write(const tk_kernels *kernels, uint8_t *page, int head_dim, 
         memcpy(values + d * TK_PAGE_TOKENS, halves + d, TK_PANEL_COLUMNS * sizeof *halves);
 }
 
+typedef struct {
+    int first, end;
+} row_range;
+
+/* With `totals`, the page is merged into them. Without, it fills `partials`. */
+typedef struct {
+    const uint8_t *page, *next;
+    int position;
+    float *partials, *totals;
+} page_visit;
+
 /* A sum of zero marks a row that has seen no key. */
 static tk_softmax *softmax_of(const tk_attention *job, const float *results, int row)
 {
@@ -52,7 +63,7 @@ static void score(const tk_attention *job, const uint8_t *page, int first_row, i
         .out_stride = TK_PAGE_TOKENS,
         .next = page + key_bytes(dim),
     };
-    job->kernels->matmul[TK_F16](&product);
+    job->kernels->matmul_f16_by_floats(&product);
     if (!rest) return;
 
     _Alignas(64) uint16_t copy[TK_MAX_HEAD_DIM][TK_PANEL_COLUMNS];
@@ -62,72 +73,194 @@ static void score(const tk_attention *job, const uint8_t *page, int first_row, i
     product.weights = (const uint8_t *)copy;
     product.n_panels = 1;
     product.out += end - rest;
-    job->kernels->matmul[TK_F16](&product);
+    job->kernels->matmul_f16_by_floats(&product);
+}
+
+/* Few enough rows for their weights and partials to stay in the first-level cache. */
+enum { FLOAT_BLOCK_ROWS = 48 };
+
+/* `partials` starts at the first of the rows. */
+static void attend_in_floats(const tk_attention *job, const page_visit *visit, row_range rows, float *partials)
+{
+    const tk_kernels *kernels = job->kernels;
+    const int dim = job->head_dim, position = visit->position;
+
+    /* Keys that only some rows see weigh exactly zero in the others, which changes no bit of their sums. */
+    const int begin = within_page(job->visible[rows.first].begin, position);
+    const int end = within_page(job->visible[rows.end - 1].end, position);
+    _Alignas(64) float weights[FLOAT_BLOCK_ROWS][TK_PAGE_TOKENS];
+
+    score(job, visit->page, rows.first, rows.end, end, weights[0]);
+    for (int row = rows.first; row < rows.end; row++)
+        *softmax_of(job, partials, row - rows.first) =
+            kernels->page_weights(weights[row - rows.first], within_page(job->visible[row].begin, position),
+                                  within_page(job->visible[row].end, position), job->scale);
+    kernels->matmul_f16_by_floats(&(tk_matmul){
+        .weights = visit->page + key_bytes(dim) + tk_panel_bytes(TK_F16, begin),
+        .panel_bytes = tk_panel_bytes(TK_F16, TK_PAGE_TOKENS),
+        .n_panels = tk_padded_head(dim) / TK_PANEL_COLUMNS,
+        .k = end - begin,
+        .m = rows.end - rows.first,
+        .inputs = weights[0] + begin,
+        .input_stride = TK_PAGE_TOKENS,
+        .out = partials,
+        .out_stride = (size_t)tk_partial_floats(dim),
+        .next = visit->next,
+    });
+}
+
+/* Brings the rows' softmaxes up to date with a page's, and says how to blend their sums. */
+static void merge_softmaxes(const tk_attention *job, row_range rows, const tk_softmax *pages, float *totals,
+                            tk_shares *shares)
+{
+    const int n_rows = rows.end - rows.first;
+    float lesser[TK_ATTENTION_ROWS]; /* the other share is 1 */
+    for (int i = 0; i < n_rows; i++) {
+        const tk_softmax *total = softmax_of(job, totals, rows.first + i);
+        lesser[i] = total->sum == 0 || pages[i].sum == 0 ? -INFINITY : -fabsf(total->largest - pages[i].largest);
+    }
+    if (job->kernels->wide_attention)
+        job->kernels->wide_attention->exponentials(lesser, n_rows);
+    else
+        for (int i = 0; i < n_rows; i++) lesser[i] = lesser[i] < TK_SMALLEST_EXPONENT ? 0 : expf(lesser[i]);
+
+    for (int i = 0; i < n_rows; i++) {
+        tk_softmax *total = softmax_of(job, totals, rows.first + i);
+        const bool page_leads = total->sum == 0 || (pages[i].sum != 0 && pages[i].largest > total->largest);
+        shares[i] = page_leads ? (tk_shares){lesser[i], 1} : (tk_shares){1, lesser[i]};
+        *total = (tk_softmax){page_leads ? pages[i].largest : total->largest,
+                              total->sum * shares[i].kept + pages[i].sum * shares[i].added};
+    }
+}
+
+/* `partials` starts at the first of the rows. */
+static void merge_rows(const tk_attention *job, row_range rows, const float *partials, float *totals)
+{
+    const int stride = tk_partial_floats(job->head_dim), n_rows = rows.end - rows.first;
+    tk_softmax pages[TK_ATTENTION_ROWS];
+    tk_shares shares[TK_ATTENTION_ROWS];
+    if (n_rows < 1) return;
+    for (int i = 0; i < n_rows; i++) pages[i] = *softmax_of(job, partials, i);
+    merge_softmaxes(job, rows, pages, totals, shares);
+    for (int i = 0; i < n_rows; i++) {
+        float *sums = totals + (rows.first + i) * stride;
+        if (pages[i].sum == 0) continue;
+        job->kernels->blend(sums, sums, shares[i].kept, partials + i * stride, shares[i].added,
+                            tk_padded_head(job->head_dim));
+    }
+}
+
+static void visit_in_floats(const tk_attention *job, const page_visit *visit, row_range rows)
+{
+    for (int first = rows.first; first < rows.end; first += FLOAT_BLOCK_ROWS) {
+        const row_range block = {first, TK_MIN(first + FLOAT_BLOCK_ROWS, rows.end)};
+        float *partials = visit->partials + (visit->totals ? 0 : first * tk_partial_floats(job->head_dim));
+        attend_in_floats(job, visit, block, partials);
+        if (visit->totals) merge_rows(job, block, partials, visit->totals);
+    }
+}
+
+/* The integer matmuls take their panels in pairs. */
+static bool has_integers(const tk_attention *job)
+{
+    return job->kernels->wide_attention && tk_padded_head(job->head_dim) % TK_COLUMN_STEP == 0 && job->scale > 0;
+}
+
+static tk_record *query_records(const tk_attention *job)
+{
+    return (tk_record *)((tk_page_row *)job->scratch + TK_ATTENTION_ROWS);
+}
+
+void tk_attention_prepare(const tk_attention *job)
+{
+    for (int row = 0; has_integers(job) && row < job->n_rows; row++)
+        job->kernels->quantize[TK_INPUT_WIDE](job->queries + row * job->head_dim, job->head_dim,
+                                              query_records(job) + row, (size_t)job->n_rows);
+}
+
+static void visit_in_integers(const tk_attention *job, const page_visit *visit, row_range rows)
+{
+    enum { FEW_ROWS = 8 }; /* for which a plain matmul is faster, since it does not unpack the values first */
+    const tk_kernels *kernels = job->kernels;
+    const int dim = job->head_dim, n_rows = rows.end - rows.first, stride = tk_partial_floats(dim);
+    tk_page_row *page_rows = job->scratch;
+    kernels->matmul[TK_F16](&(tk_matmul){
+        .weights = visit->page,
+        .panel_bytes = tk_panel_bytes(TK_F16, dim),
+        .n_panels = TK_PAGE_TOKENS / TK_PANEL_COLUMNS,
+        .k = dim,
+        .m = n_rows,
+        .inputs = query_records(job) + rows.first,
+        .input_stride = (size_t)job->n_rows,
+        .out = page_rows->scores,
+        .out_stride = sizeof *page_rows / sizeof(float),
+        .next = visit->page + key_bytes(dim),
+    });
+    tk_softmax softmaxes[TK_ATTENTION_ROWS];
+    kernels->wide_attention->weigh_rows(page_rows, n_rows, job->scale, softmaxes);
+
+    tk_matmul product = {
+        .weights = visit->page + key_bytes(dim),
+        .panel_bytes = tk_panel_bytes(TK_F16, TK_PAGE_TOKENS),
+        .n_panels = tk_padded_head(dim) / TK_PANEL_COLUMNS,
+        .k = TK_PAGE_TOKENS,
+        .m = n_rows,
+        .inputs = &page_rows->weights,
+        .out = visit->partials + rows.first * stride,
+        .out_stride = (size_t)stride,
+        .next = visit->next,
+    };
+    if (visit->totals && n_rows > FEW_ROWS) {
+        tk_shares shares[TK_ATTENTION_ROWS];
+        merge_softmaxes(job, rows, softmaxes, visit->totals, shares);
+        product.out = visit->totals + rows.first * stride;
+        kernels->wide_attention->blend_product(&product, shares);
+        return;
+    }
+    kernels->matmul[TK_F16](&product);
+    for (int i = 0; i < n_rows; i++) *softmax_of(job, product.out, i) = softmaxes[i];
+    if (visit->totals) merge_rows(job, rows, product.out, visit->totals);
+}
+
+/* The rows among these that see some key from `begin` on, and some key before `end`. */
+static row_range rows_seeing(const tk_attention *job, row_range rows, int begin, int end)
+{
+    while (rows.first < rows.end && job->visible[rows.first].end <= begin) rows.first++;
+    while (rows.first < rows.end && job->visible[rows.end - 1].begin >= end) rows.end--;
+    return rows;
+}
+
+static void visit_page(const tk_attention *job, const page_visit *visit)
+{
+    const int first_key = visit->position, last_key = first_key + TK_PAGE_TOKENS - 1;
+    const row_range rows = rows_seeing(job, (row_range){0, job->n_rows}, first_key, last_key + 1);
+    const row_range whole =
+        has_integers(job) ? rows_seeing(job, rows, last_key, first_key + 1) : (row_range){rows.end, rows.end};
+    visit_in_floats(job, visit, (row_range){rows.first, whole.first});
+    if (whole.first < whole.end) visit_in_integers(job, visit, whole);
+    visit_in_floats(job, visit, (row_range){whole.end, rows.end});
 }
 
 void tk_attention_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next, float *partials)
 {
-    const tk_kernels *kernels = job->kernels;
-    const int dim = job->head_dim;
-    int first_row = 0, end_row = job->n_rows;
-    while (first_row < end_row && job->visible[first_row].end <= position) first_row++;
-    while (first_row < end_row && job->visible[end_row - 1].begin >= position + TK_PAGE_TOKENS) end_row--;
-    tk_attention_start(job, partials);
-    if (first_row == end_row) return;
+    for (int row = 0; row < job->n_rows; row++) *softmax_of(job, partials, row) = (tk_softmax){0};
+    visit_page(job, &(page_visit){page, next, position, partials, NULL});
+}
 
-    /* Keys that only some rows see weigh exactly zero in the others, which changes no bit of their sums. */
-    const int begin = within_page(job->visible[first_row].begin, position);
-    const int end = within_page(job->visible[end_row - 1].end, position);
-    const uint8_t *values = page + key_bytes(dim);
-    _Alignas(64) float weights[TK_ATTENTION_ROWS][TK_PAGE_TOKENS];
-
-    score(job, page, first_row, end_row, end, weights[first_row]);
-    for (int row = first_row; row < end_row; row++)
-        *softmax_of(job, partials, row) =
-            kernels->page_weights(weights[row], within_page(job->visible[row].begin, position),
-                                  within_page(job->visible[row].end, position), job->scale);
-    kernels->matmul[TK_F16](&(tk_matmul){
-        .weights = values + tk_panel_bytes(TK_F16, begin),
-        .panel_bytes = tk_panel_bytes(TK_F16, TK_PAGE_TOKENS),
-        .n_panels = tk_padded_head(dim) / TK_PANEL_COLUMNS,
-        .k = end - begin,
-        .m = end_row - first_row,
-        .inputs = weights[first_row] + begin,
-        .input_stride = TK_PAGE_TOKENS,
-        .out = partials + first_row * tk_partial_floats(dim),
-        .out_stride = (size_t)tk_partial_floats(dim),
-        .next = next,
-    });
+void tk_attention_add_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next,
+                           float *partials, float *totals)
+{
+    visit_page(job, &(page_visit){page, next, position, partials, totals});
 }
 
 void tk_attention_start(const tk_attention *job, float *totals)
 {
-    for (int row = 0; row < job->n_rows; row++) softmax_of(job, totals, row)->sum = 0;
-}
-
-static float share(float exponent)
-{
-    return exponent == 0 ? 1 : exponent < TK_SMALLEST_EXPONENT ? 0 : expf(exponent);
+    memset(totals, 0, (size_t)job->n_rows * tk_partial_floats(job->head_dim) * sizeof *totals);
 }
 
 void tk_attention_merge(const tk_attention *job, const float *partials, float *totals)
 {
-    const int stride = tk_partial_floats(job->head_dim), n = tk_padded_head(job->head_dim);
-    for (int row = 0; row < job->n_rows; row++) {
-        const tk_softmax page = *softmax_of(job, partials, row);
-        tk_softmax *total = softmax_of(job, totals, row);
-        float *sums = totals + row * stride;
-        if (page.sum == 0) continue;
-        if (total->sum == 0) {
-            memcpy(sums, partials + row * stride, (size_t)n * sizeof *sums);
-            *total = page;
-            continue;
-        }
-        const float largest = TK_MAX(total->largest, page.largest);
-        const float kept = share(total->largest - largest), added = share(page.largest - largest);
-        job->kernels->blend(sums, sums, kept, partials + row * stride, added, n);
-        *total = (tk_softmax){largest, total->sum * kept + page.sum * added};
-    }
+    merge_rows(job, (row_range){0, job->n_rows}, partials, totals);
 }
 
 void tk_attention_finish(const tk_attention *job, const float *totals, int row, float *out)

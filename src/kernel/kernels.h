@@ -1,7 +1,7 @@
 /* The table of CPU kernels. They are pure functions on buffers: no allocation, locks or threads.
  *
  * Each output depends only on its own row and column, and is summed along K in one fixed order, so it has the same
- * bits however the work is cut up. Matmuls and quantisation also give the same bits in every table. */
+ * bits however the work is cut up. Tables that take the same input format also give the same bits for a matmul. */
 #ifndef TK_KERNELS_H
 #define TK_KERNELS_H
 
@@ -15,7 +15,7 @@ enum { TK_PAGE_TOKENS = 64 };
 typedef struct {
     const uint8_t *weights; /* the first panel, at the first input */
     size_t panel_bytes;     /* from one panel to the next */
-    int n_panels;           /* even for quantised types */
+    int n_panels;           /* even, unless the inputs are floats */
     int k;
     int m;
     const void *inputs;  /* float rows, or the first token's first tk_record */
@@ -29,6 +29,27 @@ typedef struct {
 typedef struct {
     float largest, sum;
 } tk_softmax;
+
+/* One query row's scores for a page, which become its weights in the same place. */
+typedef union {
+    float scores[TK_PAGE_TOKENS];
+    tk_record weights;
+} tk_page_row;
+
+/* What a row's sums so far and a page's are multiplied by when they are merged. */
+typedef struct {
+    float kept, added;
+} tk_shares;
+
+/* Attention over whole pages, in a table whose F16 matmul takes TK_INPUT_WIDE. */
+typedef struct {
+    /* As page_weights, for many rows and into records. `scale` is positive. */
+    void (*weigh_rows)(tk_page_row *rows, int n_rows, float scale, tk_softmax *softmaxes);
+    /* e^x, which is exactly 1 at 0, and 0 below TK_SMALLEST_EXPONENT. */
+    void (*exponentials)(float *x, int n);
+    /* The F16 matmul of a page's values, and then `blend` of each row of job->out with its product, to the bit. */
+    void (*blend_product)(const tk_matmul *job, const tk_shares *shares);
+} tk_wide_attention;
 
 enum { TK_DELTA_COLUMNS = 32, TK_DELTA_TOKENS = 32 };
 
@@ -52,9 +73,14 @@ typedef struct {
 typedef struct {
     const char *name;
 
-    /* Quantises one token's k inputs into records[0], records[stride] and so on. Not for TK_INPUT_FLOAT. */
+    /* What this table's matmul of a type takes as its inputs. */
+    tk_input_format (*input_format)(tk_type type);
+
+    /* Quantises one token's k inputs into records[0], records[stride] and so on. A table has only the formats that it
+     * takes, and none has TK_INPUT_FLOAT. */
     void (*quantize[TK_INPUT_FORMAT_COUNT])(const float *in, int k, tk_record *records, size_t stride);
     void (*matmul[TK_TYPE_COUNT])(const tk_matmul *job);
+    void (*matmul_f16_by_floats)(const tk_matmul *job); /* whatever input_format() says; any number of panels */
 
     /* In these, `out` may be the same as an input. */
     void (*rms_norm)(float *out, const float *in, const float *weights, int n, float epsilon);
@@ -75,6 +101,7 @@ typedef struct {
 
     /* Turns one page's scores into e^(scale * score - largest) in [begin, end), which is not empty, and 0 outside. */
     tk_softmax (*page_weights)(float scores[TK_PAGE_TOKENS], int begin, int end, float scale);
+    const tk_wide_attention *wide_attention; /* or NULL */
 
     /* out = silu(the sum of `taps` rows, each times its row of weights). Both sets of rows lie end to end. */
     void (*convolve)(float *out, const float *rows, const float *weights, int taps, int n);

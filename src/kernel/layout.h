@@ -21,22 +21,39 @@ enum {
     TK_SLAB_GROUPS = TK_SLAB / TK_GROUP,
 };
 
-/* How a matmul wants its activations. In the paired forms, inputs 2i and 2i + 1 also sum to at most 128 in magnitude.
- * That costs a fraction of a bit, and lets x86's byte multiply take 8-bit weights without saturating, in three
- * instructions where moving signs takes four. Every CPU uses them, so that all give the same products. */
+/* How a matmul wants its activations. Each kernel table names a format for each type of weights.
+ *
+ * In the paired forms, inputs 2i and 2i + 1 also sum to at most 128 in magnitude. That costs a fraction of a bit, and
+ * lets x86's byte multiply take 8-bit weights without saturating, in three instructions where moving signs takes four.
+ *
+ * The last three are those of the VNNI tables. There, scaling competes with the products for the multipliers, so these
+ * formats need less of it. */
 typedef enum {
     TK_INPUT_FLOAT,
     TK_INPUT_PER_GROUP,
     TK_INPUT_PER_GROUP_PAIRED,
     TK_INPUT_PER_SLAB,
     TK_INPUT_PER_SLAB_PAIRED,
+    TK_INPUT_SHIFTED, /* a scale for each slab, which each group divides by a power of two */
+    TK_INPUT_BOUNDED, /* as TK_INPUT_PER_SLAB, and the magnitudes of each 16 codes sum to at most TK_BOUNDED_SUM */
+    TK_INPUT_WIDE,    /* 16-bit codes, whose magnitudes in a record sum to at most TK_WIDE_SUM */
     TK_INPUT_FORMAT_COUNT,
 } tk_input_format;
+
+enum {
+    TK_BOUNDED_SUM = 1023,       /* times a weight of up to 32, it fits 16 bits */
+    TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE */
+    TK_WIDE_WEIGHT_BITS = 13,    /* float weights become integers of up to 2 to this power */
+    TK_WIDE_SUM = (1 << 18) - 1, /* times such a weight, it fits 32 bits */
+};
 
 /* One token's activations over one slab. A matrix of them is slab-major: all tokens' first slab, then their second.
  * The last slab may have fewer groups. The sums take the weights' offsets out of the inner loops. */
 typedef struct {
-    _Alignas(64) int8_t codes[TK_SLAB]; /* within +-127 */
+    union {
+        _Alignas(64) int8_t codes[TK_SLAB]; /* within +-127 */
+        int16_t wide_codes[TK_WIDE_SLAB];   /* their scale is slab.scale; zeros fill the last pair */
+    };
     union {
         struct {
             float scales[TK_SLAB_GROUPS];
@@ -46,6 +63,12 @@ typedef struct {
             int16_t sums_of_16[16], sums_of_32[8];
             float scale;
         } slab;
+        struct {
+            /* The bits of the float (1.5 * 2^23 - 128 * the group's sum) * the group's power of two. An integer that is
+             * added to these bits is thereby converted, and multiplied by that power. */
+            uint32_t starts[TK_SLAB_GROUPS];
+            float scale;
+        } shifted;
     };
 } tk_record;
 
@@ -75,12 +98,24 @@ TK_INLINE tk_block_layout tk_layout_of(tk_type type)
     return layouts[type];
 }
 
+/* The formats of every table but the VNNI ones. */
 TK_INLINE tk_input_format tk_input_format_of(tk_type type)
 {
     const tk_block_layout layout = tk_layout_of(type);
     if (tk_type_is_float(type)) return TK_INPUT_FLOAT;
     if (layout.largest_code == 255) return layout.sub_block ? TK_INPUT_PER_SLAB_PAIRED : TK_INPUT_PER_GROUP_PAIRED;
     return layout.sub_block ? TK_INPUT_PER_SLAB : TK_INPUT_PER_GROUP;
+}
+
+TK_INLINE int tk_record_inputs(tk_input_format format)
+{
+    return format == TK_INPUT_WIDE ? TK_WIDE_SLAB : TK_SLAB;
+}
+
+/* How many records hold one token's k inputs. */
+TK_INLINE size_t tk_record_count(tk_input_format format, int k)
+{
+    return format == TK_INPUT_FLOAT ? 0 : (size_t)((k + tk_record_inputs(format) - 1) / tk_record_inputs(format));
 }
 
 TK_INLINE bool tk_input_is_per_slab(tk_input_format format)

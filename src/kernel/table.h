@@ -2,27 +2,39 @@
  * Each type's and format's entry is the generic function with that argument fixed, for the compiler to specialise. */
 #include "kernel/kernels.h"
 
-#define X(NAME, name, inputs, bytes)                \
-    static void matmul_##name(const tk_matmul *job) \
-    {                                               \
-        matmul_float(TK_##NAME, job);               \
-    }
-TK_EACH_FLOAT_TYPE(X)
-#undef X
-
-#define X(NAME, name, inputs, bytes)                \
-    static void matmul_##name(const tk_matmul *job) \
-    {                                               \
-        matmul_quantized(TK_##NAME, job);           \
-    }
-TK_EACH_QUANTIZED_TYPE(X)
-#undef X
-
+/* A table with other formats defines these three macros and quantize() itself. */
+#ifndef EACH_FORMAT
+#define WIDE_ATTENTION NULL
+#define FORMAT_OF tk_input_format_of
 #define EACH_FORMAT(X)                    \
     X(PER_GROUP, per_group)               \
     X(PER_GROUP_PAIRED, per_group_paired) \
     X(PER_SLAB, per_slab)                 \
     X(PER_SLAB_PAIRED, per_slab_paired)
+#endif
+
+static tk_input_format input_format(tk_type type)
+{
+    return FORMAT_OF(type);
+}
+
+static void matmul_f16_by_floats(const tk_matmul *job)
+{
+    matmul_float(TK_F16, job);
+}
+
+#define X(NAME, name, inputs, bytes)                \
+    static void matmul_##name(const tk_matmul *job) \
+    {                                               \
+        if (FORMAT_OF(TK_##NAME) != TK_INPUT_FLOAT) \
+            matmul_quantized(TK_##NAME, job);       \
+        else if (TK_##NAME == TK_F16)               \
+            matmul_f16_by_floats(job);              \
+        else                                        \
+            matmul_float(TK_##NAME, job);           \
+    }
+TK_EACH_TYPE(X)
+#undef X
 
 #define X(NAME, name)                                                                      \
     static void quantize_##name(const float *in, int k, tk_record *records, size_t stride) \
@@ -37,8 +49,10 @@ EACH_FORMAT(X)
 
 const tk_kernels TABLE = {
     .name = TABLE_NAME,
+    .input_format = input_format,
     .quantize = {EACH_FORMAT(QUANTIZE_ENTRY)},
     .matmul = {TK_EACH_TYPE(MATMUL_ENTRY)},
+    .matmul_f16_by_floats = matmul_f16_by_floats,
     .rms_norm = rms_norm,
     .add = add,
     .blend = blend,
@@ -51,6 +65,7 @@ const tk_kernels TABLE = {
     .rope_adjacent = rope_adjacent,
     .rope_halves = rope_halves,
     .page_weights = page_weights,
+    .wide_attention = WIDE_ATTENTION,
     .convolve = convolve,
     .delta = delta,
 };

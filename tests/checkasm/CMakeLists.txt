@@ -1,4 +1,4 @@
-add_executable(checkasm main.c check_matmul.c check_rowwise.c check_attention.c check_recurrent.c)
+add_executable(checkasm main.c check_quantize.c check_matmul.c check_rowwise.c check_attention.c check_recurrent.c)
 target_link_libraries(checkasm PRIVATE troika_kernels)
 add_test(NAME checkasm COMMAND checkasm)
 

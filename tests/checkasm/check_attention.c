@@ -26,27 +26,44 @@ static void by_formula(const tk_attention *job, const float *keys, const float *
     for (int d = 0; d < dim; d++) out[d] = (float)(sums[d] / total);
 }
 
-static void by_pages(const tk_attention *job, const uint8_t *pages, int n_pages, float *scratch, float *out)
+static void by_pages(const tk_attention *job, const uint8_t *pages, int n_pages, bool fused, float *scratch, float *out)
 {
     float *totals = scratch, *partials = scratch + TK_ATTENTION_ROWS * tk_partial_floats(job->head_dim);
+    const size_t page_bytes = tk_head_page_bytes(job->head_dim);
+    tk_attention_prepare(job);
     tk_attention_start(job, totals);
-    for (int page = 0; page < n_pages; page++) {
-        tk_attention_page(job, pages + page * tk_head_page_bytes(job->head_dim), page * TK_PAGE_TOKENS, pages,
-                          partials);
-        tk_attention_merge(job, partials, totals);
+    for (int page = 0; page < n_pages; page++, pages += page_bytes) {
+        if (fused) {
+            tk_attention_add_page(job, pages, page * TK_PAGE_TOKENS, pages + page_bytes, partials, totals);
+        } else {
+            tk_attention_page(job, pages, page * TK_PAGE_TOKENS, pages + page_bytes, partials);
+            tk_attention_merge(job, partials, totals);
+        }
     }
     for (int row = 0; row < job->n_rows; row++) tk_attention_finish(job, totals, row, out + row * job->head_dim);
 }
 
-bool check_attention(check *c, int unused)
+/* All inputs are within 2. In 16-bit integers, a key or value is off by up to 2^-12 and a query by 2^-11. Scores are
+ * scaled so that their errors do not grow with the dimensions: they deviate by under 2^-11, which changes the weights
+ * by that share, and the output by up to twice as much. This is three such deviations. */
+#define INTEGER_TOLERANCE (3 * 0x1p-10F)
+#define FLOAT_TOLERANCE 2e-5F
+
+static int pick_head_dim(check *c)
 {
-    (void)unused;
-    const int dim = c->timing ? 128 : 2 * tk_random_int(&c->random, 1, 40);
-    const int n_rows = c->timing ? TK_ATTENTION_ROWS : tk_random_int(&c->random, 1, 20),
-              group = tk_random_int(&c->random, 1, 4);
-    const int n_tokens = c->timing ? 1024 : tk_random_int(&c->random, n_rows, 200),
+    if (c->timing) return 128;
+    return tk_random_int(&c->random, 0, 1) ? 32 * tk_random_int(&c->random, 1, 5)
+                                           : 2 * tk_random_int(&c->random, 1, 40);
+}
+
+bool check_attention(check *c, int timed_rows)
+{
+    const int dim = pick_head_dim(c), most_rows = tk_random_int(&c->random, 0, 3) ? 20 : 70;
+    const int n_rows = c->timing ? timed_rows : tk_random_int(&c->random, 1, most_rows),
+              group = c->timing ? 6 : tk_random_int(&c->random, 1, 4);
+    const int n_tokens = c->timing ? 4096 : tk_random_int(&c->random, n_rows, 220),
               n_pages = TK_CEIL_DIV(n_tokens, TK_PAGE_TOKENS);
-    const int window = c->timing || tk_random_int(&c->random, 0, 1) ? n_tokens : tk_random_int(&c->random, 1, 100);
+    const int window = c->timing || tk_random_int(&c->random, 0, 1) ? n_tokens : tk_random_int(&c->random, 1, 150);
     snprintf(c->shape, sizeof c->shape, "%d rows, %d keys of %d", n_rows, window, dim);
 
     const float *keys = random_floats(c, (size_t)n_tokens * dim, 2),
@@ -57,21 +74,32 @@ bool check_attention(check *c, int unused)
         tk_head_page_write(c->variant, pages + token / TK_PAGE_TOKENS * page_bytes, dim, token % TK_PAGE_TOKENS,
                            keys + token * dim, values + token * dim);
 
-    tk_attention job = {c->variant, dim, 1 / sqrtf((float)dim), n_rows, random_floats(c, (size_t)n_rows * dim, 2),
-                        {{0}}};
+    tk_attention job = {.kernels = c->variant,
+                        .head_dim = dim,
+                        .scale = 1 / sqrtf((float)dim),
+                        .n_rows = n_rows,
+                        .queries = random_floats(c, (size_t)n_rows * dim, 2),
+                        .scratch = allocate(tk_attention_scratch_bytes(dim))};
     for (int row = 0; row < n_rows; row++) {
         job.visible[row].end = n_tokens - (n_rows - 1 - row) / group;
         job.visible[row].begin = TK_MAX(job.visible[row].end - window, 0);
     }
     float *scratch = allocate(2 * sizeof(float) * TK_ATTENTION_ROWS * tk_partial_floats(dim));
     float *found = allocate(out_bytes), *wanted = allocate(out_bytes), *singly = allocate(out_bytes);
-    TIMED (c, 2.0 * n_rows * n_tokens * dim, "G multiply-adds/s") by_pages(&job, pages, n_pages, scratch, found);
+    TIMED (c, 2.0 * n_rows * n_tokens * dim, "G multiply-adds/s") by_pages(&job, pages, n_pages, true, scratch, found);
     for (int row = 0; row < n_rows; row++) {
         by_formula(&job, keys, values, row, wanted + row * dim);
-        const tk_attention one = {c->variant, dim, job.scale, 1, job.queries + row * dim, {job.visible[row]}};
-        by_pages(&one, pages, n_pages, scratch, singly + row * dim);
+        tk_attention one = job;
+        one.n_rows = 1;
+        one.queries += row * dim;
+        one.visible[0] = job.visible[row];
+        by_pages(&one, pages, n_pages, false, scratch, singly + row * dim);
     }
-    return close_floats(c, found, wanted, (size_t)n_rows * dim, 2e-5F) && same_bytes(c, singly, found, out_bytes);
+    const float tolerance = c->variant->wide_attention ? INTEGER_TOLERANCE : FLOAT_TOLERANCE;
+    if (!close_floats(c, found, wanted, (size_t)n_rows * dim, tolerance) || !same_bytes(c, singly, found, out_bytes))
+        return false;
+    by_pages(&job, pages, n_pages, false, scratch, found);
+    return same_bytes(c, found, singly, out_bytes);
 }
 
 /* What Q8_0 makes of a row, by its definition. */

@@ -17,6 +17,13 @@ typedef struct {
 void *allocate(size_t size_bytes);
 float *random_floats(check *c, size_t count, float spread);
 
+tk_record *allocate_records(tk_input_format format, int k, size_t stride);
+
+/* What input i stands for, in the formats that the reference lacks. */
+double input_of(tk_input_format format, const tk_record *records, size_t stride, int i);
+
+/* Reports the case, and returns false. */
+bool fail(const check *c, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool same_bytes(const check *c, const void *found, const void *wanted, size_t size_bytes);
 bool close_floats(const check *c, const float *found, const float *wanted, size_t count, float tolerance);
 
@@ -37,7 +44,7 @@ bool check_rope(check *c, int adjacent);
 bool check_page_weights(check *c, int unused);
 bool check_convolve(check *c, int unused);
 bool check_delta(check *c, int unused);
-bool check_attention(check *c, int unused);
+bool check_attention(check *c, int timed_rows);
 bool check_q8_page(check *c, int unused);
 
 enum { COMBINE_ADD, COMBINE_BLEND, COMBINE_SWIGLU, COMBINE_GEGLU, COMBINE_SIGMOID_GATE };

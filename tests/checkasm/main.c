@@ -4,6 +4,7 @@
  *
  * FILTER picks the checks whose "variant/kernel" name contains it. */
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +12,9 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "checkasm.h"
+#include "kernel/attention.h"
 
-enum { CASES = 24, MAX_ALLOCATIONS = 32, TIMING_NS = 200000000 };
+enum { CASES = 24, MAX_ALLOCATIONS = 64, TIMING_NS = 200000000 };
 
 /* Present only for the variants that the building machine lacks. */
 extern const tk_kernels emulated_avx2 __attribute__((weak)), emulated_avx512 __attribute__((weak)),
@@ -26,6 +28,9 @@ static const struct {
               {"quantize_per_group_paired", check_quantize, TK_INPUT_PER_GROUP_PAIRED},
               {"quantize_per_slab", check_quantize, TK_INPUT_PER_SLAB},
               {"quantize_per_slab_paired", check_quantize, TK_INPUT_PER_SLAB_PAIRED},
+              {"quantize_shifted", check_quantize, TK_INPUT_SHIFTED},
+              {"quantize_bounded", check_quantize, TK_INPUT_BOUNDED},
+              {"quantize_wide", check_quantize, TK_INPUT_WIDE},
               {"add", check_combine, COMBINE_ADD},
               {"blend", check_combine, COMBINE_BLEND},
               {"swiglu", check_combine, COMBINE_SWIGLU},
@@ -38,7 +43,8 @@ static const struct {
               {"rope_adjacent", check_rope, true},
               {"rope_halves", check_rope, false},
               {"page_weights", check_page_weights, 0},
-              {"attention", check_attention, 0},
+              {"attention", check_attention, TK_ATTENTION_ROWS},
+              {"attention_of_a_token", check_attention, 6},
               {"q8_page", check_q8_page, 0},
 #define X(NAME, name, inputs, bytes) {"matmul_" #name, check_matmul, TK_##NAME},
               TK_EACH_TYPE(X)
@@ -75,11 +81,22 @@ float *random_floats(check *c, size_t count, float spread)
     return values;
 }
 
+bool fail(const check *c, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    printf("%s, %s: ", running, c->shape);
+    vprintf(format, arguments);
+    putchar('\n');
+    va_end(arguments);
+    return false;
+}
+
 bool same_bytes(const check *c, const void *found, const void *wanted, size_t size_bytes)
 {
     const uint8_t *a = found, *b = wanted;
     for (size_t i = 0; i < size_bytes; i++)
-        if (a[i] != b[i]) return printf("%s, %s: byte %zu is %d, not %d\n", running, c->shape, i, a[i], b[i]) < 0;
+        if (a[i] != b[i]) return fail(c, "byte %zu is %d, not %d", i, a[i], b[i]);
     return true;
 }
 
@@ -87,7 +104,7 @@ bool close_floats(const check *c, const float *found, const float *wanted, size_
 {
     for (size_t i = 0; i < count; i++)
         if (!(fabsf(found[i] - wanted[i]) <= tolerance * fmaxf(1, fabsf(wanted[i]))))
-            return printf("%s, %s: value %zu is %.9g, not %.9g\n", running, c->shape, i, found[i], wanted[i]) < 0;
+            return fail(c, "value %zu is %.9g, not %.9g", i, found[i], wanted[i]);
     return true;
 }
 
@@ -112,6 +129,7 @@ static void check_variant(const tk_kernels *variant, bool emulated)
     for (size_t i = 0; i < TK_COUNT(checks); i++) {
         snprintf(running, sizeof running, "%s/%s", variant->name, checks[i].name);
         if (!strstr(running, options.filter)) continue;
+        if (checks[i].run == check_quantize && !variant->quantize[checks[i].argument]) continue;
         check c = {.variant = variant, .random = {options.seed * 1000 + i}, .timing = options.timing};
         bool passed = true;
         for (int round = 0; passed && round < (options.timing ? 1 : CASES); round++) {

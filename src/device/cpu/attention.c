@@ -11,6 +11,7 @@ typedef struct {
     const tk_layer *layer;
     tk_range rows; /* the tokens to do, counted through the spans */
     int group;     /* query heads for each KV head */
+    int tile_rows; /* in a full tile */
     int max_pages; /* that any tile reads */
     int max_rows;  /* that any tile has */
 } attention_job;
@@ -27,13 +28,12 @@ static size_t partials_bytes(const tk_layer *layer, int n_rows)
     return (size_t)n_rows * tk_partial_floats(layer->head_dim) * sizeof(float);
 }
 
-/* A tile's totals, one page's partials, its queries, and an expanded page. */
+/* A tile's totals, one page's partials, its queries, an expanded page, and the kernels' own. */
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model)
 {
     size_t size_bytes = 0;
     for (const tk_layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
-        size_bytes =
-            TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim));
+        size_bytes = TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim) + tk_attention_scratch_bytes(layer->head_dim));
     return size_bytes;
 }
 
@@ -52,7 +52,7 @@ static tk_range tokens_in(const attention_job *job, const tk_span *span, int spa
 
 static int tiles_per_head(const attention_job *job, const tk_span *span, int span_row)
 {
-    return TK_CEIL_DIV(tk_range_size(tokens_in(job, span, span_row)) * job->group, TK_ATTENTION_ROWS);
+    return TK_CEIL_DIV(tk_range_size(tokens_in(job, span, span_row)) * job->group, job->tile_rows);
 }
 
 static float *head_in(const attention_job *job, const tile *t, tk_slot slot, int row)
@@ -73,14 +73,14 @@ static void find_tile(const attention_job *job, int index, tile *t)
     /* A head's late tiles read the most pages, so they go first. */
     const int per_head = tiles_per_head(job, span, span_row);
     t->kv_head = index / per_head;
-    t->first_row = (per_head - 1 - index % per_head) * TK_ATTENTION_ROWS;
+    t->first_row = (per_head - 1 - index % per_head) * job->tile_rows;
     t->pages = span->pages;
 
     tk_attention *rows = &t->rows;
     rows->kernels = job->cpu->kernels;
     rows->head_dim = layer->head_dim;
     rows->scale = job->op->scale;
-    rows->n_rows = TK_MIN(TK_ATTENTION_ROWS, tk_range_size(tokens) * job->group - t->first_row);
+    rows->n_rows = TK_MIN(job->tile_rows, tk_range_size(tokens) * job->group - t->first_row);
     const int first_index = span->depth + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
     for (int row = 0; row < rows->n_rows; row++) {
         const tk_range visible = tk_visible_range(span, layer, first_index + (t->first_row + row) / job->group);
@@ -97,9 +97,12 @@ static void gather_queries(const attention_job *job, tile *t, int thread)
     for (int row = 0; row < t->rows.n_rows; row++)
         memcpy(queries + row * t->rows.head_dim, head_in(job, t, job->op->in, row), t->rows.head_dim * sizeof(float));
     t->rows.queries = queries;
+    t->rows.scratch = (uint8_t *)scratch_part(job, thread, 3) + tk_head_page_bytes(t->rows.head_dim);
+    tk_attention_prepare(&t->rows);
 }
 
-static void attend(const attention_job *job, const tile *t, int page, float *partials, int thread)
+/* Without `totals`, it only fills `partials`. */
+static void attend(const attention_job *job, const tile *t, int page, float *partials, float *totals, int thread)
 {
     const tk_kv_shape *shape = &job->cpu->model->kv;
     const uint8_t *head = tk_kv_head(shape, t->pages, page, job->layer, t->kv_head);
@@ -112,7 +115,10 @@ static void attend(const attention_job *job, const tile *t, int page, float *par
         tk_q8_page_expand(t->rows.kernels, head, job->layer->head_dim, n_tokens, expanded);
         head = expanded;
     }
-    tk_attention_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials);
+    if (totals)
+        tk_attention_add_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials, totals);
+    else
+        tk_attention_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials);
 }
 
 static void finish(const attention_job *job, const tile *t, const float *totals)
@@ -130,10 +136,7 @@ static void run_tiles(void *context, int first, int end, int thread)
         find_tile(job, index, &t);
         gather_queries(job, &t, thread);
         tk_attention_start(&t.rows, totals);
-        for (int page = t.first_page; page < t.end_page; page++) {
-            attend(job, &t, page, partials, thread);
-            tk_attention_merge(&t.rows, partials, totals);
-        }
+        for (int page = t.first_page; page < t.end_page; page++) attend(job, &t, page, partials, totals, thread);
         finish(job, &t, totals);
     }
 }
@@ -154,7 +157,7 @@ static void run_pages(void *context, int first, int end, int thread)
             gather_queries(job, &t, thread);
         }
         const int page = t.first_page + unit % job->max_pages;
-        if (page < t.end_page) attend(job, &t, page, shared_partials(job, unit), thread);
+        if (page < t.end_page) attend(job, &t, page, shared_partials(job, unit), NULL, thread);
     }
 }
 
@@ -185,15 +188,25 @@ static bool should_share_pages(attention_job *job, int n_tiles)
     return job->max_pages > 2 && needed_bytes <= TK_CPU_PARTIAL_BYTES;
 }
 
+static int count_tiles(const attention_job *job)
+{
+    const tk_micro_batch *batch = job->cpu->batch;
+    int n_tiles = 0;
+    for (int i = 0, row = 0; i < batch->n_spans; row += tk_span_rows(&batch->spans[i++], job->op))
+        n_tiles += tiles_per_head(job, &batch->spans[i], row) * job->layer->n_kv_heads;
+    return n_tiles;
+}
+
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work)
 {
     const tk_op *op = &cpu->model->ops[work->op];
     const tk_layer *layer = &cpu->model->layers[op->layer];
     attention_job job = {
         .cpu = cpu, .op = op, .layer = layer, .rows = work->m, .group = layer->n_heads / layer->n_kv_heads};
-    int n_tiles = 0;
-    for (int i = 0, row = 0; i < cpu->batch->n_spans; row += tk_span_rows(&cpu->batch->spans[i++], job.op))
-        n_tiles += tiles_per_head(&job, &cpu->batch->spans[i], row) * layer->n_kv_heads;
+    /* Large tiles unpack a page for more rows at once, but the threads need several each to finish together. */
+    job.tile_rows = TK_ATTENTION_ROWS;
+    while (job.tile_rows > TK_ATTENTION_ROWS / 4 && count_tiles(&job) < 4 * cpu->n_threads) job.tile_rows /= 2;
+    const int n_tiles = count_tiles(&job);
     if (should_share_pages(&job, n_tiles)) {
         tk_pool_run(cpu->pool, n_tiles * job.max_pages, job.max_pages, run_pages, &job);
         tk_pool_run(cpu->pool, n_tiles, 1, merge_pages, &job);

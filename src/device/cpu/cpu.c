@@ -12,9 +12,10 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
 {
     const tk_model *model = setup->model;
     const size_t rows = (size_t)setup->max_rows, embedding_bytes = (size_t)model->matrices[0].k * sizeof(float);
-    int longest_input = 0;
+    size_t row_records = 0;
     for (int i = 0; i < model->n_matrices; i++)
-        if (!tk_type_is_float(setup->types[i])) longest_input = TK_MAX(longest_input, model->matrices[i].k);
+        row_records =
+            TK_MAX(row_records, tk_record_count(cpu->kernels->input_format(setup->types[i]), model->matrices[i].k));
     cpu->scratch_bytes = TK_MAX(tk_cpu_matmul_scratch_bytes(), tk_cpu_attention_scratch_bytes(model));
     cpu->scratch_bytes =
         TK_MAX(cpu->scratch_bytes, TK_MAX(tk_cpu_experts_scratch_bytes(), tk_cpu_delta_scratch_bytes(model)));
@@ -23,7 +24,7 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
     tk_region all = {cpu->memory, 0};
     cpu->scratch = tk_region_take(&all, (size_t)cpu->n_threads * cpu->scratch_bytes);
     cpu->rows = tk_region_take(&all, rows * sizeof(tk_cpu_row));
-    cpu->records = tk_region_take(&all, rows * TK_CEIL_DIV(longest_input, TK_SLAB) * sizeof(tk_record));
+    cpu->records = tk_region_take(&all, rows * row_records * sizeof(tk_record));
     cpu->partials = tk_region_take(&all, cpu->n_threads > 1 ? TK_CPU_PARTIAL_BYTES : 0);
     tk_cpu_lay_out_experts(cpu, setup, &all);
     return all.used_bytes;
@@ -31,7 +32,8 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
 
 static size_t memory_needed(const tk_device *device, const tk_setup *setup)
 {
-    return lay_out(&(tk_cpu){.n_threads = ((const tk_cpu *)device)->n_threads}, setup);
+    const tk_cpu *cpu = (const tk_cpu *)device;
+    return lay_out(&(tk_cpu){.kernels = cpu->kernels, .n_threads = cpu->n_threads}, setup);
 }
 
 static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)

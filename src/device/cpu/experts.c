@@ -32,7 +32,7 @@ void tk_cpu_lay_out_experts(tk_cpu *cpu, const tk_setup *setup, tk_region *memor
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++)
         if (op->kind == TK_OP_EXPERT_MATMUL) longest = TK_MAX(longest, (size_t)model->matrices[op->matrix].k);
     cpu->experts.order = tk_region_take(memory, (size_t)setup->max_rows * model->experts.n_chosen * sizeof(int));
-    cpu->experts.records = tk_region_take(memory, WAVE_ROWS * TK_CEIL_DIV(longest, TK_SLAB) * sizeof(tk_record));
+    cpu->experts.records = tk_region_take(memory, WAVE_ROWS * TK_CEIL_DIV(longest, TK_WIDE_SLAB) * sizeof(tk_record));
     cpu->experts.floats = tk_region_take(memory, WAVE_ROWS * longest * sizeof(float));
 }
 
@@ -62,7 +62,7 @@ static void gather(void *context, int first, int end, int thread)
     const piece *p = w->pieces;
     for (int row = first; row < end; row++) {
         while (row >= p->first_row + p->n_rows) p++;
-        const tk_input_format format = tk_input_format_of(weights_of(cpu, w->op, p->expert)->type);
+        const tk_input_format format = cpu->kernels->input_format(weights_of(cpu, w->op, p->expert)->type);
         const float *in = part_of(cpu, w->op->in, w->choices[row], w->k);
         if (format == TK_INPUT_FLOAT)
             memcpy(cpu->experts.floats + (size_t)row * w->k, in, (size_t)w->k * sizeof *in);
@@ -75,7 +75,7 @@ static void multiply(const wave *w, const piece *p, const tk_op *op, tk_range co
 {
     const tk_cpu *cpu = w->cpu;
     const tk_packed *weights = weights_of(cpu, op, p->expert);
-    const bool is_float = tk_type_is_float(weights->type);
+    const bool is_float = cpu->kernels->input_format(weights->type) == TK_INPUT_FLOAT;
     cpu->kernels->matmul[weights->type](&(tk_matmul){
         .weights = tk_packed_panel(weights, columns.begin),
         .panel_bytes = tk_panel_bytes(weights->type, w->k),
@@ -143,8 +143,8 @@ static bool starts_gated_pair(const tk_cpu *cpu, const tk_op *op)
         return false;
     const tk_expert_routing *routing = cpu->batch->routing;
     for (int i = 0; i < routing->n_groups; i++)
-        if (tk_input_format_of(weights_of(cpu, op, routing->groups[i].expert)->type) !=
-            tk_input_format_of(weights_of(cpu, op + 1, routing->groups[i].expert)->type))
+        if (cpu->kernels->input_format(weights_of(cpu, op, routing->groups[i].expert)->type) !=
+            cpu->kernels->input_format(weights_of(cpu, op + 1, routing->groups[i].expert)->type))
             return false;
     return true;
 }

@@ -72,7 +72,7 @@ static inline void *tk_cpu_scratch(const tk_cpu *cpu, int thread)
 
 static inline tk_input_format tk_cpu_input_format(const tk_cpu *cpu, const tk_op *matmul)
 {
-    return tk_input_format_of(cpu->host->weights[matmul->matrix].type);
+    return cpu->kernels->input_format(cpu->host->weights[matmul->matrix].type);
 }
 
 typedef void tk_cpu_combiner(float *out, const float *in, const float *other, int n);

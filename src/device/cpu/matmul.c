@@ -73,7 +73,7 @@ static void multiply(const matmul_job *job, const tile *t, const tk_op *op, cons
 {
     const tk_cpu *cpu = job->cpu;
     const tk_packed *weights = weights_of(job, op);
-    const bool is_float = tk_type_is_float(weights->type);
+    const bool is_float = tk_cpu_input_format(cpu, op) == TK_INPUT_FLOAT;
     const float *floats = tk_cpu_row_of(cpu, op->in, job->rows.begin + t->first_row) + job->k.begin;
     const int stride = t->n_units * TK_COLUMN_STEP;
     cpu->kernels->matmul[weights->type](&(tk_matmul){

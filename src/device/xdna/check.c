@@ -52,7 +52,7 @@ static void compute_on_cpu(rig *r)
     for (int i = 0; i < N_PATTERNS * k; i++) /* the CPU scales each group of inputs by its largest */
         r->patterns[i] = (float)(i % TK_GROUP ? tk_random_int(&r->random, -127, 127) : i & TK_GROUP ? 127 : -127);
     for (int row = 0; row < N_PATTERNS; row++)
-        kernels->quantize[tk_input_format_of(TK_AWQ128)](r->patterns + row * k, k, r->records + row, N_PATTERNS);
+        kernels->quantize[kernels->input_format(TK_AWQ128)](r->patterns + row * k, k, r->records + row, N_PATTERNS);
     kernels->matmul[TK_AWQ128](&(tk_matmul){.weights = r->matrix.panels,
                                             .panel_bytes = tk_panel_bytes(TK_AWQ128, k),
                                             .n_panels = n / TK_PANEL_COLUMNS,

@@ -1,13 +1,32 @@
 /* The kernels for AVX-512 with VNNI, as on Ryzen AI. */
 #include "kernel/avx512/primitives.h"
 
-TK_INLINE vi dot_add(vi part, vu codes, const int8_t *group, int quad)
+TK_INLINE vi dot_bytes(vi total, vu codes, vi inputs)
 {
-    return (vi)_mm512_dpbusd_epi32((__m512i)part, (__m512i)codes, (__m512i)vi_splat_from(group + 4 * quad));
+    return (vi)_mm512_dpbusd_epi32((__m512i)total, (__m512i)codes, (__m512i)inputs);
 }
 
-#include "kernel/simd/wide.h"
+TK_INLINE vi dot_words(vi total, vi a, vi b)
+{
+    return (vi)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
+}
+
+TK_INLINE vi join_halves(vi low, vi high)
+{
+    return (vi)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)((vu)high << 16));
+}
+
+TK_INLINE vi alternate_lanes(vi a, vi b, int first)
+{
+    return (vi)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(2 * vi_lane_numbers() + first), (__m512i)b);
+}
+
+TK_INLINE void store_as_words(int16_t *to, vi a, vi b)
+{
+    const __m512i packed = _mm512_packs_epi32((__m512i)a, (__m512i)b);
+    _mm512_storeu_si512(to, _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed));
+}
 
 #define TABLE tk_kernels_avx512_vnni
 #define TABLE_NAME "avx512-vnni"
-#include "kernel/simd/all.h"
+#include "kernel/vnni/all.h"

@@ -15,7 +15,9 @@
 #include "kernel/simd/matmul_float.h"
 #include "kernel/simd/matmul_quantized.h"
 #endif
+#ifndef EACH_FORMAT
 #include "kernel/simd/quantize.h"
+#endif
 #include "kernel/simd/recurrent.h"
 #include "kernel/simd/rowwise.h"
 

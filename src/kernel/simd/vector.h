@@ -13,6 +13,7 @@ typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vs __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vw __attribute__((vector_size(VECTOR_BYTES)));
 typedef int8_t vb __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { LANES = VECTOR_BYTES / 4, VECTOR_REGISTERS = VECTOR_BYTES == 32 ? 16 : 32 };
@@ -23,12 +24,15 @@ enum { LANES = VECTOR_BYTES / 4, VECTOR_REGISTERS = VECTOR_BYTES == 32 ? 16 : 32
 #define UNROLL
 #define PIN(vector) (void)0
 #define PIN_IN_MEMORY(vector) (void)0
+#define FORGET(pointer) (void)0
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 /* Keeps a running sum where it is. Otherwise the compiler reorders the additions into a tree, which spills. */
 #define PIN(vector) __asm__("" : "+" VECTOR_REGISTER(vector))
 /* For one that cannot have a register, so that the compiler does not take one from what is used more. */
 #define PIN_IN_MEMORY(vector) __asm__("" : "+m"(vector))
+/* Makes the compiler load again what it has read through this pointer. */
+#define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
 #endif
 
 TK_INLINE vf vf_splat(float value)

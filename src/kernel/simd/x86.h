@@ -26,6 +26,11 @@ TK_INLINE vi vi_max(vi a, vi b)
     return (vi)X86(max_epi32)((x86_int)a, (x86_int)b);
 }
 
+TK_INLINE vw vw_max(vw a, vw b)
+{
+    return (vw)X86(max_epu16)((x86_int)a, (x86_int)b);
+}
+
 TK_INLINE vf vf_swap_pairs(vf x)
 {
     return (vf)X86(shuffle_ps)((x86_float)x, (x86_float)x, 0xb1);

@@ -1,0 +1,185 @@
+/* Cuts a matmul into tiles.
+ *
+ * A few rows are bound by memory. They read the packed weights directly, one panel after the other. Many rows first
+ * unpack a strip, which stays in the first-level cache while they all pass it. Both ways give the same bits. */
+#ifndef TK_VNNI_MATMUL_H
+#define TK_VNNI_MATMUL_H
+
+#include "kernel/vnni/bounded.h"
+#include "kernel/vnni/shifted.h"
+#include "kernel/vnni/wide.h"
+
+#ifndef FEW_ROWS
+#define FEW_ROWS 8
+#endif
+#ifndef AHEAD_BYTES
+#define AHEAD_BYTES 4608
+#endif
+
+/* As many as keep their sums in registers. */
+TK_INLINE int rows_in_strip_tile(tk_type type)
+{
+    switch (format_of(type)) {
+    case TK_INPUT_BOUNDED: return VECTOR_REGISTERS == 32 ? 4 : 3;
+    case TK_INPUT_WIDE: return VECTOR_REGISTERS == 32 ? 8 : 6;
+    default: return 6;
+    }
+}
+
+TK_INLINE int rows_in_direct_tile(tk_type type)
+{
+    return format_of(type) == TK_INPUT_WIDE ? 8 : 4;
+}
+
+TK_INLINE void multiply(tile t, int rows, int first_row)
+{
+    t.rows = rows;
+    t.records += first_row;
+    if (t.blends) t.shares += first_row;
+    t.so_far += first_row * t.so_far_stride;
+    t.out += first_row * t.out_stride;
+    if (format_of(t.type) == TK_INPUT_SHIFTED)
+        multiply_shifted(t);
+    else if (format_of(t.type) == TK_INPUT_BOUNDED)
+        multiply_bounded(t);
+    else
+        multiply_wide(t);
+}
+
+TK_INLINE tile direct_tile(tk_type type, const tk_matmul *job, int column, int slab)
+{
+    static const float zeros[STRIP_COLUMNS];
+    const int depth = tk_record_inputs(format_of(type));
+    const uint8_t *panel = job->weights + (size_t)column / TK_PANEL_COLUMNS * job->panel_bytes;
+    return (tile){
+        .type = type,
+        .direct = true,
+        .slab = {type, panel + slab * slab_bytes(type), PANEL_VECTORS > 1 ? column % TK_PANEL_COLUMNS : 0},
+        .k = TK_MIN(depth, job->k - slab * depth),
+        .records = (const tk_record *)job->inputs + slab * job->input_stride,
+        .so_far = slab ? job->out + column : zeros,
+        .so_far_stride = slab ? job->out_stride : 0,
+        .out = job->out + column,
+        .out_stride = job->out_stride,
+    };
+}
+
+/* Past the job's last panel, it goes on into the weights that come next. */
+TK_INLINE const uint8_t *slab_at(tk_type type, const tk_matmul *job, int panel, int slab)
+{
+    const bool is_own = panel < job->n_panels;
+    const size_t offset = (size_t)(is_own ? panel : panel - job->n_panels) * job->panel_bytes;
+    return beyond(is_own ? job->weights : job->next, offset + (size_t)slab * slab_bytes(type));
+}
+
+/* The tiles that follow one another on one vector of columns. Each takes its part of the prefetches. */
+TK_INLINE void multiply_direct_rows(tile t, int m)
+{
+    const int most = rows_in_direct_tile(t.type);
+    for (int row = 0; row < m; row += most, t.ahead = beyond(t.ahead, 8 * (size_t)t.ahead_step)) {
+        const int left = m - row;
+        if (left == 1)
+            multiply(t, 1, row);
+        else if (left == 2)
+            multiply(t, 2, row);
+        else if (left == 3)
+            multiply(t, 3, row);
+        else if (left == 4 || most == 4)
+            multiply(t, 4, row);
+        else if (left == 5)
+            multiply(t, 5, row);
+        else if (left == 6)
+            multiply(t, 6, row);
+        else if (left == 7)
+            multiply(t, 7, row);
+        else
+            multiply(t, 8, row);
+    }
+}
+
+TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
+{
+    const int n_slabs = (int)tk_record_count(format_of(type), job->k);
+    const int lead = TK_CEIL_DIV(AHEAD_BYTES, (int)TK_MIN((size_t)slab_bytes(type), tk_panel_bytes(type, job->k)));
+    const int share = slab_bytes(type) / PANEL_VECTORS;
+    const int step = share / 8 / TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
+    int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
+    for (int panel = 0; panel < job->n_panels; panel++)
+        for (int slab = 0; slab < n_slabs; slab++) {
+            for (int v = 0; v < PANEL_VECTORS; v++) {
+                tile t = direct_tile(type, job, panel * TK_PANEL_COLUMNS + v * LANES, slab);
+                t.ahead = beyond(slab_at(type, job, panel_ahead, slab_ahead), (size_t)(v * share));
+                t.ahead_step = step;
+                multiply_direct_rows(t, job->m);
+            }
+            if (++slab_ahead < n_slabs) continue;
+            slab_ahead = 0;
+            panel_ahead++;
+        }
+}
+
+TK_INLINE void unpack(tile t, strip *to, int v)
+{
+    if (format_of(t.type) == TK_INPUT_SHIFTED)
+        unpack_shifted(t, to, v);
+    else if (format_of(t.type) == TK_INPUT_BOUNDED)
+        unpack_bounded(t, to, v);
+    else
+        unpack_wide(t, to, v);
+}
+
+/* Meanwhile it prefetches the packed weights of the same columns' next slab, or of the job that comes next. */
+TK_INLINE void multiply_strip(tk_type type, const tk_matmul *job, int column, int slab, bool blends,
+                              const tk_shares *shares)
+{
+    const bool is_last = (slab + 1) * tk_record_inputs(format_of(type)) >= job->k;
+    const int next_column = column + is_last * job->n_panels * TK_PANEL_COLUMNS, next_slab = is_last ? 0 : slab + 1;
+    const int share = (int)TK_MIN((size_t)slab_bytes(type), job->panel_bytes) / PANEL_VECTORS;
+    const int rows = rows_in_strip_tile(type), n_tiles = TK_MAX(job->m / rows, 1);
+    const int step = TK_ROUND_UP(TK_CEIL_DIV(share, n_tiles), LINE_BYTES);
+    strip weights;
+    const uint8_t *ahead[STRIP_VECTORS];
+    for (int v = 0; v < STRIP_VECTORS; v++) {
+        unpack(direct_tile(type, job, column + v * LANES, slab), &weights, v);
+        const int vector = next_column / LANES + v;
+        ahead[v] =
+            beyond(slab_at(type, job, vector / PANEL_VECTORS, next_slab), (size_t)(vector % PANEL_VECTORS * share));
+    }
+    tile t = direct_tile(type, job, column, slab);
+    t.direct = false;
+    t.strip = &weights;
+    t.blends = blends;
+    t.shares = shares;
+    int row = 0;
+    for (int fetched = 0; row + rows <= job->m; row += rows) {
+        for (const int end = TK_MIN(fetched + step, share); fetched < end; fetched += LINE_BYTES)
+            for (int v = 0; v < STRIP_VECTORS; v++) prefetch(ahead[v], fetched);
+        UNROLL
+        for (int r = 0; r < rows; r++) UNROLL
+        for (int at = 0; at < STRIP_COLUMNS * (int)sizeof(float); at += LINE_BYTES)
+            prefetch_near(t.out + (row + r) * t.out_stride, at);
+        FORGET(t.strip); /* or the compiler copies what every tile reads of it to the stack */
+        multiply(t, rows, row);
+    }
+    for (; row + 2 <= job->m; row += 2) multiply(t, 2, row);
+    if (row < job->m) multiply(t, 1, row);
+}
+
+/* All the columns go together, so that a slab's records are fetched once. */
+TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, const tk_shares *shares)
+{
+    const int n = job->n_panels * TK_PANEL_COLUMNS, n_slabs = (int)tk_record_count(format_of(type), job->k);
+    for (int slab = 0; slab < n_slabs; slab++)
+        for (int column = 0; column < n; column += STRIP_COLUMNS)
+            multiply_strip(type, job, column, slab, blends, shares);
+}
+
+TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
+{
+    if (job->m <= FEW_ROWS)
+        multiply_directly(type, job);
+    else
+        multiply_strips(type, job, false, NULL);
+}
+
+#endif

@@ -1,0 +1,145 @@
+/* Activations to the records of the VNNI tables (layout.h). Magnitudes are compared by their bits, so that a NaN wins
+ * and reaches the output. */
+#ifndef TK_VNNI_QUANTIZE_H
+#define TK_VNNI_QUANTIZE_H
+
+#include "base/half.h"
+#include "base/util.h"
+
+enum { SLAB_VECTORS = TK_SLAB / LANES, GROUP_VECTORS = TK_GROUP / LANES };
+
+typedef enum { LARGEST, INTEGER_SUM, FLOAT_LARGEST, FLOAT_SUM } reduction;
+
+TK_INLINE vi magnitude(vf x)
+{
+    return (vi)x & INT32_MAX;
+}
+
+TK_INLINE vi reduce_two(reduction how, vi a, vi b)
+{
+    switch (how) {
+    case LARGEST: return vi_max(a, b);
+    case INTEGER_SUM: return (vi)((vu)a + (vu)b);
+    case FLOAT_LARGEST: return (vi)vf_max((vf)a, (vf)b);
+    default: return (vi)((vf)a + (vf)b);
+    }
+}
+
+/* Takes n vectors as one array, and reduces each run of values in it to one. The results end up at its start. Both
+ * counts are powers of two. This takes a fifth of the shuffles that reducing each vector by itself would. */
+TK_INLINE void reduce_runs(reduction how, vi *vectors, int n, int run)
+{
+    UNROLL
+    for (int level = 0; level < __builtin_ctz((unsigned)run); level++) {
+        const int left = TK_MAX(n >> level, 1);
+        UNROLL
+        for (int i = 0; i < left; i += 2) {
+            const vi a = vectors[i], b = vectors[TK_MIN(i + 1, left - 1)];
+            vectors[i / 2] = 2 << level <= run / LANES
+                                 ? reduce_two(how, a, b)
+                                 : reduce_two(how, alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
+        }
+    }
+}
+
+/* Rounds a slab, with a gain for each group, and leaves the codes in `codes` too. */
+TK_INLINE void round_slab(const float *in, const float *gains, int gain_step, tk_record *record, vi *codes)
+{
+    UNROLL
+    for (int v = 0; v < SLAB_VECTORS; v++) {
+        codes[v] = vi_round(vf_load(in + v * LANES) * gains[v / GROUP_VECTORS * gain_step]);
+        vi_store_bytes(record->codes + v * LANES, codes[v]);
+    }
+}
+
+TK_INLINE void make_shifted_record(const float *in, tk_record *record)
+{
+    enum { LARGEST_SHIFT = 24, ONE = 0x3f800000, START = 0x4b400000 /* 1.5 * 2^23 */ };
+    vi work[SLAB_VECTORS];
+    UNROLL
+    for (int v = 0; v < SLAB_VECTORS; v++) work[v] = magnitude(vf_load(in + v * LANES));
+    reduce_runs(LARGEST, work, SLAB_VECTORS, TK_GROUP);
+    const int32_t top = vi_largest(work[0]);
+    const float largest = tk_float_from_bits((uint32_t)top);
+
+    /* The difference of two floats' bits has the whole octaves between them in its exponent field. The gain of a tiny
+     * slab would overflow if it were shifted. */
+    const int32_t most = largest > 1e-20F ? LARGEST_SHIFT << 23 : 0;
+    const vi shifts = -vi_max(-((top - work[0]) & 0x7f800000), vi_splat(-most));
+    float gains[LANES];
+    vf_store(gains, (vf)(ONE + shifts) * tk_input_gain(largest));
+    round_slab(in, gains, 1, record, work);
+
+    reduce_runs(INTEGER_SUM, work, SLAB_VECTORS, TK_GROUP);
+    const vu starts = (vu)(START - shifts) - 128 * (vu)work[0];
+    memcpy(record->shifted.starts, &starts, sizeof record->shifted.starts);
+    record->shifted.scale = largest / 127;
+}
+
+/* The bound is seldom what sets the scale: the magnitudes of 16 inputs must average half of the slab's largest. */
+TK_INLINE void make_bounded_record(const float *in, tk_record *record)
+{
+    vi work[SLAB_VECTORS], top = vi_splat(0);
+    UNROLL
+    for (int v = 0; v < SLAB_VECTORS; v++) {
+        work[v] = magnitude(vf_load(in + v * LANES));
+        top = vi_max(top, work[v]);
+    }
+    reduce_runs(FLOAT_SUM, work, SLAB_VECTORS, 16);
+    /* Rounding adds up to a half to each of the 16. */
+    for (int v = 0; v < 16 / LANES; v++) top = vi_max(top, magnitude((vf)work[v] * (127.0F / (TK_BOUNDED_SUM - 8))));
+    const float largest = tk_float_from_bits((uint32_t)vi_largest(top)), gain = tk_input_gain(largest);
+    round_slab(in, &gain, 0, record, work);
+
+    int16_t sums[2 * LANES];
+    reduce_runs(INTEGER_SUM, work, SLAB_VECTORS, 16);
+    store_as_words(sums, work[0], work[1]);
+    memcpy(record->slab.sums_of_16, sums, sizeof record->slab.sums_of_16);
+    store_as_words(sums, dot_halves((vi)vu_load(sums), vi_splat(0x00010001)), work[0]);
+    memcpy(record->slab.sums_of_32, sums, sizeof record->slab.sums_of_32);
+    record->slab.scale = largest / 127;
+}
+
+/* Rounding adds up to a half to each magnitude. The margin is twice that, which covers the error of their sum too. */
+#define WIDE_SUM_SHARE ((float)INT16_MAX / (float)(TK_WIDE_SUM - TK_WIDE_SLAB))
+
+TK_INLINE void make_wide_record(const float *in, tk_record *record)
+{
+    vi top = vi_splat(0);
+    vf sum = vf_splat(0);
+    UNROLL
+    for (int i = 0; i < TK_WIDE_SLAB; i += LANES) {
+        top = vi_max(top, magnitude(vf_load(in + i)));
+        sum += (vf)magnitude(vf_load(in + i));
+    }
+    top = vi_max(top, magnitude(vf_splat(vf_sum(sum) * WIDE_SUM_SHARE)));
+    const float largest = tk_float_from_bits((uint32_t)vi_largest(top));
+    const float gain = largest > 1e-30F ? INT16_MAX / largest : 0;
+    UNROLL
+    for (int i = 0; i < TK_WIDE_SLAB; i += 2 * LANES)
+        store_as_words(record->wide_codes + i, vi_round(vf_load(in + i) * gain),
+                       vi_round(vf_load(in + i + LANES) * gain));
+    record->slab.scale = largest / INT16_MAX;
+}
+
+TK_INLINE void quantize(tk_input_format format, const float *in, int k, tk_record *records, size_t stride)
+{
+    const int depth = tk_record_inputs(format);
+    for (int first = 0; first < k; first += depth) {
+        tk_record *record = records + first / depth * stride;
+        const float *slab = in + first;
+        float padded[TK_SLAB];
+        if (k - first < depth) {
+            memset(padded, 0, (size_t)depth * sizeof *padded);
+            slab = memcpy(padded, slab, (size_t)(k - first) * sizeof *padded);
+        }
+        if (format == TK_INPUT_SHIFTED)
+            make_shifted_record(slab, record);
+        else if (format == TK_INPUT_BOUNDED)
+            make_bounded_record(slab, record);
+        else
+            make_wide_record(slab, record);
+    }
+}
+
+#endif

@@ -1,0 +1,94 @@
+/* Weights with a float scale for each group, times TK_INPUT_SHIFTED.
+ *
+ * A group's products are summed into the bits of a float (see `starts` in layout.h). One subtraction then leaves them
+ * converted and scaled, so 8 dot products need only one multiplication more. */
+#ifndef TK_VNNI_SHIFTED_H
+#define TK_VNNI_SHIFTED_H
+
+#include "kernel/vnni/tile.h"
+
+/* Codes are moved to the top of their bytes, so that the middle of their range is 128 in every type. */
+TK_INLINE int code_gain(tk_type type)
+{
+    return 256 / (tk_layout_of(type).largest_code + 1);
+}
+
+TK_INLINE vu shifted_codes(tile t, int group, int quad, int v)
+{
+    if (!t.direct) return t.strip->codes[group * QUADS + quad][v];
+    if (t.type == TK_Q4_0) /* in fewer instructions than the compiler finds */
+        return byte_field(word(block_of_group(t.slab, group), 2 + quad % 4 * 4), quad / 4 * 4, 4, 4);
+    return decode_codes(t.slab, group, quad) * (uint32_t)code_gain(t.type);
+}
+
+/* It is code_gain() times too large, until the end of the slab. */
+TK_INLINE vf shifted_scale(tile t, int group, int v)
+{
+    if (!t.direct) return t.strip->scales[group][v];
+    if (t.type != TK_IQ4_XS) return decode_scale(t.slab, group);
+    const vu low = word(t.slab, 4) >> 4 * group & 15, high = vu_load_halves(half(t.slab, 1)) >> 2 * group & 3;
+    return decode_scale(t.slab, 0) * vf_from((vi)(low | high << 4) - 32);
+}
+
+/* The weight that the middle code stands for, in the unit that multiplies 128 times a sum of inputs. */
+TK_INLINE vf shifted_middle(tile t, int group, int v)
+{
+    if (!t.direct) return t.strip->minimums[group][v];
+    return vf_fma(decode_minimum(t.slab, group), vf_splat((float)code_gain(t.type) / 128), decode_scale(t.slab, group));
+}
+
+TK_INLINE void unpack_shifted(tile t, strip *restrict to, int v)
+{
+    for (int group = 0; group < t.k / TK_GROUP; group++) {
+        UNROLL
+        for (int quad = 0; quad < QUADS; quad++) to->codes[group * QUADS + quad][v] = shifted_codes(t, group, quad, 0);
+        to->scales[group][v] = shifted_scale(t, group, 0);
+        if (tk_layout_of(t.type).has_minimum) to->minimums[group][v] = shifted_middle(t, group, 0);
+    }
+}
+
+TK_INLINE void multiply_shifted(tile t)
+{
+    vf totals[MOST_ROWS][STRIP_VECTORS];
+    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vf_splat(0);
+    for (int group = 0; group < t.k / TK_GROUP; group++) {
+        vi parts[MOST_ROWS][STRIP_VECTORS];
+        prefetch_eighth(t, group);
+        EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = vi_splat_from(&t.records[r].shifted.starts[group]);
+        UNROLL
+        for (int quad = 0; quad < QUADS; quad++) {
+            vu codes[STRIP_VECTORS];
+            EACH_VECTOR(v)
+            {
+                codes[v] = shifted_codes(t, group, quad, v);
+                PIN(codes[v]);
+            }
+            EACH_ROW(r) EACH_VECTOR(v)
+            {
+                parts[r][v] =
+                    dot_bytes(parts[r][v], codes[v], vi_splat_from(t.records[r].codes + group * TK_GROUP + 4 * quad));
+                PIN(parts[r][v]);
+            }
+        }
+        const tk_record *records = t.records;
+        FORGET(records); /* or the starts are kept in registers all through the products */
+        EACH_ROW(r)
+        {
+            vi start = vi_splat_from(&records[r].shifted.starts[group]);
+            PIN(start);
+            const vf zero = (vf)((start & 0x7f800000) | 0x00400000);
+            EACH_VECTOR(v)
+            {
+                totals[r][v] = vf_fma((vf)parts[r][v] - zero, shifted_scale(t, group, v), totals[r][v]);
+                if (tk_layout_of(t.type).has_minimum)
+                    totals[r][v] = vf_fma(zero - (vf)start, shifted_middle(t, group, v), totals[r][v]);
+                PIN_TOTAL(totals[r][v]);
+            }
+        }
+    }
+    EACH_ROW(r)
+    EACH_VECTOR(v)
+        add_to_output(t, r, v, totals[r][v], vf_splat(t.records[r].shifted.scale * (1.0F / (float)code_gain(t.type))));
+}
+
+#endif
