@@ -19,6 +19,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   # Generic tuning splits unaligned 256-bit loads in two.
   add_variant(avx2/avx2.c ${avx2} -mtune=haswell)
+  add_variant(avx2/avx_vnni.c ${avx2} -mavxvnni -mtune=alderlake)
   add_variant(avx512/avx512.c ${avx512} -mtune=skylake-avx512)
   add_variant(avx512/avx512_vnni.c ${avx512} -mavx512vnni -mtune=icelake-server)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -2,7 +2,18 @@
 #include "kernel/kernels.h"
 
 #if defined(__x86_64__)
-extern const tk_kernels tk_kernels_avx2, tk_kernels_avx512, tk_kernels_avx512_vnni;
+#include <cpuid.h>
+
+#include "base/util.h"
+
+extern const tk_kernels tk_kernels_avx2, tk_kernels_avx_vnni, tk_kernels_avx512, tk_kernels_avx512_vnni;
+
+/* Clang's __builtin_cpu_supports() knows it only from version 18. */
+static bool has_avx_vnni(void)
+{
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
+}
 
 const tk_kernels *tk_kernels_available(int index)
 {
@@ -10,13 +21,16 @@ const tk_kernels *tk_kernels_available(int index)
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    switch (index) {
-    case 0: return &tk_kernels_ref;
-    case 1: return avx2 ? &tk_kernels_avx2 : NULL;
-    case 2: return avx512 ? &tk_kernels_avx512 : NULL;
-    case 3: return avx512 && __builtin_cpu_supports("avx512vnni") ? &tk_kernels_avx512_vnni : NULL;
-    default: return NULL;
-    }
+    const tk_kernels *const tables[] = {
+        &tk_kernels_ref,
+        avx2 ? &tk_kernels_avx2 : NULL,
+        avx512 ? &tk_kernels_avx512 : NULL,
+        avx2 && has_avx_vnni() ? &tk_kernels_avx_vnni : NULL,
+        avx512 && __builtin_cpu_supports("avx512vnni") ? &tk_kernels_avx512_vnni : NULL,
+    };
+    for (size_t i = 0; i < TK_COUNT(tables); i++)
+        if (tables[i] && index-- == 0) return tables[i];
+    return NULL;
 }
 
 #elif defined(__aarch64__)

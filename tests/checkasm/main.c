@@ -17,8 +17,8 @@
 enum { CASES = 24, MAX_ALLOCATIONS = 64, TIMING_NS = 200000000 };
 
 /* Present only for the variants that the building machine lacks. */
-extern const tk_kernels emulated_avx2 __attribute__((weak)), emulated_avx512 __attribute__((weak)),
-    emulated_avx512_vnni __attribute__((weak));
+__attribute__((weak)) extern const tk_kernels emulated_avx2, emulated_avx_vnni, emulated_avx512, emulated_avx512_vnni,
+    recoded_avx_vnni;
 
 static const struct {
     const char *name;
@@ -123,7 +123,7 @@ bool lap(const check *c, stopwatch *watch, double work, const char *unit)
     return false;
 }
 
-static void check_variant(const tk_kernels *variant, bool emulated)
+static void check_variant(const tk_kernels *variant, const char *how)
 {
     const int before = n_passed + n_failed;
     for (size_t i = 0; i < TK_COUNT(checks); i++) {
@@ -139,8 +139,7 @@ static void check_variant(const tk_kernels *variant, bool emulated)
         }
         ++*(passed ? &n_passed : &n_failed);
     }
-    if (n_passed + n_failed > before)
-        printf("%s: checked %s\n", variant->name, emulated ? "through SIMDe" : "on this CPU");
+    if (n_passed + n_failed > before) printf("%s: checked %s\n", variant->name, how);
 }
 
 int main(int argc, char **argv)
@@ -157,10 +156,11 @@ int main(int argc, char **argv)
             return 2;
         }
     }
-    for (int i = 1; tk_kernels_available(i); i++) check_variant(tk_kernels_available(i), false);
-    const tk_kernels *const emulated[] = {&emulated_avx2, &emulated_avx512, &emulated_avx512_vnni};
+    for (int i = 1; tk_kernels_available(i); i++) check_variant(tk_kernels_available(i), "on this CPU");
+    const tk_kernels *const emulated[] = {&emulated_avx2, &emulated_avx_vnni, &emulated_avx512, &emulated_avx512_vnni};
     for (size_t i = 0; i < TK_COUNT(emulated) && !options.timing; i++)
-        if (emulated[i]) check_variant(emulated[i], true);
+        if (emulated[i]) check_variant(emulated[i], "through SIMDe");
+    if (&recoded_avx_vnni && !options.timing) check_variant(&recoded_avx_vnni, "on this CPU, in AVX-512's encoding");
     printf("checkasm: %d passed, %d failed\n", n_passed, n_failed);
     return n_failed || !n_passed;
 }

@@ -33,7 +33,9 @@ size_t tk_cpu_attention_scratch_bytes(const tk_model *model)
 {
     size_t size_bytes = 0;
     for (const tk_layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
-        size_bytes = TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim) + tk_attention_scratch_bytes(layer->head_dim));
+        size_bytes =
+            TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim) +
+                                   tk_attention_scratch_bytes(layer->head_dim));
     return size_bytes;
 }
 

@@ -9,8 +9,8 @@
  *          multiplier(word, byte) and fold_scaled(total, part, multiplier): total + part * that signed byte
  *          fold(total, part)
  *          byte_pair(word, pair) and dot_pair(total, pair, sums): total + two signed bytes times two 16-bit sums
- * traits   NARROW_PARTS if partial sums have 16 bits, SIGNED_CODES if the products take signed weights,
- *          INTEGER_ROWS in a tile, FLOAT_SUMS that fit in registers */
+ * traits   SIGNED_CODES if the products take signed weights, INTEGER_ROWS in a tile, FLOAT_SUMS that fit in registers
+ */
 #ifndef OWN_MATMULS /* a file that defines matmul_float() and matmul_quantized() needs no products or traits */
 #include "kernel/simd/matmul_float.h"
 #include "kernel/simd/matmul_quantized.h"

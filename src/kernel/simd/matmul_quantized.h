@@ -1,4 +1,4 @@
-/* Quantised weights times 8-bit activations, in exact integers up to each float scale.
+/* Quantised weights times 8-bit activations on x86 without VNNI, in exact integers up to each float scale.
  *
  * One token reads the packed weights directly. Several first unpack a strip (two vectors of columns over one slab) to
  * bytes, which stays in the first-level cache while every token passes it. Both run the same tile function. */
@@ -77,7 +77,7 @@ TK_INLINE int quads_in_part(tk_type type)
 {
     const tk_block_layout layout = tk_layout_of(type);
     const int sharing = layout.sub_block ? layout.sub_block / 4 : QUADS;
-    return NARROW_PARTS ? TK_MIN(sharing, TK_MAX(128 / (layout.largest_code + 1), 1)) : sharing;
+    return TK_MIN(sharing, TK_MAX(128 / (layout.largest_code + 1), 1));
 }
 
 /* Spreads the prefetches for a slab over its groups, and over the vectors that share a panel. */
@@ -111,7 +111,6 @@ typedef vi cells[INTEGER_ROWS][STRIP_VECTORS];
 TK_INLINE void add_group(source from, int rows, const tk_record *records, int group, cells totals)
 {
     const int sub_block = tk_layout_of(from.type).sub_block, n_quads = quads_in_part(from.type);
-    const bool straight_into_totals = !NARROW_PARTS && !sub_block;
     if (from.direct)
         prefetch_share(from, group);
     else
@@ -129,11 +128,10 @@ TK_INLINE void add_group(source from, int rows, const tk_record *records, int gr
             }
             EACH_CELL (r, v) {
                 const int8_t *inputs = records[r].codes + group * TK_GROUP;
-                vi *sum = straight_into_totals ? &totals[r][v] : &parts[r][v];
-                *sum = quad == first && !straight_into_totals ? dot_start(codes[v], inputs, quad)
-                                                              : dot_add(*sum, codes[v], inputs, quad);
-                if (!NARROW_PARTS || !sub_block) PIN(*sum);
-                if (quad < first + n_quads - 1 || straight_into_totals) continue;
+                vi *sum = &parts[r][v];
+                *sum = quad == first ? dot_start(codes[v], inputs, quad) : dot_add(*sum, codes[v], inputs, quad);
+                if (!sub_block) PIN(*sum);
+                if (quad < first + n_quads - 1) continue;
                 totals[r][v] =
                     sub_block
                         ? fold_scaled(totals[r][v], *sum,

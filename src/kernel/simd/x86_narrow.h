@@ -3,8 +3,6 @@
 #ifndef TK_SIMD_X86_NARROW_H
 #define TK_SIMD_X86_NARROW_H
 
-enum { NARROW_PARTS = true };
-
 TK_INLINE vi dot_start(vu codes, const int8_t *group, int quad)
 {
     return (vi)X86(maddubs_epi16)((x86_int)codes, (x86_int)vi_splat_from(group + 4 * quad));

@@ -61,7 +61,8 @@ TK_INLINE void add_pair_of_runs(tile t, int pair, vi totals[MOST_ROWS][STRIP_VEC
     for (int i = 0; i < n_quads; i++) UNROLL
     for (int run = 0; run < 2; run++) {
         const int quad = (2 * pair + run) * n_quads + i;
-        if (i % 4 == 0 && run == 0) prefetch_eighth(t, pair * n_quads / 4 + i / 4);
+        if (i % 4 == 0 && run == 0) prefetch_records(t, pair * n_quads / 4 + i / 4);
+        prefetch_weights(t, i % 4 * 2 + run);
         vu codes[STRIP_VECTORS];
         EACH_VECTOR(v)
         {

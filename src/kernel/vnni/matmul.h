@@ -9,12 +9,7 @@
 #include "kernel/vnni/shifted.h"
 #include "kernel/vnni/wide.h"
 
-#ifndef FEW_ROWS
-#define FEW_ROWS 8
-#endif
-#ifndef AHEAD_BYTES
-#define AHEAD_BYTES 4608
-#endif
+enum { FEW_ROWS = 16 }; /* up to which unpacking does not pay, as measured on Zen 4 with the weights in main memory */
 
 /* As many as keep their sums in registers. */
 TK_INLINE int rows_in_strip_tile(tk_type type)
@@ -76,7 +71,7 @@ TK_INLINE const uint8_t *slab_at(tk_type type, const tk_matmul *job, int panel, 
 TK_INLINE void multiply_direct_rows(tile t, int m)
 {
     const int most = rows_in_direct_tile(t.type);
-    for (int row = 0; row < m; row += most, t.ahead = beyond(t.ahead, 8 * (size_t)t.ahead_step)) {
+    for (int row = 0; row < m; row += most) {
         const int left = m - row;
         if (left == 1)
             multiply(t, 1, row);
@@ -100,16 +95,18 @@ TK_INLINE void multiply_direct_rows(tile t, int m)
 TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
 {
     const int n_slabs = (int)tk_record_count(format_of(type), job->k);
-    const int lead = TK_CEIL_DIV(AHEAD_BYTES, (int)TK_MIN((size_t)slab_bytes(type), tk_panel_bytes(type, job->k)));
-    const int share = slab_bytes(type) / PANEL_VECTORS;
-    const int step = share / 8 / TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
+    const int lead = TK_CEIL_DIV(PREFETCH_TRIES * PREFETCH_GAP_BYTES,
+                                 (int)TK_MIN((size_t)slab_bytes(type), tk_panel_bytes(type, job->k)));
+    const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
+    const int step = TK_MIN(TK_CEIL_DIV(slab_bytes(type), n_tiles * 8 * prefetches_in_eighth(type)), LINE_BYTES);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
+            const uint8_t *ahead = slab_at(type, job, panel_ahead, slab_ahead);
             for (int v = 0; v < PANEL_VECTORS; v++) {
                 tile t = direct_tile(type, job, panel * TK_PANEL_COLUMNS + v * LANES, slab);
-                t.ahead = beyond(slab_at(type, job, panel_ahead, slab_ahead), (size_t)(v * share));
-                t.ahead_step = step;
+                t.ahead = &ahead;
+                t.ahead_step = (size_t)step;
                 multiply_direct_rows(t, job->m);
             }
             if (++slab_ahead < n_slabs) continue;

@@ -53,10 +53,11 @@ TK_INLINE void multiply_shifted(tile t)
     EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vf_splat(0);
     for (int group = 0; group < t.k / TK_GROUP; group++) {
         vi parts[MOST_ROWS][STRIP_VECTORS];
-        prefetch_eighth(t, group);
+        prefetch_records(t, group);
         EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = vi_splat_from(&t.records[r].shifted.starts[group]);
         UNROLL
         for (int quad = 0; quad < QUADS; quad++) {
+            prefetch_weights(t, quad);
             vu codes[STRIP_VECTORS];
             EACH_VECTOR(v)
             {
@@ -88,7 +89,7 @@ TK_INLINE void multiply_shifted(tile t)
     }
     EACH_ROW(r)
     EACH_VECTOR(v)
-        add_to_output(t, r, v, totals[r][v], vf_splat(t.records[r].shifted.scale * (1.0F / (float)code_gain(t.type))));
+    add_to_output(t, r, v, totals[r][v], vf_splat(t.records[r].shifted.scale * (1.0F / (float)code_gain(t.type))));
 }
 
 #endif

@@ -36,8 +36,8 @@ typedef struct {
     size_t so_far_stride, out_stride;
     bool blends;             /* the products are not added to `out`, but blended with it */
     const tk_shares *shares; /* for that */
-    const uint8_t *ahead;    /* what to prefetch, in eighths that start `ahead_step` bytes apart */
-    int ahead_step;
+    const uint8_t **ahead;   /* the next address to prefetch */
+    size_t ahead_step;
 } tile;
 
 TK_INLINE int vectors_in(tile t)
@@ -75,15 +75,38 @@ TK_INLINE int slab_bytes(tk_type type)
     return (int)tk_panel_bytes(type, tk_record_inputs(format_of(type)));
 }
 
-/* Prefetches go a few lines at a time among the products: all at once, they would stall them. A direct tile fetches
- * later weights, and a strip's tile fetches the next tile's records. */
-TK_INLINE void prefetch_eighth(tile t, int eighth)
+/* Zen 4 seems to drop prefetches while memory is busy, so each line is asked for several times as it comes nearer. Into
+ * the second-level cache, one try reads at 70% of the speed of plain reading, two at 85% and three at 93%. Into the
+ * first-level cache, Q6_K reads at 40%. */
+enum { PREFETCH_TRIES = 3, PREFETCH_GAP_BYTES = 2560 };
+
+/* A direct tile prefetches later weights, this many times in each eighth of its products. */
+TK_INLINE int prefetches_in_eighth(tk_type type)
 {
-    const int bytes = t.direct ? slab_bytes(t.type) * LANES / TK_PANEL_COLUMNS : t.rows * (int)sizeof(tk_record);
-    const uint8_t *at = t.direct ? beyond(t.ahead, (size_t)(eighth * t.ahead_step))
-                                 : beyond(t.records, (size_t)(bytes + eighth * bytes / 8));
+    return TK_CEIL_DIV(slab_bytes(type) * LANES / TK_PANEL_COLUMNS, 8 * LINE_BYTES);
+}
+
+/* For each of the 8 vectors of codes in an eighth. Prefetches go one at a time among the products: all at once, they
+ * would stall them. */
+TK_INLINE void prefetch_weights(tile t, int step)
+{
+    const int n = t.direct ? prefetches_in_eighth(t.type) : 0;
     UNROLL
-    for (int line = 0; line < TK_CEIL_DIV(bytes, 8 * LINE_BYTES); line++) prefetch_near(at, line * LINE_BYTES);
+    for (int i = step * n / 8; i < (step + 1) * n / 8; i++) {
+        UNROLL
+        for (int try = 0; try < PREFETCH_TRIES; try++) prefetch(*t.ahead, -try * PREFETCH_GAP_BYTES);
+        *t.ahead = beyond(*t.ahead, t.ahead_step);
+        FORGET(*t.ahead); /* or all the addresses are computed first, and kept on the stack */
+    }
+}
+
+/* A strip's tile prefetches the next tile's records. */
+TK_INLINE void prefetch_records(tile t, int eighth)
+{
+    const int bytes = t.direct ? 0 : t.rows * (int)sizeof(tk_record);
+    UNROLL
+    for (int line = 0; line < TK_CEIL_DIV(bytes, 8 * LINE_BYTES); line++)
+        prefetch_near(t.records, bytes + eighth * (bytes / 8) + line * LINE_BYTES);
 }
 
 TK_INLINE void add_to_output(tile t, int r, int v, vf value, vf scale)

@@ -79,20 +79,23 @@ TK_INLINE void multiply_wide(tile t)
     EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
     EACH_ROW(r) if (!t.direct) prefetch_near(&t.records[r].slab.scale, 0);
     for (int pair = 0; pair + STEP <= t.k / 2; pair += STEP) {
-        if (t.direct) prefetch_eighth(t, pair / STEP);
         /* The next tile's codes, as far as they are used. Two steps share a line of each row. */
         UNROLL
         for (int r = 0; r < t.rows / 2; r++)
             if (!t.direct)
                 prefetch_near(t.records, (t.rows + 2 * r + pair / STEP % 2) * (int)sizeof(tk_record) + 4 * pair);
         UNROLL
-        for (int i = 0; i < STEP; i++) add_wide_pair(t, unit.gain, pair + i, true, totals);
+        for (int i = 0; i < STEP; i++) {
+            prefetch_weights(t, i);
+            add_wide_pair(t, unit.gain, pair + i, true, totals);
+        }
     }
     for (int pair = t.k / 2 / STEP * STEP; 2 * pair < t.k; pair++)
         add_wide_pair(t, unit.gain, pair, 2 * pair + 1 < t.k, totals);
     EACH_ROW(r)
-    EACH_VECTOR(v) add_to_output(t, r, v, vf_from(totals[r][v]),
-                                 (t.direct ? unit.scale : t.strip->scales[0][v]) * t.records[r].slab.scale);
+    EACH_VECTOR(v)
+    add_to_output(t, r, v, vf_from(totals[r][v]),
+                  (t.direct ? unit.scale : t.strip->scales[0][v]) * t.records[r].slab.scale);
 }
 
 #endif
