@@ -333,7 +333,8 @@ static double fit_reference(calibrator *c, int device)
     device_trials *t = &c->trials[device];
     tk_device_profile *found = &c->result->profile.devices[device];
     found->submit_us = found->op_us = found->reconfigure_us = found->input_ns = found->output_ns = 0;
-    if (!found->fixed_shapes) found->gb_per_s = streamed_gb_per_s(c, device);
+    if (!found->fixed_shapes)
+        found->gb_per_s = fmax(streamed_gb_per_s(c, device), found->m_step > 1 ? found->gb_per_s : 0);
     found->attention_gmac_per_s = rate_in(c, &t->others[ATTENTION]);
     found->row_gvalues_per_s = rate_in(c, &t->others[ROWS]);
 
