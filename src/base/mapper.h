@@ -1,5 +1,6 @@
 /* Where weights, activations and KV pages come from when an accelerator shares them, or keeps copies. A NULL mapper
- * is tk_map(). A mapper lives as long as its device or any of its blocks, and is not used while a pass runs. */
+ * is tk_map(). A mapper lives as long as its device or any of its blocks, and is not used while its model's pass runs.
+ */
 #ifndef TK_MAPPER_H
 #define TK_MAPPER_H
 
@@ -12,6 +13,7 @@ struct tk_mapper {
 
     /* Zeroed and 64-byte aligned. A constant block does not change once the devices are prepared. */
     void *(*map)(tk_mapper *mapper, size_t size_bytes, bool is_constant);
+    /* A block that a hung device may still write is never reused. */
     void (*unmap)(tk_mapper *mapper, void *memory, size_t size_bytes);
     /* A KV page's tokens from `first_token` on are about to change, so a copy of them no longer holds. */
     void (*outdate)(tk_mapper *mapper, const void *page, int first_token);

@@ -206,6 +206,16 @@ void tk_host_destroy(tk_host *host)
     tk_free(host);
 }
 
+tk_status tk_host_replace_workspace(tk_host *host, tk_error *err)
+{
+    uint8_t *memory = tk_mapper_map(host->setup.mapper, host->size.working_bytes, false);
+    if (!memory) return tk_fail_memory(err, "moving the activations away from a device that hangs");
+    tk_mapper_unmap(host->setup.mapper, host->working_memory, host->size.working_bytes);
+    host->working_memory = memory;
+    lay_out_activations(host, memory);
+    return TK_OK;
+}
+
 /* Once for all layers and heads. The angle is a float product, as in the models' training. */
 static void compute_rotations(const tk_host *host, int row, int position)
 {

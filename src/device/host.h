@@ -49,6 +49,10 @@ tk_status tk_host_create(const tk_setup *setup, const tk_cores *cores, const tk_
                          tk_error *err);
 void tk_host_destroy(tk_host *host);
 
+/* Moves the activations to new memory, between passes, away from a device that may still write the old. A failure
+ * changes nothing. */
+tk_status tk_host_replace_workspace(tk_host *host, tk_error *err);
+
 /* TK_OP_EMBED for the span's token `index`, into one row of the workspace. It also sets the row's rotations. `scratch`
  * holds a row of floats. */
 tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,

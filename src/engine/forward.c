@@ -89,14 +89,37 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     return status;
 }
 
-static tk_status check_memory_is_ours(tk_engine *engine, tk_error *err)
+static bool may_still_write(const tk_engine *engine)
 {
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
         const tk_device *device = engine->binding.devices[d];
-        if (!device || !device->methods->may_still_write || !device->methods->may_still_write(device)) continue;
-        engine->is_broken = true;
-        return tk_fail(err, TK_IO, "the %s still hangs, and may write to the memory that it shares: restart troika",
-                       engine->machine.profile.devices[d].name);
+        if (device && device->methods->may_still_write && device->methods->may_still_write(device)) return true;
+    }
+    return false;
+}
+
+/* A job that hangs in shared memory may wake at any time, and write the pass's activations and the pages of its new
+ * tokens. Those pages get a holder that never lets go, so they are never reused, and a sequence copies one before it
+ * adds to it. */
+static void leave_pages_to_hung_job(tk_engine *engine, const tk_pass *pass)
+{
+    engine->has_hung_job = engine->needs_new_workspace = true;
+    for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
+        tk_sequence *sequence = input->sequence;
+        for (int row = sequence->length / TK_PAGE_TOKENS; (size_t)row < sequence->kv.count; row++)
+            for (int part = 0; part < tk_sequence_shape(sequence)->n_parts; part++)
+                tk_kv_retain(tk_sequence_row(sequence, row)[part]);
+    }
+}
+
+/* Truncating undoes the reservation of an attempt that has failed. */
+static tk_status begin_attempt(tk_engine *engine, const tk_pass *pass, bool is_again, tk_error *err)
+{
+    if (engine->needs_new_workspace) TK_TRY(tk_host_replace_workspace(engine->binding.host, err));
+    engine->needs_new_workspace = false;
+    for (const tk_input *input = pass->inputs; is_again && input < pass->inputs + pass->n_inputs; input++) {
+        tk_sequence_truncate(input->sequence, input->sequence->length);
+        TK_TRY(tk_sequence_reserve(input->sequence, input->n_tokens, err));
     }
     return TK_OK;
 }
@@ -105,11 +128,13 @@ static tk_status check_memory_is_ours(tk_engine *engine, tk_error *err)
 static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_cursor start, attempt *at,
                                 tk_error *err)
 {
-    for (const tk_plan *plan = pass->plan;; plan = NULL) {
+    const tk_plan *plan = pass->plan;
+    for (bool is_again = false;; is_again = true) {
         *at = (attempt){start, .is_exact = true, .failed_device = -1};
-        tk_status status = check_memory_is_ours(engine, err);
+        tk_status status = begin_attempt(engine, pass, is_again, err);
         for (; status == TK_OK && tk_cursor_has_tokens(&at->cursor); plan = NULL)
             status = run_graph(engine, pass, plan, at, err);
+        if (status != TK_OK && !engine->has_hung_job && may_still_write(engine)) leave_pages_to_hung_job(engine, pass);
         if (status == TK_OK || at->failed_device < 0) return status;
 
         const char *name = engine->machine.profile.devices[at->failed_device].name;

@@ -20,6 +20,7 @@ struct tk_engine {
     tk_kv_pool *kv;
     tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */
     atomic_bool is_broken;
+    bool has_hung_job, needs_new_workspace; /* a device may yet write the memory of a pass that has failed */
     bool is_tracing, speculates;
     tk_trace trace;
     double planning_s; /* real time spent on plans and graphs */

@@ -227,9 +227,7 @@ class Failures(VulkanTest):
     def test_a_job_that_never_ends(self):
         self.probe("profile")
         self.stand_in(fault=f"hang:{self.counts('--policy', 'only:gpu', '--no-speculation')[0] - 2}")
-        done = self.troika(*RUN, *BOTH, watch=capped)
-        self.assertEqual(done.returncode, 1)
-        self.assertRegex(done.stderr, "the gpu still hangs, and may write to the memory that it shares")
+        self.assertRegex(self.agrees()["notes"], "the gpu failed, and is no longer used")
         self.environment["TROIKA_VULKAN_WITHOUT"] = "coherence"
         self.assertRegex(self.agrees()["notes"], "no longer used: it did not finish a job in time")
 
