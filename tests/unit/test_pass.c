@@ -167,6 +167,28 @@ static void a_gpu_leaves_to_the_cpu_only_what_it_cannot_do(void **state)
     unload_model(&model);
 }
 
+static void layers_that_share_keys_run_only_for_the_wanted_tokens(void **state)
+{
+    (void)state;
+    float found[VOCAB];
+    loaded_model model = load_model(FIXTURE("passes/layered.gguf"), (tk_engine_options){.devices = "cpu"});
+    assert_ok(run_anew(model.engine, &(tk_input){.tokens = tokens, .n_tokens = TOKENS, .n_logits = 1}, 1,
+                       (tk_pass){.logits = found}));
+    const tk_graph *graph = &model.engine->graph;
+    const tk_model *layered = model.engine->model;
+    int n_sharing = 0;
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
+        if (layered->layers[layered->ops[task->work.op].layer].state != TK_STATE_SHARED) continue;
+        assert_int_equal(tk_range_size(task->work.m), 1);
+        n_sharing++;
+    }
+    assert_true(n_sharing > 0);
+    float *wanted = all_logits(model.engine, tokens, TOKENS);
+    assert_memory_equal(found, wanted + (TOKENS - 1) * VOCAB, sizeof found);
+    free(wanted);
+    unload_model(&model);
+}
+
 static void what_cannot_be_done_is_refused(void **state)
 {
     (void)state;
@@ -189,6 +211,7 @@ int main(void)
         cmocka_unit_test(windows_that_reach_both_ways_match_transformers_and_pool),
         cmocka_unit_test(a_batch_gives_each_input_the_bits_that_it_gets_alone),
         cmocka_unit_test(a_gpu_leaves_to_the_cpu_only_what_it_cannot_do),
+        cmocka_unit_test(layers_that_share_keys_run_only_for_the_wanted_tokens),
         cmocka_unit_test(what_cannot_be_done_is_refused),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -226,7 +226,7 @@ static tk_due_page *add_entry(tk_prefix_disk *disk, const tk_stored_page *file)
 }
 
 /* A file has one entry, with the first page that is offered for it. */
-static void enqueue(tk_prefix_disk *disk, tk_due_page due)
+static void submit(tk_prefix_disk *disk, tk_due_page due)
 {
     tk_due_page *entry = (tk_due_page *)tk_prefix_set_find(&disk->waiting_files, &due.file.label.key);
     if (!entry && !(entry = add_entry(disk, &due.file))) return;
@@ -237,16 +237,16 @@ static void enqueue(tk_prefix_disk *disk, tk_due_page due)
     tk_kv_retain(entry->page);
 }
 
-bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue)
+bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool submits)
 {
     const bool needed = !tk_prefix_set_find(&disk->index, &due.file.label.key) || plan_page(disk, &due);
-    if (queue) enqueue(disk, due);
+    if (submits) submit(disk, due);
     return needed;
 }
 
 /* Window files count as a little older than all of the prefix's other files, without which they are of no use. A pinned
  * one that the sequence does not hold is only marked as used. */
-static bool plan_windows(tk_prefix_disk *disk, const tk_sequence *sequence, int row, tk_due_page due, bool queue)
+static bool plan_windows(tk_prefix_disk *disk, const tk_sequence *sequence, int row, tk_due_page due, bool submits)
 {
     bool needed = false;
     const tk_page_key row_key = due.file.label.key;
@@ -258,13 +258,13 @@ static bool plan_windows(tk_prefix_disk *disk, const tk_sequence *sequence, int 
         window.page = tk_sequence_row(sequence, row)[due.part];
         if (!window.page && !tk_prefix_set_find(&disk->index, &window.file.label.key)) continue;
         needed |= plan_page(disk, &window);
-        if (queue) enqueue(disk, window);
+        if (submits) submit(disk, window);
     }
     return needed;
 }
 
 bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns,
-                                bool queue)
+                                bool submits)
 {
     const int64_t now_ns = tk_calendar_ns();
     tk_prefix_id parent = sequence->salt;
@@ -276,10 +276,10 @@ bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequenc
         /* Later pages count as a little older, so that a prefix is evicted from its end. */
         tk_due_page due = {.file = {label, parent, now_ns - (int64_t)index * 1000},
                            .page = tk_sequence_row(sequence, index)[0]};
-        if (tk_sequence_is_pinned(sequence, index)) needed |= plan_windows(disk, sequence, index, due, queue);
+        if (tk_sequence_is_pinned(sequence, index)) needed |= plan_windows(disk, sequence, index, due, submits);
         if (!disk->setup.shape.has_full) continue;
         needed |= plan_page(disk, &due);
-        if (queue) enqueue(disk, due);
+        if (submits) submit(disk, due);
     }
     return needed;
 }

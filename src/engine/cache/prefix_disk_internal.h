@@ -86,11 +86,11 @@ int tk_prefix_disk_find(tk_prefix_disk *disk, const tk_sequence *sequence, const
 /* Evicts from memory until the pool has this many pages free. False if it cannot. */
 bool tk_prefix_disk_make_room(const tk_prefix_disk *disk, size_t n_pages);
 
-/* The caller of these holds the mutex. They say whether the writer is needed, and with `queue` hand it the work: a
+/* The caller of these holds the mutex. They say whether the writer is needed, and with `submits` hand it the work: a
  * sequence's first n_tokens, or a page that has a file to itself. */
 bool tk_prefix_disk_plan_prefix(tk_prefix_disk *disk, const tk_sequence *sequence, int n_tokens, double compute_ns,
-                                bool queue);
-bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool queue);
+                                bool submits);
+bool tk_prefix_disk_plan_file(tk_prefix_disk *disk, tk_due_page due, bool submits);
 
 /* The rest is the writer's, and for before it starts. */
 

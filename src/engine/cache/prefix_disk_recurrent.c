@@ -132,24 +132,24 @@ bool tk_prefix_disk_resume(tk_prefix_disk *disk, tk_sequence *sequence, const in
 }
 
 /* The caller holds the mutex. The files of a snapshot that is not the sequence's own are only marked as used. */
-static bool plan(tk_prefix_disk *disk, const tk_sequence *sequence, const snapshot *kept, bool queue)
+static bool plan(tk_prefix_disk *disk, const tk_sequence *sequence, const snapshot *kept, bool submits)
 {
     const int start = page_start(kept->length), index = start / TK_PAGE_TOKENS;
     const tk_recurrent_state *own = kept->length == sequence->state.length ? sequence->state.of : NULL;
     /* Older than its pages, without which it is of no use. */
     const int64_t used_ns = tk_calendar_ns() - (int64_t)(index + 1) * 1000;
-    bool needed = tk_prefix_disk_plan_prefix(disk, sequence, start, kept->head.compute_ns, queue);
+    bool needed = tk_prefix_disk_plan_prefix(disk, sequence, start, kept->head.compute_ns, submits);
 
     const tk_prefix_id id = tk_prefix_id_of(&kept->head.key);
     const tk_due_page head = {.file = {kept->head, id, used_ns},
                               .page = own ? tk_sequence_row(sequence, index)[0] : NULL};
-    needed |= tk_prefix_disk_plan_file(disk, head, queue);
+    needed |= tk_prefix_disk_plan_file(disk, head, submits);
     for (int part = 0; part < disk->setup.recurrent.n_pages; part++) {
         const tk_page_label label = {part_key(id, part), own && kept->head.n_exact == kept->head.key.n_tokens, 0};
         const tk_due_page due = {.file = {label, tk_prefix_id_of(&label.key), used_ns},
                                  .page = own ? own->pages[part] : NULL,
                                  .state_bytes = tk_recurrent_used_bytes(&disk->setup.recurrent, part)};
-        needed |= tk_prefix_disk_plan_file(disk, due, queue);
+        needed |= tk_prefix_disk_plan_file(disk, due, submits);
     }
     return needed;
 }

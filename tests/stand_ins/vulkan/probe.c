@@ -80,6 +80,9 @@ static float *run_round(tk_engine *engine, tk_sequence **sequences, uint64_t see
                                                                                                               : 0);
         inputs[i] = (tk_input){sequences[i], random_tokens(count, engine->model->n_vocab, tk_random_next(&random)),
                                count, tk_random_int(&random, i == 0, TK_MIN(count, MOST_LOGITS))};
+        /* The GPU declines this attention, and must later read the keys of those tokens like any others. */
+        if (i == 1 && seed % 2 && count <= MICRO_BATCH && tk_model_can_rewind(engine->model))
+            inputs[i].mask = TK_MASK_BOTH_WAYS;
         n_tokens += count;
         *n_floats += (size_t)inputs[i].n_logits * engine->model->n_vocab;
     }
