@@ -32,7 +32,7 @@ typedef struct {
 
 extern const tk_command tk_run_command, tk_tokenize_command, tk_serve_command, tk_bench_command, tk_perplexity_command,
     tk_tune_command, tk_pull_command, tk_calibrate_command, tk_explain_command, tk_roofline_command,
-    tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command, tk_xdna_index_command, tk_doctor_command,
+    tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command, tk_xdna_fetch_command, tk_doctor_command,
     tk_report_command, tk_manual_command, tk_completion_command;
 
 extern const tk_command *const tk_commands[]; /* all of them, then NULL */

@@ -22,7 +22,7 @@ const tk_command *const tk_commands[] = {
     &tk_route_calibrate_command,
     &tk_route_fit_command,
     &tk_route_eval_command,
-    &tk_xdna_index_command,
+    &tk_xdna_fetch_command,
     &tk_doctor_command,
     &tk_report_command,
     &tk_manual_command,

@@ -1,13 +1,17 @@
 """The Ryzen AI NPU from the command line, with a stand-in preloaded in place of its driver."""
 
+import contextlib
+import hashlib
 import json
 import re
 import resource
-import struct
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness import LLAMA
+from harness import LLAMA, ROOT
 from serving import ServerTest
-from xdna_support import AWQ, DEVICES, KERNELS, wide_model, with_stand_in, xdna_kernels
+from xdna_support import AWQ, DEVICES, KERNEL, wide_model, with_stand_in, xdna_kernel
 
 PROMPT = "THE SAME ANSWER FROM ANY DEVICES " * 2  # a token for each character
 
@@ -17,11 +21,16 @@ class XdnaTest(ServerTest):
         super().setUp()
         self.report = self.folder / "report.json"
         self.environment = with_stand_in(self.environment) | {"TROIKA_HOME": self.home, "XDNA_REPORT": self.report}
+        self.environment["TROIKA_XDNA_KERNEL"] = KERNEL
 
     def counts(self):
         counts = json.loads(self.report.read_text())
         self.assertEqual((counts["left_open"], counts["unfreed"]), (0, 0))
         return counts
+
+    def finding(self):
+        (found,) = (one for one in self.json("doctor", *DEVICES)["findings"] if one.get("driver") == "xdna")
+        return found
 
     def reply(self, *arguments, model=AWQ, prompt=PROMPT, **options):
         """Three chosen tokens, so that a near tie cannot change the text, with their log-probabilities."""
@@ -35,24 +44,66 @@ class XdnaTest(ServerTest):
             self.assertAlmostEqual(ours, theirs, delta=0.02)
 
 
-class Quick(XdnaTest):
-    """Cheap enough for qemu. Without kernels for calibration, it plans by estimates, which rate the plain C CPU low."""
+class Calibrated(XdnaTest):
+    calibration = None  # made once
 
-    def test_policies_on_indexed_kernels_also_on_arm64(self):
-        xdna_kernels.write(self.folder / "kernels", [(256, 128, 512), (256, 256, 512)])
-        self.succeeds("xdna", "index", self.folder / "kernels")
-        self.environment["TROIKA_KERNELS"] = "ref"
-        for policy in "gate:32", "split", "auto":
+    def setUp(self):
+        super().setUp()
+        if not Calibrated.calibration:
+            result = self.json("calibrate", AWQ, "--budget", 0.1, *DEVICES)
+            with open(result["path"]) as file:
+                Calibrated.calibration = result | {"stored": json.load(file), "counts": self.counts()}
+
+        self.set_npu_rate(20)
+
+    def set_npu_rate(self, gmac_per_s):
+        """The stand-in's speed says nothing, so plans are made for a CPU and an NPU of chosen speeds."""
+        cpu, npu = (dict(device) for device in self.calibration["stored"]["devices"])
+        cpu |= {"rates": {"any": {"gmac_per_s": 1}}, "attention_gmac_per_s": 10, "row_gvalues_per_s": 10}
+        npu |= {"rates": {"any": {"gmac_per_s": gmac_per_s}}, "submit_us": 10, "reconfigure_us": 0}
+        npu |= {"convert_in_ns": 0.1, "convert_out_ns": 0.1}
+        cpu |= {"submit_us": 1, "op_us": 1, "input_ns": 0, "output_ns": 0, "gb_per_s": 10}
+        profile = self.calibration["stored"] | {"devices": [cpu, npu], "sharing_slowdown": 1, "shared_gb_per_s": 100}
+        (self.home / "profiles").mkdir(exist_ok=True)
+        (self.home / "profiles" / self.calibration["path"].rpartition("/")[2]).write_text(json.dumps(profile))
+
+    def test_calibration_needs_one_context_and_keeps_the_shapes_fixed(self):
+        npu = self.calibration["stored"]["devices"][1]
+        self.assertEqual((npu["name"], npu["fixed_shapes"], npu["m_step"], npu["weight_bits"]), ("npu", True, 512, 9))
+        self.assertNotEqual(npu["rates"]["AWQ128"]["gmac_per_s"], 3000)  # the estimate
+        self.assertEqual(self.calibration["counts"]["contexts"], 1)
+
+    def test_splits_are_along_m_only(self):
+        model = wide_model(self.folder)
+        text = self.write("text", (PROMPT * 11)[:700])
+        for policy in "split", "auto":
             with self.subTest(policy):
-                reply = self.reply("--policy", policy)
-                self.assertGreater(reply["share"]["prefill"]["npu"], 0.1, reply["stderr"])
-                self.assertGreater(self.counts()["jobs"], 2)
-                self.assert_close(reply)
+                words = ("-f", text, "-c", 700, "-ub", 700, *DEVICES, "--policy", policy, "--against", "only:cpu")
+                result = self.json("perplexity", model, *words)
+                self.assertTrue(0 < result["kl"] < 1e-3, result)
+                self.assertGreater(self.counts()["jobs"], 10)
+        self.set_npu_rate(2)  # so that neither device is best alone
+        explained = self.json("explain", model, "-p", 700, "-ub", 700, *DEVICES, "--policy", "split")
+        self.assertEqual({matmul["split"] for matmul in explained["passes"][0]["matmuls"]} - {None}, {"M"})
 
-    def test_requests_are_routed_to_it_also_on_arm64(self):
-        self.environment["TROIKA_XDNA_MANIFEST"] = self.folder / "manifest.json"  # the server has a home of its own
-        xdna_kernels.write(self.folder / "kernels", [(256, 128, 512), (256, 256, 512)])
-        self.succeeds("xdna", "index", self.folder / "kernels")
+    def test_the_gate_keeps_replies_on_the_cpu(self):
+        reply = self.reply("--policy", "gate:32")
+        self.assertEqual(reply["share"]["decode"]["npu"], 0)
+        self.assertEqual(self.counts()["jobs"], 4 + 3)  # self-tests, then Q, K and V
+
+    def test_a_gguf_goes_to_it_by_default(self):
+        model = ROOT / "tests/fixtures/models/qwen2.gguf"
+        self.set_npu_rate(2000)
+        reply = self.reply(model=model, prompt=PROMPT * 8)
+        self.assertGreater(reply["share"]["prefill"]["npu"], 0.1, reply["stderr"])
+        self.assert_close(reply, model=model, prompt=PROMPT * 8)
+
+    def test_explain_gives_it_only_what_a_run_would(self):
+        matmuls = self.json("explain", LLAMA, "-n", 0, *DEVICES)["passes"][0]["matmuls"]
+        offered = {matmul["name"] for matmul in matmuls if "npu" in matmul["alone_ms"]}
+        self.assertEqual(offered, {"ffn_gate", "ffn_up"})  # the others have under 64 outputs
+
+    def test_requests_are_routed_to_it(self):
         local = (*DEVICES[:2], "-c", 256, "--local", "only:cpu", "--local", "only:npu")
         observed, router = self.folder / "obs.csv", self.folder / "router.json"
         self.succeeds("route", "calibrate", AWQ, *local, "-t", 1, "-p", "8,24,40", "-n", "1,2", "-r", 1, "-o", observed)
@@ -66,71 +117,16 @@ class Quick(XdnaTest):
         server.stop()
         self.assertGreater(self.counts()["jobs"], 3 + 3)
 
-
-class Calibrated(XdnaTest):
-    calibration = None  # made once
-
-    def setUp(self):
-        super().setUp()
-        self.environment["TROIKA_XDNA_MANIFEST"] = KERNELS / "manifest.json"
-        if not Calibrated.calibration:
-            result = self.json("calibrate", AWQ, "--budget", 0.1, *DEVICES, timeout=600)  # qemu is slow
-            with open(result["path"]) as file:
-                Calibrated.calibration = result | {"stored": json.load(file), "counts": self.counts()}
-
-        # The stand-in's speed says nothing, so plans are made for a CPU and an NPU of chosen speeds.
-        cpu, npu = (dict(device) for device in self.calibration["stored"]["devices"])
-        cpu |= {"rates": {"any": {"gmac_per_s": 1}}, "attention_gmac_per_s": 10, "row_gvalues_per_s": 10}
-        npu |= {"rates": {"any": {"gmac_per_s": 2}}, "submit_us": 10, "reconfigure_us": 100}
-        npu |= {"convert_in_ns": 0.1, "convert_out_ns": 0.1}
-        cpu |= {"submit_us": 1, "op_us": 1, "input_ns": 0, "output_ns": 0, "gb_per_s": 10}
-        profile = self.calibration["stored"] | {"devices": [cpu, npu], "sharing_slowdown": 1, "shared_gb_per_s": 100}
-        (self.home / "profiles").mkdir(exist_ok=True)
-        (self.home / "profiles" / self.calibration["path"].rpartition("/")[2]).write_text(json.dumps(profile))
-
-    def test_calibration_switches_kernels_and_keeps_the_shapes_fixed_also_on_arm64(self):
-        npu = self.calibration["stored"]["devices"][1]
-        self.assertEqual((npu["name"], npu["fixed_shapes"], npu["m_step"]), ("npu", True, 256))
-        self.assertNotEqual(npu["rates"]["AWQ128"]["gmac_per_s"], 2500)  # the estimate
-        self.assertNotEqual(npu.get("reconfigure_us"), 2400)
-        self.assertGreater(self.calibration["counts"]["switches"], 8)
-
-    def test_splits_are_along_m_only(self):
-        model = wide_model(self.folder)
-        text = self.write("text", (PROMPT * 6)[:384])
-        for policy in "split", "auto":
-            with self.subTest(policy):
-                result = self.json(
-                    "perplexity", model, "-f", text, "-c", 384, *DEVICES, "--policy", policy, "--against", "only:cpu"
-                )
-                self.assertTrue(0 < result["kl"] < 1e-3, result)
-                self.assertGreater(self.counts()["jobs"], 10)
-        matmuls = self.json("explain", model, "-p", 384, *DEVICES, "--policy", "split")["passes"][0]["matmuls"]
-        self.assertEqual({matmul["split"] for matmul in matmuls} - {None}, {"M"})
-
-    def test_the_gate_keeps_replies_on_the_cpu(self):
-        reply = self.reply("--policy", "gate:32")
-        self.assertEqual(reply["share"]["decode"]["npu"], 0)
-        self.assertEqual((self.counts()["jobs"], self.counts()["switches"]), (3 + 3, 2))  # self-tests, then Q, K and V
-
-    def test_gguf_weights_go_only_on_request(self):
-        reply = self.reply("--policy", "gate:32", model=LLAMA)
-        self.assertIn("--npu-requantize gives it a 4-bit copy", reply["stderr"])
-        self.assertEqual(self.counts()["jobs"], 0)
-        self.fails("--npu-requantize", "run", LLAMA, "HI", *DEVICES, "--policy", "only:npu")
-
-        words = ("-f", self.write("text", PROMPT), *DEVICES, "--policy", "gate:32", "--against", "only:cpu")
-        done = self.succeeds("perplexity", LLAMA, "--npu-requantize", "--json", *words)
-        self.assertRegex(done.stderr, r"4-bit copies of \d+ matrices.*KL divergence")
-        self.assertTrue(1e-5 < json.loads(done.stdout)["kl"] < 0.1, done.stdout)
-
-    def test_explain_gives_it_only_what_a_run_would(self):
-        def offered(*options):
-            matmuls = self.json("explain", LLAMA, "-n", 0, *DEVICES, *options)["passes"][0]["matmuls"]
-            return {matmul["name"] for matmul in matmuls if "npu" in matmul["alone_ms"]}
-
-        self.assertEqual(offered(), set())
-        self.assertEqual(offered("--npu-requantize") & {"attn_q", "output"}, {"attn_q"})
+    def test_a_manifest_of_the_earlier_kernels_does_no_harm(self):
+        manifest = self.home / "xdna/manifest.json"
+        manifest.parent.mkdir()
+        self.environment["TROIKA_XDNA_MANIFEST"] = shutil.copy(
+            ROOT / "tests/fixtures/stored/xdna-kernels-1.json", manifest
+        )
+        self.assertGreater(self.reply("--policy", "gate:32")["share"]["prefill"]["npu"], 0)
+        del self.environment["TROIKA_XDNA_KERNEL"]
+        self.assertIn("troika xdna fetch", self.reply()["stderr"])
+        self.assertTrue(manifest.exists())
 
     def test_a_driver_that_is_too_old_is_named_and_left(self):
         self.environment["XDNA_FAULT"] = "old"
@@ -195,74 +191,123 @@ class Calibrated(XdnaTest):
             outcomes.add("works" if works else "named" if "npu" in done.stderr else "no model")
         self.assertLessEqual({"works", "named"}, outcomes)
 
-    def test_doctor(self):
+
+class Doctor(XdnaTest):
+    def checks(self, findings):
+        return {one["name"].removeprefix("xdna/"): one for one in findings if one["topic"] == "check"}
+
+    def test_the_self_test(self):
         lines = self.succeeds("doctor", "--self-test", *DEVICES).stdout
         self.assertRegex(lines, r"xdna \(not run on hardware\): AMD XDNA 2, firmware 1.0.0.63")
-        self.assertIn("256 x 128 x 512 agrees with the CPU", lines)
-        self.environment["XDNA_FAULT"] = "nibbles"
+        self.assertIn("1024 x 128 x 512: within", lines)
+        self.environment["XDNA_FAULT"] = "bf16"
         done = self.troika("doctor", "--self-test", *DEVICES)
         self.assertEqual(done.returncode, 1)
-        self.assertRegex(done.stderr, "256 x 128 x 512 failed its self-test.*please report")
+        self.assertRegex(done.stderr, "failed its self-test at 512 x 128 x 512.*please report")
 
-    def test_doctor_gives_the_command_that_mends_it(self):
-        self.environment["TROIKA_XDNA_MANIFEST"] = self.folder / "absent.json"
-        (found,) = (one for one in self.json("doctor", *DEVICES)["findings"] if one.get("driver") == "xdna")
-        self.assertEqual((found["state"], found["fix"]), ("problem", "troika xdna index --help"))
-
-
-class Manifest(XdnaTest):
-    def kernels(self):
-        manifest = json.loads((self.home / "xdna/manifest.json").read_text())
-        return {(k["m"], k["k"], k["n"]): k["array"].rpartition("_64x")[0] for k in manifest["kernels"]}
-
-    def no_npu(self, pattern):
-        self.fails(pattern, "run", AWQ, "HI", *DEVICES, "--policy", "only:npu")
-
-    def test_one_array_serves_each_k_of_each_build(self):
-        copy = self.folder / "a [copy]*"
-        xdna_kernels.write(copy / "hw_bins/npu2/1/M", [(256, 512, 512), (256, 1024, 512), (2048, 512, 512)])
-        xdna_kernels.write(copy / "hw_bins/npu2/2/M", [(256, 512, 1024), (512, 512, 1024), (512, 256, 512)])
-        xdna_kernels.write(copy / "hw_bins/npu2/3/K", [(256, 512, 1536), (256, 512, 512), (512, 512, 512)], run=512)
-        result = json.loads(self.succeeds("xdna", "index", "--json", copy).stdout)
-        self.assertEqual((result["kernels"], result["shapes"], result["refused"]), (5, 4, 0))
-        first = "hw_bins/npu2/1/M/final_256x512x512"
-        wanted = {(256, 512, 512): first, (256, 512, 1024): first, (512, 512, 1024): first}
-        wanted[256, 512, 1536] = "hw_bins/npu2/3/K/final_256x512x1536"
-        wanted[256, 1024, 512] = "hw_bins/npu2/1/M/final_256x1024x512"
-        self.assertEqual(self.kernels(), wanted)
-
-    def test_bad_files_are_left_out(self):
-        copy = self.folder / "copy"
-        xdna_kernels.write(copy, [(256, k, 512) for k in (128, 256, 384, 512, 640)])
-        streams, arrays = sorted(copy.glob("insts_*")), sorted(copy.glob("final_*"))
-        streams[1].write_bytes(struct.pack("<4I", 0x06040100, 0x108, 0, 16))  # as thousands of the paper's are
-        streams[2].write_bytes(streams[0].read_bytes())
-        arrays[3].write_text("version https://git-lfs.github.com/spec/v1\n")
-        arrays[4].unlink()
-        self.assertRegex(self.succeeds("xdna", "index", copy).stderr, "4 files are left out.*x256x512.*no instructions")
-        self.assertEqual(list(self.kernels()), [(256, 128, 512)])
-        streams[0].write_bytes(b"")
-        self.fails("no kernel is usable: .*cut short", "xdna", "index", copy)
-        self.assertEqual(list(self.kernels()), [(256, 128, 512)])
-
-    def test_a_wrong_folder(self):
-        self.fails("needs a FOLDER", "xdna", "index", status=2)
-        self.fails("cannot open .*absent", "xdna", "index", self.folder / "absent")
-        xdna_kernels.write(self.folder / "copy/1/2/3/4/5", [(256, 128, 512)])
-        self.fails("holds no kernel named like .*, within 4 folders", "xdna", "index", self.folder / "copy")
-        self.succeeds("xdna", "index", self.folder / "copy/1")
-
-    def test_a_missing_or_wrong_manifest_is_named(self):
-        self.no_npu("it has no kernels.*troika xdna index")
-        good = json.loads((KERNELS / "manifest.json").read_text())
-        kernel = good["kernels"][0]
-        for change, pattern in (
-            ({"layout": "int8"}, '"layout" must be'),
-            ({"kernels": []}, 'a list of "kernels"'),
-            ({"kernels": [kernel | {"k": 100}]}, "kernel 1: it is 256 x 100 x 512"),
-            ({"kernels": [kernel | {"n": 2**32 + 512}]}, "kernel 1: it is 256 x 128 x 4294967808"),
-            ({"kernels": [kernel | {"array": 1}]}, "kernel 1: Expected string"),
-            ({"kernels": [kernel | {"m": 512}]}, "needs a kernel with an M of 256"),
+    def test_each_obstacle_is_a_problem_with_its_advice(self):
+        for fault, advice, fix in (
+            ("iommu", "turn that on in the BIOS, and remove amd_iommu=off", None),
+            ("firmware", "npu.sbin or npu_7.sbin", "sudo dmesg | grep -i amdxdna"),
+            ("unloaded", "Linux 6.14", "sudo modprobe amdxdna"),
         ):
-            self.environment["TROIKA_XDNA_MANIFEST"] = self.write("manifest.json", json.dumps(good | change))
-            self.no_npu(pattern)
+            self.environment["XDNA_FAULT"] = fault
+            found = self.finding()
+            self.assertEqual((found["state"], found.get("fix")), ("problem", fix))
+            self.assertIn(advice, found["detail"])
+
+    def test_every_check_passes_but_that_of_the_hash(self):
+        done = self.troika("doctor", "--checks", "--json", "--memory", "100M", *DEVICES)
+        checks = self.checks(json.loads(done.stdout)["findings"])
+        self.assertIn(hashlib.sha256(KERNEL.read_bytes()).hexdigest(), checks.pop("kernel-file")["detail"])
+        self.assertEqual(([one["state"] for one in checks.values()], done.returncode), (["ok"] * 11, 1), checks)
+        self.assertEqual(checks["memory"]["lines"], ["28 MiB were read back right"])
+
+    def test_a_crash_is_a_finding_and_the_report_goes_on(self):
+        self.environment["XDNA_FAULT"] = "crash"
+        page = self.folder / "report.html"
+        report = self.json("report", LLAMA, "-o", page, "-t", 1, "-p", 32, "-n", 1, "--budget", 0.1, "--memory", "100M")
+        checks = self.checks(report["findings"])
+        self.assertEqual(checks["context"]["state"], "ok")
+        for name in "smallest-job", "idling":
+            self.assertRegex(checks[name]["detail"], f"xdna {name} failed .*crashed with signal 9")
+            self.assertIn(f"xdna {name} failed", page.read_text())
+        self.assertIn("xdna crashed or hung in its test", " ".join(report["notes"]))
+        self.assertGreater(report["policies"][0]["run"]["prefill"], 0)
+
+    def test_a_named_file_that_is_no_kernel(self):
+        for content, pattern in (
+            (b"version https://git-lfs.github.com/spec/v1\n", "it is not an xclbin file"),
+            (xdna_kernel.xclbin()[:-1], "cut short"),
+            (xdna_kernel.xclbin(columns=4), "for 4 columns"),
+            (xdna_kernel.xclbin(pdi=b""), "PDI is empty"),
+            (bytes((16 << 20) + 1), "limit"),
+        ):
+            self.environment["TROIKA_XDNA_KERNEL"] = self.write("kernel.xclbin", content)
+            self.fails(f"TROIKA_XDNA_KERNEL: .*{pattern}", "run", AWQ, "HI", *DEVICES, "--policy", "only:npu")
+        self.environment["TROIKA_XDNA_KERNEL"] = self.folder / "absent"
+        self.assertEqual(self.finding()["state"], "problem")
+
+
+class Fetch(XdnaTest):
+    """Every fetch is from a server of the test's own."""
+
+    def setUp(self):
+        super().setUp()
+        del self.environment["TROIKA_XDNA_KERNEL"]
+        self.stored = self.home / "xdna/bfp16_gemm.xclbin"
+        self.sha256 = hashlib.sha256(KERNEL.read_bytes()).hexdigest()
+        self.heard = heard = []
+        files = {"/kernel": KERNEL.read_bytes(), "/other": xdna_kernel.xclbin(pdi=b"other"), "/page": b"<html>"}
+
+        class Handler(BaseHTTPRequestHandler):
+            def log_message(self, *arguments):
+                pass
+
+            def do_GET(self):
+                heard.append(str(self.headers))
+                body = bytes(17 << 20) if self.path == "/huge" else files.get(self.path, b"")
+                self.send_response(302 if self.path == "/moved" else 200 if body else 404)
+                self.send_header("Location", "/kernel")
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                with contextlib.suppress(OSError):
+                    self.wfile.write(body)
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+        self.url = f"http://127.0.0.1:{server.server_port}"
+
+    def fetch(self, path, *options):
+        return "xdna", "fetch", "--url", self.url + path, *options
+
+    def test_doctor_says_how_and_then_finds_it(self):
+        self.environment["HF_TOKEN"] = "hf_secret"
+        self.assertEqual((self.finding()["state"], self.finding()["fix"]), ("problem", "troika xdna fetch"))
+        self.assertEqual(self.heard, [])
+        result = json.loads(self.succeeds(*self.fetch("/moved", "--sha256", self.sha256.upper(), "--json")).stdout)
+        self.assertEqual(result, {"path": str(self.stored), "sha256": self.sha256})
+        self.assertNotIn("hf_secret", "".join(self.heard))
+        self.assertRegex(self.finding()["detail"], f"kernel {self.sha256[:8]}$")
+        self.stored.write_bytes(b"")
+        self.assertEqual(self.finding()["fix"], "troika xdna fetch")
+
+    def test_a_bad_download_leaves_what_was_there(self):
+        self.fails(f"SHA-256 is {self.sha256}, and should be 365d62e6ba52c26d", *self.fetch("/kernel"))
+        self.assertFalse(self.stored.parent.exists())
+        self.assertEqual(self.succeeds(*self.fetch("/kernel", "--sha256", self.sha256)).stdout, f"{self.stored}\n")
+        for path, pattern in (
+            ("/other", "discarded: its SHA-256 is"),
+            ("/page", "discarded: it is not an xclbin"),
+            ("/absent", "cannot download the kernel: .*404"),
+            ("/huge", "over the limit of 16777216 bytes"),
+        ):
+            self.fails(pattern, *self.fetch(path, "--sha256", self.sha256))
+        self.assertEqual(self.stored.read_bytes(), KERNEL.read_bytes())
+
+    def test_wrong_usage(self):
+        self.fails("64 hexadecimal digits", *self.fetch("/kernel", "--sha256", self.sha256[1:]), status=2)
+        self.fails("TROIKA_XDNA_KERNEL names a file", "xdna", "fetch", "--url", KERNEL, status=2)
+        self.assertEqual(self.heard, [])

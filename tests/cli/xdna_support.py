@@ -1,4 +1,4 @@
-"""Runs the program over the XDNA stand-in, and makes kernels and a model for it."""
+"""Runs the program over the XDNA stand-in, and makes a model for it."""
 
 import json
 import random
@@ -9,10 +9,10 @@ import sys
 from harness import MODELS, ROOT, TROIKA
 
 sys.path.append(str(ROOT / "tests/generate"))
-import xdna_kernels as xdna_kernels  # noqa: E402
+import xdna_kernel as xdna_kernel  # noqa: E402
 
 STAND_IN = TROIKA.parent / "tests/stand_ins/xdna/libxdna_stand_in.so"
-KERNELS = ROOT / "tests/fixtures/xdna"
+KERNEL = ROOT / "tests/fixtures/xdna/kernel.xclbin"
 AWQ = MODELS / "qwen2-awq128"
 DEVICES = ("--devices", "cpu,npu", "-t", 1)
 

@@ -2,26 +2,22 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "base/half.h"
 #include "base/random.h"
-#include "device/xdna/programs.h"
 #include "device/xdna/xdna.h"
 #include "engine/internal.h"
 #include "engine/sequence.h"
-#include "kernel/block.h"
 #include "stand_ins/xdna/stand_in.h"
 #include "support/random_model.h"
 #include "support/test.h"
 
 #define AWQ FIXTURE("models/qwen2-awq128")
 
-/* Of the logits, from BF16's rounding and the CPU's own 8-bit activations. A misplaced row or weight gives about 1. */
+/* Of the logits, from the blocks' rounding and the CPU's own 8-bit activations. A misplaced row or weight gives
+ * about 1. */
 #define ROUNDING 0.04
 
-enum { NPU = 1, SELF_TEST_JOBS = 2 /* of AWQ's two shapes, in micro-batches below 512 rows */ };
+enum { NPU = 1, SELF_TEST_JOBS = 2 /* of AWQ's two shapes, in a workspace below 1,024 rows */, MATMULS = 7 };
 
 static char lines[4096];
 
@@ -109,7 +105,7 @@ static int set_up(void **state)
 {
     (void)state;
     setenv("TROIKA_HOME", scratch_path("home"), 1);
-    setenv("TROIKA_XDNA_MANIFEST", FIXTURE("xdna/manifest.json"), 1);
+    setenv("TROIKA_XDNA_KERNEL", FIXTURE("xdna/kernel.xclbin"), 1);
     set_fault("none", 0);
     tk_accelerator_find(TK_KIND_NPU, true); /* the search is made once, and must not meet a fault */
     return 0;
@@ -118,18 +114,36 @@ static int set_up(void **state)
 static void jobs_of_any_height_agree_with_the_cpu(void **state)
 {
     (void)state;
-    /* 800 rows are a kernel of 512, one of 256 and a padded one; the down projection has only the shortest. */
-    example e = example_of(AWQ, 800);
+    /* 1,700 rows are a job of 1,024, one of 512 and a padded one. */
+    example e = example_of(AWQ, 1700);
     tk_engine_options options = on_npu("gate:32");
     options.micro_batches = &e.n_tokens;
     options.n_micro_batches = 1;
     set_fault("none", 0);
     assert_true(run_example(&e, options) < ROUNDING);
     const xdna_counts counts = xdna_take_counts();
-    assert_int_equal(counts.jobs, 3 + 6 * 3 + 4);
+    assert_int_equal(counts.jobs, 2 * SELF_TEST_JOBS + 3 * MATMULS);
+    assert_int_equal(counts.rows, 2 * (512 + 1024) + 2048 * MATMULS);
+    assert_int_equal(counts.contexts, 1);
     assert_int_equal(counts.left_open + counts.unfreed, 0);
     assert_string_equal(lines, "");
     free_example(&e);
+}
+
+/* Between them they have every type of weights, biases, and a K and an N that are not whole tiles.
+ * They have more layers than AWQ, through which the rounding adds up. */
+static void any_gguf_runs_on_it(void **state)
+{
+    (void)state;
+    const char *const paths[] = {random_model_path(), FIXTURE("models/qwen2.gguf"), FIXTURE("models/phi3.gguf")};
+    for (size_t i = 0; i < TK_COUNT(paths); i++) {
+        example e = example_of(paths[i], 40);
+        set_fault("none", 0);
+        const double found = run_example(&e, on_npu("gate:1"));
+        if (!(found > 0 && found < 2 * ROUNDING)) fail_msg("%s: the logits differ by %g", paths[i], found);
+        assert_string_equal(lines, "");
+        free_example(&e);
+    }
 }
 
 static void random_plan(tk_random *random, const tk_costs *costs, int n_tokens, tk_plan *plan)
@@ -137,7 +151,7 @@ static void random_plan(tk_random *random, const tk_costs *costs, int n_tokens, 
     tk_error err;
     *plan = (tk_plan){.in_flight = 3, .n_ops = costs->model->n_ops, .queues_npu = tk_random_int(random, 0, 1)};
     for (int left = n_tokens; left > 0; left -= plan->sizes[plan->n_micro_batches++]) {
-        const int size = tk_random_int(random, 20, 400);
+        const int size = tk_random_int(random, 1, 700);
         plan->sizes[plan->n_micro_batches] = TK_MIN(size, left);
     }
     assert_ok(tk_plan_reserve(plan, &err));
@@ -151,12 +165,12 @@ static void random_plan(tk_random *random, const tk_costs *costs, int n_tokens, 
         }
 }
 
-/* Splits along N and K, for which there are no kernels, are asked for too. */
+/* Splits along N and K, which it cannot make, are asked for too. */
 static void micro_batches_in_flight_keep_to_their_own_rows(void **state)
 {
     (void)state;
     tk_error err;
-    example e = example_of(AWQ, 600);
+    example e = example_of(AWQ, 1300);
     tk_engine_options options = on_npu("auto");
     options.threads = 2;
     set_fault("none", 0);
@@ -200,7 +214,7 @@ static void each_call_failed_in_turn_leaves_a_right_answer_and_no_leak(void **st
         n_fallbacks += lines[0] != 0;
         if (!counts.faults) break;
     }
-    assert_true(n_fallbacks > 150);
+    assert_true(n_fallbacks > 100);
     free_example(&e);
 }
 
@@ -217,9 +231,14 @@ static void a_bad_npu_is_dropped_with_its_reason(void **state)
         {"denied", 0, "usermod -aG render"},
         {"heap", 0, "fit a kernel into the NPU's heap"},
         {"contexts", 0, "other programs may hold them all"},
-        {"nibbles", 0, "256 x 128 x 512 failed its self-test: in row 0, outputs 0 to 63"},
-        {"wrong", 2, "256 x 256 x 512 failed its self-test: in row 255, outputs 448 to 511"},
-        {"expire", 1, "self-test: a job did not finish in 3 s; please report this line (AMD XDNA 2, firmware 1.0.0.63"},
+        {"iommu", 0, "turn that on in the BIOS, and remove amd_iommu=off"},
+        {"firmware", 0, "made no node in /dev/accel. Its firmware (amdnpu/17f0_"},
+        {"unloaded", 0, "has an NPU, but the amdxdna driver is not loaded"},
+        {"mismatch", 0, "install both from one source"},
+        {"bf16", 0, "failed its self-test at 512 x 128 x 512: output"},
+        {"rerouted", 0, "failed its self-test at 512 x 128 x 512: the driver's watchdog timed out a job"},
+        {"wrong", 2, "failed its self-test at 512 x 256 x 512: output 511 of row 511 is 1000"},
+        {"expire", 1, "a job did not finish in 3 s; please report this line (AMD XDNA 2, firmware 1.0.0.63"},
         {"error", SELF_TEST_JOBS + 1, "the firmware reported an error"},
         {"abort", SELF_TEST_JOBS + 4, "the driver aborted a job"},
         {"watchdog", SELF_TEST_JOBS + 7, "watchdog timed out"},
@@ -251,7 +270,7 @@ static void differences_between_systems_do_not_matter(void **state)
         set_fault(systems[i], 0);
         assert_true(run_example(&e, options) < ROUNDING);
         assert_string_equal(lines, "");
-        assert_int_equal(xdna_take_counts().jobs, SELF_TEST_JOBS + 7);
+        assert_int_equal(xdna_take_counts().jobs, SELF_TEST_JOBS + MATMULS);
     }
     free_example(&e);
 }
@@ -262,9 +281,9 @@ static void the_self_test_without_a_model_tries_every_height(void **state)
     tk_error err;
     const tk_cores cores = {.threads = 1};
     const tk_driver_start start = {.cores = &cores, .kernels = &tk_kernels_ref, .log = {keep_line, NULL}};
-    set_fault("wrong", 5);
-    assert_fails(tk_xdna_driver.self_test(&start, &err), TK_IO, "512 x 256 x 1024 failed its self-test");
-    assert_said("512 x 128 x 512 agrees with the CPU");
+    set_fault("wrong", 4);
+    assert_fails(tk_xdna_driver.self_test(&start, &err), TK_IO, "failed its self-test at 1024 x 1024 x 1024");
+    assert_said("1024 x 128 x 512: within");
     assert_int_equal(xdna_take_counts().left_open, 0);
 }
 
@@ -287,9 +306,9 @@ static void a_tight_budget_takes_fewer_matrices_and_then_none(void **state)
             assert_ok(device->methods->prepare(device, host, &err));
             int n_taken = 0;
             for (int op = 0; op < host->setup.model->n_ops; op++) n_taken += device->methods->takes(device, op);
-            assert_int_equal(n_taken, 7 - round);
+            assert_int_equal(n_taken, MATMULS - round);
         } else {
-            assert_fails(device->methods->prepare(device, host, &err), TK_UNSUPPORTED, "the memory budget has 64");
+            assert_fails(device->methods->prepare(device, host, &err), TK_UNSUPPORTED, "only 64 can be spared");
         }
         device->methods->destroy(device);
         spare_bytes = round ? 64 * TK_MIB : claimed_bytes - 1;
@@ -297,84 +316,87 @@ static void a_tight_budget_takes_fewer_matrices_and_then_none(void **state)
     unload_model(&model);
 }
 
-/* As a shader would find it. */
-static float weight_in(const uint8_t *tiles, tk_xdna_shape shape, int input, int output)
-{
-    const int strip = output / 64 % 8 * (shape.n / 512) + output / 512, i = input % 128, o = output % 64;
-    const uint8_t *tile = tiles + (size_t)(strip * (shape.k / 128) + input / 128) * 4352;
-    const int code = tile[(i / 8 * 8 + o / 8) * 32 + i % 8 * 4 + o % 8 / 2] >> o % 2 * 4 & 15;
-    const float scale = tk_bf16_to_float((uint16_t)(tile[4096 + 2 * o] | tile[4097 + 2 * o] << 8));
-    const int zero = tile[4224 + o / 8 * 16 + o % 8];
-    return scale * (float)(code - zero);
-}
-
-static double requantized_error(const float weights[TK_XDNA_TILE_INPUTS])
-{
-    tk_error err;
-    const tk_xdna_shape shape = {TK_XDNA_TILE_INPUTS, TK_XDNA_N_STEP};
-    static uint8_t panels[TK_COLUMN_STEP * TK_XDNA_TILE_INPUTS * sizeof(float)], tiles[8 * TK_XDNA_TILE_BYTES];
-    tk_panel_pack(TK_F32, (const uint8_t *)weights, 1, shape.k, panels);
-    assert_ok(tk_xdna_pack(&(tk_packed){TK_F32, shape.k, 1, panels}, shape, tiles, &(tk_cores){.threads = 1}, &err));
-    double squares = 0;
-    for (int i = 0; i < shape.k; i++) squares += pow(weights[i] - weight_in(tiles, shape, i, 0), 2);
-    return sqrt(squares / shape.k);
-}
-
-static void requantising_keeps_a_grid_and_beats_plain_rounding(void **state)
-{
-    (void)state;
-    float weights[TK_XDNA_TILE_INPUTS] = {0};
-    assert_true(requantized_error(weights) == 0);
-    for (int i = 0; i < TK_XDNA_TILE_INPUTS; i++) weights[i] = (float)(i * 7 % 16 - 3) / 64;
-    assert_true(requantized_error(weights) == 0);
-
-    tk_random random = {1};
-    double ours = 0, plain = 0;
-    for (int round = 0; round < 50; round++) {
-        float low = 0, high = 0;
-        for (int i = 0; i < TK_XDNA_TILE_INPUTS; i++) {
-            weights[i] = -3;
-            for (int term = 0; term < 6; term++) weights[i] += (float)tk_random_unit(&random);
-            low = fminf(low, weights[i]);
-            high = fmaxf(high, weights[i]);
-        }
-        ours += requantized_error(weights);
-        plain += (high - low) / 15 / sqrt(12);
-    }
-    assert_true(ours < 0.98 * plain);
-}
-
-static void contexts_and_shapes_are_limited(void **state)
+static void routers_experts_and_the_output_head_stay_off_it(void **state)
 {
     (void)state;
     tk_error err;
-    static tk_xdna_npu npu;
-    const tk_xdna_context *context;
-    const tk_xdna_program *program;
+    tk_op ops[] = {{.kind = TK_OP_MATMUL, .out = TK_SLOT_QUERY},
+                   {.kind = TK_OP_MATMUL, .out = TK_SLOT_SCORES},
+                   {.kind = TK_OP_EXPERT_MATMUL, .out = TK_SLOT_EXPERT_UP},
+                   {.kind = TK_OP_MATMUL, .out = TK_SLOT_LOGITS},
+                   {.kind = TK_OP_MATMUL, .out = TK_SLOT_DECAY, .matrix = 1},
+                   {.kind = TK_OP_MATMUL, .out = TK_SLOT_UP, .matrix = 2},
+                   {.kind = TK_OP_MATMUL, .out = TK_SLOT_UP, .matrix = 3}};
+    tk_matrix matrices[] = {{.k = 2048, .n = 128}, {.k = 2048, .n = 63}, {.k = 32, .n = 32769}, {.k = 32, .n = 32768}};
+    const tk_model model = {.ops = ops, .n_ops = TK_COUNT(ops), .matrices = matrices};
+    bool taken[TK_COUNT(ops)];
+    assert_ok(tk_xdna_driver.foresee(&(tk_driver_start){0}, &(tk_setup){&model, .max_rows = 512}, taken, &err));
+    assert_memory_equal(taken, ((bool[]){true, false, false, false, false, false, true}), sizeof taken);
+}
+
+/* Claiming takes no memory yet. */
+static void all_models_together_claim_at_most_20_gb(void **state)
+{
+    (void)state;
+    tk_error err;
+    enum { N_OPS = 50 }; /* of 302 MB each */
+    tk_op ops[N_OPS];
+    for (int i = 0; i < N_OPS; i++) ops[i] = (tk_op){.kind = TK_OP_MATMUL, .out = TK_SLOT_UP};
+    const tk_model model = {.ops = ops, .n_ops = N_OPS, .matrices = &(tk_matrix){.k = 16384, .n = 16384}};
+    const tk_setup setup = {&model, .max_rows = 512};
+    tk_device *devices[2];
+    size_t claims[2];
     set_fault("none", 0);
-    npu.start = (tk_driver_start){.cores = &(tk_cores){.threads = 1}, .kernels = &tk_kernels_ref};
-    assert_ok(tk_xdna_npu_open(&npu, &err));
-    assert_ok(tk_xdna_start(&npu.node, 0, &err));
-    for (npu.n_programs = 0; npu.n_programs < 31; npu.n_programs++) npu.programs[npu.n_programs].array = "another";
-    assert_ok(tk_xdna_program_for(&npu, (tk_xdna_shape){128, 512}, 256, &program, &err));
-    assert_fails(tk_xdna_program_for(&npu, (tk_xdna_shape){256, 512}, 256, &program, &err), TK_LIMIT, "32 shapes");
-    for (int i = 1; i < 16; i++) assert_ok(tk_xdna_context_create(&npu.node, "PDI", 3, &context, &err));
-    assert_fails(tk_xdna_context_create(&npu.node, "PDI", 3, &context, &err), TK_LIMIT, "16 contexts");
-    tk_xdna_npu_close(&npu);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 2; i++) {
+            assert_ok(tk_xdna_driver.create(&(tk_driver_start){0}, &devices[i], &err));
+            claims[i] = devices[i]->methods->claim(devices[i], &setup, SIZE_MAX);
+        }
+        assert_in_range(claims[0], 15100000000, 15400000000);
+        assert_in_range(claims[0] + claims[1], 19600000000, 20000000000);
+        for (int i = 0; i < 2; i++) devices[i]->methods->destroy(devices[i]);
+    }
+}
+
+/* Each fault fails the check that is about it, and not the smallest job. */
+static void a_check_finds_what_the_smallest_job_does_not(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *check, *fault;
+        int number;
+        const char *words;
+    } cases[] = {
+        {"offsets", "pages", 0, "512 x 128 x 512: output"},
+        {"cache-flush", "wrong", 9, "round 9: 512 x 128 x 512"},
+        {"memory", "ceiling", 70, "MiB: 512 x 4096 x 4096: output"},
+    };
+    const tk_driver_start start = {.spare_bytes = 100 * TK_MIB};
+    for (size_t i = 0; i < TK_COUNT(cases); i++)
+        for (const tk_check *check = tk_xdna_driver.checks; check->name; check++) {
+            tk_error err;
+            set_fault(cases[i].fault, cases[i].number);
+            if (strcmp(check->name, "smallest-job") == 0) assert_ok(check->run(&start, &err));
+            if (strcmp(check->name, cases[i].check) == 0) assert_fails(check->run(&start, &err), TK_IO, cases[i].words);
+            const xdna_counts counts = xdna_take_counts();
+            assert_int_equal(counts.left_open + counts.unfreed, 0);
+        }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(jobs_of_any_height_agree_with_the_cpu),
+        cmocka_unit_test(any_gguf_runs_on_it),
         cmocka_unit_test(micro_batches_in_flight_keep_to_their_own_rows),
         cmocka_unit_test(each_call_failed_in_turn_leaves_a_right_answer_and_no_leak),
         cmocka_unit_test(a_bad_npu_is_dropped_with_its_reason),
         cmocka_unit_test(differences_between_systems_do_not_matter),
         cmocka_unit_test(the_self_test_without_a_model_tries_every_height),
         cmocka_unit_test(a_tight_budget_takes_fewer_matrices_and_then_none),
-        cmocka_unit_test(requantising_keeps_a_grid_and_beats_plain_rounding),
-        capped_test(contexts_and_shapes_are_limited),
+        cmocka_unit_test(routers_experts_and_the_output_head_stay_off_it),
+        cmocka_unit_test(all_models_together_claim_at_most_20_gb),
+        cmocka_unit_test(a_check_finds_what_the_smallest_job_does_not),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

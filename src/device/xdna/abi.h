@@ -60,15 +60,6 @@ typedef struct {
 } tk_xdna_buffer_info;
 
 typedef struct {
-    uint32_t handle, direction;
-    uint64_t offset, size_bytes;
-} tk_xdna_sync;
-
-typedef struct {
-    uint32_t gops, frames_per_s, bandwidth, latency, frame_time, priority;
-} tk_xdna_service;
-
-typedef struct {
     uint64_t zero_extension, zero_flags, service;
     uint32_t queue_buffer, log_buffer, operations_per_cycle, n_tiles, memory_bytes, doorbell, handle, syncobj;
 } tk_xdna_create_context;
@@ -109,7 +100,6 @@ typedef struct {
 #define TK_XDNA_CONFIGURE _IOWR('d', 0x42, tk_xdna_configure)
 #define TK_XDNA_CREATE_BUFFER _IOWR('d', 0x43, tk_xdna_create_buffer)
 #define TK_XDNA_BUFFER_INFO _IOWR('d', 0x44, tk_xdna_buffer_info)
-#define TK_XDNA_SYNC _IOWR('d', 0x45, tk_xdna_sync)
 #define TK_XDNA_EXECUTE _IOWR('d', 0x46, tk_xdna_execute)
 #define TK_XDNA_QUERY _IOWR('d', 0x47, tk_xdna_query)
 
@@ -122,7 +112,6 @@ enum {
     TK_XDNA_QUERY_ARRAY = 1,
     TK_XDNA_QUERY_FIRMWARE = 8,
     TK_XDNA_CONFIGURE_UNITS = 0,
-    TK_XDNA_TO_DEVICE = 0,
     TK_XDNA_EXECUTE_BUFFER = 0,
 };
 

@@ -1,5 +1,6 @@
 #include "device/xdna/node.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,12 +10,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/util.h"
-#include "device/xdna/tiles.h"
+#include "device/xdna/shape.h"
 
 enum {
     MOST_NODES = 8,
-    OPERATIONS_PER_CYCLE = 0x800, /* as the paper's code asks; the driver picks a clock by it */
+    SERVICE_WORDS = 8, /* Linux's driver reads 6 of them, and AMD's older one all */
     COMMAND_WORDS = 16,
     TRANSACTION = 3, /* the kind of instruction stream */
     PATIENCE_S = 3,  /* past the driver's own watchdog, of 2 s */
@@ -65,7 +67,7 @@ static tk_status describe(tk_xdna_node *node, const tk_drm_version *driver, tk_e
                                                       : refusal(node, "describe the NPU", err);
     if (array.columns != TK_XDNA_COLUMNS || array.cores.rows != TK_XDNA_CORE_ROWS)
         return tk_fail(err, TK_UNSUPPORTED,
-                       "this XDNA NPU has %d columns of %d cores, and the kernels need the %d of %d in Ryzen AI 300",
+                       "this XDNA NPU has %d columns of %d cores, and the kernel needs the %d of %d in Ryzen AI 300",
                        array.columns, array.cores.rows, TK_XDNA_COLUMNS, TK_XDNA_CORE_ROWS);
     snprintf(node->description, sizeof node->description, "AMD XDNA 2, firmware %u.%u.%u.%u, amdxdna %d.%d",
              firmware.major, firmware.minor, firmware.patch, firmware.build, driver->major, driver->minor);
@@ -81,7 +83,7 @@ static tk_status out_of_files(tk_error *err)
                    (unsigned long long)limit.rlim_cur);
 }
 
-/* Kernels are read one at a time while the node is open. */
+/* The kernel's file is read while the node is open. */
 static bool has_spare_file(int fd)
 {
     const int spare = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -91,16 +93,52 @@ static bool has_spare_file(int fd)
 static tk_status cannot_open(const char *path, int code, tk_error *err)
 {
     if (code == EMFILE) return out_of_files(err);
-    return tk_fail(err, TK_IO, "cannot open %s: %s%s", path, strerror(code),
-                   code == EACCES ? "; join its group with 'sudo usermod -aG render $USER', and log in again" : "");
+    /* AMD's driver answers EINVAL when it cannot bind the process. Older ones pass on the IOMMU's own error. */
+    const bool lacks_iommu = code == EINVAL || code == ENODEV || code == EOPNOTSUPP;
+    const char *advice = code == EACCES ? "; join its group with 'sudo usermod -aG render $USER', and log in again"
+                         : lacks_iommu  ? "; the NPU needs the IOMMU, so turn that on in the BIOS, and remove "
+                                          "amd_iommu=off from the kernel's command line"
+                                        : "";
+    return tk_fail(err, TK_IO, "cannot open %s: %s%s", path, strerror(code), advice);
+}
+
+/* Each line of this list has a device's place, and then its vendor and model. */
+static bool is_on_the_bus(void)
+{
+    tk_buffer devices = {0};
+    tk_file_read("/proc/bus/pci/devices", TK_MIB, &devices, &(tk_error){0});
+    const bool is_listed = strstr(tk_buffer_text(&devices), "\t102217f0\t") != NULL;
+    tk_buffer_free(&devices);
+    return is_listed;
+}
+
+static tk_status explain_absence(bool has_driver, tk_error *err)
+{
+    if (!is_on_the_bus())
+        return tk_fail(err, TK_NOT_FOUND, "no AMD NPU: the amdxdna driver %s",
+                       has_driver ? "has no node in /dev/accel" : "(Linux 6.14 or later) is not loaded");
+    if (!has_driver)
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "this chip has an NPU, but the amdxdna driver is not loaded; use Linux 6.14 or later, and run "
+                       "'sudo modprobe amdxdna'");
+    return tk_fail(err, TK_UNSUPPORTED,
+                   "this chip has an NPU, but the amdxdna driver made no node in /dev/accel. Its firmware "
+                   "(amdnpu/17f0_*/npu.sbin or npu_7.sbin, in linux-firmware) may be missing or too old, or this may "
+                   "be a virtual machine or a container without the node; see 'sudo dmesg | grep -i amdxdna'");
+}
+
+/* The driver's own call for this flushes a whole buffer, whatever range it is given, in all but recent versions. */
+static tk_cache_flusher *choose_flusher(void)
+{
+    tk_cache_flusher *of_stand_in = (tk_cache_flusher *)dlsym(RTLD_DEFAULT, "xdna_stand_in_flush");
+    return of_stand_in ? of_stand_in : tk_cache_flush;
 }
 
 /* Other makers' accelerators have nodes in the same folder, which are not ours to open or to complain of. */
 tk_status tk_xdna_open(tk_xdna_node *node, tk_error *err)
 {
-    if (access("/sys/module/amdxdna", F_OK) != 0)
-        return tk_fail(err, TK_NOT_FOUND, "no AMD NPU: the amdxdna driver (Linux 6.14 or later) is not loaded");
-    tk_status status = tk_fail(err, TK_NOT_FOUND, "no AMD NPU: the amdxdna driver has no node in /dev/accel");
+    if (access("/sys/module/amdxdna", F_OK) != 0) return explain_absence(false, err);
+    tk_status status = TK_NOT_FOUND;
     for (int i = 0; i < MOST_NODES; i++) {
         char path[32], name[32] = "";
         snprintf(path, sizeof path, "/dev/accel/accel%d", i);
@@ -116,20 +154,17 @@ tk_status tk_xdna_open(tk_xdna_node *node, tk_error *err)
             return has_spare_file(node->fd) ? describe(node, &driver, err) : out_of_files(err);
         tk_xdna_close(node);
     }
-    return status;
+    return status == TK_NOT_FOUND ? explain_absence(true, err) : status;
 }
 
 void tk_xdna_stop(tk_xdna_node *node)
 {
-    for (tk_xdna_context *context = node->contexts; context < node->contexts + node->n_contexts; context++) {
-        if (context->handle) call(node, TK_XDNA_DESTROY_CONTEXT, &(tk_xdna_destroy_context){context->handle, 0});
-        tk_xdna_buffer_destroy(node, &context->array);
-        *context = (tk_xdna_context){0};
-    }
-    node->n_contexts = 0;
+    if (node->context) call(node, TK_XDNA_DESTROY_CONTEXT, &(tk_xdna_destroy_context){node->context, 0});
+    node->context = 0;
+    tk_xdna_buffer_destroy(node, &node->pdi);
 }
 
-/* Closing the node also frees the contexts' syncobjs, and whatever the driver would not free before. */
+/* Closing the node also frees the context's syncobj, and whatever the driver would not free before. */
 void tk_xdna_close(tk_xdna_node *node)
 {
     tk_xdna_stop(node);
@@ -153,6 +188,7 @@ size_t tk_xdna_own_bytes(void)
 tk_status tk_xdna_start(tk_xdna_node *node, size_t needed_bytes, tk_error *err)
 {
     node->needed_bytes = needed_bytes;
+    node->flush = choose_flusher();
     TK_TRY(tk_xdna_buffer_create(node, TK_XDNA_HEAP, HEAP_BYTES, &node->heap, err));
     return tk_xdna_buffer_create(node, TK_XDNA_COMMAND, COMMAND_WORDS * sizeof(uint32_t), &node->command, err);
 }
@@ -205,8 +241,7 @@ tk_status tk_xdna_buffer_create(tk_xdna_node *node, tk_xdna_buffer_type type, si
         TK_TRY(locate(node, out->handle, &info, err)); /* only a mapped buffer has an address */
     }
     out->address = info.device_address == TK_XDNA_NO_ADDRESS ? (uintptr_t)out->memory : info.device_address;
-    /* The kernel has zeroed it through the caches, and such a line would later overwrite what the NPU wrote. */
-    return type == TK_XDNA_SHARED ? tk_xdna_flush(node, out, 0, size_bytes, err) : TK_OK;
+    return TK_OK;
 }
 
 void tk_xdna_buffer_destroy(tk_xdna_node *node, tk_xdna_buffer *buffer)
@@ -217,15 +252,6 @@ void tk_xdna_buffer_destroy(tk_xdna_node *node, tk_xdna_buffer *buffer)
     *buffer = (tk_xdna_buffer){0};
 }
 
-/* Both directions write back and invalidate. "From the device" goes on to fetch a debug buffer, and fails for others.
- */
-tk_status tk_xdna_flush(tk_xdna_node *node, const tk_xdna_buffer *buffer, size_t offset, size_t size_bytes,
-                        tk_error *err)
-{
-    tk_xdna_sync request = {buffer->handle, TK_XDNA_TO_DEVICE, offset, size_bytes};
-    return call(node, TK_XDNA_SYNC, &request) ? TK_OK : refusal(node, "flush a buffer", err);
-}
-
 tk_status tk_xdna_upload(tk_xdna_node *node, const void *data, size_t size_bytes, tk_xdna_buffer *out, tk_error *err)
 {
     TK_TRY(tk_xdna_buffer_create(node, TK_XDNA_IN_HEAP, size_bytes, out, err));
@@ -233,32 +259,29 @@ tk_status tk_xdna_upload(tk_xdna_node *node, const void *data, size_t size_bytes
     if (offset > HEAP_BYTES || size_bytes > HEAP_BYTES - offset)
         return tk_fail(err, TK_IO, "the driver put a kernel outside the NPU's heap");
     memcpy(out->memory, data, size_bytes);
-    return tk_xdna_flush(node, out, 0, size_bytes, err);
+    node->flush(out->memory, size_bytes);
+    return TK_OK;
 }
 
-tk_status tk_xdna_context_create(tk_xdna_node *node, const void *array, size_t size_bytes, const tk_xdna_context **out,
-                                 tk_error *err)
+tk_status tk_xdna_configure_array(tk_xdna_node *node, const void *pdi, size_t size_bytes, uint32_t operations_per_cycle,
+                                  tk_error *err)
 {
-    if (node->n_contexts == TK_XDNA_MAX_CONTEXTS)
-        return tk_fail(err, TK_LIMIT, "the model needs more than the NPU's %d contexts", TK_XDNA_MAX_CONTEXTS);
-    tk_xdna_context *context = &node->contexts[node->n_contexts++];
-    TK_TRY(tk_xdna_upload(node, array, size_bytes, &context->array, err));
-    const tk_xdna_service any_service = {0};
-    tk_xdna_create_context request = {.service = (uintptr_t)&any_service,
-                                      .operations_per_cycle = OPERATIONS_PER_CYCLE,
+    TK_TRY(tk_xdna_upload(node, pdi, size_bytes, &node->pdi, err));
+    const uint32_t any_service[SERVICE_WORDS] = {0};
+    tk_xdna_create_context request = {.service = (uintptr_t)any_service,
+                                      .operations_per_cycle = operations_per_cycle,
                                       .n_tiles = TK_XDNA_COLUMNS * TK_XDNA_CORE_ROWS};
     if (!call(node, TK_XDNA_CREATE_CONTEXT, &request))
         return refusal(node, "create a context (other programs may hold them all)", err);
-    context->handle = request.handle;
-    context->syncobj = request.syncobj;
-    if (!context->syncobj) return too_old("gives no syncobj to wait on", err);
+    node->context = request.handle;
+    node->syncobj = request.syncobj;
+    if (!node->syncobj) return too_old("gives no syncobj to wait on", err);
 
     const struct {
         tk_xdna_units header;
         tk_xdna_unit unit;
-    } units = {{.count = 1}, {.array_buffer = context->array.handle}};
-    tk_xdna_configure configuration = {context->handle, TK_XDNA_CONFIGURE_UNITS, (uintptr_t)&units, sizeof units, 0};
-    *out = context;
+    } units = {{.count = 1}, {.array_buffer = node->pdi.handle}};
+    tk_xdna_configure configuration = {node->context, TK_XDNA_CONFIGURE_UNITS, (uintptr_t)&units, sizeof units, 0};
     return call(node, TK_XDNA_CONFIGURE, &configuration) ? TK_OK : refusal(node, "configure a context", err);
 }
 
@@ -282,8 +305,13 @@ static void write_command(uint32_t *word, const tk_xdna_buffer *instructions, co
     for (int i = 0; i < 3; i++) word = put_address(word, operands[i].buffer->address + operands[i].offset);
 }
 
-static tk_status outcome(uint32_t state, tk_error *err)
+static tk_status outcome(tk_xdna_node *node, uint32_t state, tk_error *err)
 {
+    if (state == TK_XDNA_STATE_ABORTED && !node->has_finished_a_job)
+        return tk_fail(err, TK_IO,
+                       "the driver aborted the first job, as it does when the NPU's firmware does not match it; "
+                       "install both from one source");
+    node->has_finished_a_job |= state == TK_XDNA_STATE_COMPLETED;
     switch (state) {
     case TK_XDNA_STATE_COMPLETED: return TK_OK;
     case TK_XDNA_STATE_ERROR: return tk_fail(err, TK_IO, "the firmware reported an error in a job");
@@ -293,26 +321,26 @@ static tk_status outcome(uint32_t state, tk_error *err)
     }
 }
 
-tk_status tk_xdna_run(tk_xdna_node *node, const tk_xdna_context *context, const tk_xdna_buffer *instructions,
-                      const tk_xdna_operand operands[3], tk_error *err)
+tk_status tk_xdna_run(tk_xdna_node *node, const tk_xdna_buffer *instructions, const tk_xdna_operand operands[3],
+                      tk_error *err)
 {
     uint32_t *command = (uint32_t *)node->command.memory;
     write_command(command, instructions, operands);
     const uint32_t buffers[] = {instructions->handle, operands[0].buffer->handle, operands[1].buffer->handle,
                                 operands[2].buffer->handle};
-    tk_xdna_execute job = {.context = context->handle,
+    tk_xdna_execute job = {.context = node->context,
                            .type = TK_XDNA_EXECUTE_BUFFER,
                            .command = node->command.handle,
                            .buffers = (uintptr_t)buffers,
                            .n_commands = 1,
                            .n_buffers = TK_COUNT(buffers)};
     if (!call(node, TK_XDNA_EXECUTE, &job)) return refusal(node, "take a job", err);
-    tk_drm_wait wait = {.handles = (uintptr_t)&context->syncobj,
+    tk_drm_wait wait = {.handles = (uintptr_t)&node->syncobj,
                         .points = (uintptr_t)&job.sequence,
                         .deadline_ns = tk_now_ns() + PATIENCE_S * (int64_t)1000000000,
                         .count = 1,
                         .flags = TK_DRM_WAIT_FOR_SUBMIT};
-    if (call(node, TK_DRM_WAIT, &wait)) return outcome(*command & TK_XDNA_STATE_MASK, err);
+    if (call(node, TK_DRM_WAIT, &wait)) return outcome(node, *command & TK_XDNA_STATE_MASK, err);
     return errno == ETIME ? tk_fail(err, TK_IO, "a job did not finish in %d s", PATIENCE_S)
                           : refusal(node, "wait for a job", err);
 }

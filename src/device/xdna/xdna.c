@@ -5,9 +5,8 @@
 
 #include "base/memory.h"
 #include "device/thread.h"
+#include "device/xdna/checks.h"
 #include "device/xdna/matmuls.h"
-
-enum { SELF_TEST_SHAPES = 4 };
 
 typedef struct {
     tk_device device;
@@ -20,17 +19,19 @@ static tk_status check_work(const xdna *self, const tk_work *work, tk_error *err
     const tk_work whole = tk_whole_work(self->model.host->setup.model, work->batch, work->op);
     if (!self->model.matmuls[work->op].program || tk_range_size(work->k) != whole.k.end ||
         tk_range_size(work->n) != whole.n.end)
-        return tk_fail(err, TK_UNSUPPORTED, "it has no kernel for %d x %d; its profile must have \"fixed_shapes\"",
+        return tk_fail(err, TK_UNSUPPORTED, "it has no weights of %d x %d; its profile must have \"fixed_shapes\"",
                        tk_range_size(work->k), tk_range_size(work->n));
+    if (work->m.begin % tk_xdna_limits.m_padding)
+        return tk_fail(err, TK_UNSUPPORTED, "it cannot start at row %d; its profile must have an \"m_step\" of %d",
+                       work->m.begin, tk_xdna_limits.m_padding);
     return TK_OK;
 }
 
-static tk_status multiply(xdna *self, tk_work work, tk_error *err)
+static tk_status multiply(xdna *self, const tk_work *work, tk_error *err)
 {
-    const tk_slot out = self->model.host->setup.model->ops[work.op].out;
-    const int first_row = work.batch->first_row;
+    const tk_xdna_part part = tk_xdna_part_of(&self->model, work);
     tk_device_thread_begin_blocking(self->thread);
-    const tk_status status = tk_xdna_multiply(&self->model, work.op, out, first_row, work.m, err);
+    const tk_status status = tk_xdna_run_part(&self->model, &part, err);
     return tk_device_thread_end_blocking(self->thread) ? status : TK_CANCELLED;
 }
 
@@ -39,7 +40,7 @@ static tk_status run(tk_device *device, const tk_submission *submission, tk_erro
     for (int i = 0; i < submission->n_work; i++) {
         TK_TRY(tk_submission_check(submission, err));
         TK_TRY(check_work((xdna *)device, &submission->work[i], err));
-        TK_TRY(multiply((xdna *)device, submission->work[i], err));
+        TK_TRY(multiply((xdna *)device, &submission->work[i], err));
     }
     return TK_OK;
 }
@@ -107,7 +108,7 @@ static tk_status create(const tk_driver_start *start, tk_device **out, tk_error 
     xdna *self = tk_calloc(1, sizeof *self);
     if (!self) return tk_fail_memory(err, "starting the NPU");
     self->device.methods = &methods;
-    self->model.npu.start = *start;
+    self->model.start = *start;
     const tk_status status = tk_xdna_npu_open(&self->model.npu, err);
     if (status == TK_OK)
         *out = &self->device;
@@ -116,21 +117,31 @@ static tk_status create(const tk_driver_start *start, tk_device **out, tk_error 
     return status;
 }
 
-/* Half the rate that the paper's NPU baseline implies, with the times that its code gives to launch and to switch. */
-static tk_device_profile estimate(void)
+/* The figures are what Cyronius/zest reports for this kernel on a busy Ryzen AI Max, with the rate halved. */
+tk_device_profile tk_xdna_profile(void)
 {
-    tk_device_profile profile = {.matmul_only = true,
+    tk_device_profile profile = {.kind = TK_KIND_NPU,
+                                 .matmul_only = true,
+                                 .dense_only = true,
                                  .fixed_shapes = true,
-                                 .m_step = TK_XDNA_M_STEP,
-                                 .k_step = 1,
+                                 .m_step = tk_xdna_limits.m_padding,
+                                 .k_step = 1, /* any K and N will do, since they are padded */
                                  .n_step = 1,
-                                 .submit_us = 200,
-                                 .reconfigure_us = 2400,
-                                 .weight_bits = 8.0 * TK_XDNA_TILE_BYTES / TK_XDNA_TILE_INPUTS / TK_XDNA_TILE_OUTPUTS,
-                                 .gb_per_s = 50,
+                                 .k_padding = tk_xdna_limits.k_padding,
+                                 .n_padding = tk_xdna_limits.n_padding,
+                                 .most_k = tk_xdna_limits.most_k,
+                                 .least_n = tk_xdna_limits.least_n,
+                                 .most_n = tk_xdna_limits.most_n,
+                                 .job_rows = tk_xdna_limits.tallest_job,
+                                 .tile_rows = TK_XDNA_BAND_ROWS,
+                                 .tile_outputs = TK_XDNA_ARRAY_OUTPUTS,
+                                 .most_weight_gb = (double)tk_xdna_limits.most_bytes / 1e9,
+                                 .submit_us = 100,
+                                 .weight_bits = tk_xdna_limits.weight_bits,
+                                 .gb_per_s = 46,
                                  .convert_in_ns = 0.2,
                                  .convert_out_ns = 0.2};
-    for (int type = 0; type < TK_TYPE_COUNT; type++) profile.rates[type].gmac_per_s = 2500;
+    for (int type = 0; type < TK_TYPE_COUNT; type++) profile.rates[type].gmac_per_s = 3000;
     return profile;
 }
 
@@ -139,56 +150,18 @@ static tk_status find(bool is_named, tk_driver_found *out, tk_error *err)
     (void)is_named;
     tk_xdna_npu npu = {0};
     const tk_status status = tk_xdna_npu_open(&npu, err);
-    out->estimate = estimate();
-    snprintf(out->description, sizeof out->description, "%s", npu.node.description);
+    out->estimate = tk_xdna_profile();
+    snprintf(out->description, sizeof out->description, "%s", npu.description);
     tk_xdna_npu_close(&npu);
     return status;
 }
 
 static tk_status foresee(const tk_driver_start *start, const tk_setup *setup, bool *taken, tk_error *err)
 {
-    tk_xdna_model model = {.npu.start = *start};
-    tk_status status = tk_xdna_npu_open(&model.npu, err);
-    if (status == TK_OK && !tk_xdna_claim(&model, setup, SIZE_MAX))
-        status = tk_fail(err, TK_UNSUPPORTED, "%s", model.why_none.message);
-    for (int op = 0; op < model.n_ops; op++) taken[op] = model.matmuls[op].kernel != NULL;
+    tk_xdna_model model = {.npu.node.fd = -1, .start = *start};
+    const tk_status status = tk_xdna_choose_matmuls(&model, setup, tk_xdna_limits.most_bytes, err);
+    for (int op = 0; op < model.n_ops; op++) taken[op] = model.matmuls[op].shape.k != 0;
     tk_xdna_model_free(&model);
-    return status;
-}
-
-/* Without a model there are too many kernels to try, so this takes a spread of the manifest's shapes. */
-static tk_status test_some_shapes(tk_xdna_npu *npu, tk_error *err)
-{
-    const int max_rows = TK_XDNA_M_STEP << (TK_XDNA_HEIGHTS - 1);
-    const size_t count = npu->manifest.count, step = TK_CEIL_DIV(count, SELF_TEST_SHAPES);
-    size_t needed_bytes = 0;
-    for (size_t i = 0; i < count; i += step) {
-        const tk_xdna_shape shape = npu->manifest.kernels[i].shape;
-        needed_bytes = TK_MAX(needed_bytes, tk_xdna_buffer_bytes(tk_xdna_weight_bytes(shape)) +
-                                                tk_xdna_rows_bytes(max_rows, shape.k + shape.n));
-    }
-    TK_TRY(tk_xdna_start(&npu->node, tk_xdna_own_bytes() + needed_bytes, err));
-    for (size_t i = 0; i < count; i += step) {
-        const tk_xdna_shape shape = npu->manifest.kernels[i].shape;
-        const int n_before = npu->n_programs;
-        const tk_xdna_program *program;
-        TK_TRY(tk_xdna_program_for(npu, shape, max_rows, &program, err));
-        for (int height = 0; npu->n_programs > n_before && height < TK_XDNA_HEIGHTS; height++) {
-            char line[96];
-            snprintf(line, sizeof line, "the kernel for %d x %d x %d agrees with the CPU", TK_XDNA_M_STEP << height,
-                     shape.k, shape.n);
-            if (program->streams[height].handle) tk_log_line(&npu->start.log, line);
-        }
-    }
-    return TK_OK;
-}
-
-static tk_status self_test(const tk_driver_start *start, tk_error *err)
-{
-    tk_xdna_npu npu = {.start = *start};
-    tk_status status = tk_xdna_npu_open(&npu, err);
-    if (status == TK_OK) status = test_some_shapes(&npu, err);
-    tk_xdna_npu_close(&npu);
     return status;
 }
 
@@ -199,4 +172,5 @@ const tk_driver tk_xdna_driver = {.name = "xdna",
                                   .find = find,
                                   .create = create,
                                   .foresee = foresee,
-                                  .self_test = self_test};
+                                  .self_test = tk_xdna_self_test,
+                                  .checks = tk_xdna_checks};

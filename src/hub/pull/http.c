@@ -426,3 +426,44 @@ void tk_http_destroy(tk_http *http)
     tk_buffer_free(&http->endpoint);
     tk_free(http);
 }
+
+typedef struct {
+    tk_buffer *body;
+    size_t max_bytes;
+    bool is_too_large;
+} public_file;
+
+static size_t on_public_body(char *data, size_t one, size_t size, void *context)
+{
+    (void)one;
+    public_file *file = context;
+    file->is_too_large = file->body->size + size > file->max_bytes;
+    if (!file->is_too_large) tk_buffer_append(file->body, data, size);
+    return file->is_too_large || file->body->failed ? 0 : size;
+}
+
+tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *body, tk_error *err)
+{
+    CURL *curl = curl_easy_init();
+    if (!curl) return tk_fail(err, TK_IO, "libcurl failed to start");
+    public_file file = {body, max_bytes, false};
+    char detail[CURL_ERROR_SIZE] = "";
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "troika/" TK_VERSION);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | CURLPROTO_HTTP));
+    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)tk_hub_timeout_s());
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)tk_hub_timeout_s());
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_public_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &file);
+    read_certificates(curl);
+    const CURLcode result = curl_easy_perform(curl);
+    curl_easy_cleanup(curl);
+    if (file.is_too_large) return tk_fail(err, TK_LIMIT, "it is over the limit of %zu bytes", max_bytes);
+    if (body->failed) return tk_fail_memory(err, "downloading");
+    return result == CURLE_OK ? TK_OK : tk_fail(err, TK_IO, "%s", *detail ? detail : curl_easy_strerror(result));
+}

@@ -31,4 +31,7 @@ typedef struct {
  * drops on the way. */
 tk_status tk_http_get_range(tk_http *http, const tk_http_range *range, tk_error *err);
 
+/* Appends a small file from any other server to `body`, in one attempt. It sends none of the hub's credentials. */
+tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *body, tk_error *err);
+
 #endif

@@ -2,6 +2,7 @@
  * range: that is what the CPU sees. */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -23,6 +24,7 @@ typedef struct {
     uint8_t *clean; /* the CPU's view at the last flush: a line that differs from it is dirty */
     uint8_t *user;
     uint64_t address;
+    bool is_past_ceiling;
 } buffer;
 
 typedef struct {
@@ -41,7 +43,6 @@ static struct {
     buffer buffers[MOST_BUFFERS], *heap;
     uint32_t n_buffers;
     context contexts[MOST_CONTEXTS];
-    const context *last_run;
 } clients[MOST_CLIENTS], *client;
 
 void driver_select(int index)
@@ -117,6 +118,7 @@ static int place_in_file(buffer *b)
     b->offset = client->file_size;
     client->file_size += (off_t)b->size;
     client->charged += b->size;
+    b->is_past_ceiling = has_fault("ceiling") && client->charged > (size_t)fault_number << 20;
     REQUIRE(ftruncate(client->fd, client->file_size) == 0, "cannot grow the memory file");
     b->cpu = system_map(NULL, b->size, PROT_READ | PROT_WRITE, MAP_SHARED | (b->type == SHARED ? MAP_POPULATE : 0),
                         client->fd, b->offset);
@@ -171,12 +173,17 @@ static int close_buffer(uint8_t *argument)
     return 0;
 }
 
+static const uint8_t *seen_by_user(const buffer *b)
+{
+    return b->type == IN_HEAP ? client->heap->user + (b->address - HEAP_ADDRESS) : b->user;
+}
+
 static int locate_buffer(uint8_t *argument)
 {
     require_zeros(argument, 0, 16, "GET_BO_INFO");
     require_zeros(argument, 20, 4, "GET_BO_INFO");
     const buffer *b = buffer_of(get(argument, 16, 4));
-    const uint8_t *user = b->type == IN_HEAP ? client->heap->user + (b->address - HEAP_ADDRESS) : b->user;
+    const uint8_t *user = seen_by_user(b);
     put(argument, 24, 8, b->type == IN_HEAP ? UINT64_MAX : (uint64_t)b->offset);
     put(argument, 32, 8, user ? (uintptr_t)user : UINT64_MAX);
     put(argument, 40, 8, b->type == SHARED && has_fault("mainline") ? UINT64_MAX : b->address);
@@ -214,32 +221,36 @@ void driver_note_unmap(const void *address, size_t size)
     }
 }
 
-static int flush_buffer(uint8_t *argument)
+bool driver_flush(const uint8_t *start, size_t size)
 {
-    const buffer *b = buffer_of(get(argument, 0, 4));
-    const size_t offset = get(argument, 8, 8), size = get(argument, 16, 8);
-    if (get(argument, 4, 4) != 0) return EINVAL; /* the driver takes "from the device" to mean a debug buffer */
-    REQUIRE(b->npu && size && offset < b->size && size <= b->size - offset, "a flush is empty or outside its buffer");
-    for (size_t at = offset / LINE * LINE; at < offset + size; at += LINE) {
-        if (memcmp(b->cpu + at, b->clean + at, LINE) != 0)
-            memcpy(b->npu + at, b->cpu + at, LINE);
-        else
-            memcpy(b->cpu + at, b->npu + at, LINE);
-        memcpy(b->clean + at, b->npu + at, LINE);
+    for (const buffer *b = client->buffers; b < client->buffers + client->n_buffers; b++) {
+        if (!b->type || !b->npu) continue;
+        const size_t offset = (uintptr_t)start - (uintptr_t)seen_by_user(b);
+        if (offset >= b->size) continue;
+        REQUIRE(size && size <= b->size - offset, "a flush is empty or runs past its buffer");
+        for (size_t at = offset / LINE * LINE; at < offset + size; at += LINE) {
+            if (memcmp(b->cpu + at, b->clean + at, LINE) != 0)
+                memcpy(b->npu + at, b->cpu + at, LINE);
+            else
+                memcpy(b->cpu + at, b->npu + at, LINE);
+            memcpy(b->clean + at, b->npu + at, LINE);
+        }
+        return true;
     }
-    return 0;
+    return false;
 }
 
 static int create_context(uint8_t *argument)
 {
     require_zeros(argument, 0, 16, "CREATE_HWCTX");
     require_zeros(argument, 24, 8, "CREATE_HWCTX");
-    require_zeros(pointer_at(argument, 16), 0, 24, "the quality of service");
+    require_zeros(pointer_at(argument, 16), 0, 32, "the quality of service"); /* as AMD's older driver reads */
     REQUIRE(client->heap && client->heap->user, "a context is asked for before the heap is mapped");
     REQUIRE(get(argument, 32, 4) && get(argument, 36, 4) == 32, "a context has no speed, or not the array's 32 cores");
-    for (int i = 0; i < (has_fault("contexts") ? 1 : MOST_CONTEXTS); i++) {
+    for (int i = 0; i < (has_fault("contexts") ? 0 : MOST_CONTEXTS); i++) {
         if (client->contexts[i].is_live) continue;
         client->contexts[i] = (context){.is_live = true};
+        counts.contexts++;
         put(argument, 48, 4, (uint64_t)i + 1);
         put(argument, 52, 4, has_fault("old") ? 0 : (uint64_t)i + 1 + FIRST_SYNCOBJ);
         return 0;
@@ -271,7 +282,7 @@ static extent resolve(context *c, uint64_t address, int type)
 {
     for (int i = 0; i < 4; i++) {
         const buffer *b = c->held[i];
-        const uint64_t offset = address - b->address;
+        const uint64_t offset = (has_fault("pages") ? address / 4096 * 4096 : address) - b->address;
         if (b->type == type && (b->user || type == IN_HEAP) && offset < b->size && offset % LINE == 0)
             return (extent){b->npu + offset, b->size - offset};
     }
@@ -326,12 +337,12 @@ static int wait_for_job(uint8_t *argument)
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &deadline, NULL);
         return ETIME;
     }
-    counts.switches += client->last_run && client->last_run != c;
-    client->last_run = c;
-    const int state = is_due("error", job) ? 5 : is_due("abort", job) ? 6 : is_due("watchdog", job) ? 8 : 4;
-    if (state == 4) {
-        array_run((extent){c->image->npu, c->image->size}, c->stream, c->operands);
-    } else {
+    if (has_fault("crash")) raise(SIGKILL);
+    int state = is_due("error", job) ? 5 : is_due("abort", job) || has_fault("mismatch") ? 6 : 4;
+    if (c->held[2]->is_past_ceiling) memset(c->operands[1].bytes, 0, LINE);
+    if (is_due("watchdog", job)) state = 8;
+    if (state == 4 && !array_run((extent){c->image->npu, c->image->size}, c->stream, c->operands)) state = 8;
+    if (state != 4) {
         memset(c->operands[2].bytes, 0x55, 1024);
         memset(c->command->cpu + 4, 0xff, 60);
     }
@@ -350,7 +361,7 @@ int driver_ioctl(uint32_t request, uint8_t *argument)
     case 0xc0186442: return configure_context(argument);
     case 0xc0206443: return create_buffer(argument);
     case 0xc0306444: return locate_buffer(argument);
-    case 0xc0186445: return flush_buffer(argument);
+    case 0xc0186445: refuse("SYNC_BO would flush a whole buffer");
     case 0xc0386446: return submit(argument);
     case 0xc0106447: return give_info(argument);
     case 0xc03064ca: return wait_for_job(argument);

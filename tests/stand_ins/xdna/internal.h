@@ -1,4 +1,5 @@
-/* Between the stand-in's parts: system.c takes the C library's calls, driver.c answers them, and array.c computes. */
+/* Between the stand-in's parts: system.c takes the C library's calls, driver.c answers them, array.c carries
+ * out a job's instructions, and cores.c computes. */
 #ifndef XDNA_INTERNAL_H
 #define XDNA_INTERNAL_H
 
@@ -32,6 +33,7 @@ HIDDEN void driver_open(int fd);
 HIDDEN void driver_close(void);
 HIDDEN int driver_ioctl(uint32_t request, uint8_t *argument);
 HIDDEN int driver_map(void *address, size_t size, int protection, int flags, off_t offset, void **out);
+HIDDEN bool driver_flush(const uint8_t *start, size_t size); /* false if the range is in none of its buffers */
 HIDDEN void driver_note_unmap(const void *address, size_t size);
 
 /* From an operand's address to the end of its buffer, as the NPU sees it. */
@@ -40,7 +42,17 @@ typedef struct {
     size_t size;
 } extent;
 
-HIDDEN void array_run(extent image, extent stream, const extent operands[3]);
+/* Returns false if the job would never end. */
+HIDDEN bool array_run(extent image, extent stream, const extent operands[3]);
+
+enum { COLUMNS = 8, CORE_ROWS = 4, TILE_ROWS = 128, DEPTH = 64, WIDTH = 64 };
+enum { INPUT_TILE_SIZE = TILE_ROWS * DEPTH / 8 * 9, WEIGHT_TILE_SIZE = WIDTH * DEPTH / 8 * 9 };
+
+/* Each row of cores has a tile of inputs, and each column a tile of weights. Every core adds their product to its sums.
+ */
+typedef float core_sums[TILE_ROWS][WIDTH];
+HIDDEN void cores_multiply(const uint8_t *const inputs[CORE_ROWS], const uint8_t *const weights[COLUMNS],
+                           core_sums sums[COLUMNS][CORE_ROWS]);
 
 static inline uint64_t get(const uint8_t *bytes, size_t at, size_t size)
 {

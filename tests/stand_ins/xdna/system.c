@@ -68,8 +68,9 @@ __attribute__((destructor)) static void write_report(void)
     const char *path = getenv("XDNA_REPORT");
     FILE *file = path && has_opened ? fopen(path, "we") : NULL;
     if (!file) return;
-    fprintf(file, "{\"jobs\": %d, \"switches\": %d, \"faults\": %d, \"left_open\": %d, \"unfreed\": %d}\n", counts.jobs,
-            counts.switches, counts.faults, counts.left_open, counts.unfreed);
+    fprintf(file,
+            "{\"jobs\": %d, \"rows\": %d, \"contexts\": %d, \"faults\": %d, \"left_open\": %d, \"unfreed\": %d}\n",
+            counts.jobs, counts.rows, counts.contexts, counts.faults, counts.left_open, counts.unfreed);
     fclose(file);
 }
 
@@ -105,7 +106,30 @@ static int finish(int code, int result)
 
 int access(const char *name, int type)
 {
-    return strcmp(name, "/sys/module/amdxdna") == 0 ? 0 : faccessat(AT_FDCWD, name, type, 0);
+    if (strcmp(name, "/sys/module/amdxdna") != 0) return faccessat(AT_FDCWD, name, type, 0);
+    pthread_mutex_lock(&mutex);
+    read_fault();
+    return finish(has_fault("unloaded") ? ENOENT : 0, 0);
+}
+
+static int open_list_of_devices(void)
+{
+    static const char list[] = "c500\t1002150e\t5c\tamdgpu\nc601\t102217f0\t7f\t\n";
+    const int fd = memfd_create("devices", MFD_CLOEXEC);
+    REQUIRE(fd < 0 || pwrite(fd, list, strlen(list), 0) > 0, "cannot write the list of devices");
+    return fd;
+}
+
+void xdna_stand_in_flush(const void *start, size_t size)
+{
+    bool is_found = false;
+    for (int i = 0; i < MOST_CLIENTS && !is_found; i++) {
+        const int fd = nodes[i];
+        if (fd < 0 || begin(fd) < 0) continue;
+        is_found = driver_flush(start, size);
+        finish(0, 0);
+    }
+    REQUIRE(is_found, "a flush is outside every buffer");
 }
 
 static int open_node(const char *name, int flags)
@@ -116,6 +140,8 @@ static int open_node(const char *name, int flags)
     has_opened = true;
     is_foreign[index] = has_fault("foreign") && strcmp(name, "accel0") == 0;
     if (!is_foreign[index] && strcmp(name, has_fault("foreign") ? "accel1" : "accel0") != 0) return finish(ENOENT, 0);
+    if (has_fault("firmware")) return finish(ENOENT, 0);
+    if (has_fault("iommu")) return finish(EINVAL, 0);
     if (has_fault("denied")) return finish(EACCES, 0);
     if (is_due("call", ++counts.calls)) return finish(EIO, 0);
     REQUIRE(flags == (O_RDWR | O_CLOEXEC), "the node is opened with flags %#x", flags);
@@ -132,6 +158,7 @@ int open64(const char *file, int oflag, ...)
     static _Atomic(void *) next;
     static const char folder[] = "/dev/accel/";
     if (strncmp(file, folder, strlen(folder)) == 0) return open_node(file + strlen(folder), oflag);
+    if (strcmp(file, "/proc/bus/pci/devices") == 0) return open_list_of_devices();
     va_list arguments;
     va_start(arguments, oflag);
     const mode_t mode = oflag & O_CREAT || (oflag & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
