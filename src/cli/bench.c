@@ -99,7 +99,7 @@ static tk_status reach_depth(const bench *b, int depth, tk_error *err)
     tk_sequence_truncate(b->runner.sequence, depth);
     const int length = tk_sequence_length(b->runner.sequence);
     if (length < depth) TK_TRY(tk_runner_forward(&b->runner, b->tokens + length, depth - length, NULL, 0, err));
-    tk_sequence_mark(b->runner.sequence);
+    tk_sequence_snapshot(b->runner.sequence);
     return TK_OK;
 }
 

@@ -143,7 +143,7 @@ static void hold(const tk_sequence *sequence, tk_held_state *holder, tk_held_sta
     *holder = state;
 }
 
-void tk_sequence_mark(tk_sequence *sequence)
+void tk_sequence_snapshot(tk_sequence *sequence)
 {
     hold(sequence, &sequence->snapshot, sequence->state);
     sequence->snapshot.length = sequence->length;

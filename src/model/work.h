@@ -127,9 +127,4 @@ static inline double tk_work_multiply_adds(const tk_work *work)
     return (double)tk_range_size(work->m) * tk_range_size(work->n) * tk_range_size(work->k);
 }
 
-static inline tk_kv_shape tk_kv_shape_of(const tk_model *model)
-{
-    return model->kv;
-}
-
 #endif

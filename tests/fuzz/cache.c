@@ -65,7 +65,7 @@ static tk_prefix_disk *open_disk(const rig *r, tk_disk_options options)
     const tk_prefix_disk_setup setup = {.options = options,
                                         .fingerprint = 1,
                                         .pool = r->engine->kv,
-                                        .shape = tk_kv_shape_of(r->engine->model),
+                                        .shape = r->engine->model->kv,
                                         .memory = r->memory,
                                         .recurrent = r->engine->recurrent};
     tk_prefix_disk *disk;

@@ -15,7 +15,7 @@ static tk_status store(tk_engine *engine, tk_sequence *sequence, const char *fol
     const tk_prefix_disk_setup setup = {.options.folder = folder,
                                         .fingerprint = 1,
                                         .pool = engine->kv,
-                                        .shape = tk_kv_shape_of(engine->model),
+                                        .shape = engine->model->kv,
                                         .recurrent = engine->recurrent};
     tk_prefix_disk *disk;
     TK_TRY(tk_prefix_disk_create(&setup, &disk, err));

@@ -109,7 +109,7 @@ static void age_files(time_t seconds)
 
 static tk_prefix_disk *open_as(tk_disk_options options, uint64_t fingerprint)
 {
-    const tk_prefix_disk_setup setup = {options, fingerprint,    model.engine->kv, tk_kv_shape_of(model.engine->model),
+    const tk_prefix_disk_setup setup = {options, fingerprint,    model.engine->kv, model.engine->model->kv,
                                         memory,  .log = test_log};
     tk_prefix_disk *disk;
     assert_ok(tk_prefix_disk_create(&setup, &disk, &err));
@@ -285,8 +285,8 @@ static void a_file_holds_nothing_of_the_tokens_after_the_prefix(void **state)
     keep(disk, 0, PAGE + 10);
     tk_sequence *loaded = new_sequence();
     tk_prefix_disk_extend(disk, loaded, document(0), 200, SLOW_NS, INT64_MAX);
-    const tk_kv_shape shape = tk_kv_shape_of(model.engine->model);
-    const size_t n_halves = tk_kv_page_bytes(shape) / 2;
+    const tk_kv_shape shape = model.engine->model->kv;
+    const size_t n_halves = shape.page_bytes / 2;
     size_t n_set = 0;
     for (size_t i = 0; i < n_halves; i++) n_set += ((uint16_t *)loaded->kv.pages[1])[i] != 0;
     assert_int_equal(n_set, 10 * 2 * shape.n_layers * shape.layers->n_kv_heads * shape.layers->head_dim);

@@ -38,7 +38,7 @@ static void load_sample(tk_sequence *sequence, const char *sample, const int32_t
     tk_prefix_disk_setup setup = {.options.folder = copy_sample(sample),
                                   .fingerprint = 1,
                                   .pool = engine->kv,
-                                  .shape = tk_kv_shape_of(engine->model),
+                                  .shape = engine->model->kv,
                                   .recurrent = engine->recurrent};
     tk_prefix_disk *disk;
     assert_ok(tk_prefix_cache_create(engine->kv, 0, &setup.memory, &err));

@@ -100,13 +100,13 @@ static void assert_ends_as_if_cold(tk_sequence *sequence, const prompt *p)
     tk_sequence_destroy(sequence);
 }
 
-static void a_cut_sequence_goes_back_to_its_mark(void **state)
+static void a_cut_sequence_goes_back_to_its_snapshot(void **state)
 {
     (void)state;
     assert_false(tk_model_can_rewind(reference.engine->model));
     const prompt p = with_text((prompt){0}, 150, 1);
     tk_sequence *sequence = sequence_of(&p, 70);
-    tk_sequence_mark(sequence);
+    tk_sequence_snapshot(sequence);
     forward(sequence, &p, 140, NULL);
     tk_sequence_truncate(sequence, 140);
     assert_int_equal(sequence->length, 140);
@@ -115,7 +115,7 @@ static void a_cut_sequence_goes_back_to_its_mark(void **state)
     assert_ends_as_if_cold(sequence, &p);
 
     sequence = sequence_of(&p, 70);
-    tk_sequence_mark(sequence);
+    tk_sequence_snapshot(sequence);
     tk_sequence_truncate(sequence, 69);
     assert_int_equal(sequence->length + tk_kv_pool_usage(reference.engine->kv).used_pages, 0);
     assert_ends_as_if_cold(sequence, &p);
@@ -281,7 +281,7 @@ static tiers open_tiers(const char *folder)
     const tk_prefix_disk_setup setup = {.options = {.folder = scratch_path(folder)},
                                         .fingerprint = 1,
                                         .pool = engine->kv,
-                                        .shape = tk_kv_shape_of(engine->model),
+                                        .shape = engine->model->kv,
                                         .memory = t.memory,
                                         .recurrent = engine->recurrent};
     assert_ok(tk_prefix_disk_create(&setup, &t.disk, &err));
@@ -413,7 +413,7 @@ static void a_restarted_server_has_the_system_prompt_of_a_conversation(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_cut_sequence_goes_back_to_its_mark),
+        cmocka_unit_test(a_cut_sequence_goes_back_to_its_snapshot),
         cmocka_unit_test(a_chat_goes_on_from_before_its_last_reply),
         cmocka_unit_test(a_pass_that_fails_midway_leaves_the_state_as_it_was),
         cmocka_unit_test(turns_edits_and_other_conversations_reuse_their_prefix),

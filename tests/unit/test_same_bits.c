@@ -101,7 +101,7 @@ static void random_walk(const subject *s, uint64_t seed)
         const int stray = tk_random_int(&random, 0, 2 * SEQUENCES);
         for (int i = 0; i < SEQUENCES; i++) {
             starts[i] = tk_sequence_length(inputs[i].sequence);
-            tk_sequence_mark(inputs[i].sequence);
+            tk_sequence_snapshot(inputs[i].sequence);
             const int wanted = tk_random_int(&random, 0, 1) ? 1 : tk_random_int(&random, 0, MOST);
             inputs[i].n_tokens = TK_MIN(wanted, TOKENS - starts[i]);
             inputs[i].n_logits = tk_random_int(&random, 0, inputs[i].n_tokens);

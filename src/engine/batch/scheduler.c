@@ -45,7 +45,7 @@ static void open_disk(tk_scheduler *scheduler, const tk_scheduler_options *optio
     tk_prefix_disk_setup setup = {
         .options = options->disk,
         .pool = scheduler->pool,
-        .shape = tk_kv_shape_of(tk_engine_model(scheduler->engine)),
+        .shape = tk_engine_model(scheduler->engine)->kv,
         .memory = scheduler->cache,
         .log = options->log,
         .recurrent = scheduler->engine->recurrent,

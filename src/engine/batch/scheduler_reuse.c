@@ -120,7 +120,7 @@ void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all)
     const int length = job->sequence->length, n_tokens = all ? length : length - length % TK_PAGE_TOKENS;
     if (job->uses_cache && scheduler->state_pages) keep_snapshot(scheduler, job, all);
     if (!job->uses_cache || (!all && n_tokens <= job->n_published)) return;
-    if (all && has_windows(job)) tk_sequence_mark(job->sequence);
+    if (all && has_windows(job)) tk_sequence_snapshot(job->sequence);
     tk_prefix_cache_add(scheduler->cache, job->sequence, n_tokens);
     job->n_published = n_tokens;
     if (!all || scheduler->state_pages) return;

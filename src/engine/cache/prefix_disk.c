@@ -23,7 +23,7 @@ static tk_status start(tk_prefix_disk *disk, tk_error *err)
     char *usual = NULL;
     if (!options->folder) TK_TRY(tk_home_path("prefixes", &usual, err));
     const tk_status status = tk_prefix_folder_open(&disk->folder, usual ? usual : options->folder,
-                                                   disk->setup.fingerprint, tk_kv_page_bytes(disk->setup.shape), err);
+                                                   disk->setup.fingerprint, disk->setup.shape.page_bytes, err);
     tk_free(usual);
     TK_TRY(status);
     options->folder = disk->folder.path;

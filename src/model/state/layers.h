@@ -46,11 +46,6 @@ typedef struct {
 /* Gives each layer its place. The result borrows the layers. */
 tk_kv_shape tk_kv_lay_out(tk_layer *layers, int n_layers, bool is_q8_0);
 
-static inline size_t tk_kv_page_bytes(tk_kv_shape shape)
-{
-    return shape.page_bytes;
-}
-
 /* The first row of window pages that the token after the first `length` reads. */
 static inline int tk_kv_window_start(const tk_kv_shape *shape, int length)
 {

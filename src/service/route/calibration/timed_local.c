@@ -29,7 +29,7 @@ static tk_status run(tk_timed_backend *backend, const int32_t *prompt, tk_shape 
 
     const int64_t start_ns = tk_engine_now_ns(self->engine);
     TK_TRY(forward(self, prompt + cached, shape.prompt - cached, err));
-    if (!cached) tk_sequence_mark(self->sequence); /* a recurrent model can reuse only what was sent by itself */
+    if (!cached) tk_sequence_snapshot(self->sequence); /* a recurrent model can reuse only what was sent by itself */
     for (int i = 1; i < shape.output; i++) TK_TRY(forward(self, prompt + i % shape.prompt, 1, err));
     *out = (tk_timed_result){(double)(tk_engine_now_ns(self->engine) - start_ns) / 1e6, cached,
                              tk_engine_describe(self->engine)->evidence};
