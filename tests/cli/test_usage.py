@@ -26,7 +26,7 @@ class Usage(CommandTest):
     def test_help_gives_the_sampling_defaults_of_llama_cpp(self):
         text = self.succeeds("run", "-h").stdout
         for option, value in {"--temp": 0.8, "--top-k": 40, "--top-p": 0.95, "--min-p": 0.05}.items():
-            self.assertRegex(text, rf"{option}\b.*\(default: {value}\)")
+            self.assertRegex(text, rf"{option}\b.*\(default: the model's, or {value}\)")
 
     def test_the_manual_names_every_option(self):
         manual = MANUAL + (ROOT / "docs/report.md").read_text()
