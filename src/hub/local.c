@@ -44,7 +44,7 @@ static tk_status consider_quants(const char *folder, const tk_hub_quants *quants
 }
 
 /* We fetch these before the weights, but Hugging Face's client fetches whatever it is asked for. */
-static bool has_side_files(const tk_hub_snapshot *snapshot, const tk_hub_listing *listing)
+bool tk_hub_has_side_files(const tk_hub_snapshot *snapshot, const tk_hub_listing *listing)
 {
     return tk_hub_listing_find(listing, "config.json") && tk_hub_listing_find(listing, "tokenizer.json") &&
            (snapshot->ours || tk_hub_listing_find(listing, "tokenizer_config.json"));
@@ -57,7 +57,7 @@ static tk_status search(const tk_hub_snapshot *snapshot, const char *wanted, bes
     tk_status status = tk_hub_listing_scan(snapshot->folder, &listing, err);
     if (status == TK_OK) status = tk_hub_quants_list(&listing, &quants, err);
     if (status == TK_OK) status = consider_quants(snapshot->folder, &quants, wanted, best, err);
-    if (status == TK_OK && !*wanted && has_side_files(snapshot, &listing))
+    if (status == TK_OK && !*wanted && tk_hub_has_side_files(snapshot, &listing))
         status = consider(snapshot->folder, FOLDER_RANK, best, err);
     tk_free(quants.items);
     tk_hub_listing_free(&listing);

@@ -5,13 +5,13 @@
 #define TK_API_H
 
 #include "server/completion.h"
-#include "server/http/http.h"
+#include "server/site.h"
 
 #define TK_EVENT_STREAM "text/event-stream"
 
 /* An endpoint that generates text. */
 typedef struct {
-    void (*read)(const tk_service *service, const tk_fields *body, tk_api_request *request);
+    void (*read)(const tk_served_model *served, const tk_fields *body, tk_api_request *request);
     json_t *(*whole)(tk_completion *completion);
 
     /* Each function appends to a stream of this content type. */
@@ -25,17 +25,22 @@ typedef struct {
 } tk_text_endpoint;
 
 /* Returns the reply. NULL without a fault means that memory ran out. */
-typedef json_t *tk_json_endpoint(const tk_service *service, const tk_fields *body);
+typedef json_t *tk_json_endpoint(const tk_served_model *served, const tk_fields *body);
 
 /* Replies or sets the exchange's fault. It may change the body, which is NULL for a GET. */
-typedef void tk_raw_endpoint(const tk_service *service, json_t *body, tk_exchange *exchange);
+typedef void tk_raw_endpoint(const tk_served_model *served, json_t *body, tk_exchange *exchange);
 
-/* Has exactly one of the three kinds of endpoint. */
+/* The same, for a route that needs no model, or that asks for one itself with tk_site_use_model(). */
+typedef void tk_site_endpoint(const tk_site *site, json_t *body, tk_exchange *exchange);
+
+/* Has exactly one of the four kinds of endpoint. The first three are given the model that the request names. */
 typedef struct {
     const char *method, *path; /* a last '*' stands for the rest; NULL ends a table */
     const tk_text_endpoint *text;
     tk_json_endpoint *json;
     tk_raw_endpoint *raw;
+    tk_site_endpoint *site;
+    bool takes_any_model; /* also one that does not generate text */
     bool needs_no_key;
 } tk_api_route;
 

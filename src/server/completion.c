@@ -13,13 +13,13 @@ static void make_id(char *id, size_t capacity)
     snprintf(id, capacity, "%016jx%08x", (uintmax_t)tk_random_seed(), atomic_fetch_add(&made, 1));
 }
 
-tk_completion *tk_completion_create(const tk_service *service)
+tk_completion *tk_completion_create(const tk_served_model *served)
 {
     tk_completion *completion = tk_malloc(sizeof *completion);
     if (!completion) return NULL;
-    *completion = (tk_completion){.service = service, .created_s = time(NULL), .calls = json_array()};
+    *completion = (tk_completion){.served = served, .created_s = time(NULL), .calls = json_array()};
     make_id(completion->id, sizeof completion->id);
-    tk_api_request_init(&completion->request, service);
+    tk_api_request_init(&completion->request, served);
     if (completion->calls) return completion;
     tk_completion_destroy(completion);
     return NULL;
@@ -49,7 +49,7 @@ void tk_completion_reset(tk_completion *completion)
     free_reply(completion);
     const tk_completion old = *completion;
     *completion =
-        (tk_completion){.service = old.service, .request = old.request, .created_s = old.created_s, .calls = old.calls};
+        (tk_completion){.served = old.served, .request = old.request, .created_s = old.created_s, .calls = old.calls};
     memcpy(completion->id, old.id, sizeof old.id);
 }
 
@@ -89,7 +89,7 @@ static void hear_token(tk_completion *completion, const tk_reply_event *event)
     completion->n_tokens++;
     completion->reasoning_tokens += event->is_reasoning;
     completion->cached_tokens = event->cached_tokens;
-    if (every_token || !tk_tokenizer_ends_turn(completion->service->tokenizer, event->token.token))
+    if (every_token || !tk_tokenizer_ends_turn(completion->served->tokenizer, event->token.token))
         hold_step(completion, event);
     if (every_token || event->text_bytes > 0) release_steps(completion);
     for (size_t i = 0; i < event->text_bytes; i++) completion->characters += (event->text[i] & 0xc0) != 0x80;
@@ -192,7 +192,7 @@ const char *tk_completion_finish_reason(const tk_completion *completion)
 
 static json_t *share(const tk_completion *completion, tk_phase phase)
 {
-    const tk_engine_info *info = tk_engine_describe(completion->service->engine);
+    const tk_engine_info *info = tk_engine_describe(completion->served->engine);
     json_t *devices = json_object();
     for (int i = 0; i < info->n_devices; i++)
         devices = tk_with(devices, info->device_names[i], json_real(tk_reply_share(completion->reply, phase, i)));
@@ -224,7 +224,7 @@ json_t *tk_completion_timings(const tk_completion *completion)
                      "predicted_per_second", ratio(1e3 * decoded, decode_ms),
                      "queued_ms", reply->queued_ms,
                      "first_token_ms", reply->first_token_ms,
-                     "evidence", tk_engine_describe(completion->service->engine)->evidence,
+                     "evidence", tk_engine_describe(completion->served->engine)->evidence,
                      "share", "prefill", share(completion, TK_PHASE_PREFILL),
                               "decode", share(completion, TK_PHASE_DECODE));
     /* clang-format on */

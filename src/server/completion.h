@@ -15,11 +15,12 @@ typedef struct {
 } tk_token_step;
 
 typedef struct {
-    const tk_service *service;
+    const tk_served_model *served;
     tk_api_request request;
     const tk_tokens *prompt; /* NULL if the back end tokenizes for itself */
     char id[25];             /* random */
     int64_t created_s;
+    double load_ms; /* the wait for the model */
 
     /* New since the last tk_completion_clear(). */
     tk_buffer content, reasoning;
@@ -47,7 +48,7 @@ typedef struct {
 } tk_completion;
 
 /* NULL if memory runs out. The caller fills in the request. */
-tk_completion *tk_completion_create(const tk_service *service);
+tk_completion *tk_completion_create(const tk_served_model *served);
 void tk_completion_destroy(tk_completion *completion); /* cancels unfinished work */
 
 /* The request as a back end takes it, which points into the completion, and the listener for that back end's events. */

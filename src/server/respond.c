@@ -39,28 +39,28 @@ static void check_prompt(const tk_completion *completion, tk_status status, cons
 static void check_rendering(const tk_completion *completion, tk_status status, const tk_error *err, tk_fault *fault)
 {
     const bool is_chat = completion->request.chat.messages != NULL;
-    if (is_chat && !completion->service->chat_template)
+    if (is_chat && !completion->served->chat_template)
         tk_fault_set(fault, 400, "no_chat_template", NULL,
                      "the model has no chat template: use /v1/completions, or serve it with --chat-template-file");
     tk_fault_check(fault, status, err, is_chat ? NULL : "json_schema");
 }
 
-int tk_count_prompt_tokens(const tk_service *service, const tk_text_endpoint *endpoint, const tk_fields *body)
+int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint *endpoint, const tk_fields *body)
 {
-    tk_completion *completion = tk_completion_create(service);
+    tk_completion *completion = tk_completion_create(served);
     if (!completion) {
         tk_fault_memory(body->fault);
         return 0;
     }
-    endpoint->read(service, body, &completion->request);
+    endpoint->read(served, body, &completion->request);
+    tk_apply_preset(served, &completion->request, body->fault);
     const tk_reply_request request = tk_completion_request(completion);
     tk_reply_stream *stream = NULL;
     const tk_tokens *prompt = &(tk_tokens){0};
     tk_error err;
     if (!tk_faulted(body->fault))
-        check_rendering(completion,
-                        tk_reply_stream_create(service->dialect, service->tokenizer, &request, &stream, &err), &err,
-                        body->fault);
+        check_rendering(completion, tk_reply_stream_create(served->dialect, served->tokenizer, &request, &stream, &err),
+                        &err, body->fault);
     if (!tk_faulted(body->fault))
         check_prompt(completion, tk_reply_stream_prompt(stream, &prompt, &err), &err, body->fault);
     const int count = (int)prompt->count;
@@ -111,12 +111,12 @@ static void read_cache_salt(const tk_fields *body, tk_prefix_id key_salt, tk_api
 static void open_dispatch(response *self, const tk_fields *body, tk_exchange *exchange)
 {
     const tk_completion *completion = self->completion;
-    tk_fleet *fleet = completion->service->fleet;
+    tk_fleet *fleet = completion->served->fleet;
     const tk_backend_request request = {
         .reply = tk_completion_request(completion),
         .is_streamed = completion->request.stream,
         .via = tk_exchange_header(exchange, TK_VIA_HEADER),
-        .path = self->endpoint->upstream_path,
+        .path = completion->served->preset.fields ? NULL : self->endpoint->upstream_path, /* the body lacks a preset */
         .body = self->body,
     };
     tk_error err;
@@ -183,7 +183,7 @@ static void write_news(response *self, tk_buffer *out)
 
 static bool needs_keep_alive(const response *self, int64_t silent_since_ns)
 {
-    const float interval_s = self->completion->service->keep_alive_s;
+    const float interval_s = self->completion->served->rules.ping_interval_s;
     return interval_s > 0 && (double)(tk_now_ns() - silent_since_ns) / 1e9 >= interval_s;
 }
 
@@ -191,7 +191,7 @@ static bool stream_next(tk_exchange *exchange, tk_buffer *out)
 {
     response *self = exchange->state;
     const tk_attempt *attempt = &self->dispatch->attempt;
-    const double interval_ms = 1e3 * self->completion->service->keep_alive_s;
+    const double interval_ms = 1e3 * self->completion->served->rules.ping_interval_s;
     const int timeout_ms = interval_ms > 0 && interval_ms < WATCH_MS ? (int)interval_ms + 1 : WATCH_MS;
     for (const int64_t start_ns = tk_now_ns(); out->size == 0 && !out->failed;) {
         const bool goes_on = has_news(self) || attempt->has_ended || advance(exchange, timeout_ms);
@@ -266,36 +266,46 @@ static void close_request(response *self)
 }
 
 /* Takes over the body, which is NULL if memory has run out. */
-static void answer(const tk_service *service, json_t *body, tk_exchange *exchange)
+static void answer(const tk_served_model *served, json_t *body, tk_exchange *exchange)
 {
     response *self = exchange->state;
     self->body = body;
-    self->completion = tk_completion_create(service);
+    self->completion = tk_completion_create(served);
     if (!body || !self->completion) {
         tk_fault_memory(&exchange->fault);
         return;
     }
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
-    self->endpoint->read(service, &fields, &self->completion->request);
+    self->endpoint->read(served, &fields, &self->completion->request);
+    tk_apply_preset(served, &self->completion->request, &exchange->fault);
+    self->completion->load_ms = (double)exchange->load_ns / 1e6;
     read_cache_salt(&fields, exchange->cache_salt, &self->completion->request);
     if (!tk_faulted(&exchange->fault)) open_dispatch(self, &fields, exchange);
     if (!tk_faulted(&exchange->fault)) try_each_backend(exchange);
 }
 
 /* One after another, so that a long list does not fill the queue. */
-static void answer_each(const tk_service *service, json_t *body, json_t *prompts, tk_exchange *exchange)
+static void answer_each(const tk_served_model *served, json_t *body, json_t *prompts, tk_exchange *exchange)
 {
     response *self = exchange->state;
     self->merged = json_object();
     for (size_t i = 0; i < json_array_size(prompts) && self->merged; i++) {
         close_request(self);
-        answer(service, tk_with(json_copy(body), "prompt", json_incref(json_array_get(prompts, i))), exchange);
+        answer(served, tk_with(json_copy(body), "prompt", json_incref(json_array_get(prompts, i))), exchange);
         if (tk_faulted(&exchange->fault) || !self->dispatch || !self->dispatch->attempt.has_ended) return;
     }
     tk_exchange_reply_json(exchange, json_incref(self->merged));
 }
 
-void tk_respond(const tk_service *service, const tk_text_endpoint *endpoint, json_t *body, tk_exchange *exchange)
+static void release_response(void *state)
+{
+    response *self = state;
+    close_request(self);
+    json_decref(self->merged);
+    tk_free(self);
+}
+
+void tk_respond(const tk_served_model *served, const tk_text_endpoint *endpoint, json_t *body, tk_exchange *exchange)
 {
     response *self = exchange->state = tk_malloc(sizeof *self);
     if (!self) {
@@ -303,12 +313,13 @@ void tk_respond(const tk_service *service, const tk_text_endpoint *endpoint, jso
         return;
     }
     *self = (response){.endpoint = endpoint};
+    exchange->release_state = release_response;
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
     json_t *prompts = endpoint->takes_prompt_lists ? tk_prompt_list_read(&fields) : NULL;
     if (!prompts)
-        answer(service, json_incref(body), exchange);
+        answer(served, json_incref(body), exchange);
     else if (!tk_faulted(&exchange->fault))
-        answer_each(service, body, prompts, exchange);
+        answer_each(served, body, prompts, exchange);
 }
 
 void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
@@ -318,7 +329,7 @@ void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
     const tk_completion *completion = self->completion;
     const tk_reply *reply = completion->reply;
     const tk_attempt *attempt = &self->dispatch->attempt;
-    if (completion->service->fleet->options.routing.backends->count > 1)
+    if (completion->served->fleet->options.routing.backends->count > 1)
         tk_buffer_printf(out, " from %s", self->dispatch->backend->name);
     if (attempt->is_relayed)
         tk_buffer_printf(out, ", prompt %d tokens, %s", attempt->prompt_tokens,
@@ -334,10 +345,6 @@ void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out)
 
 void tk_respond_end(tk_exchange *exchange)
 {
-    response *self = exchange->state;
-    if (!self) return;
-    close_request(self);
-    json_decref(self->merged);
-    tk_free(self);
+    if (exchange->state) release_response(exchange->state);
     exchange->state = NULL;
 }

@@ -48,7 +48,8 @@ static void admit(void *context, tk_exchange *exchange)
 {
     const tk_site *site = context;
     const tk_api_route *found = exchange->route = find_route(exchange->path, NULL);
-    tk_exchange_add_header(exchange, TK_BACKEND_HEADER, site->service.backend);
+    tk_exchange_add_header(exchange, TK_BACKEND_HEADER,
+                           tk_backend_specs_sole_policy(site->options->routing.routing.backends));
     const char *via = tk_exchange_header(exchange, TK_VIA_HEADER);
     if (via && strstr(via, tk_via_id()))
         tk_fault_set(&exchange->fault, TK_HTTP_LOOP, "loop_detected", NULL, "this request has been here before");
@@ -74,7 +75,7 @@ static void send_preflight(tk_exchange *exchange)
 {
     const char *headers = tk_exchange_header(exchange, "Access-Control-Request-Headers");
     if (headers) tk_exchange_add_header(exchange, "Access-Control-Allow-Headers", headers);
-    tk_exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST");
+    tk_exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     tk_exchange_add_header(exchange, "Access-Control-Max-Age", "600");
     tk_exchange_reply(exchange, 204, NULL, "", 0);
 }
@@ -92,29 +93,30 @@ static json_t *parse_body(tk_exchange *exchange)
     return body;
 }
 
-static void call_endpoint(const tk_service *service, tk_json_endpoint *endpoint, const json_t *body,
-                          tk_exchange *exchange)
-{
-    json_t *reply = endpoint(service, &(tk_fields){.object = body, .fault = &exchange->fault});
-    if (tk_faulted(&exchange->fault))
-        json_decref(reply);
-    else
-        tk_exchange_reply_json(exchange, reply);
-}
-
-static void dispatch(const tk_service *service, tk_exchange *exchange)
+static void answer_from_model(const tk_site *site, json_t *body, tk_exchange *exchange)
 {
     const tk_api_route *found = exchange->route;
-    json_t *body = is_method(exchange, "POST") ? parse_body(exchange) : NULL;
+    const tk_served_model *served = tk_site_use_model(site, body, !found->takes_any_model, exchange);
+    if (!served) return;
+    if (found->text)
+        tk_respond(served, found->text, body, exchange);
+    else if (found->json)
+        tk_exchange_reply_json(exchange, found->json(served, &(tk_fields){.object = body, .fault = &exchange->fault}));
+    else
+        found->raw(served, body, exchange);
+}
+
+static void dispatch(const tk_site *site, tk_exchange *exchange)
+{
+    const tk_api_route *found = exchange->route;
+    json_t *body = is_method(exchange, "POST") || is_method(exchange, "DELETE") ? parse_body(exchange) : NULL;
     if (!tk_faulted(&exchange->fault)) {
         if (is_method(exchange, "OPTIONS"))
             send_preflight(exchange);
-        else if (found->text)
-            tk_respond(service, found->text, body, exchange);
-        else if (found->json)
-            call_endpoint(service, found->json, body, exchange);
+        else if (found->site)
+            found->site(site, body, exchange);
         else
-            found->raw(service, body, exchange);
+            answer_from_model(site, body, exchange);
     }
     json_decref(body);
 }
@@ -137,7 +139,7 @@ static json_t *describe_fault(const tk_exchange *exchange)
 static void answer(void *context, tk_exchange *exchange)
 {
     const tk_site *site = context;
-    if (!tk_faulted(&exchange->fault)) dispatch(&site->service, exchange);
+    if (!tk_faulted(&exchange->fault)) dispatch(site, exchange);
     if (tk_faulted(&exchange->fault)) tk_exchange_reply_fault(exchange, describe_fault(exchange));
 }
 
@@ -153,7 +155,7 @@ static void append_unknown_path(tk_buffer *line, const char *path)
 
 /* Only completions and failures are logged: health checks would drown them. Messages may quote a prompt, so of a
  * failure only the code is given, unless it is the server's own. */
-static void log_exchange(const tk_log *log, const tk_exchange *exchange)
+static void log_exchange(const tk_site *site, const tk_exchange *exchange)
 {
     const tk_api_route *found = exchange->route;
     if (!exchange->state && !tk_faulted(&exchange->fault)) return;
@@ -162,6 +164,8 @@ static void log_exchange(const tk_log *log, const tk_exchange *exchange)
         tk_buffer_append_text(&line, found->path);
     else
         append_unknown_path(&line, exchange->path);
+    const tk_served_model *served = exchange->model;
+    if (served && site->options->offers_stored) tk_buffer_printf(&line, " %s", served->stored.name);
     tk_buffer_append_text(&line, ": ");
     if (tk_faulted(&exchange->fault))
         tk_buffer_printf(&line, "%d %s", exchange->fault.http_status, exchange->fault.code);
@@ -170,18 +174,19 @@ static void log_exchange(const tk_log *log, const tk_exchange *exchange)
     else
         tk_buffer_append_text(&line, "no reply");
     if (exchange->fault.http_status == 500) tk_buffer_printf(&line, " (%s)", exchange->fault.error.message);
-    tk_respond_describe(exchange, &line);
+    if (served) tk_respond_describe(exchange, &line);
     if (*exchange->note) tk_buffer_printf(&line, ", %s", exchange->note);
     tk_buffer_printf(&line, ", %.0f ms", (double)(tk_now_ns() - exchange->start_ns) / 1e6);
-    tk_log_line(log, tk_buffer_text(&line));
+    tk_log_line(&site->log, tk_buffer_text(&line));
     tk_buffer_free(&line);
 }
 
 static void end(void *context, tk_exchange *exchange)
 {
     const tk_site *site = context;
-    log_exchange(&site->log, exchange);
-    tk_respond_end(exchange);
+    log_exchange(site, exchange);
+    if (exchange->state) exchange->release_state(exchange->state);
+    tk_service_release(site->service, exchange->model);
 }
 
 tk_handlers tk_site_handlers(tk_site *site)

@@ -2,16 +2,7 @@
 #ifndef TK_ROUTES_H
 #define TK_ROUTES_H
 
-#include "base/log.h"
-#include "server/http/access.h"
-#include "server/http/http.h"
-#include "server/service.h"
-
-typedef struct {
-    tk_service service;
-    tk_access access;
-    tk_log log; /* gets paths, statuses, counts and times, and nothing else that a client wrote */
-} tk_site;
+#include "server/site.h"
 
 /* The site must outlive the daemon that is given these. */
 tk_handlers tk_site_handlers(tk_site *site);

@@ -104,11 +104,11 @@ class Chat(ServerTest):
             self.assertEqual(size(role, quote) - size(role, ""), len(as_text), role)
 
     def test_a_template_gives_its_reason_and_takes_variables(self):
-        template = "{{ raise_exception('Begin with the user.') if messages[0].role != 'user' }}{{ mood }}"
+        template = "{{ raise_exception('Ask politely.') if messages[-1].content == 'Now!' }}{{ mood }}"
         server = self.serve("--chat-template-file", self.write("t.jinja", template))
         for stream in [False, True]:
-            reply = server.request(CHAT, {"messages": [{"role": "assistant", "content": "A"}], "stream": stream})
-            self.refused(reply, 400, "invalid_value", r"Begin with the user\.")
+            reply = server.request(CHAT, {"messages": [{"role": "user", "content": "Now!"}], "stream": stream})
+            self.refused(reply, 400, "invalid_value", r"Ask politely\.")
         body = {"messages": HELLO, "chat_template_kwargs": {"mood": "CALM"}}
         self.assertEqual(server.json("/apply-template", body), {"prompt": "CALM"})
         self.assertEqual(server.json("/props")["chat_template"], template)

@@ -237,11 +237,11 @@ class Limits(ServerTest):
 
 class Log(ServerTest):
     def test_nothing_that_a_client_wrote_is_logged(self):
-        template = "{{ raise_exception(messages[0].content) if messages[1] is defined }}{{ messages[0].content }}"
+        template = "{{ raise_exception(messages[0].content) if '!' in messages[0].content }}{{ messages[0].content }}"
         server = self.serve("--chat-template-file", self.write("t.jinja", template))
         secret = [{"role": "user", "content": "SECRET"}]
         server.json(CHAT, {"messages": secret, "model": "SECRET", "max_tokens": 6, "logit_bias": [["Q", 100]]})
-        self.assertIn("SECRET", server.request(CHAT, {"messages": secret * 2}).text)
+        self.assertIn("SECRET", server.request(CHAT, {"messages": [{"role": "user", "content": "SECRET!"}]}).text)
         server.request("/absent?q=SECRET")
         server.request("/health", headers={"Host": "SECRET"})
         server.stop()

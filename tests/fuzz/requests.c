@@ -5,6 +5,7 @@
  * the functions of server/http/http.c, service/backend/upstream/call.c and the scheduler, so the linker takes those
  * from here.
  */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,8 +33,10 @@ static const char chat_template[] =
     "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}";
 
 static tk_buffer parts[PARTS];
-static tk_site site;
+static tk_served_model served;
 static tk_backend_specs backends;
+static tk_service_options service_options = {.routing.routing.backends = &backends};
+static tk_site site = {.options = &service_options};
 
 static json_t *parse(const char *text, size_t size_bytes)
 {
@@ -50,6 +53,11 @@ const char *tk_exchange_header(const tk_exchange *exchange, const char *name)
 {
     (void)exchange, (void)name;
     return NULL;
+}
+
+const char *tk_exchange_query(const tk_exchange *exchange, const char *name)
+{
+    return tk_exchange_header(exchange, name);
 }
 
 bool tk_exchange_client_left(const tk_exchange *exchange)
@@ -71,17 +79,23 @@ void tk_exchange_reply(tk_exchange *exchange, int http_status, const char *conte
     if (!strcmp(content_type, "application/json")) json_decref(parse(body, size_bytes));
 }
 
-void tk_exchange_reply_json(tk_exchange *exchange, json_t *body)
+static void reply_with(tk_exchange *exchange, int http_status, const json_t *body)
 {
     FUZZ_REQUIRE(json_is_object(body) && !exchange->http_status);
-    exchange->http_status = tk_faulted(&exchange->fault) ? exchange->fault.http_status : 200;
+    exchange->http_status = http_status;
+}
+
+void tk_exchange_reply_json(tk_exchange *exchange, json_t *body)
+{
+    if (!tk_faulted(&exchange->fault)) reply_with(exchange, 200, body);
     json_decref(body);
 }
 
 void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body)
 {
     FUZZ_REQUIRE(exchange->fault.http_status >= 400 && exchange->fault.error.message[0]);
-    tk_exchange_reply_json(exchange, body);
+    reply_with(exchange, exchange->fault.http_status, body);
+    json_decref(body);
 }
 
 void tk_exchange_reply_stream(tk_exchange *exchange, const char *content_type, tk_stream_source *source)
@@ -210,7 +224,7 @@ tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request
     FUZZ_REQUIRE(job && request->top_logprobs <= TK_MAX_TOP_LOGPROBS);
     job->n_top = request->top_logprobs;
     for (int i = 0; i < job->n_top; i++) job->top[i] = (tk_token_logprob){13 * i, -i};
-    TK_TRY(tk_rkllm_reply_init(&job->reply, site.service.tokenizer, request, CONTEXT, err));
+    TK_TRY(tk_rkllm_reply_init(&job->reply, served.tokenizer, request, CONTEXT, err));
     say_part(&job->reply);
     return TK_OK;
 }
@@ -237,6 +251,53 @@ tk_scheduler_metrics tk_scheduler_measure(tk_scheduler *scheduler)
     return (tk_scheduler_metrics){0};
 }
 
+/* ---- The service, whose one model answers to any name */
+
+const tk_served_model *tk_service_main_model(const tk_service *service)
+{
+    (void)service;
+    return &served;
+}
+
+tk_status tk_service_acquire(tk_service *service, const tk_model_request *request, const tk_served_model **out,
+                             tk_error *err)
+{
+    (void)err;
+    FUZZ_REQUIRE(isnan(request->keep_alive_s) || request->keep_alive_s >= 0);
+    *out = tk_service_main_model(service);
+    return TK_OK;
+}
+
+void tk_service_release(tk_service *service, const tk_served_model *model)
+{
+    (void)service, (void)model;
+}
+
+bool tk_service_unload(tk_service *service, const char *name)
+{
+    (void)service, (void)name;
+    return false;
+}
+
+void tk_service_visit_loaded(tk_service *service, tk_loaded_visitor *visit, void *context)
+{
+    visit(context, tk_service_main_model(service), INFINITY);
+}
+
+tk_status tk_service_visit_offers(tk_service *service, const char *name, tk_offer_visitor *visit, void *context,
+                                  tk_error *err)
+{
+    (void)service, (void)name, (void)err;
+    visit(context, &(tk_offer){&served.stored, served.facts, CONTEXT});
+    return TK_OK;
+}
+
+tk_service_metrics tk_service_measure(tk_service *service)
+{
+    (void)service;
+    return (tk_service_metrics){0};
+}
+
 /* ---- The server */
 
 static void set_up(void)
@@ -257,19 +318,16 @@ static void set_up(void)
                      TK_OK);
     FUZZ_REQUIRE(tk_backend_specs_add_upstream(&backends, "ollama=http://localhost,kind=ollama,model=m", &err) ==
                  TK_OK);
-    site.service = (tk_service){
-        .model_name = "tiny",
-        .model_path = "tiny.gguf",
-        .backend = "auto",
+    served = (tk_served_model){
+        .stored = {.name = "tiny", .path = "tiny.gguf"},
         .engine = model.engine,
         .tokenizer = tokenizer,
         .chat_template = template,
         .dialect = dialect,
         .defaults = {.sampling = TK_SAMPLER_DEFAULTS, .max_tokens = -1},
-        .fixed_seed = true,
-        .reasoning_budget = TK_REASONING_UNLIMITED,
-        .continues_chats = true,
+        .rules = {.fixed_seed = true, .reasoning_budget = TK_REASONING_UNLIMITED, .continues_chats = true},
     };
+    FUZZ_REQUIRE(tk_model_facts_read(model.model_file, &served.facts, &err) == TK_OK);
 }
 
 static void split(const char *text, const char *end)
@@ -299,18 +357,16 @@ static void serve_once(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
-    if (!site.service.engine) set_up();
+    if (!served.engine) set_up();
     split((const char *)data, (const char *)data + size_bytes);
-    const tk_service *service = &site.service;
     const tk_fleet_options options = {
         .routing = {&backends, .strategy = TK_ROUTE_ONLY},
-        .context = {service->model_name, service->tokenizer, service->dialect, .has_several_keys = size_bytes % 2},
+        .context = {served.stored.name, served.tokenizer, served.dialect, .has_several_keys = size_bytes % 2},
     };
-    FUZZ_REQUIRE(tk_fleet_create(&options, &site.service.fleet, &(tk_error){0}) == TK_OK);
-    tk_fleet_attach(service->fleet, service->engine, NULL, 1);
+    FUZZ_REQUIRE(tk_fleet_create(&options, &served.fleet, &(tk_error){0}) == TK_OK);
+    tk_fleet_attach(served.fleet, served.engine, NULL, 1);
     serve_once();
-    for (int b = 0; b < backends.count; b++)
-        FUZZ_REQUIRE(tk_router_describe(site.service.fleet->router, b).in_queue == 0);
-    tk_fleet_destroy(site.service.fleet);
+    for (int b = 0; b < backends.count; b++) FUZZ_REQUIRE(tk_router_describe(served.fleet->router, b).in_queue == 0);
+    tk_fleet_destroy(served.fleet);
     return 0;
 }

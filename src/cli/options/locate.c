@@ -1,5 +1,7 @@
 #include "cli/options/locate.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "cli/terminal/output.h"
 #include "hub/hub.h"
@@ -42,6 +44,23 @@ tk_status tk_locate_model_file(const char *model, tk_model_file **out, tk_error 
     char *path;
     TK_TRY(tk_locate_path(model, false, &path, err));
     const tk_status status = tk_model_file_open(path, out, err);
+    tk_free(path);
+    return status;
+}
+
+tk_status tk_locate_stored(const char *model, const char *name, tk_stored_model *out, tk_error *err)
+{
+    *out = (tk_stored_model){0};
+    char *path;
+    TK_TRY(tk_locate_path(model, false, &path, err));
+    tk_status status = strcmp(path, model) != 0 ? tk_catalog_find(NULL, model, out, err) : TK_NOT_FOUND;
+    if (status == TK_OK && !strcmp(out->path, path)) {
+        tk_free(out->name);
+        if (!(out->name = tk_strdup(name))) status = tk_fail_memory(err, "finding the model");
+    } else if (status != TK_NO_MEMORY) {
+        tk_stored_model_free(out);
+        status = tk_stored_model_at(name, path, out, err);
+    }
     tk_free(path);
     return status;
 }

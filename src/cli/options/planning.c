@@ -94,19 +94,25 @@ tk_status tk_runner_open(tk_runner *runner, const tk_model_file *model_file, con
     return status;
 }
 
-tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
+tk_status tk_runner_finish(const tk_runner *runner, tk_error *err)
 {
-    if (status == TK_OK && runner->trace_path) {
+    if (runner->trace_path) {
         tk_output_wait("writing the trace");
-        status = tk_engine_write_trace(runner->engine, runner->trace_path, err);
+        TK_TRY(tk_engine_write_trace(runner->engine, runner->trace_path, err));
     }
-    if (status == TK_OK && runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS) {
+    if (runner->engine && tk_engine_lateness(runner->engine) > TK_NOTABLE_LATENESS) {
         char line[128];
         snprintf(line, sizeof line,
                  "note: this machine fell %.0f%% behind the emulated chip, so the times are too long; raise --stretch",
                  100 * tk_engine_lateness(runner->engine));
         tk_output_log(NULL, line);
     }
+    return TK_OK;
+}
+
+tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err)
+{
+    if (status == TK_OK) status = tk_runner_finish(runner, err);
     tk_sequence_destroy(runner->sequence);
     tk_engine_destroy(runner->engine);
     *runner = (tk_runner){0};

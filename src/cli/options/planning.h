@@ -48,7 +48,10 @@ typedef struct {
 tk_status tk_runner_open(tk_runner *runner, const tk_model_file *model_file, const tk_planning *planning,
                          tk_error *err);
 
-/* If `status`, the work's own, is TK_OK, writes the trace that was asked for. Returns the first failure. */
+/* Writes the trace that was asked for, and notes an emulation that ran late. */
+tk_status tk_runner_finish(const tk_runner *runner, tk_error *err);
+
+/* Does that first if `status`, the work's own, is TK_OK. Returns the first failure. */
 tk_status tk_runner_close(tk_runner *runner, tk_status status, tk_error *err);
 
 /* Notes the model, the devices and the context. Call it once the command's input has been accepted. */

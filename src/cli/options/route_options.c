@@ -22,7 +22,7 @@ static tk_status parse_upstream(const tk_option *option, const char *text, void 
 
 const tk_option tk_backend_options[] = {
     {"--upstream", "NAME=URL[,KEY=VALUE]...", parse_upstream, offsetof(tk_backend_settings, specs),
-     .help = "another server, or rkllm:FILE; keys: kind, model, key-env, tier, watts, slots, context, ..."},
+     .help = "another server, or rkllm:FILE; keys: kind, model, for, key-env, tier, watts, slots, context, ..."},
     {"--local", "POLICY[,KEY=VALUE]...", parse_local, offsetof(tk_backend_settings, specs),
      .help = "a policy of this machine, such as only:npu; keys: tier, watts"},
     {"--no-local", NULL, tk_option_flag, offsetof(tk_backend_settings, no_local), .help = "use only the upstreams"},
@@ -75,27 +75,19 @@ tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *
     return tk_fail(err, TK_INVALID, "--route %s needs --router FILE, from `troika route fit -o`", settings->strategy);
 }
 
-tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_backend_context *context,
-                          tk_log log, tk_error *err)
+tk_status tk_routing_read(const tk_routing_settings *settings, tk_rules *rules, tk_fleet_options *out, tk_error *err)
 {
     const tk_backend_specs *specs = &settings->backends.specs;
-    tk_fleet_options options = {{specs, .rules = settings->router_path ? &routing->rules : NULL}, *context, log};
-    options.context.timeout_s = settings->backends.timeout_s;
-    options.context.health_interval_s = settings->health_interval_s;
-    TK_TRY(tk_router_parse(settings->strategy, settings->objective, &options.routing, err));
-    if (settings->router_path) TK_TRY(tk_rules_read(settings->router_path, &routing->rules, err));
+    *out = (tk_fleet_options){.routing = {specs, .rules = settings->router_path ? rules : NULL}};
+    out->context.timeout_s = settings->backends.timeout_s;
+    out->context.health_interval_s = settings->health_interval_s;
+    TK_TRY(tk_router_parse(settings->strategy, settings->objective, &out->routing, err));
+    if (settings->router_path) TK_TRY(tk_rules_read(settings->router_path, rules, err));
     for (int b = 0; settings->router_path && b < specs->count; b++)
-        if (tk_backend_find(&routing->rules.backends, specs->items[b].name) < 0)
+        if (tk_backend_find(&rules->backends, specs->items[b].name) < 0)
             tk_output_note("note: %s has nothing for %s, whose speed will be learnt from traffic",
                            settings->router_path, specs->items[b].name);
     if (tk_backend_specs_find_rkllm(specs))
         tk_output_note("note: troika's use of RKLLM has not been run on hardware; please report how it goes");
-    return tk_fleet_create(&options, &routing->fleet, err);
-}
-
-void tk_routing_close(tk_routing *routing)
-{
-    tk_fleet_destroy(routing->fleet);
-    tk_rules_free(&routing->rules);
-    *routing = (tk_routing){0};
+    return TK_OK;
 }

@@ -38,16 +38,8 @@ extern const tk_option tk_routing_options[];
 /* For `prepare`; includes tk_backends_complete(). */
 tk_status tk_routing_complete(tk_routing_settings *settings, const tk_planning *planning, tk_error *err);
 
-/* Start from {0}. */
-typedef struct {
-    tk_rules rules;
-    tk_fleet *fleet;
-} tk_routing;
-
-/* Creates the fleet, so it comes before the engine. Borrows the settings, and takes the context's times from them. It
- * is closed after a failure too. */
-tk_status tk_routing_open(tk_routing *routing, const tk_routing_settings *settings, const tk_backend_context *context,
-                          tk_log log, tk_error *err);
-void tk_routing_close(tk_routing *routing);
+/* The options that every model's fleet is made from. They borrow the settings and `rules`, which start from {0} and are
+ * to be freed after a failure too. */
+tk_status tk_routing_read(const tk_routing_settings *settings, tk_rules *rules, tk_fleet_options *out, tk_error *err);
 
 #endif

@@ -97,20 +97,18 @@ uint64_t tk_sampling_seed(const tk_sampling *sampling)
     return sampling->seed < 0 ? (uint32_t)tk_random_seed() : (uint64_t)sampling->seed;
 }
 
-tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
-                              tk_error *err)
+void tk_sampling_override(const tk_sampling *sampling, tk_generation_options *defaults)
 {
-    *out = (tk_generation_options){
-        .biases = sampling->biases.entries,
-        .n_biases = sampling->biases.count,
-        .stops = sampling->stops.strings,
-        .n_stops = sampling->stops.count,
-        .max_tokens = sampling->max_tokens,
-        .ignore_eos = sampling->ignore_eos,
-    };
+    defaults->biases = sampling->biases.entries;
+    defaults->n_biases = sampling->biases.count;
+    defaults->ignore_eos = sampling->ignore_eos;
+    if (sampling->max_tokens != -1) defaults->max_tokens = sampling->max_tokens;
+    if (sampling->stops.count > 0) {
+        defaults->stops = sampling->stops.strings;
+        defaults->n_stops = sampling->stops.count;
+    }
     const tk_sampler_options *given = &sampling->sampler;
-    tk_sampler_options *used = &out->sampling;
-    TK_TRY(tk_sampler_read_defaults(model_file, used, err));
+    tk_sampler_options *used = &defaults->sampling;
     if (!isnan(given->temperature)) used->temperature = given->temperature;
     if (given->top_k != INT_MIN) used->top_k = given->top_k;
     if (!isnan(given->top_p)) used->top_p = given->top_p;
@@ -120,5 +118,13 @@ tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *
     if (!isnan(given->presence_penalty)) used->presence_penalty = given->presence_penalty;
     if (!isnan(given->frequency_penalty)) used->frequency_penalty = given->frequency_penalty;
     used->seed = tk_sampling_seed(sampling);
+}
+
+tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
+                              tk_error *err)
+{
+    *out = (tk_generation_options){.max_tokens = -1};
+    TK_TRY(tk_sampler_read_defaults(model_file, &out->sampling, err));
+    tk_sampling_override(sampling, out);
     return TK_OK;
 }

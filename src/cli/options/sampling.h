@@ -40,6 +40,9 @@ extern const tk_option tk_sampling_options[];
 tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
                               tk_error *err);
 
+/* Lays the options that were given over `defaults`, which then points into `sampling`. */
+void tk_sampling_override(const tk_sampling *sampling, tk_generation_options *defaults);
+
 uint64_t tk_sampling_seed(const tk_sampling *sampling); /* for the next reply */
 
 #endif

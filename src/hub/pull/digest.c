@@ -43,7 +43,7 @@ tk_status tk_hub_digest_read(tk_hub_digest *digest, int fd, const char *path, co
     return TK_OK;
 }
 
-bool tk_hub_digest_matches(tk_hub_digest *digest)
+static void finish(tk_hub_digest *digest, char hex[TK_SHA256_DIGITS + 1])
 {
     uint8_t sum[SHA256_DIGEST_SIZE];
 #if NETTLE_VERSION_MAJOR >= 4
@@ -57,7 +57,21 @@ bool tk_hub_digest_matches(tk_hub_digest *digest)
     else
         sha1_digest(&digest->sha1, SHA1_DIGEST_SIZE, sum);
 #endif
-    char hex[TK_SHA256_DIGITS + 1] = "";
+    memset(hex, 0, TK_SHA256_DIGITS + 1);
     base16_encode_update(hex, digest->is_sha256 ? SHA256_DIGEST_SIZE : SHA1_DIGEST_SIZE, sum);
+}
+
+bool tk_hub_digest_matches(tk_hub_digest *digest)
+{
+    char hex[TK_SHA256_DIGITS + 1];
+    finish(digest, hex);
     return digest->size_bytes == digest->file->size_bytes && strcmp(hex, digest->file->digest) == 0;
+}
+
+void tk_hub_sha256(const void *data, size_t size_bytes, char hex[TK_SHA256_DIGITS + 1])
+{
+    tk_hub_digest digest = {.is_sha256 = true};
+    sha256_init(&digest.sha256);
+    tk_hub_digest_add(&digest, data, size_bytes);
+    finish(&digest, hex);
 }

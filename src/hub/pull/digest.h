@@ -26,4 +26,6 @@ tk_status tk_hub_digest_read(tk_hub_digest *digest, int fd, const char *path, co
 /* Ends the digest. */
 bool tk_hub_digest_matches(tk_hub_digest *digest);
 
+void tk_hub_sha256(const void *data, size_t size_bytes, char hex[TK_SHA256_DIGITS + 1]);
+
 #endif

@@ -122,14 +122,14 @@ static void read_tools(tk_conversation *chat, const tk_fields *body)
 }
 
 /* Thinking is off unless it is asked for: clients that do not ask take the first block for the text. */
-static void read_thinking(const tk_service *service, const tk_fields *body, tk_turn_request *chat)
+static void read_thinking(const tk_served_model *served, const tk_fields *body, tk_turn_request *chat)
 {
     const tk_fields thinking = tk_field_object(body, "thinking"), output = tk_field_object(body, "output_config");
     tk_read_reasoning(body, chat);
     tk_read_reasoning_effort(&output, "effort", chat);
     if (thinking.object)
         tk_field_needed_word(&thinking, "type");
-    else if (tk_dialect_reasons(service->dialect))
+    else if (tk_dialect_reasons(served->dialect))
         chat->reasoning_budget = 0;
 }
 
@@ -142,7 +142,7 @@ static void read_format(tk_conversation *chat, const tk_fields *body)
         tk_conversation_demand_json(chat, tk_field_object(&format, "schema").object);
 }
 
-static void read_request(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_request(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_conversation chat = {.request = request, .fault = body->fault};
     tk_fields_refuse_unsupported(body, unsupported);
@@ -150,8 +150,8 @@ static void read_request(const tk_service *service, const tk_fields *body, tk_ap
     read_tools(&chat, body);
     read_format(&chat, body);
     tk_conversation_finish(&chat);
-    read_thinking(service, body, &request->chat);
-    tk_read_generation(service, body, request);
+    read_thinking(served, body, &request->chat);
+    tk_read_generation(served, body, request);
     tk_read_stops(body, "stop_sequences", request);
     request->chat.continues = true;
     tk_stream_long_calls(request);
@@ -187,7 +187,7 @@ static json_t *with_ending(json_t *object, const tk_completion *completion)
 static json_t *message(const tk_completion *completion, json_t *content, json_t *counts)
 {
     return json_pack("{s:s+, s:s, s:s, s:s, s:o, s:n, s:n, s:o}", "id", "msg_", completion->id, "type", "message",
-                     "role", "assistant", "model", completion->service->model_name, "content", content, "stop_reason",
+                     "role", "assistant", "model", completion->served->stored.name, "content", content, "stop_reason",
                      "stop_sequence", "usage", counts);
 }
 
@@ -307,9 +307,9 @@ static const tk_text_endpoint messages_endpoint = {.read = read_request,
                                                    .keep_alive = ping,
                                                    .fail = fail};
 
-static json_t *count_tokens(const tk_service *service, const tk_fields *body)
+static json_t *count_tokens(const tk_served_model *served, const tk_fields *body)
 {
-    return json_pack("{s:i}", "input_tokens", tk_count_prompt_tokens(service, &messages_endpoint, body));
+    return json_pack("{s:i}", "input_tokens", tk_count_prompt_tokens(served, &messages_endpoint, body));
 }
 
 static const tk_api_route routes[] = {

@@ -50,6 +50,7 @@ typedef struct {
         char *value;
     } headers[MAX_ADDED_HEADERS];
     int n_headers;
+    bool has_ended;
 
     tk_stream_source *source; /* NULL once it has given its last part */
     tk_buffer part;
@@ -74,6 +75,11 @@ static int64_t due_ns(const tk_daemon *daemon, int64_t start_ns, size_t received
 const char *tk_exchange_header(const tk_exchange *exchange, const char *name)
 {
     return MHD_lookup_connection_value(((const transfer *)exchange)->connection, MHD_HEADER_KIND, name);
+}
+
+const char *tk_exchange_query(const tk_exchange *exchange, const char *name)
+{
+    return MHD_lookup_connection_value(((const transfer *)exchange)->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 bool tk_exchange_client_left(const tk_exchange *exchange)
@@ -139,7 +145,10 @@ static bool reply_with_json(tk_exchange *exchange, int http_status, json_t *body
 
 void tk_exchange_reply_json(tk_exchange *exchange, json_t *body)
 {
-    if (!reply_with_json(exchange, 200, body)) tk_fault_memory(&exchange->fault);
+    if (tk_faulted(&exchange->fault))
+        json_decref(body);
+    else if (!reply_with_json(exchange, 200, body))
+        tk_fault_memory(&exchange->fault);
 }
 
 void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body)
@@ -147,6 +156,12 @@ void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body)
     const int http_status = exchange->fault.http_status;
     if (http_status == 429 || http_status == 503) tk_exchange_add_header(exchange, "Retry-After", "1");
     reply_with_json(exchange, http_status, body);
+}
+
+static void end(transfer *self)
+{
+    if (!self->has_ended) self->daemon->handlers.end(self->daemon->handlers.context, &self->exchange);
+    self->has_ended = true;
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t capacity)
@@ -159,6 +174,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *out, size_t c
         self->sent_bytes = 0;
         count_idle_time(self, false);
         if (!self->source(&self->exchange, &self->part)) self->source = NULL;
+        if (!self->source) end(self);
         count_idle_time(self, true);
         if (self->part.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
     }
@@ -188,6 +204,7 @@ static enum MHD_Result answer(transfer *self)
     tk_deadline_move(deadline_of(self->connection), TK_NO_DEADLINE);
     count_idle_time(self, false);
     self->daemon->handlers.answer(self->daemon->handlers.context, &self->exchange);
+    if (!self->source) end(self);
     count_idle_time(self, true);
     tk_buffer_free(&self->exchange.body);
     return self->exchange.http_status ? MHD_YES : MHD_NO;
@@ -279,7 +296,7 @@ static void on_end(void *context, struct MHD_Connection *connection, void **slot
     tk_deadline_move(deadline_of(connection), due_ns(daemon, tk_now_ns(), 0));
     transfer *self = *slot;
     if (!self) return;
-    daemon->handlers.end(daemon->handlers.context, &self->exchange);
+    end(self);
     release_body(self);
     tk_buffer_free(&self->part);
     for (int i = 0; i < self->n_headers; i++) tk_free(self->headers[i].value);

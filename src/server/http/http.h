@@ -22,9 +22,13 @@ typedef struct {
     tk_fault fault;
     int http_status; /* of the reply; 0 until there is one */
     int64_t start_ns;
-    char note[64];     /* for the log, in the server's own words */
-    const void *route; /* these three are the handlers' */
+    char note[64]; /* for the log, in the server's own words */
+
+    /* The rest are the handlers'. */
+    const void *route, *model;
+    int64_t load_ns; /* the wait for the model */
     void *state;
+    void (*release_state)(void *state); /* for an endpoint that keeps a state of its own */
     tk_prefix_id cache_salt;
 } tk_exchange;
 
@@ -34,7 +38,8 @@ typedef struct {
     void (*admit)(void *context, tk_exchange *exchange);
     /* The body has arrived, or the fault is set. Without a reply, the connection is closed. */
     void (*answer)(void *context, tk_exchange *exchange);
-    /* The reply has been sent, or the client has left. */
+    /* All of the reply has been made, or the client has left. This comes before the last bytes are sent, so whatever a
+     * client asks next finds this request over. */
     void (*end)(void *context, tk_exchange *exchange);
 } tk_handlers;
 
@@ -50,6 +55,7 @@ int tk_daemon_drain(tk_daemon *daemon);
 void tk_daemon_destroy(tk_daemon *daemon);
 
 const char *tk_exchange_header(const tk_exchange *exchange, const char *name); /* NULL if absent */
+const char *tk_exchange_query(const tk_exchange *exchange, const char *name);  /* likewise */
 bool tk_exchange_client_left(const tk_exchange *exchange);
 
 /* Adds a header to the reply to come, in place of one with its name. The name must last until then. */
@@ -57,8 +63,10 @@ void tk_exchange_add_header(tk_exchange *exchange, const char *name, const char 
 
 void tk_exchange_reply(tk_exchange *exchange, int http_status, const char *content_type, const char *body,
                        size_t size_bytes);
-void tk_exchange_reply_json(tk_exchange *exchange, json_t *body);  /* releases it; NULL means out of memory */
-void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body); /* likewise, with the fault's status */
+
+/* Both release the body, and take NULL to mean that memory ran out. The first sends nothing after a fault. */
+void tk_exchange_reply_json(tk_exchange *exchange, json_t *body);
+void tk_exchange_reply_fault(tk_exchange *exchange, json_t *body); /* with the fault's status */
 
 /* Appends the next part of a stream to `out`, waiting for it if need be. Returns false with the last part. */
 typedef bool tk_stream_source(tk_exchange *exchange, tk_buffer *out);

@@ -1,16 +1,43 @@
 #include "server/llama/metrics.h"
 
-static void write_metric(tk_buffer *out, const char *type, const char *name, double value, const char *help)
+#include <assert.h>
+
+enum { MAX_METRICS = 32 };
+
+/* Prometheus wants all samples of a metric together, so each has its own text until every model has been measured. */
+typedef struct {
+    tk_buffer texts[MAX_METRICS];
+    int next;
+    bool has_labels;
+    const char *model; /* for the label; NULL for none */
+} report;
+
+static void write_label(tk_buffer *text, const char *model)
 {
-    tk_buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n%s %.15g\n", name, help, name, type, name, value);
+    tk_buffer_append_text(text, "{model=\"");
+    for (const char *c = model; *c; c++) {
+        if (*c == '"' || *c == '\\' || *c == '\n') tk_buffer_append_text(text, "\\");
+        tk_buffer_append(text, *c == '\n' ? "n" : c, 1);
+    }
+    tk_buffer_append_text(text, "\"}");
 }
 
-static void counter(tk_buffer *out, const char *name, double value, const char *help)
+static void write_metric(report *out, const char *type, const char *name, double value, const char *help)
+{
+    assert(out->next < MAX_METRICS);
+    tk_buffer *text = &out->texts[out->next++];
+    if (text->size == 0) tk_buffer_printf(text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+    tk_buffer_append_text(text, name);
+    if (out->model) write_label(text, out->model);
+    tk_buffer_printf(text, " %.15g\n", value);
+}
+
+static void counter(report *out, const char *name, double value, const char *help)
 {
     write_metric(out, "counter", name, value, help);
 }
 
-static void gauge(tk_buffer *out, const char *name, double value, const char *help)
+static void gauge(report *out, const char *name, double value, const char *help)
 {
     write_metric(out, "gauge", name, value, help);
 }
@@ -20,9 +47,13 @@ static double mean(double total, double count)
     return count > 0 ? total / count : 0;
 }
 
-static void write_metrics(const tk_service *service, tk_buffer *out)
+static void measure_model(void *context, const tk_served_model *served, double expires_in_s)
 {
-    const tk_scheduler_metrics now = tk_scheduler_measure(service->scheduler);
+    (void)expires_in_s;
+    report *out = context;
+    out->next = 0;
+    out->model = out->has_labels ? served->stored.name : NULL;
+    const tk_scheduler_metrics now = tk_scheduler_measure(served->scheduler);
     counter(out, "llamacpp:prompt_tokens_total", now.prompt_tokens, "Prompt tokens computed.");
     counter(out, "llamacpp:prompt_seconds_total", now.prompt_seconds, "Time spent computing prompts.");
     gauge(out, "llamacpp:prompt_tokens_seconds", mean(now.prompt_tokens, now.prompt_seconds),
@@ -53,11 +84,24 @@ static void write_metrics(const tk_service *service, tk_buffer *out)
     counter(out, "troika_disk_faults_total", now.disk_faults, "Failed reads and writes of the disk cache.");
 }
 
-void tk_llama_metrics(const tk_service *service, json_t *body, tk_exchange *exchange)
+void tk_llama_metrics(const tk_site *site, json_t *body, tk_exchange *exchange)
 {
     (void)body;
+    report out = {.has_labels = site->options->offers_stored};
+    tk_service_visit_loaded(site->service, measure_model, &out);
+    out.model = NULL;
+    const tk_service_metrics now = tk_service_measure(site->service);
+    gauge(&out, "troika_models_loaded", now.loaded, "Models that are loaded.");
+    counter(&out, "troika_model_loads_total", now.loads, "Times that a model was loaded.");
+    counter(&out, "troika_model_load_failures_total", now.failed_loads, "Times that a model failed to load.");
+    counter(&out, "troika_model_evictions_total", now.evictions, "Times that a model made way for another.");
+
     tk_buffer text = {0};
-    write_metrics(service, &text);
+    for (int i = 0; i < out.next; i++) {
+        text.failed |= out.texts[i].failed;
+        tk_buffer_append(&text, out.texts[i].data, out.texts[i].size);
+        tk_buffer_free(&out.texts[i]);
+    }
     if (text.failed)
         tk_fault_memory(&exchange->fault);
     else

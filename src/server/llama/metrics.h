@@ -4,6 +4,6 @@
 
 #include "server/api.h"
 
-tk_raw_endpoint tk_llama_metrics;
+tk_site_endpoint tk_llama_metrics;
 
 #endif

@@ -12,10 +12,10 @@ static int32_t end_token(const tk_tokenizer *tokenizer)
 }
 
 /* Whether the ids hold a system text and whole pairs of a question and an answer. Refuses any that is no token. */
-static bool is_ours(const tk_service *service, const tk_fields *body, const json_t *ids)
+static bool is_ours(const tk_served_model *served, const tk_fields *body, const json_t *ids)
 {
-    const int n_ids = TK_MAX(tk_engine_model(service->engine)->n_vocab, tk_tokenizer_size(service->tokenizer) + 1);
-    const int32_t end = end_token(service->tokenizer);
+    const int n_ids = TK_MAX(tk_engine_model(served->engine)->n_vocab, tk_tokenizer_size(served->tokenizer) + 1);
+    const int32_t end = end_token(served->tokenizer);
     size_t n_texts = 0;
     json_int_t id = -1;
     for (size_t i = 0; i < json_array_size(ids) && !tk_faulted(body->fault); i++) {
@@ -48,12 +48,12 @@ static json_t *with_message(json_t *messages, const char *role, json_t *text)
     return tk_with_item(messages, json_pack("{s:s, s:o}", "role", role, "content", text));
 }
 
-json_t *tk_ollama_read_context(const tk_service *service, const tk_fields *body)
+json_t *tk_ollama_read_context(const tk_served_model *served, const tk_fields *body)
 {
-    const tk_tokenizer *tokenizer = service->tokenizer;
+    const tk_tokenizer *tokenizer = served->tokenizer;
     const json_t *ids = tk_field_array(body, "context");
     json_t *given_system = tk_field_text(body, "system"), *messages = json_array();
-    const bool ours = is_ours(service, body, ids);
+    const bool ours = is_ours(served, body, ids);
     size_t at = 0;
 
     json_t *system = ours ? read_text(tokenizer, ids, &at, end_token(tokenizer)) : json_string("");
@@ -80,14 +80,14 @@ static bool write_text(const tk_tokenizer *tokenizer, const char *text, size_t s
     return true;
 }
 
-json_t *tk_ollama_write_context(const tk_service *service, const json_t *messages, const tk_blocks *answer)
+json_t *tk_ollama_write_context(const tk_served_model *served, const json_t *messages, const tk_blocks *answer)
 {
     tk_tokens tokens = {0};
     const bool has_system = tk_value_says(json_object_get(json_array_get(messages, 0), "role"), "system");
-    bool written = has_system || write_text(service->tokenizer, "", 0, &tokens);
+    bool written = has_system || write_text(served->tokenizer, "", 0, &tokens);
     for (size_t i = 0; i < json_array_size(messages) && written; i++) {
         const json_t *text = json_object_get(json_array_get(messages, i), "content");
-        written = write_text(service->tokenizer, json_string_value(text), json_string_length(text), &tokens);
+        written = write_text(served->tokenizer, json_string_value(text), json_string_length(text), &tokens);
     }
 
     tk_buffer text = {0};
@@ -96,7 +96,7 @@ json_t *tk_ollama_write_context(const tk_service *service, const json_t *message
         if (block->kind == TK_PARSED_CONTENT) tk_buffer_append(&text, block->text.data, block->text.size);
     }
     written =
-        written && !answer->failed && !text.failed && write_text(service->tokenizer, text.data, text.size, &tokens);
+        written && !answer->failed && !text.failed && write_text(served->tokenizer, text.data, text.size, &tokens);
     json_t *context = written ? tk_ids_value(&tokens) : NULL;
     tk_buffer_free(&text);
     tk_free(tokens.ids);

@@ -9,9 +9,9 @@
 
 /* The chat that the body's `context`, `system` and `prompt` make, as Ollama's messages. A context that was made
  * elsewhere is taken as text that comes before the prompt. NULL sets the fault. */
-json_t *tk_ollama_read_context(const tk_service *service, const tk_fields *body);
+json_t *tk_ollama_read_context(const tk_served_model *served, const tk_fields *body);
 
 /* The context that follows such a chat and its answer. NULL if memory runs out. */
-json_t *tk_ollama_write_context(const tk_service *service, const json_t *messages, const tk_blocks *answer);
+json_t *tk_ollama_write_context(const tk_served_model *served, const json_t *messages, const tk_blocks *answer);
 
 #endif

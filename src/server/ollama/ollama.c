@@ -20,13 +20,13 @@ static const tk_unsupported unsupported[] = {
     {0},
 };
 
-static void read_options(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_options(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     const tk_fields options = tk_field_object(body, "options");
     request->stream = true;
     tk_fields_refuse_unsupported(body, unsupported);
-    tk_read_generation(service, body, request);
-    tk_read_generation(service, &options, request);
+    tk_read_generation(served, body, request);
+    tk_read_generation(served, &options, request);
     int limit = 0;
     tk_field_int(&options, "num_predict", -2, &limit);
     if (limit != 0) request->generation.max_tokens = limit;
@@ -80,7 +80,7 @@ static void read_message(tk_conversation *chat, const tk_fields *message)
     }
 }
 
-static void read_chat(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_chat(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_conversation chat = {.request = request, .fault = body->fault};
     for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
@@ -95,33 +95,33 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
     }
     finish_chat(&chat, body);
     request->chat.continues = request->wants_message = true;
-    read_options(service, body, request);
+    read_options(served, body, request);
 }
 
 /* By now the body has `messages`, made from its context, system text and prompt. */
-static void read_generate(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_generate(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_conversation chat = {.request = request, .fault = body->fault};
     for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
         read_message(&chat, &messages.item);
     finish_chat(&chat, body);
     request->history = request->chat.messages;
-    read_options(service, body, request);
+    read_options(served, body, request);
 }
 
-static void read_raw(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_raw(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     if (json_string_length(tk_field_text(body, "system")) > 0)
         tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
-    read_options(service, body, request);
+    read_options(served, body, request);
     request->prompt_text = tk_field(body, "prompt");
     request->schema = read_format(body, request);
 }
 
 /* For a model without a template, the prompt is the texts of those messages, one after another. */
-static void read_untemplated(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_untemplated(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
-    read_raw(service, body, request);
+    read_raw(served, body, request);
     request->history = tk_field(body, "messages");
     tk_buffer text = {0};
     for (size_t i = 0; i < json_array_size(request->history); i++) {
@@ -152,9 +152,9 @@ static json_t *with_thinking(json_t *object, const tk_completion *completion)
 }
 
 /* A line that is not the last, with no text in it. */
-static json_t *empty_line(const tk_service *service, bool is_chat)
+static json_t *empty_line(const char *model, bool is_chat)
 {
-    return json_pack("{s:s, s:o, s:o, s:b}", "model", service->model_name, "created_at", tk_time_value(time(NULL)),
+    return json_pack("{s:s, s:o, s:o, s:b}", "model", model, "created_at", tk_time_value(time(NULL)),
                      is_chat ? "message" : "response",
                      is_chat ? json_pack("{s:s, s:s}", "role", "assistant", "content", "") : json_string(""), "done",
                      false);
@@ -162,7 +162,7 @@ static json_t *empty_line(const tk_service *service, bool is_chat)
 
 static json_t *news(const tk_completion *completion, bool is_chat)
 {
-    json_t *line = empty_line(completion->service, is_chat), *text = tk_text_value(&completion->content);
+    json_t *line = empty_line(completion->served->stored.name, is_chat), *text = tk_text_value(&completion->content);
     if (is_chat) {
         json_t *message = with_thinking(json_pack("{s:s, s:o}", "role", "assistant", "content", text), completion);
         if (json_array_size(completion->calls)) message = tk_with(message, "tool_calls", tool_calls(completion));
@@ -196,10 +196,10 @@ static json_t *with_totals(json_t *line, const tk_completion *completion)
     const tk_reply *reply = completion->reply;
     if (completion->request.history)
         line = tk_with(line, "context",
-                       tk_ollama_write_context(completion->service, completion->request.history, &completion->blocks));
+                       tk_ollama_write_context(completion->served, completion->request.history, &completion->blocks));
     line = as_done(line, strcmp(tk_completion_finish_reason(completion), "length") == 0 ? "length" : "stop");
-    line = tk_with(line, "total_duration", nanoseconds(reply->total_ms));
-    line = tk_with(line, "load_duration", json_integer(0));
+    line = tk_with(line, "total_duration", nanoseconds(completion->load_ms + reply->total_ms));
+    line = tk_with(line, "load_duration", nanoseconds(completion->load_ms));
     line = tk_with(line, "prompt_eval_count", json_integer(reply->prompt_tokens));
     line = tk_with(line, "prompt_eval_cached_count", json_integer(reply->cached_tokens));
     line = tk_with(line, "prompt_eval_duration", nanoseconds(reply->first_token_ms - reply->queued_ms));
@@ -219,7 +219,8 @@ static void stream(tk_completion *completion, tk_buffer *out)
     const bool is_chat = completion->request.wants_message;
     keep_answer(completion);
     if (tk_completion_has_news(completion)) write_line(out, news(completion, is_chat));
-    if (completion->reply) write_line(out, with_totals(empty_line(completion->service, is_chat), completion));
+    if (completion->reply)
+        write_line(out, with_totals(empty_line(completion->served->stored.name, is_chat), completion));
 }
 
 static json_t *describe_fault(const tk_fault *fault)
@@ -242,7 +243,7 @@ static json_t *whole(tk_completion *completion)
 /* Ollama's client fails on an empty line, and JSON has no comments. */
 static void keep_alive(tk_completion *completion, tk_buffer *out)
 {
-    write_line(out, empty_line(completion->service, completion->request.wants_message));
+    write_line(out, empty_line(completion->served->stored.name, completion->request.wants_message));
 }
 
 #define ENDPOINT(reader)                                                                           \
@@ -253,47 +254,78 @@ static void keep_alive(tk_completion *completion, tk_buffer *out)
 static const tk_text_endpoint chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
                               raw_endpoint = ENDPOINT(read_raw), untemplated_endpoint = ENDPOINT(read_untemplated);
 
-/* A request without input asks for the model to be loaded, or with a `keep_alive` of 0 unloaded. The one model stays
- * loaded whatever is asked, and the reply says so. */
-static void reply_loaded(const tk_service *service, bool is_chat, tk_exchange *exchange)
+typedef struct {
+    tk_service *service;
+    bool is_chat;
+    tk_exchange *exchange;
+} unloading;
+
+/* A pinned model stays loaded whatever is asked, and the reply says so. */
+static void unload(void *context, const tk_offer *offer)
 {
-    if (!tk_faulted(&exchange->fault)) tk_exchange_reply_json(exchange, as_done(empty_line(service, is_chat), "load"));
+    const unloading *self = context;
+    const char *name = offer->stored->name, *reason = tk_service_unload(self->service, name) ? "unload" : "load";
+    tk_exchange_reply_json(self->exchange, as_done(empty_line(name, self->is_chat), reason));
 }
 
-static void answer_chat(const tk_service *service, json_t *body, tk_exchange *exchange)
+/* A request without input asks for the model to be loaded, or with a `keep_alive` of 0 unloaded. */
+static void load_or_unload(const tk_site *site, const json_t *body, bool is_chat, tk_exchange *exchange)
 {
+    if (tk_site_keep_alive(body, exchange) != 0) {
+        const tk_served_model *served = tk_site_use_model(site, body, false, exchange);
+        if (served) tk_exchange_reply_json(exchange, as_done(empty_line(served->stored.name, is_chat), "load"));
+        return;
+    }
+    const char *name = tk_site_model_name(site, body, true, exchange);
+    if (tk_faulted(&exchange->fault)) return;
+    unloading self = {site->service, is_chat, exchange};
+    tk_error err;
+    const tk_status status = tk_service_visit_offers(site->service, name ? name : "", unload, &self, &err);
+    tk_site_check_model(&exchange->fault, status, &err);
+}
+
+static void answer_chat(const tk_site *site, json_t *body, tk_exchange *exchange)
+{
+    const tk_served_model *served;
     if (json_array_size(tk_field_array(&(tk_fields){.object = body, .fault = &exchange->fault}, "messages")) == 0)
-        reply_loaded(service, true, exchange);
-    else
-        tk_ollama_respond_truncating(service, &chat_endpoint, body, exchange);
+        load_or_unload(site, body, true, exchange);
+    else if ((served = tk_site_use_model(site, body, true, exchange)))
+        tk_ollama_respond_truncating(served, &chat_endpoint, body, exchange);
 }
 
-static void answer_generate(const tk_service *service, json_t *body, tk_exchange *exchange)
+static void generate(const tk_served_model *served, json_t *body, tk_exchange *exchange)
 {
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
     bool raw = false;
     tk_field_bool(&fields, "raw", &raw);
-    if (json_string_length(tk_field_text(&fields, "prompt")) == 0) {
-        reply_loaded(service, false, exchange);
-    } else if (raw) {
+    if (raw) {
         if (json_array_size(tk_field_array(&fields, "context")) > 0)
             tk_field_unsupported(&fields, "context", "is not supported with a raw prompt");
-        if (!tk_faulted(fields.fault)) tk_respond(service, &raw_endpoint, body, exchange);
+        if (!tk_faulted(fields.fault)) tk_respond(served, &raw_endpoint, body, exchange);
     } else {
-        if (json_object_set_new(body, "messages", tk_ollama_read_context(service, &fields)) != 0)
+        if (json_object_set_new(body, "messages", tk_ollama_read_context(served, &fields)) != 0)
             tk_fault_memory(fields.fault);
-        const tk_text_endpoint *endpoint = service->chat_template ? &generate_endpoint : &untemplated_endpoint;
-        if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(service, endpoint, body, exchange);
+        const tk_text_endpoint *endpoint = served->chat_template ? &generate_endpoint : &untemplated_endpoint;
+        if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(served, endpoint, body, exchange);
     }
 }
 
+static void answer_generate(const tk_site *site, json_t *body, tk_exchange *exchange)
+{
+    const tk_served_model *served;
+    if (json_string_length(tk_field_text(&(tk_fields){.object = body, .fault = &exchange->fault}, "prompt")) == 0)
+        load_or_unload(site, body, false, exchange);
+    else if ((served = tk_site_use_model(site, body, true, exchange)))
+        generate(served, body, exchange);
+}
+
 static const tk_api_route routes[] = {
-    {"POST", "/api/chat", .raw = answer_chat},
-    {"POST", "/api/generate", .raw = answer_generate},
-    {"POST", "/api/show", .json = tk_ollama_show},
-    {"GET", "/api/tags", .json = tk_ollama_tags},
-    {"GET", "/api/ps", .json = tk_ollama_ps},
-    {"GET", "/api/version", .json = tk_ollama_version},
+    {"POST", "/api/chat", .site = answer_chat},
+    {"POST", "/api/generate", .site = answer_generate},
+    {"POST", "/api/show", .site = tk_ollama_show},
+    {"GET", "/api/tags", .site = tk_ollama_tags},
+    {"GET", "/api/ps", .site = tk_ollama_ps},
+    {"GET", "/api/version", .site = tk_ollama_version},
     {0},
 };
 

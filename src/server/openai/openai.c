@@ -2,6 +2,7 @@
 #include "server/openai/openai.h"
 
 #include "file/json_value.h"
+#include "server/openai/models.h"
 #include "server/openai/text.h"
 #include "server/request/agents.h"
 #include "server/request/reasoning.h"
@@ -39,9 +40,9 @@ static void skip_hosted_tools(json_t *tools, tk_api_request *request)
 }
 
 /* As llama-server, this continues a last message of the assistant's unless it is told not to. */
-static void read_continuation(const tk_service *service, const tk_fields *body, tk_turn_request *chat)
+static void read_continuation(const tk_served_model *served, const tk_fields *body, tk_turn_request *chat)
 {
-    bool opens_turn = !service->continues_chats;
+    bool opens_turn = !served->rules.continues_chats;
     tk_field_bool(body, "add_generation_prompt", &opens_turn);
     chat->continues = !opens_turn;
     tk_field_bool(body, "continue_final_message", &chat->continues);
@@ -55,7 +56,7 @@ static void read_continuation(const tk_service *service, const tk_fields *body, 
 }
 
 /* What agents send for hosted services is taken out of the body itself, so that an upstream is spared it too. */
-static void read_chat(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_chat(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_turn_request *chat = &request->chat;
     tk_field_require(body, "messages");
@@ -64,7 +65,7 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
     tk_drop_billing_headers(tk_field(body, "messages"), body->fault);
     tk_replace_unreadable_results(tk_field(body, "messages"), body->fault);
     skip_hosted_tools(tk_field(body, "tools"), request);
-    read_continuation(service, body, chat);
+    read_continuation(served, body, chat);
     chat->tool_choice = tk_field(body, "tool_choice");
     chat->response_format = tk_field_object(body, "response_format").object;
     bool parallel_calls = true;
@@ -73,7 +74,7 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
     tk_read_reasoning(body, chat);
 
     tk_fields_refuse_unsupported(body, unsupported_in_chat);
-    tk_read_generation(service, body, request);
+    tk_read_generation(served, body, request);
     tk_stream_long_calls(request);
     tk_field_bool(body, "logprobs", &request->generation.logprobs);
     tk_read_top_logprobs(body, "top_logprobs", request);
@@ -81,16 +82,16 @@ static void read_chat(const tk_service *service, const tk_fields *body, tk_api_r
         tk_field_refuse(body, "top_logprobs", "needs logprobs to be true");
 }
 
-static void read_completion(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_completion(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_field_bool(body, "echo", &request->echo);
-    tk_read_generation(service, body, request);
+    tk_read_generation(served, body, request);
     const json_t *logprobs = tk_field(body, "logprobs");
     request->generation.logprobs = logprobs && !json_is_false(logprobs);
     if (!json_is_boolean(logprobs)) tk_read_top_logprobs(body, "logprobs", request);
     /* Evaluation harnesses take the last entry for the generated token's, so it is there even if it ends the text. */
     request->generation.prompt_logprobs = request->every_token = request->echo && request->generation.logprobs;
-    tk_read_prompt(service, body, request);
+    tk_read_prompt(served, body, request);
 }
 
 static json_t *usage(const tk_completion *completion)
@@ -112,7 +113,7 @@ static const envelope_kind chat_whole = {"chatcmpl-", "chat.completion"},
 static json_t *envelope(const tk_completion *completion, const envelope_kind *kind, json_t *choices)
 {
     return json_pack("{s:s+, s:s, s:I, s:s, s:s, s:o}", "id", kind->id_prefix, completion->id, "object", kind->object,
-                     "created", (json_int_t)completion->created_s, "model", completion->service->model_name,
+                     "created", (json_int_t)completion->created_s, "model", completion->served->stored.name,
                      "system_fingerprint", "troika-" TK_VERSION, "choices", choices);
 }
 
@@ -156,7 +157,7 @@ static json_t *logprob_entry(const tk_tokenizer *tokenizer, tk_token_logprob ent
 
 json_t *tk_openai_logprobs(const tk_completion *completion, bool with_ids)
 {
-    const tk_tokenizer *tokenizer = completion->service->tokenizer;
+    const tk_tokenizer *tokenizer = completion->served->tokenizer;
     json_t *entries = json_array();
     for (size_t i = 0; i < completion->n_steps; i++) {
         const tk_token_step *step = &completion->steps[i];
@@ -288,44 +289,14 @@ static const tk_text_endpoint completions_endpoint = {read_completion,
                                                       .upstream_path = "/v1/completions",
                                                       .takes_prompt_lists = true};
 
-/* Anthropic's API has the same paths, so these two have its fields as well. */
-static json_t *describe_model(const tk_service *service, const tk_fields *body)
-{
-    (void)body;
-    const tk_engine_info *info = tk_engine_describe(service->engine);
-    const tk_model *model = tk_engine_model(service->engine);
-    /* clang-format off */
-    return json_pack("{s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:I}, s:s, s:s, s:o, s:s, s:i}",
-                     "id", service->model_name,
-                     "object", "model",
-                     "created", (json_int_t)service->created_s,
-                     "owned_by", "troika",
-                     "meta", "n_vocab", model->n_vocab,
-                             "n_ctx", info->context,
-                             "n_ctx_train", model->trained_context,
-                             "size", (json_int_t)info->weight_bytes,
-                     "type", "model",
-                     "display_name", service->model_name,
-                     "created_at", tk_time_value(service->created_s),
-                     "lifecycle", "active",
-                     "max_input_tokens", info->context);
-    /* clang-format on */
-}
-
-static json_t *list_models(const tk_service *service, const tk_fields *body)
-{
-    return json_pack("{s:s, s:[o], s:b, s:s, s:s}", "object", "list", "data", describe_model(service, body), "has_more",
-                     false, "first_id", service->model_name, "last_id", service->model_name);
-}
-
 static const tk_api_route routes[] = {
     {"POST", "/v1/chat/completions", .text = &tk_openai_chat},
     {"POST", "/chat/completions", .text = &tk_openai_chat},
     {"POST", "/v1/completions", .text = &completions_endpoint},
-    {"GET", "/v1/models", .json = list_models},
-    {"GET", "/models", .json = list_models},
-    {"GET", "/v1/models/", .json = list_models},
-    {"GET", "/v1/models/*", .json = describe_model},
+    {"GET", "/v1/models", .site = tk_openai_list_models},
+    {"GET", "/models", .site = tk_openai_list_models},
+    {"GET", "/v1/models/", .site = tk_openai_list_models},
+    {"GET", TK_MODEL_PATH "*", .site = tk_openai_describe_model},
     {0},
 };
 

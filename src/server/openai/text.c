@@ -18,7 +18,7 @@ static void append_prompt(const tk_completion *completion, tk_buffer *out)
         tk_buffer_append(out, json_string_value(request->prompt_text), json_string_length(request->prompt_text));
     for (size_t i = 0; i < request->prompt.count && !request->prompt_text; i++) {
         size_t size;
-        const char *piece = tk_tokenizer_piece(completion->service->tokenizer, request->prompt.ids[i], &size);
+        const char *piece = tk_tokenizer_piece(completion->served->tokenizer, request->prompt.ids[i], &size);
         tk_buffer_append(out, piece, size);
     }
 }
@@ -53,7 +53,7 @@ static json_t *top_by_spelling(const tk_completion *completion, const tk_token_s
     json_t *top = json_object();
     for (int i = 0; i < step->n_top; i++) {
         const tk_token_logprob *entry = &completion->tops[step->first_top + i];
-        spell_token(completion->service->tokenizer, entry->token, spelling);
+        spell_token(completion->served->tokenizer, entry->token, spelling);
         if (json_object_setn_new(top, tk_buffer_text(spelling), spelling->size, json_real(entry->logprob)) != 0) {
             json_decref(top);
             return NULL;
@@ -72,7 +72,7 @@ static void add_entry(lists *self, const tk_completion *completion, int32_t toke
                       size_t offset)
 {
     self->tops = tk_with_item(self->tops, step ? top_by_spelling(completion, step, &self->spelling) : json_null());
-    spell_token(completion->service->tokenizer, token, &self->spelling);
+    spell_token(completion->served->tokenizer, token, &self->spelling);
     self->tokens = tk_with_item(self->tokens, tk_text_value(&self->spelling));
     self->logprobs = tk_with_item(self->logprobs, step ? json_real(step->chosen.logprob) : json_null());
     self->offsets = tk_with_item(self->offsets, json_integer((json_int_t)offset));
@@ -106,7 +106,7 @@ static size_t add_prompt(lists *self, const tk_completion *completion)
         const bool is_inside_character = offset > 0 && rest < end && count_characters(rest, 1) == 0;
         add_entry(self, completion, prompt->ids[i], i > 0 ? &completion->steps[i - 1] : NULL,
                   offset - is_inside_character);
-        const size_t size = bytes_covered(completion->service->tokenizer, prompt->ids[i], rest, (size_t)(end - rest));
+        const size_t size = bytes_covered(completion->served->tokenizer, prompt->ids[i], rest, (size_t)(end - rest));
         offset += count_characters(rest, size);
         rest += size;
     }

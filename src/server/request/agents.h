@@ -14,7 +14,7 @@ void tk_drop_billing_headers(json_t *messages, tk_fault *fault);
 /* Puts that note in place of such parts, in messages of OpenAI's shape. */
 void tk_replace_unreadable_results(json_t *messages, tk_fault *fault);
 
-/* Notes that a tool of this type, which only the API's own service could run or describe, was left out. */
+/* Notes that a tool of this type, which only the API's own served could run or describe, was left out. */
 void tk_skip_hosted_tool(tk_api_request *request, const char *type);
 
 /* Appends those notes, for the log, in words that are not the client's. */

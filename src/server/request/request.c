@@ -48,10 +48,11 @@ static const tk_unsupported unsupported_with_prompt[] = {
     {0},
 };
 
-void tk_api_request_init(tk_api_request *request, const tk_service *service)
+void tk_api_request_init(tk_api_request *request, const tk_served_model *served)
 {
-    *request = (tk_api_request){.generation = service->defaults, .chat.reasoning_budget = service->reasoning_budget};
-    if (!service->fixed_seed) request->generation.sampling.seed = (uint32_t)tk_random_seed();
+    *request =
+        (tk_api_request){.generation = served->defaults, .chat.reasoning_budget = served->rules.reasoning_budget};
+    if (!served->rules.fixed_seed) request->generation.sampling.seed = (uint32_t)tk_random_seed();
 }
 
 void tk_api_request_free(tk_api_request *request)
@@ -130,15 +131,15 @@ void tk_stream_long_calls(tk_api_request *request)
     request->chat.streams_calls = request->stream && request->generation.n_stops == 0;
 }
 
-static bool is_token(const tk_service *service, const tk_fields *body, const char *name, long long id)
+static bool is_token(const tk_served_model *served, const tk_fields *body, const char *name, long long id)
 {
-    const int n_vocab = tk_engine_model(service->engine)->n_vocab;
+    const int n_vocab = tk_engine_model(served->engine)->n_vocab;
     if (id >= 0 && id < n_vocab) return true;
     tk_field_refuse(body, name, "has the token id %lld; the model's are 0 to %d", id, n_vocab - 1);
     return false;
 }
 
-static void encode(const tk_service *service, const tk_fields *body, const char *name, const json_t *text,
+static void encode(const tk_served_model *served, const tk_fields *body, const char *name, const json_t *text,
                    tk_token_rules rules, tk_tokens *out)
 {
     tk_byte_range all = {0, json_string_length(text)};
@@ -148,37 +149,37 @@ static void encode(const tk_service *service, const tk_fields *body, const char 
         .n_quoted = rules.plain_text && all.end > 0,
     };
     tk_error err;
-    tk_fault_check(body->fault, tk_tokenizer_encode(service->tokenizer, &prompt, rules.add_bos, out, &err), &err, name);
+    tk_fault_check(body->fault, tk_tokenizer_encode(served->tokenizer, &prompt, rules.add_bos, out, &err), &err, name);
 }
 
-static void append_part(const tk_service *service, const tk_fields *body, const char *name, const json_t *part,
+static void append_part(const tk_served_model *served, const tk_fields *body, const char *name, const json_t *part,
                         tk_token_rules rules, tk_tokens *out)
 {
     if (json_is_string(part))
-        encode(service, body, name, part, rules, out);
+        encode(served, body, name, part, rules, out);
     else if (!json_is_integer(part))
         tk_field_refuse(body, name, "must be a string, or an array of strings and token ids");
     else if (!tk_reserve(&out->ids, &out->capacity, out->count + 1, sizeof *out->ids))
         tk_fault_memory(body->fault);
-    else if (is_token(service, body, name, json_integer_value(part)))
+    else if (is_token(served, body, name, json_integer_value(part)))
         out->ids[out->count++] = (int32_t)json_integer_value(part);
 }
 
-static void append_parts(const tk_service *service, const tk_fields *body, const char *name, const json_t *value,
+static void append_parts(const tk_served_model *served, const tk_fields *body, const char *name, const json_t *value,
                          tk_token_rules rules, tk_tokens *out)
 {
     const size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
     for (size_t i = 0; i < count && !tk_faulted(body->fault); i++, rules.add_bos = false)
-        append_part(service, body, name, json_is_array(value) ? json_array_get(value, i) : value, rules, out);
+        append_part(served, body, name, json_is_array(value) ? json_array_get(value, i) : value, rules, out);
 }
 
-void tk_read_tokens(const tk_service *service, const tk_fields *body, const char *name, tk_token_rules rules,
+void tk_read_tokens(const tk_served_model *served, const tk_fields *body, const char *name, tk_token_rules rules,
                     tk_tokens *out)
 {
-    append_parts(service, body, name, tk_field(body, name), rules, out);
+    append_parts(served, body, name, tk_field(body, name), rules, out);
 }
 
-static void add_bias(const tk_service *service, const tk_fields *body, long long id, const json_t *value,
+static void add_bias(const tk_served_model *served, const tk_fields *body, long long id, const json_t *value,
                      tk_api_request *request)
 {
     tk_generation_options *generation = &request->generation;
@@ -186,7 +187,7 @@ static void add_bias(const tk_service *service, const tk_fields *body, long long
     if ((!json_is_false(value) && !json_is_number(value)) || bias > MAX_BIAS)
         tk_field_refuse(body, "logit_bias", "must give each token a number up to %g, or false to ban it", MAX_BIAS);
     if (generation->n_biases == MAX_BIASES) tk_field_refuse(body, "logit_bias", "has over %d tokens", MAX_BIASES);
-    if (!is_token(service, body, "logit_bias", id) || tk_faulted(body->fault)) return;
+    if (!is_token(served, body, "logit_bias", id) || tk_faulted(body->fault)) return;
     if (!tk_reserve(&request->biases, &request->bias_capacity, (size_t)generation->n_biases + 1,
                     sizeof *request->biases)) {
         tk_fault_memory(body->fault);
@@ -197,7 +198,8 @@ static void add_bias(const tk_service *service, const tk_fields *body, long long
 }
 
 /* OpenAI's {"id": bias}. */
-static void read_bias_object(const tk_service *service, const tk_fields *body, json_t *biases, tk_api_request *request)
+static void read_bias_object(const tk_served_model *served, const tk_fields *body, json_t *biases,
+                             tk_api_request *request)
 {
     const char *key;
     json_t *value;
@@ -205,13 +207,13 @@ static void read_bias_object(const tk_service *service, const tk_fields *body, j
         char *end;
         const long long id = strtoll(key, &end, 10);
         if (end == key || *end) tk_field_refuse(body, "logit_bias", "has the key \"%.40s\", which is no token id", key);
-        add_bias(service, body, id, value, request);
+        add_bias(served, body, id, value, request);
         if (tk_faulted(body->fault)) return;
     }
 }
 
 /* llama-server's [[id or text, bias]]. */
-static void read_bias_pairs(const tk_service *service, const tk_fields *body, const json_t *pairs,
+static void read_bias_pairs(const tk_served_model *served, const tk_fields *body, const json_t *pairs,
                             tk_api_request *request)
 {
     tk_tokens tokens = {0};
@@ -220,32 +222,31 @@ static void read_bias_pairs(const tk_service *service, const tk_fields *body, co
         if (json_array_size(pair) != 2 || (!json_is_integer(target) && !json_is_string(target)))
             tk_field_refuse(body, "logit_bias", "must have pairs of a token id or a text, and a bias");
         tokens.count = 0;
-        append_parts(service, body, "logit_bias", target, (tk_token_rules){0}, &tokens);
+        append_parts(served, body, "logit_bias", target, (tk_token_rules){0}, &tokens);
         for (size_t j = 0; j < tokens.count; j++)
-            add_bias(service, body, tokens.ids[j], json_array_get(pair, 1), request);
+            add_bias(served, body, tokens.ids[j], json_array_get(pair, 1), request);
     }
     tk_free(tokens.ids);
 }
 
-static void read_biases(const tk_service *service, const tk_fields *body, tk_api_request *request)
+static void read_biases(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     json_t *biases = tk_field(body, "logit_bias");
     if (!biases) return;
     request->generation.n_biases = 0;
     if (json_is_object(biases))
-        read_bias_object(service, body, biases, request);
+        read_bias_object(served, body, biases, request);
     else if (json_is_array(biases))
-        read_bias_pairs(service, body, biases, request);
+        read_bias_pairs(served, body, biases, request);
     else
         tk_field_refuse(body, "logit_bias", "must be an object from token ids to biases");
 }
 
-void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api_request *request)
+void tk_read_generation(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_generation_options *generation = &request->generation;
     tk_fields_refuse_unsupported(body, unsupported);
     if (!request->echo) tk_fields_refuse_unsupported(body, (tk_unsupported[]){{"echo", "false"}, {0}});
-    tk_field_word(body, "model"); /* any name will do */
 
     tk_field_int(body, "max_tokens", -1, &generation->max_tokens);
     tk_field_int(body, "max_completion_tokens", -1, &generation->max_tokens);
@@ -254,7 +255,7 @@ void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api
     read_sampling(body, &generation->sampling);
     tk_refuse_lacking_samplers(body, &generation->sampling);
     tk_read_stops(body, "stop", request);
-    read_biases(service, body, request);
+    read_biases(served, body, request);
 
     bool cache_prompt = !request->no_cache;
     tk_field_bool(body, "cache_prompt", &cache_prompt);
@@ -281,7 +282,7 @@ bool tk_is_prompt_list(const json_t *prompt)
     return json_array_size(prompt) > 0;
 }
 
-void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_request *request)
+void tk_read_prompt(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_fields_refuse_unsupported(body, unsupported_with_prompt);
     request->schema = tk_field_object(body, "json_schema").object;
@@ -298,16 +299,23 @@ void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_req
         request->prompt_text = prompt;
         return;
     }
-    append_parts(service, body, "prompt", prompt, (tk_token_rules){.add_bos = true}, &request->prompt);
+    append_parts(served, body, "prompt", prompt, (tk_token_rules){.add_bos = true}, &request->prompt);
     if (request->prompt.count == 0) tk_field_refuse(body, "prompt", "is empty");
 }
 
-void tk_prepare_turn(const tk_service *service, const tk_api_request *request, tk_turn *out, tk_fault *fault)
+void tk_apply_preset(const tk_served_model *served, tk_api_request *request, tk_fault *fault)
 {
-    if (!service->chat_template)
+    const json_t **messages = &request->chat.messages;
+    if (json_array_size(*messages) > 0 && tk_preset_starts_chats(&served->preset) && !tk_faulted(fault))
+        *messages = tk_api_request_keep(request, tk_preset_start_chat(&served->preset, *messages), fault);
+}
+
+void tk_prepare_turn(const tk_served_model *served, const tk_api_request *request, tk_turn *out, tk_fault *fault)
+{
+    if (!served->chat_template)
         tk_fault_set(fault, 400, "no_chat_template", NULL,
                      "the model has no chat template: use /v1/completions, or serve it with --chat-template-file");
     if (tk_faulted(fault)) return;
     tk_error err;
-    tk_fault_check(fault, tk_turn_prepare(service->dialect, &request->chat, out, &err), &err, NULL);
+    tk_fault_check(fault, tk_turn_prepare(served->dialect, &request->chat, out, &err), &err, NULL);
 }

@@ -3,7 +3,7 @@
 #define TK_SERVER_REQUEST_H
 
 #include "server/request/fields.h"
-#include "server/service.h"
+#include "service/served_model.h"
 
 #define TK_MAX_STOPS 64
 #define TK_MAX_STOP_BYTES 1024
@@ -42,7 +42,7 @@ typedef struct {
     size_t bias_capacity;
 } tk_api_request;
 
-void tk_api_request_init(tk_api_request *request, const tk_service *service);
+void tk_api_request_init(tk_api_request *request, const tk_served_model *served);
 void tk_api_request_free(tk_api_request *request);
 
 /* Takes over a value that the request will point into, and returns it. NULL sets the fault. */
@@ -50,7 +50,7 @@ json_t *tk_api_request_keep(tk_api_request *request, json_t *value, tk_fault *fa
 
 /* Length, sampling, biases, stop strings, caching and streaming, in OpenAI's and llama-server's spellings. Refuses the
  * samplers that troika lacks. */
-void tk_read_generation(const tk_service *service, const tk_fields *body, tk_api_request *request);
+void tk_read_generation(const tk_served_model *served, const tk_fields *body, tk_api_request *request);
 
 /* Adds the sampler's fields to an object, as tk_with() does, in the spellings that are read. */
 json_t *tk_with_sampling(json_t *object, const tk_sampler_options *sampling);
@@ -68,15 +68,18 @@ typedef struct {
     bool add_bos;    /* if it starts with a text */
     bool plain_text; /* spellings of control tokens stay text */
 } tk_token_rules;
-void tk_read_tokens(const tk_service *service, const tk_fields *body, const char *name, tk_token_rules rules,
+void tk_read_tokens(const tk_served_model *served, const tk_fields *body, const char *name, tk_token_rules rules,
                     tk_tokens *out);
 
 bool tk_is_prompt_list(const json_t *prompt); /* an array without a bare token id */
 
 /* The `prompt` and `json_schema` of a completion without a template. */
-void tk_read_prompt(const tk_service *service, const tk_fields *body, tk_api_request *request);
+void tk_read_prompt(const tk_served_model *served, const tk_fields *body, tk_api_request *request);
+
+/* Starts a chat that has been read with the model's own system text and messages, if it has any. */
+void tk_apply_preset(const tk_served_model *served, tk_api_request *request, tk_fault *fault);
 
 /* Fills the empty `out` from the request's chat. */
-void tk_prepare_turn(const tk_service *service, const tk_api_request *request, tk_turn *out, tk_fault *fault);
+void tk_prepare_turn(const tk_served_model *served, const tk_api_request *request, tk_turn *out, tk_fault *fault);
 
 #endif

@@ -119,7 +119,7 @@ static json_t *response(const tk_completion *completion, const char *status, jso
                               "id", "resp_", completion->id,
                               "object", "response",
                               "created_at", (json_int_t)completion->created_s,
-                              "model", completion->service->model_name,
+                              "model", completion->served->stored.name,
                               "status", status,
                               "output", items,
                               "error", "incomplete_details", "usage",
@@ -250,10 +250,10 @@ static const tk_text_endpoint responses = {.read = tk_responses_read,
                                            .keep_alive = write_progress,
                                            .fail = fail};
 
-static json_t *count_tokens(const tk_service *service, const tk_fields *body)
+static json_t *count_tokens(const tk_served_model *served, const tk_fields *body)
 {
     return json_pack("{s:s, s:i}", "object", "response.input_tokens", "input_tokens",
-                     tk_count_prompt_tokens(service, &responses, body));
+                     tk_count_prompt_tokens(served, &responses, body));
 }
 
 static const tk_api_route routes[] = {

@@ -6,6 +6,6 @@
 
 /* Sets the request's `body`, and its `tool_origins`: for each name that the model sees, {"custom", "name"} and perhaps
  * "namespace". */
-void tk_responses_read(const tk_service *service, const tk_fields *body, tk_api_request *request);
+void tk_responses_read(const tk_served_model *served, const tk_fields *body, tk_api_request *request);
 
 #endif

@@ -199,7 +199,7 @@ static void refuse_what_is_lacking(const tk_fields *body)
             tk_field_unsupported(body, "include", "asks for log-probabilities, which only /v1/chat/completions gives");
 }
 
-void tk_responses_read(const tk_service *service, const tk_fields *body, tk_api_request *request)
+void tk_responses_read(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     refuse_what_is_lacking(body);
     request->body = body->object;
@@ -215,7 +215,7 @@ void tk_responses_read(const tk_service *service, const tk_fields *body, tk_api_
     tk_field_bool(body, "parallel_tool_calls", &parallel_calls);
     request->chat.single_call = !parallel_calls;
     tk_read_reasoning(body, &request->chat);
-    tk_read_generation(service, body, request);
+    tk_read_generation(served, body, request);
     tk_field_int(body, "max_output_tokens", 0, &request->generation.max_tokens);
     tk_stream_long_calls(request);
 }

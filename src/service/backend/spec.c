@@ -111,6 +111,7 @@ static tk_status read_setting(word key, word value, tk_backend_spec *spec, tk_er
     if (is_word(key, "watts")) return read_number(key, value, 1e-3, 1e6, &spec->watts, err);
     if (is_word(key, "kind")) return read_kind(value, spec, err);
     if (is_word(key, "model")) return copy_word(value, "model", spec->model, sizeof spec->model, err);
+    if (is_word(key, "for")) return copy_word(value, "for", spec->served_model, sizeof spec->served_model, err);
     if (is_word(key, "key-env")) return copy_word(value, "key-env", spec->key_variable, sizeof spec->key_variable, err);
     if (is_word(key, "slots")) return read_whole(key, value, 1, TK_MAX_SLOTS, &spec->slots, err);
     if (is_word(key, "conversations"))
@@ -137,7 +138,7 @@ static tk_status add(tk_backend_specs *specs, tk_backend_spec *spec, const char 
     if (spec->conversations < 0) spec->conversations = spec->kind->conversations;
     for (int i = 0; spec->kind->only_one && i < specs->count; i++)
         if (specs->items[i].kind == spec->kind) return tk_fail(err, TK_INVALID, "%s", spec->kind->only_one);
-    if (spec->kind->needs_model && !*spec->model)
+    if (spec->kind->needs_model && !*spec->model && !*spec->served_model)
         return tk_fail(err, TK_INVALID, "kind=%s needs model=NAME, the model to ask it for", spec->kind->name);
     if (tk_backend_specs_find(specs, spec->name) >= 0)
         return tk_fail(err, TK_INVALID, "there is already a back end called %s", spec->name);
@@ -217,4 +218,12 @@ int tk_backend_specs_find(const tk_backend_specs *specs, const char *name)
     for (int i = 0; i < specs->count; i++)
         if (tk_backend_same_name(specs->items[i].name, name)) return i;
     return -1;
+}
+
+const char *tk_backend_specs_sole_policy(const tk_backend_specs *specs)
+{
+    const char *name = NULL;
+    for (int b = 0; b < specs->count; b++)
+        if (tk_backend_is_local(&specs->items[b])) name = name ? "none" : specs->items[b].policy;
+    return name ? name : "none";
 }

@@ -49,6 +49,7 @@ typedef struct {
     tk_rkllm_release release;
     bool checks_answer;     /* in the self-test */
     char model[256];        /* the name to ask the upstream for; empty passes on the client's */
+    char served_model[256]; /* the name of our model that it is for, or "*" for all; empty for that of `serve MODEL` */
     char key_variable[128]; /* the environment variable with the upstream's own key, or empty */
     const tk_backend_kind *kind;
     bool shares_cache; /* among the clients of all API keys */
@@ -72,6 +73,9 @@ tk_status tk_backend_specs_add_upstream(tk_backend_specs *specs, const char *tex
 
 int tk_backend_specs_find(const tk_backend_specs *specs, const char *name);        /* -1 if it is not there */
 const tk_backend_spec *tk_backend_specs_find_rkllm(const tk_backend_specs *specs); /* there is one at most; or NULL */
+
+/* That of the only local back end, or "none" unless there is just one. */
+const char *tk_backend_specs_sole_policy(const tk_backend_specs *specs);
 
 static inline bool tk_backend_is_local(const tk_backend_spec *spec)
 {

@@ -7,7 +7,7 @@
 /* Asks a troika to share cached prefixes only among requests that have the same text in this field. */
 #define TK_CACHE_SALT_FIELD "troika_cache_salt"
 
-#define TK_UPSTREAM_KEYS "kind, model, key-env, tier, watts, slots, conversations, queue, cache or share-cache"
+#define TK_UPSTREAM_KEYS "kind, model, for, key-env, tier, watts, slots, conversations, queue, cache or share-cache"
 
 /* A whole reply, or one event of a stream. It points into that JSON. */
 typedef struct {
