@@ -1,10 +1,14 @@
 #!/usr/bin/env python3
-"""Run troika and llama-bench programs in turn on the same files, and print troika's speed as a ratio to the fastest.
+"""Run troika and its peers in turn on the same files, and print troika's speed as a ratio to the fastest.
 
-    bench/compare.py qwen.gguf --peer 'llama.cpp=PATH/llama-bench -fa 1' --peer 'ik=PATH/llama-bench -fa 1 -rtr 1'
+    bench/compare.py qwen.gguf --peer 'llama.cpp=PATH/llama-bench -fa 1' --peer 'ik=PATH/llama-bench -fa 1 -rtr 1' \\
+        --peer 'OpenVINO=bench/openvino_bench.py'
 
 Machines drift, so each round runs every program once, starting with a different one, and the ratio is the median of
 the rounds' own ratios. Peers with the same name are one peer's settings: its best median counts.
+
+Two figures compare troika with itself. With 1 among the prompt lengths, each prompt of up to 16 tokens is also given
+as a multiple of one token's time. With a depth, each test is also given as a share of its speed with no context.
 """
 
 import argparse
@@ -18,11 +22,13 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 MIB = 1 << 20
+FEW_ROWS = 16
 BUILD = Path(__file__).resolve().parent.parent / "build"
 
 
@@ -60,6 +66,15 @@ def test_name(kind: str, length: int, depth: int) -> str:
     return f"{kind}{length} @ d{depth}" if depth else f"{kind}{length}"
 
 
+def rates_in(rows: list[dict[str, Any]]) -> dict[str, float]:
+    """By test, from llama-bench's JSON."""
+    rates = {}
+    for row in rows:
+        kind, length = ("pp", row["n_prompt"]) if row["n_prompt"] else ("tg", row["n_gen"])
+        rates[test_name(kind, length, row.get("n_depth", 0))] = row["avg_ts"]
+    return rates
+
+
 @dataclass
 class Program:
     """llama.cpp's llama-bench. Figures are by test, one for each round."""
@@ -80,10 +95,7 @@ class Program:
     def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
         at_depth = ["-d", depth, "--progress"] if depth else []
         done = self.bench(*options, "-p", prompts, "-n", replies, *at_depth, "-o", "json")
-        rates = {
-            test_name("pp" if row["n_prompt"] else "tg", row["n_prompt"] or row["n_gen"], depth): row["avg_ts"]
-            for row in json.loads(done.output)
-        }
+        rates = rates_in(json.loads(done.output))
         if depth:
             # It reports no time for filling the context, but says when that starts, and when the test does.
             start, end, *_ = (at for at, line in done.log_lines if re.search(r": \w+ run 1/", line))
@@ -95,20 +107,31 @@ class Program:
 
 
 class Ik(Program):
-    """ik_llama.cpp's has no -d. It times a reply after a prompt, and logs the prompt's speed."""
+    """ik_llama.cpp's has no -d. At a depth it times only the prompt that fills the context, and a reply."""
 
     def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
         if not depth:
             return super().measure(options, prompts, replies, depth)
-        if prompts != "0" or "," in replies:
-            sys.exit(f"{self.name} times only one reply length at a depth: give -p 0")
+        if replies == "0" or "," in replies:
+            sys.exit(f"{self.name} times exactly one reply length at a depth")
         done = self.bench(*options, "-p", 0, "-n", 0, "-gp", f"{depth},{replies}", "-v", "-o", "json")
         [row] = json.loads(done.output[done.output.index("[\n") :])
-        [filling] = re.findall(r"prompt eval time.* ([\d.]+) tokens per second", done.log)
+        *_, filling = re.findall(r"prompt eval time.* ([\d.]+) tokens per second", done.log)
         return {f"pp{depth}": float(filling), test_name("tg", row["n_gen"], depth): row["avg_ts"]}
 
     def first_token_s(self, options: list[object]) -> float:
         return run(*self.command, *options, "-p", 1, "-n", 0, "-r", 1, "-w", 0).seconds
+
+
+class OpenVino(Program):
+    """openvino_bench.py. At a depth it times the same two things as ik_llama.cpp's."""
+
+    def measure(self, options: list[object], prompts: str, replies: str, depth: int) -> dict[str, float]:
+        done = self.bench(*options, "-p", 0 if depth else prompts, "-n", replies, "-d", depth)
+        return rates_in(json.loads(done.output))
+
+    def first_token_s(self, options: list[object]) -> float:
+        return run(*self.command, *options, "-p", 1, "-n", 0, "-r", 1).seconds
 
 
 class Troika(Program):
@@ -142,32 +165,45 @@ def spread(values: list[float]) -> str:
     return f"{median} ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else median
 
 
-def report(model: Path, troika: Troika, peers: list[Program], limits: list[dict[str, Any]]) -> None:
+def own_ratios(troika: Troika) -> Iterator[tuple[str, list[float]]]:
+    for test, rates in troika.rates.items():
+        shallow, _, depth = test.partition(" @ ")
+        rows = int(test[2:]) if re.fullmatch(r"pp\d+", test) else 0
+        if depth and shallow in troika.rates:
+            yield f"{test}, speed over {shallow}'s", [a / b for a, b in zip(rates, troika.rates[shallow], strict=True)]
+        if 1 < rows <= FEW_ROWS and "pp1" in troika.rates:
+            yield f"{test}, time over pp1's", [rows * b / a for a, b in zip(rates, troika.rates["pp1"], strict=True)]
+
+
+def report(
+    model: Path, label: str, troika: Troika, peers: list[Program], limits: list[dict[str, Any]]
+) -> list[dict[str, object]]:
+    """Prints a model's rows, and returns each test's figures."""
     names = list(dict.fromkeys(peer.name for peer in peers))
     medians = {
         key: statistics.median(each[key] for each in limits) for key in ("read_gb_per_s", "gmac_per_s") if limits
     }
+    figures: list[dict[str, object]] = []
     for test, ours in troika.rates.items():
         best = [max((peer for peer in peers if peer.name == name), key=lambda it: it.median(test)) for name in names]
-        fastest = max(best, key=lambda peer: peer.median(test))
-        if not fastest.median(test):
-            continue
-        ratio = spread([a / b for a, b in zip(ours, fastest.rates[test], strict=True)])
+        fastest = max((peer for peer in best if peer.median(test)), key=lambda peer: peer.median(test), default=None)
+        ratios = [a / b for a, b in zip(ours, fastest.rates[test], strict=True)] if fastest else []
         is_start = test.startswith("start")
         share = "" if is_start or not limits else f"{troika.median(test) / troika.ceiling(model, test, medians):.0%}"
-        speeds = [program.median(test) for program in (troika, *best)]
-        print_row(
-            model.stem,
-            test,
-            *("" if not it else f"{1 / it:.2f} s" if is_start else f"{it:.2f}" for it in speeds),
-            ratio,
-            share,
-        )
+        speeds = {program.name: program.median(test) for program in (troika, *best)}
+        cells = ("" if not it else f"{1 / it:.2f} s" if is_start else f"{it:.2f}" for it in speeds.values())
+        print_row(label, test, *cells, spread(ratios) if ratios else "", share)
+        peer, ratio = (fastest.name, statistics.median(ratios)) if fastest else (None, None)
+        figures.append({"model": label, "test": test, "speeds": speeds, "peer": peer, "ratio": ratio})
+    for name, ratios in own_ratios(troika):
+        print_row(label, name, *[""] * (1 + len(names)), spread(ratios), "")
     peaks = [troika.peak_bytes, *(min(peer.peak_bytes for peer in peers if peer.name == name) for name in names)]
     if troika.peak_bytes:
-        print_row(model.stem, "peak MiB", *(size // MIB for size in peaks), f"{peaks[0] / min(peaks[1:]):.2f}", "")
+        least = f"{peaks[0] / min(peaks[1:]):.2f}" if peers else ""
+        print_row(label, "peak MiB", *(size // MIB for size in peaks), least, "")
     if limits:
         print(f"limits: {medians['read_gb_per_s']:.1f} GB/s, {medians['gmac_per_s']:.0f} GMAC/s", file=sys.stderr)
+    return figures
 
 
 def take_turn(program: Program, model: Path, args: argparse.Namespace) -> None:
@@ -182,6 +218,26 @@ def take_turn(program: Program, model: Path, args: argparse.Namespace) -> None:
         program.rates[test].append(rate)
 
 
+def run_rounds(model: Path, troika: Troika, peers: list[Program], args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Returns the machine's limits in each round."""
+    programs, limits = [troika, *peers], []
+    for round_index in range(args.rounds):
+        first = round_index % len(programs)
+        for program in programs[first:] + programs[:first]:
+            take_turn(program, model, args)
+            if program is troika and args.d:
+                take_turn(troika, model, argparse.Namespace(**vars(args) | {"d": 0}))
+            # Straight after troika's last test, since the machine's bandwidth drifts too.
+            if program is troika and args.limits:
+                limits.append(json.loads(run(args.limits, args.threads).output))
+    return limits
+
+
+def kind_of(command: list[str]) -> type[Program]:
+    usage = run(*command, "--help").output
+    return OpenVino if "OpenVINO GenAI" in usage else Ik if " -gp " in usage else Program
+
+
 def parse_peer(text: str) -> tuple[str, list[str]]:
     name, separator, command = text.partition("=")
     words = shlex.split(command if separator else text)
@@ -193,7 +249,7 @@ def parse_peer(text: str) -> tuple[str, list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path, metavar="GGUF")
-    parser.add_argument("--peer", action="append", required=True, type=parse_peer, metavar="[NAME=]COMMAND")
+    parser.add_argument("--peer", action="append", default=[], type=parse_peer, metavar="[NAME=]COMMAND")
     parser.add_argument("--troika", default=str(BUILD / "troika"))
     parser.add_argument("-t", "--threads", type=int, default=2)
     parser.add_argument("-p", default="512", help="prompt lengths; 0 skips")
@@ -201,28 +257,32 @@ def main() -> None:
     parser.add_argument("-d", type=int, default=0, help="a depth of context, whose filling is timed too")
     parser.add_argument("-r", type=int, default=1, help="repetitions in each turn")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cache-type", metavar="TYPE", help="of keys and values, such as q8_0")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="add the figures to this file, for chart.py")
     parser.add_argument("--start", action="store_true", help="time a whole process of one token instead")
     parser.add_argument("--limits", metavar="PROGRAM", help="build/limits, to give shares of the machine's ceiling")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    kinds = [Ik if " -gp " in run(command[0], "--help").output else Program for _, command in args.peer]
+    # OpenVINO keeps its own default, which is an 8-bit cache.
+    cache = ["-ctk", args.cache_type, "-ctv", args.cache_type] if args.cache_type else []
+    kinds = [kind_of(command) for _, command in args.peer]
     heads = ["model", "test", "troika", *dict(args.peer), "ratio, measured", "of the ceiling"]
     print_row(*heads)
     print_row(*["---"] * len(heads))
     for model in args.models:
-        troika = Troika("troika", [args.troika, "bench"])
-        peers = [kind(*peer) for kind, peer in zip(kinds, args.peer, strict=True)]
-        programs, limits = [troika, *peers], []
-        for round_index in range(args.rounds):
-            first = round_index % len(programs)
-            for program in programs[first:] + programs[:first]:
-                take_turn(program, model, args)
-                # Straight after troika's last test, since the machine's bandwidth drifts too.
-                if args.limits and program is troika:
-                    limits.append(json.loads(run(args.limits, args.threads).output))
-        report(model, troika, peers, limits)
+        troika = Troika("troika", [args.troika, "bench", *cache])
+        peers = [
+            kind(name, command if kind is OpenVino else command + cache)
+            for kind, (name, command) in zip(kinds, args.peer, strict=True)
+        ]
+        limits = run_rounds(model, troika, peers, args)
+        label = f"{model.stem}, {args.cache_type} cache" if args.cache_type else model.stem
+        figures = report(model, label, troika, peers, limits)
+        if args.save:
+            with args.save.open("a") as file:
+                file.writelines(json.dumps(figure) + "\n" for figure in figures)
 
 
 if __name__ == "__main__":
