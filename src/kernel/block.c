@@ -206,10 +206,44 @@ TK_INLINE void pack_by_fours(tk_type type, const uint8_t *rows, int k, uint8_t *
     }
 }
 
+typedef uint16_t eight_halves __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Eight inputs of eight rows become eight columns of eight inputs. Three rounds of interleaving do that. */
+TK_INLINE void transpose_halves(const uint8_t *from, size_t row_bytes, uint8_t *to)
+{
+    eight_halves rounds[4][8];
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) rounds[0][i] = *(const eight_halves *)(from + i * row_bytes);
+#pragma GCC unroll 12
+    for (int step = 0; step < 12; step++) {
+        const int round = step / 4, i = step % 4;
+        const eight_halves a = rounds[round][i], b = rounds[round][i + 4];
+        rounds[round + 1][2 * i] = (eight_halves){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+        rounds[round + 1][2 * i + 1] = (eight_halves){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) *(eight_halves *)(to + i * TK_PANEL_COLUMNS * 2) = rounds[3][i];
+}
+
+/* A full panel of F16 or BF16, with at least eight inputs. */
+static void pack_by_eights(const uint8_t *rows, int k, uint8_t *panel)
+{
+    const size_t row_bytes = (size_t)k * 2;
+    for (size_t next = 0; next < row_bytes; next += sizeof(eight_halves)) {
+        const size_t at = TK_MIN(next, row_bytes - sizeof(eight_halves)); /* the last eight may repeat some */
+        for (int column = 0; column < TK_PANEL_COLUMNS; column += 8)
+            transpose_halves(rows + column * row_bytes + at, row_bytes, panel + at * TK_PANEL_COLUMNS + column * 2);
+    }
+}
+
 TK_INLINE void pack(tk_type type, const uint8_t *rows, int n_rows, int k, uint8_t *panel)
 {
     if (n_rows == TK_PANEL_COLUMNS && !tk_type_is_float(type) && type != TK_Q5_0 && type != TK_Q5_1) {
         pack_by_fours(type, rows, k, panel);
+        return;
+    }
+    if (n_rows == TK_PANEL_COLUMNS && (type == TK_F16 || type == TK_BF16) && k >= 8) {
+        pack_by_eights(rows, k, panel);
         return;
     }
     /* A few cache lines of each row at a time, so that the lines being written stay in the first-level cache. */

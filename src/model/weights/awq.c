@@ -1,8 +1,7 @@
 #include "model/weights/awq.h"
 
-#include <xxhash.h>
-
 #include "base/half.h"
+#include "base/hash.h"
 #include "kernel/block.h"
 
 static int block_inputs(const tk_matrix *matrix)
@@ -42,7 +41,7 @@ tk_status tk_awq_pack_part(const tk_matrix *from, const tk_packed *to, int part,
     TK_TRY(tk_tensor_read(from->awq_scales, group * scales_bytes, scales_bytes, scales, err));
     /* Matrices that share a tensor read the same bytes, and differ in their first row. */
     const uint64_t seed = (uint64_t)from->first_row << 32 | (uint64_t)part;
-    *digest += XXH3_64bits_withSeed(scratch, (info.block_inputs + 1) * row_bytes + scales_bytes, seed);
+    *digest += tk_hash_bulk(scratch, (info.block_inputs + 1) * row_bytes + scales_bytes, seed);
     if (!to) return TK_OK;
 
     for (int first = 0; first < from->n; first += TK_PANEL_COLUMNS) {

@@ -1,7 +1,6 @@
 #include "model/weights/pack.h"
 
-#include <xxhash.h>
-
+#include "base/hash.h"
 #include "kernel/block.h"
 #include "model/weights/awq.h"
 #include "model/weights/quantize.h"
@@ -43,7 +42,7 @@ tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, voi
     float *floats = scratch;
     uint8_t *rows = (uint8_t *)(floats + from->k);
     TK_TRY(read_rows(from, first, count, rows, err));
-    *digest += XXH3_64bits_withSeed(rows, (size_t)count * row_bytes(from), (uint64_t)part);
+    *digest += tk_hash_bulk(rows, (size_t)count * row_bytes(from), (uint64_t)part);
     if (!to) return TK_OK;
 
     const size_t packed_row_bytes = tk_type_row_bytes(to->type, (size_t)to->k);
