@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernel/q8_page.h"
+
 static size_t key_bytes(int head_dim)
 {
     return (size_t)head_dim * TK_PAGE_TOKENS * sizeof(uint16_t);
@@ -69,7 +71,11 @@ static void score(const tk_attention *job, const uint8_t *page, int first_row, i
     _Alignas(64) uint16_t copy[TK_MAX_HEAD_DIM][TK_PANEL_COLUMNS];
     const uint16_t *keys = (const uint16_t *)(page + product.n_panels * product.panel_bytes);
     memset(copy, 0, product.panel_bytes);
-    for (int d = 0; d < dim; d++) memcpy(copy[d], keys + d * TK_PANEL_COLUMNS, rest * sizeof *keys);
+    /* In pieces of fixed sizes, since calls to memcpy() would take longer than the product. */
+#pragma GCC unroll 4
+    for (int size = TK_PANEL_COLUMNS / 2; size > 0; size /= 2)
+        for (int d = 0, at = rest & -2 * size; rest & size && d < dim; d++)
+            memcpy(copy[d] + at, keys + d * TK_PANEL_COLUMNS + at, size * sizeof *keys);
     product.weights = (const uint8_t *)copy;
     product.n_panels = 1;
     product.out += end - rest;
@@ -150,25 +156,37 @@ static void merge_rows(const tk_attention *job, row_range rows, const float *par
     }
 }
 
-static void visit_in_floats(const tk_attention *job, const page_visit *visit, row_range rows)
+/* The scratch memory holds each row's scores, then a page in F16, then the queries' records. */
+static uint8_t *expanded_page(const tk_attention *job)
 {
-    for (int first = rows.first; first < rows.end; first += FLOAT_BLOCK_ROWS) {
-        const row_range block = {first, TK_MIN(first + FLOAT_BLOCK_ROWS, rows.end)};
-        float *partials = visit->partials + (visit->totals ? 0 : first * tk_partial_floats(job->head_dim));
-        attend_in_floats(job, visit, block, partials);
-        if (visit->totals) merge_rows(job, block, partials, visit->totals);
-    }
-}
-
-/* The integer matmuls take their panels in pairs. */
-static bool has_integers(const tk_attention *job)
-{
-    return job->kernels->wide_attention && tk_padded_head(job->head_dim) % TK_COLUMN_STEP == 0 && job->scale > 0;
+    return (uint8_t *)job->scratch + TK_ATTENTION_ROWS * sizeof(tk_page_row);
 }
 
 static tk_record *query_records(const tk_attention *job)
 {
-    return (tk_record *)((tk_page_row *)job->scratch + TK_ATTENTION_ROWS);
+    return (tk_record *)(expanded_page(job) + tk_head_page_bytes(job->head_dim));
+}
+
+static void visit_in_floats(const tk_attention *job, page_visit visit, row_range rows)
+{
+    if (job->is_q8_0 && rows.first < rows.end) {
+        const int n_tokens = within_page(job->visible[rows.end - 1].end, visit.position);
+        tk_q8_page_expand(job->kernels, visit.page, job->head_dim, n_tokens, expanded_page(job));
+        visit.page = expanded_page(job);
+    }
+    for (int first = rows.first; first < rows.end; first += FLOAT_BLOCK_ROWS) {
+        const row_range block = {first, TK_MIN(first + FLOAT_BLOCK_ROWS, rows.end)};
+        float *partials = visit.partials + (visit.totals ? 0 : first * tk_partial_floats(job->head_dim));
+        attend_in_floats(job, &visit, block, partials);
+        if (visit.totals) merge_rows(job, block, partials, visit.totals);
+    }
+}
+
+/* The integer matmuls take their panels and their inputs in pairs. */
+static bool has_integers(const tk_attention *job)
+{
+    return job->kernels->wide_attention && tk_padded_head(job->head_dim) % TK_COLUMN_STEP == 0 &&
+           job->head_dim % 2 == 0 && job->scale > 0;
 }
 
 void tk_attention_prepare(const tk_attention *job)
@@ -178,48 +196,53 @@ void tk_attention_prepare(const tk_attention *job)
                                               query_records(job) + row, (size_t)job->n_rows);
 }
 
-static void visit_in_integers(const tk_attention *job, const page_visit *visit, row_range rows)
+/* `product` has the rows, and gets the page's keys or values as its weights. With `shares`, it is blended. */
+static void multiply_page(const tk_attention *job, const page_visit *visit, bool of_values, tk_matmul product,
+                          const tk_shares *shares)
 {
-    enum { FEW_ROWS = 8 }; /* for which a plain matmul is faster, since it does not unpack the values first */
     const tk_kernels *kernels = job->kernels;
-    const int dim = job->head_dim, n_rows = rows.end - rows.first, stride = tk_partial_floats(dim);
-    tk_page_row *page_rows = job->scratch;
-    kernels->matmul[TK_F16](&(tk_matmul){
-        .weights = visit->page,
-        .panel_bytes = tk_panel_bytes(TK_F16, dim),
-        .n_panels = TK_PAGE_TOKENS / TK_PANEL_COLUMNS,
-        .k = dim,
-        .m = n_rows,
-        .inputs = query_records(job) + rows.first,
-        .input_stride = (size_t)job->n_rows,
-        .out = page_rows->scores,
-        .out_stride = sizeof *page_rows / sizeof(float),
-        .next = visit->page + key_bytes(dim),
-    });
-    tk_softmax softmaxes[TK_ATTENTION_ROWS];
-    kernels->wide_attention->weigh_rows(page_rows, n_rows, job->scale, softmaxes);
-
-    tk_matmul product = {
-        .weights = visit->page + key_bytes(dim),
-        .panel_bytes = tk_panel_bytes(TK_F16, TK_PAGE_TOKENS),
-        .n_panels = tk_padded_head(dim) / TK_PANEL_COLUMNS,
-        .k = TK_PAGE_TOKENS,
-        .m = n_rows,
-        .inputs = &page_rows->weights,
-        .out = visit->partials + rows.first * stride,
-        .out_stride = (size_t)stride,
-        .next = visit->next,
-    };
-    if (visit->totals && n_rows > FEW_ROWS) {
-        tk_shares shares[TK_ATTENTION_ROWS];
-        merge_softmaxes(job, rows, softmaxes, visit->totals, shares);
-        product.out = visit->totals + rows.first * stride;
-        kernels->wide_attention->blend_product(&product, shares);
+    const int dim = job->head_dim;
+    const size_t weight_bytes = job->is_q8_0 ? 1 : 2, values_at = (size_t)dim * TK_PAGE_TOKENS * weight_bytes;
+    product.weights = visit->page + (of_values ? values_at : 0);
+    product.k = of_values ? TK_PAGE_TOKENS : dim;
+    product.n_panels = (of_values ? tk_padded_head(dim) : TK_PAGE_TOKENS) / TK_PANEL_COLUMNS;
+    product.panel_bytes = (size_t)product.k * TK_PANEL_COLUMNS * weight_bytes;
+    if (job->is_q8_0) {
+        const uint16_t *scales = (const uint16_t *)(visit->page + tk_q8_scale_at(dim, of_values, 0, 0));
+        product.next = visit->next + (of_values ? values_at : 0);
+        kernels->wide_attention->q8_product(&product, scales, of_values, shares);
         return;
     }
-    kernels->matmul[TK_F16](&product);
-    for (int i = 0; i < n_rows; i++) *softmax_of(job, product.out, i) = softmaxes[i];
-    if (visit->totals) merge_rows(job, rows, product.out, visit->totals);
+    product.next = of_values ? visit->next : visit->page + values_at;
+    if (shares)
+        kernels->wide_attention->blend_product(&product, shares);
+    else
+        kernels->matmul[TK_F16](&product);
+}
+
+static void visit_in_integers(const tk_attention *job, const page_visit *visit, row_range rows)
+{
+    enum { FEW_ROWS = 8 }; /* for which a plain F16 matmul is faster, since it does not unpack the values first */
+    const int n_rows = rows.end - rows.first, stride = tk_partial_floats(job->head_dim);
+    tk_page_row *page_rows = job->scratch;
+    const tk_matmul scores = {.m = n_rows,
+                              .inputs = query_records(job) + rows.first,
+                              .input_stride = (size_t)job->n_rows,
+                              .out = page_rows->scores,
+                              .out_stride = sizeof *page_rows / sizeof(float)};
+    multiply_page(job, visit, false, scores, NULL);
+    tk_softmax softmaxes[TK_ATTENTION_ROWS];
+    job->kernels->wide_attention->weigh_rows(page_rows, n_rows, job->scale, softmaxes);
+
+    const bool blends = visit->totals && (n_rows > FEW_ROWS || job->is_q8_0);
+    float *out = (blends ? visit->totals : visit->partials) + rows.first * stride;
+    tk_shares shares[TK_ATTENTION_ROWS];
+    if (blends) merge_softmaxes(job, rows, softmaxes, visit->totals, shares);
+    const tk_matmul sums = {.m = n_rows, .inputs = &page_rows->weights, .out = out, .out_stride = (size_t)stride};
+    multiply_page(job, visit, true, sums, blends ? shares : NULL);
+    if (blends) return;
+    for (int i = 0; i < n_rows; i++) *softmax_of(job, out, i) = softmaxes[i];
+    if (visit->totals) merge_rows(job, rows, out, visit->totals);
 }
 
 /* The rows among these that see some key from `begin` on, and some key before `end`. */
@@ -236,9 +259,9 @@ static void visit_page(const tk_attention *job, const page_visit *visit)
     const row_range rows = rows_seeing(job, (row_range){0, job->n_rows}, first_key, last_key + 1);
     const row_range whole =
         has_integers(job) ? rows_seeing(job, rows, last_key, first_key + 1) : (row_range){rows.end, rows.end};
-    visit_in_floats(job, visit, (row_range){rows.first, whole.first});
+    visit_in_floats(job, *visit, (row_range){rows.first, whole.first});
     if (whole.first < whole.end) visit_in_integers(job, visit, whole);
-    visit_in_floats(job, visit, (row_range){whole.end, rows.end});
+    visit_in_floats(job, *visit, (row_range){whole.end, rows.end});
 }
 
 void tk_attention_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next, float *partials)

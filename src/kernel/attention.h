@@ -37,6 +37,7 @@ TK_INLINE int tk_partial_floats(int head_dim)
 typedef struct {
     const tk_kernels *kernels;
     int head_dim;
+    bool is_q8_0; /* the pages are those of q8_page.h */
     float scale;
     int n_rows;           /* at most TK_ATTENTION_ROWS */
     const float *queries; /* n_rows of head_dim */
@@ -48,7 +49,8 @@ typedef struct {
 
 TK_INLINE size_t tk_attention_scratch_bytes(int head_dim)
 {
-    return TK_ATTENTION_ROWS * (sizeof(tk_page_row) + tk_record_count(TK_INPUT_WIDE, head_dim) * sizeof(tk_record));
+    return tk_head_page_bytes(head_dim) +
+           TK_ATTENTION_ROWS * (sizeof(tk_page_row) + tk_record_count(TK_INPUT_WIDE, head_dim) * sizeof(tk_record));
 }
 
 /* Once the job is filled in, and before its first page. */

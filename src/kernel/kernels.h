@@ -49,6 +49,9 @@ typedef struct {
     void (*exponentials)(float *x, int n);
     /* The F16 matmul of a page's values, and then `blend` of each row of job->out with its product, to the bit. */
     void (*blend_product)(const tk_matmul *job, const tk_shares *shares);
+    /* The same for the keys or values of a Q8_0 page, whose weights are bytes. It blends only if it has `shares`.
+     * job->next is the same place in the next page. */
+    void (*q8_product)(const tk_matmul *job, const uint16_t *scales, bool of_values, const tk_shares *shares);
 } tk_wide_attention;
 
 enum { TK_DELTA_COLUMNS = 32, TK_DELTA_TOKENS = 32 };

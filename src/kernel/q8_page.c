@@ -7,18 +7,6 @@
 
 enum { COLUMNS = TK_PANEL_COLUMNS };
 
-/* The page holds the keys' codes, the values' codes, then the keys' and the values' scales, each by group and token. */
-static size_t values_at(int head_dim)
-{
-    return (size_t)head_dim * TK_PAGE_TOKENS;
-}
-
-static size_t scale_at(int head_dim, bool of_value, int dimension, int token)
-{
-    const int group = of_value * TK_CEIL_DIV(head_dim, TK_GROUP) + dimension / TK_GROUP;
-    return tk_head_page_bytes(head_dim) / 2 + ((size_t)group * TK_PAGE_TOKENS + token) * sizeof(uint16_t);
-}
-
 /* The codes follow the scale as it is stored. A NaN reaches the scale, and so the output. */
 static void quantize(uint8_t *page, int head_dim, bool is_value, int token, const float *in, int8_t *codes)
 {
@@ -28,7 +16,7 @@ static void quantize(uint8_t *page, int head_dim, bool is_value, int token, cons
         for (int d = first; d < end; d++)
             if (fabsf(in[d]) > largest || isnan(in[d])) largest = fabsf(in[d]);
         const uint16_t stored = tk_f16_from_float(largest / 127);
-        memcpy(page + scale_at(head_dim, is_value, first, token), &stored, sizeof stored);
+        memcpy(page + tk_q8_scale_at(head_dim, is_value, first, token), &stored, sizeof stored);
         const float scale = tk_f16_to_float(stored);
         const bool is_usable = scale > 0 && isfinite(scale);
         for (int d = first; d < end; d++) {
@@ -47,7 +35,7 @@ void tk_q8_page_write(uint8_t *page, int head_dim, int token, const float *key, 
 
     quantize(page, head_dim, true, token, value, codes);
     for (int d = head_dim; d < tk_padded_head(head_dim); d++) codes[d] = 0;
-    uint8_t *values = page + values_at(head_dim) + token * COLUMNS;
+    uint8_t *values = page + tk_q8_values_at(head_dim) + token * COLUMNS;
     for (int d = 0; d < head_dim; d += COLUMNS) memcpy(values + d * TK_PAGE_TOKENS, codes + d, COLUMNS);
 }
 
@@ -57,7 +45,7 @@ static void expand_keys(const tk_kernels *kernels, const uint8_t *page, int head
     for (int d = 0; d < head_dim; d += TK_GROUP) {
         const int n_rows = TK_MIN(TK_GROUP, head_dim - d), at = token * head_dim + d * COLUMNS;
         const int8_t *codes = (const int8_t *)page + at;
-        const uint16_t *scales = (const uint16_t *)(page + scale_at(head_dim, false, d, token));
+        const uint16_t *scales = (const uint16_t *)(page + tk_q8_scale_at(head_dim, false, d, token));
         if (n_tokens >= COLUMNS) {
             kernels->scale_columns(out + at, codes, scales, n_rows);
             continue;
@@ -76,8 +64,8 @@ void tk_q8_page_expand(const tk_kernels *kernels, const uint8_t *page, int head_
     for (int token = 0; token < n_tokens; token += COLUMNS)
         expand_keys(kernels, page, head_dim, token, n_tokens - token, (uint16_t *)out);
     for (int d = 0; d < head_dim; d += COLUMNS) {
-        const size_t at = values_at(head_dim) + (size_t)d * TK_PAGE_TOKENS;
+        const size_t at = tk_q8_values_at(head_dim) + (size_t)d * TK_PAGE_TOKENS;
         kernels->scale_rows((uint16_t *)out + at, (const int8_t *)page + at,
-                            (const uint16_t *)(page + scale_at(head_dim, true, d, 0)), n_tokens);
+                            (const uint16_t *)(page + tk_q8_scale_at(head_dim, true, d, 0)), n_tokens);
     }
 }

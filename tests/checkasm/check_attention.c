@@ -12,6 +12,44 @@ static double stored(float value)
     return tk_f16_to_float(tk_f16_from_float(value));
 }
 
+static size_t page_bytes_of(const tk_attention *job)
+{
+    return job->is_q8_0 ? tk_q8_page_bytes(job->head_dim) : tk_head_page_bytes(job->head_dim);
+}
+
+/* What Q8_0 makes of a row, by its definition. */
+static void round_to_q8(const float *in, int dim, float *out)
+{
+    for (int d = 0; d < dim; d++) {
+        float largest = 0;
+        for (int i = d - d % 32; i < TK_MIN(d - d % 32 + 32, dim); i++) largest = fmaxf(largest, fabsf(in[i]));
+        const float scale = (float)stored(largest / 127);
+        out[d] = scale ? (float)lrintf(in[d] / scale) * scale : 0;
+    }
+}
+
+/* The keys and values are left as Q8_0 pages round them. Unwritten tokens are NaN. */
+static uint8_t *write_pages(const check *c, const tk_attention *job, float *keys, float *values, int n_tokens)
+{
+    const int dim = job->head_dim;
+    const size_t size_bytes = TK_CEIL_DIV(n_tokens, TK_PAGE_TOKENS) * page_bytes_of(job);
+    uint8_t *pages = memset(allocate(size_bytes), 0xff, size_bytes);
+    for (int token = 0; token < n_tokens; token++, keys += dim, values += dim) {
+        uint8_t *page = pages + token / TK_PAGE_TOKENS * page_bytes_of(job);
+        if (!job->is_q8_0) {
+            tk_head_page_write(c->variant, page, dim, token % TK_PAGE_TOKENS, keys, values);
+            continue;
+        }
+        float rounded[2][TK_MAX_HEAD_DIM];
+        tk_q8_page_write(page, dim, token % TK_PAGE_TOKENS, keys, values);
+        round_to_q8(keys, dim, rounded[0]);
+        round_to_q8(values, dim, rounded[1]);
+        memcpy(keys, rounded[0], dim * sizeof *keys);
+        memcpy(values, rounded[1], dim * sizeof *values);
+    }
+    return pages;
+}
+
 static void by_formula(const tk_attention *job, const float *keys, const float *values, int row, float *out)
 {
     const int dim = job->head_dim;
@@ -29,7 +67,7 @@ static void by_formula(const tk_attention *job, const float *keys, const float *
 static void by_pages(const tk_attention *job, const uint8_t *pages, int n_pages, bool fused, float *scratch, float *out)
 {
     float *totals = scratch, *partials = scratch + TK_ATTENTION_ROWS * tk_partial_floats(job->head_dim);
-    const size_t page_bytes = tk_head_page_bytes(job->head_dim);
+    const size_t page_bytes = page_bytes_of(job);
     tk_attention_prepare(job);
     tk_attention_start(job, totals);
     for (int page = 0; page < n_pages; page++, pages += page_bytes) {
@@ -56,9 +94,10 @@ static int pick_head_dim(check *c)
                                            : 2 * tk_random_int(&c->random, 1, 40);
 }
 
-bool check_attention(check *c, int timed_rows)
+bool check_attention(check *c, int kind)
 {
-    const int dim = pick_head_dim(c), most_rows = tk_random_int(&c->random, 0, 3) ? 20 : 70;
+    const int dim = pick_head_dim(c), most_rows = kind & ATTENTION_OF_A_TOKEN ? 8 : 60;
+    const int timed_rows = kind & ATTENTION_OF_A_TOKEN ? 6 : TK_ATTENTION_ROWS;
     const int n_rows = c->timing ? timed_rows : tk_random_int(&c->random, 1, most_rows),
               group = c->timing ? 6 : tk_random_int(&c->random, 1, 4);
     const int n_tokens = c->timing ? 4096 : tk_random_int(&c->random, n_rows, 220),
@@ -66,20 +105,20 @@ bool check_attention(check *c, int timed_rows)
     const int window = c->timing || tk_random_int(&c->random, 0, 1) ? n_tokens : tk_random_int(&c->random, 1, 150);
     snprintf(c->shape, sizeof c->shape, "%d rows, %d keys of %d", n_rows, window, dim);
 
-    const float *keys = random_floats(c, (size_t)n_tokens * dim, 2),
-                *values = random_floats(c, (size_t)n_tokens * dim, 2);
-    const size_t page_bytes = tk_head_page_bytes(dim), out_bytes = (size_t)n_rows * dim * sizeof(float);
-    uint8_t *pages = memset(allocate(n_pages * page_bytes), 0xff, n_pages * page_bytes); /* unwritten tokens are NaN */
-    for (int token = 0; token < n_tokens; token++)
-        tk_head_page_write(c->variant, pages + token / TK_PAGE_TOKENS * page_bytes, dim, token % TK_PAGE_TOKENS,
-                           keys + token * dim, values + token * dim);
-
+    float *keys = random_floats(c, (size_t)n_tokens * dim, 2), *values = random_floats(c, (size_t)n_tokens * dim, 2);
+    for (int i = 0; i < n_tokens * dim; i++) { /* so that the scales of tokens and of groups differ */
+        keys[i] /= (float)(1 + i / TK_GROUP % 3);
+        values[i] /= (float)(1 + i / TK_GROUP % 7);
+    }
+    const size_t out_bytes = (size_t)n_rows * dim * sizeof(float);
     tk_attention job = {.kernels = c->variant,
                         .head_dim = dim,
+                        .is_q8_0 = kind & ATTENTION_Q8_0,
                         .scale = 1 / sqrtf((float)dim),
                         .n_rows = n_rows,
                         .queries = random_floats(c, (size_t)n_rows * dim, 2),
                         .scratch = allocate(tk_attention_scratch_bytes(dim))};
+    const uint8_t *pages = write_pages(c, &job, keys, values, n_tokens);
     for (int row = 0; row < n_rows; row++) {
         job.visible[row].end = n_tokens - (n_rows - 1 - row) / group;
         job.visible[row].begin = TK_MAX(job.visible[row].end - window, 0);
@@ -100,17 +139,6 @@ bool check_attention(check *c, int timed_rows)
         return false;
     by_pages(&job, pages, n_pages, false, scratch, found);
     return same_bytes(c, found, singly, out_bytes);
-}
-
-/* What Q8_0 makes of a row, by its definition. */
-static void round_to_q8(const float *in, int dim, float *out)
-{
-    for (int d = 0; d < dim; d++) {
-        float largest = 0;
-        for (int i = d - d % 32; i < TK_MIN(d - d % 32 + 32, dim); i++) largest = fmaxf(largest, fabsf(in[i]));
-        const float scale = (float)stored(largest / 127);
-        out[d] = scale ? (float)lrintf(in[d] / scale) * scale : 0;
-    }
 }
 
 /* An expanded page is the F16 page of the rounded rows, whatever the later tokens hold. */

@@ -44,9 +44,10 @@ bool check_rope(check *c, int adjacent);
 bool check_page_weights(check *c, int unused);
 bool check_convolve(check *c, int unused);
 bool check_delta(check *c, int unused);
-bool check_attention(check *c, int timed_rows);
+bool check_attention(check *c, int kind);
 bool check_q8_page(check *c, int unused);
 
+enum { ATTENTION_OF_A_TOKEN = 1, ATTENTION_Q8_0 = 2 }; /* flags */
 enum { COMBINE_ADD, COMBINE_BLEND, COMBINE_SWIGLU, COMBINE_GEGLU, COMBINE_SIGMOID_GATE };
 
 #endif

@@ -12,7 +12,6 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "checkasm.h"
-#include "kernel/attention.h"
 
 enum { CASES = 24, MAX_ALLOCATIONS = 64, TIMING_NS = 200000000 };
 
@@ -43,8 +42,10 @@ static const struct {
               {"rope_adjacent", check_rope, true},
               {"rope_halves", check_rope, false},
               {"page_weights", check_page_weights, 0},
-              {"attention", check_attention, TK_ATTENTION_ROWS},
-              {"attention_of_a_token", check_attention, 6},
+              {"attention", check_attention, 0},
+              {"attention_q8_0", check_attention, ATTENTION_Q8_0},
+              {"attention_of_a_token", check_attention, ATTENTION_OF_A_TOKEN},
+              {"attention_of_a_token_q8_0", check_attention, ATTENTION_OF_A_TOKEN | ATTENTION_Q8_0},
               {"q8_page", check_q8_page, 0},
 #define X(NAME, name, inputs, bytes) {"matmul_" #name, check_matmul, TK_##NAME},
               TK_EACH_TYPE(X)

@@ -28,14 +28,13 @@ static size_t partials_bytes(const tk_layer *layer, int n_rows)
     return (size_t)n_rows * tk_partial_floats(layer->head_dim) * sizeof(float);
 }
 
-/* A tile's totals, one page's partials, its queries, an expanded page, and the kernels' own. */
+/* A tile's totals, one page's partials, its queries, and the kernels' own. */
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model)
 {
     size_t size_bytes = 0;
     for (const tk_layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
-        size_bytes =
-            TK_MAX(size_bytes, 3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_head_page_bytes(layer->head_dim) +
-                                   tk_attention_scratch_bytes(layer->head_dim));
+        size_bytes = TK_MAX(size_bytes,
+                            3 * partials_bytes(layer, TK_ATTENTION_ROWS) + tk_attention_scratch_bytes(layer->head_dim));
     return size_bytes;
 }
 
@@ -63,6 +62,12 @@ static float *head_in(const attention_job *job, const tile *t, tk_slot slot, int
     return tk_cpu_row_of(job->cpu, slot, t->slot_row + in_span / job->group) + head * job->layer->head_dim;
 }
 
+static void prefetch_head(const attention_job *job, const tile *t, tk_slot slot, int row)
+{
+    if (row + TK_CPU_ROWS_AHEAD < t->rows.n_rows)
+        tk_cpu_prefetch(head_in(job, t, slot, row + TK_CPU_ROWS_AHEAD), t->rows.head_dim);
+}
+
 static void find_tile(const attention_job *job, int index, tile *t)
 {
     const tk_layer *layer = job->layer;
@@ -81,6 +86,7 @@ static void find_tile(const attention_job *job, int index, tile *t)
     tk_attention *rows = &t->rows;
     rows->kernels = job->cpu->kernels;
     rows->head_dim = layer->head_dim;
+    rows->is_q8_0 = job->cpu->model->kv.is_q8_0;
     rows->scale = job->op->scale;
     rows->n_rows = TK_MIN(job->tile_rows, tk_range_size(tokens) * job->group - t->first_row);
     const int first_index = span->depth + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
@@ -96,27 +102,23 @@ static void find_tile(const attention_job *job, int index, tile *t)
 static void gather_queries(const attention_job *job, tile *t, int thread)
 {
     float *queries = scratch_part(job, thread, 2);
-    for (int row = 0; row < t->rows.n_rows; row++)
+    for (int row = 0; row < t->rows.n_rows; row++) {
+        prefetch_head(job, t, job->op->in, row);
         memcpy(queries + row * t->rows.head_dim, head_in(job, t, job->op->in, row), t->rows.head_dim * sizeof(float));
+    }
     t->rows.queries = queries;
-    t->rows.scratch = (uint8_t *)scratch_part(job, thread, 3) + tk_head_page_bytes(t->rows.head_dim);
+    t->rows.scratch = scratch_part(job, thread, 3);
     tk_attention_prepare(&t->rows);
 }
 
 /* Without `totals`, it only fills `partials`. */
-static void attend(const attention_job *job, const tile *t, int page, float *partials, float *totals, int thread)
+static void attend(const attention_job *job, const tile *t, int page, float *partials, float *totals)
 {
     const tk_kv_shape *shape = &job->cpu->model->kv;
     const uint8_t *head = tk_kv_head(shape, t->pages, page, job->layer, t->kv_head);
     const uint8_t *next = page + 1 < t->end_page
                               ? tk_kv_head(shape, t->pages, page + 1, job->layer, t->kv_head)
                               : tk_kv_head(shape, t->pages, t->first_page, job->layer, t->kv_head + 1);
-    if (shape->is_q8_0) {
-        uint8_t *expanded = (uint8_t *)scratch_part(job, thread, 3);
-        const int n_tokens = TK_MIN(t->rows.visible[t->rows.n_rows - 1].end - page * TK_PAGE_TOKENS, TK_PAGE_TOKENS);
-        tk_q8_page_expand(t->rows.kernels, head, job->layer->head_dim, n_tokens, expanded);
-        head = expanded;
-    }
     if (totals)
         tk_attention_add_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials, totals);
     else
@@ -125,8 +127,10 @@ static void attend(const attention_job *job, const tile *t, int page, float *par
 
 static void finish(const attention_job *job, const tile *t, const float *totals)
 {
-    for (int row = 0; row < t->rows.n_rows; row++)
+    for (int row = 0; row < t->rows.n_rows; row++) {
+        prefetch_head(job, t, job->op->out, row);
         tk_attention_finish(&t->rows, totals, row, head_in(job, t, job->op->out, row));
+    }
 }
 
 static void run_tiles(void *context, int first, int end, int thread)
@@ -138,7 +142,7 @@ static void run_tiles(void *context, int first, int end, int thread)
         find_tile(job, index, &t);
         gather_queries(job, &t, thread);
         tk_attention_start(&t.rows, totals);
-        for (int page = t.first_page; page < t.end_page; page++) attend(job, &t, page, partials, totals, thread);
+        for (int page = t.first_page; page < t.end_page; page++) attend(job, &t, page, partials, totals);
         finish(job, &t, totals);
     }
 }
@@ -159,7 +163,7 @@ static void run_pages(void *context, int first, int end, int thread)
             gather_queries(job, &t, thread);
         }
         const int page = t.first_page + unit % job->max_pages;
-        if (page < t.end_page) attend(job, &t, page, shared_partials(job, unit), NULL, thread);
+        if (page < t.end_page) attend(job, &t, page, shared_partials(job, unit), NULL);
     }
 }
 

@@ -60,15 +60,6 @@ static void bind(tk_cpu *cpu, const tk_micro_batch *batch)
         }
 }
 
-int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work)
-{
-    int count = 0;
-    while (count < n_work && work[count].batch == cpu->batch && work[count].op == work->op + count &&
-           tk_work_is_whole(cpu->model, &work[count]))
-        count++;
-    return count;
-}
-
 /* Returns how many pieces of work it did. */
 static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
 {

@@ -65,6 +65,14 @@ static inline float *tk_cpu_row_of(const tk_cpu *cpu, tk_slot slot, int row)
     return tk_cpu_row_of_copy(cpu, 0, slot, row);
 }
 
+/* A step that takes a short piece of each row prefetches it this many rows ahead, since the hardware does not. */
+enum { TK_CPU_ROWS_AHEAD = 12 };
+
+TK_INLINE void tk_cpu_prefetch(const float *values, int n)
+{
+    for (int i = 0; i < n; i += 16) __builtin_prefetch(values + i, 0, 2);
+}
+
 static inline void *tk_cpu_scratch(const tk_cpu *cpu, int thread)
 {
     return cpu->scratch + (size_t)thread * cpu->scratch_bytes;
@@ -102,7 +110,15 @@ void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_delta_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_route_step(tk_cpu *cpu, const tk_op *op);
 
-int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work);
+/* How many pieces of work, from the first on, are whole and consecutive operations of the current micro-batch. */
+static inline int tk_cpu_count_whole(const tk_cpu *cpu, const tk_work *work, int n_work)
+{
+    int count = 0;
+    while (count < n_work && work[count].batch == cpu->batch && work[count].op == work->op + count &&
+           tk_work_is_whole(cpu->model, &work[count]))
+        count++;
+    return count;
+}
 
 typedef struct {
     const tk_work *work;

@@ -103,8 +103,11 @@ static void run_tile(const matmul_job *job, const tile *t, float *scratch)
     if (to->second) multiply(job, t, to->second, following, second);
 
     const tk_slot slot = (to->combine ? to->combine : to->matmul)->out;
+    const size_t slot_stride =
+        slot == TK_SLOT_LOGITS ? (size_t)cpu->model->n_vocab : cpu->host->slots[job->copy][slot].stride;
     for (int row = 0; row < t->n_rows; row++, first += stride, second += stride) {
         float *out = tk_cpu_row_of_copy(cpu, job->copy, slot, job->rows.begin + t->first_row + row) + t->first_column;
+        if (row + TK_CPU_ROWS_AHEAD < t->n_rows) tk_cpu_prefetch(out + TK_CPU_ROWS_AHEAD * slot_stride, n);
         if (!to->combine)
             memcpy(out, first, (size_t)n * sizeof *out);
         else if (to->second)

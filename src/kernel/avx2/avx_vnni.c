@@ -30,6 +30,11 @@ TK_INLINE vi alternate_lanes(vi a, vi b, int first)
                                            : _mm256_shuffle_ps((__m256)a, (__m256)b, 0x88)));
 }
 
+TK_INLINE vi pick_lanes(const void *eight, vi indices)
+{
+    return (vi)_mm256_permutevar8x32_epi32(_mm256_loadu_si256(eight), (__m256i)indices);
+}
+
 TK_INLINE void store_as_words(int16_t *to, vi a, vi b)
 {
     _mm256_storeu_si256((__m256i *)to, swap_middle(_mm256_packs_epi32((__m256i)a, (__m256i)b)));

@@ -21,6 +21,11 @@ TK_INLINE vi alternate_lanes(vi a, vi b, int first)
     return (vi)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(2 * vi_lane_numbers() + first), (__m512i)b);
 }
 
+TK_INLINE vi pick_lanes(const void *eight, vi indices)
+{
+    return (vi)_mm512_permutexvar_epi32((__m512i)indices, _mm512_castsi256_si512(_mm256_loadu_si256(eight)));
+}
+
 TK_INLINE void store_as_words(int16_t *to, vi a, vi b)
 {
     const __m512i packed = _mm512_packs_epi32((__m512i)a, (__m512i)b);

@@ -4,6 +4,7 @@
  * dot_words(total, a, b)           the same for 2 signed 16-bit values
  * join_halves(low, high)           the low 16 bits of both, in each lane
  * alternate_lanes(a, b, first)     every second lane of `a` and then of `b`, from lane `first`
+ * pick_lanes(eight, indices)       in each lane, one of the eight 32-bit values at that address
  * store_as_words(to, a, b)         the lanes of `a` and then of `b`, in 16 bits */
 #include "kernel/simd/matmul_float.h"
 #include "kernel/vnni/attention.h"

@@ -4,6 +4,7 @@
 
 #include "kernel/simd/rowwise.h"
 #include "kernel/vnni/matmul.h"
+#include "kernel/vnni/q8_page.h"
 #include "kernel/vnni/quantize.h"
 
 enum { PAGE_VECTORS = TK_PAGE_TOKENS / LANES };
@@ -80,6 +81,6 @@ static void blend_product(const tk_matmul *job, const tk_shares *shares)
     multiply_strips(TK_F16, &values, true, shares);
 }
 
-static const tk_wide_attention wide_attention = {weigh_rows, exponentials, blend_product};
+static const tk_wide_attention wide_attention = {weigh_rows, exponentials, blend_product, q8_product};
 
 #endif

@@ -125,31 +125,29 @@ TK_INLINE void unpack(tile t, strip *to, int v)
         unpack_wide(t, to, v);
 }
 
-/* Meanwhile it prefetches the packed weights of the same columns' next slab, or of the job that comes next. */
-TK_INLINE void multiply_strip(tk_type type, const tk_matmul *job, int column, int slab, bool blends,
-                              const tk_shares *shares)
+TK_INLINE tile strip_tile(tk_type type, const tk_matmul *job, int column, int slab, const strip *weights)
 {
-    const bool is_last = (slab + 1) * tk_record_inputs(format_of(type)) >= job->k;
-    const int next_column = column + is_last * job->n_panels * TK_PANEL_COLUMNS, next_slab = is_last ? 0 : slab + 1;
-    const int share = (int)TK_MIN((size_t)slab_bytes(type), job->panel_bytes) / PANEL_VECTORS;
-    const int rows = rows_in_strip_tile(type), n_tiles = TK_MAX(job->m / rows, 1);
-    const int step = TK_ROUND_UP(TK_CEIL_DIV(share, n_tiles), LINE_BYTES);
-    strip weights;
-    const uint8_t *ahead[STRIP_VECTORS];
-    for (int v = 0; v < STRIP_VECTORS; v++) {
-        unpack(direct_tile(type, job, column + v * LANES, slab), &weights, v);
-        const int vector = next_column / LANES + v;
-        ahead[v] =
-            beyond(slab_at(type, job, vector / PANEL_VECTORS, next_slab), (size_t)(vector % PANEL_VECTORS * share));
-    }
     tile t = direct_tile(type, job, column, slab);
     t.direct = false;
-    t.strip = &weights;
-    t.blends = blends;
+    t.strip = weights;
+    return t;
+}
+
+TK_INLINE tile blending(tile t, const tk_shares *shares)
+{
+    t.blends = true;
     t.shares = shares;
+    return t;
+}
+
+/* Passes every row over a strip. Meanwhile it prefetches `ahead_bytes` from each address in `ahead`. */
+TK_INLINE void pass_strip(tile t, int m, const uint8_t *const ahead[], int ahead_bytes)
+{
+    const int rows = rows_in_strip_tile(t.type), n_tiles = TK_MAX(m / rows, 1);
+    const int step = TK_ROUND_UP(TK_CEIL_DIV(ahead_bytes, n_tiles), LINE_BYTES);
     int row = 0;
-    for (int fetched = 0; row + rows <= job->m; row += rows) {
-        for (const int end = TK_MIN(fetched + step, share); fetched < end; fetched += LINE_BYTES)
+    for (int fetched = 0; row + rows <= m; row += rows) {
+        for (const int end = TK_MIN(fetched + step, ahead_bytes); fetched < end; fetched += LINE_BYTES)
             for (int v = 0; v < STRIP_VECTORS; v++) prefetch(ahead[v], fetched);
         UNROLL
         for (int r = 0; r < rows; r++) UNROLL
@@ -158,17 +156,30 @@ TK_INLINE void multiply_strip(tk_type type, const tk_matmul *job, int column, in
         FORGET(t.strip); /* or the compiler copies what every tile reads of it to the stack */
         multiply(t, rows, row);
     }
-    for (; row + 2 <= job->m; row += 2) multiply(t, 2, row);
-    if (row < job->m) multiply(t, 1, row);
+    for (; row + 2 <= m; row += 2) multiply(t, 2, row);
+    if (row < m) multiply(t, 1, row);
 }
 
-/* All the columns go together, so that a slab's records are fetched once. */
+/* All the columns go together, so that a slab's records are fetched once. Each strip prefetches the same columns' next
+ * slab, or the first slab of the job that comes next. */
 TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, const tk_shares *shares)
 {
     const int n = job->n_panels * TK_PANEL_COLUMNS, n_slabs = (int)tk_record_count(format_of(type), job->k);
+    const int vector_bytes = (int)TK_MIN((size_t)slab_bytes(type), job->panel_bytes) / PANEL_VECTORS;
     for (int slab = 0; slab < n_slabs; slab++)
-        for (int column = 0; column < n; column += STRIP_COLUMNS)
-            multiply_strip(type, job, column, slab, blends, shares);
+        for (int column = 0; column < n; column += STRIP_COLUMNS) {
+            const bool is_last = slab + 1 == n_slabs;
+            strip weights;
+            const uint8_t *ahead[STRIP_VECTORS];
+            for (int v = 0; v < STRIP_VECTORS; v++) {
+                unpack(direct_tile(type, job, column + v * LANES, slab), &weights, v);
+                const int vector = (column + (is_last ? n : 0)) / LANES + v;
+                ahead[v] = beyond(slab_at(type, job, vector / PANEL_VECTORS, is_last ? 0 : slab + 1),
+                                  (size_t)(vector % PANEL_VECTORS) * vector_bytes);
+            }
+            const tile t = strip_tile(type, job, column, slab, &weights);
+            pass_strip(blends ? blending(t, shares) : t, job->m, ahead, vector_bytes);
+        }
 }
 
 TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
