@@ -7,10 +7,12 @@
 static const char HOW_TO_CALL[] =
     "To use a tool, write its name and its arguments as JSON in this form:\n"
     "<tool_call>\n{\"name\": \"tool_name\", \"arguments\": {\"parameter\": \"value\"}}\n</tool_call>\n"
-    "The result comes back between <tool_response> and </tool_response>. If no tool is needed, answer directly.";
+    "When its result comes back, answer in your own words. If no tool is needed, answer directly.";
 
-/* Without this, a small model that was not trained on results mostly ignores them or calls the tool again. */
-static const char AFTER_RESULTS[] = "\nUse this result to answer my request.";
+/* Results are set off in plain words. Given them between tags, SmolLM2-1.7B wrote the tags back instead of an answer in
+ * 5 of 5 chats; with these two lines it answered all 5. */
+static const char BEFORE_RESULT[] = "The tool returned:\n";
+static const char AFTER_RESULTS[] = "\n\nUse this result to answer me, or call another tool if you need more.";
 
 bool tk_describe_tools(json_t *messages, const json_t *tools)
 {
@@ -35,9 +37,8 @@ static void append_user_side(tk_buffer *text, const json_t *message)
         tk_append_paragraph(text, tk_message_text(message));
         return;
     }
-    tk_buffer_append_text(text, text->size ? "\n<tool_response>\n" : "<tool_response>\n");
+    tk_buffer_printf(text, "%s%s", text->size ? "\n\n" : "", BEFORE_RESULT);
     tk_append_string(text, tk_message_text(message));
-    tk_buffer_append_text(text, "\n</tool_response>");
 }
 
 /* Results share a turn with each other and with the user's messages beside them. */
