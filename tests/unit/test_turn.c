@@ -386,6 +386,7 @@ static void names_the_faulty_field(void **state)
         {"`messages`: [{`role`: `user`, `content`: [{`type`: `image_url`}]}]", TK_UNSUPPORTED, "image_url"},
         {"`messages`: [{`role`: `user`, `content`: [`a`]}]", TK_INVALID, "content part"},
         {"`messages`: [{`role`: `assistant`, `tool_calls`: [{}]}]", TK_INVALID, "tool_calls[0].function.name"},
+        {"`messages`: [{`role`: `assistant`, `content`: `a`}]", TK_INVALID, "user and assistant take turns"},
         {"`tools`: {}", TK_INVALID, "tools must be"},
         {"`tools`: [{`type`: `web_search`}]", TK_UNSUPPORTED, "tools[0]"},
         {"`tools`: [{`function`: {`name`: `a[`}}]", TK_INVALID, "function.name"},

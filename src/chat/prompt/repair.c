@@ -43,10 +43,11 @@ bool tk_repair_turns(const json_t *messages, bool skips_calls, json_t *out)
 {
     json_t *joined = json_array();
     bool done = joined && join_neighbours(messages, joined), user_has_spoken = false;
+    const bool has_user = tk_messages_last_user(messages) < json_array_size(messages);
     for (size_t at = 0; done && at < json_array_size(joined); at++) {
         json_t *message = json_array_get(joined, at);
         const bool is_user = tk_message_is(message, "user"), is_assistant = tk_message_is(message, "assistant");
-        if (is_assistant && !user_has_spoken) done = tk_messages_add(out, json_array_size(out), "user", "");
+        if (is_assistant && !user_has_spoken && has_user) done = tk_messages_add(out, json_array_size(out), "user", "");
         if (is_user && user_has_spoken) done = tk_messages_add(out, json_array_size(out), "assistant", ACKNOWLEDGEMENT);
         if (is_user || is_assistant) user_has_spoken = is_user || (skips_calls && tk_message_calls(message));
         if (is_assistant && !skips_calls && tk_message_calls(message))

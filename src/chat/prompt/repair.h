@@ -8,7 +8,8 @@
 
 #include <jansson.h>
 
-/* Fills `out` with the messages, made to alternate between the user and the assistant and to start with the user. If
+/* Fills `out` with the messages, made to alternate between the user and the assistant and to start with the user, if
+ * they speak at all. If
  * `skips_calls`, calls and results take no turn. */
 bool tk_repair_turns(const json_t *messages, bool skips_calls, json_t *out);
 
