@@ -104,6 +104,11 @@ bool tk_dialect_reasons(const tk_dialect *dialect)
     return dialect->reasons;
 }
 
+bool tk_dialect_hides_think_tags(const tk_dialect *dialect)
+{
+    return tk_tokenizer_is_control(dialect->tokenizer, tk_tokenizer_find(dialect->tokenizer, dialect->think->close));
+}
+
 bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token)
 {
     for (size_t i = 0; i < dialect->n_shown; i++) {

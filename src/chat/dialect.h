@@ -16,6 +16,10 @@ void tk_dialect_destroy(tk_dialect *dialect);
 const char *tk_dialect_call_format(const tk_dialect *dialect);
 bool tk_dialect_reasons(const tk_dialect *dialect);
 
+/* Whether its reasoning is set off by control tokens, so that without them nothing would show where the answer starts.
+ */
+bool tk_dialect_hides_think_tags(const tk_dialect *dialect);
+
 /* Whether this control token is a marker that the reply parser must be fed as text, such as [TOOL_CALLS]. No other
  * control token may be fed to it. */
 bool tk_dialect_shows_token(const tk_dialect *dialect, int32_t token);

@@ -58,7 +58,7 @@ typedef struct {
 
     /* Not NUL-terminated. REASONING and TEXT: more of it, never empty. CALL: the arguments, a JSON object, or their
      * next piece. TOKEN and END: more of the reply as the model wrote it, with any tags that are text; often nothing.
-     */
+     * Reasoning that the model sets off by control tokens is put in <think> tags. */
     const char *text;
     size_t text_bytes;
 

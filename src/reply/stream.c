@@ -22,6 +22,10 @@ struct tk_reply_stream {
     char call_id[TK_CALL_ID_BYTES];    /* of the latest call */
     int n_calls;                       /* that have begun */
     size_t call_bytes;                 /* of its arguments, those given so far */
+
+    /* Where the model's own tags cannot be shown, a token's text is put together from the parts that it completed. */
+    bool retags, is_in_tags;
+    tk_buffer retagged;
 };
 
 /* ---- From the request to a job */
@@ -67,6 +71,7 @@ tk_status tk_reply_stream_create(const tk_dialect *dialect, const tk_tokenizer *
     tk_generation_options *generation = &self->request.generation;
     generation->parser = self->turn.parser;
     if (generation->parser) generation->markers = tk_dialect_markers(dialect, &generation->n_markers);
+    self->retags = generation->parser && tk_dialect_hides_think_tags(dialect);
     if (status != TK_OK) {
         tk_reply_stream_destroy(self);
         *out = NULL;
@@ -80,6 +85,7 @@ void tk_reply_stream_destroy(tk_reply_stream *stream)
     tk_job_release(stream->job); /* first, since the job uses the masker, and that the turn's constraint */
     tk_masker_destroy(stream->masker);
     tk_turn_free(&stream->turn);
+    tk_buffer_free(&stream->retagged);
     tk_free(stream->prompt.ids);
     tk_free(stream);
 }
@@ -145,14 +151,25 @@ static void tell_call(tk_reply_stream *self, const tk_parsed *part)
     tell(self, &(tk_reply_event){TK_REPLY_CALL, part->text + told_bytes, part->size_bytes - told_bytes, .call = call});
 }
 
+static void retag(tk_reply_stream *self, const tk_parsed *part)
+{
+    const bool is_reasoning = part->kind == TK_PARSED_REASONING;
+    if (is_reasoning != self->is_in_tags)
+        tk_buffer_append_text(&self->retagged, is_reasoning ? "<think>\n" : "\n</think>\n\n");
+    self->is_in_tags = is_reasoning;
+    tk_buffer_append(&self->retagged, part->text, part->size_bytes);
+}
+
 static void tell_part(void *context, const tk_parsed *part)
 {
+    tk_reply_stream *self = context;
     if (part->kind == TK_PARSED_CALL || part->kind == TK_PARSED_CALL_SO_FAR) {
-        tell_call(context, part);
+        tell_call(self, part);
         return;
     }
+    if (self->retags) retag(self, part);
     const tk_reply_event_kind kind = part->kind == TK_PARSED_REASONING ? TK_REPLY_REASONING : TK_REPLY_TEXT;
-    tell(context, &(tk_reply_event){.kind = kind, .text = part->text, .text_bytes = part->size_bytes});
+    tell(self, &(tk_reply_event){.kind = kind, .text = part->text, .text_bytes = part->size_bytes});
 }
 
 static tk_status tell_text(tk_reply_stream *self, const tk_event *event, tk_error *err)
@@ -181,7 +198,7 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
     if (event->kind == TK_EVENT_ERROR) return tk_fail(err, event->status, "%s", event->message);
     if (stream->result.finish || event->kind == TK_EVENT_TIMEOUT || event->kind == TK_EVENT_PROGRESS) return TK_OK;
     tk_parser *parser = stream->turn.parser;
-    const tk_reply_event last = {
+    tk_reply_event last = {
         .kind = event->kind == TK_EVENT_END     ? TK_REPLY_END
                 : event->kind == TK_EVENT_TOKEN ? TK_REPLY_TOKEN
                                                 : TK_REPLY_PROMPT_TOKEN,
@@ -195,10 +212,16 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
         .reply = event->reply ? &stream->result : NULL,
     };
     stream->listener = listener;
+    tk_buffer_truncate(&stream->retagged, 0);
     TK_TRY(tell_text(stream, event, err));
     if (event->kind == TK_EVENT_END && parser) {
         if (event->reply->finish != TK_FINISH_END_OF_TURN) tk_parser_cut_short(parser);
         TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
+    }
+    if (stream->retagged.failed) return tk_fail_memory(err, "reading a reply");
+    if (stream->retags) {
+        last.text = tk_buffer_text(&stream->retagged);
+        last.text_bytes = stream->retagged.size;
     }
     if (event->reply) stream->result = *event->reply;
     tell(stream, &last);

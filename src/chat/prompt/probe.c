@@ -106,7 +106,8 @@ static void probe_messages(prober *self)
 {
     tk_habits *habits = &self->habits;
     /* Moving the system text is no help if the user's first message is lost too. */
-    const bool knows_system = shows(self, "[" FIRST "," QUESTION "]", "probe_first") || !shows(self, ASKED, "probe_question");
+    const bool knows_system =
+        shows(self, "[" FIRST "," QUESTION "]", "probe_first") || !shows(self, ASKED, "probe_question");
     const char *text = render(self, "[" FIRST "," QUESTION "," ANSWER "]");
     const bool needs_last_user = knows_system && *text && !strstr(text, "probe_first");
     text = render(self, "[" FIRST "," SECOND "," QUESTION "," ANSWER "," LATE "," QUESTION "]");
