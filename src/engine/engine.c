@@ -320,7 +320,7 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
                      engine->placer.planner.devices,
                      setup.max_rows,
                      engine->micro_batches,
-                     options->n_micro_batches};
+                     .n_sizes = options->n_micro_batches};
     return drop_failed_devices(engine, err);
 }
 

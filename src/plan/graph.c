@@ -90,6 +90,8 @@ static void note_converted_rows(siblings *group)
 static void add_conversions(builder *b, const siblings *group, tk_work_kind kind)
 {
     const tk_profile *profile = b->graph->costs->profile;
+    const tk_offload offloaded = kind == TK_WORK_CONVERT_IN ? TK_OFFLOAD_INPUTS : TK_OFFLOAD_OUTPUTS;
+    const int converter = b->graph->plan->offload & offloaded ? tk_profile_converter(profile) : 0;
     for (int d = 0; d < profile->n_devices; d++) {
         if (!(kind == TK_WORK_CONVERT_IN ? profile->devices[d].convert_in_ns : profile->devices[d].convert_out_ns))
             continue;
@@ -100,12 +102,12 @@ static void add_conversions(builder *b, const siblings *group, tk_work_kind kind
             tk_work work = part->work;
             work.kind = kind;
             work.accelerator = d;
-            if (kind == TK_WORK_CONVERT_OUT) add_task(b, 0, &work, 0);
+            if (kind == TK_WORK_CONVERT_OUT) add_task(b, converter, &work, 0);
             work.m = hull(all.m, work.m);
             work.k = hull(all.k, work.k);
             all = work;
         }
-        if (kind == TK_WORK_CONVERT_IN && all.batch) add_task(b, 0, &all, 0);
+        if (kind == TK_WORK_CONVERT_IN && all.batch) add_task(b, converter, &all, 0);
     }
     end_phase(b);
 }

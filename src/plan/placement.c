@@ -14,12 +14,13 @@ int tk_placement_device(const tk_placement *placement)
     return device;
 }
 
-/* Every step is a power of two, so the largest is a multiple of the others. */
-static int step_of(const tk_costs *costs, const tk_placement *placement, const tk_op *op, tk_dim dim)
+/* Of the cut that ends this device's part. Every step is a power of two, so the largest of its own and of those that
+ * follow it is a multiple of them all. */
+static int step_of(const tk_costs *costs, const tk_placement *placement, const tk_op *op, tk_dim dim, int cut_device)
 {
     const int block_inputs = tk_type_describe(costs->types[op->matrix]).block_inputs;
     int step = dim == TK_DIM_M ? 1 : dim == TK_DIM_N ? TK_COLUMN_STEP : TK_MAX(block_inputs, TK_GROUP);
-    for (int d = 0; d < costs->profile->n_devices; d++) {
+    for (int d = 0; d <= cut_device; d++) {
         const tk_device_profile *device = &costs->profile->devices[d];
         if (placement->shares[d] > 0)
             step = TK_MAX(step, dim == TK_DIM_M ? device->m_step : dim == TK_DIM_N ? device->n_step : device->k_step);
@@ -52,15 +53,16 @@ int tk_placement_parts(const tk_costs *costs, const tk_placement *placement, con
     if (!tk_op_multiplies(op) || placement->shares[parts[0].device] >= 1) return 1;
 
     const tk_dim dim = tk_placement_dim(costs, placement, op);
-    const int size = range_of(&parts[0].work, dim)->end,
-              step = whole->by_expert ? 1 : step_of(costs, placement, op, dim);
+    const int size = range_of(&parts[0].work, dim)->end;
     int last = 0;
     while (placement->shares[last] <= 0) last++;
     /* The CPU is the first device, so going backwards leaves it the ragged end. */
     int n_parts = 0, begin = 0;
     double share = 0;
     for (int d = costs->profile->n_devices - 1; d >= last; d--) {
+        if (placement->shares[d] <= 0) continue;
         share += placement->shares[d];
+        const int step = whole->by_expert ? 1 : step_of(costs, placement, op, dim, d);
         const int end = d == last ? size : TK_MIN(size, (int)(share * size / step + 0.5) * step);
         if (end <= begin) continue;
         parts[n_parts] = (tk_part){d, *whole};

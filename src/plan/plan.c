@@ -1,6 +1,8 @@
 #include "plan/plan.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 
@@ -31,6 +33,21 @@ void tk_plan_free(tk_plan *plan)
 {
     tk_free(plan->placements);
     *plan = (tk_plan){0};
+}
+
+void tk_plan_describe(tk_plan *plan, const char *words, const char *device)
+{
+    const size_t size = strlen(plan->name);
+    snprintf(plan->name + size, sizeof plan->name - size, ", %s%s", words, device);
+}
+
+uint64_t tk_plan_hash(const tk_plan *plan)
+{
+    const double rules[] = {plan->in_flight, plan->gate_rows,  plan->slice_s,
+                            plan->stagger,   plan->queues_npu, plan->offload};
+    uint64_t hash = XXH3_64bits(rules, sizeof rules);
+    hash = XXH3_64bits_withSeed(plan->sizes, (size_t)plan->n_micro_batches * sizeof *plan->sizes, hash);
+    return XXH3_64bits_withSeed(plan->placements, count_of(plan) * sizeof *plan->placements, hash);
 }
 
 static int tokens_before(const tk_plan *plan, int micro_batch)

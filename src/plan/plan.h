@@ -7,7 +7,10 @@
 /* A longer pass takes several plans in turn, so that their memory does not grow with the prompt. */
 enum { TK_PLAN_MICRO_BATCHES = 64 };
 
-enum { TK_FEWEST_ROWS_TO_OVERLAP = 16 };
+enum { TK_FEWEST_ROWS_TO_OVERLAP = 16, TK_PLAN_NAME_BYTES = 128 };
+
+/* The conversions that the profile's converter does in device 0's place. */
+typedef enum { TK_OFFLOAD_NONE, TK_OFFLOAD_INPUTS, TK_OFFLOAD_OUTPUTS, TK_OFFLOAD_BOTH } tk_offload;
 
 /* A pass, as far as planning cares. Several sequences count as one. */
 typedef struct {
@@ -18,7 +21,7 @@ typedef struct {
 
 /* Start from {0}. */
 typedef struct {
-    char name[48]; /* how it was made, for people */
+    char name[TK_PLAN_NAME_BYTES]; /* how it was made, for people */
     int n_micro_batches;
     int sizes[TK_PLAN_MICRO_BATCHES];
     int in_flight; /* micro-batch i takes over the activations of micro-batch i - in_flight */
@@ -32,6 +35,7 @@ typedef struct {
     double stagger;  /* in layers: how far a micro-batch is urged to run ahead of the next, which waits for its keys */
     bool queues_npu; /* an accelerator's queue groups matmuls by configuration, and joins those of one weight if it can
                       */
+    tk_offload offload;
 } tk_plan;
 
 /* Makes room for the placements of n_micro_batches, leaving them unset. */
@@ -43,6 +47,12 @@ static inline tk_placement *tk_plan_placement(const tk_plan *plan, int micro_bat
 {
     return &plan->placements[(size_t)micro_batch * plan->n_ops + op];
 }
+
+/* Adds to its name, as far as that has room. */
+void tk_plan_describe(tk_plan *plan, const char *words, const char *device);
+
+/* Equal for plans that do the same. */
+uint64_t tk_plan_hash(const tk_plan *plan);
 
 int tk_plan_tokens(const tk_plan *plan);
 

@@ -9,7 +9,7 @@ PROFILES = ROOT / "tests/fixtures/profiles"
 SLOW = PROFILES / "slow.json"
 FIGURES = (
     *("submit_us", "op_us", "reconfigure_us", "input_ns", "output_ns", "gb_per_s", "attention_gmac_per_s"),
-    *("row_gvalues_per_s", "convert_in_ns", "convert_out_ns", "watts", "weight_bits"),
+    *("row_gvalues_per_s", "convert_in_ns", "convert_out_ns", "convert_slowdown", "watts", "weight_bits"),
 )
 
 
@@ -51,6 +51,19 @@ class Recovery(CommandTest):
         for fault, words in (("cpu:error:3", "the cpu failed"), ("cpu:hang:1", "did not finish")):
             self.environment["TROIKA_EMULATE_FAULT"] = fault
             self.fails(words, "calibrate", LLAMA, "--emulate", PROFILES / "quick.json", "--stretch", 0.01)
+
+    def test_an_accelerator_that_fails_leaves_the_other_measured(self):
+        chip = json.loads((PROFILES / "quick.json").read_text())
+        chip["devices"][1]["name"] = "gpu"
+        options = ("--emulate", self.write("chip.json", json.dumps(chip)), "--stretch", 0.01, "--budget", 0.1)
+        for fault, other in (("npu:error:3", "gpu"), ("gpu:hang:1", "npu")):
+            self.environment["TROIKA_EMULATE_FAULT"] = fault
+            done = self.succeeds("calibrate", LLAMA, "--json", *options)
+            self.assertRegex(done.stderr, f"the {fault[:3]} failed.*measured without it")
+            result = json.loads(done.stdout)
+            self.assertEqual(set(result["misfit"]), {"cpu", other})
+            estimates = [device["name"] for device in result["profile"]["devices"] if device.get("is_estimate")]
+            self.assertEqual(estimates, [fault[:3]])
 
     def test_wrong_usage(self):
         self.fails("takes no --policy", "calibrate", "--policy", "split", status=2)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "engine/engine.h"
 #include "kernel/kernels.h"
 #include "runtime/calibration/store.h"
@@ -31,8 +32,45 @@ static void only_the_first_run_with_an_accelerator_calibrates(void **state)
     }
 }
 
+static void a_stored_profile_gives_speeds_and_the_devices_say_what_they_take(void **state)
+{
+    (void)state;
+    setenv("TROIKA_HOME", scratch_path("other home"), 1);
+    tk_machine machine = {0};
+    tk_error err;
+    char *path;
+    assert_ok(tk_engine_describe_machine(&(tk_engine_options){.simulate = "rk3588-paper"}, &machine, &err));
+    machine.kernels = &tk_kernels_ref;
+    machine.evidence = TK_MEASURED;
+    machine.profile.devices[1].submit_us = 7;
+    machine.profile.devices[1].is_estimate = true;
+    assert_ok(tk_calibration_path(&machine, &path, &err));
+    assert_ok(tk_calibration_save(&machine, &machine.profile, path, &err));
+    tk_free(path);
+
+    /* The devices as a later version finds them. */
+    machine.evidence = TK_SIMULATED;
+    machine.profile = machine.actual;
+    tk_device_profile *npu = &machine.profile.devices[1];
+    npu->joins_matmuls = false;
+    npu->job_rows = 512;
+    machine.profile.devices[machine.profile.n_devices++] =
+        (tk_device_profile){"cpu:little", .converts_only = true, .convert_slowdown = 3};
+    assert_true(tk_calibration_load(&machine, &(tk_log){0}));
+    assert_true(npu->submit_us == 7 && npu->job_rows == 512 && !npu->joins_matmuls);
+    assert_true(machine.profile.devices[tk_profile_converter(&machine.profile)].convert_slowdown == 3);
+
+    /* The NPU failed when that profile was made, so it is measured now. */
+    machine.actual.devices[machine.actual.n_devices++] = machine.profile.devices[2];
+    tk_calibration_ensure(&machine, (tk_log){0}, (tk_progress){0}, (tk_progress){0});
+    assert_float_equal(npu->submit_us, 365, 0.01);
+    assert_false(npu->is_estimate);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_the_first_run_with_an_accelerator_calibrates)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_first_run_with_an_accelerator_calibrates),
+        cmocka_unit_test(a_stored_profile_gives_speeds_and_the_devices_say_what_they_take)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

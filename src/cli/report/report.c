@@ -109,7 +109,8 @@ static void calibrate(tk_reporter *report, const tk_engine_options *engine, unsi
     tk_calibration result;
     tk_error err;
     tk_output_wait("calibrating");
-    const tk_calibration_options wanted = {types, budget_s, tk_output_count_progress(), engine->log, engine->progress};
+    const tk_calibration_options wanted = {types, budget_s, tk_output_count_progress(), engine->log,
+                                           .starting = engine->progress};
     if (tk_calibrate(engine->machine, &wanted, &result, &err) != TK_OK) {
         tk_fail_within(&err, TK_OK, "calibration failed, so the profile is an estimate");
         tk_log_line(&engine->log, err.message);

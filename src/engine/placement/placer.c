@@ -25,6 +25,7 @@ static void use(tk_placer *placer, const tk_policy *policy, unsigned devices)
 {
     placer->policy = *policy;
     placer->planner.devices = devices;
+    placer->planner.has_lost_converter = placer->dropped >> tk_profile_converter(placer->planner.costs.profile) & 1;
     if (tk_planner_home(&placer->planner) < 0) placer->planner.devices |= 1;
     forget_plans(placer, 0);
     placer->tuned_range = 0;
@@ -155,7 +156,7 @@ static int rounded_depth(int depth)
 {
     int step = 256;
     while (step * 8 <= depth) step *= 2;
-    return (depth + step / 2) / step * step;
+    return depth && depth < step / 2 ? step / 4 : (depth + step / 2) / step * step;
 }
 
 tk_status tk_placer_plan(tk_placer *placer, tk_pass_shape shape, const tk_plan **out, tk_error *err)

@@ -34,8 +34,9 @@ uint64_t tk_tuned_fingerprint(const tk_planner *planner, const char *chip)
     const tk_model *model = planner->costs.model;
     uint64_t hash = mix(0, chip, model->layers->n_heads, model->layers->head_dim);
     if (model->kv.is_q8_0) hash = mix(hash, "q8_0 cache", 0, 0);
-    for (int d = 0; d < planner->costs.profile->n_devices; d++)
-        hash = mix(hash, planner->costs.profile->devices[d].name, d, (int)(planner->devices >> d & 1));
+    const tk_device_profile *devices = planner->costs.profile->devices;
+    for (int d = 0; d < planner->costs.profile->n_devices && !devices[d].converts_only; d++)
+        hash = mix(hash, devices[d].name, d, (int)(planner->devices >> d & 1));
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
         hash = mix(hash, op->name, op->layer, model->layers[op->layer].window);
         if (tk_op_multiplies(op))
@@ -87,9 +88,10 @@ tk_status tk_tuned_write(const char *path, uint64_t fingerprint, const tk_tuned 
 {
     const tk_plan *plan = &tuned->plan;
     json_t *places = json_object();
-    json_t *document = json_pack("{s:b, s:i, s:f, s:f, s:b, s:[], s:[]}", "saves_energy", tuned->saves_energy,
-                                 "in_flight", plan->in_flight, "stagger", plan->stagger, "slice_s", plan->slice_s,
-                                 "queues_npu", plan->queues_npu, "placements", "micro_batches");
+    json_t *document =
+        json_pack("{s:b, s:i, s:f, s:f, s:b, s:i, s:[], s:[]}", "saves_energy", tuned->saves_energy, "in_flight",
+                  plan->in_flight, "stagger", plan->stagger, "slice_s", plan->slice_s, "queues_npu", plan->queues_npu,
+                  "offload", (int)plan->offload, "placements", "micro_batches");
     const tk_status status = places && document && list_micro_batches(plan, document, places)
                                  ? tk_document_write(path, PLAN_FORMAT(fingerprint), document, err)
                                  : tk_fail_memory(err, "storing a plan");
@@ -151,12 +153,12 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
 {
     tk_plan *plan = &out->plan;
     json_t *placements, *batches;
-    json_int_t in_flight;
+    json_int_t in_flight, offload = 0;
     int saves_energy, queues_npu;
     json_error_t fault;
-    if (json_unpack_ex(document, &fault, 0, "{s:b, s:I, s:F, s:F, s:b, s:o, s:o}", "saves_energy", &saves_energy,
+    if (json_unpack_ex(document, &fault, 0, "{s:b, s:I, s:F, s:F, s:b, s?I, s:o, s:o}", "saves_energy", &saves_energy,
                        "in_flight", &in_flight, "stagger", &plan->stagger, "slice_s", &plan->slice_s, "queues_npu",
-                       &queues_npu, "placements", &placements, "micro_batches", &batches))
+                       &queues_npu, "offload", &offload, "placements", &placements, "micro_batches", &batches))
         return tk_fail(err, TK_INVALID, "%s", fault.text);
     if (in_flight < 1 || in_flight > TK_MAX_LANES || json_array_size(batches) < 1 ||
         json_array_size(batches) > TK_PLAN_MICRO_BATCHES)
@@ -164,6 +166,8 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
                        TK_MAX_LANES);
     if (plan->stagger < 0 || plan->stagger > TK_MAX_LAYERS || plan->slice_s < 0)
         return tk_fail(err, TK_INVALID, "\"stagger\" or \"slice_s\" is out of range");
+    if (offload < 0 || offload > TK_OFFLOAD_BOTH) return tk_fail(err, TK_INVALID, "\"offload\" is out of range");
+    plan->offload = tk_planner_converter(planner) ? (tk_offload)offload : TK_OFFLOAD_NONE;
     out->saves_energy = saves_energy;
     plan->queues_npu = queues_npu;
     plan->in_flight = (int)in_flight;

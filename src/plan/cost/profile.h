@@ -24,7 +24,8 @@ typedef struct {
     tk_device_kind kind;
     bool is_estimate; /* it failed in the calibration that measured the others */
 
-    /* What it takes, and in which shapes. A device declares these, and calibration leaves them alone. */
+    /* What it takes, and in which shapes. A device declares the fields from here to submit_us, and calibration leaves
+     * them alone. */
     bool matmul_only;   /* it takes one matmul at a time, and no other operation */
     bool converts_only; /* slow cores, which take no operation but may convert for an accelerator */
     bool dense_only;    /* it takes no output head, router or expert */

@@ -78,11 +78,19 @@ static tk_status try_forms(survey *s, tk_error *err)
     return TK_OK;
 }
 
-/* Each setting moves one way for as long as that helps, then the other. */
+/* The converter's part is tried in each way. Each other setting moves one way for as long as that helps, then the
+ * other. */
 static tk_status try_settings(survey *s, entry *leader, double scale, tk_error *err)
 {
     static const tk_strategy steps[] = {{.bias = 0.1},     {.bias = -0.1},   {.stagger = -0.25},
                                         {.stagger = 0.25}, {.taper = 0.125}, {.taper = -0.125}};
+    for (int offload = 0;
+         isfinite(leader->cost) && tk_planner_converter(s->search->planner) && offload <= TK_OFFLOAD_BOTH; offload++) {
+        entry e = *leader;
+        e.strategy.offload = (tk_offload)offload;
+        TK_TRY(try_strategy(s, &e, err));
+        if (e.cost < leader->cost) *leader = e;
+    }
     for (const tk_strategy *step = steps; isfinite(leader->cost) && step < steps + TK_COUNT(steps);) {
         entry e = *leader;
         e.strategy.bias += scale * step->bias;

@@ -7,11 +7,11 @@
 #include "plan/sim/simulate.h"
 #include "plan/strategy/strategy.h"
 
-enum { TK_MAX_CANDIDATES = 48 };
+enum { TK_MAX_CANDIDATES = 64 };
 
 typedef struct {
-    tk_strategy strategy;
-    char name[48];
+    char name[TK_PLAN_NAME_BYTES];
+    uint64_t hash;
     double seconds; /* predicted for the pass, or for as much of its start as any plan could hold */
 } tk_candidate;
 
@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     tk_simulator simulators[2]; /* one keeps the best plan's graph, while the other tries the next */
     tk_critical critical;
-    tk_plan trial, sequel;
-    tk_candidate candidates[TK_MAX_CANDIDATES]; /* that the last choice simulated; none if there was no choice */
+    tk_plan trial, sequel, leader;
+    tk_candidate candidates[TK_MAX_CANDIDATES]; /* the first that the last choice simulated, and its best */
     int n_candidates;
 } tk_chooser;
 

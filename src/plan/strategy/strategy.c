@@ -31,7 +31,7 @@ static void cut_evenly(const tk_planner *planner, tk_pass_shape shape, int size,
 
 static void place_on_device(const tk_planner *planner, tk_plan *plan, int micro_batch, int device)
 {
-    const int home = tk_planner_home(planner);
+    const int home = planner->costs.profile->devices[device].matmul_only ? tk_planner_home(planner) : device;
     for (int op = 0; op < plan->n_ops; op++)
         *tk_plan_placement(plan, micro_batch, op) = tk_place_on(taker(planner, op, device, home));
 }
@@ -293,10 +293,43 @@ static tk_status plan_lanes(const tk_planner *planner, const tk_strategy *strate
         cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape) * n_lanes), plan);
     else
         cut_into_waves(planner, strategy, shape, lanes, plan);
+    /* Lanes change their widths from wave to wave, and each needs room for its widest. */
+    if (!strategy->equal && !planner->n_sizes && tk_plan_workspace_rows(plan) > planner->max_rows) {
+        tk_strategy narrower = *strategy;
+        narrower.rows = TK_MAX(TK_MIN(strategy->rows, planner->max_rows) * 3 / 4, 1);
+        cut_into_waves(planner, &narrower, shape, lanes, plan);
+    }
     TK_TRY(tk_plan_reserve(plan, err));
     for (int i = 0; i < plan->n_micro_batches; i++) place_on_device(planner, plan, i, lanes[i % n_lanes]);
     snprintf(plan->name, sizeof plan->name, "overlap of %d, a device each", n_lanes);
     return TK_OK;
+}
+
+static int accelerators_step(const tk_planner *planner)
+{
+    const int accelerator = tk_planner_accelerator(planner);
+    return accelerator < 0 ? 1 : planner->costs.profile->devices[accelerator].m_step;
+}
+
+/* Within one step of rows, each micro-batch would cost an accelerator as much as the whole pass. */
+bool tk_can_overlap(const tk_planner *planner, tk_pass_shape shape)
+{
+    return shape.n_tokens >= TK_FEWEST_ROWS_TO_OVERLAP && shape.n_tokens > accelerators_step(planner);
+}
+
+tk_strategy tk_even_overlap(const tk_planner *planner, tk_pass_shape shape)
+{
+    enum { FEWEST_ROWS_IN_FOUR = 64 }; /* in each; smaller micro-batches spend too long on reading weights */
+    const int rows = TK_MIN(shape.n_tokens, planner->max_rows);
+    const bool are_alike = tk_devices_are_alike(planner->costs.profile, planner->devices);
+    const bool has_four =
+        !are_alike && rows >= TK_MAX_IN_FLIGHT * TK_MAX(accelerators_step(planner), FEWEST_ROWS_IN_FOUR);
+    return (tk_strategy){are_alike ? TK_STRATEGY_LANES : TK_STRATEGY_SHARED,
+                         .in_flight = has_four ? TK_MAX_IN_FLIGHT : 2,
+                         .rows = planner->max_rows,
+                         .bias = 1,
+                         .stagger = are_alike ? 0 : TK_USUAL_STAGGER,
+                         .equal = true};
 }
 
 tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
@@ -308,10 +341,20 @@ tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strateg
                       .capacity = plan->capacity};
     if (strategy->kind != TK_STRATEGY_SHARED && strategy->kind != TK_STRATEGY_LANES)
         return plan_serial(planner, strategy, shape, plan, err);
+    /* The devices are balanced without the conversions that another takes on. */
+    const int converter = tk_planner_converter(planner);
+    plan->offload = converter ? strategy->offload : TK_OFFLOAD_NONE;
+    tk_profile relieved = *planner->costs.profile;
+    for (tk_device_profile *device = relieved.devices; device < relieved.devices + relieved.n_devices; device++) {
+        if (plan->offload & TK_OFFLOAD_INPUTS) device->convert_in_ns = 0;
+        if (plan->offload & TK_OFFLOAD_OUTPUTS) device->convert_out_ns = 0;
+    }
     tk_planner working = *planner;
-    working.devices &= ~strategy->spared;
+    working.costs.profile = &relieved;
     TK_TRY((strategy->kind == TK_STRATEGY_SHARED ? plan_shared : plan_lanes)(&working, strategy, shape, plan, err));
     finish_overlap(&working, shape, plan);
     plan->stagger = strategy->stagger;
+    static const char *const offloads[] = {NULL, "inputs converted by ", "outputs converted by ", "converted by "};
+    if (plan->offload) tk_plan_describe(plan, offloads[plan->offload], relieved.devices[converter].name);
     return TK_OK;
 }

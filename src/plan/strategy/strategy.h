@@ -30,8 +30,14 @@ typedef struct {
     double taper; /* for SHARED: of those in flight together, the first is this much above their mean size, and the last
                      as much below, since it has more keys to attend to */
     bool equal;
-    unsigned spared; /* a bit for each device in use that an overlap leaves idle; never the home device */
+    tk_offload offload; /* of an overlap, if the planner has a converter */
 } tk_strategy;
+
+/* Whether a pass is long enough for its micro-batches to overlap on the planner's devices. */
+bool tk_can_overlap(const tk_planner *planner, tk_pass_shape shape);
+
+/* The overlap of equal micro-batches that suits such a pass. */
+tk_strategy tk_even_overlap(const tk_planner *planner, tk_pass_shape shape);
 
 /* Plans the pass, or as much of its start as one plan holds. Reuses the plan's memory. */
 tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -29,6 +30,8 @@ enum {
     ROWS,
     CONVERT_IN, /* these two are run by the host */
     CONVERT_OUT,
+    OFFLOADED_IN, /* and these by the converter */
+    OFFLOADED_OUT,
     PART_OF_STREAM,
     N_OTHER_TRIALS,
 };
@@ -74,16 +77,22 @@ static bool all_take(const calibrator *c, tk_type type)
     return true;
 }
 
+static void list_devices(calibrator *c)
+{
+    c->result->devices = c->machine.in_use | 1;
+    c->n_devices = 0;
+    for (int d = 0; d < c->machine.profile.n_devices; d++)
+        if (c->result->devices >> d & 1) c->devices[c->n_devices++] = d;
+}
+
 static tk_status choose_subjects(calibrator *c, tk_error *err)
 {
-    const tk_profile *prior = &c->machine.profile;
-    c->result->devices = c->machine.in_use | 1;
-    for (int d = 0; d < prior->n_devices; d++) {
-        if (!(c->result->devices >> d & 1)) continue;
-        c->devices[c->n_devices++] = d;
-        if (TK_MAX(prior->devices[d].k_step, prior->devices[d].n_step) > SMALLEST_K)
+    list_devices(c);
+    for (int i = 0; i < c->n_devices; i++) {
+        const tk_device_profile *prior = &c->machine.profile.devices[c->devices[i]];
+        if (TK_MAX(prior->k_step, prior->n_step) > SMALLEST_K)
             return tk_fail(err, TK_UNSUPPORTED, "the %s cannot be calibrated: it aligns K or N to more than %d",
-                           prior->devices[d].name, SMALLEST_K);
+                           prior->name, SMALLEST_K);
     }
     /* Of the usual types, Q8_0 does the least arithmetic for a byte, so it shows the bandwidth best. */
     int type = all_take(c, TK_Q8_0) ? TK_Q8_0 : TK_TYPE_COUNT - 1;
@@ -137,9 +146,9 @@ static void plan_whole_floors(const calibrator *c, int device, device_trials *t)
     }
 }
 
-static void plan_conversion(const calibrator *c, tk_trial *trial, int device, tk_work_kind kind)
+static void plan_conversion(const calibrator *c, tk_trial *trial, int converter, int device, tk_work_kind kind)
 {
-    plan_matmuls(c, trial, 0, TK_RIG_ROWS, 0, 1, TK_RIG_WIDTH, TK_RIG_WIDTH);
+    plan_matmuls(c, trial, converter, TK_RIG_ROWS, 0, 1, TK_RIG_WIDTH, TK_RIG_WIDTH);
     trial->work[0].kind = kind;
     trial->work[0].accelerator = device;
 }
@@ -164,8 +173,12 @@ static void plan_device(calibrator *c, int index, int width)
         plan_matmuls(c, &t->others[SHORT_N], device, TK_RIG_ROWS, first + 1, 1, width, SMALLEST_K);
         plan_floors(c, device, t);
     }
-    if (prior->convert_in_ns) plan_conversion(c, &t->others[CONVERT_IN], device, TK_WORK_CONVERT_IN);
-    if (prior->convert_out_ns) plan_conversion(c, &t->others[CONVERT_OUT], device, TK_WORK_CONVERT_OUT);
+    for (int i = 0, converter = tk_profile_converter(&c->machine.profile); i < 2; i++) {
+        const tk_work_kind kind = i ? TK_WORK_CONVERT_OUT : TK_WORK_CONVERT_IN;
+        if (!(i ? prior->convert_out_ns : prior->convert_in_ns)) continue;
+        plan_conversion(c, &t->others[CONVERT_IN + i], 0, device, kind);
+        if (converter) plan_conversion(c, &t->others[OFFLOADED_IN + i], converter, device, kind);
+    }
     if (!prior->matmul_only) {
         const int positions = TK_RIG_POSITIONS * width / TK_RIG_WIDTH;
         tk_trial_begin(&t->others[ATTENTION], rig, device, positions / 4, positions - positions / 4);
@@ -361,6 +374,7 @@ static void fit_device(calibrator *c, int device)
     tk_device_profile *found = &c->result->profile.devices[device];
     const tk_device_profile *prior = &c->machine.profile.devices[device];
     tk_timed_trial observations[N_HEIGHTS];
+    found->is_estimate = false;
     double squares = fit_reference(c, device);
     int n_fits = 1;
     for (int type = 0; type < TK_TYPE_COUNT; type++) {
@@ -381,6 +395,21 @@ static void fit_device(calibrator *c, int device)
     observe(c, &t->others[CONVERT_IN], 1, observations, &fit);
     observe(c, &t->others[CONVERT_OUT], 1, observations, &fit);
     if (fit.n_observations) tk_calibration_fit(&c->rig, &fit, &c->result->profile);
+}
+
+static void fit_converter(calibrator *c)
+{
+    tk_profile *found = &c->result->profile;
+    tk_device_profile *converter = &found->devices[tk_profile_converter(found)];
+    double own_s = 0, hosts_s = 0;
+    for (int i = 0; i < 2 * c->n_devices; i++) {
+        tk_trial *others = c->trials[c->devices[i / 2]].others;
+        if (!others[OFFLOADED_IN + i % 2].n_work) continue;
+        own_s += seconds_of(c, &others[OFFLOADED_IN + i % 2]) - (converter->submit_us + converter->op_us) * 1e-6;
+        hosts_s +=
+            seconds_of(c, &others[CONVERT_IN + i % 2]) - (found->devices->submit_us + found->devices->op_us) * 1e-6;
+    }
+    if (own_s > 0 && hosts_s > 0) converter->convert_slowdown = fmin(fmax(own_s / hosts_s, 1e-3), 1e4);
 }
 
 static void fit_sharing(calibrator *c)
@@ -448,15 +477,41 @@ static tk_status run_rounds(calibrator *c, tk_error *err)
     return TK_OK;
 }
 
-static tk_status check_shapes(const calibrator *c, tk_error *err)
+/* Goes on without a device that has failed, unless it is needed or nothing but a CPU would be left to measure. */
+static tk_status leave_out(calibrator *c, int device, tk_status status, tk_error *err)
 {
-    const uint8_t *declined = c->binding.declined;
-    for (int d = 0; declined && d < c->machine.profile.n_devices; d++)
-        if (c->machine.profile.devices[d].fixed_shapes && (declined[0] | declined[c->rig.narrow_op]) >> d & 1)
-            return tk_fail(err, TK_UNSUPPORTED, "the %s cannot be calibrated without kernels for %d x %d and %d x %d",
-                           c->machine.profile.devices[d].name, TK_RIG_WIDTH, TK_RIG_WIDTH, TK_RIG_NARROW_K,
-                           TK_RIG_WIDTH);
+    if (status == TK_CANCELLED || device < 0 || c->machine.profile.devices[device].kind == TK_KIND_CPU ||
+        c->options->needed >> device & 1 || c->n_devices <= 2)
+        return status;
+    c->machine.in_use &= ~(1U << device);
+    c->result->profile.devices[device].is_estimate = true;
+    list_devices(c);
+    tk_fail(err, status, "warning: %s; the other devices are measured without it", err->message);
+    tk_log_line(&c->options->log, err->message);
     return TK_OK;
+}
+
+static tk_status leave_out_unstarted(calibrator *c, tk_status status, tk_error *err)
+{
+    for (int d = 0; d < TK_MAX_DEVICES; d++)
+        if ((c->binding.failed & c->result->devices) >> d & 1)
+            TK_TRY(leave_out(c, d, tk_fail(err, status, "%s", c->binding.failures[d].message), err));
+    return TK_OK;
+}
+
+/* Trials of devices together change when one is left out, so all start again. */
+static tk_status measure(calibrator *c, tk_error *err)
+{
+    for (;;) {
+        memset(c->trials, 0, sizeof c->trials);
+        c->result->rounds = 0;
+        c->rig.failed_device = -1;
+        tk_status status = plan_trials(c, err);
+        if (status == TK_OK) status = measure_power(c, err);
+        if (status == TK_OK) status = run_rounds(c, err);
+        if (status == TK_OK) return TK_OK;
+        TK_TRY(leave_out(c, c->rig.failed_device, status, err));
+    }
 }
 
 static tk_status calibrate(calibrator *c, tk_error *err)
@@ -468,14 +523,12 @@ static tk_status calibrate(calibrator *c, tk_error *err)
     TK_TRY(choose_subjects(c, err));
     TK_TRY(tk_runtime_open(&c->machine, &c->runtime, err));
     TK_TRY(tk_runtime_bind(c->runtime, &c->machine, c->options->log, c->options->starting, &c->binding, err));
-    if (c->binding.failed)
-        return tk_fail(err, TK_BUSY, "%s", c->binding.failures[__builtin_ctz(c->binding.failed)].message);
+    TK_TRY(leave_out_unstarted(c, TK_BUSY, err));
     TK_TRY(tk_rig_load(&c->rig, &c->binding, c->reference, result->types, err));
-    TK_TRY(check_shapes(c, err));
-    TK_TRY(plan_trials(c, err));
-    TK_TRY(measure_power(c, err));
-    TK_TRY(run_rounds(c, err));
+    TK_TRY(leave_out_unstarted(c, TK_IO, err));
+    TK_TRY(measure(c, err));
     for (int i = 0; i < c->n_devices; i++) fit_device(c, c->devices[i]);
+    fit_converter(c);
     if (c->n_devices > 1) fit_sharing(c);
     result->lateness = tk_runtime_lateness(c->runtime);
     result->seconds = elapsed_s(c);

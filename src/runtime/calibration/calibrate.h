@@ -13,6 +13,7 @@ typedef struct {
     tk_progress progress; /* in seconds */
     tk_log log;
     tk_progress starting; /* of the devices, as in tk_driver_start */
+    unsigned needed;      /* a bit for each accelerator whose failure is to end the calibration */
 } tk_calibration_options;
 
 typedef struct {
@@ -27,7 +28,8 @@ typedef struct {
 } tk_calibration;
 
 /* The machine's profile is the prior: that sizes the trials and gives what a device declares (alignment, types,
- * datasheet peaks), and no fit starts from it. Models that are running take turns with the trials. */
+ * datasheet peaks), and no fit starts from it. Models that are running take turns with the trials. An accelerator that
+ * fails is named to the log and keeps its prior, marked as an estimate, as long as there is another to measure. */
 tk_status tk_calibrate(const tk_machine *machine, const tk_calibration_options *options, tk_calibration *out,
                        tk_error *err);
 

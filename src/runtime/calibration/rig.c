@@ -102,7 +102,6 @@ tk_status tk_rig_load(tk_rig *rig, tk_binding *binding, tk_type reference, unsig
     const tk_setup setup = {&rig->model, rig->types, TK_RIG_ROWS * machine->profile.n_devices, .n_copies = 1};
     tk_binding_grant(binding, &setup, SIZE_MAX);
     TK_TRY(tk_binding_load(binding, &setup, NULL, err));
-    if (binding->failed) return tk_fail(err, TK_IO, "%s", binding->failures[__builtin_ctz(binding->failed)].message);
     /* Pages that are only ever read would all be one page of zeros, and stay in cache. */
     if (binding->host) memset(binding->host->working_memory, 0, binding->host->size.working_bytes);
     return TK_OK;
@@ -151,7 +150,7 @@ typedef struct {
     tk_submission submission;
     bool is_running;
     int next_work, n_ended; /* next_work is -1 during the primer */
-    double start_s, end_s;
+    double start_s, end_s, submitted_s;
 } runner;
 
 struct race {
@@ -164,6 +163,7 @@ struct race {
     pthread_cond_t stopped;
     bool is_over;
     tk_status status;
+    int failed_device;
     tk_error *err;
 };
 
@@ -181,6 +181,7 @@ static bool advance(runner *r, double now_s)
         if (h->is_over) return r->is_running = false;
     }
     if (r->next_work < 0 || r->next_work == r->trial->n_work) r->next_work = 0;
+    r->submitted_s = now_s;
     r->submission.work = &r->trial->work[r->next_work];
     r->submission.n_work = r->trial->in_submission;
     r->next_work += r->trial->in_submission;
@@ -211,6 +212,7 @@ static void fail(runner *r, tk_status status, const char *why)
     race *h = r->race;
     h->is_over = true;
     if (h->status != TK_OK) return; /* the first failure is the cause: a hung job may still end in an error */
+    h->failed_device = r->trial->device;
     h->status = tk_fail(h->err, status, "the %s failed: %s", h->machine->profile.devices[r->trial->device].name, why);
 }
 
@@ -228,13 +230,22 @@ static void submit_next(tk_submission *submission)
     pthread_mutex_unlock(&h->mutex);
 }
 
-static void wait_for(tk_rig *rig, runner *r, bool reads_power, int polls_left)
+/* The others go on for as long as one has not ended, so a device that hangs is the one with the oldest submission. */
+static runner *longest_running(race *h)
 {
-    race *h = r->race;
-    tk_device *device = device_of(r);
-    while (r->is_running) {
+    runner *oldest = NULL;
+    for (runner *r = h->runners; r < h->runners + h->n_runners; r++)
+        if (r->is_running && (!oldest || r->submitted_s < oldest->submitted_s)) oldest = r;
+    return oldest;
+}
+
+static void wait_for_all(tk_rig *rig, race *h, bool reads_power, int most_polls)
+{
+    int polls_left = most_polls;
+    for (runner *r; (r = longest_running(h));) {
+        tk_device *device = device_of(r);
         if (!device->methods->work && tk_condition_wait_until(&h->stopped, &h->mutex, tk_now_ns() + POLL_NS)) continue;
-        const bool hangs = device->methods->abandon && r->is_running && polls_left-- < 0;
+        const bool hangs = device->methods->abandon && r == longest_running(h) && polls_left-- < 0;
         if (hangs) fail(r, TK_IO, "it did not finish a job in time");
         pthread_mutex_unlock(&h->mutex);
         if (hangs) device->methods->abandon(device);
@@ -242,6 +253,7 @@ static void wait_for(tk_rig *rig, runner *r, bool reads_power, int polls_left)
         if (reads_power) tk_rig_joules(rig);
         pthread_mutex_lock(&h->mutex);
         if (hangs) r->is_running = false;
+        if (hangs) polls_left = most_polls;
     }
 }
 
@@ -256,8 +268,7 @@ static void execute(tk_rig *rig, race *h, double least_s)
         device_of(r)->methods->submit(device_of(r), &r->submission);
     }
     const double patience_s = GRACE_S + (least_s + PATIENCE * expected_s) * h->machine->stretch;
-    for (runner *r = h->runners; r < h->runners + h->n_runners; r++)
-        wait_for(rig, r, least_s > 0, (int)fmin(patience_s * 1e9 / POLL_NS, INT_MAX));
+    wait_for_all(rig, h, least_s > 0, (int)fmin(patience_s * 1e9 / POLL_NS, INT_MAX));
     pthread_mutex_unlock(&h->mutex);
     pthread_cond_destroy(&h->stopped);
     pthread_mutex_destroy(&h->mutex);
@@ -283,6 +294,7 @@ tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double 
     else
         execute(rig, &h, least_s);
     tk_runtime_end_turn(runtime, &turn);
+    if (h.status != TK_OK) rig->failed_device = h.failed_device;
     for (const runner *r = h.runners; h.status == TK_OK && r < h.runners + n_trials; r++)
         if (r->trial->n_samples < TK_MOST_ROUNDS)
             r->trial->samples_s[r->trial->n_samples++] = (r->end_s - r->start_s) / r->n_ended;

@@ -47,10 +47,11 @@ typedef struct {
 
     tk_energy_meter meter;
     bool has_meter;
+    int failed_device; /* set when a run fails through a device */
 } tk_rig;
 
-/* Loads the binding. `types` has a bit for each, the reference among them. The binding is to be unbound before the rig
- * is freed, after a failure too. */
+/* Loads the binding, which says which accelerators failed. `types` has a bit for each, the reference among them. The
+ * binding is to be unbound before the rig is freed, after a failure too. */
 tk_status tk_rig_load(tk_rig *rig, tk_binding *binding, tk_type reference, unsigned types, tk_error *err);
 void tk_rig_free(tk_rig *rig);
 

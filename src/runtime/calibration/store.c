@@ -1,6 +1,7 @@
 #include "runtime/calibration/store.h"
 
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -32,10 +33,16 @@ static uint64_t cpu_model_hash(void)
     return hash;
 }
 
+/* The converter does not count, so that a profile from before it was used still serves. */
+static int count_computing(const tk_profile *profile)
+{
+    return profile->n_devices - (tk_profile_converter(profile) > 0);
+}
+
 static uint64_t fingerprint(const tk_machine *machine)
 {
     uint64_t hash = mix(cpu_model_hash(), machine->kernels->name);
-    for (int d = 0; d < machine->profile.n_devices; d++) {
+    for (int d = 0; d < count_computing(&machine->profile); d++) {
         char device[64];
         snprintf(device, sizeof device, "%s %d", machine->profile.devices[d].name, machine->cores[d].threads);
         hash = mix(hash, device);
@@ -70,10 +77,22 @@ tk_status tk_calibration_save(const tk_machine *machine, const tk_profile *profi
 
 static tk_status check_devices(const tk_profile *stored, const tk_profile *present, tk_error *err)
 {
-    bool same = stored->n_devices == present->n_devices;
-    for (int d = 0; same && d < stored->n_devices; d++)
+    bool same = count_computing(stored) == count_computing(present);
+    for (int d = 0; same && d < count_computing(stored); d++)
         same = strcmp(stored->devices[d].name, present->devices[d].name) == 0;
     return same ? TK_OK : tk_fail(err, TK_INVALID, "it lists other devices than those in use");
+}
+
+/* A stored profile gives the speeds. What the devices take is as they declare it now. */
+static void take_declarations(tk_profile *stored, const tk_profile *present)
+{
+    const int converter = tk_profile_converter(present);
+    if (converter && !tk_profile_converter(stored)) stored->devices[converter] = present->devices[converter];
+    stored->n_devices = present->n_devices;
+    for (int d = 0; d < present->n_devices; d++) {
+        const size_t begin = offsetof(tk_device_profile, matmul_only), end = offsetof(tk_device_profile, submit_us);
+        memcpy((char *)&stored->devices[d] + begin, (const char *)&present->devices[d] + begin, end - begin);
+    }
 }
 
 static tk_status load(const tk_machine *machine, const char *path, tk_profile *out, tk_error *err)
@@ -84,6 +103,7 @@ static tk_status load(const tk_machine *machine, const char *path, tk_profile *o
     tk_status status = tk_profile_from_json(document, out, err);
     json_decref(document);
     if (status == TK_OK) status = check_devices(out, &machine->profile, err);
+    if (status == TK_OK) take_declarations(out, &machine->profile);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", path);
 }
 
@@ -117,16 +137,22 @@ bool tk_calibration_load(tk_machine *machine, const tk_log *log)
 
 void tk_calibration_ensure(tk_machine *machine, tk_log log, tk_progress progress, tk_progress starting)
 {
-    if (tk_calibration_load(machine, &log) || !has_accelerator(machine)) return;
-    const tk_calibration_options quick = {1U << TK_Q4_0 | 1U << TK_Q4_K, TK_QUICK_CALIBRATION_BUDGET_S, progress, log,
-                                          starting};
+    /* A device that failed last time may have been only busy. If it fails again, the stored profile stands. */
+    const bool is_stored = tk_calibration_load(machine, &log);
+    unsigned unmeasured = 0;
+    for (int d = 0; d < machine->profile.n_devices; d++)
+        unmeasured |= (unsigned)machine->profile.devices[d].is_estimate << d;
+    if ((is_stored && !unmeasured) || !has_accelerator(machine)) return;
+    const tk_calibration_options quick = {
+        1U << TK_Q4_0 | 1U << TK_Q4_K, TK_QUICK_CALIBRATION_BUDGET_S, progress, log, starting, unmeasured};
     tk_calibration result;
     tk_error err;
-    tk_log_line(&log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
+    if (!is_stored)
+        tk_log_line(&log, "note: these devices are measured once, quickly; 'troika calibrate' does it closely");
     const tk_status status = tk_calibrate(machine, &quick, &result, &err);
     if (status != TK_OK) {
         if (status == TK_BUSY) tk_fail(&err, status, "a device does not start"); /* loading the model will say why */
-        warn(&log, &err, "planning by estimates");
+        if (!is_stored) warn(&log, &err, "planning by estimates");
         return;
     }
     char *path = NULL;
