@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -169,7 +170,9 @@ static tk_status run_changed_stream(const tk_driver_start *start, tk_error *err)
     (void)start;
     static tk_xdna_npu npu;
     tk_xdna_trial t = {.npu = &npu, .shape = {128, 512}, .most_rows = 512};
-    close(STDERR_FILENO); /* the stand-in would say why it refuses */
+    /* The stand-in would say why it refuses, and dump core. */
+    close(STDERR_FILENO);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     TK_TRY(tk_xdna_npu_open(&npu, err));
     TK_TRY(tk_xdna_npu_start(&npu, 0, err));
     TK_TRY(tk_xdna_trial_create(&t, err));

@@ -1,7 +1,6 @@
 #include "cli/options/planning.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -11,13 +10,6 @@
 
 #define FIELD(name) offsetof(tk_planning, name)
 
-/* A setting of one driver, which reads it from the environment as the other drivers do theirs. */
-static tk_status allow_requantizing(const tk_option *option, const char *text, void *field, tk_error *err)
-{
-    (void)option, (void)text, (void)field;
-    return setenv("TROIKA_XDNA_REQUANTIZE", "1", 1) == 0 ? TK_OK : tk_fail_memory(err, "reading the options");
-}
-
 const tk_option tk_planning_options[] = {
     {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "CPU threads (default: one for each fast core)", -1,
      TK_MAX_THREADS},
@@ -26,8 +18,6 @@ const tk_option tk_planning_options[] = {
     {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
     {"--cache-type, -ctk, -ctv, --cache-type-k, --cache-type-v", "KV_TYPE", tk_option_text, FIELD(engine.cache_type),
      .help = "of keys and values alike: f16 (default), or q8_0 for half the memory"},
-    {"--npu-requantize", NULL, allow_requantizing, 0,
-     .help = "let a Ryzen AI NPU take weights that are not AWQ, as a 4-bit copy"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
      .help = "use only these: cpu, gpu, npu, or groups of cores such as cpu:0-3"},
     {"--policy", "POLICY", tk_option_text, FIELD(engine.policy),
