@@ -13,6 +13,11 @@ typedef struct {
 
 extern const tk_option tk_common_options[];
 
+#define TK_JSON_OPTION                                                                                         \
+    {                                                                                                          \
+        "--json", NULL, tk_option_flag, offsetof(tk_common_settings, json), .help = "print the result as JSON" \
+    }
+
 typedef struct {
     const char *name;     /* one word, or two */
     const char *operands; /* for the usage line; "" if it takes none */
@@ -21,6 +26,7 @@ typedef struct {
     bool takes_text;      /* an operand may follow MODEL */
     bool takes_files;     /* its operands are files, in `model` and `text`, which `prepare` checks */
     bool model_is_optional;
+    bool ignores_llama_tuning; /* llama-server's options that change no answer get a note, and are not refused */
     const tk_option_group *groups;
     const void *defaults; /* the settings before any option is read */
     size_t settings_bytes;
@@ -31,9 +37,10 @@ typedef struct {
 } tk_command;
 
 extern const tk_command tk_run_command, tk_tokenize_command, tk_serve_command, tk_bench_command, tk_perplexity_command,
-    tk_tune_command, tk_pull_command, tk_calibrate_command, tk_explain_command, tk_roofline_command,
-    tk_route_calibrate_command, tk_route_fit_command, tk_route_eval_command, tk_xdna_fetch_command, tk_doctor_command,
-    tk_report_command, tk_manual_command, tk_completion_command;
+    tk_tune_command, tk_pull_command, tk_list_command, tk_show_command, tk_rm_command, tk_ps_command,
+    tk_calibrate_command, tk_explain_command, tk_roofline_command, tk_route_calibrate_command, tk_route_fit_command,
+    tk_route_eval_command, tk_xdna_fetch_command, tk_doctor_command, tk_report_command, tk_manual_command,
+    tk_completion_command;
 
 extern const tk_command *const tk_commands[]; /* all of them, then NULL */
 

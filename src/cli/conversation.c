@@ -180,7 +180,7 @@ static tk_status converse(conversation *chat, tk_editor *editor, tk_error *err)
     return status;
 }
 
-tk_status tk_conversation_run(tk_responder *responder, const char *system, tk_error *err)
+tk_status tk_conversation_run(tk_responder *responder, const char *system, json_t *history, tk_error *err)
 {
     interrupted = &responder->is_interrupted;
     struct sigaction before;
@@ -189,6 +189,8 @@ tk_status tk_conversation_run(tk_responder *responder, const char *system, tk_er
     conversation chat = {.responder = responder, .messages = json_array()};
     tk_editor *editor = NULL;
     tk_status status = chat.messages ? set_system(&chat, system, err) : tk_fail_memory(err, "starting the chat");
+    if (status == TK_OK && json_is_array(history) && json_array_extend(chat.messages, history) != 0)
+        status = tk_fail_memory(err, "starting the chat");
     if (status == TK_OK) status = tk_editor_create(interrupted, &editor, err);
     if (status == TK_OK) status = converse(&chat, editor, err);
 

@@ -5,6 +5,7 @@
 #include "cli/responder.h"
 
 /* Returns when the user leaves, or on a failure that the next turn would meet again. `system` may be NULL. */
-tk_status tk_conversation_run(tk_responder *responder, const char *system, tk_error *err);
+/* `history` is the messages that it starts with, or NULL. */
+tk_status tk_conversation_run(tk_responder *responder, const char *system, json_t *history, tk_error *err);
 
 #endif

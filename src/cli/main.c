@@ -16,6 +16,10 @@ const tk_command *const tk_commands[] = {
     &tk_perplexity_command,
     &tk_tune_command,
     &tk_pull_command,
+    &tk_list_command,
+    &tk_show_command,
+    &tk_rm_command,
+    &tk_ps_command,
     &tk_calibrate_command,
     &tk_explain_command,
     &tk_roofline_command,
@@ -30,12 +34,13 @@ const tk_command *const tk_commands[] = {
     NULL,
 };
 
-static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n";
+static const char model_help[] =
+    "MODEL is a GGUF file, a Hugging Face folder, a hub name (owner/repo[:quant]) or an Ollama name (model:tag).\n";
 
 const tk_option tk_common_options[] = {
     {"-m, --model, -hf, --hf-repo", "MODEL", tk_option_text, offsetof(tk_common_settings, model),
      .help = "the model, as an option"},
-    {"--json", NULL, tk_option_flag, offsetof(tk_common_settings, json), .help = "print the result as JSON"},
+    TK_JSON_OPTION,
     {0},
 };
 
@@ -120,7 +125,8 @@ static int parse_and_execute(const tk_command *command, int argc, char **argv, v
     tk_error err;
     tk_operands operands;
     memcpy(settings, command->defaults, command->settings_bytes);
-    tk_status status = tk_options_parse(command->groups, argc, argv, settings, &operands, &err);
+    tk_status status =
+        tk_options_parse(command->groups, command->ignores_llama_tuning, argc, argv, settings, &operands, &err);
     if (status == TK_OK && operands.help) return finish(print_help(command, &err), &err);
     if (status == TK_OK) status = take_operands(command, &operands, settings, &err);
     if (status == TK_OK && command->prepare) status = command->prepare(settings, &err);

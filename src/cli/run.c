@@ -13,6 +13,8 @@
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/pipe.h"
+#include "service/defaults.h"
+#include "service/facts.h"
 
 typedef struct {
     tk_common_settings common;
@@ -98,6 +100,7 @@ static tk_status check_length(const run_settings *settings, const tk_model_file 
 typedef struct {
     const run_settings *settings;
     const tk_model_file *model_file;
+    tk_preset preset;
     tk_responder *responder;
     tk_buffer prompt;
     json_t *messages;
@@ -112,6 +115,9 @@ static tk_status prepare_answer(text_job *job, tk_error *err)
     if (!job->settings->raw) {
         job->messages = json_array();
         if (system) TK_TRY(tk_messages_add(job->messages, "system", system, strlen(system), err));
+        json_t *history = json_object_get(job->preset.fields, "messages");
+        if (json_is_array(history) && json_array_extend(job->messages, history) != 0)
+            return tk_fail_memory(err, "reading the prompt");
         TK_TRY(tk_messages_add(job->messages, "user", tk_buffer_text(&job->prompt), job->prompt.size, err));
     }
     tk_reply_request request = tk_responder_request(job->responder, job->messages, &job->prompt);
@@ -127,7 +133,8 @@ static tk_status prepare_text(text_job *job, tk_error *err)
     const run_settings *settings = job->settings;
     tk_responder *responder = job->responder;
     TK_TRY(tk_tokenizer_create(job->model_file, &responder->tokenizer, err));
-    TK_TRY(tk_sampling_resolve(&settings->sampling, job->model_file, &responder->generation, err));
+    TK_TRY(tk_generation_defaults(job->model_file, &job->preset, &responder->generation, err));
+    tk_sampling_override(&settings->sampling, &responder->generation);
     if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, responder, err));
     TK_TRY(tk_dialect_create(responder->chat_template, responder->tokenizer, &responder->dialect, err));
     return settings->conversation ? TK_OK : prepare_answer(job, err);
@@ -179,19 +186,35 @@ static tk_status respond(const text_job *job, tk_error *err)
     TK_TRY(tk_scheduler_create(responder->runner.engine, responder->tokenizer, &solo, &responder->scheduler, err));
     if (job->stream) TK_TRY(tk_reply_stream_start(job->stream, responder->scheduler, NULL, err));
     tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
-    return job->stream ? tk_responder_print(responder, job->stream, NULL, err)
-                       : tk_conversation_run(responder, settings->system, err);
+    return job->stream
+               ? tk_responder_print(responder, job->stream, NULL, err)
+               : tk_conversation_run(responder, settings->system, json_object_get(job->preset.fields, "messages"), err);
+}
+
+/* Fills in from the model's preset what the options have left open. */
+static tk_status take_preset(run_settings *settings, const tk_model_file *model_file, const tk_preset *preset,
+                             tk_error *err)
+{
+    if (!preset->fields) return TK_OK;
+    tk_model_facts facts;
+    TK_TRY(tk_model_facts_read(model_file, &facts, err));
+    int *context = &settings->planning.engine.context;
+    if (!*context) *context = tk_preset_context(preset, facts.trained_context);
+    if (settings->sampling.seed < 0) settings->sampling.seed = tk_preset_seed(preset);
+    if (!settings->system && *tk_preset_text(preset, "system")) settings->system = tk_preset_text(preset, "system");
+    return TK_OK;
 }
 
 static tk_status execute(const void *data, tk_error *err)
 {
-    const run_settings *settings = data;
+    run_settings completed = *(const run_settings *)data, *settings = &completed;
     tk_model_file *model_file = NULL;
     tk_responder responder = {.sampling = &settings->sampling, .json = settings->common.json};
     text_job job = {.settings = settings, .responder = &responder};
 
     tk_status status = read_prompt(settings, &job.prompt, err);
-    if (status == TK_OK) status = tk_locate_model_file(settings->common.model, &model_file, err);
+    if (status == TK_OK) status = tk_locate_with_preset(settings->common.model, &model_file, &job.preset, err);
+    if (status == TK_OK) status = take_preset(settings, model_file, &job.preset, err);
     job.model_file = model_file;
     if (status == TK_OK) status = load(&job, err);
     if (status == TK_OK) status = respond(&job, err);
@@ -203,6 +226,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_chat_template_destroy(responder.chat_template);
     tk_tokenizer_destroy(responder.tokenizer);
     tk_model_file_destroy(model_file);
+    tk_preset_free(&job.preset);
     json_decref(job.messages);
     tk_buffer_free(&job.prompt);
     return status;

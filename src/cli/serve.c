@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <curl/curl.h>
+
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/options/locate.h"
@@ -275,6 +277,8 @@ static void serve_until_stopped(const server *self)
 
 static tk_status execute(const void *data, tk_error *err)
 {
+    /* Before 7.84, libcurl must not be started by two threads at once, as two pulls could. */
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) return tk_fail(err, TK_IO, "libcurl failed to start");
     server self = {.settings = data};
     tk_status status = tk_socket_bind(self.settings->address.host, self.settings->address.port, &self.socket, err);
     if (status == TK_OK) status = start_service(&self, err);
@@ -289,6 +293,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_socket_close(&self.socket);
     tk_service_destroy(self.site.service);
     tk_rules_free(&self.rules);
+    curl_global_cleanup();
     if (status != TK_OK) return status;
     *err = self.trace_error;
     return self.trace_status;
@@ -304,6 +309,7 @@ const tk_command tk_serve_command = {
         "With no MODEL, offers every stored model, loads the one that a request names, and honours OLLAMA_HOST.\n"
         "Lists are comma-separated. With --json, prints the address once it is listening.\n",
     .model_is_optional = true,
+    .ignores_llama_tuning = true,
     .groups = tk_serve_groups,
     .defaults = &tk_serve_defaults,
     .settings_bytes = sizeof tk_serve_defaults,

@@ -49,7 +49,7 @@ static bool take_quant(const char *text, bool is_address, tk_hub_name *name)
     return true;
 }
 
-static bool names_a_file(const char *text)
+bool tk_hub_names_a_file(const char *text)
 {
     static const char *const endings[] = {".gguf", ".safetensors", ".bin", ".json"};
     for (size_t i = 0; i < TK_COUNT(endings); i++)
@@ -69,9 +69,10 @@ tk_status tk_hub_name_parse(const char *text, tk_hub_name *name, tk_error *err)
 
     if (is_address || strstr(text, "://"))
         return tk_fail(err, TK_INVALID, "%s is not a hub name: want owner/repo or owner/repo:quant", text);
-    if (names_a_file(text)) return tk_fail(err, TK_NOT_FOUND, "the file %s does not exist", text);
+    if (tk_hub_names_a_file(text)) return tk_fail(err, TK_NOT_FOUND, "the file %s does not exist", text);
     if (!valid)
-        return tk_fail(err, TK_NOT_FOUND, "'%s' does not exist, and is not a hub name (owner/repo[:quant])", text);
+        return tk_fail(err, TK_NOT_FOUND,
+                       "'%s' does not exist, and is not a hub name (owner/repo[:quant] or model:tag)", text);
     struct stat info;
     if (stat(name->owner, &info) == 0 && S_ISDIR(info.st_mode))
         return tk_fail(err, TK_NOT_FOUND, "%s does not exist; if you mean the hub's repository, write hf.co/%s", text,

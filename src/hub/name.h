@@ -2,6 +2,8 @@
 #ifndef TK_HUB_NAME_H
 #define TK_HUB_NAME_H
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 #define TK_HUB_NAME_BYTES 96 /* the hub's own limit for a repository's name */
@@ -14,5 +16,7 @@ typedef struct {
 
 /* `text` is not an existing path. TK_NOT_FOUND if it reads as a mistyped one. */
 tk_status tk_hub_name_parse(const char *text, tk_hub_name *name, tk_error *err);
+
+bool tk_hub_names_a_file(const char *text); /* it ends as the files of models do */
 
 #endif

@@ -8,6 +8,7 @@
 #include "server/site.h"
 
 #define TK_EVENT_STREAM "text/event-stream"
+#define TK_JSON_LINES "application/x-ndjson"
 
 /* An endpoint that generates text. */
 typedef struct {
@@ -42,6 +43,7 @@ typedef struct {
     tk_site_endpoint *site;
     bool takes_any_model; /* also one that does not generate text */
     bool needs_no_key;
+    bool ignores_body; /* which may not be JSON */
 } tk_api_route;
 
 typedef struct {

@@ -109,7 +109,8 @@ static void answer_from_model(const tk_site *site, json_t *body, tk_exchange *ex
 static void dispatch(const tk_site *site, tk_exchange *exchange)
 {
     const tk_api_route *found = exchange->route;
-    json_t *body = is_method(exchange, "POST") || is_method(exchange, "DELETE") ? parse_body(exchange) : NULL;
+    const bool has_body = is_method(exchange, "POST") || is_method(exchange, "DELETE");
+    json_t *body = has_body && !found->ignores_body ? parse_body(exchange) : NULL;
     if (!tk_faulted(&exchange->fault)) {
         if (is_method(exchange, "OPTIONS"))
             send_preflight(exchange);

@@ -90,6 +90,12 @@ void tk_write_json(tk_buffer *out, json_t *value)
     json_decref(value);
 }
 
+void tk_write_json_line(tk_buffer *out, json_t *value)
+{
+    tk_write_json(out, value);
+    tk_buffer_append_text(out, "\n");
+}
+
 void tk_write_event(tk_buffer *out, json_t *value)
 {
     tk_buffer_append_text(out, "data: ");

@@ -23,6 +23,7 @@ bool tk_is_utf8(const char *bytes, size_t size_bytes);
 
 /* On one line. NULL marks `out` as failed. */
 void tk_write_json(tk_buffer *out, json_t *value);
+void tk_write_json_line(tk_buffer *out, json_t *value);   /* with a newline after it */
 void tk_write_event(tk_buffer *out, json_t *value);       /* as a server-sent event */
 void tk_write_typed_event(tk_buffer *out, json_t *value); /* one that is named after its "type" */
 

@@ -71,6 +71,7 @@ class HubTest(unittest.TestCase):
         self.hub = self.new_hub()
         # Nothing is inherited, so that no token, proxy or cache of the user's takes part.
         self.environment = {"HOME": self.root, "TROIKA_HOME": self.home, "HF_ENDPOINT": self.hub.url + "/"}
+        self.environment |= {"TROIKA_OLLAMA_REGISTRY": self.hub.url, "OLLAMA_MODELS": self.root / "ollama"}
 
     def new_hub(self, tls=None):
         hub = Hub(tls)
@@ -150,7 +151,7 @@ class Names(HubTest):
     def test_paths_open_no_connection(self):
         (self.root / "acme/tiny").mkdir(parents=True)
         self.assertEqual(self.pull("acme/tiny"), Path("acme/tiny"))
-        for name in ("models/foo.gguf", "foo.gguf", "./a/b", "/a/b", "../absent", "a/b/c", "~/a", "tiny", "acme/tinny"):
+        for name in ("models/foo.gguf", "foo.gguf", "./a/b", "/a/b", "../absent", "a/b/c", "~/a", "acme/tinny"):
             self.refused("does not exist", name)
         for name in ("hf.co/../b", "hf.co/a", "hf.co/a/b--c", "hf.co/a/b:", "hf.co/a/" + "b" * 97, "ftp://a/b"):
             self.refused("not a hub name", name)

@@ -218,3 +218,23 @@ class OllamaHost(ModelsTest):
         for value in ["localhost:http", "localhost:70000", "https://localhost:1"]:
             self.environment["OLLAMA_HOST"] = value
             self.fails("OLLAMA_HOST", "serve", status=2)
+
+
+class LlamaServerFlags(ModelsTest):
+    def test_those_that_only_tune_it_get_a_note(self):
+        flags = "-ngl 99 -fa on --no-mmap -b 2048 --mlock --cache_reuse=256 --n-gpu-layers -1 --no-webui --prio 2"
+        flags += " -ot exps=CPU --log-colors off --spec-draft-cpu-moe --draft-max 16 --swa-full -dev CUDA0,CUDA1"
+        words = flags.split()
+        server = self.serve(*words, "--flash-attn", "--jinja", "-np", -1, "-ctk", "q4_0", "-c", 300)
+        self.assertEqual(server.json("/props")["default_generation_settings"]["n_ctx"], 300)
+        for name in [word.partition("=")[0] for word in words if word[0] == "-" and word != "-1"]:
+            self.assertIn(f"note: llama-server's {name} is ignored: ", server.log())
+        self.assertIn("no cache of type q4_0, so it is q8_0", server.log())
+
+    def test_the_old_flash_attention_flag_leaves_the_model_alone(self):
+        server = self.serve("-fa", LLAMA, model="--no-mmap")
+        self.assertEqual(server.json("/props")["model_alias"], "llama.gguf")
+
+    def test_those_that_change_answers_or_access_are_refused(self):
+        for name in ["--lora", "--rope-scale", "--mirostat", "--grammar", "--api-key-file", "--ssl-key-file"]:
+            self.fails(f"leave out llama.cpp's {name}", "serve", LLAMA, "--port", 0, name, 1, status=2)

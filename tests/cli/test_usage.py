@@ -75,7 +75,7 @@ class Usage(CommandTest):
     def test_options_of_llama_cpp_get_what_troika_does_instead(self):
         for pattern, arguments in {
             "leave out llama.cpp's -ngl: .*--policy only:gpu": ["run", LLAMA, "-ngl", 99],
-            "-fa: attention is always": ["serve", LLAMA, "-fa", "on"],
+            "-fa: attention is always": ["run", LLAMA, "-fa", "on"],
             "--batch_size: .*-ub": ["bench", LLAMA, "--batch_size=512"],
             "--jinja: .*always used": ["run", LLAMA, "--jinja"],
             "--rope-freq-base: the model's own": ["run", LLAMA, "--rope-freq-base", 1],

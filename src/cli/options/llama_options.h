@@ -2,9 +2,13 @@
 #ifndef TK_LLAMA_OPTIONS_H
 #define TK_LLAMA_OPTIONS_H
 
+/* The names are as a tk_option's, and a '*' stands for any ending. Each list may be NULL. */
 typedef struct {
-    const char *names; /* as a tk_option's, and a '*' stands for any ending; NULL ends the table */
-    const char *instead;
+    const char *names;   /* these would change the answers or who may ask, so every command refuses them */
+    const char *instead; /* NULL ends the table */
+
+    /* These only tune llama-server, so `serve` accepts them with a note. The second kind has a value. */
+    const char *tuning_flags, *tuning_options;
 } tk_llama_option;
 
 extern const tk_llama_option tk_llama_options[];

@@ -4,47 +4,16 @@
 
 #include "base/memory.h"
 #include "cli/terminal/output.h"
-#include "hub/hub.h"
-#include "model/model.h"
-#include "text/tokenizer.h"
-
-static tk_status check_model(const tk_model_file *model_file, tk_error *err)
-{
-    tk_model *model;
-    TK_TRY(tk_model_create(model_file, &model, err));
-    tk_model_destroy(model);
-    return TK_OK;
-}
-
-static tk_status check_model_and_tokenizer(const tk_model_file *preview, tk_error *err)
-{
-    TK_TRY(check_model(preview, err));
-    tk_tokenizer *tokenizer;
-    TK_TRY(tk_tokenizer_create(preview, &tokenizer, err));
-    tk_tokenizer_destroy(tokenizer);
-    return TK_OK;
-}
+#include "service/downloads.h"
+#include "service/facts.h"
 
 tk_status tk_locate_path(const char *model, bool refresh, char **path, tk_error *err)
 {
-    const tk_hub_options options = {
-        .refresh = refresh,
-        .progress = tk_output_byte_progress(),
-        .check_architecture = tk_model_check_architecture,
-        .check_model = check_model_and_tokenizer,
-    };
+    tk_hub_options options = tk_runnable_hub_options(tk_output_byte_progress());
+    options.refresh = refresh;
     tk_output_wait("fetching the model");
     const tk_status status = tk_hub_resolve(model, &options, path, err);
     tk_output_wait(NULL);
-    return status;
-}
-
-tk_status tk_locate_model_file(const char *model, tk_model_file **out, tk_error *err)
-{
-    char *path;
-    TK_TRY(tk_locate_path(model, false, &path, err));
-    const tk_status status = tk_model_file_open(path, out, err);
-    tk_free(path);
     return status;
 }
 
@@ -65,8 +34,29 @@ tk_status tk_locate_stored(const char *model, const char *name, tk_stored_model 
     return status;
 }
 
+tk_status tk_locate_with_preset(const char *model, tk_model_file **out, tk_preset *preset, tk_error *err)
+{
+    tk_stored_model stored;
+    *preset = (tk_preset){0};
+    tk_status status = tk_locate_stored(model, model, &stored, err);
+    if (status == TK_OK && (status = tk_preset_read(&stored, preset, err)) != TK_OK)
+        tk_fail_within(err, status, "%s", model);
+    if (status == TK_OK) status = tk_model_file_open(stored.path, out, err);
+    tk_stored_model_free(&stored);
+    return status;
+}
+
+tk_status tk_locate_model_file(const char *model, tk_model_file **out, tk_error *err)
+{
+    tk_preset preset; /* read for its checks: the weights alone are not the model if it has an adapter */
+    const tk_status status = tk_locate_with_preset(model, out, &preset, err);
+    tk_preset_free(&preset);
+    return status;
+}
+
 tk_status tk_locate_runnable(const char *model, tk_model_file **out, tk_error *err)
 {
     TK_TRY(tk_locate_model_file(model, out, err));
-    return check_model(*out, err);
+    tk_model_facts facts;
+    return tk_model_facts_read(*out, &facts, err);
 }

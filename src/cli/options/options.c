@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "cli/options/llama_options.h"
+#include "cli/terminal/output.h"
 
 #define HELP_COLUMN 34
 
@@ -105,7 +106,7 @@ static bool spells(const char *name, const char *word, size_t size)
 /* One of `names` that ends in '*' stands for all that start so. */
 static bool is_among(const char *names, const char *name, size_t name_size)
 {
-    for (; *names; names += strspn(names, ", ")) {
+    for (; names && *names; names += strspn(names, ", ")) {
         const size_t size = strcspn(names, ","), stem = strcspn(names, ",*");
         if ((stem < size ? name_size >= stem : name_size == size) && spells(names, name, stem)) return true;
         names += size;
@@ -126,8 +127,9 @@ static const tk_option *find_option(const tk_option_group *groups, const char *n
 
 static tk_status refuse_unknown(const char *name, int name_size, tk_error *err)
 {
-    for (const tk_llama_option *known = tk_llama_options; known->names; known++)
-        if (is_among(known->names, name, (size_t)name_size))
+    for (const tk_llama_option *known = tk_llama_options; known->instead; known++)
+        if (is_among(known->names, name, (size_t)name_size) || is_among(known->tuning_flags, name, (size_t)name_size) ||
+            is_among(known->tuning_options, name, (size_t)name_size))
             return tk_fail(err, TK_INVALID, "leave out llama.cpp's %.*s: %s", name_size, name, known->instead);
     return tk_fail(err, TK_INVALID, "unknown option %.*s", name_size, name);
 }
@@ -138,6 +140,31 @@ static bool looks_like_option(const char *word)
     const size_t dashes = strspn(word, "-");
     return dashes >= 1 && dashes <= 2 && isalpha((unsigned char)word[dashes]) &&
            strcspn(word, "=") <= strcspn(word, " \n");
+}
+
+/* -fa was a flag before it came to take one of these words, and command lines of both ages are about. */
+static bool takes_next_word(const char *name, size_t name_size, const char *next)
+{
+    return !is_among("-fa, --flash-attn", name, name_size) ||
+           is_among("on, off, auto, enabled, disabled, true, false, 1, 0, -1", next, strlen(next));
+}
+
+/* If the option at argv[*at] only tunes llama-server, notes that and moves past its value. */
+static bool skip_llama_tuning(const tk_option_group *groups, int argc, char **argv, int *at)
+{
+    const char *word = argv[*at];
+    const size_t size = strcspn(word, "=");
+    if (find_option(groups, word, size, &(size_t){0})) return false;
+    for (const tk_llama_option *known = tk_llama_options; known->instead; known++) {
+        if (is_among(known->names, word, size)) return false;
+        const bool is_flag = is_among(known->tuning_flags, word, size);
+        if (!is_flag && !is_among(known->tuning_options, word, size)) continue;
+        tk_output_note("note: llama-server's %.*s is ignored: %s", (int)size, word, known->instead);
+        *at += !is_flag && !word[size] && *at + 1 < argc && !looks_like_option(argv[*at + 1]) &&
+               takes_next_word(word, size, argv[*at + 1]);
+        return true;
+    }
+    return false;
 }
 
 /* Parses the option at argv[*at], moving past its value if that is the next word. */
@@ -159,8 +186,8 @@ static tk_status parse_option(const tk_option_group *groups, int argc, char **ar
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%.*s", name_size, word);
 }
 
-tk_status tk_options_parse(const tk_option_group *groups, int argc, char **argv, void *settings, tk_operands *operands,
-                           tk_error *err)
+tk_status tk_options_parse(const tk_option_group *groups, bool ignores_llama_tuning, int argc, char **argv,
+                           void *settings, tk_operands *operands, tk_error *err)
 {
     *operands = (tk_operands){0};
     bool only_operands = false;
@@ -172,7 +199,7 @@ tk_status tk_options_parse(const tk_option_group *groups, int argc, char **argv,
             if (operands->count < TK_MAX_OPERANDS) operands->values[operands->count++] = word;
         } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
             operands->help = true;
-        } else {
+        } else if (!ignores_llama_tuning || !skip_llama_tuning(groups, argc, argv, &at)) {
             TK_TRY(parse_option(groups, argc, argv, &at, settings, err));
         }
     }

@@ -51,8 +51,8 @@ typedef struct {
 } tk_operands;
 
 /* Options and operands may come in any order, until "--". Every failure is wrong usage. */
-tk_status tk_options_parse(const tk_option_group *groups, int argc, char **argv, void *settings, tk_operands *operands,
-                           tk_error *err);
+tk_status tk_options_parse(const tk_option_group *groups, bool ignores_llama_tuning, int argc, char **argv,
+                           void *settings, tk_operands *operands, tk_error *err);
 
 /* " (default: 40)", if the option is a number whose default is not zero. */
 void tk_option_append_default(const tk_option *option, const void *group_defaults, tk_buffer *out);

@@ -9,7 +9,6 @@
 
 #include "base/random.h"
 #include "cli/terminal/input.h"
-#include "engine/sample/defaults.h"
 
 static tk_status parse_seed(const tk_option *option, const char *text, void *field, tk_error *err)
 {
@@ -118,13 +117,4 @@ void tk_sampling_override(const tk_sampling *sampling, tk_generation_options *de
     if (!isnan(given->presence_penalty)) used->presence_penalty = given->presence_penalty;
     if (!isnan(given->frequency_penalty)) used->frequency_penalty = given->frequency_penalty;
     used->seed = tk_sampling_seed(sampling);
-}
-
-tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
-                              tk_error *err)
-{
-    *out = (tk_generation_options){.max_tokens = -1};
-    TK_TRY(tk_sampler_read_defaults(model_file, &out->sampling, err));
-    tk_sampling_override(sampling, out);
-    return TK_OK;
 }

@@ -36,10 +36,6 @@ typedef struct {
 
 extern const tk_option tk_sampling_options[];
 
-/* The options that were given, and the model's own defaults for the rest. The result points into `sampling`. */
-tk_status tk_sampling_resolve(const tk_sampling *sampling, const tk_model_file *model_file, tk_generation_options *out,
-                              tk_error *err);
-
 /* Lays the options that were given over `defaults`, which then points into `sampling`. */
 void tk_sampling_override(const tk_sampling *sampling, tk_generation_options *defaults);
 

@@ -1,11 +1,11 @@
 #include "cli/options/serve_options.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/util.h"
+#include "cli/options/models_dir.h"
 #include "cli/terminal/output.h"
 #include "file/store/home.h"
 #include "server/values.h"
@@ -46,6 +46,12 @@ static tk_status parse_keep_alive(const tk_option *option, const char *text, voi
     return tk_fail(err, TK_INVALID, "\"%s\" is neither seconds nor a duration such as 1h30m", text);
 }
 
+/* llama-server spells the default -1. */
+static tk_status parse_parallel(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    return strcmp(text, "-1") ? tk_option_int(option, text, field, err) : TK_OK;
+}
+
 #define FIELD(name) offsetof(tk_serve_settings, name)
 
 static const tk_option model_options[] = {
@@ -64,8 +70,7 @@ static const tk_option model_options[] = {
 };
 
 static const tk_option loading_options[] = {
-    {"--models-dir", "FOLDER", tk_option_text, FIELD(models_dir),
-     .help = "also offer this folder's GGUF files and model folders"},
+    TK_MODELS_DIR_OPTION(FIELD(models_dir)),
     {"--models-max", "N", tk_option_int, FIELD(max_loaded), "the most models to keep loaded (default: as many as fit)",
      0, MAX_LOADED},
     {"--keep-alive", "DURATION", parse_keep_alive, FIELD(keep_alive_s),
@@ -92,7 +97,7 @@ static const tk_option network_options[] = {
 };
 
 static const tk_option scheduling_options[] = {
-    {"-np, --parallel", "N", tk_option_int, FIELD(scheduling.max_streams), "requests that run at once", 1,
+    {"-np, --parallel", "N", parse_parallel, FIELD(scheduling.max_streams), "requests that run at once (default: 8)", 1,
      TK_MAX_STREAMS},
     {"--max-queue", "N", tk_option_int, FIELD(scheduling.max_queued), "requests that may wait besides", 1, 10000},
     {"-cram, --cache-ram", "MIB", tk_option_int, FIELD(cache_mib),
@@ -170,12 +175,16 @@ static tk_status check_without_model(const tk_serve_settings *settings, tk_error
     return TK_OK;
 }
 
-static tk_status check_models_dir(const char *path, tk_error *err)
+/* llama-server has more types of cache than troika, and they only trade memory for precision. */
+static void take_nearest_cache_type(const char **type)
 {
-    DIR *folder = opendir(path);
-    if (!folder) return tk_fail(err, TK_IO, "cannot read the --models-dir %s: %s", path, strerror(errno));
-    closedir(folder);
-    return TK_OK;
+    static const char *const nearest[][2] = {{"f32", "f16"},   {"bf16", "f16"},  {"q4_0", "q8_0"},  {"q4_1", "q8_0"},
+                                             {"q5_0", "q8_0"}, {"q5_1", "q8_0"}, {"iq4_nl", "q8_0"}};
+    for (size_t i = 0; *type && i < TK_COUNT(nearest); i++) {
+        if (strcasecmp(*type, nearest[i][0]) != 0) continue;
+        tk_output_note("note: there is no cache of type %s, so it is %s", *type, nearest[i][1]);
+        *type = nearest[i][1];
+    }
 }
 
 tk_status tk_serve_prepare(void *data, tk_error *err)
@@ -197,7 +206,8 @@ tk_status tk_serve_prepare(void *data, tk_error *err)
     const tk_backend_spec *rkllm = tk_backend_specs_find_rkllm(&settings->routing.backends.specs);
     if (rkllm && !strcmp(rkllm->served_model, "*"))
         return tk_fail(err, TK_INVALID, "an RKLLM file is one model, so it cannot have for=*");
+    take_nearest_cache_type(&settings->planning.engine.cache_type);
     TK_TRY(tk_planning_check(&settings->planning, err));
     TK_TRY(tk_routing_complete(&settings->routing, &settings->planning, err));
-    return settings->models_dir ? check_models_dir(settings->models_dir, err) : TK_OK;
+    return tk_models_dir_check(settings->models_dir, err);
 }

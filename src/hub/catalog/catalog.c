@@ -56,10 +56,10 @@ bool tk_names_match(const char *name, const char *other)
 /* Hashing the weights would take minutes, so this goes by what the file system says of them. */
 static void make_up_digest(tk_stored_model *model, const struct stat *file)
 {
-    char text[160];
-    const int size =
-        snprintf(text, sizeof text, "%ju %jd.%ld %ju %jd", (uintmax_t)file->st_ino, (intmax_t)file->st_mtime,
-                 file->st_mtim.tv_nsec, (uintmax_t)model->size_bytes, (intmax_t)model->modified_s);
+    char text[256];
+    const int size = snprintf(text, sizeof text, "%s %ju %jd.%ld %ju %jd", model->digest, (uintmax_t)file->st_ino,
+                              (intmax_t)file->st_mtime, file->st_mtim.tv_nsec, (uintmax_t)model->size_bytes,
+                              (intmax_t)model->modified_s);
     tk_hub_sha256(text, (size_t)size, model->digest);
 }
 
@@ -67,7 +67,7 @@ static tk_status own(const tk_stored_model *model, const struct stat *file, tk_s
 {
     *out = *model;
     if (!out->modified_s) out->modified_s = file->st_mtime;
-    if (!out->digest[0]) make_up_digest(out, file);
+    if (!out->digest[0] || out->origin == TK_ORIGIN_COPY) make_up_digest(out, file);
     char **const strings[] = {&out->name, &out->path, &out->projector_path, &out->record, NULL};
     bool copied = true;
     for (char **const *string = strings; *string; string++)
@@ -101,7 +101,7 @@ tk_status tk_catalog_add(const tk_catalog_search *search, const tk_stored_model 
     return TK_OK;
 }
 
-static tk_status search_all(const char *models_dir, const char *wanted, tk_catalog *out, tk_error *err)
+tk_status tk_catalog_search_for(const char *models_dir, const char *wanted, tk_catalog *out, tk_error *err)
 {
     *out = (tk_catalog){0};
     const tk_catalog_search search = {out, wanted};
@@ -120,16 +120,21 @@ static int compare_ages(const void *first, const void *second)
 
 tk_status tk_catalog_list(const char *models_dir, tk_catalog *out, tk_error *err)
 {
-    TK_TRY(search_all(models_dir, NULL, out, err));
+    TK_TRY(tk_catalog_search_for(models_dir, NULL, out, err));
     if (out->count) qsort(out->items, out->count, sizeof *out->items, compare_ages);
     return TK_OK;
+}
+
+tk_status tk_catalog_fail_unknown(const char *name, tk_error *err)
+{
+    return tk_fail(err, TK_NOT_FOUND, "model '%.200s' not found; 'troika list' names those that are stored", name);
 }
 
 tk_status tk_catalog_find(const char *models_dir, const char *name, tk_stored_model *out, tk_error *err)
 {
     *out = (tk_stored_model){0};
     tk_catalog found;
-    tk_status status = search_all(models_dir, name, &found, err);
+    tk_status status = tk_catalog_search_for(models_dir, name, &found, err);
     tk_stored_model *best = NULL;
     for (size_t i = 0; status == TK_OK && i < found.count; i++)
         if (!best || found.items[i].rank < best->rank) best = &found.items[i];
@@ -137,7 +142,7 @@ tk_status tk_catalog_find(const char *models_dir, const char *name, tk_stored_mo
         *out = *best;
         *best = (tk_stored_model){0};
     } else if (status == TK_OK) {
-        status = tk_fail(err, TK_NOT_FOUND, "model '%.200s' not found", name);
+        status = tk_catalog_fail_unknown(name, err);
     }
     tk_catalog_free(&found);
     return status;

@@ -22,6 +22,11 @@ typedef enum {
 
 const char *tk_origin_name(tk_origin origin);
 
+static inline bool tk_origin_is_ours(tk_origin origin)
+{
+    return origin == TK_ORIGIN_COPY || origin == TK_ORIGIN_REGISTRY || origin == TK_ORIGIN_HUB;
+}
+
 /* Owns its strings. */
 typedef struct {
     char *name;           /* valid UTF-8 */

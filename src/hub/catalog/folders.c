@@ -59,6 +59,10 @@ static tk_status add_safetensors(const tk_catalog_search *search, const folder_c
         const tk_hub_file *file = &folder->listing.files[i];
         if (strchr(file->path, '/') || !tk_name_ends_with(file->path, ".safetensors")) continue;
         model.size_bytes += file->size_bytes;
+        char path[PATH_MAX];
+        struct stat weights;
+        TK_TRY(tk_store_path(path, err, "%s/%s", folder->path, file->path));
+        if (stat(path, &weights) == 0) model.modified_s = TK_MAX(model.modified_s, weights.st_mtime);
         has_weights = true;
     }
     model.path = (char *)folder->path;

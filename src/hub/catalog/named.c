@@ -124,7 +124,7 @@ static tk_status add_copy(void *context, const tk_ollama_name *name, const char 
                              .record = (char *)path,
                              .origin = TK_ORIGIN_COPY,
                              .modified_s = file.st_mtime};
-    /* A copy is never changed in place, so its preset's file stands for all of it. */
+    /* A copy is never changed in place, so this tells it from an older one of the same weights. */
     const int64_t identity[] = {(int64_t)file.st_ino, file.st_mtime, file.st_mtim.tv_nsec};
     tk_hub_sha256(identity, sizeof identity, model.digest);
     return tk_catalog_add_folder(self->search, path, model, err);

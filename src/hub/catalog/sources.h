@@ -19,6 +19,10 @@ typedef struct {
     const char *wanted; /* each source adds only the models that answer to this name; NULL wants all */
 } tk_catalog_search;
 
+/* Every model that answers to the name, or all if it is NULL. Free the result after a failure too. */
+tk_status tk_catalog_search_for(const char *models_dir, const char *wanted, tk_catalog *out, tk_error *err);
+tk_status tk_catalog_fail_unknown(const char *name, tk_error *err);
+
 /* Copies the model's strings. Passes over it if its name is taken or is not UTF-8, or its file is gone. Makes up the
  * digest and the time unless they are set. */
 tk_status tk_catalog_add(const tk_catalog_search *search, const tk_stored_model *model, tk_error *err);

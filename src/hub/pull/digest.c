@@ -9,6 +9,8 @@
 #include <nettle/base16.h>
 #include <nettle/version.h>
 
+#include "hub/hub.h"
+
 void tk_hub_digest_start(tk_hub_digest *digest, const tk_hub_file *file)
 {
     *digest = (tk_hub_digest){.file = file, .is_sha256 = strlen(file->digest) == TK_SHA256_DIGITS};
@@ -32,7 +34,7 @@ tk_status tk_hub_digest_read(tk_hub_digest *digest, int fd, const char *path, co
                              tk_error *err)
 {
     char label[600], chunk[1 << 16];
-    snprintf(label, sizeof label, "checking %s", digest->file->path);
+    snprintf(label, sizeof label, TK_HUB_CHECKING "%s", digest->file->path);
     for (ssize_t size; (size = read(fd, chunk, sizeof chunk)) != 0;) {
         if (size < 0 && errno == EINTR) continue;
         if (size < 0) return tk_fail(err, TK_IO, "cannot read %s: %s", path, strerror(errno));

@@ -27,13 +27,22 @@ typedef struct {
     tk_hub_digest digest; /* of all that the file holds */
 } partial_file;
 
+static void append_target(const tk_hub_repo *repo, const tk_hub_file *file, tk_buffer *target)
+{
+    if (repo->blob_target) {
+        tk_buffer_printf(target, "%s%s", repo->blob_target, file->digest);
+        return;
+    }
+    tk_buffer_printf(target, "/%s/resolve/%s/", repo->name->id, repo->listing.commit);
+    for (const unsigned char *c = (const unsigned char *)file->path; *c; c++)
+        tk_buffer_printf(target, *c < 0x80 && (isalnum(*c) || strchr("/-_.~", *c)) ? "%c" : "%%%02X", *c);
+}
+
 static tk_status get_range(tk_hub_repo *repo, const tk_hub_file *file, tk_http_range range, tk_error *err)
 {
     if (range.begin == range.end) return TK_OK;
     tk_buffer target = {0};
-    tk_buffer_printf(&target, "/%s/resolve/%s/", repo->name->id, repo->listing.commit);
-    for (const unsigned char *c = (const unsigned char *)file->path; *c; c++)
-        tk_buffer_printf(&target, *c < 0x80 && (isalnum(*c) || strchr("/-_.~", *c)) ? "%c" : "%%%02X", *c);
+    append_target(repo, file, &target);
     range.target = target.data;
     range.file_bytes = file->size_bytes;
     const tk_status status =
@@ -104,8 +113,9 @@ static tk_status partial_path(const tk_hub_repo *repo, const tk_hub_file *file, 
     return tk_store_path(path, err, "%s/partial/%s", repo->cache->folder, file->digest);
 }
 
-static tk_status snapshot_path(const tk_hub_repo *repo, const tk_hub_file *file, char path[PATH_MAX], tk_error *err)
+static tk_status final_path(const tk_hub_repo *repo, const tk_hub_file *file, char path[PATH_MAX], tk_error *err)
 {
+    if (repo->blob_target) return tk_ollama_blob_path(repo->cache->folder, file->digest, path, err);
     return tk_store_path(path, err, "%s/snapshots/%s/%s", repo->cache->folder, repo->listing.commit, file->path);
 }
 
@@ -207,11 +217,10 @@ static tk_status fail_without_digest(tk_hub_repo *repo, tk_hub_file *file, tk_er
     return tk_fail(err, TK_INVALID, "the hub lists no checksum for %s", file->path);
 }
 
-/* Puts the file in our snapshot of this commit. */
-static tk_status place(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
+tk_status tk_hub_place(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
 {
     char path[PATH_MAX];
-    TK_TRY(snapshot_path(repo, file, path, err));
+    TK_TRY(final_path(repo, file, path, err));
     if (is_same_file(path, file->copy)) return TK_OK;
     if (!file->digest[0]) return fail_without_digest(repo, file, err);
 
@@ -268,6 +277,6 @@ tk_status tk_hub_gather(tk_hub_repo *repo, tk_hub_file *const *files, size_t cou
             return tk_store_path(folder, err, "%s", existing);
     }
     TK_TRY(tk_hub_check_space(repo, files, count, err));
-    for (size_t i = 0; i < count; i++) TK_TRY(place(repo, files[i], err));
+    for (size_t i = 0; i < count; i++) TK_TRY(tk_hub_place(repo, files[i], err));
     return tk_store_path(folder, err, "%s/snapshots/%s", cache->folder, repo->listing.commit);
 }

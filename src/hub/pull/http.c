@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/util.h"
+#include "file/file_name.h"
 #include "file/store/home.h"
 #include "hub/settings.h"
 
@@ -28,11 +29,13 @@ enum {
 
 struct tk_http {
     CURL *curl;
-    struct curl_slist *headers; /* the token, if there is one */
+    struct curl_slist *headers; /* the hub's token if there is one, or the type of a registry's manifests */
     tk_buffer endpoint;
     char *host; /* for messages: the endpoint itself may hold a password */
     const tk_progress *progress;
     int timeout_s;
+    const char *variable; /* that sets the endpoint, for messages */
+    bool is_registry;
     bool answered; /* the hub has been reached, so a failure to connect may pass */
     char detail[CURL_ERROR_SIZE];
 };
@@ -186,8 +189,18 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return t->status != TK_OK || past_the_end ? 0 : size;
 }
 
+static tk_status explain_registry_refusal(const transfer *t)
+{
+    const long code = t->response.code;
+    if (code == 404) return tk_fail(t->err, TK_NOT_FOUND, "not found on %s: check the name and the tag", t->http->host);
+    const bool is_private = code == 401 || code == 403;
+    return tk_fail(t->err, TK_IO, "%s answered HTTP %ld%s", t->http->host, code,
+                   is_private ? ": troika pulls only public models from it" : "");
+}
+
 static tk_status explain_refusal(const transfer *t)
 {
+    if (t->http->is_registry) return explain_registry_refusal(t);
     const long code = t->response.code;
     const bool has_token = t->http->headers != NULL;
     const char *reason = t->response.error_code;
@@ -235,8 +248,8 @@ static tk_status explain(const transfer *t, CURLcode result, bool *may_pass)
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
     case CURLE_OPERATION_TIMEDOUT:
-        return tk_fail(t->err, TK_IO, "cannot reach %s (%s): check the network, the proxy and HF_ENDPOINT", http->host,
-                       detail);
+        return tk_fail(t->err, TK_IO, "cannot reach %s (%s): check the network, the proxy and %s", http->host, detail,
+                       http->variable);
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
         *may_pass = false;
@@ -335,7 +348,6 @@ tk_status tk_http_get_range(tk_http *http, const tk_http_range *range, tk_error 
 
 static tk_status read_endpoint(tk_http *http, tk_error *err)
 {
-    tk_hub_endpoint(&http->endpoint);
     const char *endpoint = tk_buffer_text(&http->endpoint);
     const bool secure = strncasecmp(endpoint, "https://", 8) == 0;
     CURLU *url = http->endpoint.failed ? NULL : curl_url();
@@ -344,7 +356,8 @@ static tk_status read_endpoint(tk_http *http, tk_error *err)
                        curl_url_set(url, CURLUPART_URL, endpoint, 0) == CURLUE_OK &&
                        curl_url_get(url, CURLUPART_HOST, &http->host, 0) == CURLUE_OK;
     curl_url_cleanup(url);
-    if (!valid) return tk_fail(err, TK_INVALID, "HF_ENDPOINT is not an address that starts with https:// or http://");
+    if (!valid)
+        return tk_fail(err, TK_INVALID, "%s is not an address that starts with https:// or http://", http->variable);
     curl_easy_setopt(http->curl, CURLOPT_REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | (secure ? 0 : CURLPROTO_HTTP)));
     return TK_OK;
 }
@@ -396,21 +409,41 @@ static tk_status configure(tk_http *http, tk_error *err)
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     read_certificates(curl);
     TK_TRY(read_endpoint(http, err));
-    return read_token(http, err);
+    if (!http->is_registry) return read_token(http, err);
+    http->headers = curl_slist_append(NULL, "Accept: application/vnd.docker.distribution.manifest.v2+json, */*");
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, http->headers);
+    return http->headers ? TK_OK : tk_fail_memory(err, "asking the registry");
 }
 
-tk_status tk_http_create(const tk_progress *progress, tk_http **out, tk_error *err)
+/* `registry` is NULL for the hub. */
+static tk_status create(const char *registry, const tk_progress *progress, tk_http **out, tk_error *err)
 {
     *out = NULL;
     tk_http *http = tk_calloc(1, sizeof *http);
     if (!http) return tk_fail_memory(err, "asking the hub");
     http->progress = progress;
+    http->is_registry = registry != NULL;
+    http->variable = registry ? "TROIKA_OLLAMA_REGISTRY" : "HF_ENDPOINT";
+    if (registry)
+        tk_buffer_append(&http->endpoint, registry, strlen(registry) - tk_name_ends_with(registry, "/"));
+    else
+        tk_hub_endpoint(&http->endpoint);
     const tk_status status = configure(http, err);
     if (status == TK_OK)
         *out = http;
     else
         tk_http_destroy(http);
     return status;
+}
+
+tk_status tk_http_create(const tk_progress *progress, tk_http **out, tk_error *err)
+{
+    return create(NULL, progress, out, err);
+}
+
+tk_status tk_http_create_for_registry(const char *endpoint, const tk_progress *progress, tk_http **out, tk_error *err)
+{
+    return create(endpoint, progress, out, err);
 }
 
 void tk_http_destroy(tk_http *http)

@@ -12,6 +12,8 @@ typedef struct tk_http tk_http;
 
 /* Opens no connection yet. `progress` outlives the result. */
 tk_status tk_http_create(const tk_progress *progress, tk_http **out, tk_error *err);
+/* The same for a registry of Ollama's kind, which is never sent the hub's token. */
+tk_status tk_http_create_for_registry(const char *endpoint, const tk_progress *progress, tk_http **out, tk_error *err);
 void tk_http_destroy(tk_http *http);
 
 /* Replaces `body` with an API reply. `target` is the part of the address after the endpoint. If `next_query` is not

@@ -44,6 +44,16 @@ static bool types_run(const tk_hub_file *file, const tk_gguf *gguf, tk_error *wh
     return true;
 }
 
+tk_status tk_hub_check_gguf(tk_hub_repo *repo, tk_hub_file *file, tk_error *err)
+{
+    tk_gguf *gguf;
+    TK_TRY(read_header(repo, file, &gguf, err));
+    tk_status status = check_architecture(repo, file, gguf, err);
+    if (status == TK_OK && !types_run(file, gguf, err)) status = TK_UNSUPPORTED;
+    tk_gguf_destroy(gguf);
+    return status == TK_OK ? tk_hub_check_model(repo, &file, 1, err) : status;
+}
+
 /* `parts` has room for all of the quant's. */
 static tk_status inspect_parts(tk_hub_repo *repo, const tk_hub_quant *quant, tk_hub_file **parts, bool *runs,
                                tk_error *err)

@@ -6,6 +6,7 @@
 #include "file/json_value.h"
 #include "server/ollama/context.h"
 #include "server/ollama/models.h"
+#include "server/ollama/store.h"
 #include "server/ollama/truncate.h"
 #include "server/openai/openai.h"
 #include "server/request/agents.h"
@@ -207,20 +208,14 @@ static json_t *with_totals(json_t *line, const tk_completion *completion)
     return tk_with(line, "eval_duration", nanoseconds(reply->total_ms - reply->first_token_ms));
 }
 
-static void write_line(tk_buffer *out, json_t *value)
-{
-    tk_write_json(out, value);
-    tk_buffer_append_text(out, "\n");
-}
-
 /* The last line has no text, as Ollama's has none: some clients do not look. */
 static void stream(tk_completion *completion, tk_buffer *out)
 {
     const bool is_chat = completion->request.wants_message;
     keep_answer(completion);
-    if (tk_completion_has_news(completion)) write_line(out, news(completion, is_chat));
+    if (tk_completion_has_news(completion)) tk_write_json_line(out, news(completion, is_chat));
     if (completion->reply)
-        write_line(out, with_totals(empty_line(completion->served->stored.name, is_chat), completion));
+        tk_write_json_line(out, with_totals(empty_line(completion->served->stored.name, is_chat), completion));
 }
 
 static json_t *describe_fault(const tk_fault *fault)
@@ -231,7 +226,7 @@ static json_t *describe_fault(const tk_fault *fault)
 static void fail(tk_completion *completion, const tk_fault *fault, tk_buffer *out)
 {
     (void)completion;
-    write_line(out, describe_fault(fault));
+    tk_write_json_line(out, describe_fault(fault));
 }
 
 static json_t *whole(tk_completion *completion)
@@ -243,13 +238,13 @@ static json_t *whole(tk_completion *completion)
 /* Ollama's client fails on an empty line, and JSON has no comments. */
 static void keep_alive(tk_completion *completion, tk_buffer *out)
 {
-    write_line(out, empty_line(completion->served->stored.name, completion->request.wants_message));
+    tk_write_json_line(out, empty_line(completion->served->stored.name, completion->request.wants_message));
 }
 
-#define ENDPOINT(reader)                                                                           \
-    {                                                                                              \
-        .read = (reader), .whole = whole, .stream_type = "application/x-ndjson", .stream = stream, \
-        .keep_alive = keep_alive, .fail = fail                                                     \
+#define ENDPOINT(reader)                                                                                            \
+    {                                                                                                               \
+        .read = (reader), .whole = whole, .stream_type = TK_JSON_LINES, .stream = stream, .keep_alive = keep_alive, \
+        .fail = fail                                                                                                \
     }
 static const tk_text_endpoint chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
                               raw_endpoint = ENDPOINT(read_raw), untemplated_endpoint = ENDPOINT(read_untemplated);
@@ -326,6 +321,12 @@ static const tk_api_route routes[] = {
     {"GET", "/api/tags", .site = tk_ollama_tags},
     {"GET", "/api/ps", .site = tk_ollama_ps},
     {"GET", "/api/version", .site = tk_ollama_version},
+    {"POST", "/api/pull", .site = tk_ollama_pull},
+    {"POST", "/api/copy", .site = tk_ollama_copy},
+    {"POST", "/api/create", .site = tk_ollama_create},
+    {"DELETE", "/api/delete", .site = tk_ollama_delete},
+    {"POST", "/api/push", .site = tk_ollama_refuse_upload},
+    {"POST", "/api/blobs/*", .site = tk_ollama_refuse_upload, .ignores_body = true},
     {0},
 };
 

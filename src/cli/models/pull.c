@@ -33,8 +33,9 @@ const tk_command tk_pull_command = {
     .name = "pull",
     .operands = "MODEL",
     .summary = "download a model and print its path",
-    .details = "Downloads a model from the Hugging Face hub, or brings it up to date, and prints its local path.\n"
-               "An interrupted download resumes. Honours HF_TOKEN, HF_ENDPOINT and TROIKA_HOME.\n",
+    .details =
+        "Downloads a model from Hugging Face or Ollama's registry, or brings it up to date, and prints its path.\n"
+        "An interrupted download resumes. Honours HF_TOKEN, HF_ENDPOINT and TROIKA_HOME.\n",
     .groups = groups,
     .defaults = &defaults,
     .settings_bytes = sizeof defaults,
