@@ -74,10 +74,16 @@ static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_e
     return text->failed ? tk_fail_memory(err, "reading the prompt") : TK_OK;
 }
 
-static tk_status load_template(const char *file, const tk_model_file *model_file, tk_responder *responder,
-                               tk_error *err)
+static tk_status load_template(const char *file, const tk_model_file *model_file, const tk_preset *preset,
+                               tk_responder *responder, tk_error *err)
 {
-    const tk_status status = tk_template_load(file, model_file, responder->tokenizer, &responder->chat_template, err);
+    tk_buffer source = {0};
+    tk_template_file given;
+    tk_status status = tk_template_read(file, &source, &given, err);
+    if (status == TK_OK)
+        status = tk_template_choose(model_file, responder->tokenizer, preset, file ? &given : NULL,
+                                    &responder->chat_template, err);
+    tk_buffer_free(&source);
     if (file || status != TK_NOT_FOUND) return status;
     return tk_fail(err, status, "%s has no chat template: use --raw to continue a text, or --chat-template-file",
                    tk_model_file_path(model_file));
@@ -135,7 +141,7 @@ static tk_status prepare_text(text_job *job, tk_error *err)
     TK_TRY(tk_tokenizer_create(job->model_file, &responder->tokenizer, err));
     TK_TRY(tk_generation_defaults(job->model_file, &job->preset, &responder->generation, err));
     tk_sampling_override(&settings->sampling, &responder->generation);
-    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, responder, err));
+    if (!settings->raw) TK_TRY(load_template(settings->template_file, job->model_file, &job->preset, responder, err));
     TK_TRY(tk_dialect_create(responder->chat_template, responder->tokenizer, &responder->dialect, err));
     return settings->conversation ? TK_OK : prepare_answer(job, err);
 }

@@ -14,7 +14,7 @@
 #include "base/util.h"
 #include "cli/options/locate.h"
 #include "cli/options/serve_options.h"
-#include "cli/terminal/input.h"
+#include "cli/options/template.h"
 #include "cli/terminal/output.h"
 #include "server/routes.h"
 #include "server/values.h"
@@ -150,16 +150,13 @@ static tk_status pin_main_model(const server *self, tk_error *err)
 {
     const tk_serve_settings *settings = self->settings;
     tk_buffer source = {0};
+    tk_template_file file;
     tk_stored_model stored = {0};
     json_t *name = model_name(settings);
     tk_status status = name ? TK_OK : tk_fail_memory(err, "starting the server");
     if (status == TK_OK) status = tk_locate_stored(settings->common.model, json_string_value(name), &stored, err);
-    if (status == TK_OK && settings->template_file) status = tk_input_read_text(settings->template_file, &source, err);
-    if (status == TK_OK) {
-        if (settings->template_file) tk_input_unify_line_ends(&source);
-        const tk_template_file file = {tk_buffer_text(&source), settings->template_file};
-        status = tk_service_pin(self->site.service, &stored, true, file.path ? &file : NULL, err);
-    }
+    if (status == TK_OK) status = tk_template_read(settings->template_file, &source, &file, err);
+    if (status == TK_OK) status = tk_service_pin(self->site.service, &stored, true, file.path ? &file : NULL, err);
     tk_stored_model_free(&stored);
     tk_buffer_free(&source);
     json_decref(name);

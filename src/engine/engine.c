@@ -193,7 +193,8 @@ static tk_status share_out_budget(tk_engine *engine, const tk_engine_options *op
     const size_t page_bytes = engine->model->kv.page_bytes,
                  needed = fixed + kv_bytes(setup, working_context(engine, options));
     fixed += tk_binding_grant(&engine->binding, setup, info->budget_bytes - TK_MIN(needed, info->budget_bytes));
-    const size_t n_pages = info->budget_bytes > fixed ? (info->budget_bytes - fixed) / page_bytes : 0;
+    const size_t most_bytes = info->budget_bytes + (needed <= info->budget_bytes ? options->reclaimable_bytes : 0);
+    const size_t n_pages = most_bytes > fixed ? (most_bytes - fixed) / page_bytes : 0;
     const int fitting = tk_kv_tokens_in(&engine->model->kv, n_pages, setup->max_rows, TK_MAX_CONTEXT);
     const char *source = options->memory_bytes ? "--memory allows" : "free memory allows";
     const bool could_quantize = tk_type_is_float(engine->types[engine->model->n_matrices - 1]) &&
@@ -371,6 +372,11 @@ tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_opt
 size_t tk_engine_committed_bytes(const tk_engine *engine)
 {
     return tk_account_committed(&engine->binding.account);
+}
+
+const tk_account *tk_engine_account(const tk_engine *engine)
+{
+    return &engine->binding.account;
 }
 
 tk_runtime *tk_engine_runtime(const tk_engine *engine)

@@ -13,6 +13,7 @@
 #include "file/model_file.h"
 #include "plan/plan.h"
 
+typedef struct tk_account tk_account;
 typedef struct tk_machine tk_machine;
 typedef struct tk_runtime tk_runtime;
 
@@ -24,6 +25,7 @@ typedef struct {
     int threads;
     int context;              /* tokens in one sequence; by default the most that the model and the budget allow */
     size_t memory_bytes;      /* this model's own budget; by default it shares the runtime's */
+    size_t reclaimable_bytes; /* held by other models that would make way, so it counts towards the default context */
     const char *quant;        /* "q8_0" or "q4_0", for matrices that are not quantised yet */
     const char *cache_type;   /* of keys and values: "f16" or "q8_0" */
     const char *devices;      /* as --devices */
@@ -75,6 +77,7 @@ void tk_engine_destroy(tk_engine *engine);
 const tk_engine_info *tk_engine_describe(const tk_engine *engine);
 const tk_model *tk_engine_model(const tk_engine *engine);
 tk_runtime *tk_engine_runtime(const tk_engine *engine);
+const tk_account *tk_engine_account(const tk_engine *engine); /* in the runtime's ledger */
 
 /* How much more the ledger would have available without this engine. Thread-safe. */
 size_t tk_engine_committed_bytes(const tk_engine *engine);

@@ -51,6 +51,11 @@ void tk_ledger_set_budget(tk_ledger *ledger, size_t budget_bytes)
     pthread_mutex_unlock(&ledger->mutex);
 }
 
+void tk_ledger_set_reclaimer(tk_ledger *ledger, tk_reclaimer reclaimer)
+{
+    ledger->reclaimer = reclaimer;
+}
+
 size_t tk_ledger_available(tk_ledger *ledger)
 {
     pthread_mutex_lock(&ledger->mutex);
@@ -86,9 +91,8 @@ static bool may_grow(const tk_account *account, size_t size_bytes, bool is_neede
     return free_bytes >= size_bytes + tk_memory_headroom(is_needed ? 0 : free_bytes + account->kv_bytes);
 }
 
-static bool take(tk_quota *quota, size_t size_bytes, bool is_needed)
+static bool try_to_take(tk_account *account, size_t size_bytes, bool is_needed)
 {
-    tk_account *account = (tk_account *)quota;
     pthread_mutex_lock(&account->ledger->mutex);
     const bool is_granted = may_grow(account, size_bytes, is_needed);
     if (is_granted) {
@@ -97,6 +101,15 @@ static bool take(tk_quota *quota, size_t size_bytes, bool is_needed)
     }
     pthread_mutex_unlock(&account->ledger->mutex);
     return is_granted;
+}
+
+static bool take(tk_quota *quota, size_t size_bytes, bool is_needed)
+{
+    tk_account *account = (tk_account *)quota;
+    const tk_reclaimer *reclaimer = &account->ledger->reclaimer;
+    while (!try_to_take(account, size_bytes, is_needed))
+        if (!is_needed || !reclaimer->make_room || !reclaimer->make_room(reclaimer->context, account)) return false;
+    return true;
 }
 
 static void give_back(tk_quota *quota, size_t size_bytes)

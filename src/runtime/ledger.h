@@ -27,9 +27,17 @@ typedef struct tk_account {
     LIST_ENTRY(tk_account) link;
 } tk_account;
 
+/* Asked before an account is refused a page that it needs. Returns true if it has freed memory, and is then asked
+ * again if that was too little. It runs on the thread that wants the page, with no lock of the ledger's held. */
+typedef struct {
+    bool (*make_room)(void *context, const tk_account *account);
+    void *context;
+} tk_reclaimer;
+
 struct tk_ledger {
     pthread_mutex_t admission, mutex;
     size_t budget_bytes;
+    tk_reclaimer reclaimer;
     LIST_HEAD(, tk_account) accounts;
 };
 
@@ -38,6 +46,8 @@ void tk_ledger_free(tk_ledger *ledger);
 
 /* The most that all models may take together; 0 for none. */
 void tk_ledger_set_budget(tk_ledger *ledger, size_t budget_bytes);
+
+void tk_ledger_set_reclaimer(tk_ledger *ledger, tk_reclaimer reclaimer); /* while no model is bound */
 
 /* What one more model could have now. It fits if tk_engine_measure() gives no more than this. */
 size_t tk_ledger_available(tk_ledger *ledger);

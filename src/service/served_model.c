@@ -4,9 +4,8 @@
 
 static tk_status open_template(tk_served_model *model, const tk_template_file *given, tk_error *err)
 {
-    const tk_status status = tk_chat_template_create(model->file, model->tokenizer, given ? given->source : NULL,
-                                                     &model->chat_template, err);
-    if (given && status != TK_OK) return tk_fail_within(err, status, "%s", given->path);
+    const tk_status status =
+        tk_template_choose(model->file, model->tokenizer, &model->preset, given, &model->chat_template, err);
     return status == TK_NOT_FOUND ? TK_OK : status;
 }
 

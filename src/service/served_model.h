@@ -7,6 +7,7 @@
 #include "hub/catalog/preset.h"
 #include "service/facts.h"
 #include "service/route/fleet.h"
+#include "service/template.h"
 
 /* The server's settings that every request needs. */
 typedef struct {
@@ -33,11 +34,6 @@ typedef struct {
     tk_scheduler *scheduler;
     tk_fleet *fleet;
 } tk_served_model;
-
-/* A chat template to use in place of the model's. */
-typedef struct {
-    const char *source, *path; /* the path is for messages */
-} tk_template_file;
 
 /* `model` is {0} but for `stored`, and must not move afterwards. `template_file` may be NULL. Close it after a failure
  * too. */

@@ -34,6 +34,12 @@ static void unload(tk_service *service, tk_tenant *tenant, const char *news)
     pthread_cond_broadcast(&service->changed);
 }
 
+static void evict(tk_service *service, tk_tenant *tenant)
+{
+    service->counts.evictions++;
+    unload(service, tenant, "is unloaded to make room");
+}
+
 static double expires_in_s(const tk_tenant *tenant)
 {
     if (tenant->is_pinned) return INFINITY;
@@ -70,11 +76,11 @@ static tk_status wait_for_change(tk_service *service, const tk_model_request *re
     return TK_OK;
 }
 
-/* What a new model could have if all others but the pinned ones made way. */
-static size_t most_room_bytes(tk_service *service)
+/* What all but the pinned models hold. */
+static size_t reclaimable_bytes(const tk_service *service)
 {
-    size_t size_bytes = tk_ledger_available(tk_runtime_ledger(service->runtime));
-    for (tk_tenant *tenant = TAILQ_FIRST(&service->loaded); tenant; tenant = TAILQ_NEXT(tenant, link))
+    size_t size_bytes = 0;
+    for (const tk_tenant *tenant = TAILQ_FIRST(&service->loaded); tenant; tenant = TAILQ_NEXT(tenant, link))
         if (!tenant->is_pinned) size_bytes += tk_engine_committed_bytes(tenant->model.engine);
     return size_bytes;
 }
@@ -115,10 +121,34 @@ static tk_status make_room(tk_service *service, const tk_model_request *request,
             service->making_way = victim;
             TK_TRY(wait_for_change(service, request, err));
         } else {
-            service->counts.evictions++;
-            unload(service, victim, "is unloaded to make room");
+            evict(service, victim);
         }
     }
+}
+
+/* For a reply that has outgrown what its model reserved. It is called on that model's own thread, which unloading the
+ * model would wait for. So the model counts as in use meanwhile, and one that no request is using gets nothing. */
+static bool make_room_to_grow(void *context, const tk_account *account)
+{
+    tk_service *service = context;
+    pthread_mutex_lock(&service->mutex);
+    tk_tenant *grower = TAILQ_FIRST(&service->loaded);
+    while (grower && tk_engine_account(grower->model.engine) != account) grower = TAILQ_NEXT(grower, link);
+    bool has_freed = false;
+    if (grower && grower->n_users) {
+        grower->n_users++;
+        has_freed = service->n_unloading > 0;
+        while (service->n_unloading) pthread_cond_wait(&service->changed, &service->mutex);
+        tk_tenant *victim = has_freed ? NULL : choose_victim(service);
+        if (victim && !victim->n_users) {
+            evict(service, victim);
+            has_freed = true;
+        }
+        grower->n_users--;
+        pthread_cond_broadcast(&service->changed);
+    }
+    pthread_mutex_unlock(&service->mutex);
+    return has_freed;
 }
 
 static tk_status check_use(const tk_served_model *model, const tk_model_request *request, tk_error *err)
@@ -132,7 +162,7 @@ static tk_status open_and_load(tk_service *service, const tk_model_request *requ
                                tk_tenant **tenant, tk_error *err)
 {
     TK_TRY(wait_for_unloading(service, request, err));
-    const size_t room_bytes = most_room_bytes(service);
+    const size_t room_bytes = tk_ledger_available(tk_runtime_ledger(service->runtime)) + reclaimable_bytes(service);
     size_t size_bytes = 0;
     pthread_mutex_unlock(&service->mutex);
     tk_status status = tk_tenant_open(service, stored, false, NULL, tenant, err);
@@ -143,8 +173,9 @@ static tk_status open_and_load(tk_service *service, const tk_model_request *requ
     service->making_way = NULL;
     if (status != TK_OK) return status;
 
+    const size_t others_bytes = reclaimable_bytes(service);
     pthread_mutex_unlock(&service->mutex);
-    status = tk_tenant_load(service, *tenant, err);
+    status = tk_tenant_load(service, *tenant, others_bytes, err);
     if (status == TK_OK) status = tk_fleet_watch((*tenant)->model.fleet, err);
     pthread_mutex_lock(&service->mutex);
     return status;
@@ -312,10 +343,13 @@ tk_status tk_service_start(tk_service *service, const tk_machine *machine, tk_er
 {
     service->machine = *machine;
     TK_TRY(tk_runtime_open(machine, &service->runtime, err));
-    if (service->options.offers_stored)
-        tk_ledger_set_budget(tk_runtime_ledger(service->runtime), service->options.engine.memory_bytes);
+    tk_ledger *ledger = tk_runtime_ledger(service->runtime);
+    if (service->options.offers_stored) {
+        tk_ledger_set_budget(ledger, service->options.engine.memory_bytes);
+        tk_ledger_set_reclaimer(ledger, (tk_reclaimer){make_room_to_grow, service});
+    }
     for (tk_tenant *tenant = TAILQ_FIRST(&service->loaded); tenant; tenant = TAILQ_NEXT(tenant, link))
-        TK_TRY(tk_tenant_load(service, tenant, err));
+        TK_TRY(tk_tenant_load(service, tenant, 0, err));
     if (!service->options.offers_stored) return TK_OK;
     TK_TRY(tk_thread_start(&service->reaper, reap, service, err));
     service->has_reaper = true;

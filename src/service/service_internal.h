@@ -68,7 +68,8 @@ tk_status tk_tenant_open(const tk_service *service, tk_stored_model *stored, boo
 tk_status tk_tenant_measure(const tk_service *service, const tk_tenant *tenant, size_t room_bytes, size_t *size_bytes,
                             tk_error *err);
 
-tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, tk_error *err);
+/* `reclaimable_bytes` is what other models would give up for it later. */
+tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaimable_bytes, tk_error *err);
 void tk_tenant_destroy(const tk_service *service, tk_tenant *tenant); /* loaded or not; accepts NULL */
 
 #endif

@@ -108,14 +108,16 @@ static tk_scheduler_options scheduler_options(const tk_service *service, const t
     tk_scheduler_options options = service->options.scheduling;
     const bool cpu_alone = tk_engine_describe(tenant->model.engine)->devices_in_use == 1; /* device 0 is always a CPU */
     options.exact_only = cpu_alone || !strcasecmp(tk_backend_specs_sole_policy(&tenant->backends), "only:cpu");
+    options.stores_at_end = !tenant->is_pinned;
     return options;
 }
 
-tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, tk_error *err)
+tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaimable_bytes, tk_error *err)
 {
     tk_served_model *model = &tenant->model;
     const tk_service_hooks *hooks = &service->options.hooks;
     tk_engine_options options = engine_options(service, model);
+    options.reclaimable_bytes = reclaimable_bytes;
     if (!tenant->is_pinned) options.progress = (tk_progress){goes_on_loading, &service->is_cancelled};
     TK_TRY(tk_engine_create(model->file, &options, &model->engine, err));
     TK_TRY(hooks->loaded(hooks->context, model, err));

@@ -20,7 +20,7 @@ class ModelsTest(ServerTest):
 
     def offer(self, *names):
         for name in names:
-            if not (self.models / f"{name}.gguf").exists():
+            if not any(self.models.glob(f"{name}*")):
                 shutil.copy(MODELS / f"{name}.gguf", self.models)
 
     def serve_all(self, *names, options=(), **popen_options):

@@ -10,6 +10,7 @@ from datetime import datetime
 from harness import LLAMA, MODELS
 from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, wait_for
 from serving_models import ModelsTest, loaded
+from soak_models import soak_models
 
 ASK = {"prompt": "Once", "temperature": 0, "n_predict": 8, "n_probs": 2}
 NAMES = ["llama", "qwen3", "gemma3"]
@@ -136,6 +137,24 @@ class MakingRoom(ModelsTest):
         self.use(server, small)
         self.refused(server.request("/completion", ASK | {"model": large}), 503, "out_of_memory", "too little memory")
         self.assertEqual(loaded(server), [small])
+
+    def test_a_long_prompt_takes_the_room_of_an_idle_model(self):
+        shutil.copytree(MODELS / "llama", self.models / "long")
+        config = self.models / "long/config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": LONG_CONTEXT}))
+        options = ("--memory", sum(self.sizes("qwen3", "long").values()) + 4096)
+        alone = self.serve_all(options=options).json("/props?model=long")["default_generation_settings"]["n_ctx"]
+        server = self.serve_all(options=options)
+        self.use(server, "qwen3", "long")
+        self.assertEqual(loaded(server), ["qwen3", "long"])
+        self.assertEqual(server.json("/api/ps")["models"][1]["context_length"], alone)
+        self.assertEqual(
+            server.json("/completion", ASK | {"model": "long", "prompt": "A" * 4400})["tokens_predicted"], 8
+        )
+        self.assertEqual(loaded(server), ["long"])
+
+    def test_a_soak(self):
+        soak_models(self.folder, self.environment, 240)
 
 
 class KeepAlive(ModelsTest):

@@ -98,6 +98,26 @@ class OllamasStore(StoreTest):
         self.assertEqual(server.json("/completion", body)["content"], "")
         self.assertEqual(server.json("/completion", body | {"stop": ["Z"]})["content"], "AAAAA")
 
+    def test_a_file_without_jinja_gets_the_format_of_its_go_template(self):
+        bare = WEIGHTS.replace(b"tokenizer.chat_template", b"tokenizer.xxxx_template")
+        header = "<|start_header_id|>{}<|end_header_id|>\n\n".format
+        formats = {
+            "gemma": "<start_of_turn>user\nS\n\nOne<end_of_turn>\n<start_of_turn>model\nTwo<end_of_turn>\n"
+            "<start_of_turn>user\nHello<end_of_turn>\n<start_of_turn>model\n",
+            "llama3": f"{header('system')}S<|eot_id|>{header('user')}One<|eot_id|>{header('assistant')}Two<|eot_id|>"
+            f"{header('user')}Hello<|eot_id|>{header('assistant')}",
+            "chatml": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nOne<|im_end|>\n<|im_start|>assistant\n"
+            "Two<|im_end|>\n<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n",
+        }
+        server = self.serve_all()
+        for name, wanted in formats.items():
+            template = wanted.replace("Hello", "{{ .Prompt }}")
+            write_model(self.store, f"library/{name}/latest", bare, system="S", template=template)
+            self.assertEqual(self.prompt(server, name, HISTORY + HELLO).removeprefix("<|endoftext|>"), wanted)
+            self.succeeds("run", name, "A", "-n", 1)
+        write_model(self.store, "library/base/latest", bare)
+        self.refused(server.request(CHAT, {"model": "base", "messages": HELLO}), 400, "no_chat_template")
+
     def test_show(self):
         layers = {"system": "Be brief.", "params": {"stop": ["a", "b"], "top_k": 7}, "license": "Free."}
         write_model(self.store, "library/tiny/v1", WEIGHTS, **layers)

@@ -12,6 +12,7 @@ from harness import LLAMA
 from prometheus_client.parser import text_string_to_metric_families
 from serving import HELLO, Server, wait_for
 from soak import soak
+from soak_models import soak_models
 
 
 @pytest.fixture
@@ -49,6 +50,10 @@ def ask_peer():
 
 def test_ten_thousand_mixed_requests(tmp_path):
     print("resident KiB after each round:", soak(tmp_path, {}, 10_000))
+
+
+def test_ten_thousand_mixed_requests_over_three_models(tmp_path):
+    print("resident KiB after each round, and evictions:", soak_models(tmp_path, {}, 10_000))
 
 
 def test_prometheus_reads_the_metrics(server):

@@ -2,17 +2,12 @@
 
 #include "cli/terminal/input.h"
 
-tk_status tk_template_load(const char *file, const tk_model_file *model_file, const tk_tokenizer *tokenizer,
-                           tk_chat_template **out, tk_error *err)
+tk_status tk_template_read(const char *path, tk_buffer *source, tk_template_file *out, tk_error *err)
 {
-    if (!file) return tk_chat_template_create(model_file, tokenizer, NULL, out, err);
-    tk_buffer source = {0};
-    tk_status status = tk_input_read_text(file, &source, err);
-    if (status == TK_OK) {
-        tk_input_unify_line_ends(&source);
-        status = tk_chat_template_create(model_file, tokenizer, tk_buffer_text(&source), out, err);
-        if (status != TK_OK) tk_fail_within(err, status, "%s", file);
-    }
-    tk_buffer_free(&source);
-    return status;
+    *out = (tk_template_file){0};
+    if (!path) return TK_OK;
+    TK_TRY(tk_input_read_text(path, source, err));
+    tk_input_unify_line_ends(source);
+    *out = (tk_template_file){tk_buffer_text(source), path};
+    return TK_OK;
 }

@@ -39,6 +39,7 @@ typedef struct {
     size_t cache_bytes; /* KV pages kept for reuse: whatever running jobs leave of the engine's budget */
     bool exact_only;    /* all jobs reuse only the CPU's own bits, as those with the policy only:cpu always do */
     tk_disk_options disk;
+    bool stores_at_end; /* the latest prefixes go to the disk when it is destroyed, whether or not they were reused */
 
     /* For one caller with one job at a time. There is no thread: tk_job_wait() runs passes until it has an event. A
      * prompt is not cut up for others' sake, the cache keeps only the latest conversation, and nothing goes to disk. */

@@ -16,7 +16,7 @@ struct tk_scheduler {
     tk_kv_pool *pool;
     int max_streams, max_jobs;
     int state_pages; /* that a recurrent state takes; 0 in a model without any */
-    bool exact_only, is_solo;
+    bool exact_only, is_solo, stores_at_end;
     bool has_cache_size;       /* the user has chosen one */
     const atomic_bool *cancel; /* of a pass: the solo caller's flag, or `abandon_pass` */
     tk_prefix_disk *disk;      /* or NULL */
@@ -96,6 +96,9 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
 /* Adds the job's tokens to the cache. A page that is still filling is held back unless `all`, since sharing it makes
  * the job copy it. */
 void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all);
+
+/* Has the disk tier keep the latest prefixes. The scheduler's thread has ended. */
+void tk_scheduler_store_prefixes(tk_scheduler *scheduler);
 
 /* If a check is due, evicts the prefixes that there is no longer room for, and gives their memory to the system. An
  * idle scheduler wakes for that while it holds any. */

@@ -3,6 +3,7 @@
  * their own. A page's note is its node, so that a long prompt is not looked up from its start for every pass. */
 #include "engine/cache/prefix_cache.h"
 
+#include <string.h>
 #include <sys/queue.h>
 
 #include "base/memory.h"
@@ -18,6 +19,7 @@ typedef struct node {
     tk_recurrent_state *state; /* a snapshot's, after the key's tokens; exact if they all are */
     struct node *parent;
     size_t n_children;
+    bool is_continued; /* by storable tokens; known only during a visit */
     TAILQ_ENTRY(node) by_age;
 } node;
 
@@ -26,7 +28,7 @@ struct tk_prefix_cache {
     size_t max_pages;
     size_t n_pages;
     tk_prefix_set set, snapshots;
-    TAILQ_HEAD(, node) oldest_first;
+    TAILQ_HEAD(ages, node) oldest_first;
     uint64_t evicted_tokens;
 };
 
@@ -387,6 +389,50 @@ void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *seq
         }
     }
     settle(cache, sequence, state->length, added ? added : last);
+}
+
+typedef struct {
+    tk_prefix_id salt;
+    int32_t *tokens;
+    int n_tokens;
+} prefix;
+
+/* The storable tokens up to the node's last. They are NULL if memory runs out. */
+static prefix copy_prefix(const node *last)
+{
+    prefix copy = {.n_tokens = last->n_storable};
+    for (const node *at = last->parent; at; at = at->parent) copy.n_tokens += TK_PAGE_TOKENS;
+    copy.tokens = tk_calloc((size_t)copy.n_tokens, sizeof *copy.tokens);
+    int start = copy.n_tokens;
+    for (const node *at = last; at && copy.tokens; at = at->parent) {
+        const int count = at == last ? last->n_storable : TK_PAGE_TOKENS;
+        start -= count;
+        memcpy(copy.tokens + start, at->key.tokens, (size_t)count * sizeof *copy.tokens);
+        copy.salt = at->key.parent; /* the first page's is the salt */
+    }
+    return copy;
+}
+
+void tk_prefix_cache_visit_latest(tk_prefix_cache *cache, int most, tk_prefix_visitor *visit, void *context)
+{
+    node *at;
+    TAILQ_FOREACH(at, &cache->oldest_first, by_age) at->is_continued = false;
+    TAILQ_FOREACH(at, &cache->oldest_first, by_age)
+    {
+        if (at->parent && at->n_storable) at->parent->is_continued = true;
+    }
+
+    /* They are copied first, since a visit may change their order. */
+    prefix *latest = tk_calloc((size_t)most, sizeof *latest);
+    int count = 0;
+    for (at = TAILQ_LAST(&cache->oldest_first, ages); latest && at && count < most; at = TAILQ_PREV(at, ages, by_age))
+        if (at->n_storable && (cache->snapshots.count ? at->state != NULL : !at->is_continued))
+            latest[count++] = copy_prefix(at);
+    for (int i = 0; i < count; i++) {
+        if (latest[i].tokens) visit(context, latest[i].salt, latest[i].tokens, latest[i].n_tokens);
+        tk_free(latest[i].tokens);
+    }
+    tk_free(latest);
 }
 
 tk_prefix_cache_usage tk_prefix_cache_measure(const tk_prefix_cache *cache)

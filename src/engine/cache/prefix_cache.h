@@ -38,6 +38,11 @@ void tk_prefix_cache_resume(tk_prefix_cache *cache, tk_sequence *sequence, const
 /* Adds the sequence's recurrent state, and the pages up to it. */
 void tk_prefix_cache_add_snapshot(tk_prefix_cache *cache, const tk_sequence *sequence);
 
+/* Visits up to `most` of the prefixes that may be stored, the most recently used first: the snapshots if there are any,
+ * and otherwise those that no other continues. The visitor may use the cache. Short of memory, it visits fewer. */
+typedef void tk_prefix_visitor(void *context, tk_prefix_id salt, const int32_t *tokens, int n_tokens);
+void tk_prefix_cache_visit_latest(tk_prefix_cache *cache, int most, tk_prefix_visitor *visit, void *context);
+
 /* Returns to the pool the least recently used snapshot, or page that ends a prefix, that nothing else holds. False if
  * none. */
 bool tk_prefix_cache_evict(tk_prefix_cache *cache);
