@@ -115,6 +115,7 @@ static void open_dispatch(response *self, const tk_fields *body, tk_exchange *ex
     const tk_backend_request request = {
         .reply = tk_completion_request(completion),
         .is_streamed = completion->request.stream,
+        .is_seeded = completion->request.is_seeded,
         .via = tk_exchange_header(exchange, TK_VIA_HEADER),
         .path = completion->served->preset.fields ? NULL : self->endpoint->upstream_path, /* the body lacks a preset */
         .body = self->body,

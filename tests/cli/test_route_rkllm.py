@@ -100,7 +100,7 @@ class Serving(RkllmTest):
             server = self.start(release=release)
             rendered = server.json("/apply-template", {"messages": HELLO})["prompt"]
             prompt = server.json("/tokenize", {"content": rendered, "add_special": True})["tokens"]
-            message, finish = self.chat(server)
+            message, finish = self.chat(server, seed=-1)
             self.assertEqual((message["content"], finish), (expected_reply(prompt), "stop"))
             reply = self.complete(server, prompt + [5, 6, 7])
             self.assertEqual(
@@ -140,7 +140,7 @@ class Serving(RkllmTest):
         server = self.serve(
             "--upstream", self.install(model=script.model, successors=successors), "--no-local", model=script.model
         )
-        message, finish = self.chat(server, tools=[tool("add", a={"type": "integer"})])
+        message, finish = self.chat(server, seed=-1, tools=[tool("add", a={"type": "integer"})])
         self.assertEqual(
             (json.loads(message["tool_calls"][0]["function"]["arguments"]), finish), ({"a": 1}, "tool_calls")
         )
@@ -154,7 +154,7 @@ class Serving(RkllmTest):
 
     def test_another_api_reaches_it(self):
         server = self.start("--no-local")
-        wanted = self.chat(server)[0]["content"]
+        wanted = self.chat(server, seed=-1)[0]["content"]
         self.assertEqual(
             server.json("/v1/messages", {"messages": HELLO, "max_tokens": 99})["content"][0]["text"], wanted
         )
@@ -163,7 +163,7 @@ class Serving(RkllmTest):
         tools = [tool("add")]
         never = [{"logprobs": True}, {"logit_bias": {"5": 1}}, {"ignore_eos": True}, {"max_tokens": 0}]
         never += [{"response_format": {"type": "json_object"}}, {"tools": tools, "tool_choice": "required"}]
-        never += [{"min_p": 0.3}, {"repeat_penalty": 1.1, "repeat_last_n": 8}]
+        never += [{"seed": 1}, {"min_p": 0.3}, {"repeat_penalty": 1.1, "repeat_last_n": 8}]
         never += [{"messages": [{"role": "user", "content": "A" * 200}]}]
         for release in RELEASES:
             server = self.start("--temp", 0.5, release=release, keys=",context=128")

@@ -8,7 +8,7 @@ import time
 from agent_apis import APIS, Chat, Messages, Ollama, Responses
 from mock_ollama import MockOllama
 from mock_upstream import Handler, delta, event
-from serving import CHAT, HELLO, tool, wait_for
+from serving import CHAT, HELLO, XML_TEMPLATE, tool, wait_for
 from test_route_serve import ASK, BACKEND, RoutingTest
 
 BODIES = {
@@ -71,6 +71,60 @@ class UpstreamTest(RoutingTest):
         self.assertNotRegex(reply.text, USUAL_END)
         self.assertIn("back end m failed", reply.text.strip().split("\n")[-1])
         self.assertEqual(reply.status, 502 if reply.headers["Content-Type"] == "application/json" else 200)
+
+
+def reasoning_then(*pieces):
+    """As llama-server does, it ends at a stop string wherever that is."""
+
+    def script(reply):
+        parts = [{"reasoning_content": "Say END."}, *({"content": piece} for piece in pieces)]
+        if reply.body.get("stop"):
+            parts = [{"reasoning_content": "Say "}]
+        if reply.body["stream"]:
+            reply.stream(*(event({"choices": [{"delta": part}]}) for part in parts), delta("", "stop"), event("[DONE]"))
+        else:
+            message = parts[0] | {"content": "".join(part["content"] for part in parts[1:])}
+            reply.whole(200, {"choices": [{"message": message, "finish_reason": "stop"}]})
+
+    return script
+
+
+class Sampling(UpstreamTest):
+    def reasoning_server(self, upstream):
+        return self.serve(upstream, "--no-local", "--chat-template-file", self.write("template", XML_TEMPLATE))
+
+    def test_a_stop_string_ends_only_the_answer(self):
+        upstream = self.mock()
+        server = self.reasoning_server(f"--upstream=m={upstream.url}")
+        stops = {
+            Chat: {"stop": "END"},
+            Messages: {"stop_sequences": ["END"], "thinking": {"type": "adaptive"}},
+            Ollama: {"options": {"stop": ["END"]}},
+        }
+        for pieces, text in [(["é E", "ND", " two"], "é "), (["EN", "d E", "N"], "ENd EN")]:
+            upstream.script = reasoning_then(*pieces)
+            for api, stream in itertools.product(stops, [False, True]):
+                client = api(server).say("Q")
+                self.assertEqual(client.ask(stream, **stops[api]), ("Say END.", text, [], "stop"))
+                if api is Messages:
+                    self.assertEqual(client.last["stop_sequence"], "END" if text == "é " else None)
+        server.json(CHAT, ASK | {"stop": "END", "reasoning_effort": "none", "stream": False})
+        self.assertEqual(upstream.requests[-1].body["stop"], "END")
+
+    def test_ollama_is_not_told_of_stop_strings_either(self):
+        upstream = self.ollama()
+        upstream.message = {"thinking": "Say END.", "content": "one END two"}
+        server = self.reasoning_server(f"--upstream=m={upstream.url},kind=ollama,model=q")
+        for stream in [False, True]:
+            self.assertEqual(Chat(server).say("Q").ask(stream, stop="END"), ("Say END.", "one ", [], "stop"))
+            self.assertNotIn("stop", upstream.requests[-1].body["options"])
+
+    def test_a_seed_is_not_left_to_a_server_that_has_none(self):
+        server = self.serve(f"--upstream=m={self.mock().url},kind=fastflowlm,model=q", "--route=only:m")
+        for fields, wanted in [({"seed": 1}, "auto"), ({"seed": -1}, "m"), ({"seed": 1, "temperature": 0}, "m")]:
+            self.assertEqual(self.served_by(server, ASK | {"temperature": 1} | fields), wanted)
+        body = {"messages": HELLO, "options": {"seed": 1, "num_predict": 2}}
+        self.assertEqual(self.served_by(server, body, path="/api/chat"), "auto")
 
 
 class BadReplies(UpstreamTest):

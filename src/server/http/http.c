@@ -19,6 +19,7 @@ enum {
     MAX_ADDED_HEADERS = 16,
     HEAD_BYTES = 64 << 10,    /* a connection's buffer, which bounds the request line and headers */
     CLOSING_CONNECTIONS = 32, /* allowed past the limit, while they or those that they replace are closed */
+    STACK_BYTES = 2 << 20, /* of a connection's thread; the usual 8 MiB is the first thing that a tight limit refuses */
     STREAM_BLOCK_BYTES = 16 << 10,
     SLOWEST_BYTES_PER_S = 8 << 10, /* the rate at which a body earns more time */
     /* In units of the largest body. A refused body is read to its end, since most clients see no reply until they
@@ -349,6 +350,7 @@ tk_status tk_daemon_create(tk_socket *bound, const tk_daemon_limits *limits, con
                                    MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->max_connections + CLOSING_CONNECTIONS,
                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)limits->idle_s,
                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEAD_BYTES,
+                                   MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
                                    MHD_OPTION_NOTIFY_COMPLETED, on_end, daemon,
                                    MHD_OPTION_NOTIFY_CONNECTION, on_connection, daemon,
                                    MHD_OPTION_END);

@@ -253,6 +253,8 @@ void tk_read_generation(const tk_served_model *served, const tk_fields *body, tk
     tk_field_int(body, "n_predict", -2, &generation->max_tokens);
     tk_field_bool(body, "ignore_eos", &generation->ignore_eos);
     read_sampling(body, &generation->sampling);
+    const json_t *seed = tk_field(body, "seed");
+    if (seed) request->is_seeded = json_integer_value(seed) != -1;
     tk_refuse_lacking_samplers(body, &generation->sampling);
     tk_read_stops(body, "stop", request);
     read_biases(served, body, request);

@@ -17,6 +17,7 @@ typedef struct {
 
     tk_generation_options generation;
     int top_logprobs;
+    bool is_seeded; /* the request has a seed of its own */
     bool no_cache, no_store;
     tk_prefix_id cache_salt; /* that of the client's API key */
 

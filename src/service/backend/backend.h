@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     tk_reply_request reply;
     bool is_streamed;
+    bool is_seeded;  /* the client chose the seed, to have the same reply again */
     const char *via; /* the routers that it has passed; may be NULL */
 
     /* The request as the client sent it, if other servers have that API too; otherwise NULL. */

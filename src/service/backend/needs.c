@@ -28,3 +28,9 @@ bool tk_needs_strict_calls(const tk_turn_request *chat)
             return true;
     return json_is_object(chat->tool_choice) || tk_value_says(chat->tool_choice, "required");
 }
+
+bool tk_needs_seed(const tk_backend_request *request)
+{
+    const tk_sampler_options *sampling = &request->reply.generation.sampling;
+    return request->is_seeded && sampling->temperature > 0 && sampling->top_k != 1;
+}

@@ -13,4 +13,7 @@ bool tk_needs_format(const tk_reply_request *request);
 /* Whether a tool must be called, or a call's arguments must fit their schema. */
 bool tk_needs_strict_calls(const tk_turn_request *chat);
 
+/* Whether the reply is drawn at random, and must be the same whenever it has this seed. */
+bool tk_needs_seed(const tk_backend_request *request);
+
 #endif

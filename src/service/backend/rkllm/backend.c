@@ -30,6 +30,7 @@ static const char *find_lack(void *rkllm, const tk_backend_request *request)
     if (tk_needs_format(&request->reply) || tk_needs_strict_calls(chat) ||
         (tk_offers_tools(chat) && chat->single_call) || chat->reasoning_budget > 0)
         return "schemas, forced or strict tool calls, or budgets for reasoning";
+    if (tk_needs_seed(request)) return "seed";
     return tk_rkllm_find_lack(rkllm, &request->reply.generation);
 }
 

@@ -126,6 +126,7 @@ static const char *find_rkllama_lack(const tk_backend_request *request)
 
 static const char *find_fastflowlm_lack(const tk_backend_request *request)
 {
+    if (tk_needs_seed(request)) return "seed";
     return request->reply.generation.n_stops > 0 ? "stop strings" : find_rkllama_lack(request);
 }
 
@@ -185,7 +186,8 @@ static tk_chunk read_llama(const json_t *reply, int prompt_tokens, tk_report *re
 }
 
 static const tk_wire llama = {"/health", .llama_api = true, .write = write_llama, .read = read_llama};
-static const tk_wire troika = {"/health", .llama_api = true, .echoes = true, .write = write_llama, .read = read_llama};
+static const tk_wire troika = {
+    "/health", .llama_api = true, .echoes = true, .stops_in_answer = true, .write = write_llama, .read = read_llama};
 static const tk_wire fastflowlm = {"/v1/models", .find_lack = find_fastflowlm_lack, write_plain, read_fastflowlm};
 static const tk_wire rkllama = {"/api/version", .find_lack = find_rkllama_lack, write_plain, read_plain};
 

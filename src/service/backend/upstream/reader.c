@@ -69,6 +69,33 @@ static void give_text(const tk_reader *self, tk_reply_event_kind kind, const jso
     self->listener->hear(self->listener->context, &event);
 }
 
+static void give_answer_up_to(tk_reader *self, size_t end_bytes)
+{
+    if (end_bytes == self->given_bytes) return;
+    const tk_reply_event event = {TK_REPLY_TEXT, self->answer.data + self->given_bytes,
+                                  .text_bytes = end_bytes - self->given_bytes};
+    self->given_bytes = end_bytes;
+    self->listener->hear(self->listener->context, &event);
+}
+
+/* Calls follow the text, so a stop string in the text leaves them out. */
+static tk_status give_text_until_stop(tk_reader *self, const json_t *text, tk_error *err)
+{
+    const char *bytes = json_string_value(text);
+    size_t n_read = 0;
+    while (n_read < json_string_length(text) && !self->has_stopped)
+        self->has_stopped = tk_stop_feed(self->stop, bytes + n_read++, 1);
+    if (n_read > 0) tk_buffer_append(&self->answer, bytes, n_read);
+    if (self->answer.failed) return tk_fail_memory(err, "reading an upstream's reply");
+    give_answer_up_to(self, tk_stop_clear_bytes(self->stop));
+    if (!self->has_stopped) return TK_OK;
+    json_decref(self->calls);
+    self->calls = NULL;
+    self->report.finished = true;
+    self->report.cut = false;
+    return TK_OK;
+}
+
 static tk_status take_chunk(tk_reader *self, const json_t *value, tk_error *err)
 {
     tk_attempt *attempt = self->attempt;
@@ -82,6 +109,7 @@ static tk_status take_chunk(tk_reader *self, const json_t *value, tk_error *err)
     /* A relayed stream's client must not be told of a usual end if a call was bad. */
     if (attempt->is_relayed && self->report.finished && !was_finished) TK_TRY(give_calls(self, NULL, err));
     give_text(self, TK_REPLY_REASONING, chunk.reasoning);
+    if (self->stop) return give_text_until_stop(self, chunk.text, err);
     give_text(self, TK_REPLY_TEXT, chunk.text);
     return TK_OK;
 }
@@ -90,11 +118,14 @@ static void give_end(tk_reader *self)
 {
     const tk_report *report = &self->report;
     tk_reply *reply = &self->reply;
-    reply->text = "";
+    reply->text = tk_buffer_text(&self->answer);
+    reply->text_bytes = self->given_bytes;
     reply->n_tokens = report->output_tokens >= 0 ? report->output_tokens : self->n_chunks;
     reply->prompt_tokens = report->prompt_tokens >= 0 ? report->prompt_tokens : self->attempt->prompt_tokens;
     reply->cached_tokens = TK_MIN(TK_MAX(report->cached_tokens, 0), reply->prompt_tokens);
-    reply->finish = report->cut ? TK_FINISH_MAX_TOKENS : TK_FINISH_END_OF_TURN;
+    reply->finish = self->has_stopped ? TK_FINISH_STOP_STRING
+                    : report->cut     ? TK_FINISH_MAX_TOKENS
+                                      : TK_FINISH_END_OF_TURN;
     reply->total_ms = elapsed_ms(self);
     if (!self->attempt->request->is_streamed && report->decode_ms < reply->total_ms)
         reply->first_token_ms = reply->total_ms - report->decode_ms;
@@ -110,6 +141,7 @@ static tk_status complete(tk_reader *self, tk_error *err)
     TK_TRY(give_calls(self, NULL, err));
     if (report->output_tokens < 0 && attempt->request->is_streamed) report->output_tokens = self->n_chunks;
     if (self->hides_cache) report->prompt_tokens = report->cached_tokens = -1;
+    if (!self->has_stopped) give_answer_up_to(self, self->answer.size);
     if (!attempt->is_relayed) TK_TRY(give_calls(self, self->listener, err));
     attempt->report = *report;
     attempt->has_ended = true;
@@ -164,7 +196,7 @@ static tk_status take_data(tk_reader *self, const char *data, size_t size_bytes,
                                                       : take_chunk(self, event, err);
     json_decref(event);
     TK_TRY(status);
-    return self->report.finished && !ends_with_done(self) ? complete(self, err) : TK_OK;
+    return self->has_stopped || (self->report.finished && !ends_with_done(self)) ? complete(self, err) : TK_OK;
 }
 
 static bool is_other_field(const char *line)
@@ -254,4 +286,6 @@ void tk_reader_free(tk_reader *reader)
     if (reader->attempt->has_ended) tk_call_poll(reader->call, LAST_BYTES_MS, &(tk_error){0});
     tk_call_end(reader->call);
     json_decref(reader->calls);
+    tk_stop_destroy(reader->stop);
+    tk_buffer_free(&reader->answer);
 }

@@ -5,6 +5,7 @@
 
 #include "service/backend/upstream/call.h"
 #include "service/backend/upstream/wire.h"
+#include "text/stop.h"
 
 /* Start with the first four set. */
 typedef struct {
@@ -12,12 +13,16 @@ typedef struct {
     tk_attempt *attempt;
     tk_call *call;
     bool hides_cache; /* the upstream's counts of the prompt could tell of another client's */
+    tk_stop *stop;    /* the stop strings that the upstream was not told of, or NULL; the reader frees it */
 
     /* Private. */
     const tk_reply_listener *listener;
     tk_report report;
     tk_reply reply;
     json_t *calls;
+    tk_buffer answer;   /* kept only to look for stop strings, and ends with the one that is found */
+    size_t given_bytes; /* of that */
+    bool has_stopped;
     int64_t start_ns;
     size_t searched_bytes; /* of what the call has received, those known to hold no event's end */
     int n_chunks;          /* that were completions */

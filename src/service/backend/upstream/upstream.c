@@ -49,9 +49,16 @@ static tk_status create(const tk_backend_spec *spec, const tk_backend_context *c
 
 /* ---- Requests */
 
+/* A server that would end the reply at a stop string in the reasoning is not told of them, and the reader looks. */
+static bool withholds_stops(const upstream *self, const tk_reply_request *request)
+{
+    return request->generation.n_stops > 0 && !self->wire->stops_in_answer && request->chat.messages &&
+           request->chat.reasoning_budget != 0 && tk_dialect_reasons(self->context->dialect);
+}
+
 static bool is_relayed(const upstream *self, const tk_backend_request *request)
 {
-    return self->wire->llama_api && request->path &&
+    return self->wire->llama_api && request->path && !withholds_stops(self, &request->reply) &&
            (self->wire->echoes || !json_is_true(json_object_get(request->body, "echo")));
 }
 
@@ -88,8 +95,10 @@ static const char *find_lack(void *backend, const tk_backend_request *request)
 static tk_status send_request(upstream *self, const tk_backend_request *request, int prompt_tokens, double timeout_s,
                               tk_call **out, tk_error *err)
 {
+    tk_backend_request sent = *request;
+    if (withholds_stops(self, &request->reply)) sent.reply.generation.n_stops = 0;
     const tk_outgoing outgoing = {
-        self->spec, self->context, request, is_relayed(self, request), prompt_tokens, atomic_load(&self->version)};
+        self->spec, self->context, &sent, is_relayed(self, request), prompt_tokens, atomic_load(&self->version)};
     tk_call_request call = {.via = request->via, .timeout_s = timeout_s};
     json_t *body;
     TK_TRY(self->wire->write(&outgoing, &call.path, &body, err));
@@ -108,6 +117,9 @@ static tk_status start(void *backend, tk_attempt *attempt, tk_error *err)
     const bool hides_cache = !self->wire->llama_api && tk_must_hide_cache(self->spec, self->context);
     *reader = (tk_reader){self->wire, attempt, .hides_cache = hides_cache};
     tk_reader_start(reader);
+    const tk_reply_request *request = &attempt->request->reply;
+    if (withholds_stops(self, request))
+        TK_TRY(tk_stop_create(request->generation.stops, request->generation.n_stops, &reader->stop, err));
     attempt->is_relayed = is_relayed(self, attempt->request);
     return send_request(self, attempt->request, attempt->prompt_tokens, self->context->timeout_s, &reader->call, err);
 }

@@ -33,8 +33,9 @@ struct tk_wire {
     const char *health_path;
     bool llama_api; /* it has /completion and /props, takes token ids and all of our fields, and needs no model name */
     bool echoes;    /* it has OpenAI's `echo`, which the others ignore */
-    bool continues; /* without that API, it still continues a last message of the assistant's, and always does */
-    bool sends_lines; /* its streams have one JSON value on each line, in place of server-sent events */
+    bool stops_in_answer; /* it looks for stop strings only in the answer, where the others search the reasoning too */
+    bool continues;       /* without that API, it still continues a last message of the assistant's, and always does */
+    bool sends_lines;     /* its streams have one JSON value on each line, in place of server-sent events */
 
     /* As the back end's; NULL if it lacks nothing beyond what upstream.c knows of. */
     const char *(*find_lack)(const tk_backend_request *request);
