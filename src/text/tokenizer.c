@@ -13,6 +13,7 @@ typedef struct {
     const tk_tokenizer *tokenizer;
     tk_pipeline_run normalizer, pre_tokenizer;
     tk_bpe_scratch scratch;
+    tk_subwords_scratch subwords_scratch;
     tk_tokens *out;
 } encoder;
 
@@ -46,10 +47,13 @@ static tk_status gather_added_tokens(tk_tokenizer *tokenizer, tk_error *err)
 static tk_status load(tk_tokenizer *tokenizer, const tk_model_file *model_file, tk_error *err)
 {
     const tk_gguf *gguf = tk_model_file_gguf(model_file);
-    tokenizer->bos = tokenizer->eos = tokenizer->bpe.unknown = -1;
+    tokenizer->bos = tokenizer->eos = tokenizer->closer = tokenizer->bpe.unknown = -1;
     if (!gguf) TK_TRY(tk_tokenizer_read_folder(tokenizer, model_file, err));
     tk_status status = gguf ? tk_tokenizer_read_gguf(tokenizer, gguf, err) : TK_OK;
-    if (status == TK_OK) tk_bpe_find_parts(&tokenizer->bpe, &tokenizer->vocab);
+    if (status == TK_OK && tokenizer->subwords.kind)
+        status = tk_subwords_finish(&tokenizer->subwords, &tokenizer->vocab, err);
+    else if (status == TK_OK)
+        tk_bpe_find_parts(&tokenizer->bpe, &tokenizer->vocab);
     if (status == TK_OK) status = tk_vocab_make_pieces(&tokenizer->vocab, tokenizer->bpe.byte_level, err);
     if (status == TK_OK) status = gather_added_tokens(tokenizer, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "%s", tk_model_file_path(model_file));
@@ -76,6 +80,7 @@ void tk_tokenizer_destroy(tk_tokenizer *tokenizer)
     tk_pipeline_free(&tokenizer->normalizer);
     tk_pipeline_free(&tokenizer->pre_tokenizer);
     tk_bpe_free(&tokenizer->bpe);
+    tk_free(tokenizer->subwords.scores);
     tk_free(tokenizer);
 }
 
@@ -101,9 +106,10 @@ static tk_status encode_word(void *context, tk_text_span word, tk_error *err)
 {
     encoder *self = context;
     const tk_tokenizer *tokenizer = self->tokenizer;
-    if (tk_bpe_encode(&tokenizer->bpe, &tokenizer->vocab, word.data, word.size, &self->scratch, self->out))
-        return TK_OK;
-    return tk_fail_memory(err, "tokenizing");
+    const bool is_done = tokenizer->subwords.kind
+        ? tk_subwords_encode(&tokenizer->subwords, &tokenizer->vocab, (tk_spelling){word.data, word.size}, &self->subwords_scratch, self->out)
+        : tk_bpe_encode(&tokenizer->bpe, &tokenizer->vocab, word.data, word.size, &self->scratch, self->out);
+    return is_done ? TK_OK : tk_fail_memory(err, "tokenizing");
 }
 
 /* One flag for each byte of the text. NULL if memory ran out. */
@@ -134,6 +140,7 @@ static tk_status encode_text(const tk_tokenizer *tokenizer, const tk_prompt *pro
     tk_pipeline_run_free(&self.normalizer);
     tk_pipeline_run_free(&self.pre_tokenizer);
     tk_bpe_scratch_free(&self.scratch);
+    tk_free(self.subwords_scratch.paths);
     tk_matcher_destroy(matcher);
     tk_free(quoted);
     return status;
@@ -196,6 +203,16 @@ int32_t tk_tokenizer_bos(const tk_tokenizer *tokenizer)
 int32_t tk_tokenizer_eos(const tk_tokenizer *tokenizer)
 {
     return tokenizer->eos;
+}
+
+int32_t tk_tokenizer_closer(const tk_tokenizer *tokenizer)
+{
+    return tokenizer->closer;
+}
+
+bool tk_tokenizer_doubles_separator(const tk_tokenizer *tokenizer)
+{
+    return tokenizer->doubles_separator;
 }
 
 bool tk_tokenizer_adds_bos(const tk_tokenizer *tokenizer)

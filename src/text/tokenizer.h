@@ -1,4 +1,5 @@
-/* Text to token ids and back: byte-level BPE and SentencePiece. A tokenizer is immutable, so threads may share it. */
+/* Text to token ids and back: byte-level BPE, SentencePiece, WordPiece and Unigram. A tokenizer is immutable, so
+ * threads may share it. */
 #ifndef TK_TOKENIZER_H
 #define TK_TOKENIZER_H
 
@@ -43,5 +44,10 @@ bool tk_tokenizer_adds_bos(const tk_tokenizer *tokenizer);
 bool tk_tokenizer_adds_space(const tk_tokenizer *tokenizer); /* SentencePiece's space before the first word */
 bool tk_tokenizer_is_control(const tk_tokenizer *tokenizer, int32_t id);
 bool tk_tokenizer_ends_turn(const tk_tokenizer *tokenizer, int32_t id); /* the EOS, or any end-of-turn token */
+
+/* The token that follows a text that is to be embedded, such as [SEP]; -1 if there is none. It also stands between the
+ * two texts of a pair, where RoBERTa has it twice. */
+int32_t tk_tokenizer_closer(const tk_tokenizer *tokenizer);
+bool tk_tokenizer_doubles_separator(const tk_tokenizer *tokenizer);
 
 #endif

@@ -289,7 +289,7 @@ class Folders(HubTest):
     def test_refusals_come_before_the_weights(self):
         gptq = b'{"model_type": "llama", "quantization_config": {"quant_method": "gptq"}}'
         for words, change in {
-            "bert": {"config.json": b'{"model_type": "bert"}'},
+            "rwkv": {"config.json": b'{"model_type": "rwkv"}'},
             "gptq": {"config.json": gptq},
             "config.json": {"config.json": b"{"},
             "no tokenizer.json": {"tokenizer.json": None},
@@ -303,10 +303,10 @@ class Folders(HubTest):
 
     def test_a_missing_tensor_or_an_unknown_tokenizer_is_refused_from_the_headers(self):
         tokenizer = json.loads(FOLDER["tokenizer.json"])
-        tokenizer["model"]["type"] = "WordPiece"
+        tokenizer["model"]["type"] = "WordLevel"
         for words, files in {
             "model.norm.weight is missing": sharded(leave_out="model.norm.weight"),
-            "WordPiece": FOLDER | {"tokenizer.json": json.dumps(tokenizer).encode()},
+            "WordLevel": FOLDER | {"tokenizer.json": json.dumps(tokenizer).encode()},
             "is truncated": FOLDER | {"model.safetensors": FOLDER["model.safetensors"][:-1]},
             "not a safetensors file": FOLDER | {"model.safetensors": b"\xff" * 9000},
         }.items():

@@ -248,7 +248,10 @@ static void a_bad_tokenizer_json_is_refused_by_name(void **state)
         const char *words;
     } cases[] = {
         {"", TK_INVALID, "tokenizer.json: there is no \"model\""},
-        {"'model':{'type':'Unigram'}", TK_UNSUPPORTED, "Unigram"},
+        {"'model':{'type':'WordLevel'}", TK_UNSUPPORTED, "WordLevel"},
+        {"'model':{'type':'Unigram','vocab':[['a']]}", TK_INVALID, "token 0 is not a spelling and a score"},
+        {"'model':{'type':'Unigram','vocab':[['a',0]],'unk_id':1}", TK_INVALID, "no token for unknown text"},
+        {MODEL ",'normalizer':{'type':'Precompiled','precompiled_charsmap':'/wAAAAAAAAA='}", TK_INVALID, "cut short"},
         {"'model':{'vocab':{},'merges':[]}", TK_INVALID, "empty"},
         {"'model':{'vocab':{'a':0,'b':-1},'merges':[]}", TK_INVALID, "\"b\" has no id"},
         {"'model':{'vocab':{'a':0,'b':0},'merges':[]}", TK_INVALID, "id 0 belongs to both"},
@@ -268,8 +271,8 @@ static void a_bad_tokenizer_json_is_refused_by_name(void **state)
          TK_UNSUPPORTED, "\"Digits\" after ByteLevel"},
         {MODEL ",'pre_tokenizer':{'type':'Metaspace','replacement':'\u2581','prepend_scheme':'last'}", TK_UNSUPPORTED,
          "last"},
-        {MODEL ",'post_processor':{'type':'BertProcessing'}", TK_UNSUPPORTED, "BertProcessing"},
-        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'Sequence':{}},{'SpecialToken':{}}]}",
+        {MODEL ",'post_processor':{'type':'BertProcessing'}", TK_INVALID, "\"cls\" is not one id"},
+        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'Sequence':{}},{},{}]}",
          TK_UNSUPPORTED, "more than a BOS"},
         {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'SpecialToken':{'id':'z'}},{'Sequence':{}}],"
                "'special_tokens':{'z':{'ids':[8]}}}",
@@ -453,7 +456,7 @@ static void a_bad_gguf_vocabulary_is_refused_by_name(void **state)
         const char *words;
     } cases[] = {
         {{.model = NULL}, TK_INVALID, "vocab.gguf: there is no tokenizer"},
-        {{.model = "bert"}, TK_UNSUPPORTED, "\"bert\""},
+        {{.model = "rwkv"}, TK_UNSUPPORTED, "\"rwkv\""},
         {{.model = "gpt2"}, TK_UNSUPPORTED, "tokenizer.ggml.pre"},
         {{"gpt2", .pre = "default"}, TK_UNSUPPORTED, "\"default\" is not supported; these are: llama-bpe"},
         {{"gpt2", .pre = "qwen2"}, TK_INVALID, "merges is missing"},

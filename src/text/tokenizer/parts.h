@@ -2,7 +2,7 @@
  *
  * Text goes through the parts in this order, as in Hugging Face's library: added tokens are cut out, the text between
  * them is normalized, added tokens that match normalized text are cut out, the rest is cut into words, and each word
- * is merged into tokens. */
+ * becomes tokens. */
 #ifndef TK_TOKENIZER_PARTS_H
 #define TK_TOKENIZER_PARTS_H
 
@@ -10,6 +10,7 @@
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/subwords.h"
 #include "text/tokenizer/vocab.h"
 
 struct tk_tokenizer {
@@ -17,8 +18,10 @@ struct tk_tokenizer {
     tk_added_set raw_added, normalized_added;
     tk_pipeline normalizer, pre_tokenizer;
     tk_bpe bpe;
-    int32_t bos, eos;
+    tk_subwords subwords;
+    int32_t bos, eos, closer;
     bool adds_bos;
+    bool doubles_separator;
 };
 
 /* Both fill in all but the added sets and the pieces, which follow from the rest. */

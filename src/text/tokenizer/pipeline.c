@@ -38,6 +38,36 @@ tk_status tk_pipeline_add_metaspace(tk_pipeline *pipeline, const char *scheme, t
     return tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_PREFIX, .text = TK_SPACE_MARK, .rule = rule}, err);
 }
 
+tk_status tk_pipeline_add_bert_normalizer(tk_pipeline *pipeline, tk_bert_rules rules, tk_error *err)
+{
+    if (rules.strips_accents) TK_TRY(tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_NORMALIZE, .form = TK_NFD}, err));
+    return tk_pipeline_add(pipeline, (tk_text_step){TK_STEP_BERT, .bert = rules}, err);
+}
+
+#define BERT_PUNCTUATION "\\p{P}$+<=>^`|~" /* ASCII's symbols count too */
+
+tk_status tk_pipeline_add_bert_split(tk_pipeline *pipeline, tk_error *err)
+{
+    const tk_text_step step = {TK_STEP_SPLIT, .pattern = "[^\\s" BERT_PUNCTUATION "]+|[" BERT_PUNCTUATION "]",
+                               .behavior = TK_SPLIT_REMOVED, .invert = true};
+    return tk_pipeline_add(pipeline, step, err);
+}
+
+tk_status tk_pipeline_add_charsmap(tk_pipeline *pipeline, tk_buffer map, tk_error *err)
+{
+    tk_status status = map.failed ? tk_fail_memory(err, "loading the tokenizer") : TK_OK;
+    if (status == TK_OK && map.size) status = tk_charsmap_check(&map, err);
+    if (status == TK_OK && map.size) status = tk_pipeline_add(pipeline, (tk_text_step){.kind = TK_STEP_CHARSMAP}, err);
+    if (status != TK_OK || !map.size) {
+        tk_buffer_free(&map);
+        return status;
+    }
+    tk_buffer *text = &pipeline->stages[pipeline->count - 1].text;
+    tk_buffer_free(text);
+    *text = map;
+    return TK_OK;
+}
+
 bool tk_pipeline_adds_space(const tk_pipeline *pipeline)
 {
     for (size_t i = 0; i < pipeline->count; i++) {
@@ -118,6 +148,13 @@ static void add_prefix(const stage *current, tk_text_span span, tk_span_builder 
     tk_span_copy(out, span);
 }
 
+static tk_text_span strip(const tk_text_step *step, tk_text_span span)
+{
+    if (step->left) span = tk_span_slice(span, tk_unicode_leading_space(span.data, span.size), span.size);
+    if (step->right) span.size -= tk_unicode_trailing_space(span.data, span.size);
+    return span;
+}
+
 static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_text_span span, tk_error *err)
 {
     if (span.size == 0) return TK_OK;
@@ -130,6 +167,9 @@ static tk_status feed_stage(tk_pipeline_run *run, size_t index, tk_text_span spa
     switch (current->step.kind) {
     case TK_STEP_SPLIT: return split(run, index, span, err);
     case TK_STEP_NORMALIZE: tk_unicode_normalize(span, current->step.form, out); break;
+    case TK_STEP_STRIP: return feed_stage(run, index + 1, strip(&current->step, span), err);
+    case TK_STEP_BERT: tk_bert_normalize(span, current->step.bert, out); break;
+    case TK_STEP_CHARSMAP: tk_charsmap_normalize(&current->text, span, run->most_bytes, out); break;
     case TK_STEP_REPLACE: TK_TRY(replace(run, current, span, out, err)); break;
     case TK_STEP_PREFIX: add_prefix(current, span, out); break;
     }

@@ -2,6 +2,7 @@
 #ifndef TK_TOKENIZER_PIPELINE_H
 #define TK_TOKENIZER_PIPELINE_H
 
+#include "text/tokenizer/normalizers.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/span.h"
 #include "text/tokenizer/unicode.h"
@@ -11,6 +12,7 @@
 /* How GPT-2 cuts words, and so what the ByteLevel pre-tokenizer does unless told not to. */
 #define TK_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define TK_DIGIT_PATTERN "\\p{N}"
+#define TK_SPACES_PATTERN "\\s+"
 
 /* What becomes of a match. */
 typedef enum {
@@ -28,7 +30,7 @@ typedef enum {
 } tk_prefix_rule;
 
 typedef struct {
-    enum { TK_STEP_NORMALIZE, TK_STEP_REPLACE, TK_STEP_PREFIX, TK_STEP_SPLIT } kind;
+    enum { TK_STEP_NORMALIZE, TK_STEP_REPLACE, TK_STEP_PREFIX, TK_STEP_SPLIT, TK_STEP_BERT, TK_STEP_CHARSMAP, TK_STEP_STRIP } kind;
     tk_normal_form form;        /* NORMALIZE */
     tk_prefix_rule rule;        /* PREFIX */
     const char *text;           /* PREFIX; REPLACE's replacement */
@@ -36,6 +38,8 @@ typedef struct {
     bool literal;               /* the pattern is plain text */
     tk_split_behavior behavior; /* SPLIT */
     bool invert;                /* SPLIT: what lies between matches counts as the match */
+    tk_bert_rules bert;         /* BERT */
+    bool left, right;           /* STRIP: the ends that lose their whitespace */
 } tk_text_step;
 
 /* Start from {0}. */
@@ -65,6 +69,12 @@ tk_status tk_pipeline_add(tk_pipeline *pipeline, tk_text_step step, tk_error *er
 /* Hugging Face's Metaspace, without its split: marks spaces, then puts a mark first as `scheme` ("always", "first" or
  * "never") says. */
 tk_status tk_pipeline_add_metaspace(tk_pipeline *pipeline, const char *scheme, tk_error *err);
+
+tk_status tk_pipeline_add_bert_normalizer(tk_pipeline *pipeline, tk_bert_rules rules, tk_error *err);
+tk_status tk_pipeline_add_bert_split(tk_pipeline *pipeline, tk_error *err); /* at whitespace, and around punctuation */
+
+/* Takes the map over, also when it fails. An empty one adds no step. */
+tk_status tk_pipeline_add_charsmap(tk_pipeline *pipeline, tk_buffer map, tk_error *err);
 
 bool tk_pipeline_adds_space(const tk_pipeline *pipeline);
 void tk_pipeline_free(tk_pipeline *pipeline);

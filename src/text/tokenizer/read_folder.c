@@ -6,9 +6,9 @@
 #include "text/tokenizer/parts.h"
 
 /* The side files are in order of trust. */
-enum { TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, GENERATION_CONFIG, MODEL_CONFIG, N_FILES };
+enum { TOKENIZER, SENTENCE_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, GENERATION_CONFIG, MODEL_CONFIG, N_FILES };
 
-static const char *const file_names[N_FILES] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+static const char *const file_names[N_FILES] = {"tokenizer.json", "sentence_bert_config.json", "tokenizer_config.json", "special_tokens_map.json",
                                                 "generation_config.json", "config.json"};
 
 static bool is_flagged(const json_t *node, const char *key)
@@ -30,12 +30,37 @@ static int32_t key_as_id(const char *key)
     return end != key && !*end && id >= 0 && id < TK_VOCAB_MAX_TOKENS ? (int32_t)id : -1;
 }
 
-static tk_status check_model(const json_t *model, tk_error *err)
+static tk_status check_wordpiece(tk_subwords *subwords, const json_t *model, tk_error *err)
+{
+    if (!json_is_object(json_object_get(model, "vocab"))) return tk_fail(err, TK_INVALID, "WordPiece has no \"vocab\"");
+    if (!tk_value_says(json_object_get(model, "continuing_subword_prefix"), "##"))
+        return tk_fail(err, TK_UNSUPPORTED, "WordPiece is supported only with the continuing_subword_prefix ##");
+    const int32_t most = as_id(json_object_get(model, "max_input_chars_per_word"));
+    *subwords = (tk_subwords){TK_WORDPIECE, .start_mark = "", .continuation_mark = "##",
+                              .max_characters = most < 0 ? TK_WORDPIECE_CHARACTERS : (size_t)most};
+    return TK_OK;
+}
+
+static tk_status check_unigram(tk_subwords *subwords, const json_t *model, tk_error *err)
+{
+    if (!json_is_array(json_object_get(model, "vocab"))) return tk_fail(err, TK_INVALID, "Unigram has no \"vocab\"");
+    if (is_flagged(model, "byte_fallback"))
+        return tk_fail(err, TK_UNSUPPORTED, "Unigram with byte_fallback is not supported");
+    *subwords = (tk_subwords){TK_UNIGRAM, .unknown = as_id(json_object_get(model, "unk_id"))};
+    return TK_OK;
+}
+
+/* Old files do not name the model's type. */
+static tk_status check_model(tk_subwords *subwords, const json_t *model, tk_error *err)
 {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     const char *type = json_string_value(json_object_get(model, "type"));
+    if (type ? !strcmp(type, "WordPiece") : json_object_get(model, "max_input_chars_per_word") != NULL)
+        return check_wordpiece(subwords, model, err);
+    if (type ? !strcmp(type, "Unigram") : json_is_array(json_object_get(model, "vocab")))
+        return check_unigram(subwords, model, err);
     if (type && strcmp(type, "BPE") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "model \"%.60s\" is not supported; BPE is", type);
+        return tk_fail(err, TK_UNSUPPORTED, "model \"%.60s\" is not supported; these are: BPE, WordPiece, Unigram", type);
     if (!json_is_object(json_object_get(model, "vocab")) || !json_is_array(json_object_get(model, "merges")))
         return tk_fail(err, TK_INVALID, "there is no \"model\" with a \"vocab\" and \"merges\"");
     for (size_t i = 0; i < TK_COUNT(affixes); i++)
@@ -48,7 +73,7 @@ static tk_status check_model(const json_t *model, tk_error *err)
 
 static size_t count_ids(json_t *spellings, const json_t *added, json_t *configured)
 {
-    int32_t highest = -1;
+    int32_t highest = (int32_t)TK_MIN(json_array_size(spellings), INT32_MAX) - 1; /* Unigram's is a list */
     const char *key;
     json_t *value;
     json_object_foreach (spellings, key, value) highest = TK_MAX(highest, as_id(value));
@@ -93,12 +118,28 @@ static tk_status read_added_token(tk_vocab *vocab, int32_t id, const json_t *nod
     return TK_OK;
 }
 
-static tk_status read_tokens(tk_vocab *vocab, json_t *const files[N_FILES], tk_error *err)
+static tk_status read_scored_tokens(tk_tokenizer *tokenizer, const json_t *list, tk_error *err)
 {
+    float *scores = tokenizer->subwords.scores = tk_calloc((size_t)tokenizer->vocab.size, sizeof *scores);
+    if (!scores) return tk_fail_memory(err, "reading the vocabulary");
+    for (size_t id = 0; id < json_array_size(list); id++) {
+        const json_t *entry = json_array_get(list, id), *text = json_array_get(entry, 0);
+        if (!json_is_string(text) || !json_is_number(json_array_get(entry, 1)))
+            return tk_fail(err, TK_INVALID, "token %zu is not a spelling and a score", id);
+        TK_TRY(spell(&tokenizer->vocab, (int32_t)id, json_string_value(text), json_string_length(text), err));
+        scores[id] = (float)json_number_value(json_array_get(entry, 1));
+    }
+    return TK_OK;
+}
+
+static tk_status read_tokens(tk_tokenizer *tokenizer, json_t *const files[N_FILES], tk_error *err)
+{
+    tk_vocab *vocab = &tokenizer->vocab;
     json_t *spellings = json_object_get(json_object_get(files[TOKENIZER], "model"), "vocab");
     json_t *configured = json_object_get(files[TOKENIZER_CONFIG], "added_tokens_decoder");
     const json_t *added = json_object_get(files[TOKENIZER], "added_tokens");
     TK_TRY(tk_vocab_init(vocab, count_ids(spellings, added, configured), err));
+    if (tokenizer->subwords.kind == TK_UNIGRAM) TK_TRY(read_scored_tokens(tokenizer, spellings, err));
 
     const char *key;
     size_t key_size;
@@ -172,6 +213,7 @@ static void read_options(tk_tokenizer *tokenizer, const json_t *model)
     bpe->whole_words = is_flagged(model, "ignore_merges");
     bpe->fuse_unknown = is_flagged(model, "fuse_unk");
     bpe->unknown = find_spelled(&tokenizer->vocab, json_object_get(model, "unk_token"));
+    if (tokenizer->subwords.kind == TK_WORDPIECE) tokenizer->subwords.unknown = bpe->unknown;
     tk_bpe_find_bytes(bpe, &tokenizer->vocab);
 }
 
@@ -190,13 +232,16 @@ static bool read_merge(const void *list, size_t index, tk_spelling pair[2])
 static tk_status read_files(tk_tokenizer *tokenizer, json_t *const files[N_FILES], tk_error *err)
 {
     const json_t *model = json_object_get(files[TOKENIZER], "model"), *merges = json_object_get(model, "merges");
-    tk_status status = check_model(model, err);
-    if (status == TK_OK) status = read_tokens(&tokenizer->vocab, files, err);
+    tk_status status = check_model(&tokenizer->subwords, model, err);
+    if (status == TK_OK) status = read_tokens(tokenizer, files, err);
+    if (status == TK_OK && is_flagged(files[SENTENCE_CONFIG], "do_lower_case"))
+        status = tk_pipeline_add_bert_normalizer(&tokenizer->normalizer, (tk_bert_rules){.lowers = true}, err);
     if (status == TK_OK) status = tk_tokenizer_read_steps(tokenizer, files[TOKENIZER], err);
     if (status == TK_OK) {
         read_options(tokenizer, model);
         TK_TRY(read_bos_and_ends(tokenizer, files, err)); /* names its own files */
         tk_tokenizer_mark_known(tokenizer);
+        if (tokenizer->subwords.kind) return TK_OK;
         status =
             tk_bpe_read_merges(&tokenizer->bpe, &tokenizer->vocab, read_merge, merges, json_array_size(merges), err);
     }

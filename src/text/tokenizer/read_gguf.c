@@ -36,7 +36,7 @@ static const known_pre_tokenizer known_pre_tokenizers[] = {
     {.names = {"tekken", "pixtral"}, .patterns = {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
     {.names = {"gpt-4o"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
     {.names = {"smollm", "starcoder", "refact"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
-    {.names = {"gpt-2"}, .patterns = {TK_GPT2_PATTERN}},
+    {.names = {"gpt-2", "roberta-bpe"}, .patterns = {TK_GPT2_PATTERN}},
     {.names = {"deepseek-coder"},
      .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", TK_DIGIT_PATTERN},
      .adds_bos = true},
@@ -240,6 +240,8 @@ static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf,
     if (tokenizer->bos >= 0) tk_vocab_mark_named(vocab, tokenizer->bos);
     tokenizer->adds_bos =
         tokenizer->bos >= 0 && (is_gemma4(gguf) || read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos));
+    if (read_flag(gguf, KEY("add_eos_token"), false)) tokenizer->closer = tokenizer->eos;
+    tokenizer->doubles_separator = true; /* of pairs, only WordPiece's have a single one */
     tk_tokenizer_mark_known(tokenizer);
     return TK_OK;
 }
@@ -284,13 +286,75 @@ static tk_status read_scores(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_er
     return TK_OK;
 }
 
+static int32_t find_spelled(const tk_vocab *vocab, const char *spelling)
+{
+    return tk_vocab_find(vocab, spelling, strlen(spelling));
+}
+
+/* Converters drop the ## of a continuation, and mark the other tokens instead. */
+static tk_status read_wordpiece(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const bool lowers = read_flag(gguf, KEY("normalizer.lowercase"), true);
+    const tk_bert_rules rules = {true, true, read_flag(gguf, KEY("normalizer.strip_accents"), lowers), lowers};
+    TK_TRY(tk_pipeline_add_bert_normalizer(&tokenizer->normalizer, rules, err));
+    TK_TRY(tk_pipeline_add_bert_split(&tokenizer->pre_tokenizer, err));
+    TK_TRY(read_tokens(tokenizer, gguf, err));
+    const tk_vocab *vocab = &tokenizer->vocab;
+    tokenizer->subwords = (tk_subwords){TK_WORDPIECE, find_spelled(vocab, "[UNK]"), .start_mark = TK_SPACE_MARK,
+                                        .continuation_mark = "", .max_characters = TK_WORDPIECE_CHARACTERS};
+    tokenizer->bos = find_spelled(vocab, "[CLS]");
+    tokenizer->closer = find_spelled(vocab, "[SEP]");
+    TK_TRY(read_id(gguf, KEY("unknown_token_id"), 0, vocab, &tokenizer->subwords.unknown, err));
+    if (tokenizer->bos < 0) TK_TRY(read_id(gguf, KEY("bos_token_id"), 0, vocab, &tokenizer->bos, err));
+    TK_TRY(read_id(gguf, KEY("seperator_token_id"), 0, vocab, &tokenizer->closer, err)); /* spelled so */
+    tokenizer->adds_bos = tokenizer->bos >= 0;
+    return TK_OK;
+}
+
+static tk_status set_up_unigram(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    const tk_gguf_value *bytes = tk_gguf_find(gguf, KEY("precompiled_charsmap"));
+    tk_buffer map = {0};
+    int64_t byte;
+    for (size_t i = 0; tk_gguf_int(bytes, i, &byte); i++) tk_buffer_append(&map, &(uint8_t){(uint8_t)byte}, 1);
+    TK_TRY(tk_pipeline_add_charsmap(&tokenizer->normalizer, map, err));
+    tk_pipeline *words = &tokenizer->pre_tokenizer;
+    if (read_flag(gguf, KEY("remove_extra_whitespaces"), false))
+        TK_TRY(tk_pipeline_add(
+            words, (tk_text_step){TK_STEP_SPLIT, .pattern = TK_SPACES_PATTERN, .behavior = TK_SPLIT_REMOVED}, err));
+    return tk_pipeline_add_metaspace(words, read_flag(gguf, KEY("add_space_prefix"), true) ? "always" : "never", err);
+}
+
+/* The format calls it "t5", but of its users troika runs only XLM-RoBERTa, which always has both ends. */
+static tk_status read_unigram(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
+{
+    TK_TRY(set_up_unigram(tokenizer, gguf, err));
+    TK_TRY(read_tokens(tokenizer, gguf, err));
+    TK_TRY(read_named_tokens(tokenizer, gguf, err));
+    tokenizer->adds_bos = tokenizer->bos >= 0;
+    tokenizer->closer = tokenizer->eos;
+    float *scores = tk_calloc((size_t)tokenizer->vocab.size, sizeof *scores);
+    tokenizer->subwords = (tk_subwords){TK_UNIGRAM, tokenizer->bpe.unknown, .scores = scores};
+    if (!scores) return tk_fail_memory(err, "reading the vocabulary");
+    const tk_gguf_value *stored = tk_gguf_find(gguf, KEY("scores"));
+    for (int32_t id = 0; id < tokenizer->vocab.size; id++) {
+        double score;
+        if (!tk_gguf_number(stored, (size_t)id, &score))
+            return tk_fail(err, TK_INVALID, KEY("scores") " has no number for token %d", id);
+        scores[id] = (float)score;
+    }
+    return TK_OK;
+}
+
 tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, tk_error *err)
 {
     const short_text model = read_name(gguf, KEY("model"));
     const bool byte_level = strcmp(model.text, "gpt2") == 0;
     if (!model.text[0]) return tk_fail(err, TK_INVALID, "there is no tokenizer: " KEY("model") " is missing");
+    if (strcmp(model.text, "bert") == 0) return read_wordpiece(tokenizer, gguf, err);
+    if (strcmp(model.text, "t5") == 0) return read_unigram(tokenizer, gguf, err);
     if (!byte_level && strcmp(model.text, "llama") != 0 && strcmp(model.text, "gemma4") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4",
+        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4, bert, t5",
                        model.text);
     TK_TRY(byte_level ? set_up_byte_level(tokenizer, gguf, err) : set_up_sentencepiece(tokenizer, gguf, err));
     TK_TRY(read_tokens(tokenizer, gguf, err));

@@ -1,4 +1,6 @@
 /* The normalizer, pre-tokenizer and post-processor of a tokenizer.json. */
+#include <nettle/base64.h>
+
 #include "base/util.h"
 #include "text/tokenizer/parts.h"
 
@@ -45,6 +47,32 @@ static tk_status read_pattern(const json_t *node, tk_text_step *step, tk_error *
     return read_string(pattern, step->literal ? "String" : "Regex", &step->pattern, err);
 }
 
+static tk_status read_bert_normalizer(tk_pipeline *pipeline, const json_t *node, tk_error *err)
+{
+    const bool lowers = read_flag(node, "lowercase", true);
+    const tk_bert_rules rules = {read_flag(node, "clean_text", true), read_flag(node, "handle_chinese_chars", true),
+                                 read_flag(node, "strip_accents", lowers), lowers};
+    return tk_pipeline_add_bert_normalizer(pipeline, rules, err);
+}
+
+static tk_status read_charsmap(tk_pipeline *pipeline, const json_t *node, tk_error *err)
+{
+    const char *text;
+    TK_TRY(read_string(node, "precompiled_charsmap", &text, err));
+    tk_buffer map = {0};
+    tk_buffer_append_text(&map, text); /* for room: the bytes are fewer than their spelling */
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    size_t size = map.size;
+    if (!map.failed && size && !(base64_decode_update(&decoder, &size, (uint8_t *)map.data, map.size, text) &&
+                         base64_decode_final(&decoder))) {
+        tk_buffer_free(&map);
+        return tk_fail(err, TK_INVALID, "precompiled_charsmap is not base64");
+    }
+    tk_buffer_truncate(&map, size);
+    return tk_pipeline_add_charsmap(pipeline, map, err);
+}
+
 static tk_status read_normalizer(tk_tokenizer *tokenizer, const json_t *node, const char *type, tk_error *err)
 {
     const int form = index_of(type, form_names, TK_COUNT(form_names));
@@ -58,9 +86,17 @@ static tk_status read_normalizer(tk_tokenizer *tokenizer, const json_t *node, co
     } else if (strcmp(type, "Prepend") == 0) {
         step = (tk_text_step){TK_STEP_PREFIX, .rule = TK_PREFIX_ALWAYS};
         TK_TRY(read_string(node, "prepend", &step.text, err));
+    } else if (strcmp(type, "Strip") == 0) {
+        step = (tk_text_step){TK_STEP_STRIP, .left = read_flag(node, "strip_left", true),
+                              .right = read_flag(node, "strip_right", true)};
+    } else if (strcmp(type, "BertNormalizer") == 0) {
+        return read_bert_normalizer(&tokenizer->normalizer, node, err);
+    } else if (strcmp(type, "Precompiled") == 0) {
+        return read_charsmap(&tokenizer->normalizer, node, err);
     } else {
         return tk_fail(err, TK_UNSUPPORTED,
-                       "\"%.60s\" is not supported; these are: NFC, NFD, NFKC, NFKD, Replace, Prepend, Sequence", type);
+                       "\"%.60s\" is not supported; these are: NFC, NFD, NFKC, NFKD, Replace, Prepend, Strip, "
+                       "BertNormalizer, Precompiled, Sequence", type);
     }
     return tk_pipeline_add(&tokenizer->normalizer, step, err);
 }
@@ -114,41 +150,73 @@ static tk_status read_pre_tokenizer(tk_tokenizer *tokenizer, const json_t *node,
     if (strcmp(type, "Split") == 0) return read_split(pipeline, node, err);
     if (strcmp(type, "Digits") == 0) return read_digits(pipeline, node, err);
     if (strcmp(type, "Metaspace") == 0) return read_metaspace(pipeline, node, err);
+    if (strcmp(type, "BertPreTokenizer") == 0) return tk_pipeline_add_bert_split(pipeline, err);
+    if (strcmp(type, "WhitespaceSplit") == 0)
+        return tk_pipeline_add(
+            pipeline, (tk_text_step){TK_STEP_SPLIT, .pattern = TK_SPACES_PATTERN, .behavior = TK_SPLIT_REMOVED}, err);
+    if (strcmp(type, "ByteLevel") == 0 && tokenizer->subwords.kind)
+        return tk_fail(err, TK_UNSUPPORTED, "ByteLevel is supported only with BPE");
     if (strcmp(type, "ByteLevel") == 0) {
         tokenizer->bpe.byte_level = true;
         return read_byte_level(pipeline, node, err);
     }
     return tk_fail(err, TK_UNSUPPORTED,
-                   "\"%.60s\" is not supported; these are: Split, ByteLevel, Digits, Metaspace, Sequence", type);
+                   "\"%.60s\" is not supported; these are: Split, ByteLevel, Digits, Metaspace, " "BertPreTokenizer, WhitespaceSplit, Sequence", type);
 }
 
-/* The template must be the text alone, or one token and then the text. */
+static tk_status read_id(const tk_tokenizer *tokenizer, const json_t *id, const char *name, int32_t *out, tk_error *err)
+{
+    if (!json_is_integer(id) || json_integer_value(id) < 0 || json_integer_value(id) >= tokenizer->vocab.size)
+        return tk_fail(err, TK_INVALID, "\"%.60s\" is not one id within the vocabulary", name);
+    *out = (int32_t)json_integer_value(id);
+    return TK_OK;
+}
+
+static tk_status read_template_token(const tk_tokenizer *tokenizer, const json_t *node, const json_t *item,
+                                     int32_t *out, tk_error *err)
+{
+    const char *name;
+    TK_TRY(read_string(json_object_get(item, "SpecialToken"), "id", &name, err));
+    const json_t *ids = json_object_get(json_object_get(json_object_get(node, "special_tokens"), name), "ids");
+    return read_id(tokenizer, json_array_size(ids) == 1 ? json_array_get(ids, 0) : NULL, name, out, err);
+}
+
+static bool is_text(const json_t *items, size_t index)
+{
+    return json_object_get(json_array_get(items, index), "Sequence") != NULL;
+}
+
+/* The template must be the text, with at most one token before it and one after. */
 static tk_status read_template(tk_tokenizer *tokenizer, const json_t *node, tk_error *err)
 {
-    const json_t *single = json_object_get(node, "single");
-    const size_t count = json_array_size(single);
-    if (count < 1 || count > 2 || !json_object_get(json_array_get(single, count - 1), "Sequence"))
-        return tk_fail(err, TK_UNSUPPORTED, "a TemplateProcessing that adds more than a BOS is not supported");
-    if (count == 1) return TK_OK;
+    const json_t *single = json_object_get(node, "single"), *pair = json_object_get(node, "pair");
+    const size_t count = json_array_size(single), text = is_text(single, 0) ? 0 : 1;
+    if (!is_text(single, text) || count > text + 2)
+        return tk_fail(err, TK_UNSUPPORTED, "a TemplateProcessing that adds more than a BOS and an end is not supported");
+    if (text) TK_TRY(read_template_token(tokenizer, node, json_array_get(single, 0), &tokenizer->bos, err));
+    tokenizer->adds_bos |= text;
+    if (count == text + 1) return TK_OK;
+    tokenizer->doubles_separator = is_text(pair, text + 3);
+    return read_template_token(tokenizer, node, json_array_get(single, text + 1), &tokenizer->closer, err);
+}
 
-    const char *name;
-    TK_TRY(read_string(json_object_get(json_array_get(single, 0), "SpecialToken"), "id", &name, err));
-    const json_t *ids = json_object_get(json_object_get(json_object_get(node, "special_tokens"), name), "ids");
-    const json_t *id = json_array_get(ids, 0);
-    if (json_array_size(ids) != 1 || !json_is_integer(id) || json_integer_value(id) < 0 ||
-        json_integer_value(id) >= tokenizer->vocab.size)
-        return tk_fail(err, TK_INVALID, "\"%.60s\" is not one id within the vocabulary", name);
-    tokenizer->bos = (int32_t)json_integer_value(id);
+/* Older files' way to say the same. Each token is its spelling and its id. */
+static tk_status read_cls_and_sep(tk_tokenizer *tokenizer, const json_t *node, bool is_roberta, tk_error *err)
+{
     tokenizer->adds_bos = true;
-    return TK_OK;
+    tokenizer->doubles_separator = is_roberta;
+    TK_TRY(read_id(tokenizer, json_array_get(json_object_get(node, "cls"), 1), "cls", &tokenizer->bos, err));
+    return read_id(tokenizer, json_array_get(json_object_get(node, "sep"), 1), "sep", &tokenizer->closer, err);
 }
 
 static tk_status read_post_processor(tk_tokenizer *tokenizer, const json_t *node, const char *type, tk_error *err)
 {
     if (strcmp(type, "TemplateProcessing") == 0) return read_template(tokenizer, node, err);
+    if (strcmp(type, "BertProcessing") == 0) return read_cls_and_sep(tokenizer, node, false, err);
+    if (strcmp(type, "RobertaProcessing") == 0) return read_cls_and_sep(tokenizer, node, true, err);
     if (strcmp(type, "ByteLevel") == 0) return TK_OK; /* changes offsets only */
     return tk_fail(err, TK_UNSUPPORTED,
-                   "\"%.60s\" is not supported; these are: TemplateProcessing, ByteLevel, Sequence", type);
+                   "\"%.60s\" is not supported; these are: TemplateProcessing, BertProcessing, " "RobertaProcessing, ByteLevel, Sequence", type);
 }
 
 static tk_status read_tree(tk_tokenizer *tokenizer, const json_t *node, const char *list_key, step_reader read_step,
