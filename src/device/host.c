@@ -233,17 +233,28 @@ static void compute_rotations(const tk_host *host, int row, int position)
     }
 }
 
+static void add_row(float *out, tk_added_rows table, int index, int width)
+{
+    if (!table.rows) return;
+    const float *row = table.rows + (size_t)TK_MIN(index, table.count - 1) * width;
+    for (int i = 0; i < width; i++) out[i] += row[i];
+}
+
 tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,
                         tk_error *err)
 {
     const tk_matrix *matrix = &host->setup.model->matrices[op->matrix];
     float *out = host->slots[0][op->out].rows + (size_t)row * host->slots[0][op->out].stride;
-    compute_rotations(host, row, span->positions ? span->positions[index] : span->depth + index);
+    const int position = span->positions ? span->positions[index] : span->depth + index;
+    compute_rotations(host, row, position);
     if (span->embeddings) {
         memcpy(out, span->embeddings + (size_t)index * matrix->k, matrix->k * sizeof *out);
         return TK_OK;
     }
     TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], span->tokens[index], scratch, out, err));
     for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
+    const bool is_second = span->second_segment && span->depth + index >= span->second_segment;
+    add_row(out, host->setup.model->segments, is_second, matrix->k);
+    add_row(out, host->setup.model->positions, position, matrix->k);
     return TK_OK;
 }

@@ -161,6 +161,9 @@ static void pool(const tk_pass *pass, const float *rows, size_t width)
 
 static tk_status run_pass(tk_engine *engine, const tk_pass *pass, attempt *at, tk_error *err)
 {
+    if (pass->logits && engine->model->pooler)
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "this model embeds or reranks, and cannot generate text: see `troika embed`");
     size_t n_outputs = 0;
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
         TK_TRY(check_input(engine, input, err));

@@ -91,6 +91,7 @@ tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int siz
             .embeddings = input->embeddings ? input->embeddings + (size_t)at->taken * model->width : NULL,
             .positions = input->positions ? input->positions + at->taken : NULL,
             .mask = input->mask,
+            .second_segment = input->second_segment,
             .before = at->taken ? sequence->next_state : sequence->state.of,
             .after = sequence->next_state,
         };

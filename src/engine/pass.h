@@ -42,6 +42,7 @@ typedef struct {
     const float *embeddings;
     const int32_t *positions; /* if not NULL, one for each token, below TK_MAX_CONTEXT */
     tk_attention_mask mask;   /* both ways, an input must fit one micro-batch, and no layer may be recurrent */
+    int second_segment;       /* the cache index at which the second text of a pair starts, for BERT; or 0 */
 } tk_input;
 
 /* What an input's wanted hidden rows are reduced to. For the last token's, want only that one. */

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "model/arch/architectures.h"
+#include "model/pooler.h"
 
 typedef struct {
     const char *name, *alias, *outer;
@@ -92,6 +93,9 @@ void tk_model_destroy(tk_model *model)
         tk_free(model->ropes[i].frequencies);
         tk_free(model->ropes[i].long_frequencies);
     }
+    tk_pooler_destroy(model->pooler);
+    tk_free(model->positions.rows);
+    tk_free(model->segments.rows);
     tk_free(model->ops);
     tk_free(model->matrices);
     tk_free(model->layers);

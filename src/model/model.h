@@ -34,6 +34,12 @@ typedef struct {
     bool normalized;     /* a token's weights are scaled to sum to 1 */
 } tk_experts;
 
+/* Rows of the model's width, one of which is added to each token's embedding. */
+typedef struct {
+    float *rows; /* NULL in a model that has none, or no weights */
+    int count;
+} tk_added_rows;
+
 #define TK_MAX_EXPERTS 1024
 #define TK_MAX_CHOSEN 64
 #define TK_MAX_ROPES 2
@@ -59,6 +65,11 @@ typedef struct {
     tk_experts experts;
     tk_recurrent_shape recurrent;
     tk_kv_shape kv;
+
+    /* A model with a pooler (pooler.h) embeds or reranks, and has no output head. */
+    struct tk_pooler *pooler;
+    bool attends_both_ways;
+    tk_added_rows positions, segments;
 } tk_model;
 
 /* Whether a sequence can be cut back by a few tokens and go on, as speculation needs. A recurrent state cannot. */

@@ -18,6 +18,7 @@ typedef struct {
     const float *embeddings;  /* a row for each token, in place of its own; or NULL */
     const int32_t *positions; /* that RoPE gives each token, in place of its index; or NULL */
     tk_attention_mask mask;
+    int second_segment; /* as in tk_input */
     /* With recurrent layers: the state before the span, NULL at depth 0; and after it, which may be the same. */
     const tk_recurrent_state *before, *after;
 } tk_span;

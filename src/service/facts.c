@@ -24,7 +24,7 @@ tk_status tk_model_facts_read(const tk_model_file *model_file, tk_model_facts *o
     tk_model *model;
     TK_TRY(tk_model_create(model_file, &model, err));
     out->runs = true;
-    out->generates = true;
+    out->generates = !model->pooler;
     out->architecture = model->architecture;
     out->trained_context = model->trained_context;
     out->n_layers = model->n_layers;

@@ -106,9 +106,11 @@ static tk_status encode_word(void *context, tk_text_span word, tk_error *err)
 {
     encoder *self = context;
     const tk_tokenizer *tokenizer = self->tokenizer;
-    const bool is_done = tokenizer->subwords.kind
-        ? tk_subwords_encode(&tokenizer->subwords, &tokenizer->vocab, (tk_spelling){word.data, word.size}, &self->subwords_scratch, self->out)
-        : tk_bpe_encode(&tokenizer->bpe, &tokenizer->vocab, word.data, word.size, &self->scratch, self->out);
+    const bool is_done =
+        tokenizer->subwords.kind
+            ? tk_subwords_encode(&tokenizer->subwords, &tokenizer->vocab, (tk_spelling){word.data, word.size},
+                                 &self->subwords_scratch, self->out)
+            : tk_bpe_encode(&tokenizer->bpe, &tokenizer->vocab, word.data, word.size, &self->scratch, self->out);
     return is_done ? TK_OK : tk_fail_memory(err, "tokenizing");
 }
 

@@ -376,7 +376,7 @@ static void refuses_bad_configs_by_name(void **state)
         {"gemma3", "'final_logit_softcapping': 30", TK_UNSUPPORTED, "soft-capping"},
         {"gemma3", "'attn_logit_softcapping': 50", TK_UNSUPPORTED, "soft-capping"},
         {"gemma3", "'hidden_activation': 'gelu'", TK_UNSUPPORTED, "hidden_activation is \"gelu\""},
-        {"gemma3", "'use_bidirectional_attention': true", TK_UNSUPPORTED, "not causal"},
+        {"llama", "'use_bidirectional_attention': true", TK_UNSUPPORTED, "not causal"},
         {"gemma3-multimodal", "'text_config': {'head_dim': -2}", TK_INVALID, "text_config.head_dim is -2"},
         {"qwen3moe", "'num_experts_per_tok': 9", TK_LIMIT, "from 1 to 8"},
         {"qwen3moe", "'mlp_only_layers': [0]", TK_UNSUPPORTED, "every layer must have experts"},

@@ -272,8 +272,8 @@ static void a_bad_tokenizer_json_is_refused_by_name(void **state)
         {MODEL ",'pre_tokenizer':{'type':'Metaspace','replacement':'\u2581','prepend_scheme':'last'}", TK_UNSUPPORTED,
          "last"},
         {MODEL ",'post_processor':{'type':'BertProcessing'}", TK_INVALID, "\"cls\" is not one id"},
-        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'Sequence':{}},{},{}]}",
-         TK_UNSUPPORTED, "more than a BOS"},
+        {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'Sequence':{}},{},{}]}", TK_UNSUPPORTED,
+         "more than a BOS"},
         {MODEL ",'post_processor':{'type':'TemplateProcessing','single':[{'SpecialToken':{'id':'z'}},{'Sequence':{}}],"
                "'special_tokens':{'z':{'ids':[8]}}}",
          TK_INVALID, "\"z\" is not one id"},

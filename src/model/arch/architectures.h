@@ -9,16 +9,17 @@
  *   - its general.architecture in a GGUF, which may be its model_type too;
  *   - another model_type, or NULL;
  *   - the model_type of a multimodal model that has it as its text_config, or NULL. */
-#define TK_ARCHITECTURES(X)                                 \
-    X(tk_llama_build, "llama", NULL, NULL)                  \
-    X(tk_mistral_build, "mistral", NULL, NULL)              \
-    X(tk_qwen2_build, "qwen2", NULL, NULL)                  \
-    X(tk_qwen3_build, "qwen3", NULL, NULL)                  \
-    X(tk_phi3_build, "phi3", NULL, NULL)                    \
-    X(tk_gemma3_build, "gemma3", "gemma3_text", "gemma3")   \
-    X(tk_qwen3moe_build, "qwen3moe", "qwen3_moe", NULL)     \
-    X(tk_qwen35_build, "qwen35", "qwen3_5_text", "qwen3_5") \
-    X(tk_qwen35moe_build, "qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe")
+#define TK_ARCHITECTURES(X)                                               \
+    X(tk_llama_build, "llama", NULL, NULL)                                \
+    X(tk_mistral_build, "mistral", NULL, NULL)                            \
+    X(tk_qwen2_build, "qwen2", NULL, NULL)                                \
+    X(tk_qwen3_build, "qwen3", NULL, NULL)                                \
+    X(tk_phi3_build, "phi3", NULL, NULL)                                  \
+    X(tk_gemma3_build, "gemma3", "gemma3_text", "gemma3")                 \
+    X(tk_qwen3moe_build, "qwen3moe", "qwen3_moe", NULL)                   \
+    X(tk_qwen35_build, "qwen35", "qwen3_5_text", "qwen3_5")               \
+    X(tk_qwen35moe_build, "qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe") \
+    X(tk_gemma3_build, "gemma-embedding", NULL, NULL)
 
 #define TK_DECLARE_ARCHITECTURE(build, ...) void build(tk_builder *b);
 TK_ARCHITECTURES(TK_DECLARE_ARCHITECTURE)

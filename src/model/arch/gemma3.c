@@ -1,6 +1,8 @@
-/* Gemma 3's language model: norms on both sides of each block, and sliding layers with a rope of their own. */
+/* Gemma 3's language model: norms on both sides of each block, and sliding layers with a rope of their own.
+ * EmbeddingGemma is the same, but attends both ways. */
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 
 #include "model/arch/architectures.h"
 
@@ -33,6 +35,13 @@ static double attention_scale(const tk_builder *b)
     return p->n_layers == LAYERS_OF_27B ? 1 / sqrt((double)p->width / p->n_heads) : 0;
 }
 
+/* Ollama's EmbeddingGemma calls itself gemma3. */
+static bool attends_both_ways(const tk_builder *b)
+{
+    if (!b->settings.gguf) return tk_settings_flag(&b->settings, "use_bidirectional_attention", false);
+    return !strcmp(b->model->architecture, "gemma-embedding") || tk_bind_peek(&b->binder, "dense.0", "weight");
+}
+
 void tk_gemma3_build(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
@@ -51,12 +60,14 @@ void tk_gemma3_build(tk_builder *b)
                                    .tied = true,
                                    .norms_less_one = true};
     defaults.qkv_bias = defaults.attention_output_bias = tk_settings_flag(settings, "attention_bias", false);
+    b->model->attends_both_ways = defaults.both_ways = attends_both_ways(b);
     if (!tk_build_begin(b, defaults)) return;
     b->parameters.attention_scale = attention_scale(b);
 
     tk_sliding_pattern pattern = {.window = tk_hyperparameters_window(settings, 4096), .period = 6};
     if (!settings->gguf && !tk_settings_has(settings, "layer_types"))
         pattern.period = tk_settings_int(settings, "sliding_window_pattern", pattern.period, 1, INT_MAX);
+    if (defaults.both_ways && pattern.window) pattern.window = pattern.window / 2 + 1; /* half to each side */
     tk_build_windows(b, pattern);
     const char *sharing_key = tk_settings_key(settings, "attention.shared_kv_layers", NULL);
     tk_build_shared_kv(b, tk_settings_int(settings, sharing_key, 0, 0, b->model->n_layers));

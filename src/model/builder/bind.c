@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "file/file_name.h"
+#include "model/weights/pack.h"
 
 #define NAME_BYTES 160
 #define AWQ_PER_WORD 8
@@ -102,6 +103,24 @@ static shape_text show_shape(const tk_binder *binder, const int64_t *dims, int n
     return shape;
 }
 
+static bool note_bound(tk_binder *binder, const tk_tensor *tensor)
+{
+    if (!tk_reserve(&binder->bound, &binder->bound_capacity, binder->n_bound + 1, sizeof *binder->bound)) {
+        TK_FAIL_FIRST_MEMORY(binder->first);
+        return false;
+    }
+    binder->bound[binder->n_bound++] = tensor;
+    return true;
+}
+
+void tk_bind_ignore(tk_binder *binder, const char *prefix)
+{
+    for (size_t i = 0; i < tk_model_file_tensor_count(binder->model_file); i++) {
+        const tk_tensor *tensor = tk_model_file_tensor(binder->model_file, i);
+        if (strncmp(tensor->name, prefix, strlen(prefix)) == 0) note_bound(binder, tensor);
+    }
+}
+
 /* NULL after a failure. The contiguous dimension comes first. */
 static const tk_tensor *take_shaped(tk_binder *binder, const char *module, const char *ending, const int64_t *wanted,
                                     int n_dims)
@@ -118,12 +137,7 @@ static const tk_tensor *take_shaped(tk_binder *binder, const char *module, const
                       show_shape(binder, tensor->dims, tensor->n_dims).text, show_shape(binder, wanted, n_dims).text);
         return NULL;
     }
-    if (!tk_reserve(&binder->bound, &binder->bound_capacity, binder->n_bound + 1, sizeof *binder->bound)) {
-        TK_FAIL_FIRST_MEMORY(binder->first);
-        return NULL;
-    }
-    binder->bound[binder->n_bound++] = tensor;
-    return tensor;
+    return note_bound(binder, tensor) ? tensor : NULL;
 }
 
 /* The tensor of `n_rows` rows of `row_length` values, or a vector if n_rows is 0. */
@@ -256,6 +270,22 @@ float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_ch
                                   ? take(binder, module, "weight", taps, n_channels)
                                   : take_shaped(binder, module, "weight", (int64_t[]){taps, 1, n_channels}, 3);
     return read_floats(binder, tensor, tk_all_rows(taps * n_channels));
+}
+
+float *tk_bind_floats(tk_binder *binder, const char *module, int k, tk_tensor_rows rows)
+{
+    tk_first_error *first = binder->first;
+    const tk_matrix matrix = tk_bind_matrix(binder, module, k, rows, false);
+    if (matrix.awq_group) TK_FAIL_FIRST(first, TK_UNSUPPORTED, "%s is quantised: want floats", module);
+    if (first->status != TK_OK || !matrix.tensor || tk_model_file_is_preview(binder->model_file)) return NULL;
+    float *values = tk_calloc((size_t)rows.count * k, sizeof *values), *scratch = tk_calloc(k, sizeof *scratch);
+    if (!values || !scratch) TK_FAIL_FIRST_MEMORY(first);
+    for (int i = 0; i < rows.count && first->status == TK_OK; i++)
+        first->status = tk_matrix_row(&matrix, &(tk_packed){0}, i, scratch, values + (size_t)i * k, first->err);
+    tk_free(scratch);
+    if (first->status == TK_OK) return values;
+    tk_free(values);
+    return NULL;
 }
 
 bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix *b)

@@ -54,6 +54,11 @@ tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_ro
 float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_tensor_rows rows);
 /* Likewise a convolution's weights: each channel's taps in turn. */
 float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_channels);
+/* Likewise some rows of a matrix of any type. */
+float *tk_bind_floats(tk_binder *binder, const char *module, int k, tk_tensor_rows rows);
+
+/* Lets the tensors whose names start so go unused. */
+void tk_bind_ignore(tk_binder *binder, const char *prefix);
 
 bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix *b);
 

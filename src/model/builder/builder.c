@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "model/builder/pooling.h"
 
 static const tk_weight_name weight_names[] = {
     [TK_WEIGHT_ATTN_NORM] = {"attn_norm", "input_layernorm"},
@@ -57,6 +58,11 @@ tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name)
     return module;
 }
 
+tk_module_name tk_build_embedding_module(const tk_builder *b)
+{
+    return outer_module(b, embedding_name);
+}
+
 static bool failed(const tk_builder *b)
 {
     return b->settings.first->status != TK_OK;
@@ -99,6 +105,8 @@ bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults)
         b->head = "output";
         *p = (tk_hyperparameters){.n_vocab = gguf_vocabulary_size(b),
                                   .gelu = defaults.gelu,
+                                  .both_ways = defaults.both_ways,
+                                  .is_bert = defaults.is_bert,
                                   .has_experts = defaults.has_experts,
                                   .has_rope_sections = defaults.has_rope_sections,
                                   .has_sliding_heads = defaults.has_sliding_heads,
@@ -296,6 +304,7 @@ void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in)
 
 static void append_rope(tk_builder *b, const char *name, tk_slot slot, int rope)
 {
+    if (rope == TK_NO_ROPE) return;
     tk_op op = tk_build_op(b, TK_OP_ROPE, name, slot, slot);
     op.rope = rope;
     tk_build_append(b, op);
@@ -343,7 +352,7 @@ static int bind_head(tk_builder *b)
     return tk_build_add_matrix(b, head);
 }
 
-static void begin_layer(tk_builder *b, int index)
+void tk_build_begin_layer(tk_builder *b, int index)
 {
     b->layer = index;
     b->stage = TK_STAGE_G1;
@@ -378,13 +387,19 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     tk_build_append(b, embed);
 
     for (int i = 0; i < p->n_layers && !failed(b); i++) {
-        begin_layer(b, i);
+        tk_build_begin_layer(b, i);
         layer(b);
     }
 
     tk_op last_norm = tk_build_op(b, TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL);
     last_norm.gives_hidden = true;
-    append_norm(b, last_norm, outer_module(b, last_norm_name).text, p->width);
+    const bool is_ollamas = b->settings.gguf && tk_bind_peek(&b->binder, "norm", "weight"); /* in EmbeddingGemma */
+    append_norm(b, last_norm, is_ollamas ? "norm" : outer_module(b, last_norm_name).text, p->width);
+    tk_build_pooler(b);
+    if (b->model->pooler) {
+        tk_bind_ignore(&b->binder, b->head);
+        return;
+    }
     tk_op head = tk_build_op(b, TK_OP_MATMUL, "output", TK_SLOT_LOGITS, TK_SLOT_NORMED);
     head.matrix = bind_head(b);
     head.vector = bind_bias(b, b->head, vocabulary, false);

@@ -68,7 +68,8 @@ static inline const tk_layer *tk_build_layer(const tk_builder *b)
     return &b->model->layers[b->layer];
 }
 
-/* The whole model: the embedding times `embedding_scale`, `layer` for each layer, the last norm, the output head. */
+/* The whole model: the embedding times `embedding_scale`, `layer` for each layer, the last norm, and the output head
+ * or the pooler that the model's files describe. */
 void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_builder *));
 
 void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight);
@@ -81,6 +82,8 @@ void tk_build_qkv(tk_builder *b, tk_slot in);
 
 /* The same, where each head of the query comes with a gate, which goes to ATTENTION_GATE. */
 void tk_build_gated_qkv(tk_builder *b, tk_slot in);
+
+enum { TK_NO_ROPE = -1 };
 
 /* Rotates QUERY and KEY, stores KEY and VALUE, and attends into ATTENDED. */
 void tk_build_attention(tk_builder *b, int rope);
@@ -110,6 +113,11 @@ typedef struct {
 
 /* Its full name in the present layer. */
 tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name);
+
+tk_module_name tk_build_embedding_module(const tk_builder *b);
+
+/* Moves on to that layer, and sets the slots' widths for it. */
+void tk_build_begin_layer(tk_builder *b, int index);
 
 /* An operation of one input, at this layer's widths. */
 tk_op tk_build_op(const tk_builder *b, tk_op_kind kind, const char *name, tk_slot out, tk_slot in);

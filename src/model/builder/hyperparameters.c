@@ -91,7 +91,6 @@ static void refuse_missing_features(const tk_settings *settings, const tk_hyperp
     } features[] = {
         {"attn_logit_softcapping", "attn_logit_softcapping", "soft-capping"},
         {"final_logit_softcapping", "final_logit_softcapping", "soft-capping"},
-        {NULL, "use_bidirectional_attention", "attention that is not causal"},
         {"attention.max_alibi_bias", NULL, "ALiBi"},
         {"attention.clamp_kqv", NULL, "clamping Q, K and V"},
         {"logit_scale", NULL, "scaling the logits"},
@@ -104,6 +103,8 @@ static void refuse_missing_features(const tk_settings *settings, const tk_hyperp
     if (settings->gguf && tk_gguf_find(settings->gguf, "prism.hadamard.version"))
         TK_FAIL_FIRST(settings->first, TK_UNSUPPORTED,
                       "prism.hadamard.version is set: rotated weights are not supported");
+    if (p->both_ways || p->is_bert) return;
+    refuse_if_on(settings, NULL, "use_bidirectional_attention", "attention that is not causal");
     const char *causal_key = tk_settings_key(settings, "attention.causal", "is_causal");
     if (!tk_settings_flag(settings, causal_key, true))
         tk_settings_refuse(settings, causal_key, TK_UNSUPPORTED, "attention that is not causal is not supported");
@@ -112,7 +113,7 @@ static void refuse_missing_features(const tk_settings *settings, const tk_hyperp
 void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
 {
     refuse_missing_features(settings, p);
-    check_activation(settings, p->gelu);
+    if (!p->is_bert) check_activation(settings, p->gelu);
 
     p->n_layers = read_size(settings, "block_count", "num_hidden_layers", p->n_layers, TK_MAX_LAYERS);
     p->width = read_size(settings, "embedding_length", "hidden_size", p->width, TK_MAX_WIDTH);
@@ -124,9 +125,10 @@ void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
     p->context = TK_MIN(context, TK_MAX_CONTEXT);
     read_heads(settings, p);
 
-    p->norm_epsilon =
-        tk_settings_never_null(settings, tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps"),
-                               settings->gguf ? TK_REQUIRED : p->norm_epsilon);
+    const char *epsilon_key = p->is_bert
+                                  ? tk_settings_key(settings, "attention.layer_norm_epsilon", "layer_norm_eps")
+                                  : tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps");
+    p->norm_epsilon = tk_settings_never_null(settings, epsilon_key, settings->gguf ? TK_REQUIRED : p->norm_epsilon);
     p->tied = settings->gguf || tk_settings_flag(settings, "tie_word_embeddings", p->tied);
 }
 

@@ -24,6 +24,8 @@ typedef struct {
     bool has_rope_sections; /* they share out the frequencies between time, height and width: all alike for text */
     bool has_sliding_heads; /* sliding layers have a head size and a RoPE of their own */
     bool has_draft_layers;  /* after the last layer, to guess further tokens; they are not loaded */
+    bool both_ways;         /* attention need not be causal */
+    bool is_bert;           /* it has LayerNorm, and checks its own activation */
 
     /* How the weights are stored. A GGUF has a bias if it holds that tensor, whatever these say. */
     bool qkv_bias, attention_output_bias, ffn_bias;

@@ -20,8 +20,9 @@ tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
         if (!(planner->devices >> d & 1)) continue;
         const tk_device_profile *device = &costs->profile->devices[d];
         int configuration = 0;
-        for (int i = 0; costs->model->ops[i].layer < n_layers && costs->model->ops[i].out != TK_SLOT_LOGITS; i++) {
+        for (int i = 0; i < costs->model->n_ops; i++) {
             const tk_op *op = &costs->model->ops[i];
+            if (op->layer >= n_layers || op->out == TK_SLOT_LOGITS) break;
             const tk_work work = tk_whole_work(costs->model, &batch, i);
             if (!tk_op_multiplies(op)) {
                 if (!device->matmul_only) load.others_s[d] += tk_work_cost(costs, d, &work).seconds / n_layers;

@@ -30,7 +30,15 @@ typedef enum {
 } tk_prefix_rule;
 
 typedef struct {
-    enum { TK_STEP_NORMALIZE, TK_STEP_REPLACE, TK_STEP_PREFIX, TK_STEP_SPLIT, TK_STEP_BERT, TK_STEP_CHARSMAP, TK_STEP_STRIP } kind;
+    enum {
+        TK_STEP_NORMALIZE,
+        TK_STEP_REPLACE,
+        TK_STEP_PREFIX,
+        TK_STEP_SPLIT,
+        TK_STEP_BERT,
+        TK_STEP_CHARSMAP,
+        TK_STEP_STRIP
+    } kind;
     tk_normal_form form;        /* NORMALIZE */
     tk_prefix_rule rule;        /* PREFIX */
     const char *text;           /* PREFIX; REPLACE's replacement */

@@ -8,7 +8,8 @@
 /* The side files are in order of trust. */
 enum { TOKENIZER, SENTENCE_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, GENERATION_CONFIG, MODEL_CONFIG, N_FILES };
 
-static const char *const file_names[N_FILES] = {"tokenizer.json", "sentence_bert_config.json", "tokenizer_config.json", "special_tokens_map.json",
+static const char *const file_names[N_FILES] = {"tokenizer.json",         "sentence_bert_config.json",
+                                                "tokenizer_config.json",  "special_tokens_map.json",
                                                 "generation_config.json", "config.json"};
 
 static bool is_flagged(const json_t *node, const char *key)
@@ -60,7 +61,8 @@ static tk_status check_model(tk_subwords *subwords, const json_t *model, tk_erro
     if (type ? !strcmp(type, "Unigram") : json_is_array(json_object_get(model, "vocab")))
         return check_unigram(subwords, model, err);
     if (type && strcmp(type, "BPE") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "model \"%.60s\" is not supported; these are: BPE, WordPiece, Unigram", type);
+        return tk_fail(err, TK_UNSUPPORTED, "model \"%.60s\" is not supported; these are: BPE, WordPiece, Unigram",
+                       type);
     if (!json_is_object(json_object_get(model, "vocab")) || !json_is_array(json_object_get(model, "merges")))
         return tk_fail(err, TK_INVALID, "there is no \"model\" with a \"vocab\" and \"merges\"");
     for (size_t i = 0; i < TK_COUNT(affixes); i++)

@@ -354,8 +354,8 @@ tk_status tk_tokenizer_read_gguf(tk_tokenizer *tokenizer, const tk_gguf *gguf, t
     if (strcmp(model.text, "bert") == 0) return read_wordpiece(tokenizer, gguf, err);
     if (strcmp(model.text, "t5") == 0) return read_unigram(tokenizer, gguf, err);
     if (!byte_level && strcmp(model.text, "llama") != 0 && strcmp(model.text, "gemma4") != 0)
-        return tk_fail(err, TK_UNSUPPORTED, "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4, bert, t5",
-                       model.text);
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "tokenizer \"%s\" is not supported; these are: gpt2, llama, gemma4, bert, t5", model.text);
     TK_TRY(byte_level ? set_up_byte_level(tokenizer, gguf, err) : set_up_sentencepiece(tokenizer, gguf, err));
     TK_TRY(read_tokens(tokenizer, gguf, err));
     tk_bpe_find_bytes(&tokenizer->bpe, &tokenizer->vocab);

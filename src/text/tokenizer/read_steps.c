@@ -64,8 +64,9 @@ static tk_status read_charsmap(tk_pipeline *pipeline, const json_t *node, tk_err
     struct base64_decode_ctx decoder;
     base64_decode_init(&decoder);
     size_t size = map.size;
-    if (!map.failed && size && !(base64_decode_update(&decoder, &size, (uint8_t *)map.data, map.size, text) &&
-                         base64_decode_final(&decoder))) {
+    if (!map.failed && size &&
+        !(base64_decode_update(&decoder, &size, (uint8_t *)map.data, map.size, text) &&
+          base64_decode_final(&decoder))) {
         tk_buffer_free(&map);
         return tk_fail(err, TK_INVALID, "precompiled_charsmap is not base64");
     }
@@ -96,7 +97,8 @@ static tk_status read_normalizer(tk_tokenizer *tokenizer, const json_t *node, co
     } else {
         return tk_fail(err, TK_UNSUPPORTED,
                        "\"%.60s\" is not supported; these are: NFC, NFD, NFKC, NFKD, Replace, Prepend, Strip, "
-                       "BertNormalizer, Precompiled, Sequence", type);
+                       "BertNormalizer, Precompiled, Sequence",
+                       type);
     }
     return tk_pipeline_add(&tokenizer->normalizer, step, err);
 }
@@ -161,7 +163,9 @@ static tk_status read_pre_tokenizer(tk_tokenizer *tokenizer, const json_t *node,
         return read_byte_level(pipeline, node, err);
     }
     return tk_fail(err, TK_UNSUPPORTED,
-                   "\"%.60s\" is not supported; these are: Split, ByteLevel, Digits, Metaspace, " "BertPreTokenizer, WhitespaceSplit, Sequence", type);
+                   "\"%.60s\" is not supported; these are: Split, ByteLevel, Digits, Metaspace, "
+                   "BertPreTokenizer, WhitespaceSplit, Sequence",
+                   type);
 }
 
 static tk_status read_id(const tk_tokenizer *tokenizer, const json_t *id, const char *name, int32_t *out, tk_error *err)
@@ -192,7 +196,8 @@ static tk_status read_template(tk_tokenizer *tokenizer, const json_t *node, tk_e
     const json_t *single = json_object_get(node, "single"), *pair = json_object_get(node, "pair");
     const size_t count = json_array_size(single), text = is_text(single, 0) ? 0 : 1;
     if (!is_text(single, text) || count > text + 2)
-        return tk_fail(err, TK_UNSUPPORTED, "a TemplateProcessing that adds more than a BOS and an end is not supported");
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "a TemplateProcessing that adds more than a BOS and an end is not supported");
     if (text) TK_TRY(read_template_token(tokenizer, node, json_array_get(single, 0), &tokenizer->bos, err));
     tokenizer->adds_bos |= text;
     if (count == text + 1) return TK_OK;
@@ -216,7 +221,9 @@ static tk_status read_post_processor(tk_tokenizer *tokenizer, const json_t *node
     if (strcmp(type, "RobertaProcessing") == 0) return read_cls_and_sep(tokenizer, node, true, err);
     if (strcmp(type, "ByteLevel") == 0) return TK_OK; /* changes offsets only */
     return tk_fail(err, TK_UNSUPPORTED,
-                   "\"%.60s\" is not supported; these are: TemplateProcessing, BertProcessing, " "RobertaProcessing, ByteLevel, Sequence", type);
+                   "\"%.60s\" is not supported; these are: TemplateProcessing, BertProcessing, "
+                   "RobertaProcessing, ByteLevel, Sequence",
+                   type);
 }
 
 static tk_status read_tree(tk_tokenizer *tokenizer, const json_t *node, const char *list_key, step_reader read_step,

@@ -6,7 +6,7 @@
 #include "text/tokenizer.h"
 #include "text/tokenizer/vocab.h"
 
-#define TK_SUBWORD_MAX_BYTES 256 /* a longer token is never matched */
+#define TK_SUBWORD_MAX_BYTES 256    /* a longer token is never matched */
 #define TK_WORDPIECE_CHARACTERS 100 /* the usual most in a word */
 
 /* Start from {0}, which leaves words to BPE. */
