@@ -31,7 +31,7 @@ tk_status tk_hub_resolve(const char *name, const tk_hub_options *options, char *
 /* Downloads a model or brings it up to date, and never takes the name for a path. Ollama's clients write
  * NAMESPACE/MODEL without a host, so such a name is sought in Ollama's registry if Hugging Face does not have it.
  * `is_insecure` lets a registry that the name gives be reached without TLS. */
-tk_status tk_hub_pull_for_ollama_client(const char *name, bool is_insecure, const tk_hub_options *options,
+tk_status tk_hub_pull_for_ollama_client(const char *text, bool is_insecure, const tk_hub_options *options,
                                         tk_error *err);
 
 #endif

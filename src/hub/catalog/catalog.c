@@ -105,10 +105,10 @@ tk_status tk_catalog_search_for(const char *models_dir, const char *wanted, tk_c
 {
     *out = (tk_catalog){0};
     const tk_catalog_search search = {out, wanted};
-    TK_TRY(tk_search_copies(&search, err));
+    TK_TRY(tk_unless_homeless(tk_search_copies(&search, err)));
     if (models_dir) TK_TRY(tk_search_models_dir(&search, models_dir, err));
     TK_TRY(tk_search_ollama_stores(&search, err));
-    return tk_search_hub_caches(&search, err);
+    return tk_unless_homeless(tk_search_hub_caches(&search, err));
 }
 
 static int compare_ages(const void *first, const void *second)

@@ -99,7 +99,7 @@ static tk_status search_store(walker self, const char *start, const char *rest, 
 tk_status tk_search_ollama_stores(const tk_catalog_search *search, tk_error *err)
 {
     char *ours;
-    TK_TRY(tk_home_path(TK_REGISTRY_FOLDER, &ours, err));
+    TK_TRY(tk_unless_homeless(tk_home_path(TK_REGISTRY_FOLDER, &ours, err)));
     const tk_status status = search_store((walker){search, TK_ORIGIN_REGISTRY}, ours, "", err);
     tk_free(ours);
     TK_TRY(status);

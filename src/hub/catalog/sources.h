@@ -27,14 +27,20 @@ tk_status tk_catalog_fail_unknown(const char *name, tk_error *err);
  * digest and the time unless they are set. */
 tk_status tk_catalog_add(const tk_catalog_search *search, const tk_stored_model *model, tk_error *err);
 
-/* Adds the best model in `folder`, if it has one, with that model's path and size in place of those in `model`. */
-tk_status tk_catalog_add_folder(const tk_catalog_search *search, const char *folder, tk_stored_model model,
+/* Adds the best model in the folder at `path`, if it has one, with that model's path and size in place of those in `model`. */
+tk_status tk_catalog_add_folder(const tk_catalog_search *search, const char *path, tk_stored_model model,
                                 tk_error *err);
 
-tk_status tk_search_models_dir(const tk_catalog_search *search, const char *folder, tk_error *err);
+tk_status tk_search_models_dir(const tk_catalog_search *search, const char *path, tk_error *err);
 tk_status tk_search_hub_caches(const tk_catalog_search *search, tk_error *err);
 tk_status tk_search_copies(const tk_catalog_search *search, tk_error *err);
 tk_status tk_search_ollama_stores(const tk_catalog_search *search, tk_error *err);
+
+/* A user without a home folder, as in some containers, has no store of troika's, but may have models elsewhere. */
+static inline tk_status tk_unless_homeless(tk_status status)
+{
+    return status == TK_NOT_FOUND ? TK_OK : status;
+}
 
 /* Calls `visit` for each file or folder under `folder` whose path there is an Ollama name. */
 typedef tk_status tk_name_visitor(void *context, const tk_ollama_name *name, const char *path, tk_error *err);
