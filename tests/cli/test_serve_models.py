@@ -1,6 +1,7 @@
 """`troika serve` with no model: loading on demand, making room, keep_alive, and back ends for each model."""
 
 import json
+import random
 import shutil
 import socket
 import subprocess
@@ -155,6 +156,32 @@ class MakingRoom(ModelsTest):
 
     def test_a_soak(self):
         soak_models(self.folder, self.environment, 240)
+
+
+class Prefixes(ModelsTest):
+    def turn(self, server, name, messages, **fields):
+        body = {"model": name, "messages": messages, "temperature": 0, "max_tokens": 4, "logprobs": True} | fields
+        reply = server.json(CHAT, body)
+        return reply["choices"][0]["logprobs"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    def test_a_reloaded_model_finds_its_prefixes_again(self):
+        names = ["llama", "gemma3", "qwen35"]
+        server = self.serve_all(*names, options=("--models-max", 1, "-c", 4096, "--disk-cache-floor", 0))
+        first = [{"role": "user", "content": "".join(random.Random(0).choices("ABCDEFGH", k=3000))}]
+        second = [*first, {"role": "assistant", "content": "YES"}, *HELLO]
+        for name in names:
+            self.assertEqual(self.turn(server, name, first)[1], 0)
+        for name in names:
+            reply, cached = self.turn(server, name, second)
+            self.assertGreater(cached, 0, name)  # how much is loaded depends on the disk's speed
+            self.assertEqual(self.turn(server, name, second, cache_prompt=False), (reply, 0), name)
+
+    def test_what_may_not_be_stored_is_not(self):
+        server = self.serve_all("llama", "qwen35", options=("-c", 4096, "--disk-cache-floor", 0))
+        for name in ["llama", "qwen35"]:
+            self.turn(server, name, [{"role": "user", "content": "A" * 3000}], store=False)
+            server.json("/api/chat", {"model": name, "keep_alive": 0})
+        self.assertEqual((loaded(server), list(self.folder.glob("troika/prefixes/*.kv"))), ([], []))
 
 
 class KeepAlive(ModelsTest):

@@ -98,6 +98,7 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
                                 .state_pages = engine->recurrent.n_pages,
                                 .has_cache_size = options->cache_bytes > 0,
                                 .exact_only = options->exact_only,
+                                .stores_at_end = options->stores_at_end,
                                 .is_solo = options->is_solo,
                                 .cancel = options->is_solo ? options->cancel : &scheduler->abandon_pass};
     pthread_mutex_init(&scheduler->mutex, NULL);
@@ -122,6 +123,7 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
         pthread_mutex_unlock(&scheduler->mutex);
         pthread_join(scheduler->thread, NULL);
     }
+    if (scheduler->disk && scheduler->stores_at_end) tk_scheduler_store_prefixes(scheduler);
     tk_prefix_disk_destroy(scheduler->disk);
     tk_prefix_cache_destroy(scheduler->cache);
     tk_free(scheduler->logits);

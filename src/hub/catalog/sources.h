@@ -27,7 +27,8 @@ tk_status tk_catalog_fail_unknown(const char *name, tk_error *err);
  * digest and the time unless they are set. */
 tk_status tk_catalog_add(const tk_catalog_search *search, const tk_stored_model *model, tk_error *err);
 
-/* Adds the best model in the folder at `path`, if it has one, with that model's path and size in place of those in `model`. */
+/* Adds the best model in the folder at `path`, if it has one, with that model's path and size in place of those in
+ * `model`. */
 tk_status tk_catalog_add_folder(const tk_catalog_search *search, const char *path, tk_stored_model model,
                                 tk_error *err);
 
