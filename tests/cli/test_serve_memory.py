@@ -4,6 +4,7 @@ import fcntl
 import os
 import random
 import re
+import resource
 from pathlib import Path
 
 from harness import ROOT
@@ -73,6 +74,18 @@ class Memory(ServerTest):
         self.fill_cgroup()
         wait_for(lambda: server.metric("evicted_tokens_total") >= 60 * 510, "the cache to be evicted")
         self.assertEqual(server.metric("requests_processing"), 1)
+
+    def test_a_limit_on_address_space_that_is_lowered_after_the_start_refuses_no_request(self):
+        del self.environment["TROIKA_SYSTEM_ROOT"]
+        for left in (8 * MIB, 16 * MIB):
+            server = self.serve("--no-disk-cache", "-c", LONG_CONTEXT)
+            mapped = int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024
+            if mapped > 1 << 40:
+                self.skipTest("a sanitizer cannot run under a limit on address space")
+            resource.prlimit(server.process.pid, resource.RLIMIT_AS, (mapped + left, resource.RLIM_INFINITY))
+            for seed in range(60):
+                self.assertEqual(len(ask(server, seed)["tokens"]), 2)
+            self.assertGreater(server.metric("evicted_tokens_total"), 0)
 
     def test_two_servers_stay_within_the_machine_and_leave_room(self):
         servers = [self.serve("--no-disk-cache") for _ in range(2)]

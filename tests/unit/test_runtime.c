@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/system/budget.h"
 #include "base/system/system_file.h"
 #include "device/npu_lock.h"
 #include "engine/internal.h"
@@ -222,7 +223,7 @@ static void a_lowered_limit_on_address_space_evicts_prefixes(void **state)
     }
     struct rlimit before;
     getrlimit(RLIMIT_AS, &before);
-    setrlimit(RLIMIT_AS, &(struct rlimit){used_kib * 1024 + 3 * TK_MIB, before.rlim_max});
+    setrlimit(RLIMIT_AS, &(struct rlimit){used_kib * 1024 + tk_memory_headroom(0) + 4 * TK_MIB, before.rlim_max});
     for (int i = 0; i < N_REQUESTS; i++) {
         int32_t *prompt = random_tokens(N_PROMPT, TINY_ORDINARY, (uint64_t)i);
         assert_int_equal(ask(&server, prompt, N_PROMPT, 2).n_tokens, 2);

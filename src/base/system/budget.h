@@ -5,13 +5,16 @@
 
 #include <stddef.h>
 
-/* What the system and the cgroup leave free now. */
+/* What the limits of this process still let it map; SIZE_MAX if it has none. */
+size_t tk_address_space_left_bytes(void);
+
+/* What the system, the cgroup and those limits leave free now. */
 size_t tk_memory_free_bytes(void);
 
 /* How much of that is left alone, for what no budget counts and for other programs. */
 size_t tk_memory_headroom(size_t free_bytes);
 
-/* What is free and within the limits on address space, less headroom. */
+/* What is free, less headroom. */
 size_t tk_budget_default_bytes(void);
 
 #endif

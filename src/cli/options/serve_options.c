@@ -101,7 +101,7 @@ static const tk_option scheduling_options[] = {
      TK_MAX_STREAMS},
     {"--max-queue", "N", tk_option_int, FIELD(scheduling.max_queued), "requests that may wait besides", 1, 10000},
     {"-cram, --cache-ram", "MIB", tk_option_int, FIELD(cache_mib),
-     "memory for cached prefixes; -1 is all that requests leave free", -1, INT_MAX},
+     "memory for cached prefixes; -1 is half of what is free, or what --memory leaves", -1, INT_MAX},
     {"--no-disk-cache", NULL, tk_option_flag, FIELD(scheduling.disk.off), .help = "keep no prefixes on disk"},
     {"--disk-cache-dir", "FOLDER", tk_option_text, FIELD(scheduling.disk.folder),
      .help = "where they go (default: prefixes in TROIKA_HOME)"},

@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/system/budget.h"
 
 /* Address space is mapped several pages at a time, so that small pages too lie in huge ones. */
 #define CHUNK_BYTES (32 * TK_MIB)
+enum { ADDRESS_SPACE_SHARES = 8 }; /* a chunk takes at most one of what a limit has left */
 
 /* Lies before each page, in a cache line of its own. */
 typedef struct {
@@ -89,7 +91,8 @@ tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool)
 /* The last of the address space is taken only if it is needed, since the rest of the program wants some too. */
 static bool add_chunk(tk_kv_pool *pool, bool is_needed)
 {
-    size_t n_pages = TK_MIN(TK_CEIL_DIV(CHUNK_BYTES, pool->page_bytes), pool->max_pages - pool->mapped_pages);
+    const size_t share_bytes = tk_address_space_left_bytes() / ADDRESS_SPACE_SHARES + 1;
+    size_t n_pages = TK_MIN(TK_CEIL_DIV(TK_MIN(CHUNK_BYTES, share_bytes), pool->page_bytes), pool->max_pages - pool->mapped_pages);
     if (!tk_reserve(&pool->chunks, &pool->chunk_capacity, pool->n_chunks + 1, sizeof(chunk)) ||
         !tk_reserve(&pool->free_pages, &pool->free_capacity, pool->mapped_pages + n_pages, sizeof *pool->free_pages))
         return false;
