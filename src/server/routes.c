@@ -27,10 +27,19 @@ static bool is_method(const tk_exchange *exchange, const char *method)
     return !strcmp(exchange->method, method) || (!strcmp(method, "GET") && !strcmp(exchange->method, "HEAD"));
 }
 
+/* A page's GET to its own site has no Origin. But a page cannot keep its browser from sending Accept-Language, nor make
+ * it send Sec-Fetch-Mode without TLS, as Node.js does. Apps on Apple's systems look the same, so the APIs are left out,
+ * where a GET only lists the models. */
+static bool is_from_browser(const tk_exchange *exchange)
+{
+    const bool is_api = !strncmp(exchange->path, "/api/", strlen("/api/")) || !strncmp(exchange->path, "/v1/", strlen("/v1/"));
+    return is_method(exchange, "GET") && !is_api && tk_exchange_header(exchange, "Accept-Language") && !tk_exchange_header(exchange, "Sec-Fetch-Mode");
+}
+
 static void check_sender(const tk_access *access, tk_exchange *exchange)
 {
     const char *host = tk_exchange_header(exchange, "Host"), *origin = tk_exchange_header(exchange, "Origin");
-    if (!tk_access_allows_host(access, host, origin)) {
+    if (!tk_access_allows_host(access, host, origin, is_from_browser(exchange))) {
         tk_fault_set(&exchange->fault, 403, "host_not_allowed", NULL,
                      "the host \"%.200s\" is not allowed; name it in --allow-host", host);
     } else if (!tk_access_allows_origin(access, origin, host)) {

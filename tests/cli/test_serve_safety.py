@@ -86,6 +86,13 @@ class Access(ServerTest):
             server.json(CHAT, SHORT, headers={"Host": host})  # a program sends no Origin
         for host in ["10.0.0.2:8080", "[fd00::2]:8080", "board:8080", "board.local", "board.home.arpa"]:
             self.assertEqual(as_page(server, host).status, 200, host)
+        browser = {"Host": "site.test", "Accept-Language": "en"}  # its GET has no Origin
+        for path in ["/props", "/metrics", "/route"]:
+            for headers in [browser, browser | {"Accept-Language": ""}]:
+                self.refused(server.request(path, headers=headers), 403, "host_not_allowed")
+            for headers in [{"Host": "site.test"}, browser | {"Host": "board"}, browser | {"Sec-Fetch-Mode": "cors"}]:
+                self.assertEqual(server.request(path, headers=headers).status, 200, headers)
+        server.json("/api/tags", headers=browser)
         keyed = self.serve("--host", "0.0.0.0", "--api-key", "red")
         self.assertEqual(as_page(keyed, "site.test", Authorization="Bearer red").status, 200)
 

@@ -62,7 +62,7 @@ static bool is_private(const char *name)
     return false;
 }
 
-bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin)
+bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin, bool is_from_browser)
 {
     if (!host || is_listed(access->hosts, host)) return true; /* a browser always sends one */
     char name[MAX_NAME_BYTES];
@@ -71,7 +71,8 @@ bool tk_access_allows_host(const tk_access *access, const char *host, const char
     if (access->loopback || access->hosts) return false;
     /* Programs on a network may call the server by any name. A page may if a key or the list of origins vouches for it.
      */
-    return !origin || access->keys || is_listed(access->origins, origin) || (named && is_private(name));
+    if (access->keys || (named && is_private(name))) return true;
+    return origin ? is_listed(access->origins, origin) : !is_from_browser;
 }
 
 /* Desktop programs show their pages under these schemes, and no web site can. Ollama allows them too. */

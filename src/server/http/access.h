@@ -14,7 +14,7 @@ typedef struct {
 } tk_access;
 
 /* Each takes the values of headers, NULL where one is absent. */
-bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin);
+bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin, bool is_from_browser);
 bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host);
 
 /* Also gives the request's cache salt: a hash of its key, or zero on a server without keys. */
