@@ -45,7 +45,8 @@ static tk_status prepare(void *data, tk_error *err)
 {
     run_settings *settings = data;
     const int n_prompts = !!settings->common.text + !!settings->prompt + !!settings->file;
-    if (n_prompts > 1) return tk_fail(err, TK_INVALID, "give only one of PROMPT, -p and -f");
+    const bool reads_input = settings->file && !strcmp(settings->file, "-"); /* which goes before a prompt */
+    if (n_prompts - reads_input > 1) return tk_fail(err, TK_INVALID, "give only one of PROMPT, -p and -f");
     if (n_prompts > 0 && settings->conversation) return tk_fail(err, TK_INVALID, "--conversation takes no prompt");
     if (settings->raw && (settings->system || settings->template_file))
         return tk_fail(err, TK_INVALID, "--raw uses no chat template, so it cannot go with %s",
@@ -63,7 +64,7 @@ static tk_status read_prompt(const run_settings *settings, tk_buffer *text, tk_e
     if (settings->system) TK_TRY(tk_input_check("the system message", settings->system, strlen(settings->system), err));
     if (settings->conversation) return TK_OK;
     if (settings->prompt) TK_TRY(tk_input_check("the prompt", settings->prompt, strlen(settings->prompt), err));
-    const char *file = settings->prompt && tk_pipe_has_input() ? "-" : settings->file;
+    const char *file = settings->prompt && !settings->file && tk_pipe_has_input() ? "-" : settings->file;
     if (file) TK_TRY(tk_input_read_text(file, text, err));
     tk_input_unify_line_ends(text);
     if (!settings->prompt || !settings->raw) tk_input_drop_last_line_end(text);
@@ -224,6 +225,7 @@ static tk_status execute(const void *data, tk_error *err)
     job.model_file = model_file;
     if (status == TK_OK) status = load(&job, err);
     if (status == TK_OK) status = respond(&job, err);
+    if (status == TK_OK && settings->prompt) status = tk_pipe_check_nothing_missed(err);
 
     tk_reply_stream_destroy(job.stream);
     tk_scheduler_destroy(responder.scheduler);

@@ -32,8 +32,10 @@ static bool is_method(const tk_exchange *exchange, const char *method)
  * where a GET only lists the models. */
 static bool is_from_browser(const tk_exchange *exchange)
 {
-    const bool is_api = !strncmp(exchange->path, "/api/", strlen("/api/")) || !strncmp(exchange->path, "/v1/", strlen("/v1/"));
-    return is_method(exchange, "GET") && !is_api && tk_exchange_header(exchange, "Accept-Language") && !tk_exchange_header(exchange, "Sec-Fetch-Mode");
+    const bool is_api =
+        !strncmp(exchange->path, "/api/", strlen("/api/")) || !strncmp(exchange->path, "/v1/", strlen("/v1/"));
+    return is_method(exchange, "GET") && !is_api && tk_exchange_header(exchange, "Accept-Language") &&
+           !tk_exchange_header(exchange, "Sec-Fetch-Mode");
 }
 
 static void check_sender(const tk_access *access, tk_exchange *exchange)

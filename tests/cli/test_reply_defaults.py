@@ -108,6 +108,24 @@ class PipedText(ServerTest):
     def test_a_slow_command_is_waited_for(self):
         self.assertEqual(self.shell("(sleep 1; echo ONE) | {}", env=self.environment), self.answer("ONE\n\nWhy?"))
 
+    def test_a_calling_program_that_writes_late_gets_an_error_or_asks_for_the_wait(self):
+        def writing_late(*options):
+            """The template is a named pipe, which `run` opens only once it has its prompt."""
+            template = self.folder / "template"
+            os.mkfifo(template)
+            command = self.command("run", LLAMA, "Why?", "--json", "--chat-template-file", template, *options)
+            streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            with subprocess.Popen(command, env=self.environment, **streams) as process:
+                with template.open("w") as opened:
+                    process.stdin.write(b"ONE")
+                    process.stdin.flush()
+                    opened.write("{{ messages[0].content }}")
+                return process.communicate(timeout=PATIENCE_S)[1].decode(), process.returncode
+
+        log, status = writing_late(*self.OPTIONS)
+        self.assertEqual((status, "add -f -" in log), (1, True), log)
+        self.assertEqual(self.answer("Why?", "-f", "-", stdin=b"ONE"), self.answer("ONE\n\nWhy?"))
+
     def test_an_empty_pipe_adds_nothing_even_if_it_stays_open(self):
         alone = self.shell("{} < /dev/null", env=self.environment)
         self.assertEqual(self.shell("true | {}", env=self.environment), alone)

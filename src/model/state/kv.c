@@ -92,7 +92,8 @@ tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool)
 static bool add_chunk(tk_kv_pool *pool, bool is_needed)
 {
     const size_t share_bytes = tk_address_space_left_bytes() / ADDRESS_SPACE_SHARES + 1;
-    size_t n_pages = TK_MIN(TK_CEIL_DIV(TK_MIN(CHUNK_BYTES, share_bytes), pool->page_bytes), pool->max_pages - pool->mapped_pages);
+    size_t n_pages =
+        TK_MIN(TK_CEIL_DIV(TK_MIN(CHUNK_BYTES, share_bytes), pool->page_bytes), pool->max_pages - pool->mapped_pages);
     if (!tk_reserve(&pool->chunks, &pool->chunk_capacity, pool->n_chunks + 1, sizeof(chunk)) ||
         !tk_reserve(&pool->free_pages, &pool->free_capacity, pool->mapped_pages + n_pages, sizeof *pool->free_pages))
         return false;
