@@ -79,7 +79,8 @@ class Memory(ServerTest):
         del self.environment["TROIKA_SYSTEM_ROOT"]
         for left in (8 * MIB, 16 * MIB):
             server = self.serve("--no-disk-cache", "-c", LONG_CONTEXT)
-            mapped = int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            mapped = int(re.search(r"VmSize:\s*(\d+)", status)[1]) * 1024
             if mapped > 1 << 40:
                 self.skipTest("a sanitizer cannot run under a limit on address space")
             resource.prlimit(server.process.pid, resource.RLIMIT_AS, (mapped + left, resource.RLIM_INFINITY))
