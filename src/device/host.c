@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/pool.h"
+#include "model/weights/fingerprint.h"
 
 static size_t packed_bytes(const tk_setup *setup, int index)
 {
@@ -176,6 +177,9 @@ static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *p
         return tk_fail(err, TK_NO_MEMORY, "out of memory: the system refused the %zu MiB that the model needs",
                        TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
     lay_out_activations(host, host->working_memory);
+    const tk_model *model = host->setup.model;
+    if (model->ops[0].kind == TK_OP_EMBED)
+        host->embedding_written_ns = tk_matrix_written_ns(&model->matrices[model->ops[0].matrix]);
     return pack_weights(host, cores, progress, err);
 }
 
@@ -252,6 +256,10 @@ tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_
         return TK_OK;
     }
     TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], span->tokens[index], scratch, out, err));
+    /* A row of another model's embedding would give a wrong answer with no other sign. */
+    if (!host->weights[op->matrix].panels && tk_matrix_written_ns(matrix) != host->embedding_written_ns)
+        return tk_fail(err, TK_IO, "%s has been written to since it was loaded, so load it again",
+                       matrix->tensor->path);
     for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
     const bool is_second = span->second_segment && span->depth + index >= span->second_segment;
     add_row(out, host->setup.model->segments, is_second, matrix->k);

@@ -153,6 +153,24 @@ class DamagedWeights(ServerTest):
                 with self.subTest(name=name, options=options):
                     self.fails("NaN|not finite", "run", model, "Hello", "-n", 2, *options)
 
+    def test_a_file_that_is_overwritten_while_it_is_served_gives_an_error_and_one_that_is_replaced_does_not(self):
+        def with_other_embedding(data):
+            (size,) = struct.unpack_from("<Q", data)
+            span = json.loads(data[8 : 8 + size])["model.embed_tokens.weight"]["data_offsets"]
+            start, end = (8 + size + offset for offset in span)
+            return data[:start] + data[start + 4 : end] + data[start : start + 4] + data[end:]
+
+        ask = {"prompt": "Hello", "n_predict": 8, "temperature": 0, "cache_prompt": False}
+        overwritten, replaced = (self.llama_with() / "model.safetensors" for _ in range(2))
+        other = with_other_embedding(replaced.read_bytes())
+        first, second = (self.serve(model=path.parent) for path in (overwritten, replaced))
+        wanted = first.json("/completion", ask)["content"]
+        overwritten.write_bytes(other)
+        self.write("other", other).replace(replaced)
+        reply = first.request("/completion", ask)
+        self.assertEqual((reply.status, "has been written to" in reply.text), (500, True), reply.text)
+        self.assertEqual(second.json("/completion", ask)["content"], wanted)
+
     def test_every_api_gives_a_500(self):
         server = self.serve(model=self.with_nan("model.layers.0.mlp.up_proj.weight"))
         for path, body, _, _ in APIS:
