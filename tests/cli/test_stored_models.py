@@ -252,6 +252,16 @@ class Pulling(StoreTest):
         self.assertEqual([model["store"] for model in self.json("list")], ["huggingface"])
         self.fails("only reads", "rm", REPO)
 
+    def test_a_safetensors_download_is_listed_and_removed(self):
+        self.hub.files = {path.name: path.read_bytes() for path in (MODELS / "llama").iterdir()}
+        self.succeeds("pull", REPO)
+        size_bytes = len(self.hub.files["model.safetensors"])
+        self.assertEqual([(model["name"], model["size_bytes"]) for model in self.json("list")], [(REPO, size_bytes)])
+        server = self.serve_all()
+        server.json(CHAT, {"model": REPO, "messages": HELLO, "max_tokens": 1})
+        self.assertEqual(self.delete(server, f"{REPO}:latest").status, 200)
+        self.assertEqual((list((self.own / "models").iterdir()), loaded(server)), ([], []))
+
 
 class Routes(StoreTest):
     def test_a_pull_shows_its_progress(self):
