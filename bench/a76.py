@@ -1,4 +1,4 @@
-"""Estimates the NEON matmuls' speed on one Cortex-A76 core, and prints it as a Markdown table. Nothing is timed.
+"""Estimates the NEON kernels' speed on one Cortex-A76 core, and prints it as a Markdown table. Nothing is timed.
 
 qemu lists every instruction that one call of a kernel executes, and llvm-mca schedules that list. So the figures
 include unpacking and loop overhead, but no cache miss or mispredicted branch. Exits with 1 if an inner loop spills.
@@ -16,7 +16,7 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MULTIPLIES = ("sdot", "smmla", "fmla")
+MULTIPLIES = ("sdot", "smmla", "smull", "fmla")
 MOST_TRACED_ROWS = 48
 
 
@@ -26,14 +26,17 @@ class Core:
     llvm: str
     unit: str  # the prefix of the units in the scheduling model that is wanted
     decode_width: int  # instructions a cycle, which llvm-mca does not model
-    integer_peak: int  # multiply-adds a cycle
-    float_peak: int = 8
+    may_spill: bool = False  # products without a dot-product instruction take more registers
 
 
 # LLVM schedules "cortex-a76" as a Cortex-A57. The Neoverse N1 has the A76's pipeline, and a model of its own.
+# For the Cortex-A72, the A57's model is the nearest.
 CORES = {
-    "a76": Core("cortex-a76", "neoverse-n1", "N1Unit", decode_width=4, integer_peak=32),
-    "n2": Core("max", "neoverse-n2", "N2Unit", decode_width=5, integer_peak=64),
+    "a76": Core("cortex-a76", "neoverse-n1", "N1Unit", decode_width=4),
+    "a55": Core("cortex-a76", "cortex-a55", "CortexA55Unit", decode_width=2),  # qemu 7 has no A55
+    "a72": Core("cortex-a72", "cortex-a72", "A57Unit", decode_width=3, may_spill=True),
+    "a53": Core("cortex-a53", "cortex-a53", "A53Unit", decode_width=2, may_spill=True),
+    "n2": Core("max", "neoverse-n2", "N2Unit", decode_width=5),
 }
 
 
@@ -44,6 +47,7 @@ class Case:
     m: int
     k: int
     n: int
+    passes: int = 1  # over the M × K × N
 
 
 TYPES = ("Q4_K", "Q8_0", "Q4_0", "Q6_K")
@@ -51,11 +55,13 @@ CASES = (
     *(Case("prefill", name, 256, 512, 32) for name in TYPES),  # the CPU device's tiles have 256 rows
     *(Case("8 tokens", name, 8, 512, 32) for name in TYPES),
     *(Case("decode", name, 1, 1024, 32) for name in TYPES),
-    # Attention, with heads of 128. In decoding, the rows are the query heads that share a KV head.
-    Case("prefill scores", "F16", 48, 128, 32),
-    Case("prefill values", "F16", 48, 64, 32),
-    Case("decode scores", "F16", 4, 128, 32),
-    Case("decode values", "F16", 4, 64, 32),
+    Case("8 tokens", "F16", 8, 256, 32),
+    # A page, with heads of 128. In decoding, the rows are the query heads that share a KV head.
+    *(Case(work, name, m, 128, 64, 2) for work, m in (("prefill", 24), ("decode", 2)) for name in ("attention", "floats")),
+    Case("of a layer", "rows", 1, 2048, 1, 10),
+    Case("for Q8_0", "quantize", 1, 2048, 1),
+    Case("to the NPU", "in", 16, 1024, 1),
+    Case("from the NPU", "out", 16, 1024, 1),
 )
 
 
@@ -98,7 +104,7 @@ def trace(program: Path, core: Core, case: Case) -> list[int]:
     logging = ("-singlestep", "-d", "exec,nochain", "-D", "/dev/stdout")
     log = run("qemu-aarch64", "-cpu", core.qemu, *logging, program, case.type, case.m, case.k, case.n)
     steps = re.findall(r"^Trace .*?\[\w+/(\w+)/.*\] ?(.*)$", log, re.MULTILINE)
-    call = dropwhile(lambda step: step[1] != f"matmul_{case.type.lower()}", steps)
+    call = dropwhile(lambda step: not step[1].startswith("traced_"), steps)
     return [int(address, 16) for address, _ in takewhile(lambda step: step[1] != "main", call)]
 
 
@@ -122,34 +128,33 @@ def estimate(program: Path, core: Core, case: Case) -> tuple[float, int]:
         (four, _), (eight, spills) = (estimate(program, core, replace(case, m=m)) for m in (4, 8))
         return four + (eight - four) * (case.m - 4) / 4, spills
     addresses, instructions = trace(program, core, case), disassemble(program)
-    return count_cycles(core, [instructions[at] for at in addresses]), count_spills(addresses, instructions)
+    spills = count_spills(addresses, instructions) if case.type in TYPES else 0
+    return count_cycles(core, [instructions[at] for at in addresses]), spills
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="part of a row's name, such as 'Q4_K prefill'")
     parser.add_argument("--build", type=Path, default=ROOT / "build-arm64", help="made with cmake/aarch64.cmake")
-    parser.add_argument("--core", choices=CORES, default="a76", help="n2 is the Neoverse N2, which has i8mm")
+    parser.add_argument("--core", choices=CORES, default="a76", help="a Cortex core, or the Neoverse N2, which has i8mm")
     arguments = parser.parse_args()
     cases = [case for case in CASES if arguments.filter in f"{case.type} {case.work}"]
     if not cases:
         parser.error(f"no row's name contains '{arguments.filter}'")
     core = CORES[arguments.core]
     estimator = find_mca(core)
-    run("cmake", "--build", arguments.build, "--target", "one_matmul")
-    program = arguments.build / "one_matmul"
+    run("cmake", "--build", arguments.build, "--target", "one_kernel")
+    program = arguments.build / "one_kernel"
 
     print(f"Estimated by {estimator} as {core.llvm}; not measured.\n")
-    print("| Kernel | M × K × N | Multiply-adds a cycle | Share of peak | Spills |\n|---|---|--:|--:|--:|")
+    print("| Kernel | M × K × N | Multiply-adds or values a cycle | Spills |\n|---|---|--:|--:|")
     all_spills = 0
     for case in cases:
         cycles, spills = estimate(program, core, case)
-        rate = case.m * case.k * case.n / cycles
-        peak = core.float_peak if case.type == "F16" else core.integer_peak
-        shape, share = f"{case.m} × {case.k} × {case.n}", f"{rate / peak:.1%} of {peak}"
-        print(f"| {case.type} {case.work} | {shape} | {rate:.1f} | {share} | {spills} |", flush=True)
+        rate = case.passes * case.m * case.k * case.n / cycles
+        print(f"| {case.type} {case.work} | {case.m} × {case.k} × {case.n} | {rate:.3g} | {spills} |", flush=True)
         all_spills += spills
-    return 1 if all_spills else 0
+    return 1 if all_spills and not core.may_spill else 0
 
 
 if __name__ == "__main__":

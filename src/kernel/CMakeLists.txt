@@ -28,12 +28,15 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     list(APPEND neon -fno-schedule-insns -fno-tree-ter -Wno-ignored-optimization-argument) # the last is for clang-tidy
   endif()
+  add_variant(neon/neon.c ${neon})
+  add_variant(neon/half_attention.c -march=armv8.2-a+fp16 ${neon})
   add_variant(neon/neon_dotprod.c -march=armv8.2-a+dotprod ${neon})
   add_variant(neon/neon_i8mm.c -march=armv8.2-a+dotprod+i8mm ${neon})
 
   # For bench/a76.py. Static, so that every instruction in a trace is at its address in the file.
-  add_executable(one_matmul EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/one_matmul.c)
-  set_target_properties(one_matmul PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  target_compile_options(one_matmul PRIVATE ${TROIKA_WARNINGS})
-  target_link_libraries(one_matmul PRIVATE troika_kernels -static)
+  add_executable(one_kernel EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/one_kernel.c
+                                             ${PROJECT_SOURCE_DIR}/src/device/rknn/convert.c)
+  set_target_properties(one_kernel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_compile_options(one_kernel PRIVATE ${TROIKA_WARNINGS})
+  target_link_libraries(one_kernel PRIVATE troika_kernels -static)
 endif()

@@ -83,7 +83,7 @@ static void score(const tk_attention *job, const uint8_t *page, int first_row, i
 }
 
 /* Few enough rows for their weights and partials to stay in the first-level cache. */
-enum { FLOAT_BLOCK_ROWS = 48 };
+enum { BLOCK_ROWS = 48 };
 
 /* `partials` starts at the first of the rows. */
 static void attend_in_floats(const tk_attention *job, const page_visit *visit, row_range rows, float *partials)
@@ -94,7 +94,7 @@ static void attend_in_floats(const tk_attention *job, const page_visit *visit, r
     /* Keys that only some rows see weigh exactly zero in the others, which changes no bit of their sums. */
     const int begin = within_page(job->visible[rows.first].begin, position);
     const int end = within_page(job->visible[rows.end - 1].end, position);
-    _Alignas(64) float weights[FLOAT_BLOCK_ROWS][TK_PAGE_TOKENS];
+    _Alignas(64) float weights[BLOCK_ROWS][TK_PAGE_TOKENS];
 
     score(job, visit->page, rows.first, rows.end, end, weights[0]);
     for (int row = rows.first; row < rows.end; row++)
@@ -167,17 +167,19 @@ static tk_record *query_records(const tk_attention *job)
     return (tk_record *)(expanded_page(job) + tk_head_page_bytes(job->head_dim));
 }
 
-static void visit_in_floats(const tk_attention *job, page_visit visit, row_range rows)
+typedef void attend_function(const tk_attention *job, const page_visit *visit, row_range rows, float *partials);
+
+static void visit_in_blocks(const tk_attention *job, page_visit visit, row_range rows, attend_function *attend)
 {
     if (job->is_q8_0 && rows.first < rows.end) {
         const int n_tokens = within_page(job->visible[rows.end - 1].end, visit.position);
         tk_q8_page_expand(job->kernels, visit.page, job->head_dim, n_tokens, expanded_page(job));
         visit.page = expanded_page(job);
     }
-    for (int first = rows.first; first < rows.end; first += FLOAT_BLOCK_ROWS) {
-        const row_range block = {first, TK_MIN(first + FLOAT_BLOCK_ROWS, rows.end)};
+    for (int first = rows.first; first < rows.end; first += BLOCK_ROWS) {
+        const row_range block = {first, TK_MIN(first + BLOCK_ROWS, rows.end)};
         float *partials = visit.partials + (visit.totals ? 0 : first * tk_partial_floats(job->head_dim));
-        attend_in_floats(job, &visit, block, partials);
+        attend(job, &visit, block, partials);
         if (visit.totals) merge_rows(job, block, partials, visit.totals);
     }
 }
@@ -189,8 +191,24 @@ static bool has_integers(const tk_attention *job)
            job->head_dim % 2 == 0 && job->scale > 0;
 }
 
+static bool has_halves(const tk_attention *job)
+{
+    return job->kernels->attend_in_halves && job->head_dim % TK_PANEL_COLUMNS == 0;
+}
+
+static uint16_t *half_query(const tk_attention *job, int row)
+{
+    return (uint16_t *)query_records(job) + row * job->head_dim;
+}
+
 void tk_attention_prepare(const tk_attention *job)
 {
+    for (int row = 0; has_halves(job) && row < job->n_rows; row++) {
+        const float *query = job->queries + row * job->head_dim;
+        float scaled[TK_MAX_HEAD_DIM];
+        job->kernels->blend(scaled, query, job->scale * (float)M_LOG2E, query, 0, job->head_dim);
+        job->kernels->to_f16(half_query(job, row), scaled, job->head_dim);
+    }
     for (int row = 0; has_integers(job) && row < job->n_rows; row++)
         job->kernels->quantize[TK_INPUT_WIDE](job->queries + row * job->head_dim, job->head_dim,
                                               query_records(job) + row, (size_t)job->n_rows);
@@ -245,6 +263,24 @@ static void visit_in_integers(const tk_attention *job, const page_visit *visit, 
     if (visit->totals) merge_rows(job, rows, out, visit->totals);
 }
 
+/* `partials` starts at the first of the rows. */
+static void attend_in_halves(const tk_attention *job, const page_visit *visit, row_range rows, float *partials)
+{
+    const int dim = job->head_dim, n_rows = rows.end - rows.first, stride = tk_partial_floats(dim);
+    tk_softmax softmaxes[BLOCK_ROWS];
+    job->kernels->attend_in_halves(&(tk_half_page){visit->page, visit->page + key_bytes(dim), visit->next, dim, n_rows,
+                                                   half_query(job, rows.first), partials, (size_t)stride, softmaxes});
+    for (int i = 0, end; i < n_rows; i = end) {
+        end = i + 1;
+        if (softmaxes[i].sum != 0) {
+            *softmax_of(job, partials, i) = softmaxes[i];
+            continue;
+        }
+        while (end < n_rows && softmaxes[end].sum == 0) end++;
+        attend_in_floats(job, visit, (row_range){rows.first + i, rows.first + end}, partials + i * stride);
+    }
+}
+
 /* The rows among these that see some key from `begin` on, and some key before `end`. */
 static row_range rows_seeing(const tk_attention *job, row_range rows, int begin, int end)
 {
@@ -257,11 +293,14 @@ static void visit_page(const tk_attention *job, const page_visit *visit)
 {
     const int first_key = visit->position, last_key = first_key + TK_PAGE_TOKENS - 1;
     const row_range rows = rows_seeing(job, (row_range){0, job->n_rows}, first_key, last_key + 1);
-    const row_range whole =
-        has_integers(job) ? rows_seeing(job, rows, last_key, first_key + 1) : (row_range){rows.end, rows.end};
-    visit_in_floats(job, *visit, (row_range){rows.first, whole.first});
-    if (whole.first < whole.end) visit_in_integers(job, visit, whole);
-    visit_in_floats(job, *visit, (row_range){whole.end, rows.end});
+    const row_range whole = has_integers(job) || has_halves(job) ? rows_seeing(job, rows, last_key, first_key + 1)
+                                                                 : (row_range){rows.end, rows.end};
+    visit_in_blocks(job, *visit, (row_range){rows.first, whole.first}, attend_in_floats);
+    if (has_halves(job))
+        visit_in_blocks(job, *visit, whole, attend_in_halves);
+    else if (whole.first < whole.end)
+        visit_in_integers(job, visit, whole);
+    visit_in_blocks(job, *visit, (row_range){whole.end, rows.end}, attend_in_floats);
 }
 
 void tk_attention_page(const tk_attention *job, const uint8_t *page, int position, const uint8_t *next, float *partials)

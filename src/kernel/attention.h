@@ -4,14 +4,15 @@
  * order. So pages may be computed by different threads, and rows in any grouping, with the same bits.
  *
  * With the VNNI tables, a row takes a page that it sees whole in 16-bit integers, and any other page in floats. The
- * integers' scales depend on all the page's tokens, so a token that the row does not see must have no part in them. */
+ * integers' scales depend on all the page's tokens, so a token that the row does not see must have no part in them.
+ * Tables with half-precision arithmetic use that for such pages, except where the row's own numbers are too large. */
 #ifndef TK_ATTENTION_H
 #define TK_ATTENTION_H
 
 #include "base/util.h"
 #include "kernel/kernels.h"
 
-enum { TK_MAX_HEAD_DIM = 512, TK_ATTENTION_ROWS = 192 };
+enum { TK_ATTENTION_ROWS = 192 };
 
 /* A head's page is two F16 matrices in panels: keys with a column for each token, then values with a column for each
  * dimension. Unwritten tokens may hold anything. */

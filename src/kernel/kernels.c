@@ -36,15 +36,17 @@ const tk_kernels *tk_kernels_available(int index)
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 
-extern const tk_kernels tk_kernels_neon_dotprod, tk_kernels_neon_i8mm;
+extern const tk_kernels tk_kernels_neon, tk_kernels_neon_dotprod, tk_kernels_neon_i8mm;
 
 const tk_kernels *tk_kernels_available(int index)
 {
-    const bool dotprod = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    /* Arm's cores gained dot products and half-precision arithmetic together, with the Cortex-A55 and A75. */
+    const bool dotprod = getauxval(AT_HWCAP) & HWCAP_ASIMDDP && getauxval(AT_HWCAP) & HWCAP_ASIMDHP;
     switch (index) {
     case 0: return &tk_kernels_ref;
-    case 1: return dotprod ? &tk_kernels_neon_dotprod : NULL;
-    case 2: return dotprod && getauxval(AT_HWCAP2) & HWCAP2_I8MM ? &tk_kernels_neon_i8mm : NULL;
+    case 1: return &tk_kernels_neon;
+    case 2: return dotprod ? &tk_kernels_neon_dotprod : NULL;
+    case 3: return dotprod && getauxval(AT_HWCAP2) & HWCAP2_I8MM ? &tk_kernels_neon_i8mm : NULL;
     default: return NULL;
     }
 }

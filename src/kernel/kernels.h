@@ -7,7 +7,7 @@
 
 #include "kernel/layout.h"
 
-enum { TK_PAGE_TOKENS = 64 };
+enum { TK_PAGE_TOKENS = 64, TK_MAX_HEAD_DIM = 512 };
 
 /* Softmax weights below e^this are zero, since arithmetic on subnormal floats is slow. */
 #define TK_SMALLEST_EXPONENT (-60.0F)
@@ -53,6 +53,17 @@ typedef struct {
      * job->next is the same place in the next page. */
     void (*q8_product)(const tk_matmul *job, const uint16_t *scales, bool of_values, const tk_shares *shares);
 } tk_wide_attention;
+
+/* Attention of some rows over a whole page, in half precision. */
+typedef struct {
+    const uint8_t *keys, *values, *next; /* the last is prefetched */
+    int head_dim;                        /* a multiple of TK_PANEL_COLUMNS */
+    int n_rows;
+    const uint16_t *queries; /* scaled so that a key weighs 2 to the power of its score; 16-byte aligned */
+    float *out;              /* the weighted sums */
+    size_t out_stride;
+    tk_softmax *softmaxes; /* a sum of 0 declines a row that half precision would spoil, and leaves `out` undefined */
+} tk_half_page;
 
 enum { TK_DELTA_COLUMNS = 32, TK_DELTA_TOKENS = 32 };
 
@@ -105,6 +116,7 @@ typedef struct {
     /* Turns one page's scores into e^(scale * score - largest) in [begin, end), which is not empty, and 0 outside. */
     tk_softmax (*page_weights)(float scores[TK_PAGE_TOKENS], int begin, int end, float scale);
     const tk_wide_attention *wide_attention; /* or NULL */
+    void (*attend_in_halves)(const tk_half_page *job); /* or NULL */
 
     /* out = silu(the sum of `taps` rows, each times its row of weights). Both sets of rows lie end to end. */
     void (*convolve)(float *out, const float *rows, const float *weights, int taps, int n);

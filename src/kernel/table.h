@@ -13,6 +13,10 @@
     X(PER_SLAB_PAIRED, per_slab_paired)
 #endif
 
+#ifndef ATTEND_IN_HALVES
+#define ATTEND_IN_HALVES NULL
+#endif
+
 static tk_input_format input_format(tk_type type)
 {
     return FORMAT_OF(type);
@@ -66,6 +70,7 @@ const tk_kernels TABLE = {
     .rope_halves = rope_halves,
     .page_weights = page_weights,
     .wide_attention = WIDE_ATTENTION,
+    .attend_in_halves = ATTEND_IN_HALVES,
     .convolve = convolve,
     .delta = delta,
 };

@@ -87,6 +87,10 @@ static void by_pages(const tk_attention *job, const uint8_t *pages, int n_pages,
 #define INTEGER_TOLERANCE (3 * 0x1p-10F)
 #define FLOAT_TOLERANCE 2e-5F
 
+/* In half precision a score of up to 8 is off by up to 2^-8 from its last rounding, and about as much from the others.
+ * That changes a weight by 0.7 times that share, and the output by up to twice as much. */
+#define HALF_TOLERANCE (3 * 0x1p-8F)
+
 static int pick_head_dim(check *c)
 {
     if (c->timing) return 128;
@@ -134,11 +138,51 @@ bool check_attention(check *c, int kind)
         one.visible[0] = job.visible[row];
         by_pages(&one, pages, n_pages, false, scratch, singly + row * dim);
     }
-    const float tolerance = c->variant->wide_attention ? INTEGER_TOLERANCE : FLOAT_TOLERANCE;
+    const float tolerance = c->variant->wide_attention ? INTEGER_TOLERANCE : c->variant->attend_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     if (!close_floats(c, found, wanted, (size_t)n_rows * dim, tolerance) || !same_bytes(c, singly, found, out_bytes))
         return false;
     by_pages(&job, pages, n_pages, false, scratch, found);
     return same_bytes(c, found, singly, out_bytes);
+}
+
+/* Half precision must leave to floats what it would spoil. Each page has one hazard: large terms that cancel, terms
+ * beyond a half's range, or values whose sum is. Only some rows meet the first two. */
+bool check_attention_of_large_numbers(check *c, int unused)
+{
+    (void)unused;
+    enum { DIM = 64, ROWS = 9, PAGES = 3, TOKENS = PAGES * TK_PAGE_TOKENS };
+    snprintf(c->shape, sizeof c->shape, "%d rows, %d keys of %d", ROWS, TOKENS, DIM);
+    c->extreme = false;
+    float *keys = random_floats(c, TOKENS * DIM, 1), *values = random_floats(c, TOKENS * DIM, 2);
+    float *queries = random_floats(c, ROWS * DIM, 1);
+    for (int token = 0; token < TOKENS; token++) {
+        const int page = token / TK_PAGE_TOKENS;
+        float *key = keys + token * DIM;
+        key[0] = key[1] = page == 1 ? 32768 : 0;
+        key[2] = key[15] = page == 0 ? 512 : 0;
+        if (page == 2) values[token * DIM] = 60000;
+    }
+    tk_attention job = {c->variant, DIM, .scale = 0.125F, .n_rows = ROWS, .queries = queries,
+                        .scratch = allocate(tk_attention_scratch_bytes(DIM))};
+    const uint8_t *pages = write_pages(c, &job, keys, values, TOKENS);
+    for (int row = 0; row < ROWS; row++) {
+        float *query = queries + row * DIM;
+        query[1] = -(query[0] = (float)(tk_random_int(&c->random, 0, 3) == 0) * 16);
+        query[15] = -(query[2] = (float)tk_random_int(&c->random, 0, 1) * 16);
+        job.visible[row].end = TOKENS;
+    }
+    const size_t out_bytes = sizeof(float) * ROWS * DIM;
+    float *scratch = allocate(2 * sizeof(float) * TK_ATTENTION_ROWS * tk_partial_floats(DIM));
+    float *found = allocate(out_bytes), *wanted = allocate(out_bytes), *singly = allocate(out_bytes);
+    by_pages(&job, pages, PAGES, true, scratch, found);
+    for (int row = 0; row < ROWS; row++) {
+        by_formula(&job, keys, values, row, wanted + row * DIM);
+        tk_attention one = job;
+        one.n_rows = 1;
+        one.queries += row * DIM;
+        by_pages(&one, pages, PAGES, false, scratch, singly + row * DIM);
+    }
+    return close_floats(c, found, wanted, ROWS * DIM, HALF_TOLERANCE) && same_bytes(c, singly, found, out_bytes);
 }
 
 /* An expanded page is the F16 page of the rounded rows, whatever the later tokens hold. */

@@ -45,6 +45,7 @@ bool check_page_weights(check *c, int unused);
 bool check_convolve(check *c, int unused);
 bool check_delta(check *c, int unused);
 bool check_attention(check *c, int kind);
+bool check_attention_of_large_numbers(check *c, int unused);
 bool check_q8_page(check *c, int unused);
 
 enum { ATTENTION_OF_A_TOKEN = 1, ATTENTION_Q8_0 = 2 }; /* flags */

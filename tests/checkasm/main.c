@@ -46,6 +46,7 @@ static const struct {
               {"attention_q8_0", check_attention, ATTENTION_Q8_0},
               {"attention_of_a_token", check_attention, ATTENTION_OF_A_TOKEN},
               {"attention_of_a_token_q8_0", check_attention, ATTENTION_OF_A_TOKEN | ATTENTION_Q8_0},
+              {"attention_of_large_numbers", check_attention_of_large_numbers, 0},
               {"q8_page", check_q8_page, 0},
 #define X(NAME, name, inputs, bytes) {"matmul_" #name, check_matmul, TK_##NAME},
               TK_EACH_TYPE(X)
@@ -131,6 +132,7 @@ static void check_variant(const tk_kernels *variant, const char *how)
         snprintf(running, sizeof running, "%s/%s", variant->name, checks[i].name);
         if (!strstr(running, options.filter)) continue;
         if (checks[i].run == check_quantize && !variant->quantize[checks[i].argument]) continue;
+        if (checks[i].run == check_attention_of_large_numbers && !variant->attend_in_halves) continue;
         check c = {.variant = variant, .random = {options.seed * 1000 + i}, .timing = options.timing};
         bool passed = true;
         for (int round = 0; passed && round < (options.timing ? 1 : CASES); round++) {

@@ -10,7 +10,9 @@ TK_INLINE vi add_sixteen(vi sum, packed weights, int group, int first, const int
 {
     const int8x16_t inputs = vld1q_s8(group_codes + first);
     UNROLL
-    for (int quad = 0; quad < 4; quad++) sum = dot_add(sum, raw_codes(weights, group, first / 4 + quad), inputs, quad);
+    for (int quad = 0; quad < 4; quad += 2)
+        sum = dot_add_two(sum, raw_codes(weights, group, first / 4 + quad),
+                          raw_codes(weights, group, first / 4 + quad + 1), inputs, quad);
     return sum;
 }
 

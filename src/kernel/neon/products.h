@@ -2,7 +2,12 @@
  *
  * The Cortex-A76 has two vector pipes, and whatever is not a dot product takes turns from them: one to clear or copy a
  * register, two to convert integers to floats, multiply 32-bit integers, or store. Loads take none. So sums start from
- * a load, and most of them start at BIAS, the bits of 1.5 * 2^23: a sum within +-2^22 is then already a float. */
+ * a load, and most of them start at BIAS, the bits of 1.5 * 2^23: a sum within +-2^22 is then already a float.
+ *
+ * The including file first defines these, which add each lane's 4 codes times a quad of the 16 inputs, for two quads:
+ *
+ * dot_add_two(sum, codes, next_codes, inputs, quad)       that quad and the next
+ * dot_add_two_unsigned(sum, codes, next_codes, inputs)    the first two, as unsigned bytes */
 #ifndef TK_NEON_PRODUCTS_H
 #define TK_NEON_PRODUCTS_H
 
@@ -67,17 +72,6 @@ TK_INLINE vf offset_for(vf factor)
     return factor * -FLOAT_BIAS;
 }
 
-/* Adds each lane's 4 codes times one quad of the 16 inputs. */
-TK_INLINE vi dot_add(vi sum, vu codes, int8x16_t inputs, int quad)
-{
-    switch (quad) {
-    case 0: return vdotq_laneq_s32(sum, (int8x16_t)codes, inputs, 0);
-    case 1: return vdotq_laneq_s32(sum, (int8x16_t)codes, inputs, 1);
-    case 2: return vdotq_laneq_s32(sum, (int8x16_t)codes, inputs, 2);
-    default: return vdotq_laneq_s32(sum, (int8x16_t)codes, inputs, 3);
-    }
-}
-
 /* Shifting one field in beside the other takes 2.5 instructions a vector, where masking and joining them takes 4. */
 TK_INLINE vu q6_k_codes(packed block, int group, int quad)
 {
@@ -133,14 +127,12 @@ TK_INLINE vi weigh_minimums(tk_type type, const vu minimums[4], split_sums sums)
     static const vi high_start = {BIAS >> 8, BIAS >> 8, BIAS >> 8, BIAS >> 8};
     vi high = reload(&high_start);
     UNROLL
-    for (int four = 0; four < sub_blocks_in(type) / 4; four++)
-        high = dot_add(high, minimums[four], (int8x16_t)sums.eights[four / 2], 2 + four % 2);
+    for (int i = 0; i < sub_blocks_in(type) / 8; i++)
+        high = dot_add_two(high, minimums[2 * i], minimums[2 * i + 1], (int8x16_t)sums.eights[i], 2);
     vu total = (vu)high << 8;
     UNROLL
-    for (int i = 0; i < sub_blocks_in(type) / 8; i++) {
-        total = vdotq_laneq_u32(total, (uint8x16_t)minimums[2 * i], sums.eights[i], 0);
-        total = vdotq_laneq_u32(total, (uint8x16_t)minimums[2 * i + 1], sums.eights[i], 1);
-    }
+    for (int i = 0; i < sub_blocks_in(type) / 8; i++)
+        total = dot_add_two_unsigned(total, minimums[2 * i], minimums[2 * i + 1], sums.eights[i]);
     return (vi)total;
 }
 
