@@ -90,8 +90,12 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } others[] = {{"attention", traced_attention}, {"floats", traced_attention}, {"rows", traced_rows},
-                  {"quantize", traced_quantize},   {"in", traced_in},            {"out", traced_out}};
+    } others[] = {{"attention", traced_attention},
+                  {"floats", traced_attention},
+                  {"rows", traced_rows},
+                  {"quantize", traced_quantize},
+                  {"in", traced_in},
+                  {"out", traced_out}};
     if (argc != 5) return usage();
     m = (int)strtol(argv[2], NULL, 10), k = (int)strtol(argv[3], NULL, 10), n = (int)strtol(argv[4], NULL, 10);
     if (TK_MIN(m, TK_MIN(k, n)) < 1 || TK_MAX(m, TK_MAX(k, n)) > LARGEST_SIZE || k % TK_GROUP) return usage();

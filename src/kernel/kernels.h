@@ -98,6 +98,8 @@ typedef struct {
 
     /* In these, `out` may be the same as an input. */
     void (*rms_norm)(float *out, const float *in, const float *weights, int n, float epsilon);
+    void (*layer_norm)(float *out, const float *in, const float *gains, const float *biases, int n, float epsilon);
+    void (*gelu)(float *out, const float *in, int n); /* the exact one, where geglu has the tanh form */
     void (*add)(float *out, const float *a, const float *b, int n);
     void (*blend)(float *out, const float *a, float a_share, const float *b, float b_share, int n);
     void (*swiglu)(float *out, const float *gate, const float *up, int n);
@@ -115,7 +117,7 @@ typedef struct {
 
     /* Turns one page's scores into e^(scale * score - largest) in [begin, end), which is not empty, and 0 outside. */
     tk_softmax (*page_weights)(float scores[TK_PAGE_TOKENS], int begin, int end, float scale);
-    const tk_wide_attention *wide_attention; /* or NULL */
+    const tk_wide_attention *wide_attention;           /* or NULL */
     void (*attend_in_halves)(const tk_half_page *job); /* or NULL */
 
     /* out = silu(the sum of `taps` rows, each times its row of weights). Both sets of rows lie end to end. */

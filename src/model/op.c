@@ -4,6 +4,8 @@
 const tk_op_traits tk_op_table[TK_OP_COUNT] = {
     [TK_OP_EMBED] = {.n_inputs = 0, .by_row = true},
     [TK_OP_NORM] = {.n_inputs = 1, .by_row = true},
+    [TK_OP_LAYER_NORM] = {.n_inputs = 1, .by_row = true},
+    [TK_OP_GELU] = {.n_inputs = 1, .by_row = true, .in_place = true},
     [TK_OP_ROPE] = {.n_inputs = 1, .by_row = true, .in_place = true},
     [TK_OP_EVEN_HEADS] = {.n_inputs = 1, .by_row = true},
     [TK_OP_ODD_HEADS] = {.n_inputs = 1, .by_row = true},

@@ -63,6 +63,9 @@ typedef enum {
     TK_OP_ROUTE = 14, /* out = the experts with the highest scores in `in`; also fills the micro-batch's routing */
     TK_OP_EXPERT_MATMUL = 15, /* each part of out = in, or its own part of in, x (matrix + that expert's number) */
     TK_OP_MIX = 16,           /* out = the parts of in, summed by the weights in other */
+
+    TK_OP_LAYER_NORM = 17, /* out = (in - its mean) / its deviation * gains + biases; the vector has both in turn */
+    TK_OP_GELU = 18,       /* out = in * the normal distribution's integral up to in; out is in */
     TK_OP_COUNT,
 } tk_op_kind;
 

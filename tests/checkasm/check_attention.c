@@ -138,7 +138,9 @@ bool check_attention(check *c, int kind)
         one.visible[0] = job.visible[row];
         by_pages(&one, pages, n_pages, false, scratch, singly + row * dim);
     }
-    const float tolerance = c->variant->wide_attention ? INTEGER_TOLERANCE : c->variant->attend_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
+    const float tolerance = c->variant->wide_attention     ? INTEGER_TOLERANCE
+                            : c->variant->attend_in_halves ? HALF_TOLERANCE
+                                                           : FLOAT_TOLERANCE;
     if (!close_floats(c, found, wanted, (size_t)n_rows * dim, tolerance) || !same_bytes(c, singly, found, out_bytes))
         return false;
     by_pages(&job, pages, n_pages, false, scratch, found);
@@ -162,8 +164,9 @@ bool check_attention_of_large_numbers(check *c, int unused)
         key[2] = key[15] = page == 0 ? 512 : 0;
         if (page == 2) values[token * DIM] = 60000;
     }
-    tk_attention job = {c->variant, DIM, .scale = 0.125F, .n_rows = ROWS, .queries = queries,
-                        .scratch = allocate(tk_attention_scratch_bytes(DIM))};
+    tk_attention job = {c->variant,         DIM,
+                        .scale = 0.125F,    .n_rows = ROWS,
+                        .queries = queries, .scratch = allocate(tk_attention_scratch_bytes(DIM))};
     const uint8_t *pages = write_pages(c, &job, keys, values, TOKENS);
     for (int row = 0; row < ROWS; row++) {
         float *query = queries + row * DIM;

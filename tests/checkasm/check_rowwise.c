@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "checkasm.h"
 
 #define TOLERANCE 2e-6F
@@ -54,6 +55,29 @@ bool check_rms_norm(check *c, int unused)
     float *found = allocate(n * sizeof *in), *wanted = allocate(n * sizeof *in);
     tk_kernels_ref.rms_norm(wanted, in, weights, n, 1e-5F);
     TIMED (c, n, "G values/s") c->variant->rms_norm(found, in, weights, n, 1e-5F);
+    return close_floats(c, found, wanted, n, TOLERANCE);
+}
+
+bool check_layer_norm(check *c, int unused)
+{
+    (void)unused;
+    const int n = TK_MAX(pick_length(c, 1), 8); /* fewer values may be so alike that rounding decides */
+    const float *in = random_floats(c, n, ldexpf(1, tk_random_int(&c->random, -20, 20)));
+    const float *gains = random_floats(c, n, 2), *biases = random_floats(c, n, 2);
+    float *found = allocate(n * sizeof *in), *wanted = allocate(n * sizeof *in);
+    tk_kernels_ref.layer_norm(wanted, in, gains, biases, n, 1e-12F);
+    TIMED (c, n, "G values/s") c->variant->layer_norm(found, in, gains, biases, n, 1e-12F);
+    return close_floats(c, found, wanted, n, TOLERANCE);
+}
+
+bool check_gelu(check *c, int unused)
+{
+    (void)unused;
+    const int n = pick_length(c, 1);
+    const float *in = random_floats(c, n, c->extreme ? 1e4F : 8);
+    float *found = allocate(n * sizeof *in), *wanted = allocate(n * sizeof *in);
+    tk_kernels_ref.gelu(wanted, in, n);
+    TIMED (c, n, "G values/s") c->variant->gelu(found, in, n);
     return close_floats(c, found, wanted, n, TOLERANCE);
 }
 

@@ -42,6 +42,8 @@ bool check_rms_norm(check *c, int unused);
 bool check_to_f16(check *c, int unused);
 bool check_rope(check *c, int adjacent);
 bool check_page_weights(check *c, int unused);
+bool check_layer_norm(check *c, int unused);
+bool check_gelu(check *c, int unused);
 bool check_convolve(check *c, int unused);
 bool check_delta(check *c, int unused);
 bool check_attention(check *c, int kind);

@@ -38,6 +38,8 @@ static const struct {
               {"convolve", check_convolve, 0},
               {"delta", check_delta, 0},
               {"rms_norm", check_rms_norm, 0},
+              {"layer_norm", check_layer_norm, 0},
+              {"gelu", check_gelu, 0},
               {"to_f16", check_to_f16, 0},
               {"rope_adjacent", check_rope, true},
               {"rope_halves", check_rope, false},

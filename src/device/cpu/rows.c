@@ -42,6 +42,18 @@ static void normalize(const operands *o)
         o->cpu->kernels->rms_norm(o->out + at, o->in + at, op->vector, op->norm_width, o->cpu->model->norm_epsilon);
 }
 
+static void normalize_layer(const operands *o)
+{
+    const int width = o->op->out_width;
+    o->cpu->kernels->layer_norm(o->out, o->in, o->op->vector, o->op->vector + width, width,
+                                o->cpu->model->norm_epsilon);
+}
+
+static void gelu(const operands *o)
+{
+    o->cpu->kernels->gelu(o->out, o->in, o->op->out_width);
+}
+
 static void combine(const operands *o)
 {
     tk_cpu_combiner_of(o->cpu, o->op)(o->out, o->in, o->other, o->op->out_width);
@@ -93,6 +105,8 @@ static void mix(const operands *o)
 static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
     [TK_OP_EMBED] = embed,
     [TK_OP_NORM] = normalize,
+    [TK_OP_LAYER_NORM] = normalize_layer,
+    [TK_OP_GELU] = gelu,
     [TK_OP_ROPE] = rotate,
     [TK_OP_KV_WRITE] = write_kv,
     [TK_OP_ADD] = combine,

@@ -40,21 +40,19 @@ TK_INLINE float vh_sum(vh x)
 /* ---- Products */
 
 /* Multiplying by a lane needs the factor in one of the first 16 registers. From intrinsics, GCC copies it there. */
-#define STEP(instruction, lane)                                   \
-    "ldp q30, q31, [%[weights], " #lane " * 32]\n" EACH_ROW(ROW_STEP, instruction, lane)
-#define ROW_STEP(row, instruction, lane)                               \
-    ".if %c[rows] > " #row "\n"                                        \
-    instruction " %[s" #row "0].8h, v30.8h, %[x" #row "].h[" #lane "]\n" \
-    instruction " %[s" #row "1].8h, v31.8h, %[x" #row "].h[" #lane "]\n" \
+#define STEP(instruction, lane) "ldp q30, q31, [%[weights], " #lane " * 32]\n" EACH_ROW(ROW_STEP, instruction, lane)
+#define ROW_STEP(row, instruction, lane)                                                                         \
+    ".if %c[rows] > " #row "\n" instruction " %[s" #row "0].8h, v30.8h, %[x" #row "].h[" #lane "]\n" instruction \
+    " %[s" #row "1].8h, v31.8h, %[x" #row "].h[" #lane "]\n"                                                     \
     ".endif\n"
 #define EACH_ROW(X, ...) X(0, __VA_ARGS__) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__)
 #define ROW_SUMS(row, use) [s##row##0] use(chain[row][0]), [s##row##1] use(chain[row][1]),
 #define ROW_INPUTS(row, n_rows) [x##row] "x"(x[(row) < (n_rows) ? (row) : 0]),
-#define EIGHT_STEPS(first, use, n_rows)                                                                      \
-    __asm__(STEP(first, 0) STEP("fmla", 1) STEP("fmla", 2) STEP("fmla", 3) STEP("fmla", 4) STEP("fmla", 5)    \
-                STEP("fmla", 6) STEP("fmla", 7) "add %[weights], %[weights], 256"                            \
-            : EACH_ROW(ROW_SUMS, use)[weights] "+r"(weights)                                                 \
-            : EACH_ROW(ROW_INPUTS, n_rows)[rows] "i"(n_rows), "m"(*(const uint8_t(*)[256])weights)           \
+#define EIGHT_STEPS(first, use, n_rows)                                                                    \
+    __asm__(STEP(first, 0) STEP("fmla", 1) STEP("fmla", 2) STEP("fmla", 3) STEP("fmla", 4) STEP("fmla", 5) \
+                STEP("fmla", 6) STEP("fmla", 7) "add %[weights], %[weights], 256"                          \
+            : EACH_ROW(ROW_SUMS, use)[weights] "+r"(weights)                                               \
+            : EACH_ROW(ROW_INPUTS, n_rows)[rows] "i"(n_rows), "m"(*(const uint8_t(*)[256])weights)         \
             : "v30", "v31")
 
 /* Rows times the panels of an F16 matrix, summed 16 inputs at a time. Strides count vectors. */
@@ -66,24 +64,29 @@ typedef struct {
     int input_stride, out_stride;
 } product;
 
-#define DEFINE_PRODUCT(n_rows)                                                                               \
-    static void multiply_##n_rows(const product *job)                                                        \
-    {                                                                                                        \
-        const uint8_t *weights = job->weights;                                                               \
-        const ptrdiff_t ahead = distance(weights, job->next);                                                \
-        for (int panel = 0; panel < job->n_panels; panel++) {                                                \
-            vh sums[TILE_ROWS][2] = {0}, chain[TILE_ROWS][2], x[TILE_ROWS];                                  \
-            for (const vh *in = job->inputs; in < job->inputs + job->k / HALF_LANES; in += 2) {              \
-                UNROLL for (int line = 0; line < 8; line++) prefetch(weights, ahead + line * 64);            \
-                UNROLL for (int r = 0; r < (n_rows); r++) x[r] = vh_load(in + r * job->input_stride);        \
-                EIGHT_STEPS("fmul", "=&w", n_rows);                                                          \
-                UNROLL for (int r = 0; r < (n_rows); r++) x[r] = vh_load(in + r * job->input_stride + 1);    \
-                EIGHT_STEPS("fmla", "+w", n_rows);                                                           \
-                UNROLL for (int i = 0; i < 2 * (n_rows); i++) sums[i / 2][i % 2] += chain[i / 2][i % 2];     \
-            }                                                                                                \
-            UNROLL for (int i = 0; i < 2 * (n_rows); i++)                                                    \
-                job->out[i / 2 * job->out_stride + 2 * panel + i % 2] = sums[i / 2][i % 2];                  \
-        }                                                                                                    \
+#define DEFINE_PRODUCT(n_rows)                                                                     \
+    static void multiply_##n_rows(const product *job)                                              \
+    {                                                                                              \
+        const uint8_t *weights = job->weights;                                                     \
+        const ptrdiff_t ahead = distance(weights, job->next);                                      \
+        for (int panel = 0; panel < job->n_panels; panel++) {                                      \
+            vh sums[TILE_ROWS][2] = {0}, chain[TILE_ROWS][2], x[TILE_ROWS];                        \
+            for (const vh *in = job->inputs; in < job->inputs + job->k / HALF_LANES; in += 2) {    \
+                UNROLL                                                                             \
+                for (int line = 0; line < 8; line++) prefetch(weights, ahead + line * 64);         \
+                UNROLL                                                                             \
+                for (int r = 0; r < (n_rows); r++) x[r] = vh_load(in + r * job->input_stride);     \
+                EIGHT_STEPS("fmul", "=&w", n_rows);                                                \
+                UNROLL                                                                             \
+                for (int r = 0; r < (n_rows); r++) x[r] = vh_load(in + r * job->input_stride + 1); \
+                EIGHT_STEPS("fmla", "+w", n_rows);                                                 \
+                UNROLL                                                                             \
+                for (int i = 0; i < 2 * (n_rows); i++) sums[i / 2][i % 2] += chain[i / 2][i % 2];  \
+            }                                                                                      \
+            UNROLL                                                                                 \
+            for (int i = 0; i < 2 * (n_rows); i++)                                                 \
+                job->out[i / 2 * job->out_stride + 2 * panel + i % 2] = sums[i / 2][i % 2];        \
+        }                                                                                          \
     }
 DEFINE_PRODUCT(1)
 DEFINE_PRODUCT(2)

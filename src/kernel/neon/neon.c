@@ -27,7 +27,8 @@ TK_INLINE vi dot_add_two(vi sum, vu codes, vu next_codes, int8x16_t inputs, int 
 TK_INLINE vu dot_add_two_unsigned(vu sum, vu codes, vu next_codes, uint8x16_t inputs)
 {
     const uint8x16_t a = (uint8x16_t)codes, b = (uint8x16_t)next_codes;
-    const uint8x16_t x = (uint8x16_t)repeat_quad((int8x16_t)inputs, 0), y = (uint8x16_t)repeat_quad((int8x16_t)inputs, 1);
+    const uint8x16_t x = (uint8x16_t)repeat_quad((int8x16_t)inputs, 0),
+                     y = (uint8x16_t)repeat_quad((int8x16_t)inputs, 1);
     const uint16x8_t low = vmlal_u8(vmull_u8(vget_low_u8(a), vget_low_u8(x)), vget_low_u8(b), vget_low_u8(y));
     return sum + vpaddq_u32(vpaddlq_u16(low), vpaddlq_u16(vmlal_high_u8(vmull_high_u8(a, x), b, y)));
 }

@@ -131,6 +131,21 @@ static void rms_norm(float *out, const float *in, const float *weights, int n, f
     for (int i = 0; i < n; i++) out[i] = in[i] * gain * weights[i];
 }
 
+static void layer_norm(float *out, const float *in, const float *gains, const float *biases, int n, float epsilon)
+{
+    double mean = 0, squares = 0;
+    for (int i = 0; i < n; i++) mean += in[i];
+    mean /= n;
+    for (int i = 0; i < n; i++) squares += (in[i] - mean) * (in[i] - mean);
+    const double scale = 1 / sqrt(squares / n + epsilon);
+    for (int i = 0; i < n; i++) out[i] = (float)((in[i] - mean) * scale * gains[i] + biases[i]);
+}
+
+static void gelu(float *out, const float *in, int n)
+{
+    for (int i = 0; i < n; i++) out[i] = (float)(0.5 * in[i] * erfc(-in[i] * M_SQRT1_2));
+}
+
 static void add(float *out, const float *a, const float *b, int n)
 {
     for (int i = 0; i < n; i++) out[i] = a[i] + b[i];

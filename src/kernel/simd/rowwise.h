@@ -33,6 +33,37 @@ static void rms_norm(float *out, const float *in, const float *weights, int n, f
         vf_store_some(out + i, vf_load_some(in + i, n - i) * gain * vf_load_some(weights + i, n - i), n - i);
 }
 
+static void layer_norm(float *out, const float *in, const float *gains, const float *biases, int n, float epsilon)
+{
+    vf sums = vf_splat(0), squares = vf_splat(0);
+    for (int i = 0; i < n; i += LANES) sums += vf_load_some(in + i, n - i);
+    const float mean = vf_sum(sums) / (float)n;
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = vf_select(vi_lane_numbers() < n - i, vf_load_some(in + i, n - i) - mean, vf_splat(0));
+        squares = vf_fma(x, x, squares);
+    }
+    const float scale = 1 / sqrtf(vf_sum(squares) / (float)n + epsilon);
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = (vf_load_some(in + i, n - i) - mean) * scale;
+        vf_store_some(out + i, vf_fma(x, vf_load_some(gains + i, n - i), vf_load_some(biases + i, n - i)), n - i);
+    }
+}
+
+/* With t = |x|, GELU is max(x, 0) less t times the normal distribution's tail beyond t. The polynomial is fitted to the
+ * tail's logarithm, so that the result is good to 1e-7 without a division. Past 6 the tail is too small to matter. */
+static void gelu(float *out, const float *in, int n)
+{
+    static const float terms[] = {-1.18652734e-5F, -3.8720275e-4F, 5.29443911e-3F, -3.66807809e-2F,
+                                  -0.318191921F,   -0.797900884F,  -0.693146731F};
+    for (int i = 0; i < n; i += LANES) {
+        const vf x = vf_load_some(in + i, n - i), t = vf_min(vf_splat(6), (vf)((vi)x & INT32_MAX));
+        vf logarithm = vf_splat(3.25310634e-6F);
+        UNROLL
+        for (size_t j = 0; j < TK_COUNT(terms); j++) logarithm = vf_fma(logarithm, t, vf_splat(terms[j]));
+        vf_store_some(out + i, vf_fma(-t, vf_exp(logarithm), vf_max(vf_splat(0), x)), n - i);
+    }
+}
+
 static void add(float *out, const float *a, const float *b, int n)
 {
     for (int i = 0; i < n; i += LANES)
