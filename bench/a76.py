@@ -57,7 +57,8 @@ CASES = (
     *(Case("decode", name, 1, 1024, 32) for name in TYPES),
     Case("8 tokens", "F16", 8, 256, 32),
     # A page, with heads of 128. In decoding, the rows are the query heads that share a KV head.
-    *(Case(work, name, m, 128, 64, 2) for work, m in (("prefill", 24), ("decode", 2)) for name in ("attention", "floats")),
+    *(Case("prefill", name, 24, 128, 64, 2) for name in ("attention", "floats")),
+    *(Case("decode", name, 2, 128, 64, 2) for name in ("attention", "floats")),
     Case("of a layer", "rows", 1, 2048, 1, 10),
     Case("for Q8_0", "quantize", 1, 2048, 1),
     Case("to the NPU", "in", 16, 1024, 1),
@@ -136,7 +137,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="part of a row's name, such as 'Q4_K prefill'")
     parser.add_argument("--build", type=Path, default=ROOT / "build-arm64", help="made with cmake/aarch64.cmake")
-    parser.add_argument("--core", choices=CORES, default="a76", help="a Cortex core, or the Neoverse N2, which has i8mm")
+    parser.add_argument("--core", choices=CORES, default="a76", help="n2 is the Neoverse N2, which has i8mm")
     arguments = parser.parse_args()
     cases = [case for case in CASES if arguments.filter in f"{case.type} {case.work}"]
     if not cases:
