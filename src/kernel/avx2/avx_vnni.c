@@ -13,6 +13,11 @@ TK_INLINE vi dot_words(vi total, vi a, vi b)
     return (vi)_mm256_dpwssd_epi32((__m256i)total, (__m256i)a, (__m256i)b);
 }
 
+TK_INLINE vi dot_bytes_at(vi total, vu codes, const int8_t *inputs)
+{
+    return dot_bytes(total, codes, vi_splat_from(inputs));
+}
+
 TK_INLINE vi join_halves(vi low, vi high)
 {
     return (vi)_mm256_blend_epi16((__m256i)low, (__m256i)((vu)high << 16), 0xaa);

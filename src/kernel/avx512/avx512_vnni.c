@@ -11,6 +11,17 @@ TK_INLINE vi dot_words(vi total, vi a, vi b)
     return (vi)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
 }
 
+/* The instruction can spread its inputs from memory, but GCC spends another on that, which costs four rows a tenth. */
+TK_INLINE vi dot_bytes_at(vi total, vu codes, const int8_t *inputs)
+{
+#ifdef TK_ROLLED
+    return dot_bytes(total, codes, vi_splat_from(inputs));
+#else
+    __asm__("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(total) : "v"(codes), "m"(*(const int8_t(*)[4])inputs));
+    return total;
+#endif
+}
+
 TK_INLINE vi join_halves(vi low, vi high)
 {
     return (vi)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)((vu)high << 16));

@@ -2,6 +2,7 @@
  *
  * dot_bytes(total, codes, inputs)  adds to each lane its 4 unsigned codes times its 4 signed inputs
  * dot_words(total, a, b)           the same for 2 signed 16-bit values
+ * dot_bytes_at(total, codes, at)   dot_bytes(), with the 4 inputs at that address in every lane
  * join_halves(low, high)           the low 16 bits of both, in each lane
  * alternate_lanes(a, b, first)     every second lane of `a` and then of `b`, from lane `first`
  * pick_lanes(eight, indices)       in each lane, one of the eight 32-bit values at that address

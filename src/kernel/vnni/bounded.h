@@ -72,7 +72,7 @@ TK_INLINE void add_pair_of_runs(tile t, int pair, vi totals[MOST_ROWS][STRIP_VEC
         EACH_ROW(r) EACH_VECTOR(v)
         {
             parts[run][r][v] =
-                dot_bytes(i ? parts[run][r][v] : vi_splat(0), codes[v], vi_splat_from(t.records[r].codes + 4 * quad));
+                add_products(t, i ? parts[run][r][v] : vi_splat(0), codes[v], t.records[r].codes + 4 * quad);
             PIN(parts[run][r][v]);
         }
     }

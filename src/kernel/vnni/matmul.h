@@ -11,6 +11,13 @@
 
 enum { FEW_ROWS = 16 }; /* up to which unpacking does not pay, as measured on Zen 4 with the weights in main memory */
 
+/* A build that only checks results takes one tile for any number of rows, which compiles several times faster. */
+#ifdef TK_ROLLED
+enum { IS_ROLLED = true };
+#else
+enum { IS_ROLLED = false };
+#endif
+
 /* As many as keep their sums in registers. */
 TK_INLINE int rows_in_strip_tile(tk_type type)
 {
@@ -73,7 +80,9 @@ TK_INLINE void multiply_direct_rows(tile t, int m)
     const int most = rows_in_direct_tile(t.type);
     for (int row = 0; row < m; row += most) {
         const int left = m - row;
-        if (left == 1)
+        if (IS_ROLLED)
+            multiply(t, TK_MIN(left, most), row);
+        else if (left == 1)
             multiply(t, 1, row);
         else if (left == 2)
             multiply(t, 2, row);
@@ -146,6 +155,10 @@ TK_INLINE void pass_strip(tile t, int m, const uint8_t *const ahead[], int ahead
     const int rows = rows_in_strip_tile(t.type), n_tiles = TK_MAX(m / rows, 1);
     const int step = TK_ROUND_UP(TK_CEIL_DIV(ahead_bytes, n_tiles), LINE_BYTES);
     int row = 0;
+    if (IS_ROLLED) {
+        for (; row < m; row += rows) multiply(t, TK_MIN(rows, m - row), row);
+        return;
+    }
     for (int fetched = 0; row + rows <= m; row += rows) {
         for (const int end = TK_MIN(fetched + step, ahead_bytes); fetched < end; fetched += LINE_BYTES)
             for (int v = 0; v < STRIP_VECTORS; v++) prefetch(ahead[v], fetched);

@@ -66,8 +66,7 @@ TK_INLINE void multiply_shifted(tile t)
             }
             EACH_ROW(r) EACH_VECTOR(v)
             {
-                parts[r][v] =
-                    dot_bytes(parts[r][v], codes[v], vi_splat_from(t.records[r].codes + group * TK_GROUP + 4 * quad));
+                parts[r][v] = add_products(t, parts[r][v], codes[v], t.records[r].codes + group * TK_GROUP + 4 * quad);
                 PIN(parts[r][v]);
             }
         }

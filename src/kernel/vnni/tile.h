@@ -22,7 +22,7 @@ typedef struct {
     vf scales[TK_SLAB_GROUPS][STRIP_VECTORS], minimums[TK_SLAB_GROUPS][STRIP_VECTORS];
 } strip;
 
-/* `type`, `direct`, `rows` and `blends` are constants once inlined. */
+/* `type`, `direct`, `rows` and `blends` must be constants once inlined for the sums to stay in registers. */
 typedef struct {
     tk_type type;
     bool direct; /* it reads `slab`, and not `strip` */
@@ -107,6 +107,12 @@ TK_INLINE void prefetch_records(tile t, int eighth)
     UNROLL
     for (int line = 0; line < TK_CEIL_DIV(bytes, 8 * LINE_BYTES); line++)
         prefetch_near(t.records, bytes + eighth * (bytes / 8) + line * LINE_BYTES);
+}
+
+/* Adds the products of a vector of codes and 4 bytes of a row. A strip's vectors share one load of those. */
+TK_INLINE vi add_products(tile t, vi total, vu codes, const int8_t *inputs)
+{
+    return t.direct ? dot_bytes_at(total, codes, inputs) : dot_bytes(total, codes, vi_splat_from(inputs));
 }
 
 TK_INLINE void add_to_output(tile t, int r, int v, vf value, vf scale)
