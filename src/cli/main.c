@@ -10,6 +10,7 @@ enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 const tk_command *const tk_commands[] = {
     &tk_run_command,
+    &tk_embed_command,
     &tk_tokenize_command,
     &tk_serve_command,
     &tk_bench_command,
@@ -113,6 +114,11 @@ static tk_status take_operands(const tk_command *command, const tk_operands *ope
     if (*command->operands && !common->model && used < operands->count) common->model = operands->values[used++];
     if (!command->takes_files && (common->model ? !*common->model : !command->model_is_optional))
         return tk_fail(err, TK_INVALID, "%s needs a MODEL", command->name);
+    if (command->takes_texts) {
+        common->texts = operands->values + used;
+        common->n_texts = operands->count - used;
+        return TK_OK;
+    }
     if (command->takes_text && used < operands->count) common->text = operands->values[used++];
     if (used < operands->count)
         return tk_fail(err, TK_INVALID, "unexpected argument \"%.80s\"%s", operands->values[used],

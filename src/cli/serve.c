@@ -203,6 +203,7 @@ static void announce_disk_cache(const server *self)
     const tk_served_model *main_model = tk_service_main_model(self->site.service);
     const tk_disk_options *disk = &self->settings->scheduling.disk;
     const bool is_alone = !self->options.offers_stored;
+    if (is_alone && !main_model->facts.generates) return;
     const char *folder = is_alone       ? tk_scheduler_disk_folder(main_model->scheduler)
                          : disk->off    ? NULL
                          : disk->folder ? disk->folder

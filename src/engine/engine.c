@@ -175,10 +175,14 @@ static int workspace_rows(tk_engine *engine, const tk_engine_options *options, t
 
     const int context = working_context(engine, options);
     setup.max_rows = TK_SERIAL_MICRO_BATCH * in_flight;
+    /* An input that attends both ways is one micro-batch. */
+    const int longest = TK_MIN(options->context ? options->context : TK_MAX_CONTEXT, engine->model->trained_context);
+    const int whole_rows = engine->model->attends_both_ways ? TK_MIN(longest, TK_MAX_MICRO_BATCH) : 0;
     /* What a GPU maps is resident whether it is used or not, so beside a small model the micro-batches share less. */
     while (setup.max_rows > TK_SERIAL_MICRO_BATCH && has_mapper(&engine->binding) &&
            tk_host_measure(&setup).working_bytes > tk_host_measure(&setup).weight_bytes / 5)
         setup.max_rows /= 2;
+    setup.max_rows = TK_MAX(setup.max_rows, whole_rows);
     while (setup.max_rows > SMALLEST_MICRO_BATCH &&
            fixed_bytes(engine, &setup) + kv_bytes(&setup, context) > engine->info.budget_bytes)
         setup.max_rows /= 2;

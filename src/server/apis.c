@@ -7,6 +7,7 @@
     API(tk_responses_api) \
     API(tk_anthropic_api) \
     API(tk_ollama_api)    \
+    API(tk_embeddings_api) \
     API(tk_llama_api)     \
     API(tk_page_api)
 /* clang-format on */

@@ -4,6 +4,7 @@
 #define TK_SERVED_MODEL_H
 
 #include "chat/turn.h"
+#include "engine/embed/embedder.h"
 #include "hub/catalog/preset.h"
 #include "service/facts.h"
 #include "service/route/fleet.h"
@@ -31,7 +32,8 @@ typedef struct {
     /* These are set once it is loaded. */
     tk_request_rules rules;
     tk_engine *engine;
-    tk_scheduler *scheduler;
+    tk_scheduler *scheduler; /* if it generates text */
+    tk_embedder *embedder;   /* if it does not */
     tk_fleet *fleet;
 } tk_served_model;
 

@@ -154,7 +154,7 @@ static bool make_room_to_grow(void *context, const tk_account *account)
 static tk_status check_use(const tk_served_model *model, const tk_model_request *request, tk_error *err)
 {
     if (model->facts.generates || !request->needs_text) return TK_OK;
-    return tk_fail(err, TK_UNSUPPORTED, "%s does not generate text", model->stored.name);
+    return tk_fail(err, TK_UNSUPPORTED, "%s embeds or reranks, and does not generate text", model->stored.name);
 }
 
 /* Lets go of the mutex for the slow steps. Leaves *tenant to be destroyed after a failure. */
@@ -376,8 +376,10 @@ void tk_service_cancel(tk_service *service)
     pthread_mutex_lock(&service->mutex);
     atomic_store(&service->is_cancelled, true);
     for (tk_tenant *tenant = TAILQ_FIRST(&service->loaded); tenant; tenant = TAILQ_NEXT(tenant, link)) {
-        tk_scheduler_drain(tenant->model.scheduler, 0);
-        tk_scheduler_cancel_all(tenant->model.scheduler);
+        if (tenant->model.scheduler) {
+            tk_scheduler_drain(tenant->model.scheduler, 0);
+            tk_scheduler_cancel_all(tenant->model.scheduler);
+        }
         atomic_store(&tenant->model.fleet->cancelled, true);
     }
     pthread_cond_broadcast(&service->changed);

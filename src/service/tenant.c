@@ -122,7 +122,10 @@ tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaima
     TK_TRY(tk_engine_create(model->file, &options, &model->engine, err));
     TK_TRY(hooks->loaded(hooks->context, model, err));
     const tk_scheduler_options scheduling = scheduler_options(service, tenant);
-    TK_TRY(tk_scheduler_create(model->engine, model->tokenizer, &scheduling, &model->scheduler, err));
+    if (model->facts.generates)
+        TK_TRY(tk_scheduler_create(model->engine, model->tokenizer, &scheduling, &model->scheduler, err));
+    else
+        TK_TRY(tk_embedder_create(model->file, model->engine, model->tokenizer, &model->embedder, err));
     tk_fleet_attach(model->fleet, model->engine, model->scheduler, model->rules.max_streams);
     return TK_OK;
 }
@@ -131,9 +134,10 @@ void tk_tenant_destroy(const tk_service *service, tk_tenant *tenant)
 {
     if (!tenant) return;
     tk_served_model *model = &tenant->model;
-    const bool has_served = model->scheduler != NULL;
+    const bool has_served = model->scheduler || model->embedder;
     tk_fleet_destroy(model->fleet);
     tk_scheduler_destroy(model->scheduler);
+    tk_embedder_destroy(model->embedder);
     if (has_served) service->options.hooks.stopped(service->options.hooks.context, model);
     tk_engine_destroy(model->engine);
     tk_served_model_close(model);

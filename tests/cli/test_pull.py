@@ -270,6 +270,12 @@ class Quants(HubTest):
 
 
 class Folders(HubTest):
+    def test_an_embedding_model_comes_with_its_steps(self):
+        for number, name in enumerate(["gemma", "bert-reranker", "causal-reranker", "xlm-roberta"]):
+            self.hub.commit, wanted = f"{number:040}", contents(MODELS.parent / "embedders" / name)
+            self.hub.files = wanted | {"onnx/config.json": b"{}"}
+            self.assertEqual(contents(self.pull()), wanted)
+
     def test_only_the_needed_files_config_first(self):
         self.hub.files = {**FOLDER, "README.md": b"", "pytorch_model.bin": b"x", "onnx/config.json": b"{}"}
         self.assertEqual(contents(self.pull()), FOLDER)

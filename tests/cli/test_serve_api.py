@@ -283,7 +283,7 @@ class Descriptions(ServerTest):
 
     def test_unknown_paths_and_methods(self):
         server = self.serve()
-        self.refused(server.request("/v1/embeddings", {}), 404, "unknown_url", "/v1/embeddings")
+        self.refused(server.request("/v1/moderations", {}), 404, "unknown_url", "/v1/moderations")
         self.refused(server.request("/%ff%0a"), 404, "unknown_url")
         reply = server.request(CHAT)
         self.refused(reply, 405, "method_not_allowed")

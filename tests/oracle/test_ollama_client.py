@@ -107,7 +107,7 @@ def test_thinking_and_a_tool_round_trip(serve, tmp_path, stream, routed):
 def test_errors_become_the_clients_exceptions(real_server, client, stream):
     with pytest.raises(ollama.ResponseError, match=r"^the prompt has \d+ tokens.*status code: 400"):
         chat(client, stream, messages=TOO_LONG)
-    with pytest.raises(ollama.ResponseError, match="^there is no endpoint /api/embed.*status code: 404"):
+    with pytest.raises(ollama.ResponseError, match="does not support embeddings.*status code: 400"):
         client.embed("any", "A")
     with connect(real_server, "wrong") as stranger, pytest.raises(ollama.ResponseError, match="status code: 401"):
         chat(stranger, stream, messages=HELLO)

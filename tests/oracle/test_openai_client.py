@@ -124,7 +124,7 @@ def test_errors_become_the_clients_exceptions(real_server, client, stream):
     with pytest.raises(openai.BadRequestError, match="n is not supported"):
         chat(client, stream, messages=HELLO, n=2)
     with pytest.raises(openai.NotFoundError):
-        client.embeddings.create(model="any", input="A")
+        client.moderations.create(input="A")
     with connect(real_server, "wrong") as stranger, pytest.raises(openai.AuthenticationError):
         chat(stranger, stream, messages=HELLO)
 

@@ -189,14 +189,14 @@ static tk_status parse_option(const tk_option_group *groups, int argc, char **ar
 tk_status tk_options_parse(const tk_option_group *groups, bool ignores_llama_tuning, int argc, char **argv,
                            void *settings, tk_operands *operands, tk_error *err)
 {
-    *operands = (tk_operands){0};
+    *operands = (tk_operands){.values = argv};
     bool only_operands = false;
     for (int at = 0; at < argc && !operands->help; at++) {
         const char *word = argv[at];
         if (!only_operands && !strcmp(word, "--")) {
             only_operands = true;
         } else if (only_operands || !looks_like_option(word)) {
-            if (operands->count < TK_MAX_OPERANDS) operands->values[operands->count++] = word;
+            argv[operands->count++] = argv[at];
         } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
             operands->help = true;
         } else if (!ignores_llama_tuning || !skip_llama_tuning(groups, argc, argv, &at)) {

@@ -42,10 +42,8 @@ typedef struct {
     size_t offset;            /* of the group's fields, within the settings */
 } tk_option_group;
 
-#define TK_MAX_OPERANDS 3 /* one more than any command takes, so that the extra one can be named */
-
 typedef struct {
-    const char *values[TK_MAX_OPERANDS];
+    char *const *values; /* the start of argv, where they are moved */
     int count;
     bool help; /* -h or --help was met, and parsing ended there */
 } tk_operands;

@@ -1,4 +1,5 @@
 /* Picks the files of a transformers repository that troika reads, once their headers show that it will run. */
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -23,6 +24,7 @@ static const char *const side_files[] = {
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "sentence_bert_config.json",
 };
 
 typedef struct {
@@ -103,6 +105,27 @@ static tk_status include_shards(const tk_hub_repo *repo, const json_t *index, se
     return TK_OK;
 }
 
+/* sentence-transformers keeps each step after the model in a folder of its own. */
+static tk_status include_modules(tk_hub_repo *repo, selection *chosen, tk_error *err)
+{
+    static const char *const names[] = {"config.json", "model.safetensors"};
+    tk_hub_file *list = tk_hub_listing_find(&repo->listing, "modules.json");
+    if (!list) return TK_OK;
+    json_t *modules;
+    TK_TRY(read_json(repo, list, &modules, err));
+    include(chosen, list);
+    for (size_t i = 0; i < json_array_size(modules); i++) {
+        const char *folder = json_string_value(json_object_get(json_array_get(modules, i), "path"));
+        for (size_t j = 0; folder && *folder && j < TK_COUNT(names); j++) {
+            char path[PATH_MAX];
+            snprintf(path, sizeof path, "%s/%s", folder, names[j]);
+            include(chosen, tk_hub_listing_find(&repo->listing, path));
+        }
+    }
+    json_decref(modules);
+    return TK_OK;
+}
+
 static tk_status choose(tk_hub_repo *repo, selection *chosen, tk_error *err)
 {
     const tk_hub_listing *listing = &repo->listing;
@@ -122,6 +145,7 @@ static tk_status choose(tk_hub_repo *repo, selection *chosen, tk_error *err)
         return tk_fail(err, TK_UNSUPPORTED, "the repository has no tokenizer.json: look for a GGUF of this model");
 
     for (size_t i = 0; i < TK_COUNT(side_files); i++) include(chosen, tk_hub_listing_find(listing, side_files[i]));
+    TK_TRY(include_modules(repo, chosen, err));
     include(chosen, single ? single : index);
     if (single) return TK_OK;
     TK_TRY(read_json(repo, index, &json, err));

@@ -19,6 +19,9 @@
     X(tk_qwen3moe_build, "qwen3moe", "qwen3_moe", NULL)                   \
     X(tk_qwen35_build, "qwen35", "qwen3_5_text", "qwen3_5")               \
     X(tk_qwen35moe_build, "qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe") \
+    X(tk_bert_build, "bert", NULL, NULL) \
+    X(tk_roberta_build, "xlm-roberta", "roberta", NULL) \
+    X(tk_nomic_bert_build, "nomic-bert", "nomic_bert", NULL) \
     X(tk_gemma3_build, "gemma-embedding", NULL, NULL)
 
 #define TK_DECLARE_ARCHITECTURE(build, ...) void build(tk_builder *b);

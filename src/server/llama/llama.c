@@ -4,11 +4,12 @@
 #include "base/util.h"
 #include "server/llama/metrics.h"
 #include "server/openai/openai.h"
+#include "server/request/infill.h"
 #include "server/values.h"
 
 enum { MAX_LISTED_TOKENS = 1 << 20 };
 
-static void read_completion(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
+static void read_options(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_read_generation(served, body, request);
     if (!json_is_false(tk_field(body, "logprobs"))) tk_read_top_logprobs(body, "logprobs", request);
@@ -16,7 +17,18 @@ static void read_completion(const tk_served_model *served, const tk_fields *body
     request->generation.logprobs = request->top_logprobs > 0;
     request->every_token = true;
     tk_field_bool(body, "return_tokens", &request->return_tokens);
+}
+
+static void read_completion(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
+{
+    read_options(served, body, request);
     tk_read_prompt(served, body, request);
+}
+
+static void read_infill(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
+{
+    read_options(served, body, request);
+    tk_read_infill(served, body, request);
 }
 
 static json_t *settings(const tk_generation_options *generation)
@@ -70,6 +82,9 @@ static const tk_text_endpoint completion_endpoint = {read_completion,
                                                      tk_openai_keep_alive,
                                                      tk_openai_fail,
                                                      .upstream_path = "/completion"};
+
+static const tk_text_endpoint infill_endpoint = {read_infill, whole_completion, TK_EVENT_STREAM, stream_completion,
+    tk_openai_keep_alive, tk_openai_fail, .upstream_path = "/infill"};
 
 static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
 {
@@ -214,6 +229,7 @@ static void check_health(const tk_site *site, json_t *body, tk_exchange *exchang
 static const tk_api_route routes[] = {
     {"POST", "/completion", .text = &completion_endpoint},
     {"POST", "/completions", .text = &completion_endpoint},
+    {"POST", "/infill", .text = &infill_endpoint},
     {"POST", "/tokenize", .json = tokenize, .takes_any_model = true},
     {"POST", "/detokenize", .json = detokenize, .takes_any_model = true},
     {"POST", "/apply-template", .json = apply_template},

@@ -50,6 +50,7 @@ static double mean(double total, double count)
 static void measure_model(void *context, const tk_served_model *served, double expires_in_s)
 {
     (void)expires_in_s;
+    if (!served->scheduler) return;
     report *out = context;
     out->next = 0;
     out->model = out->has_labels ? served->stored.name : NULL;

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "server/request/infill.h"
 #include "server/values.h"
 #include "text/schema/json_text.h"
 
@@ -94,8 +95,9 @@ static json_t *parameter_lines(const tk_preset *preset, int context)
 static json_t *capabilities(const tk_served_model *served)
 {
     const bool generates = served->facts.generates;
-    return json_pack("[s, s*, s*]", generates ? "completion" : "embedding",
+    return json_pack("[s, s*, s*, s*]", generates ? "completion" : "embedding",
                      generates && served->chat_template ? "tools" : NULL,
+                     generates && tk_can_infill(served) ? "insert" : NULL,
                      generates && tk_dialect_reasons(served->dialect) ? "thinking" : NULL);
 }
 

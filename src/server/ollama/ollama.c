@@ -11,6 +11,7 @@
 #include "server/openai/openai.h"
 #include "server/request/agents.h"
 #include "server/request/conversation.h"
+#include "server/request/infill.h"
 #include "server/request/reasoning.h"
 #include "server/respond.h"
 #include "server/values.h"
@@ -116,6 +117,14 @@ static void read_raw(const tk_served_model *served, const tk_fields *body, tk_ap
         tk_field_refuse(body, "system", "needs a template, and this prompt gets none");
     read_options(served, body, request);
     request->prompt_text = tk_field(body, "prompt");
+    request->schema = read_format(body, request);
+}
+
+static void read_suffixed(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
+{
+    request->takes_suffix = true;
+    read_options(served, body, request);
+    tk_read_suffixed_prompt(served, body, request);
     request->schema = read_format(body, request);
 }
 
@@ -247,7 +256,7 @@ static void keep_alive(tk_completion *completion, tk_buffer *out)
         .fail = fail                                                                                                \
     }
 static const tk_text_endpoint chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
-                              raw_endpoint = ENDPOINT(read_raw), untemplated_endpoint = ENDPOINT(read_untemplated);
+                              raw_endpoint = ENDPOINT(read_raw), suffixed_endpoint = ENDPOINT(read_suffixed), untemplated_endpoint = ENDPOINT(read_untemplated);
 
 typedef struct {
     tk_service *service;
@@ -297,6 +306,8 @@ static void generate(const tk_served_model *served, json_t *body, tk_exchange *e
         if (json_array_size(tk_field_array(&fields, "context")) > 0)
             tk_field_unsupported(&fields, "context", "is not supported with a raw prompt");
         if (!tk_faulted(fields.fault)) tk_respond(served, &raw_endpoint, body, exchange);
+    } else if (tk_has_suffix(&fields)) {
+        tk_respond(served, &suffixed_endpoint, body, exchange);
     } else {
         if (json_object_set_new(body, "messages", tk_ollama_read_context(served, &fields)) != 0)
             tk_fault_memory(fields.fault);
@@ -308,7 +319,8 @@ static void generate(const tk_served_model *served, json_t *body, tk_exchange *e
 static void answer_generate(const tk_site *site, json_t *body, tk_exchange *exchange)
 {
     const tk_served_model *served;
-    if (json_string_length(tk_field_text(&(tk_fields){.object = body, .fault = &exchange->fault}, "prompt")) == 0)
+    const tk_fields fields = {.object = body, .fault = &exchange->fault};
+    if (json_string_length(tk_field_text(&fields, "prompt")) == 0 && !tk_has_suffix(&fields))
         load_or_unload(site, body, false, exchange);
     else if ((served = tk_site_use_model(site, body, true, exchange)))
         generate(served, body, exchange);

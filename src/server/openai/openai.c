@@ -6,6 +6,7 @@
 #include "server/openai/text.h"
 #include "server/request/agents.h"
 #include "server/request/reasoning.h"
+#include "server/request/infill.h"
 #include "server/values.h"
 
 static const tk_unsupported unsupported_in_chat[] = {
@@ -85,13 +86,14 @@ static void read_chat(const tk_served_model *served, const tk_fields *body, tk_a
 static void read_completion(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
     tk_field_bool(body, "echo", &request->echo);
+    request->takes_suffix = tk_has_suffix(body);
     tk_read_generation(served, body, request);
     const json_t *logprobs = tk_field(body, "logprobs");
     request->generation.logprobs = logprobs && !json_is_false(logprobs);
     if (!json_is_boolean(logprobs)) tk_read_top_logprobs(body, "logprobs", request);
     /* Evaluation harnesses take the last entry for the generated token's, so it is there even if it ends the text. */
     request->generation.prompt_logprobs = request->every_token = request->echo && request->generation.logprobs;
-    tk_read_prompt(served, body, request);
+    (request->takes_suffix ? tk_read_suffixed_prompt : tk_read_prompt)(served, body, request);
 }
 
 static json_t *usage(const tk_completion *completion)

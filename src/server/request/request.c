@@ -16,7 +16,6 @@ static const tk_unsupported unsupported[] = {
     /* OpenAI's */
     {"n", "1"},
     {"best_of", "1"},
-    {"suffix", NULL},
     /* llama-server's */
     {"n_cmpl", "1"},
     {"grammar", NULL},
@@ -246,6 +245,7 @@ void tk_read_generation(const tk_served_model *served, const tk_fields *body, tk
 {
     tk_generation_options *generation = &request->generation;
     tk_fields_refuse_unsupported(body, unsupported);
+    if (!request->takes_suffix) tk_fields_refuse_unsupported(body, (tk_unsupported[]){{"suffix", NULL}, {0}});
     if (!request->echo) tk_fields_refuse_unsupported(body, (tk_unsupported[]){{"echo", "false"}, {0}});
 
     tk_field_int(body, "max_tokens", -1, &generation->max_tokens);

@@ -25,6 +25,7 @@ typedef struct {
     bool every_token;   /* report also the tokens that show no text: the end of the turn, a stop string's */
     bool return_tokens; /* report ids in a reply that is not streamed */
 
+    bool takes_suffix;      /* see infill.h */
     unsigned skipped_tools; /* see agents.h */
 
     /* For the reply of one API. */
