@@ -53,7 +53,7 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
     }
     const tk_engine_info *info = tk_engine_describe(responder->runner.engine);
     /* clang-format off */
-    return json_pack("{s:s%, s:s%, s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:i, s:I}",
+    return json_pack("{s:s%, s:s%, s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:f, s:i, s:I}",
                      "text", tk_buffer_text(&heard->written), heard->written.size,
                      "reasoning", tk_buffer_text(&heard->reasoning), heard->reasoning.size,
                      "content", tk_buffer_text(&heard->content), heard->content.size,
@@ -69,6 +69,7 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
                               "decode", share_to_json(reply, TK_PHASE_DECODE, info),
                      "guessed_tokens", reply->guessed_tokens,
                      "right_guesses", reply->right_guesses,
+                     "guessing_saved_ms", reply->guessing_saved_ms,
                      "context", info->context,
                      "seed", (json_int_t)responder->generation.sampling.seed);
     /* clang-format on */
@@ -98,10 +99,19 @@ static tk_status add_reply(json_t *messages, const transcript *heard, tk_error *
     return failed ? tk_fail_memory(err, "adding a message") : TK_OK;
 }
 
+static void note_guessing(const tk_reply *reply)
+{
+    const double decode_ms = reply->total_ms - reply->first_token_ms;
+    if (reply->n_tokens < 2 || decode_ms <= 0) return;
+    tk_output_note("%d of %d guesses were right; the reply came at about %.2f times its speed without them",
+                   reply->right_guesses, reply->guessed_tokens, 1 + reply->guessing_saved_ms / decode_ms);
+}
+
 static tk_status end_reply(const tk_responder *responder, const tk_reply *reply, const transcript *heard,
                            json_t *messages, tk_error *err)
 {
     TK_TRY(responder->json ? tk_output_json(reply_to_json(responder, reply, heard), err) : tk_output_text("\n", err));
+    if (responder->runner.has_draft && !responder->json) note_guessing(reply);
     if (reply->finish == TK_FINISH_CONTEXT_FULL)
         tk_output_note("note: the reply was cut short: the context of %d tokens is full",
                        reply->prompt_tokens + reply->n_tokens);

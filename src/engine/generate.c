@@ -21,11 +21,6 @@ struct tk_generation {
     int32_t *tokens;         /* the prompt, then the reply */
     double *logprobs;
 
-    tk_drafter *drafter;
-    tk_plan plan;
-    int n_guesses;      /* in the pass under way */
-    int64_t guessed_ns; /* when that began; 0 unless it is a lone decoding pass that has yet to be timed */
-
     tk_detokenizer text;
     tk_reply reply;
 };
@@ -107,9 +102,6 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         .start_ns = tk_engine_now_ns(engine),
     };
     tk_status status = take_prompt(generation, prompt, options, err);
-    if (status == TK_OK)
-        status = tk_drafter_create(generation->tokens, (int)prompt->count + generation->max_tokens,
-                                   &generation->drafter, err);
     if (status == TK_OK) status = create_sampler(generation, options, err);
     if (status == TK_OK) status = tk_detokenizer_init(&generation->text, tokenizer, options, err);
     if (status != TK_OK) {
@@ -123,7 +115,6 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
 void tk_generation_destroy(tk_generation *generation)
 {
     if (!generation) return;
-    tk_drafter_destroy(generation->drafter);
     tk_sampler_destroy(generation->sampler);
     tk_detokenizer_free(&generation->text);
     tk_free(generation->tokens);
@@ -158,18 +149,16 @@ tk_input tk_generation_input(const tk_generation *generation)
     };
 }
 
-const tk_plan *tk_generation_guess(tk_generation *generation, int most, tk_input *input)
+int32_t *tk_generation_tokens(tk_generation *generation, int *capacity)
 {
-    if (generation->reply.n_tokens == 0 || input->n_tokens != 1) return NULL;
-    most = TK_MIN(most, tk_engine_describe(generation->engine)->micro_batch - 1);
-    const int n =
-        tk_drafter_guess(generation->drafter, TK_MIN(most, generation->max_tokens - generation->reply.n_tokens - 1));
-    const bool guesses =
-        n && tk_engine_plan_guesses(generation->engine, generation->sequence, 1 + n, &generation->plan);
-    generation->n_guesses = guesses ? n : 0;
-    generation->guessed_ns = tk_engine_now_ns(generation->engine);
-    input->n_tokens = input->n_logits = 1 + generation->n_guesses;
-    return guesses ? &generation->plan : NULL;
+    *capacity = generation->reply.prompt_tokens + generation->max_tokens;
+    return generation->tokens;
+}
+
+void tk_generation_count_guesses(tk_generation *generation, int n_guesses, double saved_ms)
+{
+    generation->reply.guessed_tokens += n_guesses;
+    generation->reply.guessing_saved_ms += saved_ms;
 }
 
 bool tk_generation_guessed_right(const tk_generation *generation)
@@ -181,15 +170,6 @@ bool tk_generation_guessed_right(const tk_generation *generation)
 void tk_generation_drop_guesses(tk_generation *generation)
 {
     tk_sequence_truncate(generation->sequence, known_tokens(generation) - 1);
-}
-
-static void time_pass(tk_generation *generation)
-{
-    if (!generation->guessed_ns) return;
-    const int64_t took_ns = tk_engine_now_ns(generation->engine) - generation->guessed_ns;
-    tk_drafter_time(generation->drafter, generation->n_guesses, (double)took_ns * 1e-9);
-    generation->reply.guessed_tokens += generation->n_guesses;
-    generation->guessed_ns = 0;
 }
 
 double *tk_generation_work(tk_generation *generation)
@@ -221,13 +201,11 @@ tk_status tk_generation_accept(tk_generation *generation, const float *logits, t
 
     int32_t token;
     TK_TRY(tk_sampler_choose(generation->sampler, logits, generation->tokens, known, &token, err));
-    time_pass(generation);
     if (tk_sequence_length(generation->sequence) > known && generation->tokens[known] == token)
         reply->right_guesses++;
     else
         tk_sequence_truncate(generation->sequence, known);
     generation->tokens[known] = token;
-    tk_drafter_advance(generation->drafter, known + 1);
     if (generation->logprobs)
         generation->logprobs[reply->n_tokens] = logits[token] - tk_logits_log_total(logits, generation->n_vocab);
     reply->n_tokens++;

@@ -4,7 +4,6 @@
 #define TK_GENERATE_H
 
 #include "chat/parser.h"
-#include "engine/draft/draft.h"
 #include "engine/engine.h"
 #include "engine/sample/sampler.h"
 #include "text/tokenizer.h"
@@ -63,6 +62,7 @@ typedef struct {
     int n_tokens;
     int prompt_tokens, cached_tokens; /* the cached ones came from the prefix cache */
     int guessed_tokens, right_guesses;
+    double guessing_saved_ms; /* an estimate, net of what guessing took; negative for a loss */
     tk_finish finish;
     double first_token_ms, total_ms; /* since tk_generation_create() */
     double queued_ms;                /* the part of first_token_ms before its work began */
@@ -89,11 +89,12 @@ const tk_reply *tk_generation_reply(const tk_generation *generation);
 /* The tokens that the sequence lacks. A caller may run only the first few, without logits, and ask again. */
 tk_input tk_generation_input(const tk_generation *generation);
 
-/* For a pass of this input alone: adds up to `most` guesses at the next tokens, if that should save time, and returns
- * the plan to run it by, or NULL. Guesses change no token of the reply. */
-const tk_plan *tk_generation_guess(tk_generation *generation, int most, tk_input *input);
+/* The prompt and the reply, with room for `*capacity` tokens in all. Guesses at the next ones may be written after them
+ * and added to the input, with a row of logits for each. They change no token of the reply. */
+int32_t *tk_generation_tokens(tk_generation *generation, int *capacity);
+void tk_generation_count_guesses(tk_generation *generation, int n_guesses, double saved_ms);
 
-/* Where that pass's work is counted: for tk_pass.multiply_adds. */
+/* Where the next pass's work is counted: for tk_pass.multiply_adds. */
 double *tk_generation_work(tk_generation *generation);
 
 /* Chooses the next token from the first row of logits that it has not had. The token that ends a reply is never an

@@ -17,6 +17,7 @@ struct tk_engine {
     tk_machine machine;
     tk_binding binding;
     tk_placer placer;
+    tk_engine *draft; /* a smaller model that guesses for this one, and is destroyed with it; or NULL */
     tk_kv_pool *kv;
     tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */
     atomic_bool is_broken;

@@ -149,6 +149,11 @@ void tk_sequence_snapshot(tk_sequence *sequence)
     sequence->snapshot.length = sequence->length;
 }
 
+void tk_sequence_forget_snapshot(tk_sequence *sequence)
+{
+    hold(sequence, &sequence->snapshot, (tk_held_state){0});
+}
+
 void tk_sequence_adopt_state(tk_sequence *sequence, tk_recurrent_state *state, bool is_exact)
 {
     hold(sequence, &sequence->state, (tk_held_state){state, sequence->length, is_exact});
@@ -183,7 +188,7 @@ void tk_sequence_truncate(tk_sequence *sequence, int length)
 {
     sequence->length = TK_MAX(TK_MIN(length, sequence->length), 0);
     sequence->length = last_whole_window(sequence);
-    if (sequence->snapshot.length > sequence->length) hold(sequence, &sequence->snapshot, (tk_held_state){0});
+    if (sequence->snapshot.length > sequence->length) tk_sequence_forget_snapshot(sequence);
     if (!tk_model_can_rewind(sequence->engine->model)) {
         drop_next_state(sequence);
         if (sequence->state.length > sequence->length) hold(sequence, &sequence->state, sequence->snapshot);

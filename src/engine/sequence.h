@@ -110,6 +110,7 @@ bool tk_sequence_is_pinned(const tk_sequence *sequence, int row); /* by a pin or
 
 /* Lets the sequence be cut back to its present length, in place of any earlier snapshot. */
 void tk_sequence_snapshot(tk_sequence *sequence);
+void tk_sequence_forget_snapshot(tk_sequence *sequence);
 
 /* Becomes a holder of the recurrent state that follows all of its tokens. */
 void tk_sequence_adopt_state(tk_sequence *sequence, tk_recurrent_state *state, bool is_exact);

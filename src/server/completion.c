@@ -212,7 +212,7 @@ json_t *tk_completion_timings(const tk_completion *completion)
     const double prompt_ms = reply->first_token_ms - reply->queued_ms;
     const double decode_ms = reply->total_ms - reply->first_token_ms;
     /* clang-format off */
-    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:s, s:{s:o, s:o}}",
+    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:i, s:i, s:f, s:s, s:{s:o, s:o}}",
                      "cache_n", reply->cached_tokens,
                      "prompt_n", computed,
                      "prompt_ms", prompt_ms,
@@ -224,6 +224,9 @@ json_t *tk_completion_timings(const tk_completion *completion)
                      "predicted_per_second", ratio(1e3 * decoded, decode_ms),
                      "queued_ms", reply->queued_ms,
                      "first_token_ms", reply->first_token_ms,
+                     "draft_n", reply->guessed_tokens,
+                     "draft_n_accepted", reply->right_guesses,
+                     "draft_saved_ms", reply->guessing_saved_ms,
                      "evidence", tk_engine_describe(completion->served->engine)->evidence,
                      "share", "prefill", share(completion, TK_PHASE_PREFILL),
                               "decode", share(completion, TK_PHASE_DECODE));

@@ -31,12 +31,19 @@ class Speculation(ServerTest):
         self.assertEqual(self.check("--temp", 0, "--stop", "A" * 37)["text"], "")
         self.assertGreater(self.check("--temp", 0, "--micro-batch", 3)["right_guesses"], 0)
 
-    def test_guesses_stay_on_the_cpu_and_off_while_an_accelerator_decodes(self):
+    def test_a_recurrent_model_replays_the_right_guesses(self):
+        replies = [self.check("--seed", seed, model=MODELS / "qwen35.gguf") for seed in (1, 2, 3)]
+        self.assertGreater(sum(reply["right_guesses"] for reply in replies), 0)
+        self.assertGreater(sum(reply["guessed_tokens"] - reply["right_guesses"] for reply in replies), 0)
+
+    def test_guesses_are_checked_where_the_policy_decodes(self):
         chip = ["--emulate", "rk3588-paper", "--temp", 0, "-n", 30]
         gated = self.check(*chip, "--policy", "gate:2")
         self.assertGreater(gated["right_guesses"], 0)
         self.assertEqual(gated["share"]["decode"]["npu"], 0)
-        self.assertEqual(self.check(*chip, "--policy", "only:npu")["guessed_tokens"], 0)
+        on_npu = self.reply(*chip, "--policy", "only:npu")
+        self.assertGreater(on_npu["right_guesses"], 0)
+        self.assertGreater(on_npu["share"]["decode"]["npu"], 0)
 
     def test_a_server_gives_the_same_reply_in_fewer_passes(self):
         body = {"prompt": "ABC", "n_predict": 150, "seed": 1, "temperature": 0.7, "n_probs": 2}

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "cli/options/locate.h"
 #include "cli/terminal/output.h"
+#include "engine/draft/pair.h"
 #include "engine/internal.h"
 #include "runtime/calibration/store.h"
 
@@ -63,6 +65,13 @@ tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine,
     return TK_OK;
 }
 
+tk_status tk_planning_locate_draft(tk_planning *planning, tk_error *err)
+{
+    if (!planning->draft_model || planning->engine.no_speculation) return TK_OK;
+    const tk_status status = tk_locate_runnable(planning->draft_model, &planning->draft_file, err);
+    return status == TK_OK ? TK_OK : tk_fail_within(err, status, "the draft");
+}
+
 static tk_status load(tk_runner *runner, const tk_model_file *model_file, const tk_planning *planning, tk_error *err)
 {
     tk_engine_options options = tk_planning_engine_options(planning);
@@ -70,7 +79,8 @@ static tk_status load(tk_runner *runner, const tk_model_file *model_file, const 
     TK_TRY(tk_planning_describe(planning, &machine, err));
     options.machine = &machine;
     runner->trace_path = planning->trace_path;
-    TK_TRY(tk_engine_create(model_file, &options, &runner->engine, err));
+    runner->has_draft = planning->draft_file != NULL;
+    TK_TRY(tk_engine_create_with_draft(model_file, planning->draft_file, &options, &runner->engine, err));
     /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */
     if (runner->trace_path) TK_TRY(tk_engine_write_trace(runner->engine, runner->trace_path, err));
     return tk_sequence_create(runner->engine, &runner->sequence, err);
@@ -126,6 +136,10 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
                    (double)info->weight_bytes / TK_MIB, tk_buffer_text(&devices), info->context,
                    planning->context_reason ? planning->context_reason : info->context_reason);
     tk_buffer_free(&devices);
+    const tk_engine *draft = runner->engine->draft;
+    if (draft)
+        tk_output_note("drafted by %s (%s, %.1f MiB)", planning->draft_model, draft->model->architecture,
+                       (double)draft->info.weight_bytes / TK_MIB);
     if (planning->engine.quant && info->quantized_matrices == 0)
         tk_output_note("note: --quant %s had nothing to quantise; the weights run as they are stored",
                        planning->engine.quant);

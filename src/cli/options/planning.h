@@ -10,6 +10,8 @@ typedef struct {
     tk_engine_options engine;
     tk_int_list micro_batches;
     const char *trace_path;
+    const char *draft_model;
+    tk_model_file *draft_file;  /* set by the command, once it has found that */
     const char *context_reason; /* set by a command that works the context out itself */
     bool times_only;            /* set by a command that needs no results, and so can be simulated */
 } tk_planning;
@@ -20,6 +22,12 @@ extern const tk_option tk_planning_options[];
 #define TK_SPECULATION_OPTION(offset)                                                                                  \
     {                                                                                                                  \
         "--no-speculation", NULL, tk_option_flag, offset, .help = "never check guesses at the next tokens in one pass" \
+    }
+
+#define TK_DRAFT_OPTION(offset)                                                            \
+    {                                                                                      \
+        "-md, --model-draft", "MODEL", tk_option_text, offset,                             \
+            .help = "a small model of the same vocabulary, whose guesses speed up replies" \
     }
 
 #define TK_CONTEXT_OPTION(offset, min, help)                                    \
@@ -37,11 +45,15 @@ tk_engine_options tk_planning_engine_options(const tk_planning *planning);
 /* As tk_engine_describe_machine(), with the stored profile if the devices are real. */
 tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine, tk_error *err);
 
+/* Sets `draft_file` if a draft is to be used. The caller destroys it after the engine, and after a failure too. */
+tk_status tk_planning_locate_draft(tk_planning *planning, tk_error *err);
+
 /* An engine with one sequence. Start from {0}. */
 typedef struct {
     tk_engine *engine;
     tk_sequence *sequence;
     const char *trace_path;
+    bool has_draft;
 } tk_runner;
 
 /* The runner is closed after a failure too. */

@@ -101,6 +101,10 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
                                 .stores_at_end = options->stores_at_end,
                                 .is_solo = options->is_solo,
                                 .cancel = options->is_solo ? options->cancel : &scheduler->abandon_pass};
+    scheduler->checker.engine = engine;
+    if (engine->draft)
+        scheduler->draft = (tk_draft_model){
+            engine->draft, TK_MIN(engine->model->n_vocab, engine->draft->model->n_vocab), .cancel = scheduler->cancel};
     pthread_mutex_init(&scheduler->mutex, NULL);
     tk_condition_init(&scheduler->changed);
     STAILQ_INIT(&scheduler->queue);
@@ -126,6 +130,8 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     if (scheduler->disk && scheduler->stores_at_end) tk_scheduler_store_prefixes(scheduler);
     tk_prefix_disk_destroy(scheduler->disk);
     tk_prefix_cache_destroy(scheduler->cache);
+    tk_draft_model_free(&scheduler->draft);
+    tk_checker_free(&scheduler->checker);
     tk_free(scheduler->logits);
     pthread_cond_destroy(&scheduler->changed);
     pthread_mutex_destroy(&scheduler->mutex);

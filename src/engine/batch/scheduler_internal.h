@@ -6,6 +6,8 @@
 
 #include "engine/batch/scheduler_job.h"
 #include "engine/cache/prefix_disk.h"
+#include "engine/draft/checker.h"
+#include "engine/draft/draft_model.h"
 
 typedef STAILQ_HEAD(tk_jobs, tk_job) tk_jobs;
 
@@ -34,6 +36,8 @@ struct tk_scheduler {
                     */
     float *logits; /* a row for each stream, or for a token and its guesses; more once prompts are scored */
     int n_logit_rows;
+    tk_checker checker;
+    tk_draft_model draft;    /* has no engine without a draft model */
     int64_t memory_check_ns; /* when the next is due */
     tk_scheduler_metrics counts;
 
@@ -69,7 +73,7 @@ static inline const int32_t *tk_job_tokens(const tk_job *job)
 
 static inline bool tk_job_is_decoding(const tk_job *job)
 {
-    return tk_generation_reply(job->generation)->n_tokens > 0 && tk_job_missing_tokens(job) == 1;
+    return tk_generation_reply(job->generation)->n_tokens > 0 && tk_job_missing_tokens(job) == 1 + job->n_to_replay;
 }
 
 static inline bool tk_job_shares_cache(const tk_job *job, const tk_job *other)
@@ -104,6 +108,27 @@ void tk_scheduler_store_prefixes(tk_scheduler *scheduler);
  * idle scheduler wakes for that while it holds any. */
 void tk_scheduler_limit_memory(tk_scheduler *scheduler);
 bool tk_scheduler_holds_memory(const tk_scheduler *scheduler);
+
+/* The jobs of one pass. */
+typedef struct {
+    tk_job *jobs[TK_MAX_STREAMS];
+    tk_input inputs[TK_MAX_STREAMS];
+    int count, n_rows, n_prefill_rows, n_logits; /* `n_rows` leaves out the guesses */
+    double multiply_adds[TK_MAX_DEVICES];
+
+    bool may_guess; /* the rest is set only if so */
+    int n_guesses;
+    int64_t guessing_ns, checking_ns; /* when each began, by the engine's clock */
+    double step_s, plain_s;           /* what both took together, and what a pass without guesses would have */
+} tk_batch;
+
+/* Adds the guesses that should save time, and returns the plan to run the pass by, or NULL. If `may_guess` is then set,
+ * the pass is timed as soon as it has run, and each job is settled once it has chosen its `n_tokens`. */
+const tk_plan *tk_scheduler_guess(tk_scheduler *scheduler, tk_batch *work);
+void tk_scheduler_time_guesses(tk_scheduler *scheduler, tk_batch *work);
+void tk_scheduler_settle_guesses(tk_scheduler *scheduler, const tk_batch *work, int index, int n_tokens);
+
+void tk_job_stop_guessing(tk_job *job); /* when it stops running */
 
 /* Says whose pass is running, so that it is abandoned once all of them are cancelled. */
 void tk_scheduler_set_pass(tk_scheduler *scheduler, tk_job *const *jobs, int count);

@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "engine/batch/scheduler.h"
 #include "engine/cache/snapshot_points.h"
+#include "engine/draft/draft.h"
 
 typedef struct {
     tk_token_logprob chosen;
@@ -38,9 +39,11 @@ struct tk_job {
     bool waits;      /* in this step: for its mask, the disk or another job's prefill */
     bool lacks_mask; /* its next one is late */
     int n_scored;
-    int rank;   /* the tokens that it, or a job that waits for it, still lacks */
-    int n_rows; /* in this step's pass */
+    int rank;            /* the tokens that it, or a job that waits for it, still lacks */
+    int n_rows;          /* in this step's pass */
+    tk_drafter *drafter; /* while it decodes; or NULL */
     /* With recurrent layers. */
+    int n_to_replay; /* settled tokens whose state was lost with a wrong guess; the next pass runs them again */
     int n_kept;      /* the tokens up to its last snapshot */
     int snapshot_at; /* where its pass must end, for the next one; or 0 */
     /* With those, or with window layers. */

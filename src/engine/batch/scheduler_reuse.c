@@ -180,7 +180,7 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
     job->waits = job->lacks_mask;
     job->snapshot_at = 0;
     job->rank = tk_job_missing_tokens(job);
-    if (!job->uses_cache || job->waits || tk_job_missing_tokens(job) == 1) return;
+    if (!job->uses_cache || job->waits || tk_job_missing_tokens(job) == 1 + job->n_to_replay) return;
 
     const int before = done_tokens(scheduler, job);
     if (scheduler->state_pages)

@@ -53,6 +53,7 @@ static void end(tk_scheduler *scheduler, tk_job *job, tk_status status, const tk
     tk_scheduler_metrics *counts = &scheduler->counts;
     ++*(status != TK_OK ? &counts->failed : cancelled ? &counts->cancelled : &counts->completed);
     if (status == TK_OK) tk_scheduler_publish(scheduler, job, true);
+    tk_job_stop_guessing(job);
     tk_sequence_destroy(job->sequence);
     job->sequence = NULL;
     stop_running(scheduler, job);
@@ -138,6 +139,7 @@ static void preempt_youngest(tk_scheduler *scheduler)
 {
     tk_job *job = scheduler->running[--scheduler->n_running];
     tk_scheduler_publish(scheduler, job, true);
+    tk_job_stop_guessing(job);
     tk_sequence_truncate(job->sequence, 0);
     job->n_published = job->n_kept = 0;
     job->has_tried_disk = job->lacks_window = false;
@@ -204,7 +206,7 @@ static void share_out(const tk_scheduler *scheduler)
     tk_job *oldest = NULL;
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
-        job->n_rows = tk_job_is_decoding(job) && !job->waits;
+        job->n_rows = tk_job_is_decoding(job) && !job->waits ? 1 + job->n_to_replay : 0;
         n_decoding += job->n_rows;
         if (job->n_rows || job->waits) continue;
         if (!n_prefilling++) oldest = job;
@@ -251,14 +253,7 @@ static void find_pages(tk_scheduler *scheduler)
 
 /* ---- Running it */
 
-typedef struct {
-    tk_job *jobs[TK_MAX_STREAMS];
-    tk_input inputs[TK_MAX_STREAMS];
-    int count, n_rows, n_prefill_rows, n_logits;
-    double multiply_adds[TK_MAX_DEVICES];
-} batch;
-
-static void gather(const tk_scheduler *scheduler, batch *out)
+static void gather(const tk_scheduler *scheduler, tk_batch *out)
 {
     for (int i = 0; i < scheduler->n_running; i++) {
         tk_job *job = scheduler->running[i];
@@ -275,20 +270,7 @@ static void gather(const tk_scheduler *scheduler, batch *out)
     }
 }
 
-/* Several jobs already share the reading of the weights. Guesses take no page that is not free. */
-static const tk_plan *add_guesses(const tk_scheduler *scheduler, batch *work)
-{
-    if (scheduler->n_running > 1) return NULL;
-    tk_job *job = work->jobs[0];
-    const bool has_room =
-        tk_kv_pool_reserve(scheduler->pool, tk_sequence_pages_needed(job->sequence, 1 + TK_MAX_DRAFT));
-    const int in_page = TK_PAGE_TOKENS - 1 - job->sequence->length % TK_PAGE_TOKENS;
-    return tk_job_is_decoding(job)
-               ? tk_generation_guess(job->generation, has_room ? TK_MAX_DRAFT : in_page, &work->inputs[0])
-               : NULL;
-}
-
-static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_ns)
+static void count_pass(tk_scheduler *scheduler, const tk_batch *done, int64_t took_ns)
 {
     tk_scheduler_metrics *counts = &scheduler->counts;
     const double row_ns = (double)took_ns / done->n_rows;
@@ -302,7 +284,7 @@ static void count_pass(tk_scheduler *scheduler, const batch *done, int64_t took_
 }
 
 /* A pass that is abandoned leaves nothing. Shorter ones let the tries of an impatient client add up. */
-static void limit_rows(tk_scheduler *scheduler, const batch *tried, tk_status status)
+static void limit_rows(tk_scheduler *scheduler, const tk_batch *tried, tk_status status)
 {
     if (status == TK_CANCELLED && tried->n_prefill_rows > MIN_CHUNK)
         scheduler->row_limit = TK_MAX(tried->n_prefill_rows / 2, MIN_CHUNK);
@@ -331,8 +313,10 @@ static tk_status choose(tk_job *job, const float *logits, tk_error *err)
     return TK_OK;
 }
 
-static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits, int n_logits)
+static void advance(tk_scheduler *scheduler, const tk_batch *work, int index, const float *logits)
 {
+    tk_job *job = work->jobs[index];
+    const int n_logits = work->inputs[index].n_logits;
     const tk_reply *reply = tk_generation_reply(job->generation);
     const int n_before = reply->n_tokens;
     const bool has_all_tokens = tk_job_missing_tokens(job) <= 0; /* guesses take it below zero */
@@ -345,17 +329,20 @@ static void advance(tk_scheduler *scheduler, tk_job *job, const float *logits, i
     }
     if (status == TK_OK && has_all_tokens) status = choose(job, logits, &err);
     scheduler->counts.generated_tokens += (uint64_t)(reply->n_tokens - n_before);
-    if (status != TK_OK || reply->finish != TK_FINISH_NONE)
+    if (work->may_guess) tk_scheduler_settle_guesses(scheduler, work, index, reply->n_tokens - n_before);
+    if (status != TK_OK || reply->finish != TK_FINISH_NONE) {
         end(scheduler, job, status, &err);
-    else
-        tk_scheduler_publish(scheduler, job, has_all_tokens && n_before == 0);
+        return;
+    }
+    if (has_all_tokens) job->n_to_replay = tk_job_missing_tokens(job) - 1;
+    tk_scheduler_publish(scheduler, job, has_all_tokens && n_before == 0);
 }
 
 static tk_status reserve_logits(tk_scheduler *scheduler, int n_rows, tk_error *err)
 {
     if (n_rows <= scheduler->n_logit_rows) return TK_OK;
     float *logits = tk_calloc((size_t)n_rows, (size_t)tk_engine_model(scheduler->engine)->n_vocab * sizeof *logits);
-    if (!logits) return tk_fail_memory(err, "scoring a prompt");
+    if (!logits) return tk_fail_memory(err, "making room for logits");
     tk_free(scheduler->logits);
     scheduler->logits = logits;
     scheduler->n_logit_rows = n_rows;
@@ -364,9 +351,12 @@ static tk_status reserve_logits(tk_scheduler *scheduler, int n_rows, tk_error *e
 
 static void run_pass(tk_scheduler *scheduler)
 {
-    batch work = {0};
+    tk_batch work = {0};
     gather(scheduler, &work);
     if (!work.count) return;
+    tk_scheduler_set_pass(scheduler, work.jobs, work.count);
+    const int64_t start_ns = tk_now_ns();
+    const tk_plan *plan = tk_scheduler_guess(scheduler, &work);
     tk_error err;
     tk_status status = reserve_logits(scheduler, work.n_logits, &err);
     const tk_pass pass = {
@@ -375,11 +365,10 @@ static void run_pass(tk_scheduler *scheduler)
         .logits = scheduler->logits,
         .multiply_adds = work.multiply_adds,
         .cancel = scheduler->cancel,
-        .plan = add_guesses(scheduler, &work),
+        .plan = plan,
     };
-    tk_scheduler_set_pass(scheduler, work.jobs, work.count);
-    const int64_t start_ns = tk_now_ns();
     if (status == TK_OK) status = tk_engine_forward(scheduler->engine, &pass, &err);
+    if (status == TK_OK && work.may_guess) tk_scheduler_time_guesses(scheduler, &work);
     if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);
     limit_rows(scheduler, &work, status);
     tk_scheduler_set_pass(scheduler, NULL, 0);
@@ -396,7 +385,7 @@ static void run_pass(tk_scheduler *scheduler)
             share[device] += work.multiply_adds[device] * job->n_rows / work.n_rows;
         const float *own = logits;
         logits += (size_t)work.inputs[i].n_logits * job->n_vocab;
-        advance(scheduler, job, own, work.inputs[i].n_logits);
+        advance(scheduler, &work, i, own);
     }
 }
 

@@ -1,151 +1,191 @@
 #include "engine/draft/draft.h"
 
+#include <assert.h>
+#include <math.h>
+
 #include "base/memory.h"
 #include "base/util.h"
+#include "engine/draft/lookup.h"
 
-enum {
-    HASH_BITS = 14,
-    SHORTEST_MATCH = 2, /* tokens that are hashed */
-    LONGEST_MATCH = 32, /* past this, a longer match says no more */
-    MOST_CANDIDATES = 32,
-    N_CLASSES = 8,
-};
+enum { SHORT_REPLY = 64 }; /* a reply is expected to go on for this many tokens, and for as many as it has had */
 
-#define WORTHWHILE_GAIN 1.1
-#define PRIOR_WEIGHT 4.0      /* as so many tokens or guesses seen */
-#define PRIOR_GUESS_COST 0.25 /* of a plain pass: a CPU multiplies about four rows in the time it reads the weights */
+#define PRIOR_WEIGHT 4.0 /* as so many guesses seen */
+#define PRIOR_ODDS 0.7   /* of a source that takes time, before it has graded its guess */
 #define FADING 0.98
+#define IDLE_FADING 0.995 /* brings back a source that has been given up, about once in 25 tokens */
+#define CAUTION 0.93      /* the share of a promised saving that is believed */
+#define RUN_VALUE 2.0     /* in tokens: a right guess also keeps alive those that follow it */
 
 /* A ratio of two sums in which older terms fade. */
 typedef struct {
-    double part, whole;
+    double right, all;
 } tally;
+
+typedef struct {
+    tk_guess_source *source;
+    tally by_grade[TK_GUESS_GRADES], overall;
+    tk_guess made[TK_MAX_DRAFT]; /* at each place of the last step */
+    bool has_made[TK_MAX_DRAFT];
+} record;
 
 struct tk_drafter {
     int32_t *tokens;
-    int n_known;
-
-    /* Chains of the places that follow the same two tokens, latest first; 0 ends one. */
-    int heads[1 << HASH_BITS];
-    int *earlier;
-    int n_indexed;
-
-    int source, match; /* the `match` tokens before `source` are the last ones too; 0 for none */
-    tally right[N_CLASSES];
-    tally plain_seconds, guess_cost;
+    int capacity, n_at_start, n_known;
+    record records[TK_MAX_GUESS_SOURCES];
+    int n_sources;
+    int32_t chain[TK_MAX_DRAFT]; /* the last step's guesses, checked or not */
+    int n_chained;
 };
 
-static void count(tally *sums, double part, double whole)
+tk_drafter *tk_drafter_create(int32_t *tokens, int n_known, int capacity)
 {
-    *sums = (tally){sums->part * FADING + part, sums->whole * FADING + whole};
-}
-
-static double estimate(tally sums, double prior)
-{
-    return (sums.part + prior * PRIOR_WEIGHT) / (sums.whole + PRIOR_WEIGHT);
-}
-
-static int class_of(int match)
-{
-    static const int ends[N_CLASSES - 1] = {3, 4, 5, 7, 10, 16, LONGEST_MATCH};
-    int index = 0;
-    while (index < N_CLASSES - 1 && match >= ends[index]) index++;
-    return index;
-}
-
-static double odds(const tk_drafter *drafter, int match)
-{
-    static const double priors[N_CLASSES] = {0.2, 0.3, 0.45, 0.55, 0.7, 0.8, 0.9, 0.95};
-    return estimate(drafter->right[class_of(match)], priors[class_of(match)]);
-}
-
-tk_status tk_drafter_create(int32_t *tokens, int capacity, tk_drafter **out, tk_error *err)
-{
-    tk_drafter *drafter = tk_calloc(1, sizeof *drafter);
-    if (drafter) drafter->earlier = tk_calloc((size_t)capacity, sizeof *drafter->earlier);
-    if (!drafter || !drafter->earlier) {
-        tk_drafter_destroy(drafter);
-        *out = NULL;
-        return tk_fail_memory(err, "starting a reply");
-    }
+    tk_drafter *drafter = tk_malloc(sizeof *drafter);
+    if (!drafter) return NULL;
+    *drafter = (tk_drafter){.capacity = capacity, .n_at_start = n_known, .n_known = n_known};
     drafter->tokens = tokens;
-    drafter->n_indexed = SHORTEST_MATCH;
-    *out = drafter;
-    return TK_OK;
+    tk_drafter_add_source(drafter, tk_lookup_create(capacity));
+    return drafter;
 }
 
 void tk_drafter_destroy(tk_drafter *drafter)
 {
     if (!drafter) return;
-    tk_free(drafter->earlier);
+    for (int i = 0; i < drafter->n_sources; i++)
+        drafter->records[i].source->methods->destroy(drafter->records[i].source);
     tk_free(drafter);
 }
 
-static int *chain_before(tk_drafter *drafter, int place)
+void tk_drafter_add_source(tk_drafter *drafter, tk_guess_source *source)
 {
-    const uint64_t pair = (uint64_t)(uint32_t)drafter->tokens[place - 2] << 32 | (uint32_t)drafter->tokens[place - 1];
-    return &drafter->heads[pair * 0x9e3779b97f4a7c15 >> (64 - HASH_BITS)];
+    assert(drafter->n_sources < TK_MAX_GUESS_SOURCES);
+    if (source) drafter->records[drafter->n_sources++].source = source;
 }
 
-static void consider(tk_drafter *drafter, int place)
+/* ---- Learning the odds */
+
+static void count(tally *sums, bool is_right)
 {
-    const int32_t *tokens = drafter->tokens;
-    int match = 0;
-    while (match < TK_MIN(place, LONGEST_MATCH) && tokens[place - 1 - match] == tokens[drafter->n_known - 1 - match])
-        match++;
-    if (match < SHORTEST_MATCH || match <= drafter->match) return;
-    drafter->source = place;
-    drafter->match = match;
+    *sums = (tally){sums->right * FADING + is_right, sums->all * FADING + 1};
 }
 
-void tk_drafter_advance(tk_drafter *drafter, int n_known)
+static double estimate(tally sums, double prior)
 {
-    /* A passage that is being copied keeps its place, even where a later one matches as far back as is compared. */
-    int followed = 0;
-    if (drafter->match && n_known == drafter->n_known + 1) {
-        const bool was_right = drafter->tokens[drafter->source] == drafter->tokens[n_known - 1];
-        count(&drafter->right[class_of(drafter->match)], was_right, 1);
-        followed = drafter->source + 1;
-    }
-    for (; drafter->n_indexed < n_known; drafter->n_indexed++) {
-        int *head = chain_before(drafter, drafter->n_indexed);
-        drafter->earlier[drafter->n_indexed] = *head;
-        *head = drafter->n_indexed;
+    return (sums.right + prior * PRIOR_WEIGHT) / (sums.all + PRIOR_WEIGHT);
+}
+
+static bool is_free(const record *r)
+{
+    return !r->source->methods->cost_s;
+}
+
+/* A free source is asked about every token. Another is judged by the guesses that it made after right ones. */
+static void learn(tk_drafter *drafter, int n_known)
+{
+    bool is_on_chain = true;
+    for (int place = drafter->n_known, i = 0; place < n_known; place++, i++) {
+        const int32_t token = drafter->tokens[place];
+        const tk_guess_context context = {drafter->tokens, place, place, .n_to_come = 1};
+        is_on_chain &= i < drafter->n_chained;
+        for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) {
+            tk_guess guess = is_on_chain ? r->made[i] : (tk_guess){0};
+            if (is_free(r) ? r->source->methods->guess(r->source, &context, &guess) : is_on_chain && r->has_made[i]) {
+                count(&r->by_grade[guess.grade], guess.token == token);
+                count(&r->overall, guess.token == token);
+            } else {
+                r->overall = (tally){r->overall.right * IDLE_FADING, r->overall.all * IDLE_FADING};
+            }
+        }
+        is_on_chain = is_on_chain && drafter->chain[i] == token;
     }
     drafter->n_known = n_known;
-    drafter->match = 0;
-    if (n_known < SHORTEST_MATCH) return;
-    consider(drafter, followed);
-    for (int place = *chain_before(drafter, n_known), tried = 0; place && tried < MOST_CANDIDATES; tried++) {
-        consider(drafter, place);
-        place = drafter->earlier[place];
-    }
+    drafter->n_chained = 0;
 }
 
-int tk_drafter_guess(tk_drafter *drafter, int most)
+/* ---- Guessing */
+
+/* Some guesses in a row. */
+typedef struct {
+    int length;
+    double all_right;  /* the odds */
+    double n_expected; /* of right ones */
+} run;
+
+static run extend(run guesses, double odds)
 {
-    if (!drafter->match || !drafter->plain_seconds.part) return 0;
-    const double cost = estimate(drafter->guess_cost, PRIOR_GUESS_COST);
-    double all_right = 1, expected_tokens = 1, best_gain = WORTHWHILE_GAIN;
+    return (run){guesses.length + 1, guesses.all_right * odds, guesses.n_expected + guesses.all_right * odds};
+}
+
+/* The time that checking them should save. */
+static double saving_s(run guesses, const tk_guess_budget *budget)
+{
+    const double n_kept_in_vain = guesses.n_expected - guesses.all_right * guesses.length;
+    const double n_replayed = (1 - guesses.all_right) * budget->n_replayed + n_kept_in_vain;
+    return CAUTION * guesses.n_expected * budget->token_s - (budget->pass_s[guesses.length] - budget->pass_s[0]) -
+           n_replayed * budget->replay_s;
+}
+
+/* The most that further guesses at these odds and this cost could save. Kernels take rows in tiles, so several may pay
+ * where one does not. */
+static double best_saving_s(run guesses, double odds, double cost_s, const tk_guess_budget *budget)
+{
+    double best_s = -INFINITY;
+    for (int n = 1; guesses.length < budget->most; n++) {
+        guesses = extend(guesses, odds);
+        best_s = fmax(best_s, saving_s(guesses, budget) - n * cost_s);
+    }
+    return best_s;
+}
+
+/* Asks a source, and makes its guess the next of the chain if that is likelier than `*odds`. */
+static void ask(tk_drafter *drafter, record *r, const tk_guess_context *context, double *odds)
+{
+    const int i = drafter->n_chained;
+    r->has_made[i] = r->source->methods->guess(r->source, context, &r->made[i]);
+    if (!r->has_made[i]) return;
+    const double own = estimate(r->by_grade[r->made[i].grade], r->source->methods->odds[r->made[i].grade]);
+    if (own <= *odds) return;
+    *odds = own;
+    drafter->chain[i] = r->made[i].token;
+}
+
+/* Finds the chain's next guess and returns its odds, or 0 if none could save more than `saved_s`. */
+static double guess_next(tk_drafter *drafter, run guesses, double saved_s, const tk_guess_budget *budget)
+{
+    const int n_known = drafter->n_known;
+    const tk_guess_context context = {
+        drafter->tokens,          n_known,
+        n_known + guesses.length, TK_MIN(SHORT_REPLY + n_known - drafter->n_at_start, drafter->capacity - n_known),
+        budget->pass_s[0],
+    };
+    double odds = 0;
+    for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) {
+        r->has_made[guesses.length] = false;
+        if (is_free(r)) ask(drafter, r, &context, &odds);
+    }
+    for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) {
+        if (is_free(r)) continue;
+        const double usual = estimate(r->overall, PRIOR_ODDS), cost_s = r->source->methods->cost_s(r->source, &context);
+        const bool is_better = (usual - odds) * guesses.all_right * RUN_VALUE * budget->token_s > cost_s;
+        if (is_better && best_saving_s(guesses, usual, cost_s, budget) > saved_s) ask(drafter, r, &context, &odds);
+    }
+    return odds;
+}
+
+int tk_drafter_guess(tk_drafter *drafter, int n_known, const tk_guess_budget *budget)
+{
+    assert(budget->most <= TK_MAX_DRAFT && n_known + budget->most <= drafter->capacity);
+    learn(drafter, n_known);
+    run guesses = {.all_right = 1};
+    double saved_s = 0;
     int best = 0;
-    for (int n = 1; n <= TK_MIN(most, TK_MAX_DRAFT); n++) {
-        all_right *= odds(drafter, drafter->match + n - 1);
-        expected_tokens += all_right;
-        const double gain = expected_tokens / (1 + cost * n);
-        if (gain < best_gain) continue;
-        best_gain = gain;
-        best = n;
+    while (guesses.length < budget->most) {
+        const double odds = guess_next(drafter, guesses, saved_s, budget);
+        if (odds <= 0) break;
+        drafter->tokens[n_known + guesses.length] = drafter->chain[drafter->n_chained++];
+        guesses = extend(guesses, odds);
+        if (saving_s(guesses, budget) <= saved_s) continue;
+        saved_s = saving_s(guesses, budget);
+        best = guesses.length;
     }
-    /* In order, so that a source that runs into the guesses repeats them. */
-    for (int i = 0; i < best; i++) drafter->tokens[drafter->n_known + i] = drafter->tokens[drafter->source + i];
     return best;
-}
-
-/* The price fades in plain passes too, or one slow moment would end all guessing. */
-void tk_drafter_time(tk_drafter *drafter, int n_guesses, double seconds)
-{
-    tally *plain = &drafter->plain_seconds;
-    if (!n_guesses) count(plain, seconds, 1);
-    const double extra = n_guesses ? TK_MAX(seconds * plain->whole / plain->part - 1, 0) : 0;
-    count(&drafter->guess_cost, extra, n_guesses);
 }

@@ -1,29 +1,37 @@
-/* Guesses a reply's next tokens from where its last few have occurred before, and says how many are worth checking.
+/* Decides, for each step of one reply, which sources to ask for guesses and how many guesses are worth checking.
  *
- * Each token that is chosen shows whether the guess for it was right, checked or not, so the odds are learnt for free.
- * The price of a longer pass is learnt from the passes. */
+ * Guesses are made one at a time, each by the source that promises the most for its cost, for as long as the tokens
+ * that they should add are worth more than the time. Each token that is chosen shows whether the guess for it was
+ * right, checked or not, so the odds are learnt as the reply goes. */
 #ifndef TK_DRAFT_H
 #define TK_DRAFT_H
 
-#include <stdint.h>
+#include "engine/draft/source.h"
 
-#include "base/error.h"
-
-enum { TK_MAX_DRAFT = 15 };
+enum { TK_MAX_DRAFT = 15, TK_MAX_GUESS_SOURCES = 3 };
 
 typedef struct tk_drafter tk_drafter;
 
-/* `tokens` has room for `capacity`, and is borrowed. */
-tk_status tk_drafter_create(int32_t *tokens, int capacity, tk_drafter **out, tk_error *err);
+/* `tokens` has room for `capacity`, and is borrowed; the first `n_known` are settled. The drafter guesses from that
+ * text, and from any sources that are added. NULL if memory runs out. */
+tk_drafter *tk_drafter_create(int32_t *tokens, int n_known, int capacity);
 void tk_drafter_destroy(tk_drafter *drafter);
 
-/* The first `n_known` tokens are settled; it never decreases. */
-void tk_drafter_advance(tk_drafter *drafter, int n_known);
+void tk_drafter_add_source(tk_drafter *drafter, tk_guess_source *source); /* takes it over; accepts NULL */
 
-/* Writes at most `most` guesses after the known tokens, and returns how many; none unless they should save time. */
-int tk_drafter_guess(tk_drafter *drafter, int most);
+/* What a step may spend, and what that would buy. */
+typedef struct {
+    int most;                        /* guesses, up to TK_MAX_DRAFT */
+    double pass_s[TK_MAX_DRAFT + 1]; /* what the pass takes with 0 to `most` of them */
+    double token_s;                  /* what a token has lately cost, and so what a right guess saves */
 
-/* How long a decoding pass took, with this many guesses in it. */
-void tk_drafter_time(tk_drafter *drafter, int n_guesses, double seconds);
+    /* For a model that must run this step's settled tokens again after a wrong guess; otherwise 0. */
+    int n_replayed;
+    double replay_s; /* for each of those, and for each right guess */
+} tk_guess_budget;
+
+/* The first `n_known` tokens are settled; it never decreases. Writes guesses after them, and returns how many should
+ * be checked. */
+int tk_drafter_guess(tk_drafter *drafter, int n_known, const tk_guess_budget *budget);
 
 #endif

@@ -1,0 +1,89 @@
+/* Guesses in a step: adds them to a pass in which every job decodes, and afterwards counts what they gained. */
+#include "engine/batch/scheduler_internal.h"
+
+static double seconds_since(const tk_scheduler *scheduler, int64_t start_ns)
+{
+    return (double)(tk_engine_now_ns(scheduler->engine) - start_ns) * 1e-9;
+}
+
+/* A job that gets none for lack of memory does without. */
+static tk_drafter *drafter_of(tk_scheduler *scheduler, tk_job *job)
+{
+    if (job->drafter) return job->drafter;
+    int capacity;
+    int32_t *tokens = tk_generation_tokens(job->generation, &capacity);
+    job->drafter = tk_drafter_create(tokens, tk_job_known_tokens(job), capacity);
+    const tk_prefix_id *salt = job->uses_cache ? &job->sequence->salt : NULL;
+    if (job->drafter && scheduler->draft.engine)
+        tk_drafter_add_source(job->drafter, tk_draft_model_source(&scheduler->draft, salt));
+    return job->drafter;
+}
+
+void tk_job_stop_guessing(tk_job *job)
+{
+    tk_drafter_destroy(job->drafter);
+    job->drafter = NULL;
+    job->n_to_replay = 0;
+}
+
+static bool has_pages_for_guesses(const tk_scheduler *scheduler, const tk_batch *work)
+{
+    size_t n_pages = 0;
+    for (int i = 0; i < work->count; i++)
+        n_pages += tk_sequence_pages_needed(work->jobs[i]->sequence, work->inputs[i].n_tokens + TK_MAX_DRAFT);
+    return tk_kv_pool_reserve(scheduler->pool, n_pages);
+}
+
+static void add_guesses(tk_scheduler *scheduler, tk_batch *work, int index, bool has_pages)
+{
+    tk_job *job = work->jobs[index];
+    tk_input *input = &work->inputs[index];
+    const int n_known = tk_job_known_tokens(job);
+    int capacity;
+    tk_generation_tokens(job->generation, &capacity);
+    int most = capacity - n_known - 1; /* the token that ends a reply is never an input */
+    if (!has_pages) most = TK_MIN(most, TK_ROUND_UP(n_known, TK_PAGE_TOKENS) - n_known);
+    if (!drafter_of(scheduler, job)) return;
+
+    const tk_guess_budget budget =
+        tk_checker_budget(&scheduler->checker, work->n_rows + work->n_guesses, input->n_tokens, most);
+    const int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
+    if (n_guesses && scheduler->state_pages) tk_sequence_snapshot(job->sequence);
+    input->n_tokens += n_guesses;
+    input->n_logits += n_guesses;
+    work->n_logits += n_guesses;
+    work->n_guesses += n_guesses;
+}
+
+const tk_plan *tk_scheduler_guess(tk_scheduler *scheduler, tk_batch *work)
+{
+    work->may_guess =
+        !work->n_prefill_rows && tk_checker_begin(&scheduler->checker, work->jobs[0]->sequence, work->count);
+    if (!work->may_guess) return NULL;
+    work->guessing_ns = tk_engine_now_ns(scheduler->engine);
+    const bool has_pages = has_pages_for_guesses(scheduler, work);
+    for (int i = 0; i < work->count; i++) add_guesses(scheduler, work, i, has_pages);
+    const int n_rows = work->n_rows + work->n_guesses;
+    const tk_plan *plan = n_rows > work->count ? tk_checker_plan(&scheduler->checker, n_rows) : NULL;
+    work->checking_ns = tk_engine_now_ns(scheduler->engine);
+    return plan;
+}
+
+void tk_scheduler_time_guesses(tk_scheduler *scheduler, tk_batch *work)
+{
+    const double pass_s = seconds_since(scheduler, work->checking_ns);
+    work->step_s = seconds_since(scheduler, work->guessing_ns);
+    work->plain_s = tk_checker_observe(&scheduler->checker, work->n_rows + work->n_guesses, pass_s, work->step_s);
+}
+
+void tk_scheduler_settle_guesses(tk_scheduler *scheduler, const tk_batch *work, int index, int n_tokens)
+{
+    tk_job *job = work->jobs[index];
+    tk_checker_count_tokens(&scheduler->checker, n_tokens);
+    /* A pass without guesses has lost nothing, however long it took. */
+    const bool is_plain = work->n_rows + work->n_guesses == work->count;
+    const double guessing_s = (double)(work->checking_ns - work->guessing_ns) * 1e-9;
+    const double saved_s = is_plain ? -guessing_s : n_tokens * work->plain_s - work->step_s;
+    tk_generation_count_guesses(job->generation, work->inputs[index].n_logits - 1, saved_s * 1e3);
+    if (scheduler->state_pages) tk_sequence_forget_snapshot(job->sequence);
+}
