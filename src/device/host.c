@@ -226,10 +226,12 @@ static void compute_rotations(const tk_host *host, int row, int position)
     for (int i = 0; i < host->setup.model->n_ropes; i++) {
         const tk_rope *rope = &host->setup.model->ropes[i];
         float *cosines = host->rotations[i] + (size_t)row * 2 * rope->dims, *sines = cosines + rope->dims;
+        const int n_steps = rope->growth_step ? TK_MAX(position, 0) / rope->growth_step : 0;
+        const float magnitude = rope->magnitude * (1 + rope->growth * log1pf((float)n_steps));
         for (int j = 0; j < rope->dims / 2; j++) {
             const float angle = (float)position * rope->frequencies[j];
             const int first = rope->adjacent ? 2 * j : j, second = rope->adjacent ? 2 * j + 1 : j + rope->dims / 2;
-            const float cosine = cosf(angle) * rope->magnitude, sine = sinf(angle) * rope->magnitude;
+            const float cosine = cosf(angle) * magnitude, sine = sinf(angle) * magnitude;
             cosines[first] = cosines[second] = cosine;
             sines[first] = -sine;
             sines[second] = sine;

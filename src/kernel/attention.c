@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernel/q8_page.h"
+#include "kernel/soft_cap.h"
 
 static size_t key_bytes(int head_dim)
 {
@@ -97,6 +98,8 @@ static void attend_in_floats(const tk_attention *job, const page_visit *visit, r
     _Alignas(64) float weights[BLOCK_ROWS][TK_PAGE_TOKENS];
 
     score(job, visit->page, rows.first, rows.end, end, weights[0]);
+    for (int i = 0; job->cap > 0 && i < rows.end - rows.first; i++)
+        tk_soft_cap(kernels, weights[i], end, job->cap / job->scale);
     for (int row = rows.first; row < rows.end; row++)
         *softmax_of(job, partials, row - rows.first) =
             kernels->page_weights(weights[row - rows.first], within_page(job->visible[row].begin, position),
@@ -193,7 +196,7 @@ static bool has_integers(const tk_attention *job)
 
 static bool has_halves(const tk_attention *job)
 {
-    return job->kernels->attend_in_halves && job->head_dim % TK_PANEL_COLUMNS == 0;
+    return job->kernels->attend_in_halves && job->cap == 0 && job->head_dim % TK_PANEL_COLUMNS == 0;
 }
 
 static uint16_t *half_query(const tk_attention *job, int row)
@@ -249,6 +252,8 @@ static void visit_in_integers(const tk_attention *job, const page_visit *visit, 
                               .out = page_rows->scores,
                               .out_stride = sizeof *page_rows / sizeof(float)};
     multiply_page(job, visit, false, scores, NULL);
+    for (int i = 0; job->cap > 0 && i < n_rows; i++)
+        tk_soft_cap(job->kernels, page_rows[i].scores, TK_PAGE_TOKENS, job->cap / job->scale);
     tk_softmax softmaxes[TK_ATTENTION_ROWS];
     job->kernels->wide_attention->weigh_rows(page_rows, n_rows, job->scale, softmaxes);
 
@@ -318,6 +323,11 @@ void tk_attention_add_page(const tk_attention *job, const uint8_t *page, int pos
 void tk_attention_start(const tk_attention *job, float *totals)
 {
     memset(totals, 0, (size_t)job->n_rows * tk_partial_floats(job->head_dim) * sizeof *totals);
+}
+
+void tk_attention_add_sink(const tk_attention *job, float *totals, int row, float score)
+{
+    *softmax_of(job, totals, row) = (tk_softmax){score, 1};
 }
 
 void tk_attention_merge(const tk_attention *job, const float *partials, float *totals)

@@ -40,6 +40,7 @@ typedef struct {
     int head_dim;
     bool is_q8_0; /* the pages are those of q8_page.h */
     float scale;
+    float cap;            /* a soft cap on the scaled scores; 0 for none */
     int n_rows;           /* at most TK_ATTENTION_ROWS */
     const float *queries; /* n_rows of head_dim */
     struct {
@@ -62,6 +63,8 @@ void tk_attention_page(const tk_attention *job, const uint8_t *page, int positio
                        float *partials);
 
 void tk_attention_start(const tk_attention *job, float *totals);
+/* Right after that, gives a row's softmax one more score, whose value is zero. */
+void tk_attention_add_sink(const tk_attention *job, float *totals, int row, float score);
 void tk_attention_merge(const tk_attention *job, const float *partials, float *totals);
 
 /* tk_attention_page() and tk_attention_merge() in one, which is faster. `partials` is only scratch memory. */

@@ -24,6 +24,10 @@ typedef struct {
     float magnitude;    /* multiplies sine and cosine */
     float *frequencies; /* dims/2, in radians per position, with any scaling applied */
 
+    /* The magnitude grows by the factor 1 + growth * ln(1 + the whole steps before a position). 0 for no growth. */
+    float growth;
+    int growth_step;
+
     /* LongRoPE: what tk_model_set_context() puts in `frequencies` for a context past `short_context`; or NULL. */
     float *long_frequencies;
     int short_context;
@@ -32,6 +36,7 @@ typedef struct {
 typedef struct {
     int count, n_chosen; /* in each layer, and by each token; 0 in a dense model */
     bool normalized;     /* a token's weights are scaled to sum to 1 */
+    bool by_sigmoid;     /* each score gives a weight by itself; otherwise they go through a softmax */
 } tk_experts;
 
 /* Rows of the model's width, one of which is added to each token's embedding. */

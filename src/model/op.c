@@ -13,6 +13,11 @@ const tk_op_traits tk_op_table[TK_OP_COUNT] = {
     [TK_OP_SWIGLU] = {.n_inputs = 2, .by_row = true, .in_place = true},
     [TK_OP_GEGLU] = {.n_inputs = 2, .by_row = true, .in_place = true},
     [TK_OP_SIGMOID_GATE] = {.n_inputs = 2, .by_row = true, .in_place = true},
+    [TK_OP_CLAMPED_SWIGLU] = {.n_inputs = 2, .by_row = true, .in_place = true},
+    [TK_OP_SCALE] = {.n_inputs = 1, .by_row = true, .in_place = true},
+    [TK_OP_SOFT_CAP] = {.n_inputs = 1, .by_row = true, .in_place = true},
+    [TK_OP_ADD_EMBEDDING] = {.n_inputs = 1, .by_row = true, .in_place = true},
+    [TK_OP_LAYER_PART] = {.n_inputs = 1, .by_row = true},
     [TK_OP_SELECT] = {.n_inputs = 1, .in_place = true},
 
     [TK_OP_MATMUL] = {.n_inputs = 1,
@@ -25,6 +30,7 @@ const tk_op_traits tk_op_table[TK_OP_COUNT] = {
                          .uses_kv = true,
                          .slicing = TK_SLICE_BY_TOKENS,
                          .pricing = TK_PRICE_AS_ATTENTION},
+    [TK_OP_CONVOLVE] = {.n_inputs = 1, .writes_state = true, .pricing = TK_PRICE_BY_INPUTS},
     [TK_OP_DELTA] = {.n_inputs = 1, .writes_state = true, .pricing = TK_PRICE_AS_RECURRENCE},
 
     [TK_OP_ROUTE] = {.n_inputs = 1, .starts_experts = true, .pricing = TK_PRICE_BY_INPUTS},

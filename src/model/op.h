@@ -39,20 +39,27 @@ typedef enum {
     TK_SLOT_EXPERT_GATE = 20,
     TK_SLOT_EXPERT_UP = 21,
     TK_SLOT_EXPERT_OUTPUT = 22,
+    TK_SLOT_SECOND_BRANCH = 23, /* of a block that runs beside another */
+    /* Per-layer embeddings. */
+    TK_SLOT_LAYER_INPUTS = 24, /* every layer's in turn */
+    TK_SLOT_LAYER_INPUT = 25,
+    TK_SLOT_LAYER_GATE = 26,
     TK_SLOT_COUNT,
 } tk_slot;
 
 typedef enum {
-    TK_OP_EMBED = 0,     /* out = scale * row `token` of matrix */
-    TK_OP_NORM = 1,      /* out = in / rms(in) * vector, over each run of `norm_width` values; out may be in */
-    TK_OP_MATMUL = 2,    /* out = in x matrix, plus vector unless that is NULL */
-    TK_OP_ROPE = 3,      /* rotates each head of out, which is in, by ropes[rope] */
-    TK_OP_KV_WRITE = 4,  /* stores in (keys) and other (values) in the layer's state */
-    TK_OP_ATTENTION = 5, /* out = softmax(scale * in . keys) values, over the keys that the mask and the window show */
-    TK_OP_SWIGLU = 6,    /* out = silu(in) * other; out is in */
-    TK_OP_GEGLU = 7,     /* out = gelu_tanh(in) * other; out is in */
-    TK_OP_ADD = 8,       /* out = in + other; out is in */
-    TK_OP_SELECT = 9,    /* moves the rows whose logits are wanted to the front of out, which is in */
+    TK_OP_EMBED = 0,    /* out = scale * row `token` of matrix */
+    TK_OP_NORM = 1,     /* out = in / rms(in) * vector, over each run of `norm_width` values; out may be in */
+    TK_OP_MATMUL = 2,   /* out = in x matrix, plus vector unless that is NULL */
+    TK_OP_ROPE = 3,     /* rotates each head of out, which is in, by ropes[rope] */
+    TK_OP_KV_WRITE = 4, /* stores in (keys) and other (values) in the layer's state */
+    /* out = softmax(scale * in . keys) values, over the keys that the mask and the window show. The scores may have a
+     * soft cap. A vector has each head's sink: one more score, whose value is zero. */
+    TK_OP_ATTENTION = 5,
+    TK_OP_SWIGLU = 6, /* out = silu(in) * other; out is in */
+    TK_OP_GEGLU = 7,  /* out = gelu_tanh(in) * other; out is in */
+    TK_OP_ADD = 8,    /* out = in + other; out is in */
+    TK_OP_SELECT = 9, /* moves the rows whose logits are wanted to the front of out, which is in */
 
     TK_OP_EVEN_HEADS = 10,   /* out = heads 0, 2, 4... of in */
     TK_OP_ODD_HEADS = 11,    /* out = heads 1, 3, 5... of in */
@@ -60,14 +67,31 @@ typedef enum {
     /* out = the gated delta rule (tk_delta) over in, convolved, with TK_SLOT_DECAY and TK_SLOT_STRENGTH. It advances
      * the layer's state. The vector has a row of weights for each tap, then each value head's decay rate and bias. */
     TK_OP_DELTA = 13,
-    TK_OP_ROUTE = 14, /* out = the experts with the highest scores in `in`; also fills the micro-batch's routing */
-    TK_OP_EXPERT_MATMUL = 15, /* each part of out = in, or its own part of in, x (matrix + that expert's number) */
-    TK_OP_MIX = 16,           /* out = the parts of in, summed by the weights in other */
+    /* out = the experts with the highest scores in `in`; also fills the micro-batch's routing. A vector has a factor
+     * for each expert's weight, or, with sigmoid scores, a bias that counts only in choosing. */
+    TK_OP_ROUTE = 14,
+    /* Each part of out = in, or its own part of in, x (matrix + that expert's number), plus its row of any vector. */
+    TK_OP_EXPERT_MATMUL = 15,
+    TK_OP_MIX = 16, /* out = the parts of in, summed by the weights in other */
 
     TK_OP_LAYER_NORM = 17, /* out = (in - its mean) / its deviation * gains + biases; the vector has both in turn */
     TK_OP_GELU = 18,       /* out = in * the normal distribution's integral up to in; out is in */
+
+    TK_OP_SCALE = 19,         /* out = scale * in; out is in */
+    TK_OP_SOFT_CAP = 20,      /* out = cap * tanh(in / cap); out is in */
+    TK_OP_ADD_EMBEDDING = 21, /* out = in + scale * row `token` of matrix; out is in */
+    TK_OP_LAYER_PART = 22,    /* out = part number `layer` of in */
+    /* out = g * sigmoid(TK_CLAMP_GAIN * g) * (u + 1), where g is in, up to TK_CLAMP_LIMIT, and u is other, within that
+     * limit both ways; out is in */
+    TK_OP_CLAMPED_SWIGLU = 23,
+    /* With in's thirds a, b and c, out = b * the convolution of a * c over the tokens. It advances the layer's state.
+     * The vector has a row of weights for each tap. */
+    TK_OP_CONVOLVE = 24,
     TK_OP_COUNT,
 } tk_op_kind;
+
+#define TK_CLAMP_LIMIT 7.0F
+#define TK_CLAMP_GAIN 1.702F
 
 typedef enum { TK_NO_MATRIX, TK_ONE_MATRIX, TK_MATRIX_PER_EXPERT } tk_op_weights;
 
@@ -115,6 +139,7 @@ typedef struct {
     int norm_width;
     int rope;
     float scale;
+    float cap; /* a soft cap; 0 for none */
 } tk_op;
 
 /* An operation without weights, on slots that have these widths. */

@@ -156,6 +156,11 @@ class Placement(VulkanTest):
         config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 128}))
         self.assertRegex(self.plans_agree(config.parent, 12), r"\A(the model was trained for 128 tokens.*\n)+\Z")
 
+    def test_random_plans_with_soft_caps_sinks_and_operations_that_it_declines(self):
+        for name in "gemma2", "gemma4", "ministral3", "lfm2", "gpt-oss":
+            with self.subTest(name):
+                self.assertEqual(self.plans_agree(LLAMA.with_name(f"{name}.gguf"), 6), "")
+
     def test_random_plans_where_the_layers_differ_and_share_keys(self):
         layered = ROOT / "tests/fixtures/passes/layered.gguf"
         self.assertEqual(self.plans_agree(layered), "")

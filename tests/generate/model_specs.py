@@ -1,6 +1,6 @@
 """What each tiny model is. Between them they use every option that docs/models.md lists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import model_tokenizer
 
@@ -16,6 +16,9 @@ class Spec:
     awq_group: int = 0
     stacked_experts: bool = False  # the folder has one tensor for all of a layer's experts, as Qwen3.5's do
     draft_layer: bool = False  # both containers have a tensor of a layer that guesses further tokens
+    converted: bool = False  # the GGUF comes from llama.cpp's converter
+    mxfp4: bool = False  # gpt-oss's experts are stored so
+    mistakes: list = field(default_factory=list)  # changes to the settings that the logits must show
 
 
 def text(model_type, **options):
@@ -54,6 +57,49 @@ def qwen35(model_type, **options):
     return config
 
 
+def gemma4(**options):
+    ropes = {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 500.0},
+    }
+    shape = {"intermediate_size": 32, "num_attention_heads": 2, "head_dim": 16, "global_head_dim": 32}
+    attention = {"sliding_window": 24, "rope_parameters": ropes, "layer_types": SLIDING_THEN_FULL}
+    head = {"tie_word_embeddings": True, "final_logit_softcapping": 0.3}
+    extras = {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0}
+    config = text("gemma4_text") | shape | attention | head | extras | options
+    del config["rope_theta"]
+    return config
+
+
+def lfm2(model_type, **options):
+    layers = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"], "conv_L_cache": 3}
+    config = text(model_type, norm_eps=1e-4, tie_word_embeddings=True) | layers | options
+    del config["rms_norm_eps"]
+    return config
+
+
+def gpt_oss(**options):
+    yarn = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256, "truncate": False}
+    attention = {"head_dim": 16, "num_key_value_heads": 2, "sliding_window": 24, "rope_scaling": yarn}
+    return text("gpt_oss", intermediate_size=32, num_local_experts=4, num_experts_per_tok=2) | attention | options
+
+
+def converted(config, *mistakes, **options):
+    return Spec(config, storage="F16", converted=True, mistakes=list(mistakes), **options)
+
+
+SLIDING_THEN_FULL = ["sliding_attention", "full_attention"]
+MINISTRAL_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 500.0,
+    "factor": 64.0,
+    "original_max_position_embeddings": 32,  # so that the queries grow twice within 80 tokens
+    "beta_fast": 2.0,
+    "beta_slow": 0.25,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.5,
+}
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 LLAMA3 = {
     "rope_type": "llama3",
@@ -176,4 +222,76 @@ SPECS = {
         storage="F16",
         stacked_experts=True,
     ),
+    "gemma2": converted(
+        text(
+            "gemma2",
+            head_dim=16,
+            query_pre_attn_scalar=16,
+            sliding_window=24,
+            attn_logit_softcapping=1.5,
+            final_logit_softcapping=0.3,
+            tie_word_embeddings=True,
+        ),
+        {"attn_logit_softcapping": None},
+        {"final_logit_softcapping": None},
+    ),
+    "gemma4": converted(
+        gemma4(
+            num_hidden_layers=4,
+            layer_types=SLIDING_THEN_FULL * 2,
+            num_key_value_heads=1,
+            num_kv_shared_layers=2,
+            use_double_wide_mlp=True,
+            hidden_size_per_layer_input=8,
+            vocab_size_per_layer_input=len(model_tokenizer.TOKENS),
+        ),
+        {"final_logit_softcapping": None},
+    ),
+    "gemma4-dense": converted(
+        gemma4(attention_k_eq_v=True, num_global_key_value_heads=1, use_bidirectional_attention="vision")
+    ),
+    "gemma4-experts": converted(
+        gemma4(
+            attention_k_eq_v=True,
+            num_global_key_value_heads=1,
+            enable_moe_block=True,
+            num_experts=4,
+            top_k_experts=2,
+            moe_intermediate_size=16,
+        ),
+        {"top_k_experts": 1},
+        resave_config=True,
+    ),
+    "smollm3": converted(
+        text("smollm3", num_hidden_layers=4, intermediate_size=32, tie_word_embeddings=True),
+        {"no_rope_layers": [1, 1, 1, 1]},
+    ),
+    "granite": converted(
+        text(
+            "granite",
+            embedding_multiplier=3.0,
+            attention_multiplier=0.2,
+            residual_multiplier=0.22,
+            logits_scaling=0.7,
+            rms_norm_eps=1e-3,
+            tie_word_embeddings=True,
+        ),
+        *({f"{part}_multiplier": 1.0} for part in ("embedding", "attention", "residual")),
+        {"logits_scaling": 1.0},
+    ),
+    "ministral3": converted(
+        text("ministral3", head_dim=16, rope_parameters=MINISTRAL_ROPE, tie_word_embeddings=True),
+        {"rope_parameters": MINISTRAL_ROPE | {"llama_4_scaling_beta": 0.0}},
+        {"rope_parameters": MINISTRAL_ROPE | {"mscale_all_dim": 0.0}},
+    ),
+    "lfm2": converted(
+        lfm2(
+            "lfm2", block_ff_dim=80, block_auto_adjust_ff_dim=True, block_multiple_of=32, block_ffn_dim_multiplier=1.0
+        )
+    ),
+    "lfm2moe": converted(
+        lfm2("lfm2_moe", num_dense_layers=1, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16)
+    ),
+    "gpt-oss": converted(gpt_oss()),
+    "gpt-oss-mxfp4": converted(gpt_oss(num_experts_per_tok=4), mxfp4=True),  # rounding must not change the choice
 }

@@ -3,7 +3,7 @@
 NAME.logits holds little-endian int32s (token count, position count, vocabulary size, the tokens, the positions) and
 then each position's float32 logits. It prints, for each model, how far the logits move under an F16 KV cache and
 under typical mistakes, and fails if a mistake would stay near the tests' tolerance. Given names, it writes only those
-models.
+models. Some GGUFs come from llama.cpp's converter, so LLAMA_CPP must name a checkout.
 """
 
 import copy
@@ -13,7 +13,9 @@ import sys
 import zlib
 from pathlib import Path
 
+import model_converter
 import model_gguf
+import model_ollama
 import model_tokenizer
 import numpy as np
 import torch
@@ -27,6 +29,11 @@ TOKENS = np.random.default_rng(0).integers(0, len(model_tokenizer.TOKENS), 80).t
 POSITIONS = [0, 1, 8, 9, 23, 24, 39, 40, 63, 64, 65, 79]  # both sides of each window's edge and of the KV page's
 LEAST_MISTAKE = 0.02
 LOGIT_DEVIATION = 0.113  # what transformers' initial weights, of deviation 0.02, give at width 32
+GAINS = {
+    ("gemma4_text", "self_attn.q_norm.weight"): 0.25,  # nothing else scales its scores
+    ("gpt_oss", "mlp.experts.gate_up_proj"): 6,  # so that some values reach the activation's limit
+    ("gpt_oss", "mlp.experts.down_proj"): 0.05,
+}
 
 
 def model_class(config):
@@ -43,18 +50,23 @@ def create(config):
 
 def randomize(model, rng, dtype=torch.float32):
     """Every matmul keeps its input's scale, so attention is neither flat nor one-hot."""
-    less_one = model.config.model_type.startswith(("gemma3", "qwen3_5"))
+    less_one = model.config.model_type.startswith(("gemma2", "gemma3", "qwen3_5"))
     for name, value in model.named_parameters():
         noise = torch.from_numpy(rng.standard_normal(tuple(value.shape), np.float32))
-        if name.endswith("norm.weight"):
+        if name.endswith(("norm.weight", "norm_1.weight", "norm_2.weight", "scale")):
             noise = 0.2 * noise + (0 if less_one and "linear_attn" not in name else 1)
         elif name.endswith("A_log"):
             noise -= 3  # some heads remember for a few tokens, and some for all 80
+        elif name.endswith("sinks"):
+            noise += 1
         elif value.ndim == 1:
             noise *= 0.2
         else:
             noise *= (LOGIT_DEVIATION if "embed_tokens" in name or "lm_head" in name else 1) / value.shape[-1] ** 0.5
-        value.data = noise.to(dtype).float()
+        value.data = (noise * GAINS.get((model.config.model_type, name.split(".", 3)[-1]), 1)).to(dtype).float()
+    for name, value in model.named_buffers():
+        if name.endswith(("layer_scalar", "expert_bias")):
+            value.data = (value + torch.from_numpy(0.2 * rng.standard_normal(len(value)))).to(dtype).float()
 
 
 def pack_awq(codes):
@@ -83,6 +95,26 @@ def quantize_awq(model, group):
     return replacements
 
 
+def quantize_mxfp4(model):
+    """The same for gpt-oss's experts, whose float tensors have a column for each output."""
+    levels = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
+    levels = np.concatenate([levels, -levels])
+    replacements = {}
+    for name, value in model.named_parameters():
+        if not name.endswith("_proj"):
+            continue
+        rows = value.detach().numpy().swapaxes(1, 2)
+        groups = rows.reshape(*rows.shape[:2], -1, 32)
+        powers = np.floor(np.log2(np.abs(groups).max(-1, keepdims=True))) - 2
+        codes = np.abs((groups / 2**powers)[..., None] - levels).argmin(-1).astype(np.uint8)
+        value.data = torch.from_numpy((levels[codes] * 2**powers).reshape(rows.shape).swapaxes(1, 2).copy())
+        replacements[name] = {
+            f"{name}_blocks": torch.from_numpy(codes[..., ::2] | codes[..., 1::2] << 4),
+            f"{name}_scales": torch.from_numpy((powers[..., 0] + 127).astype(np.uint8)),
+        }
+    return replacements
+
+
 def write_folder(model, spec, folder, replacements):
     copy.deepcopy(model).to(DTYPES[spec.storage]).save_pretrained(
         folder, max_shard_size="48KB" if spec.sharded else "1GB", save_original_format=not spec.stacked_experts
@@ -94,6 +126,8 @@ def write_folder(model, spec, folder, replacements):
         if spec.awq_group:
             awq = {"quant_method": "awq", "bits": 4, "group_size": spec.awq_group, "zero_point": True}
             config["quantization_config"] = awq | {"version": "gemm"}
+        if spec.mxfp4:
+            config["quantization_config"] = {"quant_method": "mxfp4"}
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     if replacements or spec.repeat_head or spec.draft_layer:
         tensors = {}
@@ -115,7 +149,8 @@ class HalfCache(transformers.DynamicCache):
     """Rounds keys and values as troika's KV cache does."""
 
     def __init__(self, model):
-        recurs = "linear_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or [])
+        kinds = getattr(model.config.get_text_config(), "layer_types", None) or []
+        recurs = "linear_attention" in kinds or "conv" in kinds
         super().__init__(config=model.config if recurs else None)
 
     def update(self, keys, values, *arguments, **options):
@@ -146,12 +181,14 @@ def mistakes(model, spec):
         other.load_state_dict(model.state_dict())
         return other
 
+    for options in spec.mistakes:
+        yield f"other {next(iter(options))}", changed(**options)
     if text.get("rope_scaling"):
         yield "no RoPE scaling", changed(rope_scaling=None)
     if text.get("sliding_window") and text.get("use_sliding_window", True):
         yield "window + 1", changed(sliding_window=text["sliding_window"] + 1)
 
-    if "num_experts" in text:
+    if "num_experts_per_tok" in text:
         yield "one expert fewer", changed(num_experts_per_tok=text["num_experts_per_tok"] - 1)
     if "linear_key_head_dim" in text:
         for part in ("A_log", "dt_bias", "conv1d.weight"):
@@ -161,7 +198,7 @@ def mistakes(model, spec):
                     value.data = value.data.flip(-1)
             yield f"{part} reversed", wrong
 
-    size = model_gguf.head_dim(model.config.get_text_config())
+    size = text.get("head_dim") or model_gguf.head_dim(model.config.get_text_config())
     paired, flat = changed(), changed()
     for name, value in paired.named_parameters():
         if "vision" not in name and any(part in name for part in (".q_", ".k_", ".qkv_")):
@@ -169,7 +206,7 @@ def mistakes(model, spec):
             value.data[:rows] = torch.from_numpy(model_gguf.interleave_halves(value.data[:rows].numpy(), size))
     yield "other RoPE pairing", paired
     for name, value in flat.named_parameters():
-        if name.endswith("layers.0.input_layernorm.weight"):
+        if name.endswith(("layers.0.input_layernorm.weight", "layers.0.operator_norm.weight")):
             value.data.fill_(value.mean().item())
     yield "one flat norm", flat
 
@@ -178,13 +215,19 @@ def write_model(name, spec):
     model = create(spec.config)
     randomize(model, np.random.default_rng(zlib.crc32(name.encode())), DTYPES[spec.storage])
     replacements = quantize_awq(model, spec.awq_group) if spec.awq_group else {}
+    if spec.mxfp4:
+        replacements = quantize_mxfp4(model)
     write_folder(model, spec, FOLDER / name, replacements)
-    if not spec.awq_group:
+    if not replacements:
         model = load(FOLDER / name)
-    if spec.gguf:
+    if spec.converted:
+        model_converter.convert(FOLDER / name, FOLDER / f"{name}.gguf")
+    elif spec.gguf:
         model_gguf.write(model, FOLDER / f"{name}.gguf", spec.storage, draft_layer=spec.draft_layer)
     if spec.sharded:
         model_gguf.write(model, FOLDER / f"{name}-split.gguf", spec.storage, parts=3)
+    if name in model_ollama.CHANGES:
+        model_ollama.write(FOLDER / f"{name}.gguf", FOLDER / f"{name}-ollama.gguf", model_ollama.CHANGES[name])
 
     padding = spec.config.get("original_max_position_embeddings", 0)
     if padding:

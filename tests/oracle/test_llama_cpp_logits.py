@@ -1,6 +1,7 @@
-"""troika's log-probabilities against llama.cpp's, on the same GGUFs of the expert and recurrent architectures."""
+"""troika's log-probabilities against llama.cpp's, on the same GGUFs."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -46,6 +47,15 @@ def test_float_weights(name, tmp_path):
     error = np.abs(ours - theirs).max()
     print(f"largest error {error:.1e}")
     assert error < 1e-3
+
+
+@pytest.mark.parametrize("name", [name for name, spec in model_specs.SPECS.items() if spec.converted])
+def test_the_converters_file(name, tmp_path):
+    """llama.cpp rounds its matmuls' inputs to F16, and so may choose other experts at a near tie."""
+    ours, theirs = both_results(shutil.copy(models.FOLDER / f"{name}.gguf", tmp_path / "model.gguf"))
+    errors = np.abs(ours - theirs).max(axis=1)
+    print(f"median error {np.median(errors):.1e}, largest {errors.max():.1e}")
+    assert np.quantile(errors, 0.9) < (2e-2 if "mxfp4" in name else 2e-3)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -43,7 +43,7 @@ for folder in folders:
         sys.argv.append("--no-mtp")
     runpy.run_path("convert_hf_to_gguf.py", run_name="__main__")
 """
-CONVERTIBLE = [name for name, spec in model_specs.SPECS.items() if spec.gguf]
+CONVERTIBLE = [name for name, spec in model_specs.SPECS.items() if spec.gguf and not spec.converted]
 
 
 def troika(path, tokens, context=0):

@@ -9,8 +9,8 @@
 #include "engine/engine.h"
 #include "support/test.h"
 
-#define FLOAT_TOLERANCE 1e-3 /* the F16 KV cache and 16-bit integer products take up to 6e-4 of it */
-#define AWQ_TOLERANCE 2e-2   /* activations are rounded to 8 bits */
+#define FLOAT_TOLERANCE 1e-3     /* the F16 KV cache and 16-bit integer products take up to 6e-4 of it */
+#define QUANTIZED_TOLERANCE 2e-2 /* activations are rounded to 8 bits */
 
 typedef struct {
     const char *model, *golden;
@@ -89,14 +89,14 @@ int main(void)
         {"qwen2.gguf", "qwen2", FLOAT_TOLERANCE, 0},
         {"qwen2-yarn", "qwen2-yarn", FLOAT_TOLERANCE, 0},
         {"qwen2-yarn.gguf", "qwen2-yarn", FLOAT_TOLERANCE, 0},
-        {"qwen2-awq128", "qwen2-awq128", AWQ_TOLERANCE, 0},
+        {"qwen2-awq128", "qwen2-awq128", QUANTIZED_TOLERANCE, 0},
         {"qwen3", "qwen3", FLOAT_TOLERANCE, 0},
         {"qwen3.gguf", "qwen3", FLOAT_TOLERANCE, 0},
         {"phi3", "phi3", FLOAT_TOLERANCE, 0},
         {"phi3.gguf", "phi3", FLOAT_TOLERANCE, 0},
         {"phi3", "phi3-short", FLOAT_TOLERANCE, 96},
         {"phi3.gguf", "phi3-short", FLOAT_TOLERANCE, 96},
-        {"phi3-awq32", "phi3-awq32", AWQ_TOLERANCE, 0},
+        {"phi3-awq32", "phi3-awq32", QUANTIZED_TOLERANCE, 0},
         {"gemma3", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3.gguf", "gemma3", FLOAT_TOLERANCE, 0},
         {"gemma3-multimodal", "gemma3-multimodal", FLOAT_TOLERANCE, 0},
@@ -107,6 +107,34 @@ int main(void)
         {"qwen35.gguf", "qwen35", FLOAT_TOLERANCE, 0},
         {"qwen35moe", "qwen35moe", FLOAT_TOLERANCE, 0},
         {"qwen35moe.gguf", "qwen35moe", FLOAT_TOLERANCE, 0},
+        {"gemma2", "gemma2", FLOAT_TOLERANCE, 0},
+        {"gemma2.gguf", "gemma2", FLOAT_TOLERANCE, 0},
+        {"gemma4", "gemma4", FLOAT_TOLERANCE, 0},
+        {"gemma4.gguf", "gemma4", FLOAT_TOLERANCE, 0},
+        {"gemma4-dense", "gemma4-dense", FLOAT_TOLERANCE, 0},
+        {"gemma4-dense.gguf", "gemma4-dense", FLOAT_TOLERANCE, 0},
+        {"gemma4-experts", "gemma4-experts", FLOAT_TOLERANCE, 0},
+        {"gemma4-experts.gguf", "gemma4-experts", FLOAT_TOLERANCE, 0},
+        {"smollm3", "smollm3", FLOAT_TOLERANCE, 0},
+        {"smollm3.gguf", "smollm3", FLOAT_TOLERANCE, 0},
+        {"granite", "granite", FLOAT_TOLERANCE, 0},
+        {"granite.gguf", "granite", FLOAT_TOLERANCE, 0},
+        {"ministral3", "ministral3", FLOAT_TOLERANCE, 0},
+        {"ministral3.gguf", "ministral3", FLOAT_TOLERANCE, 0},
+        {"lfm2", "lfm2", FLOAT_TOLERANCE, 0},
+        {"lfm2.gguf", "lfm2", FLOAT_TOLERANCE, 0},
+        {"lfm2moe", "lfm2moe", FLOAT_TOLERANCE, 0},
+        {"lfm2moe.gguf", "lfm2moe", FLOAT_TOLERANCE, 0},
+        {"gpt-oss", "gpt-oss", FLOAT_TOLERANCE, 0},
+        {"gpt-oss.gguf", "gpt-oss", FLOAT_TOLERANCE, 0},
+        {"gpt-oss-mxfp4", "gpt-oss-mxfp4", QUANTIZED_TOLERANCE, 0},
+        {"gpt-oss-mxfp4.gguf", "gpt-oss-mxfp4", QUANTIZED_TOLERANCE, 0},
+        {"gemma3-ollama.gguf", "gemma3", FLOAT_TOLERANCE, 0},
+        {"qwen35-ollama.gguf", "qwen35", FLOAT_TOLERANCE, 0},
+        {"gemma4-experts-ollama.gguf", "gemma4-experts", FLOAT_TOLERANCE, 0},
+        {"ministral3-ollama.gguf", "ministral3", FLOAT_TOLERANCE, 0},
+        {"lfm2-ollama.gguf", "lfm2", FLOAT_TOLERANCE, 0},
+        {"gpt-oss-mxfp4-ollama.gguf", "gpt-oss-mxfp4", QUANTIZED_TOLERANCE, 0},
     };
     struct CMUnitTest tests[TK_COUNT(fixtures)];
     for (size_t i = 0; i < TK_COUNT(fixtures); i++)

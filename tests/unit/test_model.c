@@ -381,6 +381,17 @@ static void refuses_bad_configs_by_name(void **state)
         {"qwen3moe", "'num_experts_per_tok': 9", TK_LIMIT, "from 1 to 8"},
         {"qwen3moe", "'mlp_only_layers': [0]", TK_UNSUPPORTED, "every layer must have experts"},
         {"qwen3moe", "'decoder_sparse_step': 2", TK_UNSUPPORTED, "every layer must have experts"},
+        {"gemma4", "'global_head_dim': 33", TK_INVALID, "global_head_dim is 33"},
+        {"gemma4", "'use_bidirectional_attention': 'all'", TK_UNSUPPORTED, "not causal"},
+        {"gemma4", "'per_layer_config': {'1': {'head_dim': 32}}", TK_UNSUPPORTED, "one head size for each kind"},
+        {"gemma4", "'per_layer_config': {'1': {'sliding_window': 4}}", TK_UNSUPPORTED, "a layer may set only"},
+        {"smollm3", "'use_sliding_window': true", TK_UNSUPPORTED, "only without a window"},
+        {"granite", "'residual_multiplier': 0", TK_INVALID, "residual_multiplier is 0"},
+        {"ministral3", "'rope_parameters': '-'", TK_INVALID, "rope_parameters is missing"},
+        {"lfm2", "'conv_bias': true", TK_UNSUPPORTED, "a convolution's bias"},
+        {"lfm2", "'layer_types': ['conv', 'conv', 'conv']", TK_UNSUPPORTED, "at least one layer must have attention"},
+        {"lfm2moe", "'routed_scaling_factor': 2", TK_UNSUPPORTED, "scaling the experts"},
+        {"gpt-oss", "'swiglu_limit': 5", TK_UNSUPPORTED, "swiglu_limit is 5: want 7"},
         {"qwen35moe", "'linear_num_key_heads': 4", TK_INVALID, "want a divisor of the 6 value heads"},
         {"qwen35moe", "'linear_key_head_dim': 15", TK_INVALID, "want an even number"},
         {"qwen35moe", "'linear_conv_kernel_dim': 0", TK_INVALID, "linear_conv_kernel_dim is 0"},
@@ -460,7 +471,7 @@ static void refuses_bad_metadata_by_name(void **state)
         {"qwen3moe", "expert_weights_scale=2", TK_UNSUPPORTED, "scaling the experts"},
         {"qwen35", "full_attention_interval=1", TK_INVALID, "qwen35.ssm.group_count is missing"},
         {"qwen35", "nextn_predict_layers=99", TK_LIMIT, "nextn_predict_layers is 99"},
-        {"gemma3", "final_logit_softcapping=30", TK_UNSUPPORTED, "soft-capping"},
+        {"qwen3", "final_logit_softcapping=30", TK_UNSUPPORTED, "soft-capping"},
     };
     check_refusals(cases, TK_COUNT(cases), load_metadata);
 }

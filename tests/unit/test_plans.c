@@ -95,6 +95,10 @@ static void m_and_n_splits_on_real_cores_give_the_same_bits(void **state)
     assert_int_equal(check_random_plans(random_model_path(), options, TK_DIM_N, 0), ROUNDS);
     assert_int_equal(check_random_plans(FIXTURE("models/gemma3.gguf"), options, TK_DIM_N, 0), ROUNDS);
     assert_int_equal(check_random_plans(FIXTURE("models/qwen35moe.gguf"), options, TK_DIM_N, 0), ROUNDS);
+    assert_int_equal(check_random_plans(FIXTURE("models/gemma4.gguf"), options, TK_DIM_N, 0), ROUNDS);
+    assert_int_equal(check_random_plans(FIXTURE("models/gemma4-experts.gguf"), options, TK_DIM_N, 0), ROUNDS);
+    assert_int_equal(check_random_plans(FIXTURE("models/lfm2moe.gguf"), options, TK_DIM_N, 0), ROUNDS);
+    assert_int_equal(check_random_plans(FIXTURE("models/gpt-oss.gguf"), options, TK_DIM_N, 0), ROUNDS);
 }
 
 static void micro_batches_that_change_cores_give_the_same_bits(void **state)

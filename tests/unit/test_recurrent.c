@@ -12,11 +12,11 @@
 #include "engine/internal.h"
 #include "support/served.h"
 
-#define MODEL FIXTURE("models/qwen35.gguf")
 #define SLOW_NS 1e12 /* for a token: any disk is faster */
 
 enum { START = TINY_ORDINARY + 1, END = TINY_ORDINARY + 2, OPENING = 4, REPLY = 20, MOST = 5000 };
 
+static const char *model_path;
 static loaded_model reference;
 static tk_error err;
 
@@ -51,7 +51,7 @@ static prompt opened(prompt p)
 static served start_serving(tk_scheduler_options options)
 {
     options.disk.off = true;
-    return serve(load_model(MODEL, (tk_engine_options){.threads = 1}), options);
+    return serve(load_model(model_path, (tk_engine_options){.threads = 1}), options);
 }
 
 static answer checked(answer found, const prompt *p)
@@ -147,7 +147,8 @@ static void a_pass_that_fails_midway_leaves_the_state_as_it_was(void **state)
     const prompt p = with_text((prompt){0}, 60, 2);
     setenv("TROIKA_EMULATE_FAULT", "npu:error:14", 1);
     loaded_model model = load_model(
-        MODEL, (tk_engine_options){.emulate = FIXTURE("profiles/quick.json"), .stretch = 0.1F, .policy = "gate:30"});
+        model_path,
+        (tk_engine_options){.emulate = FIXTURE("profiles/quick.json"), .stretch = 0.1F, .policy = "gate:30"});
     unsetenv("TROIKA_EMULATE_FAULT");
     float found[TINY_VOCAB];
     tk_input input = {.tokens = p.tokens, .n_tokens = 20};
@@ -239,7 +240,7 @@ static void crowded_conversations_keep_their_bits(void **state)
     (void)state;
     enum { JOBS = 5 };
     const size_t n_pages = 4 * (size_t)reference.engine->recurrent.n_pages + 7;
-    served server = serve(load_with_pages(MODEL, (tk_engine_options){.threads = 1, .context = 320}, n_pages),
+    served server = serve(load_with_pages(model_path, (tk_engine_options){.threads = 1, .context = 320}, n_pages),
                           (tk_scheduler_options){.disk.off = true});
     static prompt prompts[JOBS];
     tk_job *jobs[JOBS];
@@ -394,7 +395,7 @@ static void a_restarted_server_has_the_system_prompt_of_a_conversation(void **st
     (void)state;
     const prompt system = with_message((prompt){0}, 600, 1), first = with_message(system, 30, 2);
     const tk_scheduler_options options = {.disk = {.folder = scratch_path("served")}};
-    served server = serve(load_model(MODEL, (tk_engine_options){.threads = 1}), options);
+    served server = serve(load_model(model_path, (tk_engine_options){.threads = 1}), options);
     cached_for(&server, opened(first));
     cached_for(&server, opened(with_message(first, 30, 3)));
     stop_serving(&server);
@@ -403,11 +404,25 @@ static void a_restarted_server_has_the_system_prompt_of_a_conversation(void **st
     assert_int_equal(glob(scratch_path("served/*.kv"), 0, NULL, &files), 0);
     assert_int_equal(files.gl_pathc, 600 / TK_PAGE_TOKENS + 2 * (1 + reference.engine->recurrent.n_pages));
     globfree(&files);
-    server = serve(load_model(MODEL, (tk_engine_options){.threads = 1}), options);
+    server = serve(load_model(model_path, (tk_engine_options){.threads = 1}), options);
     /* Whether it is loaded depends on this disk's speed. */
     const int cached = cached_for(&server, opened(with_message(system, 30, 4)));
     assert_true(cached == system.length || cached == 0);
     stop_serving(&server);
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    reference = load_model(model_path, (tk_engine_options){.threads = 1});
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    unload_model(&reference);
+    return 0;
 }
 
 int main(void)
@@ -427,8 +442,13 @@ int main(void)
         cmocka_unit_test(an_accelerators_state_is_not_taken_for_the_cpus),
         cmocka_unit_test(a_restarted_server_has_the_system_prompt_of_a_conversation),
     };
-    reference = load_model(MODEL, (tk_engine_options){.threads = 1});
-    const int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
-    unload_model(&reference);
-    return n_failed;
+    const struct CMUnitTest of_convolutions[] = {
+        cmocka_unit_test(a_cut_sequence_goes_back_to_its_snapshot),
+        cmocka_unit_test(turns_edits_and_other_conversations_reuse_their_prefix),
+        cmocka_unit_test(prompts_that_arrive_together_share_their_start),
+    };
+    model_path = FIXTURE("models/qwen35.gguf");
+    const int n_failed = cmocka_run_group_tests(tests, set_up, tear_down);
+    model_path = FIXTURE("models/lfm2.gguf");
+    return n_failed + cmocka_run_group_tests(of_convolutions, set_up, tear_down);
 }

@@ -17,7 +17,7 @@ typedef struct {
     float *logits; /* from one thread and one micro-batch */
 } subject;
 
-static subject subjects[6];
+static subject subjects[11];
 
 static int set_up(void **state)
 {
@@ -28,6 +28,11 @@ static int set_up(void **state)
     subjects[3] = (subject){.path = FIXTURE("models/qwen3moe"), .quant = "q8_0"}; /* several waves of experts */
     subjects[4] = (subject){.path = FIXTURE("models/qwen35moe.gguf")};            /* recurrent layers too */
     subjects[5] = (subject){.path = FIXTURE("models/gemma3.gguf"), .cache_type = "q8_0"};
+    subjects[6] = (subject){.path = FIXTURE("models/gemma2.gguf")};
+    subjects[7] = (subject){.path = FIXTURE("models/gemma4.gguf")};
+    subjects[8] = (subject){.path = FIXTURE("models/ministral3.gguf")};
+    subjects[9] = (subject){.path = FIXTURE("models/lfm2moe.gguf")};
+    subjects[10] = (subject){.path = FIXTURE("models/gpt-oss-mxfp4.gguf")};
     for (subject *s = subjects; s < subjects + TK_COUNT(subjects); s++) {
         loaded_model model =
             load_model(s->path, (tk_engine_options){.threads = 1, .quant = s->quant, .cache_type = s->cache_type});

@@ -350,7 +350,7 @@ int main(void)
         cmocka_unit_test(a_crowded_pool_gives_the_same_bits),
     };
     const char *const paths[] = {FIXTURE("passes/layered.gguf"), FIXTURE("models/gemma3.gguf"),
-                                 FIXTURE("models/mistral.gguf")};
+                                 FIXTURE("models/mistral.gguf"), FIXTURE("models/gemma4.gguf")};
     int n_failed = 0;
     for (size_t i = 0; i < TK_COUNT(paths); i++) {
         path = paths[i];

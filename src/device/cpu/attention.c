@@ -88,6 +88,7 @@ static void find_tile(const attention_job *job, int index, tile *t)
     rows->head_dim = layer->head_dim;
     rows->is_q8_0 = job->cpu->model->kv.is_q8_0;
     rows->scale = job->op->scale;
+    rows->cap = job->op->cap;
     rows->n_rows = TK_MIN(job->tile_rows, tk_range_size(tokens) * job->group - t->first_row);
     const int first_index = span->depth + span->length - tk_span_rows(span, job->op) + tokens.begin - span_row;
     for (int row = 0; row < rows->n_rows; row++) {
@@ -125,6 +126,15 @@ static void attend(const attention_job *job, const tile *t, int page, float *par
         tk_attention_page(&t->rows, head, page * TK_PAGE_TOKENS, next, partials);
 }
 
+static void start(const attention_job *job, const tile *t, float *totals)
+{
+    const float *sinks = job->op->vector;
+    tk_attention_start(&t->rows, totals);
+    for (int row = 0; sinks && row < t->rows.n_rows; row++)
+        tk_attention_add_sink(&t->rows, totals, row,
+                              sinks[t->kv_head * job->group + (t->first_row + row) % job->group]);
+}
+
 static void finish(const attention_job *job, const tile *t, const float *totals)
 {
     for (int row = 0; row < t->rows.n_rows; row++) {
@@ -141,7 +151,7 @@ static void run_tiles(void *context, int first, int end, int thread)
         tile t;
         find_tile(job, index, &t);
         gather_queries(job, &t, thread);
-        tk_attention_start(&t.rows, totals);
+        start(job, &t, totals);
         for (int page = t.first_page; page < t.end_page; page++) attend(job, &t, page, partials, totals);
         finish(job, &t, totals);
     }
@@ -174,7 +184,7 @@ static void merge_pages(void *context, int first, int end, int thread)
     for (int index = first; index < end; index++) {
         tile t;
         find_tile(job, index, &t);
-        tk_attention_start(&t.rows, totals);
+        start(job, &t, totals);
         for (int page = 0; page < t.end_page - t.first_page; page++)
             tk_attention_merge(&t.rows, shared_partials(job, index * job->max_pages + page), totals);
         finish(job, &t, totals);

@@ -8,10 +8,16 @@
 #include "base/region.h"
 #include "device/cpu/internal.h"
 
+/* A row as the file has it, and in TK_OP_ADD_EMBEDDING its floats too. */
+static size_t embedding_bytes(const tk_model *model)
+{
+    return (size_t)TK_MAX(model->matrices[0].k, 2 * model->slot_widths[TK_SLOT_LAYER_INPUTS]) * sizeof(float);
+}
+
 static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
 {
     const tk_model *model = setup->model;
-    const size_t rows = (size_t)setup->max_rows, embedding_bytes = (size_t)model->matrices[0].k * sizeof(float);
+    const size_t rows = (size_t)setup->max_rows;
     size_t row_records = 0;
     for (int i = 0; i < model->n_matrices; i++)
         row_records =
@@ -19,7 +25,7 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
     cpu->scratch_bytes = TK_MAX(tk_cpu_matmul_scratch_bytes(), tk_cpu_attention_scratch_bytes(model));
     cpu->scratch_bytes =
         TK_MAX(cpu->scratch_bytes, TK_MAX(tk_cpu_experts_scratch_bytes(), tk_cpu_delta_scratch_bytes(model)));
-    cpu->scratch_bytes = TK_ROUND_UP(TK_MAX(cpu->scratch_bytes, embedding_bytes), 4096);
+    cpu->scratch_bytes = TK_ROUND_UP(TK_MAX(cpu->scratch_bytes, embedding_bytes(model)), 4096);
 
     tk_region all = {cpu->memory, 0};
     cpu->scratch = tk_region_take(&all, (size_t)cpu->n_threads * cpu->scratch_bytes);
@@ -77,6 +83,7 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     case TK_OP_EXPERT_MATMUL: return tk_cpu_experts_step(cpu, work, n_whole);
     case TK_OP_ROUTE: tk_cpu_route_step(cpu, op); return 1;
     case TK_OP_DELTA: tk_cpu_delta_step(cpu, op); return 1;
+    case TK_OP_CONVOLVE: tk_cpu_convolve_step(cpu, op); return 1;
     case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
     default: assert(!"the CPU runs every kind of operation"); return 1;
     }

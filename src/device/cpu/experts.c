@@ -89,6 +89,9 @@ static void multiply(const wave *w, const piece *p, const tk_op *op, tk_range co
         .out_stride = (size_t)tk_range_size(columns),
         .next = next,
     });
+    for (int row = 0; op->vector && row < p->n_rows; row++, out += tk_range_size(columns))
+        cpu->kernels->add(out, out, op->vector + (size_t)p->expert * w->n + columns.begin,
+                          TK_MIN(columns.end, w->n) - columns.begin);
 }
 
 static void run_tile(const wave *w, const piece *p, tk_range columns, float *scratch)

@@ -108,6 +108,7 @@ void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_delta_step(tk_cpu *cpu, const tk_op *op);
+void tk_cpu_convolve_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_route_step(tk_cpu *cpu, const tk_op *op);
 
 /* How many pieces of work, from the first on, are whole and consecutive operations of the current micro-batch. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "device/cpu/internal.h"
+#include "kernel/soft_cap.h"
 
 typedef struct {
     tk_cpu *cpu;
@@ -33,6 +34,50 @@ static void embed(const operands *o)
     const tk_status status = tk_host_embed(cpu->host, o->op, cpu->batch->first_row + o->row, cpu->rows[o->row].span,
                                            cpu->rows[o->row].index, tk_cpu_scratch(cpu, o->thread), &err);
     tk_failure_note(&cpu->failure, status, &err);
+}
+
+static void add_embedding(const operands *o)
+{
+    tk_cpu *cpu = o->cpu;
+    const tk_op *op = o->op;
+    const tk_cpu_row *row = &cpu->rows[o->row];
+    const int32_t token = row->span->embeddings ? 0 : row->span->tokens[row->index]; /* a picture's rows have none */
+    float *floats = tk_cpu_scratch(cpu, o->thread);
+    tk_error err;
+    const tk_status status = tk_matrix_row(&cpu->model->matrices[op->matrix], &cpu->host->weights[op->matrix], token,
+                                           floats + op->out_width, floats, &err);
+    tk_failure_note(&cpu->failure, status, &err);
+    cpu->kernels->blend(o->out, o->in, 1, floats, op->scale, op->out_width);
+}
+
+static void take_layer_part(const operands *o)
+{
+    memcpy(o->out, o->in + o->op->layer * o->op->out_width, (size_t)o->op->out_width * sizeof *o->out);
+}
+
+static void scale(const operands *o)
+{
+    o->cpu->kernels->blend(o->out, o->in, o->op->scale, o->in, 0, o->op->out_width);
+}
+
+static void soft_cap(const operands *o)
+{
+    tk_soft_cap(o->cpu->kernels, o->out, o->op->out_width, o->op->cap);
+}
+
+/* g * sigmoid(gain * g) is silu(gain * g) / gain. */
+static void clamped_swiglu(const operands *o)
+{
+    enum { PIECE = 256 };
+    for (int at = 0; at < o->op->out_width; at += PIECE) {
+        const int n = TK_MIN(o->op->out_width - at, PIECE);
+        float gates[PIECE], ups[PIECE];
+        for (int i = 0; i < n; i++) {
+            gates[i] = TK_MIN(o->in[at + i], TK_CLAMP_LIMIT) * TK_CLAMP_GAIN;
+            ups[i] = (TK_MAX(TK_MIN(o->other[at + i], TK_CLAMP_LIMIT), -TK_CLAMP_LIMIT) + 1) * (1 / TK_CLAMP_GAIN);
+        }
+        o->cpu->kernels->swiglu(o->out + at, gates, ups, n);
+    }
 }
 
 static void normalize(const operands *o)
@@ -116,6 +161,11 @@ static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
     [TK_OP_ODD_HEADS] = take_heads,
     [TK_OP_SIGMOID_GATE] = sigmoid_gate,
     [TK_OP_MIX] = mix,
+    [TK_OP_SCALE] = scale,
+    [TK_OP_SOFT_CAP] = soft_cap,
+    [TK_OP_ADD_EMBEDDING] = add_embedding,
+    [TK_OP_LAYER_PART] = take_layer_part,
+    [TK_OP_CLAMPED_SWIGLU] = clamped_swiglu,
 };
 
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)

@@ -107,6 +107,7 @@ static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_t
         .queries = tk_vk_row(r, 0, op->in, tokens.row).address,
         .outputs = tk_vk_row(r, 0, op->out, tokens.row).address,
         .partials = *partials,
+        .sinks = r->operands[op - r->model->ops].vector,
         .query_stride = tk_vk_stride(r, op->in),
         .output_stride = tk_vk_stride(r, op->out),
         .group = (uint32_t)(layer->n_heads / layer->n_kv_heads),
@@ -114,6 +115,7 @@ static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_t
         .n_splits = (uint32_t)TK_CEIL_DIV(n_pages, split_pages),
         .split_pages = (uint32_t)split_pages,
         .scale = op->scale,
+        .cap = op->cap,
     };
     *partials += partial_bytes(layer) * tokens.n_tokens * layer->n_heads * attention.n_splits;
     return attention;

@@ -24,7 +24,9 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
     case TK_OP_SWIGLU:
     case TK_OP_GEGLU:
     case TK_OP_ADD:
+    case TK_OP_SCALE:
     case TK_OP_SELECT: return op->in_width % 4 == 0;
+    case TK_OP_LAYER_PART: return op->out_width % 4 == 0;
     default: return false;
     }
 }

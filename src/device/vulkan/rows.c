@@ -29,6 +29,8 @@ static void combine(tk_vk_runner *r, int copy, tk_slot in, const tk_op *op, tk_r
 {
     struct tk_vk_rows rows = describe(r, copy, in, m, op, m.begin);
     rows.combination = combination;
+    rows.scale = op->kind == TK_OP_SCALE ? op->scale : 1;
+    if (op->kind == TK_OP_LAYER_PART) rows.inputs += sizeof(float) * (size_t)op->layer * op->out_width;
     tk_vk_stream_order(r->stream, TK_VK_SLOT(in), TK_VK_SLOT(op->out));
     tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_COMBINE},
                           (tk_vk_grid){TK_CEIL_DIV((int)rows.width, TK_VK_THREADS), tk_range_size(m), 1}, &rows,

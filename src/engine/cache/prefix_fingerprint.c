@@ -58,6 +58,7 @@ static void mix_operations(uint64_t *hash, const tk_model *model)
     }
     for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
         MIX_NUMBERS(hash, op->kind, op->in, op->other, op->out, op->matrix, op->norm_width, op->rope, op->scale);
+        if (op->cap > 0) MIX_NUMBERS(hash, op->cap);
         if (op->vector) mix(hash, op->vector, op->vector_floats * sizeof *op->vector);
     }
     const tk_recurrent_shape *shape = &model->recurrent;
@@ -67,6 +68,7 @@ static void mix_operations(uint64_t *hash, const tk_model *model)
     if (model->experts.count) MIX_NUMBERS(hash, model->experts.n_chosen, model->experts.normalized);
     for (const tk_rope *rope = model->ropes; rope < model->ropes + model->n_ropes; rope++) {
         MIX_NUMBERS(hash, rope->dims, rope->adjacent, rope->magnitude);
+        if (rope->growth_step) MIX_NUMBERS(hash, rope->growth, rope->growth_step);
         mix(hash, rope->frequencies, (size_t)rope->dims / 2 * sizeof *rope->frequencies);
     }
 }

@@ -8,7 +8,7 @@
 /* A line gives the function that builds the model, and then three names:
  *   - its general.architecture in a GGUF, which may be its model_type too;
  *   - another model_type, or NULL;
- *   - the model_type of a multimodal model that has it as its text_config, or NULL. */
+ *   - the model_type of a multimodal model that has it as its text_config, or Ollama's name for it, or NULL. */
 #define TK_ARCHITECTURES(X)                                               \
     X(tk_llama_build, "llama", NULL, NULL)                                \
     X(tk_mistral_build, "mistral", NULL, NULL)                            \
@@ -19,9 +19,17 @@
     X(tk_qwen3moe_build, "qwen3moe", "qwen3_moe", NULL)                   \
     X(tk_qwen35_build, "qwen35", "qwen3_5_text", "qwen3_5")               \
     X(tk_qwen35moe_build, "qwen35moe", "qwen3_5_moe_text", "qwen3_5_moe") \
-    X(tk_bert_build, "bert", NULL, NULL) \
-    X(tk_roberta_build, "xlm-roberta", "roberta", NULL) \
-    X(tk_nomic_bert_build, "nomic-bert", "nomic_bert", NULL) \
+    X(tk_gemma2_build, "gemma2", NULL, NULL)                              \
+    X(tk_gemma4_build, "gemma4", "gemma4_text", "gemma4")                 \
+    X(tk_smollm3_build, "smollm3", NULL, NULL)                            \
+    X(tk_granite_build, "granite", NULL, NULL)                            \
+    X(tk_mistral3_build, "mistral3", "ministral3", "mistral3")            \
+    X(tk_lfm2_build, "lfm2", NULL, NULL)                                  \
+    X(tk_lfm2moe_build, "lfm2moe", "lfm2_moe", NULL)                      \
+    X(tk_gpt_oss_build, "gpt-oss", "gpt_oss", "gptoss")                   \
+    X(tk_bert_build, "bert", NULL, NULL)                                  \
+    X(tk_roberta_build, "xlm-roberta", "roberta", NULL)                   \
+    X(tk_nomic_bert_build, "nomic-bert", "nomic_bert", NULL)              \
     X(tk_gemma3_build, "gemma-embedding", NULL, NULL)
 
 #define TK_DECLARE_ARCHITECTURE(build, ...) void build(tk_builder *b);
@@ -29,7 +37,15 @@ TK_ARCHITECTURES(TK_DECLARE_ARCHITECTURE)
 
 /* Parts that later architectures kept. */
 void tk_llama_layer(tk_builder *b);
+void tk_llama_layer_with_rope(tk_builder *b, int rope);
+void tk_llama_attention(tk_builder *b, int rope);
+tk_hyperparameters tk_llama_with_biases(const tk_builder *b, tk_hyperparameters defaults);
 void tk_qwen2_windows(tk_builder *b);
 void tk_qwen3_attention(tk_builder *b);
+void tk_gemma_add_normed(tk_builder *b, tk_weight norm); /* RESIDUAL += that norm of BRANCH */
+void tk_gemma_attend(tk_builder *b, int rope);           /* from the projections to the residual */
+void tk_gemma_feed_forward(tk_builder *b);               /* from the residual to BRANCH */
+double tk_gemma_attention_scale(const tk_builder *b, int layers_of_27b);
+double tk_gemma_soft_cap(const tk_builder *b, const char *key, double fallback);
 
 #endif

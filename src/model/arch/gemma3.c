@@ -16,23 +16,27 @@ static void layer(tk_builder *b)
     tk_build_qkv(b, TK_SLOT_NORMED);
     tk_build_head_norm(b, TK_SLOT_QUERY, TK_WEIGHT_ATTN_Q_NORM);
     tk_build_head_norm(b, TK_SLOT_KEY, TK_WEIGHT_ATTN_K_NORM);
-    tk_build_attention(b, tk_build_layer(b)->window ? SLIDING_ROPE : FULL_ROPE);
-    tk_build_matmul(b, TK_SLOT_BRANCH, TK_SLOT_ATTENDED, TK_WEIGHT_ATTN_OUTPUT);
-    tk_build_norm(b, TK_SLOT_BRANCH, TK_SLOT_BRANCH, TK_WEIGHT_POST_ATTN_NORM);
-    tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
-
-    tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_PRE_FFN_NORM);
-    tk_build_feed_forward(b, TK_SLOT_BRANCH, TK_SLOT_NORMED);
-    tk_build_norm(b, TK_SLOT_BRANCH, TK_SLOT_BRANCH, TK_WEIGHT_POST_FFN_NORM);
-    tk_build_add(b, TK_SLOT_RESIDUAL, TK_SLOT_BRANCH);
+    tk_gemma_attend(b, tk_build_layer(b)->window ? SLIDING_ROPE : FULL_ROPE);
+    tk_gemma_feed_forward(b);
+    tk_gemma_add_normed(b, TK_WEIGHT_POST_FFN_NORM);
 }
 
-/* A GGUF does not record it. It is the usual one in every released model but the 27B, known by its depth. */
-static double attention_scale(const tk_builder *b)
+/* Ollama's files of the models with the long context leave out their RoPE factor. Any of these marks such a file. */
+static double unstated_rope_factor(const tk_builder *b)
 {
-    const tk_hyperparameters *p = &b->parameters;
-    if (!b->settings.gguf) return 1 / sqrt(tk_settings_never_null(&b->settings, "query_pre_attn_scalar", 256));
-    return p->n_layers == LAYERS_OF_27B ? 1 / sqrt((double)p->width / p->n_heads) : 0;
+    const tk_settings *settings = &b->settings;
+    if (!settings->gguf || b->parameters.context < 131072) return 1;
+    bool is_ollamas = !tk_settings_has(settings, "attention.layer_norm_rms_epsilon") ||
+                      tk_settings_has(settings, "mm.tokens_per_image") ||
+                      tk_settings_has(settings, "rope.global.freq_base") ||
+                      tk_settings_has(settings, "rope.local.freq_base") ||
+                      tk_gguf_find(settings->gguf, "tokenizer.ggml.add_padding_token") ||
+                      tk_gguf_find(settings->gguf, "tokenizer.ggml.add_unknown_token");
+    for (size_t i = 0; i < tk_model_file_tensor_count(b->binder.model_file); i++) {
+        const char *name = tk_model_file_tensor(b->binder.model_file, i)->name;
+        is_ollamas |= strncmp(name, "v.", 2) == 0 || strncmp(name, "mm.", 3) == 0;
+    }
+    return is_ollamas ? 8 : 1;
 }
 
 /* Ollama's EmbeddingGemma calls itself gemma3. */
@@ -61,8 +65,10 @@ void tk_gemma3_build(tk_builder *b)
                                    .norms_less_one = true};
     defaults.qkv_bias = defaults.attention_output_bias = tk_settings_flag(settings, "attention_bias", false);
     b->model->attends_both_ways = defaults.both_ways = attends_both_ways(b);
+    if (settings->gguf) defaults.features = TK_HAS_USUAL_EPSILON | TK_HAS_LOGIT_CAP; /* for Ollama's files */
     if (!tk_build_begin(b, defaults)) return;
-    b->parameters.attention_scale = attention_scale(b);
+    b->parameters.attention_scale = tk_gemma_attention_scale(b, LAYERS_OF_27B);
+    b->parameters.logit_cap = tk_gemma_soft_cap(b, "final_logit_softcapping", 0);
 
     tk_sliding_pattern pattern = {.window = tk_hyperparameters_window(settings, 4096), .period = 6};
     if (!settings->gguf && !tk_settings_has(settings, "layer_types"))
@@ -72,11 +78,16 @@ void tk_gemma3_build(tk_builder *b)
     const char *sharing_key = tk_settings_key(settings, "attention.shared_kv_layers", NULL);
     tk_build_shared_kv(b, tk_settings_int(settings, sharing_key, 0, 0, b->model->n_layers));
 
-    tk_rope_add(b, (tk_rope_options){.theta = 1e6, .layer_type = "full_attention"});
-    tk_rope_add(b,
-                (tk_rope_options){.theta = 1e4,
-                                  .theta_key = tk_settings_key(settings, "rope.freq_base_swa", "rope_local_base_freq"),
-                                  .layer_type = "sliding_attention",
-                                  .sliding = true});
+    /* The nested keys are Ollama's. */
+    const char *full_key = tk_settings_either(settings, "rope.freq_base", "rope.global.freq_base");
+    const char *sliding_key = tk_settings_either(settings, "rope.freq_base_swa", "rope.local.freq_base");
+    tk_rope_add(b, (tk_rope_options){.theta = 1e6,
+                                     .theta_key = tk_settings_key(settings, full_key, NULL),
+                                     .layer_type = "full_attention",
+                                     .linear_factor = unstated_rope_factor(b)});
+    tk_rope_add(b, (tk_rope_options){.theta = 1e4,
+                                     .theta_key = tk_settings_key(settings, sliding_key, "rope_local_base_freq"),
+                                     .layer_type = "sliding_attention",
+                                     .sliding = true});
     tk_build_decoder(b, sqrt(b->parameters.width), layer);
 }

@@ -40,8 +40,10 @@ static void build(tk_builder *b, tk_hyperparameters defaults)
     defaults.norms_less_one = defaults.has_rope_sections = defaults.has_draft_layers = true;
     defaults.tied = tk_settings_flag(&b->outer, "tie_word_embeddings", false);
     defaults.qkv_bias = defaults.attention_output_bias = tk_settings_flag(&b->settings, "attention_bias", false);
+    defaults.features = TK_HAS_RECURRENT_LAYERS;
     if (!tk_build_begin(b, defaults)) return;
     tk_delta_net_read(b);
+    tk_bind_respell(&b->binder, "ssm_dt.bias", "ssm_dt"); /* Ollama's */
     if (defaults.has_experts)
         tk_experts_read(b, (tk_experts){.count = 256, .n_chosen = 8, .normalized = true}, 512, 512);
     tk_rope_add(b, (tk_rope_options){.theta = 1e4, .partial = true, .usual_part = 0.25});

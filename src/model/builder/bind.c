@@ -1,6 +1,7 @@
 /* Finds a model's weights in a model file, and checks their shapes and types. */
 #include "model/builder/bind.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -62,7 +63,9 @@ void tk_bind_start(tk_binder *binder, const tk_model_file *model_file, const tk_
                           .has_weights = tk_model_file_tensor_count(model_file) > 0,
                           .declared_type = TK_F16};
     if (settings->gguf) return;
-    binder->awq_group = read_awq_group(settings);
+    const tk_settings quantization = tk_settings_within(settings, "quantization_config");
+    binder->has_mxfp4 = strcmp(tk_settings_word(&quantization, "quant_method", "").text, "mxfp4") == 0;
+    if (!binder->has_mxfp4) binder->awq_group = read_awq_group(settings);
     if (!binder->has_weights) binder->declared_type = read_declared_type(settings);
 }
 
@@ -75,16 +78,23 @@ typedef struct {
     char text[NAME_BYTES];
 } tensor_name;
 
-static tensor_name name_of(const char *module, const char *ending)
+static tensor_name name_of(const tk_binder *binder, const char *module, const char *ending)
 {
     tensor_name name;
     snprintf(name.text, sizeof name.text, "%s%s%s", module, ending ? "." : "", ending ? ending : "");
+    for (int i = 0; i < binder->n_respellings; i++) {
+        const tensor_name old = name;
+        const char *usual = binder->respellings[i].usual, *found = strstr(old.text, usual);
+        if (found)
+            snprintf(name.text + (found - old.text), sizeof name.text - (size_t)(found - old.text), "%s%s",
+                     binder->respellings[i].stored, found + strlen(usual));
+    }
     return name;
 }
 
 const tk_tensor *tk_bind_peek(const tk_binder *binder, const char *module, const char *ending)
 {
-    return tk_model_file_find(binder->model_file, name_of(module, ending).text);
+    return tk_model_file_find(binder->model_file, name_of(binder, module, ending).text);
 }
 
 typedef struct {
@@ -128,7 +138,7 @@ static const tk_tensor *take_shaped(tk_binder *binder, const char *module, const
     if (binder->first->status != TK_OK) return NULL;
     const tk_tensor *tensor = tk_bind_peek(binder, module, ending);
     if (!tensor) {
-        TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s is missing", name_of(module, ending).text);
+        TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s is missing", name_of(binder, module, ending).text);
         return NULL;
     }
     for (int i = 0; i < TK_MAX_DIMS; i++) {
@@ -219,9 +229,46 @@ tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_ro
 {
     tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
     if (!binder->has_weights) return matrix;
-    check_matrix_type(binder, name, NULL);
+    const tk_tensor *found = tk_bind_peek(binder, name, NULL);
+    const bool is_mxfp4 = found && found->type == TK_TYPE_OTHER && strcmp(found->type_name, "MXFP4") == 0;
+    if (!is_mxfp4) check_matrix_type(binder, name, NULL);
     matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){k, rows.total, count}, 3);
-    if (matrix.tensor) matrix.type = matrix.tensor->type;
+    if (matrix.tensor) matrix.type = is_mxfp4 ? TK_Q5_0 : matrix.tensor->type;
+    if (is_mxfp4) matrix.storage = TK_STORED_AS_MXFP4;
+    return matrix;
+}
+
+static const tk_tensor *take_bytes(tk_binder *binder, const char *name, const char *ending, const int64_t *dims,
+                                   int n_dims)
+{
+    char whole[NAME_BYTES];
+    snprintf(whole, sizeof whole, "%s%s", name, ending);
+    const tk_tensor *tensor = take_shaped(binder, whole, NULL, dims, n_dims);
+    if (tensor && strcmp(tensor->type_name, "U8") != 0)
+        TK_FAIL_FIRST(binder->first, TK_INVALID, "tensor %s has type %s: want U8", tensor->name, tensor->type_name);
+    return tensor;
+}
+
+tk_matrix tk_bind_gpt_oss_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count)
+{
+    tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
+    if (!binder->has_mxfp4) {
+        matrix.storage = TK_STORED_AS_COLUMNS;
+        if (!binder->has_weights) return matrix;
+        check_matrix_type(binder, name, NULL);
+        matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){rows.total, k, count}, 3);
+        if (matrix.tensor) matrix.type = matrix.tensor->type;
+        return matrix;
+    }
+    if (k % TK_MXFP4_WEIGHTS != 0)
+        TK_FAIL_FIRST(binder->first, TK_INVALID, "%s has %d inputs: want whole MXFP4 blocks of %d", name, k,
+                      TK_MXFP4_WEIGHTS);
+    matrix.type = TK_Q5_0;
+    matrix.storage = TK_STORED_AS_MXFP4;
+    if (!binder->has_weights) return matrix;
+    const int64_t dims[] = {TK_MXFP4_WEIGHTS / 2, k / TK_MXFP4_WEIGHTS, rows.total, count};
+    matrix.tensor = take_bytes(binder, name, "_blocks", dims, 4);
+    matrix.exponents = take_bytes(binder, name, "_scales", dims + 1, 3);
     return matrix;
 }
 
@@ -261,6 +308,12 @@ static float *read_floats(tk_binder *binder, const tk_tensor *tensor, tk_tensor_
 float *tk_bind_vector(tk_binder *binder, const char *module, const char *ending, tk_tensor_rows rows)
 {
     return binder->has_weights ? read_floats(binder, take(binder, module, ending, rows.total, 0), rows) : NULL;
+}
+
+float *tk_bind_vectors(tk_binder *binder, const char *name, int length, int count)
+{
+    if (!binder->has_weights) return NULL;
+    return read_floats(binder, take(binder, name, NULL, length, count), tk_all_rows(length * count));
 }
 
 float *tk_bind_filters(tk_binder *binder, const char *module, int taps, int n_channels)
@@ -307,13 +360,14 @@ bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix
     return same;
 }
 
-/* The image half of a multimodal model, and the RoPE tables that old transformers saved. */
+/* The image and sound parts of a multimodal model, and the RoPE tables that old transformers saved. */
 static bool is_irrelevant_to_text(const char *name)
 {
-    static const char *const parts[] = {"vision_tower.", "multi_modal_projector.", "model.visual.", ".rotary_emb."};
+    static const char *const parts[] = {"vision_tower.", "multi_modal_projector.", "model.visual.", "audio_tower.",
+                                        "embed_vision.", "embed_audio.",           ".rotary_emb."};
     for (size_t i = 0; i < TK_COUNT(parts); i++)
         if (strstr(name, parts[i])) return true;
-    return strncmp(name, "v.", 2) == 0 || strncmp(name, "mm.", 3) == 0;
+    return strncmp(name, "v.", 2) == 0 || strncmp(name, "a.", 2) == 0 || strncmp(name, "mm.", 3) == 0;
 }
 
 /* The layers that a model was trained with to guess further tokens. */
@@ -322,6 +376,17 @@ static bool is_draft(const tk_binder *binder, const char *name)
     if (strncmp(name, "blk.", 4) != 0) return strncmp(name, "mtp.", 4) == 0;
     const long layer = strtol(name + 4, NULL, 10);
     return layer >= binder->spare_layers.first && layer < binder->spare_layers.first + binder->spare_layers.count;
+}
+
+void tk_bind_respell(tk_binder *binder, const char *usual, const char *stored)
+{
+    for (size_t i = 0; i < tk_model_file_tensor_count(binder->model_file); i++) {
+        const char *name = tk_model_file_tensor(binder->model_file, i)->name;
+        if (strstr(name, usual) && !is_irrelevant_to_text(name) && !is_draft(binder, name)) return;
+    }
+    assert(binder->n_respellings < TK_MAX_RESPELLINGS);
+    binder->respellings[binder->n_respellings].usual = usual;
+    binder->respellings[binder->n_respellings++].stored = stored;
 }
 
 bool tk_bind_find_prefix(tk_binder *binder, const char *ending)

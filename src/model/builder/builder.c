@@ -35,13 +35,22 @@ static const tk_weight_name weight_names[] = {
     [TK_WEIGHT_SHARED_GATE] = {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
     [TK_WEIGHT_SHARED_UP] = {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
     [TK_WEIGHT_SHARED_DOWN] = {"ffn_down_shexp", "mlp.shared_expert.down_proj"},
+    [TK_WEIGHT_POST_DENSE_NORM] = {"post_ffw_norm_1", "post_feedforward_layernorm_1"},
+    [TK_WEIGHT_PRE_EXPERTS_NORM] = {"pre_ffw_norm_2", "pre_feedforward_layernorm_2"},
+    [TK_WEIGHT_POST_EXPERTS_NORM] = {"post_ffw_norm_2", "post_feedforward_layernorm_2"},
+    [TK_WEIGHT_INPUT_GATE] = {"inp_gate", "per_layer_input_gate"},
+    [TK_WEIGHT_INPUT_PROJECTION] = {"proj", "per_layer_projection"},
+    [TK_WEIGHT_POST_INPUT_NORM] = {"post_norm", "post_per_layer_input_norm"},
+    [TK_WEIGHT_CONVOLUTION_INPUT] = {"shortconv.in_proj", "conv.in_proj"},
+    [TK_WEIGHT_CONVOLUTION_OUTPUT] = {"shortconv.out_proj", "conv.out_proj"},
 };
 static const tk_weight_name qkv_name = {"attn_qkv", "self_attn.qkv_proj"};
 static const tk_weight_name gate_up_name = {"ffn_up", "mlp.gate_up_proj"};
 static const tk_weight_name embedding_name = {"token_embd", "embed_tokens"};
+static const tk_weight_name sinks_name = {"attn_sinks.weight", "self_attn.sinks"};
 static const tk_weight_name last_norm_name = {"output_norm", "norm"};
 
-static tk_module_name outer_module(const tk_builder *b, tk_weight_name name)
+tk_module_name tk_build_outer_module(const tk_builder *b, tk_weight_name name)
 {
     tk_module_name module;
     snprintf(module.text, sizeof module.text, "%s%s", b->body, tk_settings_key(&b->settings, name.gguf, name.folder));
@@ -60,7 +69,7 @@ tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name)
 
 tk_module_name tk_build_embedding_module(const tk_builder *b)
 {
-    return outer_module(b, embedding_name);
+    return tk_build_outer_module(b, embedding_name);
 }
 
 static bool failed(const tk_builder *b)
@@ -80,7 +89,7 @@ static void locate_language_model(tk_builder *b)
     for (size_t i = TK_COUNT(layouts); i-- > 0;) {
         b->body = layouts[i][0];
         b->head = layouts[i][1];
-        if (tk_bind_peek(&b->binder, outer_module(b, embedding_name).text, "weight")) return;
+        if (tk_bind_peek(&b->binder, tk_build_outer_module(b, embedding_name).text, "weight")) return;
     }
     /* Some versions of transformers repeat a part of the prefix each time that they save a model. */
     if (tk_bind_find_prefix(&b->binder, "embed_tokens.weight")) b->body = b->binder.prefix;
@@ -105,6 +114,8 @@ bool tk_build_begin(tk_builder *b, tk_hyperparameters defaults)
         b->head = "output";
         *p = (tk_hyperparameters){.n_vocab = gguf_vocabulary_size(b),
                                   .gelu = defaults.gelu,
+                                  .norm_epsilon = defaults.norm_epsilon,
+                                  .features = defaults.features,
                                   .both_ways = defaults.both_ways,
                                   .is_bert = defaults.is_bert,
                                   .has_experts = defaults.has_experts,
@@ -199,20 +210,34 @@ int tk_build_add_matrix(tk_builder *b, tk_matrix matrix)
     return model->n_matrices++;
 }
 
-static void append_norm(tk_builder *b, tk_op op, const char *module, int width)
+int tk_build_add_table(tk_builder *b, const char *module, int width)
 {
-    float *vector = tk_bind_vector(&b->binder, module, "weight", tk_all_rows(width));
-    if (vector && b->parameters.norms_less_one)
-        for (int i = 0; i < width; i++) vector[i] += 1;
+    if (tk_bind_peek(&b->binder, module, "qweight")) /* AWQ's tensors cannot be read a row at a time */
+        TK_FAIL_FIRST(b->settings.first, TK_UNSUPPORTED, "%s is quantised: want an embedding of floats", module);
+    return tk_build_add_matrix(b, tk_bind_matrix(&b->binder, module, width, tk_all_rows(b->parameters.n_vocab), false));
+}
+
+void tk_build_scaled_norm(tk_builder *b, tk_op op, const char *name, int width, double scale)
+{
+    float *vector = tk_bind_vector(&b->binder, name, NULL, tk_all_rows(width));
+    for (int i = 0; vector && i < width; i++)
+        vector[i] = (b->parameters.norms_less_one ? vector[i] + 1 : vector[i]) * (float)scale;
     op.vector = vector;
     op.vector_floats = op.norm_width = width;
     tk_build_append(b, op);
 }
 
+static void append_norm(tk_builder *b, tk_op op, const char *module, int width, double scale)
+{
+    char name[sizeof(tk_module_name) + sizeof ".weight"];
+    snprintf(name, sizeof name, "%s.weight", module);
+    tk_build_scaled_norm(b, op, name, width, scale);
+}
+
 void tk_build_norm(tk_builder *b, tk_slot out, tk_slot in, tk_weight weight)
 {
     const tk_weight_name name = weight_names[weight];
-    append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, out, in), tk_build_module(b, name).text, b->widths[in]);
+    append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, out, in), tk_build_module(b, name).text, b->widths[in], 1);
 }
 
 void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
@@ -220,7 +245,7 @@ void tk_build_head_norm(tk_builder *b, tk_slot slot, tk_weight weight)
     if (slot == TK_SLOT_KEY && shares_kv(b)) return;
     const tk_weight_name name = weight_names[weight];
     append_norm(b, tk_build_op(b, TK_OP_NORM, name.gguf, slot, slot), tk_build_module(b, name).text,
-                tk_build_layer(b)->head_dim);
+                tk_build_layer(b)->head_dim, 1);
 }
 
 static const float *bind_bias(tk_builder *b, const char *module, tk_tensor_rows rows, bool configured)
@@ -232,6 +257,7 @@ static const float *bind_bias(tk_builder *b, const char *module, tk_tensor_rows 
 static bool has_bias(const tk_hyperparameters *p, tk_weight weight)
 {
     if (weight == TK_WEIGHT_ATTN_Q || weight == TK_WEIGHT_ATTN_K || weight == TK_WEIGHT_ATTN_V) return p->qkv_bias;
+    if (weight == TK_WEIGHT_ROUTER) return p->features & TK_HAS_CLAMPED_EXPERTS;
     return weight == TK_WEIGHT_ATTN_OUTPUT ? p->attention_output_bias : p->ffn_bias;
 }
 
@@ -320,7 +346,7 @@ void tk_build_select(tk_builder *b, const char *name, tk_slot slot)
 
 void tk_build_attention(tk_builder *b, int rope)
 {
-    append_rope(b, "rope_q", TK_SLOT_QUERY, rope);
+    append_rope(b, "rope_q", TK_SLOT_QUERY, rope == 0 ? b->query_rope : rope);
     if (!shares_kv(b)) {
         append_rope(b, "rope_k", TK_SLOT_KEY, rope);
         tk_build_binary(b, TK_OP_KV_WRITE, "kv_write", TK_SLOT_KEY, TK_SLOT_VALUE);
@@ -331,8 +357,21 @@ void tk_build_attention(tk_builder *b, int rope)
     tk_op op = tk_build_op(b, TK_OP_ATTENTION, "attention", TK_SLOT_ATTENDED, TK_SLOT_QUERY);
     const double scale = b->parameters.attention_scale;
     op.scale = (float)(scale ? scale : 1 / sqrt(tk_build_layer(b)->head_dim));
+    op.cap = (float)b->parameters.score_cap;
+    if (b->parameters.features & TK_HAS_SINKS) {
+        op.vector_floats = tk_build_layer(b)->n_heads;
+        op.vector =
+            tk_bind_vector(&b->binder, tk_build_module(b, sinks_name).text, NULL, tk_all_rows(op.vector_floats));
+    }
     tk_build_append(b, op);
     b->stage = TK_STAGE_G2;
+}
+
+void tk_build_scale(tk_builder *b, const char *name, tk_slot slot, double scale)
+{
+    tk_op op = tk_build_op(b, TK_OP_SCALE, name, slot, slot);
+    op.scale = (float)scale;
+    tk_build_append(b, op);
 }
 
 void tk_build_add(tk_builder *b, tk_slot sum, tk_slot term)
@@ -375,14 +414,15 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
         p->attention_scale = tk_settings_positive(&b->settings, "attention.scale", TK_REQUIRED);
     if (b->settings.gguf && tk_settings_is_on(&b->settings, "embedding_scale"))
         embedding_scale = tk_settings_positive(&b->settings, "embedding_scale", TK_REQUIRED);
+    /* The residual is kept divided by the blocks' factor, so they need not apply it. Only norms read the residual. */
+    if (p->branch_scale > 0) {
+        embedding_scale /= p->branch_scale;
+        b->model->norm_epsilon = (float)(p->norm_epsilon / (p->branch_scale * p->branch_scale));
+    }
 
     const tk_tensor_rows vocabulary = tk_all_rows(p->n_vocab);
     tk_op embed = tk_build_op(b, TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
-    const tk_module_name embedding = outer_module(b, embedding_name);
-    if (tk_bind_peek(&b->binder, embedding.text, "qweight")) /* AWQ's tensors cannot be read a row at a time */
-        TK_FAIL_FIRST(b->settings.first, TK_UNSUPPORTED, "%s is quantised: want an embedding of floats",
-                      embedding.text);
-    embed.matrix = tk_build_add_matrix(b, tk_bind_matrix(&b->binder, embedding.text, p->width, vocabulary, false));
+    embed.matrix = tk_build_add_table(b, tk_build_outer_module(b, embedding_name).text, p->width);
     embed.scale = (float)embedding_scale;
     tk_build_append(b, embed);
 
@@ -394,7 +434,8 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     tk_op last_norm = tk_build_op(b, TK_OP_NORM, last_norm_name.gguf, TK_SLOT_NORMED, TK_SLOT_RESIDUAL);
     last_norm.gives_hidden = true;
     const bool is_ollamas = b->settings.gguf && tk_bind_peek(&b->binder, "norm", "weight"); /* in EmbeddingGemma */
-    append_norm(b, last_norm, is_ollamas ? "norm" : outer_module(b, last_norm_name).text, p->width);
+    append_norm(b, last_norm, is_ollamas ? "norm" : tk_build_outer_module(b, last_norm_name).text, p->width,
+                p->logit_divisor > 0 ? 1 / p->logit_divisor : 1);
     tk_build_pooler(b);
     if (b->model->pooler) {
         tk_bind_ignore(&b->binder, b->head);
@@ -405,4 +446,9 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     head.vector = bind_bias(b, b->head, vocabulary, false);
     head.vector_floats = p->n_vocab;
     tk_build_append(b, head);
+    if (p->logit_divisor > 0 && head.vector)
+        TK_FAIL_FIRST(b->settings.first, TK_UNSUPPORTED, "%s has a bias, and scaled logits may not", b->head);
+    tk_op cap = tk_build_op(b, TK_OP_SOFT_CAP, "logit_cap", TK_SLOT_LOGITS, TK_SLOT_LOGITS);
+    cap.cap = (float)p->logit_cap;
+    if (cap.cap > 0) tk_build_append(b, cap);
 }

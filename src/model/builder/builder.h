@@ -36,6 +36,17 @@ typedef enum {
     TK_WEIGHT_SHARED_GATE,
     TK_WEIGHT_SHARED_UP,
     TK_WEIGHT_SHARED_DOWN,
+    /* Experts beside a dense block. */
+    TK_WEIGHT_POST_DENSE_NORM,
+    TK_WEIGHT_PRE_EXPERTS_NORM,
+    TK_WEIGHT_POST_EXPERTS_NORM,
+    /* Per-layer embeddings. */
+    TK_WEIGHT_INPUT_GATE,
+    TK_WEIGHT_INPUT_PROJECTION,
+    TK_WEIGHT_POST_INPUT_NORM,
+    /* Short convolutions. */
+    TK_WEIGHT_CONVOLUTION_INPUT,
+    TK_WEIGHT_CONVOLUTION_OUTPUT,
 } tk_weight;
 
 typedef struct {
@@ -48,6 +59,7 @@ typedef struct {
     const char *body, *head; /* in a folder: the prefix of the layers' names, and the output head's name */
     int layer;
     int widths[TK_SLOT_COUNT]; /* of the slots in this layer */
+    int query_rope;            /* the rope that queries take in place of the first */
     tk_stage stage;
     bool outputs_only;
     size_t op_capacity, matrix_capacity;
@@ -91,6 +103,8 @@ void tk_build_attention(tk_builder *b, int rope);
 /* out = down(activation(gate(in)) * up(in)) */
 void tk_build_feed_forward(tk_builder *b, tk_slot out, tk_slot in);
 
+void tk_build_scale(tk_builder *b, const char *name, tk_slot slot, double scale);
+
 /* sum += term */
 void tk_build_add(tk_builder *b, tk_slot sum, tk_slot term);
 
@@ -113,6 +127,7 @@ typedef struct {
 
 /* Its full name in the present layer. */
 tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name);
+tk_module_name tk_build_outer_module(const tk_builder *b, tk_weight_name name); /* outside the layers */
 
 tk_module_name tk_build_embedding_module(const tk_builder *b);
 
@@ -123,6 +138,12 @@ void tk_build_begin_layer(tk_builder *b, int index);
 tk_op tk_build_op(const tk_builder *b, tk_op_kind kind, const char *name, tk_slot out, tk_slot in);
 void tk_build_append(tk_builder *b, tk_op op); /* takes ownership of the operation's vector */
 int tk_build_add_matrix(tk_builder *b, tk_matrix matrix);
+
+/* Adds a matrix with a row for each token, which is read a row at a time. */
+int tk_build_add_table(tk_builder *b, const char *module, int width);
+
+/* Appends a norm over runs of `width` values. Its vector is `scale` times the tensor of that name. */
+void tk_build_scaled_norm(tk_builder *b, tk_op op, const char *name, int width, double scale);
 
 typedef struct {
     tk_slot out;

@@ -6,15 +6,17 @@
 #include "base/memory.h"
 #include "base/util.h"
 
-enum { MAX_TAPS = 16 };
-
 static void read_kinds(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
     tk_model *model = b->model;
     bool recurs[TK_MAX_LAYERS] = {false};
     const char *key = tk_settings_key(settings, "attention.recurrent_layers", "layer_types");
-    if (tk_settings_has(settings, key)) {
+    bool is_marked = false; /* Ollama's files give such layers no KV heads */
+    for (int i = 0; i < model->n_layers; i++) is_marked |= recurs[i] = model->layers[i].state == TK_STATE_RECURRENT;
+    if (is_marked) {
+        key = "attention.head_count_kv";
+    } else if (tk_settings_has(settings, key)) {
         tk_settings_flags(settings, key, "full_attention", "linear_attention",
                           model->n_layers + b->binder.spare_layers.count, recurs);
     } else {
@@ -58,8 +60,9 @@ static void read_sizes(const tk_settings *settings, tk_recurrent_shape *shape)
                            heads_in_size);
     shape->value_dim = size / heads_in_size;
     shape->taps =
-        read_size(settings, tk_settings_key(settings, "ssm.conv_kernel", "linear_conv_kernel_dim"), 4, 1, MAX_TAPS);
-    shape->tiled = settings->gguf != NULL; /* the converter reorders the value heads */
+        read_size(settings, tk_settings_key(settings, "ssm.conv_kernel", "linear_conv_kernel_dim"), 4, 1, TK_MAX_TAPS);
+    /* llama.cpp's converter reorders the value heads, and Ollama's says whether it did. */
+    shape->tiled = settings->gguf && tk_settings_flag(settings, "ssm.v_head_reordered", true);
 }
 
 void tk_delta_net_read(tk_builder *b)

@@ -25,9 +25,15 @@ tk_layer tk_hyperparameters_layer(const tk_settings *settings, const tk_hyperpar
     const char *kv_key = tk_settings_key(settings, "attention.head_count_kv", "num_key_value_heads");
     const char *ffn_key = tk_settings_key(settings, "feed_forward_length", "intermediate_size");
     tk_layer layer = {.head_dim = p->head_dim};
-    if (!p->has_experts)
+    if (!p->has_experts || p->features & TK_HAS_DENSE_BLOCKS)
         layer.ffn_width = read_layer_size(settings, ffn_key, index, p->n_layers, p->ffn_width, TK_MAX_WIDTH);
     layer.n_heads = read_layer_size(settings, heads_key, index, p->n_layers, p->n_heads, TK_MAX_HEADS);
+    if (settings->gguf && p->features & TK_HAS_RECURRENT_LAYERS && tk_settings_is_list(settings, kv_key) &&
+        !tk_settings_layer_int(settings, kv_key, index, p->n_layers, TK_REQUIRED, 0, TK_MAX_HEADS)) {
+        layer.state = TK_STATE_RECURRENT;
+        layer.n_kv_heads = 1; /* unused, but others divide by it */
+        return layer;
+    }
     const bool has_own = !p->n_kv_heads || tk_settings_is_null(settings, kv_key); /* each head has its own keys */
     layer.n_kv_heads =
         read_layer_size(settings, kv_key, index, p->n_layers, has_own ? layer.n_heads : p->n_kv_heads, TK_MAX_HEADS);
@@ -36,7 +42,7 @@ tk_layer tk_hyperparameters_layer(const tk_settings *settings, const tk_hyperpar
     return layer;
 }
 
-static int read_head_dim(const tk_settings *settings, const char *key, int fallback)
+int tk_hyperparameters_head_dim(const tk_settings *settings, const char *key, int fallback)
 {
     const int size = tk_settings_int(settings, key, fallback, 2, TK_MAX_HEAD_DIM);
     if (size >= 2 && size <= TK_MAX_HEAD_DIM && size % 2 == 0) return size;
@@ -54,10 +60,11 @@ static void require_key_length(const tk_settings *settings, const char *key, int
 static void read_heads(const tk_settings *settings, tk_hyperparameters *p)
 {
     p->n_heads = tk_hyperparameters_layer(settings, p, 0).n_heads;
-    p->head_dim = read_head_dim(settings, tk_settings_key(settings, "attention.key_length", "head_dim"),
-                                p->head_dim ? p->head_dim : p->width / p->n_heads);
+    p->head_dim = tk_hyperparameters_head_dim(settings, tk_settings_key(settings, "attention.key_length", "head_dim"),
+                                              p->head_dim ? p->head_dim : p->width / p->n_heads);
     const char *sliding_key = tk_settings_key(settings, "attention.key_length_swa", NULL);
-    p->sliding_head_dim = p->has_sliding_heads ? read_head_dim(settings, sliding_key, p->head_dim) : p->head_dim;
+    p->sliding_head_dim =
+        p->has_sliding_heads ? tk_hyperparameters_head_dim(settings, sliding_key, p->head_dim) : p->head_dim;
     require_key_length(settings, "attention.value_length", p->head_dim);
     require_key_length(settings, sliding_key, p->sliding_head_dim);
     require_key_length(settings, "attention.value_length_swa", p->sliding_head_dim);
@@ -88,23 +95,27 @@ static void refuse_missing_features(const tk_settings *settings, const tk_hyperp
     if (!p->has_rope_sections) refuse_if_on(settings, "rope.dimension_sections", NULL, "multi-section RoPE");
     static const struct {
         const char *gguf_key, *json_key, *feature;
+        unsigned allowed_by;
     } features[] = {
-        {"attn_logit_softcapping", "attn_logit_softcapping", "soft-capping"},
-        {"final_logit_softcapping", "final_logit_softcapping", "soft-capping"},
-        {"attention.max_alibi_bias", NULL, "ALiBi"},
-        {"attention.clamp_kqv", NULL, "clamping Q, K and V"},
-        {"logit_scale", NULL, "scaling the logits"},
-        {"residual_scale", NULL, "scaling the residual"},
-        {"attention.rope_pattern", NULL, "RoPE in only some layers"},
-        {NULL, "per_layer_config", "a configuration for each layer"},
+        {"attn_logit_softcapping", "attn_logit_softcapping", "in this architecture, soft-capping", TK_HAS_SCORE_CAP},
+        {"final_logit_softcapping", "final_logit_softcapping", "in this architecture, soft-capping", TK_HAS_LOGIT_CAP},
+        {"attention.max_alibi_bias", NULL, "ALiBi", 0},
+        {"attention.clamp_kqv", NULL, "clamping Q, K and V", 0},
+        {"logit_scale", NULL, "scaling the logits", TK_HAS_FACTORS},
+        {"residual_scale", NULL, "scaling the residual", TK_HAS_FACTORS},
+        {"attention.rope_pattern", NULL, "RoPE in only some layers", 0},
+        {NULL, "per_layer_config", "a configuration for each layer", TK_HAS_LAYER_CONFIG},
     };
     for (size_t i = 0; i < TK_COUNT(features); i++)
-        refuse_if_on(settings, features[i].gguf_key, features[i].json_key, features[i].feature);
+        if (!(p->features & features[i].allowed_by))
+            refuse_if_on(settings, features[i].gguf_key, features[i].json_key, features[i].feature);
     if (settings->gguf && tk_gguf_find(settings->gguf, "prism.hadamard.version"))
         TK_FAIL_FIRST(settings->first, TK_UNSUPPORTED,
                       "prism.hadamard.version is set: rotated weights are not supported");
     if (p->both_ways || p->is_bert) return;
-    refuse_if_on(settings, NULL, "use_bidirectional_attention", "attention that is not causal");
+    const char *both_ways = json_string_value(json_object_get(settings->json, "use_bidirectional_attention"));
+    if (!both_ways || strcmp(both_ways, "vision") != 0) /* which leaves text causal */
+        refuse_if_on(settings, NULL, "use_bidirectional_attention", "attention that is not causal");
     const char *causal_key = tk_settings_key(settings, "attention.causal", "is_causal");
     if (!tk_settings_flag(settings, causal_key, true))
         tk_settings_refuse(settings, causal_key, TK_UNSUPPORTED, "attention that is not causal is not supported");
@@ -128,7 +139,8 @@ void tk_hyperparameters_read(const tk_settings *settings, tk_hyperparameters *p)
     const char *epsilon_key = p->is_bert
                                   ? tk_settings_key(settings, "attention.layer_norm_epsilon", "layer_norm_eps")
                                   : tk_settings_key(settings, "attention.layer_norm_rms_epsilon", "rms_norm_eps");
-    p->norm_epsilon = tk_settings_never_null(settings, epsilon_key, settings->gguf ? TK_REQUIRED : p->norm_epsilon);
+    p->norm_epsilon = tk_settings_never_null(
+        settings, epsilon_key, settings->gguf && !(p->features & TK_HAS_USUAL_EPSILON) ? TK_REQUIRED : p->norm_epsilon);
     p->tied = settings->gguf || tk_settings_flag(settings, "tie_word_embeddings", p->tied);
 }
 

@@ -1,4 +1,4 @@
-/* Rotary position embedding: plain, linear, Llama 3, YaRN and LongRoPE, with transformers' definitions. */
+/* Rotary position embedding: plain, linear, proportional, Llama 3, YaRN and LongRoPE, as transformers defines them. */
 #include "model/builder/rope.h"
 
 #include <limits.h>
@@ -16,6 +16,7 @@ typedef struct {
     double theta, magnitude;
     float divisors[MAX_FREQUENCIES], long_divisors[MAX_FREQUENCIES];
     bool has_long;
+    bool truncates; /* YaRN's ramp, where the settings do not say */
 } rope_settings;
 
 static double plain_frequency(const rope_settings *rope, int j)
@@ -65,11 +66,15 @@ static double yarn_index(const rope_settings *rope, double turns)
 
 static void scale_yarn(rope_settings *rope, const tk_settings *scaling, double factor, int *context)
 {
-    const char *fast_key = tk_settings_key(scaling, "rope.scaling.yarn_beta_fast", "beta_fast");
-    const char *slow_key = tk_settings_key(scaling, "rope.scaling.yarn_beta_slow", "beta_slow");
+    /* The shorter GGUF keys are Ollama's. */
+    const char *fast_key = tk_settings_key(
+        scaling, tk_settings_either(scaling, "rope.scaling.yarn_beta_fast", "rope.scaling.beta_fast"), "beta_fast");
+    const char *slow_key = tk_settings_key(
+        scaling, tk_settings_either(scaling, "rope.scaling.yarn_beta_slow", "rope.scaling.beta_slow"), "beta_slow");
     double low = yarn_index(rope, positive_unless_zero(scaling, fast_key, 32));
     double high = yarn_index(rope, positive_unless_zero(scaling, slow_key, 1));
-    if (tk_settings_flag(scaling, tk_settings_key(scaling, "rope.scaling.yarn_truncate", "truncate"), true)) {
+    if (tk_settings_flag(scaling, tk_settings_key(scaling, "rope.scaling.yarn_truncate", "truncate"),
+                         rope->truncates)) {
         low = floor(low);
         high = ceil(high);
     }
@@ -113,7 +118,7 @@ static tk_settings find_json_scaling(const tk_settings *settings, const tk_rope_
         new = tk_settings_within(&new, options->layer_type);
     } else if (tk_settings_has(&new, "full_attention") || tk_settings_has(&new, "sliding_attention")) {
         tk_settings_refuse(settings, "rope_parameters", TK_UNSUPPORTED,
-                           "an entry for each layer type is supported only for gemma3");
+                           "an entry for each layer type is supported only for gemma3 and gemma4");
     }
     if (!tk_settings_has(&new, "rope_theta"))
         *theta = tk_settings_never_null(settings, options->theta_key ? options->theta_key : "rope_theta", *theta);
@@ -137,10 +142,24 @@ static void read_json_dims(rope_settings *rope, const tk_settings *settings, con
         rope->dims = dims;
 }
 
+static void turn_in_proportion(rope_settings *rope, const tk_settings *scaling, double usual_part)
+{
+    const double part = fmin(tk_settings_positive(scaling, "partial_rotary_factor", usual_part), 1);
+    scale_linearly(rope, tk_settings_positive(scaling, "factor", 1));
+    for (int j = (int)(part * rope->dims / 2); j < rope->dims / 2; j++) rope->divisors[j] = INFINITY;
+}
+
 static void read_json(rope_settings *rope, tk_builder *builder, const tk_rope_options *options)
 {
     const tk_settings *settings = &builder->settings;
     const tk_settings scaling = find_json_scaling(settings, options, &rope->theta);
+    if (options->must_be_stated && !json_object_size(scaling.json))
+        tk_settings_refuse(settings, "rope_parameters", TK_INVALID, "want RoPE's type and settings");
+    if (options->is_proportional &&
+        strcmp(tk_settings_word(&scaling, "rope_type", "proportional").text, "proportional") == 0) {
+        turn_in_proportion(rope, &scaling, scaling.json ? 1 : 0.25);
+        return;
+    }
     read_json_dims(rope, tk_settings_has(&scaling, "partial_rotary_factor") ? &scaling : settings, options);
     const char *original_key = "original_max_position_embeddings";
     rope->original_context = tk_settings_int(tk_settings_has(settings, original_key) ? settings : &scaling,
@@ -164,7 +183,8 @@ static void read_json(rope_settings *rope, tk_builder *builder, const tk_rope_op
                            "the supported RoPE types are default, linear, llama3, yarn, longrope");
 }
 
-static void read_gguf_yarn(rope_settings *rope, const tk_settings *settings, double factor, int *context)
+static void read_gguf_yarn(rope_settings *rope, const tk_settings *settings, double factor, bool has_mscale,
+                           int *context)
 {
     scale_yarn(rope, settings, factor, context);
     /* The converter stores either of two settings here: attention_factor, which is the magnitude and at least 1, or
@@ -172,8 +192,12 @@ static void read_gguf_yarn(rope_settings *rope, const tk_settings *settings, dou
     const double stated = positive_unless_zero(settings, "rope.scaling.yarn_attn_factor", 0);
     if (stated >= 1) rope->magnitude = stated;
 
-    const char *multiplier_key = "rope.scaling.yarn_log_multiplier", *mix_key = "rope.scaling.yarn_ext_factor";
-    if (tk_settings_is_on(settings, multiplier_key))
+    const char *multiplier_key =
+        tk_settings_either(settings, "rope.scaling.yarn_log_multiplier", "rope.scaling.mscale_all_dim");
+    const char *mix_key = "rope.scaling.yarn_ext_factor";
+    if (has_mscale && stated < 1)
+        rope->magnitude /= yarn_magnitude(factor, positive_unless_zero(settings, multiplier_key, 0));
+    else if (!has_mscale && tk_settings_is_on(settings, multiplier_key))
         tk_settings_refuse(settings, multiplier_key, TK_UNSUPPORTED, "this variant of YaRN is not supported");
     if (tk_settings_positive(settings, mix_key, 1) != 1)
         tk_settings_refuse(settings, mix_key, TK_UNSUPPORTED, "this variant of YaRN is not supported");
@@ -207,13 +231,14 @@ static void read_gguf(rope_settings *rope, tk_builder *builder, const tk_rope_op
     if (tk_settings_is_on(settings, original_key))
         rope->original_context = tk_settings_int(settings, original_key, TK_REQUIRED, 2, INT_MAX);
     const double factor =
-        positive_unless_zero(settings, "rope.scaling.factor", positive_unless_zero(settings, "rope.scale_linear", 1));
-    const tk_word type = tk_settings_word(settings, "rope.scaling.type", "linear");
+        positive_unless_zero(settings, "rope.scaling.factor",
+                             positive_unless_zero(settings, "rope.scale_linear", fmax(options->linear_factor, 1)));
+    const tk_word type = tk_settings_word(settings, "rope.scaling.type", options->is_exact_yarn ? "yarn" : "linear");
     const bool longrope = strcmp(type.text, "longrope") == 0;
     if (strcmp(type.text, "linear") == 0)
         scale_linearly(rope, factor);
     else if (strcmp(type.text, "yarn") == 0)
-        read_gguf_yarn(rope, settings, factor, &builder->parameters.context);
+        read_gguf_yarn(rope, settings, factor, options->has_mscale, &builder->parameters.context);
     else if (!longrope && strcmp(type.text, "none") != 0)
         tk_settings_refuse(settings, "rope.scaling.type", TK_UNSUPPORTED,
                            "the supported RoPE types are none, linear, yarn, longrope");
@@ -247,7 +272,8 @@ void tk_rope_add(tk_builder *builder, tk_rope_options options)
     const bool gguf = builder->settings.gguf;
     rope_settings rope = {.dims = options.sliding ? parameters->sliding_head_dim : parameters->head_dim,
                           .theta = options.theta,
-                          .magnitude = 1};
+                          .magnitude = 1,
+                          .truncates = !(gguf && options.is_exact_yarn)};
     rope.original_context = options.original_context && !gguf ? options.original_context : parameters->context;
     scale_linearly(&rope, 1);
     (gguf ? read_gguf : read_json)(&rope, builder, &options);
@@ -262,4 +288,25 @@ void tk_rope_add(tk_builder *builder, tk_rope_options options)
     if (!rope.has_long) return;
     out->long_frequencies = tabulate(&rope, rope.long_divisors, first);
     out->short_context = rope.original_context;
+}
+
+void tk_rope_add_for_queries(tk_builder *builder, double growth, int step)
+{
+    tk_model *model = builder->model;
+    tk_first_error *first = builder->settings.first;
+    const tk_rope *keys = &model->ropes[0];
+    if (keys->dims != builder->parameters.head_dim || keys->long_frequencies)
+        TK_FAIL_FIRST(first, TK_UNSUPPORTED,
+                      "queries that grow with their position need RoPE on whole heads, and no LongRoPE");
+    if (first->status != TK_OK) return;
+    builder->query_rope = model->n_ropes++;
+    tk_rope *queries = &model->ropes[builder->query_rope];
+    *queries = *keys;
+    queries->growth = (float)growth;
+    queries->growth_step = step;
+    queries->frequencies = tk_calloc(keys->dims / 2, sizeof *keys->frequencies);
+    if (queries->frequencies)
+        memcpy(queries->frequencies, keys->frequencies, keys->dims / 2 * sizeof *keys->frequencies);
+    else
+        TK_FAIL_FIRST_MEMORY(first);
 }

@@ -31,6 +31,12 @@ bool tk_settings_has(const tk_settings *settings, const char *key);
 bool tk_settings_is_null(const tk_settings *settings, const char *key);
 bool tk_settings_is_list(const tk_settings *settings, const char *key);
 
+/* `key`, unless only its other spelling is set. */
+static inline const char *tk_settings_either(const tk_settings *settings, const char *key, const char *other)
+{
+    return !tk_settings_has(settings, key) && tk_settings_has(settings, other) ? other : key;
+}
+
 int tk_settings_int(const tk_settings *settings, const char *key, int fallback, int min, int max);
 /* The same for a setting that is one number for all `count` layers, or a list with one for each. */
 int tk_settings_layer_int(const tk_settings *settings, const char *key, int layer, int count, int fallback, int min,

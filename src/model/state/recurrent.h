@@ -7,6 +7,10 @@
 
 #include "model/state/kv.h"
 
+enum { TK_MAX_TAPS = 16, TK_CONVOLVED_CHANNELS = 128 };
+
+/* A layer that only convolves has a key_dim of 0, and so no matrix. Its value heads are runs of up to
+ * TK_CONVOLVED_CHANNELS channels. */
 typedef struct {
     int n_layers; /* 0 in a model with attention alone */
     int n_key_heads, n_value_heads, key_dim, value_dim;

@@ -5,11 +5,22 @@
 #include "base/error.h"
 #include "file/tensor/tensor.h"
 
+typedef enum {
+    TK_STORED_AS_ROWS,
+    TK_STORED_AS_COLUMNS, /* floats, with an output's weights down a column */
+    TK_STORED_AS_MXFP4,   /* which is read as Q5_0 */
+} tk_matrix_storage;
+
+enum { TK_MXFP4_WEIGHTS = 32 }; /* in a block */
+
 typedef struct {
     tk_type type; /* below TK_TYPE_COUNT; k is a whole number of its blocks */
     int k, n;
     const tk_tensor *tensor; /* NULL in a model without weights */
     int first_row;           /* where this matrix starts in a tensor that joins several (Phi-3) */
+    bool is_interleaved;     /* it has every other row from there on */
+    tk_matrix_storage storage;
+    const tk_tensor *exponents; /* of MXFP4's blocks, where a folder keeps them apart */
 
     /* For TK_AWQ128 (awq_group is a multiple of 128) and TK_AWQ32 (of 32): `tensor` is qweight, I32 [k][N/8];
      * these are qzeros, I32 [k/awq_group][N/8], and scales, any float type, [k/awq_group][N]. */

@@ -4,6 +4,7 @@
 #include "kernel/block.h"
 #include "model/weights/awq.h"
 #include "model/weights/quantize.h"
+#include "model/weights/rows.h"
 
 static size_t row_bytes(const tk_matrix *matrix)
 {
@@ -13,13 +14,9 @@ static size_t row_bytes(const tk_matrix *matrix)
 /* Enough to be worth a system call, and little enough to still be in the second-level cache when it is packed. */
 static int rows_in_part(const tk_matrix *matrix)
 {
+    if (matrix->storage == TK_STORED_AS_COLUMNS) /* any part takes a read for each input */
+        return TK_ROUND_UP(matrix->n, TK_PANEL_COLUMNS);
     return TK_PANEL_COLUMNS * (int)TK_MAX(1, (128 << 10) / tk_panel_bytes(matrix->type, matrix->k));
-}
-
-static tk_status read_rows(const tk_matrix *matrix, int first, int count, void *out, tk_error *err)
-{
-    const uint64_t offset = (uint64_t)(matrix->first_row + first) * row_bytes(matrix);
-    return tk_tensor_read(matrix->tensor, offset, (size_t)count * row_bytes(matrix), out, err);
 }
 
 int tk_pack_parts(const tk_matrix *from)
@@ -41,7 +38,7 @@ tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, voi
     const int first = part * rows_in_part(from), count = TK_MIN(rows_in_part(from), from->n - first);
     float *floats = scratch;
     uint8_t *rows = (uint8_t *)(floats + from->k);
-    TK_TRY(read_rows(from, first, count, rows, err));
+    TK_TRY(tk_matrix_read_rows(from, first, count, rows, err));
     *digest += tk_hash_bulk(rows, (size_t)count * row_bytes(from), (uint64_t)part);
     if (!to) return TK_OK;
 
@@ -63,7 +60,7 @@ tk_status tk_matrix_row(const tk_matrix *matrix, const tk_packed *packed, int ro
     if (packed->panels)
         tk_panel_row(packed->type, tk_packed_panel(packed, row), row % TK_PANEL_COLUMNS, packed->k, scratch);
     else
-        TK_TRY(read_rows(matrix, row, 1, scratch, err));
+        TK_TRY(tk_matrix_read_rows(matrix, row, 1, scratch, err));
     tk_row_to_float(packed->panels ? packed->type : matrix->type, scratch, matrix->k, out);
     return TK_OK;
 }

@@ -56,6 +56,8 @@ mat4 score(uvec2 page, uint head, uint position, uvec4 begins, uvec4 ends)
         scores += outerProduct(queries[row_quad * DIM + dim],
                                unpack_halves(Words2(page).at[head + key_at(DIM, lane, dim)]));
     scores = sum_slices(scores);
+    if (p.cap > 0) // clamped, since some drivers' tanh overflows into NaN
+        [[unroll]] for (uint i = 0; i < 4; i++) scores[i] = p.cap * tanh(clamp(scores[i] / p.cap, -10.0, 10.0));
     [[unroll]] for (uint i = 0; i < 4; i++)
         scores[i] = mix(vec4(NOTHING), scores[i], lessThan(position + 4 * lane + i - begins, ends - begins));
     return scores;
@@ -79,6 +81,7 @@ void finish(uint row, uint quad, vec4 sums, float largest, float total)
     uint token = row / p.group;
     if (slice != 0 || token >= p.span.n_tokens || quad >= DIM / 4) return;
     if (p.n_splits == 1) {
+        total += sink_weight(p.sinks, head_of(row), largest);
         Outputs(p.outputs).at[token * p.output_stride + head_of(row) * DIM / 4 + quad] = sums / total;
         return;
     }

@@ -1,5 +1,5 @@
 #version 450
-// Sums and gated activations that no matmul has fused.
+// Sums, scaled copies and gated activations that no matmul has fused.
 #include "common.glsl"
 
 layout(push_constant) uniform Parameters { tk_vk_rows p; };
@@ -8,5 +8,6 @@ void main()
 {
     uint i = gl_GlobalInvocationID.x, row = gl_WorkGroupID.y;
     if (i < p.width)
-        store(p.outputs, row * p.output_stride + i, p.combination, Inputs(p.inputs).at[row * p.input_stride + i]);
+        store(p.outputs, row * p.output_stride + i, p.combination,
+              p.scale * Inputs(p.inputs).at[row * p.input_stride + i]);
 }

@@ -35,6 +35,12 @@ vec4 combine(uint combination, vec4 held, vec4 result)
     return held / (1.0 + exp(min(-exponent, 80.0))) * result;
 }
 
+// What a head's sink adds to the total of a softmax.
+float sink_weight(tk_vk_address sinks, uint head, float largest)
+{
+    return sinks == tk_vk_address(0) ? 0.0 : exp(min(Inputs(sinks).at[head / 4][head % 4] - largest, 80.0));
+}
+
 void store(tk_vk_address rows, uint index, uint combination, vec4 result)
 {
     if (combination != TK_VK_STORE) result = combine(combination, Outputs(rows).at[index], result);

@@ -70,6 +70,7 @@ struct tk_vk_rows {
     uint32_t input_stride, output_stride;
     uint32_t combination;
     float epsilon;
+    float scale; /* of the inputs that are combined */
 };
 
 struct tk_vk_rope {
@@ -94,10 +95,11 @@ struct tk_vk_attention {
     tk_vk_span span;
     tk_vk_address queries, outputs;
     tk_vk_address partials; /* by token, head and split: the weighted sums, then the softmax's state */
+    tk_vk_address sinks;    /* one for each head; zero for none */
     uint32_t query_stride, output_stride;
     uint32_t group, window; /* query heads for each KV head; 0 for no window */
     uint32_t n_splits, split_pages;
-    float scale;
+    float scale, cap;
 };
 
 #endif

@@ -21,5 +21,6 @@ void main()
         sums += share * Inputs(p.partials).at[at + quad];
         total += share * softmax.y;
     }
+    total += sink_weight(p.sinks, head, largest);
     Outputs(p.outputs).at[token * p.output_stride + head * DIM / 4 + quad] = sums / total;
 }
