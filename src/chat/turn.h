@@ -20,7 +20,7 @@
 
 /* Every field is as the client sent it, and is checked here. All but `messages` may be NULL or JSON null. */
 typedef struct {
-    const json_t *messages;        /* text parts are joined, other parts refused; see docs/tools.md for roles */
+    const json_t *messages;        /* text parts are joined, others refused; roles: docs/reference/tools.md */
     const json_t *tools;           /* [{"type": "function", "function": {"name", "parameters", "strict", ...}}] */
     const json_t *tool_choice;     /* "auto", "none", "required" or {"type": "function", "function": {"name"}} */
     const json_t *response_format; /* {"type": "text" | "json_object" | "json_schema", "json_schema": {"schema"}} */

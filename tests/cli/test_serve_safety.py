@@ -37,7 +37,7 @@ class Access(ServerTest):
         self.fails("absent.jinja", "serve", LLAMA, "--port", 0, "--chat-template-file", "absent.jinja")
 
     def test_the_manual_names_every_option(self):
-        manuals = "".join((ROOT / f"docs/{page}.md").read_text() for page in ["server", "commands", "routing"])
+        manuals = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
         for name in re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds("serve", "--help").stdout, re.MULTILINE):
             self.assertTrue(re.search(f"`{name}[` ]", manuals), name)
 

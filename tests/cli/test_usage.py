@@ -9,7 +9,7 @@ from decimal import Decimal
 from harness import LLAMA, PATIENCE_S, ROOT, CommandTest, byte_tokens, capped
 
 COMMANDS = ["run", "tokenize", "bench", "perplexity", "pull", "tune", "explain", "roofline", "report"]
-MANUAL = (ROOT / "docs/commands.md").read_text()
+MANUAL = (ROOT / "docs/reference/commands.md").read_text()
 
 
 class Usage(CommandTest):
@@ -29,7 +29,7 @@ class Usage(CommandTest):
             self.assertRegex(text, rf"{option}\b.*\(default: the model's, or {value}\)")
 
     def test_the_manual_names_every_option(self):
-        manual = MANUAL + (ROOT / "docs/report.md").read_text()
+        manual = MANUAL + (ROOT / "docs/reference/report.md").read_text()
         for command in [*COMMANDS, "calibrate", "doctor"]:
             names = re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds(command, "--help").stdout, re.MULTILINE)
             self.assertIn("--json", names)

@@ -1,4 +1,4 @@
-"""What each tiny model is. Between them they use every option that docs/models.md lists."""
+"""What each tiny model is. Between them they use every option that docs/reference/models.md lists."""
 
 from dataclasses import dataclass, field
 

@@ -29,7 +29,7 @@ int tk_study_first_alike(const tk_costs *costs, const tk_micro_batch *pass, int 
 bool tk_study_can_run(const tk_planner *planner, int device, int op);
 double tk_study_alone_seconds(const tk_planner *planner, int op, int rows, int device);
 
-/* Parts of results, as docs/commands.md gives them: a matmul's weights; each matmul's crossovers; and a matmul's
+/* Parts of results (docs/reference/commands.md): a matmul's weights; each matmul's crossovers; and a matmul's
  * speedup as `other` takes more of it from the home device. */
 json_t *tk_study_weights(const tk_costs *costs, int op);
 json_t *tk_study_crossovers(const tk_planner *planner);

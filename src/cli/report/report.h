@@ -1,4 +1,4 @@
-/* What the files of `troika report` share. The report is gathered as JSON (docs/report.md), and drawn from that. */
+/* What the files of `troika report` share. It is gathered as JSON (docs/reference/report.md), and drawn from that. */
 #ifndef TK_REPORT_H
 #define TK_REPORT_H
 

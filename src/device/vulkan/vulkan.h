@@ -1,4 +1,4 @@
-/* GPUs, through Vulkan. docs/gpu.md has the design. */
+/* GPUs, through Vulkan. docs/reference/gpu.md has the design. */
 #ifndef TK_VULKAN_H
 #define TK_VULKAN_H
 

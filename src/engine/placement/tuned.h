@@ -1,4 +1,4 @@
-/* Tuned plans as files (docs/overlap.md): one for each model, chip, set of devices and range of prompt lengths. */
+/* Tuned plans as files (docs/design/overlap.md): one per model, chip, set of devices and range of prompt lengths. */
 #ifndef TK_TUNED_H
 #define TK_TUNED_H
 

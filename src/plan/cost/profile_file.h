@@ -1,4 +1,4 @@
-/* Profiles as JSON (docs/profiles.md): built in, or in a file. */
+/* Profiles as JSON (docs/reference/profiles.md): built in, or in a file. */
 #ifndef TK_PROFILE_FILE_H
 #define TK_PROFILE_FILE_H
 

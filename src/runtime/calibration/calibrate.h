@@ -1,4 +1,4 @@
-/* Measures the profile of a machine's devices (docs/profiles.md). */
+/* Measures the profile of a machine's devices (docs/reference/profiles.md). */
 #ifndef TK_CALIBRATE_H
 #define TK_CALIBRATE_H
 

@@ -1,5 +1,5 @@
-/* Compiles a JSON Schema into a grammar rule, every text of which is a valid instance. docs/tools.md lists the keywords
- * and the limits. */
+/* Compiles a JSON Schema into a grammar rule, every text of which is a valid instance. docs/reference/tools.md lists
+ * the keywords and the limits. */
 #ifndef TK_SCHEMA_H
 #define TK_SCHEMA_H
 
