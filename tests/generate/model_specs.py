@@ -225,6 +225,7 @@ SPECS = {
     "gemma2": converted(
         text(
             "gemma2",
+            rope_theta=1e4,  # the converter records no other
             head_dim=16,
             query_pre_attn_scalar=16,
             sliding_window=24,
@@ -278,6 +279,27 @@ SPECS = {
         ),
         *({f"{part}_multiplier": 1.0} for part in ("embedding", "attention", "residual")),
         {"logits_scaling": 1.0},
+    ),
+    "granite4": converted(
+        text(
+            "granitemoehybrid",
+            layer_types=["attention"] * 2,
+            position_embedding_type="rope",
+            num_local_experts=0,
+            num_experts_per_tok=0,
+            intermediate_size=32,
+            shared_intermediate_size=32,
+            mamba_n_heads=4,
+            mamba_d_head=16,
+            mamba_n_groups=1,
+            mamba_d_state=4,
+            mamba_d_conv=4,
+            mamba_expand=2,
+            attention_multiplier=0.3,
+            residual_multiplier=0.263,
+            tie_word_embeddings=True,
+        ),
+        {"position_embedding_type": "nope"},
     ),
     "ministral3": converted(
         text("ministral3", head_dim=16, rope_parameters=MINISTRAL_ROPE, tie_word_embeddings=True),

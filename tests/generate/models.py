@@ -188,7 +188,7 @@ def mistakes(model, spec):
     if text.get("sliding_window") and text.get("use_sliding_window", True):
         yield "window + 1", changed(sliding_window=text["sliding_window"] + 1)
 
-    if "num_experts_per_tok" in text:
+    if text.get("num_experts_per_tok"):
         yield "one expert fewer", changed(num_experts_per_tok=text["num_experts_per_tok"] - 1)
     if "linear_key_head_dim" in text:
         for part in ("A_log", "dt_bias", "conv1d.weight"):

@@ -119,6 +119,8 @@ int main(void)
         {"smollm3.gguf", "smollm3", FLOAT_TOLERANCE, 0},
         {"granite", "granite", FLOAT_TOLERANCE, 0},
         {"granite.gguf", "granite", FLOAT_TOLERANCE, 0},
+        {"granite4", "granite4", FLOAT_TOLERANCE, 0},
+        {"granite4.gguf", "granite4", FLOAT_TOLERANCE, 0},
         {"ministral3", "ministral3", FLOAT_TOLERANCE, 0},
         {"ministral3.gguf", "ministral3", FLOAT_TOLERANCE, 0},
         {"lfm2", "lfm2", FLOAT_TOLERANCE, 0},

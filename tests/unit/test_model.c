@@ -386,6 +386,8 @@ static void refuses_bad_configs_by_name(void **state)
         {"gemma4", "'per_layer_config': {'1': {'head_dim': 32}}", TK_UNSUPPORTED, "one head size for each kind"},
         {"gemma4", "'per_layer_config': {'1': {'sliding_window': 4}}", TK_UNSUPPORTED, "a layer may set only"},
         {"smollm3", "'use_sliding_window': true", TK_UNSUPPORTED, "only without a window"},
+        {"granite4", "'layer_types': ['attention', 'mamba']", TK_UNSUPPORTED, "Mamba layers are not supported"},
+        {"granite4", "'num_local_experts': 8", TK_UNSUPPORTED, "a mixture of experts"},
         {"granite", "'residual_multiplier': 0", TK_INVALID, "residual_multiplier is 0"},
         {"ministral3", "'rope_parameters': '-'", TK_INVALID, "rope_parameters is missing"},
         {"lfm2", "'conv_bias': true", TK_UNSUPPORTED, "a convolution's bias"},

@@ -293,14 +293,17 @@ typedef struct {
     const char *model, *pre, *merge; /* NULL leaves the key out */
     const char *id_key;
     uint32_t id, type_of_ab;
+    const char *architecture;
 } gguf_spec;
 
 static tk_status load_gguf(gguf_spec spec)
 {
     static const char *const spellings[] = {"a", "b", "ab", "[PAD3]"};
     tk_buffer file = {0};
-    gguf_begin(&file, 0, 2 + !!spec.model + !!spec.pre + !!spec.merge + !!spec.id_key);
-    const char *const strings[][2] = {{"tokenizer.ggml.model", spec.model}, {"tokenizer.ggml.pre", spec.pre}};
+    gguf_begin(&file, 0, 2 + !!spec.model + !!spec.pre + !!spec.merge + !!spec.id_key + !!spec.architecture);
+    const char *const strings[][2] = {{"tokenizer.ggml.model", spec.model},
+                                      {"tokenizer.ggml.pre", spec.pre},
+                                      {"general.architecture", spec.architecture}};
     for (size_t i = 0; i < TK_COUNT(strings); i++) {
         if (!strings[i][1]) continue;
         gguf_put_key(&file, strings[i][0], GGUF_STRING);
@@ -336,6 +339,19 @@ static void gguf_names_its_ends_and_pads_its_vocabulary(void **state)
     tk_tokenizer_piece(tokenizer, 3, &size);
     assert_int_equal(size, 0);
     assert_string_equal(encode("ab[PAD3]", 0, 0), "2");
+}
+
+/* Ollama's files name no pre-tokenizer, or "default". */
+static void an_architecture_tells_an_unnamed_pre_tokenizer(void **state)
+{
+    (void)state;
+    static const char *const architectures[] = {"gptoss", "mistral3", "lfm2", "qwen3", "qwen35"};
+    for (size_t i = 0; i < 2 * TK_COUNT(architectures); i++) {
+        assert_ok(
+            load_gguf((gguf_spec){"gpt2", i % 2 ? "default" : NULL, "a b", .architecture = architectures[i / 2]}));
+        assert_string_equal(encode("ab", 0, 0), "2");
+    }
+    assert_fails(load_gguf((gguf_spec){"gpt2", "default", "a b", .architecture = "llama"}), TK_UNSUPPORTED, "default");
 }
 
 enum { NORMAL = 1, CONTROL = 3, USER_DEFINED = 4 };
@@ -514,6 +530,7 @@ int main(void)
         capped_test(a_constraint_allows_tokens_of_up_to_1024_bytes),
         capped_test(a_gguf_vocabulary_is_limited),
         cmocka_unit_test(a_bad_tokenizer_json_is_refused_by_name),
+        cmocka_unit_test(an_architecture_tells_an_unnamed_pre_tokenizer),
         cmocka_unit_test(gguf_names_its_ends_and_pads_its_vocabulary),
         cmocka_unit_test(turn_markers_count_whatever_their_type),
         cmocka_unit_test(tokens_that_start_another_file_end_a_turn),

@@ -81,7 +81,7 @@ static tk_status check_config(const tk_hub_repo *repo, const json_t *config, tk_
     if (repo->options->check_architecture) TK_TRY(repo->options->check_architecture(type, err));
     const json_t *quantization = json_object_get(config, "quantization_config");
     const char *method = json_string_value(json_object_get(quantization, "quant_method"));
-    if (method && strcasecmp(method, "awq") != 0)
+    if (method && strcasecmp(method, "awq") != 0 && strcmp(method, "mxfp4") != 0)
         return tk_fail(err, TK_UNSUPPORTED,
                        "the weights are quantised with %s, which troika does not run: use the model's original, AWQ "
                        "or GGUF repository",

@@ -22,7 +22,7 @@
     X(tk_gemma2_build, "gemma2", NULL, NULL)                              \
     X(tk_gemma4_build, "gemma4", "gemma4_text", "gemma4")                 \
     X(tk_smollm3_build, "smollm3", NULL, NULL)                            \
-    X(tk_granite_build, "granite", NULL, NULL)                            \
+    X(tk_granite_build, "granite", "granitemoehybrid", NULL)              \
     X(tk_mistral3_build, "mistral3", "ministral3", "mistral3")            \
     X(tk_lfm2_build, "lfm2", NULL, NULL)                                  \
     X(tk_lfm2moe_build, "lfm2moe", "lfm2_moe", NULL)                      \

@@ -103,7 +103,7 @@ static void refuse_missing_features(const tk_settings *settings, const tk_hyperp
         {"attention.clamp_kqv", NULL, "clamping Q, K and V", 0},
         {"logit_scale", NULL, "scaling the logits", TK_HAS_FACTORS},
         {"residual_scale", NULL, "scaling the residual", TK_HAS_FACTORS},
-        {"attention.rope_pattern", NULL, "RoPE in only some layers", 0},
+        {"attention.rope_pattern", NULL, "RoPE in only some layers", TK_HAS_ROPE_PATTERN},
         {NULL, "per_layer_config", "a configuration for each layer", TK_HAS_LAYER_CONFIG},
     };
     for (size_t i = 0; i < TK_COUNT(features); i++)

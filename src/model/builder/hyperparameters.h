@@ -20,6 +20,7 @@ enum {
     TK_HAS_SINKS = 1 << 6,
     TK_HAS_CLAMPED_EXPERTS = 1 << 7, /* gpt-oss's: with biases, and in a folder with gate and up interleaved */
     TK_HAS_USUAL_EPSILON = 1 << 8,   /* a GGUF need not state it */
+    TK_HAS_ROPE_PATTERN = 1 << 9,    /* a list of the layers that have RoPE, which the architecture reads */
 };
 
 typedef struct {

@@ -239,7 +239,8 @@ static void read_gguf(rope_settings *rope, tk_builder *builder, const tk_rope_op
         scale_linearly(rope, factor);
     else if (strcmp(type.text, "yarn") == 0)
         read_gguf_yarn(rope, settings, factor, options->has_mscale, &builder->parameters.context);
-    else if (!longrope && strcmp(type.text, "none") != 0)
+    else if (!longrope && *type.text && strcmp(type.text, "default") != 0 && /* Ollama writes these for none */
+             strcmp(type.text, "none") != 0)
         tk_settings_refuse(settings, "rope.scaling.type", TK_UNSUPPORTED,
                            "the supported RoPE types are none, linear, yarn, longrope");
     rope->magnitude *= tk_settings_positive(settings, "rope.scaling.attn_factor", 1);

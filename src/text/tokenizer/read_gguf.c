@@ -36,7 +36,7 @@ static const known_pre_tokenizer known_pre_tokenizers[] = {
     {.names = {"tekken", "pixtral"}, .patterns = {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
     {.names = {"gpt-4o"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
     {.names = {"smollm", "starcoder", "refact"}, .patterns = {TK_DIGIT_PATTERN, TK_GPT2_PATTERN}},
-    {.names = {"gpt-2", "roberta-bpe"}, .patterns = {TK_GPT2_PATTERN}},
+    {.names = {"gpt-2", "roberta-bpe", "granite-docling"}, .patterns = {TK_GPT2_PATTERN}},
     {.names = {"deepseek-coder"},
      .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", TK_DIGIT_PATTERN},
      .adds_bos = true},
@@ -81,13 +81,31 @@ static tk_status read_id(const tk_gguf *gguf, const char *key, size_t index, con
     return TK_OK;
 }
 
-/* Ollama's own files of these architectures name the wrong one. */
+static bool has_llama3_vocabulary(const tk_gguf *gguf)
+{
+    static const char END[] = "<|eot_id|>";
+    tk_gguf_string token;
+    return tk_gguf_text(tk_gguf_find(gguf, KEY("tokens")), 128009, &token) && token.size == strlen(END) &&
+           memcmp(token.data, END, token.size) == 0;
+}
+
+/* Ollama's converter writes "default" for a tokenizer that it does not know, and early files name none. Where all
+ * models of an architecture split alike, that says which it is. */
 static short_text read_pre_tokenizer_name(const tk_gguf *gguf)
 {
+    static const struct {
+        const char *architecture;
+        short_text name;
+    } usual[] = {
+        {"gptoss", {"gpt-4o"}}, {"gpt-oss", {"gpt-4o"}},   {"mistral3", {"tekken"}}, {"lfm2", {"lfm2"}},
+        {"lfm2moe", {"lfm2"}},  {"qwen2", {"qwen2"}},      {"qwen3", {"qwen2"}},     {"qwen3moe", {"qwen2"}},
+        {"qwen35", {"qwen35"}}, {"qwen35moe", {"qwen35"}},
+    };
     const short_text name = read_name(gguf, KEY("pre")), architecture = read_name(gguf, "general.architecture");
-    if (strcmp(architecture.text, "gptoss") == 0) return (short_text){"gpt-4o"};
-    if (strcmp(architecture.text, "mistral3") == 0 && strcmp(name.text, "default") == 0) return (short_text){"tekken"};
-    return name;
+    if (name.text[0] && strcmp(name.text, "default") != 0) return name;
+    for (size_t i = 0; i < TK_COUNT(usual); i++)
+        if (strcmp(architecture.text, usual[i].architecture) == 0) return usual[i].name;
+    return has_llama3_vocabulary(gguf) ? (short_text){"llama-bpe"} : name;
 }
 
 static tk_status choose_pre_tokenizer(const tk_gguf *gguf, const known_pre_tokenizer **out, tk_error *err)
