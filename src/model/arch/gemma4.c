@@ -22,31 +22,34 @@ static bool values_are_keys(const tk_builder *b)
     return !tk_build_layer(b)->window && tk_settings_flag(&b->settings, "attention_k_eq_v", false);
 }
 
-static void project_keys_and_values(tk_builder *b)
+static void norm_values(tk_builder *b, tk_slot projected)
 {
-    const bool are_same = values_are_keys(b);
-    tk_build_matmul(b, TK_SLOT_KEY, TK_SLOT_NORMED, TK_WEIGHT_ATTN_K);
-    if (!are_same) tk_build_matmul(b, TK_SLOT_VALUE, TK_SLOT_NORMED, TK_WEIGHT_ATTN_V);
-    tk_op norm = tk_build_op(b, TK_OP_NORM, "attn_v_norm", TK_SLOT_VALUE, are_same ? TK_SLOT_KEY : TK_SLOT_VALUE);
+    tk_op norm = tk_build_op(b, TK_OP_NORM, "attn_v_norm", TK_SLOT_VALUE, projected);
     norm.vector_floats = norm.norm_width = tk_build_layer(b)->head_dim;
     float *ones = tk_calloc((size_t)norm.norm_width, sizeof *ones);
     if (!ones) TK_FAIL_FIRST_MEMORY(b->settings.first);
     for (int i = 0; ones && i < norm.norm_width; i++) ones[i] = 1;
     norm.vector = ones;
     tk_build_append(b, norm);
-    tk_build_head_norm(b, TK_SLOT_KEY, TK_WEIGHT_ATTN_K_NORM);
 }
 
 static void attention(tk_builder *b)
 {
     tk_build_norm(b, TK_SLOT_NORMED, TK_SLOT_RESIDUAL, TK_WEIGHT_ATTN_NORM);
-    tk_build_matmul(b, TK_SLOT_QUERY, TK_SLOT_NORMED, TK_WEIGHT_ATTN_Q);
-    if (tk_build_layer(b)->state == TK_STATE_SHARED) { /* published files hold its unused weights */
+    if (tk_build_layer(b)->state == TK_STATE_SHARED) {
+        tk_build_qkv(b, TK_SLOT_NORMED);
+        /* Published files hold its unused weights. */
         tk_bind_ignore(&b->binder, tk_build_module(b, (tk_weight_name){"attn_k", "self_attn.k_"}).text);
         tk_bind_ignore(&b->binder, tk_build_module(b, (tk_weight_name){"attn_v", "self_attn.v_"}).text);
+    } else if (values_are_keys(b)) {
+        tk_build_matmul(b, TK_SLOT_QUERY, TK_SLOT_NORMED, TK_WEIGHT_ATTN_Q);
+        tk_build_matmul(b, TK_SLOT_KEY, TK_SLOT_NORMED, TK_WEIGHT_ATTN_K);
+        norm_values(b, TK_SLOT_KEY);
     } else {
-        project_keys_and_values(b);
+        tk_build_qkv(b, TK_SLOT_NORMED);
+        norm_values(b, TK_SLOT_VALUE);
     }
+    tk_build_head_norm(b, TK_SLOT_KEY, TK_WEIGHT_ATTN_K_NORM);
     tk_build_head_norm(b, TK_SLOT_QUERY, TK_WEIGHT_ATTN_Q_NORM);
     tk_gemma_attend(b, tk_build_layer(b)->window ? SLIDING_ROPE : FULL_ROPE);
 }

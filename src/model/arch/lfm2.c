@@ -79,6 +79,8 @@ static void read_convolutions(tk_builder *b)
     if (shape->n_layers == model->n_layers)
         tk_settings_refuse(settings, tk_settings_key(settings, "attention.head_count_kv", "layer_types"),
                            TK_UNSUPPORTED, "at least one layer must have attention");
+    if (tk_settings_is_on(settings, "attention.sliding_window"))
+        tk_settings_refuse(settings, "attention.sliding_window", TK_UNSUPPORTED, "LFM2 runs only without a window");
     if (tk_settings_flag(settings, "conv_bias", false))
         tk_settings_refuse(settings, "conv_bias", TK_UNSUPPORTED, "a convolution's bias is not supported");
 
