@@ -1,9 +1,12 @@
 #include "kernel/block.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/half.h"
 #include "base/util.h"
+
+enum { MXFP4_BIAS = 128 }; /* one more than the format's, since TK_MXFP4_VALUES are doubled */
 
 static int bits(uint32_t value, int first, int count)
 {
@@ -32,7 +35,6 @@ static int nibble(const uint8_t *codes, int i)
 
 TK_INLINE int value_of(tk_type type, const uint8_t *b, int i)
 {
-    static const int8_t iq4[16] = {TK_IQ4_VALUES};
     const int g = i / 32, l = i % 32;
     switch (type) {
     case TK_Q4_0: return nibble(b + 2, i) - 8;
@@ -45,8 +47,9 @@ TK_INLINE int value_of(tk_type type, const uint8_t *b, int i)
     case TK_Q5_K: return bits(b[48 + g / 2 * 32 + l], g % 2 * 4, 4) + 16 * bits(b[16 + l], g, 1);
     case TK_Q6_K:
         return bits(b[g / 4 * 64 + i % 64], g / 2 % 2 * 4, 4) + 16 * bits(b[128 + g / 4 * 32 + l], g % 4 * 2, 2) - 32;
-    case TK_IQ4_NL: return iq4[nibble(b + 2, i)];
-    case TK_IQ4_XS: return iq4[nibble(b + 8, i)];
+    case TK_IQ4_NL: return tk_levels_of(type)[nibble(b + 2, i)];
+    case TK_IQ4_XS: return tk_levels_of(type)[nibble(b + 8, i)];
+    case TK_MXFP4: return tk_levels_of(type)[nibble(b + 1, i)];
     default: return nibble(b + 4, i); /* Q4_1 and AWQ */
     }
 }
@@ -68,10 +71,25 @@ static int sub_minimum_of(tk_type type, const uint8_t *b, int s)
     return s < 4 ? bits(b[8 + s], 0, 6) : bits(b[8 + s], 4, 4) + 16 * bits(b[4 + s], 6, 2);
 }
 
+static float scale_of(tk_type type, const uint8_t *b)
+{
+    if (type == TK_MXFP4) return ldexpf(1, b[0] - MXFP4_BIAS);
+    return tk_f16_to_float(load_u16(b + tk_layout_of(type).halves_at));
+}
+
+void tk_block_set_scale(tk_type type, uint8_t *file_block, float scale)
+{
+    const uint16_t half = tk_f16_from_float(scale);
+    if (type == TK_MXFP4)
+        file_block[0] = scale == 0 ? 0 : (uint8_t)TK_MAX(ilogbf(scale) + MXFP4_BIAS, 0);
+    else
+        memcpy(file_block + tk_layout_of(type).halves_at, &half, sizeof half);
+}
+
 void tk_block_decode(tk_type type, const uint8_t *file_block, tk_block *out)
 {
     const tk_block_layout layout = tk_layout_of(type);
-    out->scale = tk_f16_to_float(load_u16(file_block + layout.halves_at));
+    out->scale = scale_of(type, file_block);
     out->minimum = layout.has_minimum ? tk_f16_to_float(load_u16(file_block + layout.halves_at + 2)) : 0;
     if (type == TK_AWQ32 || type == TK_AWQ128) out->minimum *= -out->scale;
 
@@ -141,10 +159,11 @@ TK_INLINE void move_blocks(tk_type type, uint8_t *row, uint8_t *panel, int colum
     const int block_bytes = tk_type_describe(type).block_bytes;
     for (int b = first; b < end; b++) {
         uint8_t *block = row + (size_t)b * block_bytes, *packed = panel + (size_t)b * block_bytes * TK_PANEL_COLUMNS;
+        if (type == TK_MXFP4) move(block, packed + column, 1, into_panel);
         for (int at = layout.halves_at; at < layout.halves_at + 2 * layout.n_halves; at += 2)
             move(block + at, packed + tk_packed_half(type, at, column), 2, into_panel);
 #pragma GCC unroll 64
-        for (int at = layout.words_at; at < layout.words_at + block_bytes - 2 * layout.n_halves; at += 4)
+        for (int at = layout.words_at; at < layout.words_at + block_bytes - tk_head_bytes(type); at += 4)
             move(block + at, packed + tk_packed_word(type, at, column), 4, into_panel);
         if (type == TK_Q5_0 || type == TK_Q5_1) {
             uint8_t *moved =
@@ -189,10 +208,12 @@ TK_INLINE void pack_by_fours(tk_type type, const uint8_t *rows, int k, uint8_t *
 {
     const tk_block_layout layout = tk_layout_of(type);
     const int block_bytes = tk_type_describe(type).block_bytes;
-    const int words_end = layout.words_at + block_bytes - 2 * layout.n_halves;
+    const int words_end = layout.words_at + block_bytes - tk_head_bytes(type);
     const size_t row_bytes = tk_type_row_bytes(type, (size_t)k);
     for (const uint8_t *block = rows; block < rows + row_bytes;
          block += block_bytes, panel += block_bytes * TK_PANEL_COLUMNS) {
+        for (int column = 0; type == TK_MXFP4 && column < TK_PANEL_COLUMNS; column++)
+            panel[column] = block[column * row_bytes];
         for (int at = layout.halves_at; at < layout.halves_at + 2 * layout.n_halves; at += 2)
 #pragma GCC unroll 16
             for (int column = 0; column < TK_PANEL_COLUMNS; column++)

@@ -17,6 +17,9 @@ typedef struct {
 /* For quantised types. */
 void tk_block_decode(tk_type type, const uint8_t *file_block, tk_block *out);
 
+/* Stores a block's main scale, as nearly as its quantised type can. That makes random bytes a block of sane weights. */
+void tk_block_set_scale(tk_type type, uint8_t *file_block, float scale);
+
 /* k weights of any type, from the file's form. */
 void tk_row_to_float(tk_type type, const uint8_t *row, int k, float *out);
 

@@ -1,9 +1,10 @@
 /* How weights and activations lie in memory for the matmul kernels. Neither depends on the instruction set.
  *
  * Weights: a panel is 16 outputs ("columns") over all of K. It is the file's own blocks, transposed: for each block,
- * every 16-bit field of the 16 columns side by side, then every 32-bit word side by side. So a panel is exactly as
- * large as its rows in the file, one vector lane owns one column, and a lane's word holds the codes of 4 inputs, which
- * is what the dot-product instructions take. Q5_0 and Q5_1 also have their fifth bits reordered (block.c). */
+ * every 16-bit field (or MXFP4's exponent byte) of the 16 columns side by side, then every 32-bit word side by side. So
+ * a panel is exactly as large as its rows in the file, one vector lane owns one column, and a lane's word holds the
+ * codes of 4 inputs, which is what the dot-product instructions take. Q5_0 and Q5_1 also have their fifth bits
+ * reordered (block.c). */
 #ifndef TK_LAYOUT_H
 #define TK_LAYOUT_H
 
@@ -93,7 +94,7 @@ TK_INLINE tk_block_layout tk_layout_of(tk_type type)
         [TK_Q4_K] = {0, 2, 4, 15, 0, 32, true},     [TK_Q5_K] = {0, 2, 4, 31, 0, 32, true},
         [TK_Q6_K] = {208, 1, 0, 63, 32, 16, false}, [TK_IQ4_NL] = {0, 1, 2, 255, 0, 0, false},
         [TK_IQ4_XS] = {0, 2, 4, 255, 0, 32, false}, [TK_AWQ32] = {0, 2, 4, 15, 0, 0, true},
-        [TK_AWQ128] = {0, 2, 4, 15, 0, 0, true},
+        [TK_AWQ128] = {0, 2, 4, 15, 0, 0, true},    [TK_MXFP4] = {0, 0, 1, 31, 16, 0, false},
     };
     return layouts[type];
 }
@@ -139,6 +140,12 @@ TK_INLINE size_t tk_panel_bytes(tk_type type, int k)
     return TK_PANEL_COLUMNS * tk_type_row_bytes(type, (size_t)k);
 }
 
+/* The bytes of a block that are not in words. */
+TK_INLINE int tk_head_bytes(tk_type type)
+{
+    return type == TK_MXFP4 ? 1 : 2 * tk_layout_of(type).n_halves;
+}
+
 /* Where a column's half or word lies in a packed block, given its offset in the file's block. */
 TK_INLINE int tk_packed_half(tk_type type, int offset, int column)
 {
@@ -147,11 +154,23 @@ TK_INLINE int tk_packed_half(tk_type type, int offset, int column)
 
 TK_INLINE int tk_packed_word(tk_type type, int offset, int column)
 {
-    const tk_block_layout layout = tk_layout_of(type);
-    return (layout.n_halves * 2 + offset - layout.words_at) * TK_PANEL_COLUMNS + column * 4;
+    return (tk_head_bytes(type) + offset - tk_layout_of(type).words_at) * TK_PANEL_COLUMNS + column * 4;
 }
 
-/* The values that IQ4_NL's and IQ4_XS's codes stand for. */
 #define TK_IQ4_VALUES -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+#define TK_MXFP4_VALUES 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
+
+/* In a type whose 4-bit codes are not evenly spaced, the 16 values that they stand for. Otherwise NULL. The layout's
+ * `largest_code` and `zero` then describe those values. */
+TK_INLINE const int8_t *tk_levels_of(tk_type type)
+{
+    static const int8_t iq4[16] = {TK_IQ4_VALUES}, mxfp4[16] = {TK_MXFP4_VALUES};
+    switch (type) {
+    case TK_IQ4_NL:
+    case TK_IQ4_XS: return iq4;
+    case TK_MXFP4: return mxfp4;
+    default: return NULL;
+    }
+}
 
 #endif

@@ -21,7 +21,11 @@ static void random_block(check *c, tk_type type, uint8_t *block)
     for (int i = 0; i < 1 + layout.has_minimum; i++) {
         const float value = ldexpf((float)tk_random_unit(&c->random) - 0.5F, -tk_random_int(&c->random, 0, 16));
         const uint16_t half = type == TK_BF16 ? (uint16_t)(tk_float_bits(value) >> 16) : tk_f16_from_float(value);
-        memcpy(block + layout.halves_at + 2 * i, type == TK_F32 ? (const void *)&value : &half, type == TK_F32 ? 4 : 2);
+        if (i == 0 && !tk_type_is_float(type))
+            tk_block_set_scale(type, block, value);
+        else
+            memcpy(block + layout.halves_at + 2 * i, type == TK_F32 ? (const void *)&value : &half,
+                   type == TK_F32 ? 4 : 2);
     }
 }
 

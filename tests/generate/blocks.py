@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-# Where a block keeps its f16 scale, and then its f16 minimum if it has one.
+# Where a block keeps its scale, and then its f16 minimum if it has one.
 TYPES = {
     "Q4_0": [0],
     "Q4_1": [0, 2],
@@ -22,6 +22,7 @@ TYPES = {
     "Q6_K": [208],
     "IQ4_NL": [0],
     "IQ4_XS": [0],
+    "MXFP4": [0],
 }
 
 
@@ -31,8 +32,11 @@ def random_blocks(rng, name, n_weights):
     return rng.integers(0, 256, (n_weights // block_weights, block_bytes), dtype=np.uint8)
 
 
-def set_scale(blocks, offset, values):
-    blocks[:, offset : offset + 2] = np.asarray(values, "<f2").reshape(-1, 1).view(np.uint8)
+def set_scale(blocks, name, offset, values):
+    if name == "MXFP4":
+        blocks[:, offset] = np.round(np.log2(np.abs(values))) + 128
+    else:
+        blocks[:, offset : offset + 2] = np.asarray(values, "<f2").reshape(-1, 1).view(np.uint8)
 
 
 def dequantize(blocks, name):
@@ -46,7 +50,7 @@ def main():
             blocks = random_blocks(rng, name, 512)
             for offset in offsets:
                 signs = rng.permutation([-1, 1] * (len(blocks) // 2))
-                set_scale(blocks, offset, signs * rng.uniform(0.001, 0.1, len(blocks)))
+                set_scale(blocks, name, offset, signs * rng.uniform(0.001, 0.1, len(blocks)))
             out.write(blocks.tobytes() + dequantize(blocks, name).astype("<f4").tobytes())
 
 

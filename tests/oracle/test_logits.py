@@ -145,7 +145,7 @@ def random_matrix(rng, kind, like):
 
     def values(*scales):
         for offset, scale in zip(offsets, scales, strict=False):
-            blocks.set_scale(data, offset, np.broadcast_to(scale, len(data)))
+            blocks.set_scale(data, kind, offset, np.broadcast_to(scale, len(data)))
         return blocks.dequantize(data, kind)
 
     minimum = -values(1, 0).mean() / values(0, 1).mean() if len(offsets) == 2 else 0

@@ -6,6 +6,7 @@
 #include "base/half.h"
 #include "base/random.h"
 #include "base/util.h"
+#include "kernel/block.h"
 #include "support/gguf_writer.h"
 #include "support/test.h"
 
@@ -35,8 +36,11 @@ static void put_block(writer *w, tk_type type, float scale)
     for (int i = 0; i < 1 + tk_layout_of(type).has_minimum; i++) {
         const float value = scale * (float)(2 * tk_random_unit(&w->random) - 1);
         const uint16_t half = type == TK_BF16 ? (uint16_t)(tk_float_bits(value) >> 16) : tk_f16_from_float(value);
-        memcpy(block + tk_layout_of(type).halves_at + 2 * i, type == TK_F32 ? (const void *)&value : &half,
-               type == TK_F32 ? 4 : 2);
+        if (i == 0 && !tk_type_is_float(type))
+            tk_block_set_scale(type, block, value);
+        else
+            memcpy(block + tk_layout_of(type).halves_at + 2 * i, type == TK_F32 ? (const void *)&value : &half,
+                   type == TK_F32 ? 4 : 2);
     }
     tk_buffer_append(&w->data, block, (size_t)tk_type_describe(type).block_bytes);
 }

@@ -20,7 +20,8 @@ static void for_each_row(void (*check)(tk_type type, const uint8_t *row, const f
     tk_buffer file = {0};
     assert_ok(tk_file_read(FIXTURE("blocks.bin"), TK_MIB, &file, &err));
     size_t at = 0;
-    for (tk_type type = TK_Q4_0; type <= TK_IQ4_XS; type++) {
+    for (tk_type type = TK_Q4_0; type < TK_TYPE_COUNT; type++) {
+        if (type == TK_AWQ32 || type == TK_AWQ128) continue;
         float values[K];
         memcpy(values, file.data + at + tk_type_row_bytes(type, K), sizeof values);
         check(type, (const uint8_t *)file.data + at, values);
@@ -92,6 +93,21 @@ static void quantised_weights_are_the_nearest_steps(void **state)
     }
 }
 
+static void mxfp4_has_every_exponent(void **state)
+{
+    (void)state;
+    const struct {
+        uint8_t exponent;
+        float weight;
+    } cases[] = {{0, 0x1p-128F}, {1, 0x1p-127F}, {100, 0x1p-28F}, {150, 0x1p22F}, {255, 0x1p127F}};
+    for (size_t i = 0; i < TK_COUNT(cases); i++) {
+        const uint8_t block[17] = {cases[i].exponent, 0x91};
+        float found[TK_GROUP];
+        tk_row_to_float(TK_MXFP4, block, TK_GROUP, found);
+        assert_true(found[0] == cases[i].weight && found[16] == -cases[i].weight);
+    }
+}
+
 static void every_half_survives_a_round_trip(void **state)
 {
     (void)state;
@@ -106,6 +122,7 @@ int main(void)
         cmocka_unit_test(every_type_decodes_exactly),
         cmocka_unit_test(the_reference_multiplies_the_files_weights),
         cmocka_unit_test(quantised_weights_are_the_nearest_steps),
+        cmocka_unit_test(mxfp4_has_every_exponent),
         cmocka_unit_test(every_half_survives_a_round_trip),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,7 @@
 #include "file/tensor/gguf.h"
 #include "support/gguf_writer.h"
 
-enum { TYPE_F32 = 0, TYPE_Q4_K = 12, TYPE_IQ2_XXS = 16, TYPE_MXFP4 = 39 };
+enum { TYPE_F32 = 0, TYPE_Q4_K = 12, TYPE_TQ2_0 = 35, TYPE_NVFP4 = 40 };
 
 static tk_buffer file;
 static tk_gguf *gguf;
@@ -175,8 +175,8 @@ static void expect_other_type(uint32_t type, const char *name, uint64_t size_byt
 static void types_that_do_not_run_keep_their_names(void **state)
 {
     (void)state;
-    expect_other_type(TYPE_IQ2_XXS, "IQ2_XXS", 132);
-    expect_other_type(TYPE_MXFP4, "MXFP4", 272);
+    expect_other_type(TYPE_TQ2_0, "TQ2_0", 132);
+    expect_other_type(TYPE_NVFP4, "NVFP4", 288);
     expect_other_type(4, "GGUF type 4", 0);
     expect_other_type(UINT32_MAX, "GGUF type 4294967295", 0);
 }

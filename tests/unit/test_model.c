@@ -524,12 +524,12 @@ static void refuses_bad_gguf_tensors(void **state)
     assert_fails(load_with_first_value("rope_freqs.weight", 0), TK_INVALID, "want positive values");
 
     const char *name = "blk.0.attn_q.weight";
-    const uint32_t mxfp4 = 39;
+    const uint32_t q8_1 = 9;
     tk_buffer file = read_fixture("llama", ".gguf");
-    patch(&file, name, strlen(name) + sizeof(uint32_t) + 2 * sizeof(uint64_t), &mxfp4, sizeof mxfp4);
+    patch(&file, name, strlen(name) + sizeof(uint32_t) + 2 * sizeof(uint64_t), &q8_1, sizeof q8_1);
     assert_fails(load_file(&file), TK_UNSUPPORTED,
-                 "tensor blk.0.attn_q.weight has type MXFP4: the supported types are F32, F16, BF16, Q4_0, Q4_1, Q5_0, "
-                 "Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS");
+                 "tensor blk.0.attn_q.weight has type Q8_1: the supported types are F32, F16, BF16, Q4_0, Q4_1, Q5_0, "
+                 "Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4");
 
     file = read_fixture("llama", ".gguf");
     patch(&file, "rope_freqs", 0, "rope_other", strlen("rope_other"));

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* X(NAME, name, inputs in a block, bytes in a block).
+/* X(NAME, name, inputs in a block, bytes in a block). New types go last, since stored caches know a type by its place.
  * The AWQ types occur in no file: they are AWQ's three tensors rearranged into rows of blocks, each an f16 scale,
  * an f16 zero point, then for every 32 inputs 16 bytes of codes in Q4_0's order. */
 #define TK_EACH_FLOAT_TYPE(X) \
@@ -26,7 +26,8 @@
     X(IQ4_NL, iq4_nl, 32, 18)     \
     X(IQ4_XS, iq4_xs, 256, 136)   \
     X(AWQ32, awq32, 32, 20)       \
-    X(AWQ128, awq128, 128, 68)
+    X(AWQ128, awq128, 128, 68)    \
+    X(MXFP4, mxfp4, 32, 17)
 #define TK_EACH_TYPE(X) TK_EACH_FLOAT_TYPE(X) TK_EACH_QUANTIZED_TYPE(X)
 
 typedef enum {

@@ -25,7 +25,7 @@ TK_INLINE void token_times_groups(tk_type type, const piece *work)
     do {
         const tk_record *record = record_of_group(work, work->records, group);
         const int g = (int)((size_t)group % TK_SLAB_GROUPS);
-        const int zero = tk_layout_of(type).zero;
+        const int zero = stored_zero(type);
         prefetch_share(type, work, group, TK_SLAB_GROUPS);
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -43,7 +43,7 @@ TK_INLINE void token_times_groups(tk_type type, const piece *work)
 
 TK_INLINE vi slab_products(packed weights, const tk_record *record)
 {
-    const int sub_block = tk_layout_of(weights.type).sub_block, zero = tk_layout_of(weights.type).zero;
+    const int sub_block = tk_layout_of(weights.type).sub_block, zero = stored_zero(weights.type);
     vi total = vi_splat(0), part;
     UNROLL
     for (int first = 0; first < TK_SLAB; first += 16) {

@@ -64,7 +64,7 @@ TK_INLINE void multiply_run(pair_sums sums, const vi *start, const uint8_t **cod
 
 TK_INLINE void unpack_codes(packed weights, int group, vu (*to)[PANEL_VECTORS], int v)
 {
-    const int8_t zero = (int8_t)tk_layout_of(weights.type).zero;
+    const int8_t zero = (int8_t)stored_zero(weights.type);
     UNROLL
     for (int quad = 0; quad < QUADS; quad += 2) {
         vu codes[2] = {(vu)((vb)raw_codes(weights, group, quad) - zero),

@@ -36,15 +36,6 @@ TK_INLINE vu nibbles(packed block, int offset, int quad)
     return byte_field(word(block, offset + quad % 4 * 4), quad / 4 * 4, 0, 4);
 }
 
-TK_INLINE vu iq4_values(vu codes)
-{
-    static const int8_t values[16] = {TK_IQ4_VALUES};
-    int8_t table[16];
-    UNROLL
-    for (int i = 0; i < 16; i++) table[i] = (int8_t)(SIGNED_CODES ? values[i] : values[i] ^ -128);
-    return byte_lookup(table, codes);
-}
-
 /* What decode_codes() leaves to be subtracted from each code. */
 TK_INLINE int code_offset(tk_type type)
 {
@@ -52,8 +43,25 @@ TK_INLINE int code_offset(tk_type type)
     return SIGNED_CODES ? 0 : layout.largest_code == 255 ? 128 : layout.zero;
 }
 
+/* What is to be subtracted from stored_codes(), where the products take signed weights. */
+TK_INLINE int stored_zero(tk_type type)
+{
+    return tk_levels_of(type) ? 0 : tk_layout_of(type).zero;
+}
+
+/* The codes of a type with levels, times `gain`. */
+TK_INLINE vu looked_up_codes(packed b, int g, int quad, int gain)
+{
+    uint8_t table __attribute__((vector_size(16)));
+    memcpy(&table, tk_levels_of(b.type), sizeof table);
+    table = (table + (uint8_t)code_offset(b.type)) * (uint8_t)gain;
+    return byte_lookup((const int8_t *)&table,
+                       nibbles(b, b.type == TK_IQ4_XS ? 8 + 16 * g : tk_head_bytes(b.type), quad));
+}
+
 TK_INLINE vu stored_codes(packed b, int g, int quad)
 {
+    if (tk_levels_of(b.type)) return looked_up_codes(b, g, quad, 1);
     const int l = 4 * quad;
     switch (b.type) {
     case TK_Q4_0: return nibbles(b, 2, quad);
@@ -68,8 +76,6 @@ TK_INLINE vu stored_codes(packed b, int g, int quad)
     case TK_Q6_K:
         return byte_field(word(b, g / 4 * 64 + g % 2 * 32 + l), g / 2 % 2 * 4, 0, 4) |
                byte_field(word(b, 128 + g / 4 * 32 + l), g % 4 * 2, 4, 2);
-    case TK_IQ4_NL: return iq4_values(nibbles(b, 2, quad));
-    case TK_IQ4_XS: return iq4_values(nibbles(b, 8 + 16 * g, quad));
     default: return nibbles(b, 4 + 16 * g, quad); /* Q4_1 and AWQ */
     }
 }
@@ -78,12 +84,20 @@ TK_INLINE vu stored_codes(packed b, int g, int quad)
 TK_INLINE vu decode_codes(packed slab, int group, int quad)
 {
     const vu codes = stored_codes(block_of_group(slab, group), group % groups_in_block(slab.type), quad);
-    return SIGNED_CODES ? (vu)((vb)codes - (int8_t)tk_layout_of(slab.type).zero) : codes;
+    return SIGNED_CODES ? (vu)((vb)codes - (int8_t)stored_zero(slab.type)) : codes;
+}
+
+/* The two smallest become zero. They are subnormal, which is slow, and stand for weights below 1e-37. */
+TK_INLINE vf mxfp4_scale(packed block)
+{
+    const vi exponents = vi_load_bytes((const int8_t *)block.at + block.column) & 255;
+    return (vf)(vi_max(exponents - 1, vi_splat(0)) << 23);
 }
 
 TK_INLINE vf decode_scale(packed slab, int group)
 {
-    return vf_load_f16(half(block_of_group(slab, group), 0));
+    const packed block = block_of_group(slab, group);
+    return slab.type == TK_MXFP4 ? mxfp4_scale(block) : vf_load_f16(half(block, 0));
 }
 
 TK_INLINE vf decode_minimum(packed slab, int group)

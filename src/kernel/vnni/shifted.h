@@ -18,6 +18,8 @@ TK_INLINE vu shifted_codes(tile t, int group, int quad, int v)
     if (!t.direct) return t.strip->codes[group * QUADS + quad][v];
     if (t.type == TK_Q4_0) /* in fewer instructions than the compiler finds */
         return byte_field(word(block_of_group(t.slab, group), 2 + quad % 4 * 4), quad / 4 * 4, 4, 4);
+    if (tk_levels_of(t.type))
+        return looked_up_codes(block_of_group(t.slab, group), group % groups_in_block(t.type), quad, code_gain(t.type));
     return decode_codes(t.slab, group, quad) * (uint32_t)code_gain(t.type);
 }
 

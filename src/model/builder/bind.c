@@ -163,8 +163,9 @@ static void check_type(tk_binder *binder, const tk_tensor *tensor, tk_type end)
     char supported[TK_TYPE_COUNT * 12];
     size_t used = 0;
     for (tk_type type = 0; type < end; type++)
-        used +=
-            snprintf(supported + used, sizeof supported - used, "%s%s", type ? ", " : "", tk_type_describe(type).name);
+        if (type != TK_AWQ32 && type != TK_AWQ128) /* no tensor has these */
+            used += snprintf(supported + used, sizeof supported - used, "%s%s", type ? ", " : "",
+                             tk_type_describe(type).name);
     TK_FAIL_FIRST(binder->first, TK_UNSUPPORTED, "tensor %s has type %s: the supported types are %s", tensor->name,
                   tensor->type_name, supported);
 }
@@ -178,7 +179,7 @@ static void check_float(tk_binder *binder, const tk_tensor *tensor)
 static void check_matrix_type(tk_binder *binder, const char *module, const char *ending)
 {
     check_type(binder, tk_bind_peek(binder, module, ending),
-               tk_model_file_gguf(binder->model_file) ? TK_AWQ32 : TK_BF16 + 1);
+               tk_model_file_gguf(binder->model_file) ? TK_TYPE_COUNT : TK_BF16 + 1);
 }
 
 static const tk_tensor *take_awq_words(tk_binder *binder, const char *module, const char *ending, int n, int n_rows)
@@ -229,12 +230,9 @@ tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_ro
 {
     tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
     if (!binder->has_weights) return matrix;
-    const tk_tensor *found = tk_bind_peek(binder, name, NULL);
-    const bool is_mxfp4 = found && found->type == TK_TYPE_OTHER && strcmp(found->type_name, "MXFP4") == 0;
-    if (!is_mxfp4) check_matrix_type(binder, name, NULL);
+    check_matrix_type(binder, name, NULL);
     matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){k, rows.total, count}, 3);
-    if (matrix.tensor) matrix.type = is_mxfp4 ? TK_Q5_0 : matrix.tensor->type;
-    if (is_mxfp4) matrix.storage = TK_STORED_AS_MXFP4;
+    if (matrix.tensor) matrix.type = matrix.tensor->type;
     return matrix;
 }
 
@@ -263,8 +261,8 @@ tk_matrix tk_bind_gpt_oss_stack(tk_binder *binder, const char *name, int k, tk_t
     if (k % TK_MXFP4_WEIGHTS != 0)
         TK_FAIL_FIRST(binder->first, TK_INVALID, "%s has %d inputs: want whole MXFP4 blocks of %d", name, k,
                       TK_MXFP4_WEIGHTS);
-    matrix.type = TK_Q5_0;
-    matrix.storage = TK_STORED_AS_MXFP4;
+    matrix.type = TK_MXFP4;
+    matrix.storage = TK_STORED_APART;
     if (!binder->has_weights) return matrix;
     const int64_t dims[] = {TK_MXFP4_WEIGHTS / 2, k / TK_MXFP4_WEIGHTS, rows.total, count};
     matrix.tensor = take_bytes(binder, name, "_blocks", dims, 4);

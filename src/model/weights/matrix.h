@@ -8,7 +8,7 @@
 typedef enum {
     TK_STORED_AS_ROWS,
     TK_STORED_AS_COLUMNS, /* floats, with an output's weights down a column */
-    TK_STORED_AS_MXFP4,   /* which is read as Q5_0 */
+    TK_STORED_APART,      /* MXFP4 in a folder: `tensor` has the codes, and `exponents` the rest */
 } tk_matrix_storage;
 
 enum { TK_MXFP4_WEIGHTS = 32 }; /* in a block */
@@ -20,7 +20,7 @@ typedef struct {
     int first_row;           /* where this matrix starts in a tensor that joins several (Phi-3) */
     bool is_interleaved;     /* it has every other row from there on */
     tk_matrix_storage storage;
-    const tk_tensor *exponents; /* of MXFP4's blocks, where a folder keeps them apart */
+    const tk_tensor *exponents;
 
     /* For TK_AWQ128 (awq_group is a multiple of 128) and TK_AWQ32 (of 32): `tensor` is qweight, I32 [k][N/8];
      * these are qzeros, I32 [k/awq_group][N/8], and scales, any float type, [k/awq_group][N]. */

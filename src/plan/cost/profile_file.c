@@ -183,6 +183,9 @@ static tk_status read_device(json_t *json, tk_device_profile *device, tk_error *
         return device->kind == TK_KIND_CPU && !device->matmul_only && device->convert_slowdown
                    ? TK_OK
                    : tk_fail(err, TK_INVALID, "\"converts_only\" needs a cpu with \"convert_slowdown\"");
+    /* Older profiles do not name the types that came after AWQ. */
+    for (int type = TK_AWQ128 + 1; device->kind == TK_KIND_CPU && type < TK_TYPE_COUNT; type++)
+        if (!device->rates[type].gmac_per_s) device->rates[type] = device->rates[TK_IQ4_XS];
     if (device->kind == TK_KIND_CPU && !takes_everything(device))
         return tk_fail(err, TK_INVALID, "a cpu must take every operation, type and shape");
     if (!device->gb_per_s) return tk_fail(err, TK_INVALID, "\"gb_per_s\" is missing");
