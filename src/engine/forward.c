@@ -19,8 +19,8 @@ tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens,
 static tk_status check_input(const tk_engine *engine, const tk_input *input, tk_error *err)
 {
     const tk_sequence *sequence = input->sequence;
-    if (input->n_logits < 0 || input->n_logits > input->n_tokens)
-        return tk_fail(err, TK_INVALID, "logits wanted for %d of %d tokens", input->n_logits, input->n_tokens);
+    if (input->n_outputs < 0 || input->n_outputs > input->n_tokens)
+        return tk_fail(err, TK_INVALID, "logits wanted for %d of %d tokens", input->n_outputs, input->n_tokens);
     if (input->n_tokens > engine->info.context - sequence->length)
         return tk_fail(err, TK_CONTEXT_FULL, "%lld tokens do not fit the context of %d",
                        (long long)sequence->length + input->n_tokens, engine->info.context);
@@ -149,9 +149,9 @@ static void pool(const tk_pass *pass, const float *rows, size_t width)
 {
     float *out = pass->hidden;
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs;
-         rows += input++->n_logits * width) {
-        if (!input->n_logits) continue;
-        const int count = pass->pooling == TK_POOL_MEAN ? input->n_logits : 1;
+         rows += input++->n_outputs * width) {
+        if (!input->n_outputs) continue;
+        const int count = pass->pooling == TK_POOL_MEAN ? input->n_outputs : 1;
         memcpy(out, rows, width * sizeof *out);
         for (int row = 1; row < count; row++)
             for (size_t i = 0; i < width; i++) out[i] += rows[row * width + i];
@@ -168,7 +168,7 @@ static tk_status run_pass(tk_engine *engine, const tk_pass *pass, attempt *at, t
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
         TK_TRY(check_input(engine, input, err));
         TK_TRY(tk_sequence_reserve(input->sequence, input->n_tokens, err));
-        n_outputs += (size_t)input->n_logits;
+        n_outputs += (size_t)input->n_outputs;
     }
     tk_pass_buffers *buffers = &engine->pass;
     const size_t width = (size_t)engine->model->width;

@@ -145,7 +145,7 @@ tk_input tk_generation_input(const tk_generation *generation)
         .sequence = generation->sequence,
         .tokens = generation->tokens + done,
         .n_tokens = known_tokens(generation) - done,
-        .n_logits = 1,
+        .n_outputs = 1,
     };
 }
 

@@ -24,7 +24,7 @@ static int tokens_left(const tk_pass_cursor *at)
 /* How many of the input's next `length` tokens want outputs. */
 static int outputs_in(const tk_pass_cursor *at, int length)
 {
-    return TK_MAX(TK_MIN(at->input->n_logits - (tokens_left(at) - length), length), 0);
+    return TK_MAX(TK_MIN(at->input->n_outputs - (tokens_left(at) - length), length), 0);
 }
 
 /* The depth is that at which one sequence would need as much attention. */

@@ -34,7 +34,7 @@ typedef struct {
     tk_sequence *sequence; /* at most once in a pass */
     const int32_t *tokens;
     int n_tokens;
-    int n_logits; /* outputs of any kind are wanted for the last this many tokens */
+    int n_outputs; /* outputs are wanted for the last this many tokens */
 
     /* If not NULL, a row of the model's width for each token, which is used as it is. `tokens` may then hold any
      * numbers. The prefix cache knows a token by its number alone, so they must tell apart whatever the state depends

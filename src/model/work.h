@@ -35,16 +35,17 @@ typedef struct {
 typedef struct {
     const tk_span *spans;
     int n_spans;
-    int n_rows, n_outputs; /* the spans' lengths, and their n_outputs, summed */
-    float *logits;         /* n_outputs rows of n_vocab */
-    int first_row;         /* where its activations lie in the workspace */
-    int lane;              /* below TK_MAX_LANES; those in flight have different lanes, in the order of their rows */
+    int n_rows, n_outputs;      /* the spans' lengths, and their n_outputs, summed */
+    float *logits;              /* n_outputs rows of n_vocab */
+    int first_row;              /* where its activations lie in the workspace */
+    int track;                  /* those in flight have different tracks, in the order of their rows */
     tk_expert_routing *routing; /* of the layer that it has reached; NULL without experts, and in a simulation */
     float *hidden;              /* n_outputs rows of the model's width; or NULL */
     bool skips_logits;
 } tk_micro_batch;
 
-enum { TK_MAX_LANES = 8 };
+/* Micro-batches that follow one another through the same part of the buffers form a track. */
+enum { TK_MAX_TRACKS = 8 };
 
 static inline int tk_rows_for(const tk_micro_batch *batch, const tk_op *op)
 {

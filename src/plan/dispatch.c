@@ -124,7 +124,7 @@ bool tk_dispatch(tk_graph *graph, int device, double now_s, tk_run *run, double 
 {
     tk_task *ready[TK_PLAN_MICRO_BATCHES], *best = NULL, *last = NULL;
     int n_ready = 0;
-    /* A micro-batch may start once its lane is free, even while an earlier one in another lane has not ended. */
+    /* A micro-batch may start once its track is free, even while an earlier one in another track has not ended. */
     const int end = TK_MIN(graph->n_chains, graph->first_open_chain + 2 * graph->plan->in_flight);
     for (int i = graph->first_open_chain; i < end; i++) {
         tk_task *task = ready_task(graph, &graph->chains[i], lender(graph, &graph->chains[i], device), now_s, wake_s);

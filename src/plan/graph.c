@@ -197,7 +197,7 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     tk_chain *chain = &graph->chains[index];
     *chain = (tk_chain){.batch = *batch, .first_task = graph->n_tasks, .phase = graph->n_tasks};
     chain->batch.first_row = tk_plan_first_row(graph->plan, index);
-    chain->batch.lane = index % graph->plan->in_flight;
+    chain->batch.track = index % graph->plan->in_flight;
     builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0, 0};
     for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
         if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))

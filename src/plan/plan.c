@@ -73,13 +73,13 @@ bool tk_plan_resize(tk_plan *plan, int n_tokens, int max_rows)
     return tk_plan_tokens(plan) == n_tokens && tk_plan_workspace_rows(plan) <= max_rows;
 }
 
-/* The micro-batches that succeed one another form a lane, which is as wide as its largest. */
-static int rows_of_lanes(const tk_plan *plan, int n_lanes)
+/* The micro-batches that succeed one another form a track, which is as wide as its largest. */
+static int rows_of_tracks(const tk_plan *plan, int n_tracks)
 {
     int rows = 0;
-    for (int lane = 0; lane < n_lanes; lane++) {
+    for (int track = 0; track < n_tracks; track++) {
         int widest = 0;
-        for (int i = lane; i < plan->n_micro_batches; i += plan->in_flight) widest = TK_MAX(widest, plan->sizes[i]);
+        for (int i = track; i < plan->n_micro_batches; i += plan->in_flight) widest = TK_MAX(widest, plan->sizes[i]);
         rows += widest;
     }
     return rows;
@@ -87,12 +87,12 @@ static int rows_of_lanes(const tk_plan *plan, int n_lanes)
 
 int tk_plan_first_row(const tk_plan *plan, int micro_batch)
 {
-    return rows_of_lanes(plan, micro_batch % plan->in_flight);
+    return rows_of_tracks(plan, micro_batch % plan->in_flight);
 }
 
 int tk_plan_workspace_rows(const tk_plan *plan)
 {
-    return rows_of_lanes(plan, plan->in_flight);
+    return rows_of_tracks(plan, plan->in_flight);
 }
 
 tk_micro_batch tk_plan_micro_batch(const tk_plan *plan, tk_pass_shape shape, int micro_batch, tk_span *span)

@@ -105,9 +105,9 @@ tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out,
     return status;
 }
 
-tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error *err)
+tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_job_request *out, tk_error *err)
 {
-    *out = (tk_request){
+    *out = (tk_job_request){
         .generation = stream->request.generation,
         .top_logprobs = stream->request.top_logprobs,
         .no_cache = stream->request.no_cache,
@@ -119,7 +119,7 @@ tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error
 
 tk_status tk_reply_stream_start(tk_reply_stream *stream, tk_scheduler *scheduler, const char *policy, tk_error *err)
 {
-    tk_request job;
+    tk_job_request job;
     TK_TRY(tk_reply_stream_job(stream, &job, err));
     job.policy = policy;
     if (stream->turn.constraint && !stream->masker)
@@ -172,7 +172,7 @@ static void tell_part(void *context, const tk_parsed *part)
     tell(self, &(tk_reply_event){.kind = kind, .text = part->text, .text_bytes = part->size_bytes});
 }
 
-static tk_status tell_text(tk_reply_stream *self, const tk_event *event, tk_error *err)
+static tk_status tell_text(tk_reply_stream *self, const tk_job_event *event, tk_error *err)
 {
     if (event->text_bytes == 0) return TK_OK;
     if (self->turn.parser)
@@ -182,9 +182,9 @@ static tk_status tell_text(tk_reply_stream *self, const tk_event *event, tk_erro
 }
 
 /* A control token that is a marker is spelt out only for the parser's sake. */
-static size_t size_without_marker(const tk_reply_stream *self, const tk_event *event)
+static size_t size_without_marker(const tk_reply_stream *self, const tk_job_event *event)
 {
-    if (event->kind != TK_EVENT_TOKEN || !tk_tokenizer_is_control(self->tokenizer, event->chosen.token))
+    if (event->kind != TK_JOB_TOKEN || !tk_tokenizer_is_control(self->tokenizer, event->chosen.token))
         return event->text_bytes;
     size_t size;
     const char *piece = tk_tokenizer_piece(self->tokenizer, event->chosen.token, &size);
@@ -192,16 +192,16 @@ static size_t size_without_marker(const tk_reply_stream *self, const tk_event *e
     return event->text_bytes - (ends_text ? size : 0);
 }
 
-tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, const tk_reply_listener *listener,
+tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_job_event *event, const tk_reply_listener *listener,
                                tk_error *err)
 {
-    if (event->kind == TK_EVENT_ERROR) return tk_fail(err, event->status, "%s", event->message);
-    if (stream->result.finish || event->kind == TK_EVENT_TIMEOUT || event->kind == TK_EVENT_PROGRESS) return TK_OK;
+    if (event->kind == TK_JOB_ERROR) return tk_fail(err, event->status, "%s", event->message);
+    if (stream->result.finish || event->kind == TK_JOB_TIMEOUT || event->kind == TK_JOB_PROGRESS) return TK_OK;
     tk_parser *parser = stream->turn.parser;
     tk_reply_event last = {
-        .kind = event->kind == TK_EVENT_END     ? TK_REPLY_END
-                : event->kind == TK_EVENT_TOKEN ? TK_REPLY_TOKEN
-                                                : TK_REPLY_PROMPT_TOKEN,
+        .kind = event->kind == TK_JOB_END     ? TK_REPLY_END
+                : event->kind == TK_JOB_TOKEN ? TK_REPLY_TOKEN
+                                              : TK_REPLY_PROMPT_TOKEN,
         .text = event->text,
         .text_bytes = size_without_marker(stream, event),
         .token = event->chosen,
@@ -214,7 +214,7 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
     stream->listener = listener;
     tk_buffer_truncate(&stream->retagged, 0);
     TK_TRY(tell_text(stream, event, err));
-    if (event->kind == TK_EVENT_END && parser) {
+    if (event->kind == TK_JOB_END && parser) {
         if (event->reply->finish != TK_FINISH_END_OF_TURN) tk_parser_cut_short(parser);
         TK_TRY(tk_parser_finish(parser, tell_part, stream, err));
     }
@@ -231,7 +231,7 @@ tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, c
 tk_status tk_reply_stream_read(tk_reply_stream *stream, int timeout_ms, const tk_reply_listener *listener,
                                tk_error *err)
 {
-    tk_event event;
+    tk_job_event event;
     tk_job_wait(stream->job, timeout_ms, &event);
     return tk_reply_stream_feed(stream, &event, listener, err);
 }

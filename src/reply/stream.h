@@ -24,7 +24,7 @@ void tk_reply_stream_destroy(tk_reply_stream *stream); /* cancels unfinished wor
 const tk_buffer *tk_reply_stream_prompt_text(const tk_reply_stream *stream);
 tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out, tk_error *err);
 
-/* Submits it, with the failures of tk_scheduler_submit(). `policy` is as in tk_request. */
+/* Submits it, with the failures of tk_scheduler_submit(). `policy` is as in tk_job_request. */
 tk_status tk_reply_stream_start(tk_reply_stream *stream, tk_scheduler *scheduler, const char *policy, tk_error *err);
 
 /* Waits up to `timeout_ms` for the next token or the end, and gives the listener the events that follow from it. A
@@ -34,8 +34,8 @@ tk_status tk_reply_stream_read(tk_reply_stream *stream, int timeout_ms, const tk
 
 /* In place of those two, for a runtime with a scheduler of its own, such as RKLLM: the job to give it, which points
  * into the stream, and each event of that job in turn. */
-tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_request *out, tk_error *err);
-tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_event *event, const tk_reply_listener *listener,
+tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_job_request *out, tk_error *err);
+tk_status tk_reply_stream_feed(tk_reply_stream *stream, const tk_job_event *event, const tk_reply_listener *listener,
                                tk_error *err);
 
 /* What END gave; NULL before that. */

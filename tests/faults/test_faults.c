@@ -103,19 +103,19 @@ static tk_status ask_for(tk_scheduler *scheduler, int n_tokens, outcome *out)
 {
     int32_t ids[2 * TK_PAGE_TOKENS + 1];
     for (int i = 0; i < n_tokens; i++) ids[i] = i == TK_PAGE_TOKENS ? END_OF_TURN : i;
-    tk_request request = request_for(&(tk_tokens){.ids = ids, .count = (size_t)n_tokens}, REPLY_TOKENS);
+    tk_job_request request = request_for(&(tk_tokens){.ids = ids, .count = (size_t)n_tokens}, REPLY_TOKENS);
     request.generation.sampling.temperature = 0;
     request.top_logprobs = 2;
     tk_job *job;
     TK_TRY(tk_scheduler_submit(scheduler, &request, &job, &out->err));
-    tk_event event;
+    tk_job_event event;
     do {
         tk_job_wait(job, 60000, &event);
-        if (event.kind == TK_EVENT_TOKEN) mix(out, &event.chosen.token, sizeof event.chosen.token);
-    } while (event.kind == TK_EVENT_PROGRESS || event.kind == TK_EVENT_TOKEN);
+        if (event.kind == TK_JOB_TOKEN) mix(out, &event.chosen.token, sizeof event.chosen.token);
+    } while (event.kind == TK_JOB_PROGRESS || event.kind == TK_JOB_TOKEN);
     tk_status status = TK_OK;
-    if (event.kind == TK_EVENT_ERROR) status = tk_fail(&out->err, event.status, "%s", event.message);
-    if (event.kind == TK_EVENT_TIMEOUT) status = tk_fail(&out->err, TK_BUSY, "the reply never ended");
+    if (event.kind == TK_JOB_ERROR) status = tk_fail(&out->err, event.status, "%s", event.message);
+    if (event.kind == TK_JOB_TIMEOUT) status = tk_fail(&out->err, TK_BUSY, "the reply never ended");
     tk_job_release(job);
     return status;
 }

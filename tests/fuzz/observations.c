@@ -42,7 +42,7 @@ static void route_by_each_strategy(const tk_rules *rules)
         specs.items[b].name[0] = '\0';
     }
     for (int b = 0; b < specs.count; b++) memcpy(specs.items[b].name, rules->backends.names[b], TK_MAX_BACKEND_NAME);
-    for (tk_strategy strategy = TK_ROUTE_ADAPTIVE; specs.count > 0 && strategy < TK_ROUTE_ONLY; strategy++)
+    for (tk_route_strategy strategy = TK_ROUTE_ADAPTIVE; specs.count > 0 && strategy < TK_ROUTE_ONLY; strategy++)
         route_requests(&(tk_router_options){&specs, rules, strategy});
 }
 

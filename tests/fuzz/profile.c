@@ -68,7 +68,7 @@ static void plan_and_simulate(const tk_profile *profile, tk_random *random)
     tk_chip chip = tk_chip_rested(profile);
     FUZZ_REQUIRE(tk_choose_plan(&chooser, &planner, &policy, shape, &plan, &err) == TK_OK);
     FUZZ_REQUIRE(tk_plan_tokens(&plan) == shape.n_tokens && tk_plan_workspace_rows(&plan) <= planner.max_rows);
-    FUZZ_REQUIRE(plan.in_flight >= 1 && plan.in_flight <= TK_MAX_LANES);
+    FUZZ_REQUIRE(plan.in_flight >= 1 && plan.in_flight <= TK_MAX_TRACKS);
     FUZZ_REQUIRE(tk_simulate_plan(&simulator, &planner.costs, &plan, shape, &chip, &err) == TK_OK);
     FUZZ_REQUIRE(chip.now_s > 0 && chip.joules >= 0 && isfinite(chip.now_s + chip.joules));
     const char *fault = graph_fault(&simulator.graph);

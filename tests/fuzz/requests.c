@@ -217,7 +217,7 @@ static void say_part(tk_rkllm_reply *reply)
     FUZZ_REQUIRE(tk_rkllm_reply_close(reply, &err) == TK_OK);
 }
 
-tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request, tk_job **out, tk_error *err)
+tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_job_request *request, tk_job **out, tk_error *err)
 {
     (void)scheduler;
     tk_job *job = *out = calloc(1, sizeof *job);
@@ -229,14 +229,14 @@ tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request
     return TK_OK;
 }
 
-void tk_job_wait(tk_job *job, int timeout_ms, tk_event *event)
+void tk_job_wait(tk_job *job, int timeout_ms, tk_job_event *event)
 {
     (void)timeout_ms;
     tk_rkllm_reply_read(&job->reply, true, event);
     event->top = job->top;
     event->n_top = job->n_top;
-    if (event->kind == TK_EVENT_END && is_cut_off(&parts[MODEL]))
-        *event = (tk_event){TK_EVENT_ERROR, .status = TK_IO, .message = "the device failed"};
+    if (event->kind == TK_JOB_END && is_cut_off(&parts[MODEL]))
+        *event = (tk_job_event){TK_JOB_ERROR, .status = TK_IO, .message = "the device failed"};
 }
 
 void tk_job_release(tk_job *job)

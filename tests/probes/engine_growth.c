@@ -42,15 +42,15 @@ static double processor_ms(void)
 static double ask(tk_scheduler *scheduler, tk_tokens *prompt, int conversation, int n_tokens, bool is_cached)
 {
     for (int i = 0; i < 4; i++, conversation /= VOCABULARY) prompt->ids[i] = conversation % VOCABULARY;
-    const tk_request request = {prompt, {TK_SAMPLER_DEFAULTS, .max_tokens = n_tokens, .ignore_eos = true}};
+    const tk_job_request request = {prompt, {TK_SAMPLER_DEFAULTS, .max_tokens = n_tokens, .ignore_eos = true}};
     scheduler->prefill_ns = 1e12; /* so that the disk is worth using */
     const double start_ms = processor_ms();
     tk_job *job;
-    tk_event event;
+    tk_job_event event;
     CHECK(tk_scheduler_submit(scheduler, &request, &job, &err));
     do tk_job_wait(job, 60000, &event);
-    while (event.kind < TK_EVENT_END);
-    if (event.kind == TK_EVENT_ERROR || is_cached != (event.cached_tokens + 1 == (int)prompt->count))
+    while (event.kind < TK_JOB_END);
+    if (event.kind == TK_JOB_ERROR || is_cached != (event.cached_tokens + 1 == (int)prompt->count))
         CHECK(tk_fail(&err, TK_INVALID, "%d tokens were cached", event.cached_tokens));
     tk_job_release(job);
     tk_prefix_disk_flush(scheduler->disk);

@@ -10,7 +10,7 @@ static tk_status write_logits(tk_engine *engine, char **words, int n_tokens, tk_
     const size_t count = (size_t)n_tokens * tk_engine_model(engine)->n_vocab;
     int32_t *tokens = tk_calloc(n_tokens, sizeof *tokens);
     float *logits = tk_calloc(count, sizeof *logits);
-    tk_input input = {.tokens = tokens, .n_tokens = n_tokens, .n_logits = n_tokens};
+    tk_input input = {.tokens = tokens, .n_tokens = n_tokens, .n_outputs = n_tokens};
     tk_status status = tokens && logits ? tk_sequence_create(engine, &input.sequence, err)
                                         : tk_fail_memory(err, "making room for the logits");
     if (status == TK_OK) {

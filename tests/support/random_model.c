@@ -133,7 +133,7 @@ int32_t *random_tokens(int count, int n_vocab, uint64_t seed)
 float *all_logits(tk_engine *engine, const int32_t *tokens, int count)
 {
     tk_error err;
-    tk_input input = {.tokens = tokens, .n_tokens = count, .n_logits = count};
+    tk_input input = {.tokens = tokens, .n_tokens = count, .n_outputs = count};
     float *logits = calloc((size_t)count * tk_engine_model(engine)->n_vocab, sizeof *logits);
     assert_ok(tk_sequence_create(engine, &input.sequence, &err));
     assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));

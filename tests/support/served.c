@@ -32,15 +32,15 @@ void stop_serving(served *server)
     unload_model(&server->model);
 }
 
-tk_request request_for(const tk_tokens *prompt, int n_tokens)
+tk_job_request request_for(const tk_tokens *prompt, int n_tokens)
 {
-    return (tk_request){
+    return (tk_job_request){
         .prompt = prompt,
         .generation = {.sampling = TK_SAMPLER_DEFAULTS, .max_tokens = n_tokens, .ignore_eos = true, .logprobs = true},
     };
 }
 
-tk_job *submit(const served *server, const tk_request *request)
+tk_job *submit(const served *server, const tk_job_request *request)
 {
     tk_error err;
     tk_job *job;
@@ -65,17 +65,17 @@ static answer answer_of(const tk_reply *reply)
 answer collect(tk_job *job)
 {
     answer streamed = {0};
-    tk_event event;
+    tk_job_event event;
     do {
         tk_job_wait(job, 60000, &event);
-        assert_int_not_equal(event.kind, TK_EVENT_TIMEOUT);
-        if (event.kind == TK_EVENT_ERROR) fail_msg("%s", event.message);
+        assert_int_not_equal(event.kind, TK_JOB_TIMEOUT);
+        if (event.kind == TK_JOB_ERROR) fail_msg("%s", event.message);
         memcpy(streamed.text + streamed.text_bytes, event.text, event.text_bytes);
         streamed.text_bytes += event.text_bytes;
-        if (event.kind != TK_EVENT_TOKEN) continue;
+        if (event.kind != TK_JOB_TOKEN) continue;
         streamed.tokens[streamed.n_tokens] = event.chosen.token;
         streamed.logprobs[streamed.n_tokens++] = event.chosen.logprob;
-    } while (event.kind != TK_EVENT_END);
+    } while (event.kind != TK_JOB_END);
 
     const answer whole = answer_of(event.reply);
     assert_same_bits(&streamed, &whole);
@@ -87,7 +87,7 @@ answer collect(tk_job *job)
 answer ask(const served *server, const int32_t *prompt, int n_prompt, int n_tokens)
 {
     const tk_tokens tokens = {.ids = (int32_t *)prompt, .count = (size_t)n_prompt};
-    const tk_request request = request_for(&tokens, n_tokens);
+    const tk_job_request request = request_for(&tokens, n_tokens);
     return collect(submit(server, &request));
 }
 
@@ -98,7 +98,7 @@ answer answer_alone(const loaded_model *model, const int32_t *prompt, int n_prom
     tk_sequence *sequence;
     tk_generation *generation;
     const tk_tokens tokens = {.ids = (int32_t *)prompt, .count = (size_t)n_prompt};
-    const tk_request request = request_for(&tokens, n_tokens);
+    const tk_job_request request = request_for(&tokens, n_tokens);
     assert_ok(tk_tokenizer_create(model->model_file, &tokenizer, &err));
     assert_ok(tk_sequence_create(model->engine, &sequence, &err));
     assert_ok(
@@ -141,7 +141,7 @@ void hold(brake *held, const served *server, int n_tokens)
     sem_init(&held->reached, 0, 0);
     sem_init(&held->go, 0, 0);
     const tk_tokens text = {.ids = (int32_t[]){270}, .count = 1};
-    tk_request request = request_for(&text, n_tokens);
+    tk_job_request request = request_for(&text, n_tokens);
     request.steering = (tk_steering){.chosen = wait_at_brake, .context = held};
     held->n_left = n_tokens;
     held->job = submit(server, &request);

@@ -31,9 +31,9 @@ typedef struct {
 } answer;
 
 /* Seeded sampling of exactly n_tokens, with their log-probabilities. */
-tk_request request_for(const tk_tokens *prompt, int n_tokens);
+tk_job_request request_for(const tk_tokens *prompt, int n_tokens);
 
-tk_job *submit(const served *server, const tk_request *request);
+tk_job *submit(const served *server, const tk_job_request *request);
 answer collect(tk_job *job); /* checks that the events add up to the reply, and releases the job */
 answer ask(const served *server, const int32_t *prompt, int n_prompt, int n_tokens);
 

@@ -94,7 +94,7 @@ static void a_failed_pass_changes_nothing(void **state)
     loaded_model model = load_model(random_model_path(), (tk_engine_options){.threads = 2});
     int32_t *tokens = random_tokens(20, RANDOM_MODEL_VOCAB, 1);
     float *wanted = all_logits(model.engine, tokens, 20), found[RANDOM_MODEL_VOCAB];
-    tk_input input = {.tokens = tokens + 10, .n_tokens = 10, .n_logits = 1};
+    tk_input input = {.tokens = tokens + 10, .n_tokens = 10, .n_outputs = 1};
     assert_ok(tk_sequence_create(model.engine, &input.sequence, &err));
     assert_ok(extend(model.engine, input.sequence, tokens, 10, NULL, &err));
 

@@ -54,7 +54,7 @@ static void streams_and_the_queue(void **state)
     (void)state;
     tk_scheduler_options options = {.max_streams = 256, .max_queued = 10000, .disk.off = true};
     served server = serve(load_model(LLAMA, (tk_engine_options){.threads = 1}), options);
-    const tk_request request = request_for(&(tk_tokens){.ids = (int32_t[]){1}, .count = 1}, 2);
+    const tk_job_request request = request_for(&(tk_tokens){.ids = (int32_t[]){1}, .count = 1}, 2);
     tk_job *jobs[256];
     brake held;
     hold(&held, &server, 2);

@@ -58,7 +58,7 @@ static void a_prompt_may_be_run_in_parts(void **state)
     assert_ok(create("ABCDE", &greedy, &generation));
     tk_input input = tk_generation_input(generation);
     input.n_tokens = 2;
-    input.n_logits = 0;
+    input.n_outputs = 0;
     assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1}, &err));
     input = tk_generation_input(generation);
     assert_int_equal(input.n_tokens, 3);

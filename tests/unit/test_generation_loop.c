@@ -36,7 +36,7 @@ static void a_solo_caller_keeps_only_its_latest_prompt(void **state)
         assert_int_equal(metrics.passes, seed); /* a prompt is one pass */
         assert_int_equal(metrics.cache_tokens, 3 * TK_PAGE_TOKENS);
     }
-    const tk_request request = request_for(&tokens, REPLY);
+    const tk_job_request request = request_for(&tokens, REPLY);
     tk_job_release(submit(&solo, &request)); /* unread */
     cancel = true;
     assert_int_equal(ask(&solo, prompt, PROMPT, REPLY).finish, TK_FINISH_CANCELLED);
@@ -48,18 +48,18 @@ static void a_solo_caller_keeps_only_its_latest_prompt(void **state)
 /* Against one pass that gives every row's logits. */
 static void assert_scores(tk_job *job, const float *logits, int n_reply)
 {
-    tk_event event;
+    tk_job_event event;
     int position = 0, n_tokens = 0;
     do {
         tk_job_wait(job, 60000, &event);
-        assert_true(event.kind != TK_EVENT_ERROR && event.kind != TK_EVENT_TIMEOUT);
-        n_tokens += event.kind == TK_EVENT_TOKEN;
-        if (event.kind != TK_EVENT_PROMPT_TOKEN) continue;
+        assert_true(event.kind != TK_JOB_ERROR && event.kind != TK_JOB_TIMEOUT);
+        n_tokens += event.kind == TK_JOB_TOKEN;
+        if (event.kind != TK_JOB_PROMPT_TOKEN) continue;
         const float *row = logits + (size_t)position++ * TINY_VOCAB;
         assert_true(n_tokens == 0 && event.chosen.token == prompt[position] && event.n_top == 1);
         assert_true(event.chosen.logprob == row[prompt[position]] - tk_logits_log_total(row, TINY_VOCAB));
         for (int token = 0; token < TINY_VOCAB; token++) assert_true(row[token] <= row[event.top[0].token]);
-    } while (event.kind != TK_EVENT_END);
+    } while (event.kind != TK_JOB_END);
     assert_int_equal(position, PROMPT - 1);
     assert_int_equal(n_tokens, n_reply);
     tk_job_release(job);
@@ -73,7 +73,7 @@ static void a_prompt_is_scored_whatever_is_cached_or_runs_beside_it(void **state
     draw_prompt(4);
     for (size_t i = 0; i < TK_COUNT(paths); i++) {
         const loaded_model model = load_model(paths[i], small_passes);
-        tk_input all = {.tokens = prompt, .n_tokens = PROMPT, .n_logits = PROMPT};
+        tk_input all = {.tokens = prompt, .n_tokens = PROMPT, .n_outputs = PROMPT};
         assert_ok(tk_sequence_create(model.engine, &all.sequence, &err));
         assert_ok(tk_engine_forward(model.engine, &(tk_pass){.inputs = &all, .n_inputs = 1, .logits = logits}, &err));
         tk_sequence_destroy(all.sequence);
@@ -82,7 +82,7 @@ static void a_prompt_is_scored_whatever_is_cached_or_runs_beside_it(void **state
         ask(&server, prompt, PROMPT, 1);
         tk_job *jobs[3];
         for (int n_reply = 0; n_reply < 3; n_reply++) {
-            tk_request request = request_for(&tokens, n_reply);
+            tk_job_request request = request_for(&tokens, n_reply);
             request.generation.prompt_logprobs = true;
             request.top_logprobs = 1;
             jobs[n_reply] = submit(&server, &request);
@@ -122,10 +122,10 @@ static void others_are_answered_while_a_mask_is_late(void **state)
     (void)state;
     served server = serve(load_model(LLAMA, small_passes), (tk_scheduler_options){.disk.off = true});
     for (int i = 0; i < PROMPT; i++) prompt[i] = 7;
-    tk_request request = request_for(&tokens, 60);
+    tk_job_request request = request_for(&tokens, 60);
     request.generation.biases = &(tk_logit_bias){7, 100}; /* so that guesses are made, and have to be dropped */
     request.generation.n_biases = 1;
-    const tk_request plain = request;
+    const tk_job_request plain = request;
     for (int n_before = 0; n_before < 4; n_before += 3) {
         late_mask mask = {.n_allowed = n_before};
         request.steering = (tk_steering){.mask = apply_mask, .context = &mask, .wait_for_mask = wait_for_mask};

@@ -46,7 +46,7 @@ static void unmap(tk_mapper *self, void *memory, size_t size_bytes)
 static void append(const int32_t *tokens, int n_tokens, float *logits)
 {
     tk_error err;
-    const tk_input input = {.sequence = sequence, .tokens = tokens, .n_tokens = n_tokens, .n_logits = 1};
+    const tk_input input = {.sequence = sequence, .tokens = tokens, .n_tokens = n_tokens, .n_outputs = 1};
     assert_ok(tk_engine_forward(sequence->engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
 }
 

@@ -51,9 +51,9 @@ static void matches_transformers(void **state)
     assert_ok(tk_model_file_open(path, &model_file, &err));
     assert_ok(tk_engine_create(model_file, &(tk_engine_options){.context = test->context}, &engine, &err));
     assert_int_equal(tk_engine_model(engine)->n_vocab, n_vocab);
-    tk_input input = {.tokens = expected->tokens, .n_tokens = expected->n_tokens, .n_logits = expected->n_tokens};
+    tk_input input = {.tokens = expected->tokens, .n_tokens = expected->n_tokens, .n_outputs = expected->n_tokens};
     assert_ok(tk_sequence_create(engine, &input.sequence, &err));
-    float *logits = tk_calloc(input.n_logits, n_vocab * sizeof *logits);
+    float *logits = tk_calloc(input.n_outputs, n_vocab * sizeof *logits);
     assert_non_null(logits);
     assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
 

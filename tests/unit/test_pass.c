@@ -52,7 +52,7 @@ static tk_status run_anew(tk_engine *engine, tk_input *inputs, int n_inputs, tk_
 
 static tk_input both_ways(int n_tokens)
 {
-    return (tk_input){.tokens = tokens, .n_tokens = n_tokens, .n_logits = n_tokens, .mask = TK_MASK_BOTH_WAYS};
+    return (tk_input){.tokens = tokens, .n_tokens = n_tokens, .n_outputs = n_tokens, .mask = TK_MASK_BOTH_WAYS};
 }
 
 /* Gemma scales its own embeddings, and must not scale those that it is given. */
@@ -68,7 +68,7 @@ static void embeddings_give_the_same_bits_as_their_ids(void **state)
         labels[i] = -1 - i;
     }
     for (int i = 0; i < TOKENS * WIDTH; i++) rows[i] *= sqrtf(WIDTH);
-    tk_input input = {.tokens = labels, .n_tokens = TOKENS, .n_logits = TOKENS, .embeddings = rows};
+    tk_input input = {.tokens = labels, .n_tokens = TOKENS, .n_outputs = TOKENS, .embeddings = rows};
     assert_ok(run_anew(model.engine, &input, 1, (tk_pass){.logits = found}));
     float *wanted = all_logits(model.engine, tokens, TOKENS);
     assert_memory_equal(found, wanted, sizeof found);
@@ -119,7 +119,7 @@ static void windows_that_reach_both_ways_match_transformers_and_pool(void **stat
     assert_near(found + 2 * WIDTH, mean, WIDTH);
     assert_ok(run_anew(model.engine, inputs, 3, (tk_pass){.hidden = found, .pooling = TK_POOL_FIRST}));
     assert_near(found + 2 * WIDTH, wanted, WIDTH);
-    inputs[0].n_logits = 1;
+    inputs[0].n_outputs = 1;
     assert_ok(run_anew(model.engine, inputs, 1, (tk_pass){.hidden = found}));
     assert_near(found, wanted + (TOKENS - 1) * WIDTH, WIDTH);
     unload_model(&model);
@@ -172,7 +172,7 @@ static void layers_that_share_keys_run_only_for_the_wanted_tokens(void **state)
     (void)state;
     float found[VOCAB];
     loaded_model model = load_model(FIXTURE("passes/layered.gguf"), (tk_engine_options){.devices = "cpu"});
-    assert_ok(run_anew(model.engine, &(tk_input){.tokens = tokens, .n_tokens = TOKENS, .n_logits = 1}, 1,
+    assert_ok(run_anew(model.engine, &(tk_input){.tokens = tokens, .n_tokens = TOKENS, .n_outputs = 1}, 1,
                        (tk_pass){.logits = found}));
     const tk_graph *graph = &model.engine->graph;
     const tk_model *layered = model.engine->model;

@@ -30,13 +30,13 @@ static double run_random_plan(tk_engine *engine, tk_random *random, tk_dim last_
     tk_plan plan;
     input = (tk_input){input.sequence, tokens + cached, TOKENS - cached, tk_random_int(random, 1, TOKENS - cached)};
     random_plan(random, &engine->placer.planner.costs, input.n_tokens, last_dim, &plan);
-    float *found = calloc((size_t)input.n_logits * n_vocab, sizeof *found);
+    float *found = calloc((size_t)input.n_outputs * n_vocab, sizeof *found);
     assert_ok(
         tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = found, .plan = &plan}, &err));
 
     double differences = 0, squares = 0;
-    wanted += (TOKENS - input.n_logits) * n_vocab;
-    for (int i = 0; i < input.n_logits * n_vocab; i++) {
+    wanted += (TOKENS - input.n_outputs) * n_vocab;
+    for (int i = 0; i < input.n_outputs * n_vocab; i++) {
         differences += pow((double)found[i] - wanted[i], 2);
         squares += pow(wanted[i], 2);
     }

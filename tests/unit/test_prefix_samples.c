@@ -55,7 +55,7 @@ static void check_sample(const char *sample, const char *path, const char *cache
     int32_t tokens[TK_PAGE_TOKENS + 1];
     for (int i = 0; i <= TK_PAGE_TOKENS; i++) tokens[i] = i;
     loaded_model model = load_model(path, (tk_engine_options){.threads = 1, .cache_type = cache_type});
-    tk_input input = {.tokens = tokens + TK_PAGE_TOKENS, .n_tokens = 1, .n_logits = 1};
+    tk_input input = {.tokens = tokens + TK_PAGE_TOKENS, .n_tokens = 1, .n_outputs = 1};
     assert_ok(tk_sequence_create(model.engine, &input.sequence, &err));
     load_sample(input.sequence, sample, tokens);
     assert_int_equal(input.sequence->exact_length, TK_PAGE_TOKENS);

@@ -69,7 +69,7 @@ static int cached_for(const served *server, prompt p)
 static tk_job *submit_prompt(const served *server, const prompt *p, int n_tokens)
 {
     const tk_tokens tokens = {.ids = (int32_t *)p->tokens, .count = (size_t)p->length};
-    const tk_request request = request_for(&tokens, n_tokens);
+    const tk_job_request request = request_for(&tokens, n_tokens);
     return submit(server, &request);
 }
 

@@ -161,7 +161,7 @@ static void run_random_plan(tk_engine *engine, tk_random *random, bool splits, c
         const float npu = tk_device_takes(costs, 1, &costs->model->ops[i % plan.n_ops]) ? share : 0;
         plan.placements[i] = (tk_placement){.dim = (tk_dim)tk_random_int(random, 0, 2), .shares = {1 - npu, npu}};
     }
-    tk_input input = {.tokens = wanted->tokens, .n_tokens = wanted->n_tokens, .n_logits = wanted->n_tokens};
+    tk_input input = {.tokens = wanted->tokens, .n_tokens = wanted->n_tokens, .n_outputs = wanted->n_tokens};
     assert_ok(tk_sequence_create(engine, &input.sequence, &err));
     assert_ok(
         tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits, .plan = &plan}, &err));

@@ -117,18 +117,18 @@ static void zeros_stay_zeros_and_a_nan_reaches_only_its_own_row(void **state)
     free(p.weights);
 }
 
-static void lanes_never_overlap_in_the_staging_buffers(void **state)
+static void tracks_never_overlap_in_the_staging_buffers(void **state)
 {
     (void)state;
     tk_random random = {1};
     for (int trial = 0; trial < 2000; trial++) {
         const size_t row_bytes = 32 * (size_t)tk_random_int(&random, 1, 300);
         const int first_row = tk_random_int(&random, 0, 2000), rows = tk_random_int(&random, 1, 1200);
-        const int lane = tk_random_int(&random, 0, TK_MAX_LANES - 1), whole = (rows - 1) / 512 * 512;
-        const size_t start = tk_rknn_staging_offset(row_bytes, first_row, lane);
+        const int track = tk_random_int(&random, 0, TK_MAX_TRACKS - 1), whole = (rows - 1) / 512 * 512;
+        const size_t start = tk_rknn_staging_offset(row_bytes, first_row, track);
         const size_t end = start + (size_t)(whole + tk_rknn_height(tk_rknn_height_index(rows - whole))) * row_bytes;
         assert_int_equal(start % 4096, 0);
-        assert_true(end <= tk_rknn_staging_offset(row_bytes, first_row + rows, lane + 1));
+        assert_true(end <= tk_rknn_staging_offset(row_bytes, first_row + rows, track + 1));
     }
 }
 
@@ -218,7 +218,7 @@ static void matrices_past_the_limits_are_left_out(void **state)
     assert_true(selection.n_able == 17 && selection.n_kept == 16 && selection.n_domains == 16);
     tk_rknn_selection_free(&selection);
 
-    /* With the padding of 8 lanes, 51,915 rows of 40 KiB are just under 2 GiB. */
+    /* With the padding of 8 tracks, 51,915 rows of 40 KiB are just under 2 GiB. */
     tk_error err;
     tk_profile chip;
     assert_ok(tk_profile_find("rk3588", &chip, &err));
@@ -276,7 +276,7 @@ int main(void)
         cmocka_unit_test(the_rotation_keeps_the_product_for_any_k),
         cmocka_unit_test(the_rotation_tames_an_outlier_beyond_the_last_whole_block),
         cmocka_unit_test(zeros_stay_zeros_and_a_nan_reaches_only_its_own_row),
-        cmocka_unit_test(lanes_never_overlap_in_the_staging_buffers),
+        cmocka_unit_test(tracks_never_overlap_in_the_staging_buffers),
         cmocka_unit_test(the_layers_that_gain_most_go_first),
         cmocka_unit_test(no_domain_is_overfilled_and_siblings_stay_together),
         capped_test(matrices_past_the_limits_are_left_out),

@@ -109,17 +109,17 @@ static void random_walk(const subject *s, uint64_t seed)
             tk_sequence_snapshot(inputs[i].sequence);
             const int wanted = tk_random_int(&random, 0, 1) ? 1 : tk_random_int(&random, 0, MOST);
             inputs[i].n_tokens = TK_MIN(wanted, TOKENS - starts[i]);
-            inputs[i].n_logits = tk_random_int(&random, 0, inputs[i].n_tokens);
+            inputs[i].n_outputs = tk_random_int(&random, 0, inputs[i].n_tokens);
             inputs[i].tokens = s->tokens + (i == stray ? 0 : starts[i]);
         }
         assert_ok(tk_engine_forward(model.engine, &(tk_pass){.inputs = inputs, .n_inputs = SEQUENCES, .logits = logits},
                                     &err));
         const float *found = logits;
-        for (int i = 0; i < SEQUENCES; found += inputs[i++].n_logits * s->n_vocab) {
+        for (int i = 0; i < SEQUENCES; found += inputs[i++].n_outputs * s->n_vocab) {
             if (i == stray)
                 tk_sequence_truncate(inputs[i].sequence, starts[i]);
             else
-                assert_same_rows(s, found, starts[i] + inputs[i].n_tokens - inputs[i].n_logits, inputs[i].n_logits);
+                assert_same_rows(s, found, starts[i] + inputs[i].n_tokens - inputs[i].n_outputs, inputs[i].n_outputs);
         }
     }
     for (int i = 0; i < SEQUENCES; i++) tk_sequence_destroy(inputs[i].sequence);

@@ -68,7 +68,7 @@ static prompt prompt_of(int document, int n_shared, int own, int n_own)
 static tk_job *submit_steered(const served *server, const prompt *text, int n_tokens, tk_steering steering)
 {
     const tk_tokens tokens = {.ids = (int32_t *)text->ids, .count = (size_t)text->count};
-    tk_request request = request_for(&tokens, n_tokens);
+    tk_job_request request = request_for(&tokens, n_tokens);
     request.steering = steering;
     return submit(server, &request);
 }
@@ -145,7 +145,7 @@ static void a_request_can_stay_out_of_the_cache(void **state)
     (void)state;
     served server = start((tk_scheduler_options){0});
     prompt text = prompt_of(1, 100, 0, 0);
-    tk_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 100}, 4);
+    tk_job_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 100}, 4);
     request.no_cache = true;
     expect_right(submit(&server, &request), &text, 4);
     assert_int_equal(tk_scheduler_measure(server.scheduler).kv_tokens, 0);
@@ -198,11 +198,11 @@ static void decodes_share_a_pass_and_a_lone_prefill_fills_its_micro_batches(void
     stop_serving(&server);
 }
 
-static tk_event latest_event(tk_job *job)
+static tk_job_event latest_event(tk_job *job)
 {
-    tk_event event;
+    tk_job_event event;
     do tk_job_wait(job, 0, &event);
-    while (event.kind == TK_EVENT_PROGRESS);
+    while (event.kind == TK_JOB_PROGRESS);
     return event;
 }
 
@@ -238,7 +238,7 @@ static tk_job *submit_book(const served *server)
     static int32_t ids[BOOK];
     for (int i = 0; i < BOOK; i++) ids[i] = i % 199;
     const tk_tokens tokens = {.ids = ids, .count = BOOK};
-    const tk_request request = request_for(&tokens, 1);
+    const tk_job_request request = request_for(&tokens, 1);
     return submit(server, &request);
 }
 
@@ -264,7 +264,7 @@ static void on_two_devices_the_tries_of_a_client_that_gives_up_add_up(void **sta
     served server = start_on_two_devices();
     for (int done = 0; done < BOOK;) {
         tk_job *job = submit_book(&server);
-        tk_event event;
+        tk_job_event event;
         do tk_job_wait(job, 1000, &event);
         while (event.prompt_done <= done);
         assert_true(event.cached_tokens >= done);
@@ -301,7 +301,7 @@ static void a_short_job_hurries_the_long_one_that_it_waits_for(void **state)
     tk_job *first = submit_prompt(&server, &book, 1), *second = submit_prompt(&server, &longer, 1);
     tk_job *asking = submit_prompt(&server, &question, 1);
     run_passes(&held, 5);
-    assert_int_equal(latest_event(asking).kind, TK_EVENT_TOKEN);
+    assert_int_equal(latest_event(asking).kind, TK_JOB_TOKEN);
     tk_job_release(first);
     tk_job_release(second);
     tk_job_release(asking);
@@ -314,7 +314,7 @@ static void the_queue_is_bounded_and_draining_refuses_but_finishes(void **state)
     (void)state;
     served server = start((tk_scheduler_options){.max_streams = 1, .max_queued = 2});
     prompt text = prompt_of(1, 20, 0, 0);
-    const tk_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 3);
+    const tk_job_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 3);
     brake held;
     hold(&held, &server, 3);
     tk_job *first = submit(&server, &request), *second = submit(&server, &request), *refused;
@@ -324,7 +324,7 @@ static void the_queue_is_bounded_and_draining_refuses_but_finishes(void **state)
     assert_int_equal(metrics.running, 1);
     assert_int_equal(metrics.queued, 2);
     assert_int_equal(metrics.refused, 1);
-    assert_int_equal(latest_event(first).kind, TK_EVENT_TIMEOUT);
+    assert_int_equal(latest_event(first).kind, TK_JOB_TIMEOUT);
 
     tk_job_release(first);
     run_passes(&held, 1);
@@ -360,7 +360,7 @@ static void bad_requests_are_refused_at_once(void **state)
     served server = start((tk_scheduler_options){0});
     static int32_t ids[CONTEXT + 1];
     tk_tokens tokens = {.ids = ids, .count = CONTEXT + 1};
-    tk_request request = request_for(&tokens, 5);
+    tk_job_request request = request_for(&tokens, 5);
     tk_job *job;
     assert_fails(tk_scheduler_submit(server.scheduler, &request, &job, &err), TK_CONTEXT_FULL, "1025 tokens");
     tokens.count = 0;
@@ -406,7 +406,7 @@ static void steering_narrows_the_choice_and_its_failure_ends_only_its_job(void *
     static const int32_t lines[] = {LETTER('A'), TURN_START, LETTER('B'), LETTER('C'), LETTER('D'), -1};
     prompt text = prompt_of(1, 20, 0, 0);
     script state_of_script = {.tokens = lines};
-    tk_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 5);
+    tk_job_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 5);
     request.steering = (tk_steering){allow_only_the_script, follow_the_script, &state_of_script, NULL};
     answer found = collect(submit(&server, &request));
     assert_string_equal(found.text, "ABCD");
@@ -428,8 +428,8 @@ static void steering_narrows_the_choice_and_its_failure_ends_only_its_job(void *
     tk_job *other = submit_prompt(&server, &text, 8), *failing = submit(&server, &request);
     let_go(&held);
     expect_right(other, &text, 8);
-    const tk_event event = latest_event(failing);
-    assert_int_equal(event.kind, TK_EVENT_ERROR);
+    const tk_job_event event = latest_event(failing);
+    assert_int_equal(event.kind, TK_JOB_ERROR);
     assert_int_equal(event.status, TK_LIMIT);
     assert_string_equal(event.message, "the script has ended");
     tk_job_release(failing);
@@ -441,14 +441,14 @@ static void the_likeliest_tokens_are_listed_in_order(void **state)
     (void)state;
     served server = start((tk_scheduler_options){0});
     prompt text = prompt_of(1, 20, 0, 0);
-    tk_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 2);
+    tk_job_request request = request_for(&(tk_tokens){.ids = text.ids, .count = 20}, 2);
     request.generation.logprobs = false;
     request.top_logprobs = 5;
     tk_job *job = submit(&server, &request);
     for (int step = 0; step < 2; step++) {
-        tk_event event;
+        tk_job_event event;
         do tk_job_wait(job, 60000, &event);
-        while (event.kind == TK_EVENT_PROGRESS);
+        while (event.kind == TK_JOB_PROGRESS);
         assert_int_equal(event.n_top, 5);
 
         float *rows = all_logits(reference.engine, text.ids, text.count);
@@ -531,10 +531,10 @@ static void *run_client(void *argument)
         const answer *wanted = &self->wanted[kind];
         int n_events = i % 3 ? 1000 : tk_random_int(&self->random, 0, 10), n_tokens = 0;
         tk_job *job = submit_prompt(self->server, &self->texts[kind], REPLY_TOKENS);
-        for (tk_event event = {0}; n_events-- > 0 && event.kind < TK_EVENT_END;) {
+        for (tk_job_event event = {0}; n_events-- > 0 && event.kind < TK_JOB_END;) {
             tk_job_wait(job, 60000, &event);
-            self->n_wrong += event.kind == TK_EVENT_ERROR || (event.kind == TK_EVENT_END && n_tokens != REPLY_TOKENS);
-            if (event.kind != TK_EVENT_TOKEN) continue;
+            self->n_wrong += event.kind == TK_JOB_ERROR || (event.kind == TK_JOB_END && n_tokens != REPLY_TOKENS);
+            if (event.kind != TK_JOB_TOKEN) continue;
             self->n_wrong += event.chosen.token != wanted->tokens[n_tokens];
             self->n_wrong += event.chosen.logprob != wanted->logprobs[n_tokens++];
         }

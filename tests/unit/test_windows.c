@@ -249,7 +249,7 @@ static int cached_of(tk_job *job, const prompt *p)
 static tk_job *submit_prompt(const served *server, const prompt *p)
 {
     const tk_tokens tokens = {.ids = (int32_t *)p->tokens, .count = (size_t)p->length};
-    const tk_request request = request_for(&tokens, REPLY);
+    const tk_job_request request = request_for(&tokens, REPLY);
     return submit(server, &request);
 }
 

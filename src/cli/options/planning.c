@@ -152,6 +152,7 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
 tk_status tk_runner_forward(const tk_runner *runner, const int32_t *tokens, int n_tokens, float *logits, int n_logits,
                             tk_error *err)
 {
-    const tk_input input = {.sequence = runner->sequence, .tokens = tokens, .n_tokens = n_tokens, .n_logits = n_logits};
+    const tk_input input = {
+        .sequence = runner->sequence, .tokens = tokens, .n_tokens = n_tokens, .n_outputs = n_logits};
     return tk_engine_forward(runner->engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, err);
 }

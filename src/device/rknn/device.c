@@ -24,10 +24,10 @@ static strip strip_at(const tk_rknn *self, const tk_work *work, int row)
     const tk_range all = work->converted.end ? work->converted : work->m;
     const int skipped = (row - all.begin) / TK_RKNN_MOST_ROWS * TK_RKNN_MOST_ROWS, first = all.begin + skipped;
     const int height = tk_rknn_height(tk_rknn_height_index(all.end - first));
-    const int first_row = work->batch->first_row, lane = work->batch->lane;
+    const int first_row = work->batch->first_row, track = work->batch->track;
     const size_t a_offset =
-        tk_rknn_staging_offset(selection->a_row_bytes, first_row, lane) + skipped * selection->a_row_bytes;
-    const size_t c_offset = tk_rknn_staging_offset(selection->c_row_bytes, first_row, lane) +
+        tk_rknn_staging_offset(selection->a_row_bytes, first_row, track) + skipped * selection->a_row_bytes;
+    const size_t c_offset = tk_rknn_staging_offset(selection->c_row_bytes, first_row, track) +
                             skipped * selection->c_row_bytes +
                             tk_rknn_c_index(height, 0, choice->first_column) * sizeof(int32_t);
     return (strip){{first, TK_MIN(first + height, all.end)},

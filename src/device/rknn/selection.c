@@ -31,11 +31,11 @@ int tk_rknn_longest_k(const tk_model *model)
     return longest;
 }
 
-/* Lanes are spaced out, since a job's padding reaches past its last row. */
-size_t tk_rknn_staging_offset(size_t row_bytes, int first_row, int lane)
+/* Tracks are spaced out, since a job's padding reaches past its last row. */
+size_t tk_rknn_staging_offset(size_t row_bytes, int first_row, int track)
 {
-    const size_t rows = (size_t)first_row + (size_t)lane * TK_RKNN_MOST_PADDING;
-    return TK_ROUND_UP(rows * row_bytes, PAGE_BYTES) + (size_t)lane * PAGE_BYTES;
+    const size_t rows = (size_t)first_row + (size_t)track * TK_RKNN_MOST_PADDING;
+    return TK_ROUND_UP(rows * row_bytes, PAGE_BYTES) + (size_t)track * PAGE_BYTES;
 }
 
 static double saved_ns(const tk_setup *setup, const tk_rknn_means *means, const tk_op *op)

@@ -37,11 +37,11 @@ bool tk_rknn_is_able(const tk_model *model, const tk_op *op);
 int tk_rknn_longest_k(const tk_model *model);
 
 /* Where a micro-batch's part of a staging buffer starts, given that buffer's row size. */
-size_t tk_rknn_staging_offset(size_t row_bytes, int first_row, int lane);
+size_t tk_rknn_staging_offset(size_t row_bytes, int first_row, int track);
 
 static inline size_t tk_rknn_staging_bytes(const tk_rknn_selection *selection, size_t row_bytes)
 {
-    return tk_rknn_staging_offset(row_bytes, selection->max_rows, TK_MAX_LANES);
+    return tk_rknn_staging_offset(row_bytes, selection->max_rows, TK_MAX_TRACKS);
 }
 
 #endif

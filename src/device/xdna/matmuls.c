@@ -15,7 +15,7 @@ enum { BAND = TK_XDNA_BAND_ROWS };
 
 static size_t input_stage_bytes(const tk_xdna_stage *stage, int max_rows)
 {
-    return tk_xdna_block_bytes(max_rows + TK_MAX_LANES * BAND, stage->widest);
+    return tk_xdna_block_bytes(max_rows + TK_MAX_TRACKS * BAND, stage->widest);
 }
 
 static size_t total_bytes(const tk_xdna_stages *stages, size_t weight_bytes, int max_rows)
@@ -219,7 +219,7 @@ tk_xdna_part tk_xdna_part_of(const tk_xdna_model *self, const tk_work *work)
     const tk_xdna_stage *outputs = &self->stages.outputs[self->host->setup.model->ops[work->op].out];
     const int first_row = work->batch->first_row;
     return (tk_xdna_part){&self->matmuls[work->op],
-                          {&inputs->buffer, tk_xdna_block_bytes(first_row + work->batch->lane * BAND, inputs->widest)},
+                          {&inputs->buffer, tk_xdna_block_bytes(first_row + work->batch->track * BAND, inputs->widest)},
                           {&outputs->buffer, tk_xdna_output_bytes(first_row, outputs->widest)},
                           work->m,
                           TK_MAX(work->converted.end, work->m.end)};

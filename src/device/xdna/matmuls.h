@@ -18,7 +18,7 @@ typedef struct {
     tk_xdna_buffer buffer;
 } tk_xdna_stage;
 
-/* A job has whole bands of 512 rows. Inputs are small, so each lane has room for a band's padding. Outputs are not, so
+/* A job has whole bands of 512 rows. Inputs are small, so each track has room for a band's padding. Outputs are not, so
  * a last band that is not full goes to `spill`, and its real rows are copied from there, each in one piece. */
 typedef struct {
     tk_xdna_stage inputs, outputs[TK_SLOT_COUNT], spill;

@@ -92,15 +92,15 @@ static void add_bands(writer *w, int m, tk_xdna_shape shape, int first_band, int
     const int column_outputs = shape.n / TK_XDNA_COLUMNS;
     const size_t input_bytes = tk_xdna_block_bytes(TK_XDNA_TILE_ROWS, shape.k);
     const size_t weight_bytes = tk_xdna_block_bytes(column_outputs, shape.k);
-    for (int lane = 0; lane < TK_XDNA_COLUMNS; lane++) {
-        add_transfer(w, (route){output_shims[lane], OUTPUT_QUEUE}, OUTPUTS,
-                     tk_xdna_output_bytes(lane * m + first_band * TK_XDNA_BAND_ROWS, column_outputs),
+    for (int column = 0; column < TK_XDNA_COLUMNS; column++) {
+        add_transfer(w, (route){output_shims[column], OUTPUT_QUEUE}, OUTPUTS,
+                     tk_xdna_output_bytes(column * m + first_band * TK_XDNA_BAND_ROWS, column_outputs),
                      tk_xdna_output_bytes(n_bands * TK_XDNA_BAND_ROWS, column_outputs), 1);
         for (int band = first_band; band < first_band + n_bands; band++) {
-            if (lane < TK_XDNA_CORE_ROWS)
-                add_transfer(w, input_routes[lane], INPUTS, (size_t)(band * TK_XDNA_CORE_ROWS + lane) * input_bytes,
+            if (column < TK_XDNA_CORE_ROWS)
+                add_transfer(w, input_routes[column], INPUTS, (size_t)(band * TK_XDNA_CORE_ROWS + column) * input_bytes,
                              input_bytes, column_outputs / TK_XDNA_TILE_OUTPUTS);
-            add_transfer(w, weight_routes[lane], WEIGHTS, lane * weight_bytes, weight_bytes, 1);
+            add_transfer(w, weight_routes[column], WEIGHTS, column * weight_bytes, weight_bytes, 1);
         }
     }
 }
@@ -119,8 +119,8 @@ void tk_xdna_stream_make(int n_bands, tk_xdna_shape shape, tk_xdna_stream *out)
     for (int band = 0; band < n_bands; band += together)
         add_bands(&w, n_bands * TK_XDNA_BAND_ROWS, shape, band, together);
     for (int band = 0; band < n_bands; band += together)
-        for (int lane = 0; lane < TK_XDNA_COLUMNS; lane++) {
-            const uint32_t wait[4] = {WAIT, sizeof wait, output_shims[lane] << 16, 0x00010100};
+        for (int column = 0; column < TK_XDNA_COLUMNS; column++) {
+            const uint32_t wait[4] = {WAIT, sizeof wait, output_shims[column] << 16, 0x00010100};
             add_words(&w, wait, sizeof wait);
         }
 }

@@ -143,11 +143,11 @@ const char *tk_scheduler_disk_folder(const tk_scheduler *scheduler)
     return scheduler->disk ? tk_prefix_disk_folder(scheduler->disk) : NULL;
 }
 
-void tk_job_wait(tk_job *job, int timeout_ms, tk_event *event)
+void tk_job_wait(tk_job *job, int timeout_ms, tk_job_event *event)
 {
     tk_scheduler *scheduler = job->scheduler;
     tk_job_read(job, scheduler->is_solo ? 0 : timeout_ms, event);
-    while (scheduler->is_solo && event->kind == TK_EVENT_TIMEOUT) {
+    while (scheduler->is_solo && event->kind == TK_JOB_TIMEOUT) {
         take_arrivals(scheduler);
         tk_scheduler_step(scheduler);
         tk_job_read(job, 0, event);

@@ -6,7 +6,7 @@
  * own thread. What it produces is kept until its owner reads it, so a slow reader delays nobody:
  *
  *     tk_scheduler_submit(scheduler, &request, &job, err);
- *     do tk_job_wait(job, timeout_ms, &event); while (event.kind < TK_EVENT_END && the client is there);
+ *     do tk_job_wait(job, timeout_ms, &event); while (event.kind < TK_JOB_END && the client is there);
  *     tk_job_release(job);
  */
 #ifndef TK_SCHEDULER_H
@@ -90,24 +90,24 @@ typedef struct {
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */
     const char *policy;
-} tk_request;
+} tk_job_request;
 
 /* Copies the request. TK_BUSY if the queue is full, TK_CANCELLED once draining has begun, TK_CONTEXT_FULL (with both
  * counts) if the prompt is longer than the context, TK_INVALID for anything else that is wrong with it. */
-tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request, tk_job **out, tk_error *err);
+tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_job_request *request, tk_job **out, tk_error *err);
 
 typedef enum {
-    TK_EVENT_TIMEOUT,
-    TK_EVENT_PROGRESS,     /* more of the prompt is done; a slow reader sees only the latest */
-    TK_EVENT_PROMPT_TOKEN, /* with prompt_logprobs: one for each of the prompt's tokens but the first */
-    TK_EVENT_TOKEN,        /* one for each chosen token, so also for one that ends the reply */
-    TK_EVENT_END,          /* this and the next are final, and are repeated if asked for again */
-    TK_EVENT_ERROR,
-} tk_event_kind;
+    TK_JOB_TIMEOUT,
+    TK_JOB_PROGRESS,     /* more of the prompt is done; a slow reader sees only the latest */
+    TK_JOB_PROMPT_TOKEN, /* with prompt_logprobs: one for each of the prompt's tokens but the first */
+    TK_JOB_TOKEN,        /* one for each chosen token, so also for one that ends the reply */
+    TK_JOB_END,          /* this and the next are final, and are repeated if asked for again */
+    TK_JOB_ERROR,
+} tk_job_event_kind;
 
 /* Pointers last until the next call on the job. */
 typedef struct {
-    tk_event_kind kind;
+    tk_job_event_kind kind;
 
     /* Always set; zero while the job is queued. `prompt_done` includes the cached tokens. */
     int prompt_done, cached_tokens;
@@ -127,10 +127,10 @@ typedef struct {
     /* ERROR */
     tk_status status;
     const char *message;
-} tk_event;
+} tk_job_event;
 
 /* The job's next event, waiting up to `timeout_ms` for one. One thread at a time reads a job. */
-void tk_job_wait(tk_job *job, int timeout_ms, tk_event *event);
+void tk_job_wait(tk_job *job, int timeout_ms, tk_job_event *event);
 
 /* The job's work stops within one micro-batch, and it ends with TK_FINISH_CANCELLED unless it had ended already. */
 void tk_job_cancel(tk_job *job);

@@ -50,8 +50,8 @@ static void add_guesses(tk_scheduler *scheduler, tk_batch *work, int index, bool
     const int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
     if (n_guesses && scheduler->state_pages) tk_sequence_snapshot(job->sequence);
     input->n_tokens += n_guesses;
-    input->n_logits += n_guesses;
-    work->n_logits += n_guesses;
+    input->n_outputs += n_guesses;
+    work->n_outputs += n_guesses;
     work->n_guesses += n_guesses;
 }
 
@@ -84,6 +84,6 @@ void tk_scheduler_settle_guesses(tk_scheduler *scheduler, const tk_batch *work, 
     const bool is_plain = work->n_rows + work->n_guesses == work->count;
     const double guessing_s = (double)(work->checking_ns - work->guessing_ns) * 1e-9;
     const double saved_s = is_plain ? -guessing_s : n_tokens * work->plain_s - work->step_s;
-    tk_generation_count_guesses(job->generation, work->inputs[index].n_logits - 1, saved_s * 1e3);
+    tk_generation_count_guesses(job->generation, work->inputs[index].n_outputs - 1, saved_s * 1e3);
     if (scheduler->state_pages) tk_sequence_forget_snapshot(job->sequence);
 }

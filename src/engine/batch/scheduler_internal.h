@@ -113,7 +113,7 @@ bool tk_scheduler_holds_memory(const tk_scheduler *scheduler);
 typedef struct {
     tk_job *jobs[TK_MAX_STREAMS];
     tk_input inputs[TK_MAX_STREAMS];
-    int count, n_rows, n_prefill_rows, n_logits; /* `n_rows` leaves out the guesses */
+    int count, n_rows, n_prefill_rows, n_outputs; /* `n_rows` leaves out the guesses */
     double multiply_adds[TK_MAX_DEVICES];
 
     bool may_guess; /* the rest is set only if so */

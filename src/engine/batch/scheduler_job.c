@@ -43,8 +43,8 @@ void tk_job_stop_steering(tk_job *job)
     pthread_mutex_unlock(&job->steering_mutex);
 }
 
-static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer *tokenizer, const tk_request *request,
-                              tk_error *err)
+static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer *tokenizer,
+                              const tk_job_request *request, tk_error *err)
 {
     if (request->top_logprobs < 0 || request->top_logprobs > TK_MAX_TOP_LOGPROBS)
         return tk_fail(err, TK_INVALID, "the %d likeliest tokens were asked for: want 0 to %d", request->top_logprobs,
@@ -61,7 +61,7 @@ static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer
     return TK_OK;
 }
 
-tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_request *request, tk_job **out,
+tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_job_request *request, tk_job **out,
                         tk_error *err)
 {
     *out = NULL;
@@ -186,14 +186,14 @@ void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err)
 
 /* ---- Reading. The caller holds the mutex. */
 
-static void read_error(tk_event *event, tk_status status, const char *message)
+static void read_error(tk_job_event *event, tk_status status, const char *message)
 {
-    event->kind = TK_EVENT_ERROR;
+    event->kind = TK_JOB_ERROR;
     event->status = status;
     event->message = message;
 }
 
-static void read_token(tk_job *job, tk_event *event)
+static void read_token(tk_job *job, tk_job_event *event)
 {
     const size_t index = job->tokens_read, n_top = (size_t)job->n_top;
     const tk_posted_token *token = &job->tokens[index];
@@ -206,7 +206,7 @@ static void read_token(tk_job *job, tk_event *event)
     if (n_top) memcpy(job->event_top, job->tops + index * n_top, n_top * sizeof *job->tops);
     job->tokens_read++;
     job->text_read = token->text_end;
-    event->kind = index < (size_t)job->n_to_score ? TK_EVENT_PROMPT_TOKEN : TK_EVENT_TOKEN;
+    event->kind = index < (size_t)job->n_to_score ? TK_JOB_PROMPT_TOKEN : TK_JOB_TOKEN;
     event->text = tk_buffer_text(&job->event_text);
     event->text_bytes = job->event_text.size;
     event->chosen = token->chosen;
@@ -215,21 +215,21 @@ static void read_token(tk_job *job, tk_event *event)
 }
 
 /* The generation no longer changes, so its text needs no copy. */
-static void read_end(tk_job *job, tk_event *event)
+static void read_end(tk_job *job, tk_job_event *event)
 {
-    event->kind = TK_EVENT_END;
+    event->kind = TK_JOB_END;
     event->text = job->reply.text + job->text_read;
     event->text_bytes = job->reply.text_bytes - job->text_read;
     event->reply = &job->reply;
     job->text_read = job->reply.text_bytes;
 }
 
-static bool read_event(tk_job *job, tk_event *event)
+static bool read_event(tk_job *job, tk_job_event *event)
 {
-    *event = (tk_event){.prompt_done = job->prompt_done, .cached_tokens = job->cached_tokens, .text = ""};
+    *event = (tk_job_event){.prompt_done = job->prompt_done, .cached_tokens = job->cached_tokens, .text = ""};
     if (job->prompt_read < job->prompt_done) {
         job->prompt_read = job->prompt_done;
-        event->kind = TK_EVENT_PROGRESS;
+        event->kind = TK_JOB_PROGRESS;
     } else if (job->tokens_read < job->n_tokens) {
         read_token(job, event);
     } else if (job->ended && job->status == TK_OK) {
@@ -237,10 +237,10 @@ static bool read_event(tk_job *job, tk_event *event)
     } else if (job->ended) {
         read_error(event, job->status, job->error.message);
     }
-    return event->kind != TK_EVENT_TIMEOUT;
+    return event->kind != TK_JOB_TIMEOUT;
 }
 
-void tk_job_read(tk_job *job, int timeout_ms, tk_event *event)
+void tk_job_read(tk_job *job, int timeout_ms, tk_job_event *event)
 {
     const int64_t deadline_ns = tk_now_ns() + (int64_t)TK_MAX(timeout_ms, 0) * 1000000;
     pthread_mutex_lock(&job->mutex);

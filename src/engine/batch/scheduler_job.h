@@ -76,12 +76,12 @@ struct tk_job {
 };
 
 /* Checks the request. Safe while another thread uses the engine. The job has one holder. */
-tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_request *request, tk_job **out,
+tk_status tk_job_create(tk_engine *engine, const tk_tokenizer *tokenizer, const tk_job_request *request, tk_job **out,
                         tk_error *err);
 void tk_job_drop(tk_job *job); /* the last holder frees it */
 
 /* As tk_job_wait(), but it never runs a pass. */
-void tk_job_read(tk_job *job, int timeout_ms, tk_event *event);
+void tk_job_read(tk_job *job, int timeout_ms, tk_job_event *event);
 
 /* The steering is not used once this returns. */
 void tk_job_stop_steering(tk_job *job);

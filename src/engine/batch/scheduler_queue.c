@@ -31,7 +31,7 @@ static tk_status enqueue(tk_scheduler *scheduler, tk_job *job, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_request *request, tk_job **out, tk_error *err)
+tk_status tk_scheduler_submit(tk_scheduler *scheduler, const tk_job_request *request, tk_job **out, tk_error *err)
 {
     *out = NULL;
     tk_job *job;

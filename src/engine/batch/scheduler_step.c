@@ -259,10 +259,10 @@ static void gather(const tk_scheduler *scheduler, tk_batch *out)
         tk_job *job = scheduler->running[i];
         if (!job->n_rows) continue;
         tk_input input = tk_generation_input(job->generation);
-        if (job->n_rows < input.n_tokens) input.n_logits = 0;
-        if (is_scoring(job)) input.n_logits = job->n_rows;
+        if (job->n_rows < input.n_tokens) input.n_outputs = 0;
+        if (is_scoring(job)) input.n_outputs = job->n_rows;
         input.n_tokens = job->n_rows;
-        out->n_logits += input.n_logits;
+        out->n_outputs += input.n_outputs;
         out->jobs[out->count] = job;
         out->inputs[out->count++] = input;
         out->n_rows += job->n_rows;
@@ -316,7 +316,7 @@ static tk_status choose(tk_job *job, const float *logits, tk_error *err)
 static void advance(tk_scheduler *scheduler, const tk_batch *work, int index, const float *logits)
 {
     tk_job *job = work->jobs[index];
-    const int n_logits = work->inputs[index].n_logits;
+    const int n_logits = work->inputs[index].n_outputs;
     const tk_reply *reply = tk_generation_reply(job->generation);
     const int n_before = reply->n_tokens;
     const bool has_all_tokens = tk_job_missing_tokens(job) <= 0; /* guesses take it below zero */
@@ -358,7 +358,7 @@ static void run_pass(tk_scheduler *scheduler)
     const int64_t start_ns = tk_now_ns();
     const tk_plan *plan = tk_scheduler_guess(scheduler, &work);
     tk_error err;
-    tk_status status = reserve_logits(scheduler, work.n_logits, &err);
+    tk_status status = reserve_logits(scheduler, work.n_outputs, &err);
     const tk_pass pass = {
         .inputs = work.inputs,
         .n_inputs = work.count,
@@ -384,7 +384,7 @@ static void run_pass(tk_scheduler *scheduler)
         for (int device = 0; device < TK_MAX_DEVICES; device++)
             share[device] += work.multiply_adds[device] * job->n_rows / work.n_rows;
         const float *own = logits;
-        logits += (size_t)work.inputs[i].n_logits * job->n_vocab;
+        logits += (size_t)work.inputs[i].n_outputs * job->n_vocab;
         advance(scheduler, &work, i, own);
     }
 }

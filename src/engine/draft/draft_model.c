@@ -67,7 +67,7 @@ static tk_status read_until(draft *self, const tk_guess_context *context, int en
 {
     tk_draft_model *model = self->model;
     const int length = self->sequence->length, n_rows = end - length;
-    const tk_input input = {self->sequence, context->tokens + length, n_rows, .n_logits = n_scored > 0};
+    const tk_input input = {self->sequence, context->tokens + length, n_rows, .n_outputs = n_scored > 0};
     const tk_pass pass = {&input, 1, model->logits, .cancel = model->cancel};
     const int64_t start_ns = tk_engine_now_ns(model->engine);
     TK_TRY(tk_engine_forward(model->engine, &pass, &(tk_error){0}));

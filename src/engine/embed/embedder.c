@@ -15,7 +15,8 @@ enum {
 /* What Qwen3-Reranker was trained on, with the instruction that its makers give by default. */
 static const char qwen3_rerank_prompt[] =
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
-    "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web "
+    "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a "
+    "web "
     "search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: {document}"
     "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
@@ -130,7 +131,7 @@ static tk_status run_pass(const tk_embed_batch *batch, size_t first, int count, 
         const struct tk_embed_input *input = &batch->inputs[first + i];
         inputs[i] = (tk_input){.tokens = batch->tokens.ids + input->first_token,
                                .n_tokens = input->n_tokens,
-                               .n_logits = pooled == TK_POOLER_LAST ? 1 : input->n_tokens,
+                               .n_outputs = pooled == TK_POOLER_LAST ? 1 : input->n_tokens,
                                .mask = embedder->model->attends_both_ways ? TK_MASK_BOTH_WAYS : TK_MASK_CAUSAL,
                                .second_segment = input->second_segment};
         status = tk_sequence_create(embedder->engine, &inputs[i].sequence, err);
@@ -161,7 +162,8 @@ static tk_status finish_row(const tk_embedder *embedder, const float *row, float
         tk_pooler_apply(pooler, row, scratch, out);
     }
     for (int i = 0; i < embedder->info.width; i++)
-        if (!isfinite(out[i])) return tk_fail(err, TK_IO, "the result is not finite: the model's weights may be damaged");
+        if (!isfinite(out[i]))
+            return tk_fail(err, TK_IO, "the result is not finite: the model's weights may be damaged");
     if (pooler->normalizes && !pooler->reranks) tk_embed_normalize(out, pooler->width);
     return TK_OK;
 }

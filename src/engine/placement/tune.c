@@ -99,7 +99,7 @@ tk_status tk_tune(tk_engine *engine, int n_tokens, tk_search_options options, tk
 {
     rig *r = tk_calloc(1, sizeof *r);
     if (!r) return tk_fail_memory(err, "tuning");
-    *r = (rig){engine, options.cancel, .input = {.n_tokens = n_tokens, .n_logits = 1}};
+    *r = (rig){engine, options.cancel, .input = {.n_tokens = n_tokens, .n_outputs = 1}};
     const tk_status status = tune_on(r, options, out, err);
     tk_sequence_destroy(r->input.sequence);
     tk_plan_free(&r->earlier.plan);

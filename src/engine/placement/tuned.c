@@ -160,10 +160,10 @@ static tk_status read_plan(json_t *document, const tk_planner *planner, tk_tuned
                        "in_flight", &in_flight, "stagger", &plan->stagger, "slice_s", &plan->slice_s, "queues_npu",
                        &queues_npu, "offload", &offload, "placements", &placements, "micro_batches", &batches))
         return tk_fail(err, TK_INVALID, "%s", fault.text);
-    if (in_flight < 1 || in_flight > TK_MAX_LANES || json_array_size(batches) < 1 ||
+    if (in_flight < 1 || in_flight > TK_MAX_TRACKS || json_array_size(batches) < 1 ||
         json_array_size(batches) > TK_PLAN_MICRO_BATCHES)
         return tk_fail(err, TK_INVALID, "want 1 to %d micro-batches, of which 1 to %d in flight", TK_PLAN_MICRO_BATCHES,
-                       TK_MAX_LANES);
+                       TK_MAX_TRACKS);
     if (plan->stagger < 0 || plan->stagger > TK_MAX_LAYERS || plan->slice_s < 0)
         return tk_fail(err, TK_INVALID, "\"stagger\" or \"slice_s\" is out of range");
     if (offload < 0 || offload > TK_OFFLOAD_BOTH) return tk_fail(err, TK_INVALID, "\"offload\" is out of range");

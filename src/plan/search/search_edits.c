@@ -77,7 +77,7 @@ static bool edit_splits(tk_search *search, tk_plan *plan)
     return changed;
 }
 
-/* Moves tokens between two micro-batches, or between their lanes in every wave. */
+/* Moves tokens between two micro-batches, or between their tracks in every wave. */
 static bool edit_sizes(tk_search *search, tk_plan *plan)
 {
     const int count = plan->n_micro_batches, from = pick(search, count), to = pick(search, count);

@@ -71,7 +71,7 @@ static tk_status try_forms(survey *s, tk_error *err)
             tk_strategy strategy = {TK_STRATEGY_SHARED, .in_flight = in_flight, .rows = rows, .bias = 1,
                                     .stagger = TK_USUAL_STAGGER};
             TK_TRY(try_form(s, strategy, err));
-            strategy.kind = TK_STRATEGY_LANES;
+            strategy.kind = TK_STRATEGY_TRACKS;
             if (accelerator >= 0 || in_flight == 1) TK_TRY(try_form(s, strategy, err));
         }
     }

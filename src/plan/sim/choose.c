@@ -211,8 +211,8 @@ static tk_status try_forms(search *s, tk_error *err)
     static const struct {
         tk_strategy_kind kind;
         int in_flight;
-    } forms[] = {{TK_STRATEGY_LANES, 3},  {TK_STRATEGY_LANES, 2},  {TK_STRATEGY_SHARED, 4},
-                 {TK_STRATEGY_SHARED, 2}, {TK_STRATEGY_SHARED, 3}, {TK_STRATEGY_LANES, 1}};
+    } forms[] = {{TK_STRATEGY_TRACKS, 3}, {TK_STRATEGY_TRACKS, 2}, {TK_STRATEGY_SHARED, 4},
+                 {TK_STRATEGY_SHARED, 2}, {TK_STRATEGY_SHARED, 3}, {TK_STRATEGY_TRACKS, 1}};
     const int n_tokens = s->choice->shape.n_tokens;
     for (size_t i = 0; i < TK_COUNT(forms); i++) {
         const tk_strategy strategy = {forms[i].kind, .in_flight = forms[i].in_flight, .rows = s->team->max_rows,

@@ -99,7 +99,7 @@ void tk_balance_splits(const tk_planner *planner, tk_load load, double bias, dou
     solve(planner, load.matmuls_s, for_others_s, load.others_s[tk_planner_home(planner)], bias, shares);
 }
 
-void tk_balance_lanes(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES])
+void tk_balance_tracks(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES])
 {
     double own_s[TK_MAX_DEVICES], for_others_s[TK_MAX_DEVICES];
     for (int d = 0; d < TK_MAX_DEVICES; d++) {

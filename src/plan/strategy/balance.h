@@ -21,6 +21,6 @@ tk_load tk_paced_load(const tk_planner *planner, tk_load load, int count, double
 void tk_balance_splits(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES]);
 
 /* Shares of the tokens, while the home device also does the other operations of an accelerator's tokens. */
-void tk_balance_lanes(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES]);
+void tk_balance_tracks(const tk_planner *planner, tk_load load, double bias, double shares[TK_MAX_DEVICES]);
 
 #endif

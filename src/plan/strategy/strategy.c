@@ -234,49 +234,49 @@ bool tk_strategy_pools(const tk_planner *planner, int rows)
            tk_devices_are_alike(planner->costs.profile, planner->devices);
 }
 
-/* An accelerator's lanes come first: the other devices' can then lag without holding it up. */
-static int list_lanes(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape,
-                      int lanes[2 * TK_MAX_IN_FLIGHT])
+/* An accelerator's tracks come first: the other devices' can then lag without holding it up. */
+static int list_tracks(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape,
+                       int tracks[2 * TK_MAX_IN_FLIGHT])
 {
     double shares[TK_MAX_DEVICES];
     const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape)),
               accelerator = tk_planner_accelerator(planner);
-    tk_balance_lanes(planner, tk_layer_load(planner, rows, shape.depth), strategy->bias, shares);
-    int n_lanes = 0;
+    tk_balance_tracks(planner, tk_layer_load(planner, rows, shape.depth), strategy->bias, shares);
+    int n_tracks = 0;
     for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < strategy->in_flight; i++)
-        lanes[n_lanes++] = accelerator;
-    /* A second lane each lets devices that are alike even out their work as they go. */
+        tracks[n_tracks++] = accelerator;
+    /* A second track each lets devices that are alike even out their work as they go. */
     const bool pools = tk_strategy_pools(planner, rows);
     for (int round = 0; round < 1 + pools; round++)
         for (int d = 0; d < planner->costs.profile->n_devices; d++)
-            if (d != accelerator && shares[d] > 0) lanes[n_lanes++] = d;
-    return n_lanes;
+            if (d != accelerator && shares[d] > 0) tracks[n_tracks++] = d;
+    return n_tracks;
 }
 
-/* A wave is one micro-batch in each lane. A lane whose device has no time to spare gets a single token. */
+/* A wave is one micro-batch in each track. A track whose device has no time to spare gets a single token. */
 static void cut_into_waves(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape,
-                           const int *lanes, tk_plan *plan)
+                           const int *tracks, tk_plan *plan)
 {
-    const int n_lanes = plan->in_flight, n_waves = waves_for(planner, strategy, shape),
+    const int n_tracks = plan->in_flight, n_waves = waves_for(planner, strategy, shape),
               accelerator = tk_planner_accelerator(planner);
     double elapsed_s = 0;
     plan->n_micro_batches = 0;
-    for (int wave = 0, done = 0; wave < n_waves && plan->n_micro_batches + n_lanes <= TK_PLAN_MICRO_BATCHES; wave++) {
+    for (int wave = 0, done = 0; wave < n_waves && plan->n_micro_batches + n_tracks <= TK_PLAN_MICRO_BATCHES; wave++) {
         const int rows = (shape.n_tokens - done) / (n_waves - wave);
         double shares[TK_MAX_DEVICES], share = 0, total = 0;
         /* Floors and reconfiguring count once for each micro-batch, so the load is that of one. */
-        const int each = TK_CEIL_DIV(rows, n_lanes);
+        const int each = TK_CEIL_DIV(rows, n_tracks);
         const tk_load load = tk_layer_load(planner, each, shape.depth + done + (rows - each) / 2);
-        tk_balance_lanes(planner, tk_paced_load(planner, load, n_lanes, &elapsed_s), strategy->bias, shares);
+        tk_balance_tracks(planner, tk_paced_load(planner, load, n_tracks, &elapsed_s), strategy->bias, shares);
         if (accelerator >= 0) shares[accelerator] /= strategy->in_flight;
-        for (int lane = 0; lane < n_lanes; lane++) total += shares[lanes[lane]];
-        for (int lane = 0, begin = 0; lane < n_lanes && begin < rows; lane++) {
-            share += total > 0 ? shares[lanes[lane]] / total : 1.0 / n_lanes;
-            const int step = planner->costs.profile->devices[lanes[lane]].m_step;
+        for (int track = 0; track < n_tracks; track++) total += shares[tracks[track]];
+        for (int track = 0, begin = 0; track < n_tracks && begin < rows; track++) {
+            share += total > 0 ? shares[tracks[track]] / total : 1.0 / n_tracks;
+            const int step = planner->costs.profile->devices[tracks[track]].m_step;
             const int end =
-                lane == n_lanes - 1
+                track == n_tracks - 1
                     ? rows
-                    : TK_MAX(TK_MIN((int)lround(share * rows / step) * step, rows - (n_lanes - 1 - lane)), begin + 1);
+                    : TK_MAX(TK_MIN((int)lround(share * rows / step) * step, rows - (n_tracks - 1 - track)), begin + 1);
             plan->sizes[plan->n_micro_batches++] = end - begin;
             begin = end;
         }
@@ -284,24 +284,24 @@ static void cut_into_waves(const tk_planner *planner, const tk_strategy *strateg
     }
 }
 
-static tk_status plan_lanes(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
-                            tk_error *err)
+static tk_status plan_tracks(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
+                             tk_error *err)
 {
-    int lanes[2 * TK_MAX_IN_FLIGHT];
-    const int n_lanes = plan->in_flight = list_lanes(planner, strategy, shape, lanes);
+    int tracks[2 * TK_MAX_IN_FLIGHT];
+    const int n_tracks = plan->in_flight = list_tracks(planner, strategy, shape, tracks);
     if (strategy->equal || planner->n_sizes)
-        cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape) * n_lanes), plan);
+        cut_evenly(planner, shape, TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape) * n_tracks), plan);
     else
-        cut_into_waves(planner, strategy, shape, lanes, plan);
-    /* Lanes change their widths from wave to wave, and each needs room for its widest. */
+        cut_into_waves(planner, strategy, shape, tracks, plan);
+    /* Tracks change their widths from wave to wave, and each needs room for its widest. */
     if (!strategy->equal && !planner->n_sizes && tk_plan_workspace_rows(plan) > planner->max_rows) {
         tk_strategy narrower = *strategy;
         narrower.rows = TK_MAX(TK_MIN(strategy->rows, planner->max_rows) * 3 / 4, 1);
-        cut_into_waves(planner, &narrower, shape, lanes, plan);
+        cut_into_waves(planner, &narrower, shape, tracks, plan);
     }
     TK_TRY(tk_plan_reserve(plan, err));
-    for (int i = 0; i < plan->n_micro_batches; i++) place_on_device(planner, plan, i, lanes[i % n_lanes]);
-    snprintf(plan->name, sizeof plan->name, "overlap of %d, a device each", n_lanes);
+    for (int i = 0; i < plan->n_micro_batches; i++) place_on_device(planner, plan, i, tracks[i % n_tracks]);
+    snprintf(plan->name, sizeof plan->name, "overlap of %d, a device each", n_tracks);
     return TK_OK;
 }
 
@@ -324,7 +324,7 @@ tk_strategy tk_even_overlap(const tk_planner *planner, tk_pass_shape shape)
     const bool are_alike = tk_devices_are_alike(planner->costs.profile, planner->devices);
     const bool has_four =
         !are_alike && rows >= TK_MAX_IN_FLIGHT * TK_MAX(accelerators_step(planner), FEWEST_ROWS_IN_FOUR);
-    return (tk_strategy){are_alike ? TK_STRATEGY_LANES : TK_STRATEGY_SHARED,
+    return (tk_strategy){are_alike ? TK_STRATEGY_TRACKS : TK_STRATEGY_SHARED,
                          .in_flight = has_four ? TK_MAX_IN_FLIGHT : 2,
                          .rows = planner->max_rows,
                          .bias = 1,
@@ -339,7 +339,7 @@ tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strateg
                       .n_ops = planner->costs.model->n_ops,
                       .placements = plan->placements,
                       .capacity = plan->capacity};
-    if (strategy->kind != TK_STRATEGY_SHARED && strategy->kind != TK_STRATEGY_LANES)
+    if (strategy->kind != TK_STRATEGY_SHARED && strategy->kind != TK_STRATEGY_TRACKS)
         return plan_serial(planner, strategy, shape, plan, err);
     /* The devices are balanced without the conversions that another takes on. */
     const int converter = tk_planner_converter(planner);
@@ -351,7 +351,7 @@ tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strateg
     }
     tk_planner working = *planner;
     working.costs.profile = &relieved;
-    TK_TRY((strategy->kind == TK_STRATEGY_SHARED ? plan_shared : plan_lanes)(&working, strategy, shape, plan, err));
+    TK_TRY((strategy->kind == TK_STRATEGY_SHARED ? plan_shared : plan_tracks)(&working, strategy, shape, plan, err));
     finish_overlap(&working, shape, plan);
     plan->stagger = strategy->stagger;
     static const char *const offloads[] = {NULL, "inputs converted by ", "outputs converted by ", "converted by "};

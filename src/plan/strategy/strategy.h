@@ -17,13 +17,13 @@ typedef enum {
     TK_STRATEGY_SPLIT,     /* each matmul where it is fastest */
     /* Several at once, with the devices' loads in balance. */
     TK_STRATEGY_SHARED, /* equal micro-batches; every matmul is split in the same proportion */
-    TK_STRATEGY_LANES,  /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
+    TK_STRATEGY_TRACKS, /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
 } tk_strategy_kind;
 
 typedef struct {
     tk_strategy_kind kind;
     int device, gate_rows;
-    int in_flight;  /* for SHARED; for LANES, how many of them an accelerator has */
+    int in_flight;  /* for SHARED; for TRACKS, how many of them an accelerator has */
     int rows;       /* about how many tokens are in flight together */
     double bias;    /* scales the balanced share of the device that also does an accelerator's other operations */
     double stagger; /* the plan's */
@@ -43,7 +43,7 @@ tk_strategy tk_even_overlap(const tk_planner *planner, tk_pass_shape shape);
 tk_status tk_strategy_plan(const tk_planner *planner, const tk_strategy *strategy, tk_pass_shape shape, tk_plan *plan,
                            tk_error *err);
 
-/* Whether TK_STRATEGY_LANES gives each device two lanes for so many rows, which they then share out as they go. */
+/* Whether TK_STRATEGY_TRACKS gives each device two tracks for so many rows, which they then share out as they go. */
 bool tk_strategy_pools(const tk_planner *planner, int rows);
 
 #endif

@@ -53,7 +53,7 @@ static tk_status parse_strategy(const char *word, tk_router_options *options, tk
 {
     static const char *const names[] = {"adaptive", "pcar", "psr", "psr-eff"};
     const int named = find_word(word, names, TK_COUNT(names));
-    options->strategy = named >= 0 ? (tk_strategy)named : TK_ROUTE_ONLY;
+    options->strategy = named >= 0 ? (tk_route_strategy)named : TK_ROUTE_ONLY;
     if (named >= 0) return TK_OK;
     if (tk_backend_short_name(word) == word)
         return tk_fail(err, TK_INVALID, "--route \"%.80s\": want adaptive, pcar, psr, psr-eff or only:BACKEND", word);
@@ -100,7 +100,7 @@ static void add_backend(tk_router *router, const tk_backend_spec *spec)
 static tk_status adopt_rules(tk_router *router, tk_error *err)
 {
     const tk_rules *rules = router->options.rules;
-    const tk_strategy strategy = router->options.strategy;
+    const tk_route_strategy strategy = router->options.strategy;
     if (strategy == TK_ROUTE_ADAPTIVE || strategy == TK_ROUTE_ONLY) return TK_OK;
     for (int b = 0; b < router->count && strategy == TK_ROUTE_PCAR; b++) {
         const int fitted = tk_backend_find(&rules->backends, router->backends[b].spec->name);
@@ -186,7 +186,7 @@ static int choose_adaptively(const tk_router *router, tk_backend_set usable, con
 static int choose_by_rule(const tk_router *router, const tk_query *query, int output, tk_backend_set usable,
                           const prospect *prospects)
 {
-    const tk_strategy strategy = router->options.strategy;
+    const tk_route_strategy strategy = router->options.strategy;
     if (strategy == TK_ROUTE_ADAPTIVE) return -1;
     if (strategy == TK_ROUTE_ONLY) return router->options.only;
     tk_shape shape = {query->prompt.n_tokens, query->max_output < 0 ? output : query->max_output, 0};

@@ -15,14 +15,20 @@
 
 typedef struct tk_router tk_router;
 
-typedef enum { TK_ROUTE_ADAPTIVE, TK_ROUTE_PCAR, TK_ROUTE_PSR, TK_ROUTE_PSR_EFFECTIVE, TK_ROUTE_ONLY } tk_strategy;
+typedef enum {
+    TK_ROUTE_ADAPTIVE,
+    TK_ROUTE_PCAR,
+    TK_ROUTE_PSR,
+    TK_ROUTE_PSR_EFFECTIVE,
+    TK_ROUTE_ONLY
+} tk_route_strategy;
 typedef enum { TK_LEAST_LATENCY, TK_LEAST_FIRST_TOKEN, TK_LEAST_ENERGY } tk_route_objective;
 
 typedef struct {
     const tk_backend_specs *backends;
-    const tk_rules *rules; /* matched to the back ends by name; `adaptive` and `only` can do with NULL */
-    tk_strategy strategy;  /* where it names a back end that cannot be used, `adaptive` decides */
-    int only;              /* the back end of TK_ROUTE_ONLY */
+    const tk_rules *rules;      /* matched to the back ends by name; `adaptive` and `only` can do with NULL */
+    tk_route_strategy strategy; /* where it names a back end that cannot be used, `adaptive` decides */
+    int only;                   /* the back end of TK_ROUTE_ONLY */
     tk_route_objective objective;
 } tk_router_options;
 

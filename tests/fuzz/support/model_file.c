@@ -102,7 +102,7 @@ static void run_tokens(const tk_model_file *model_file)
     tk_engine *engine;
     if (!fuzz_accepted(tk_engine_create(model_file, &options, &engine, &err), &err)) return;
     const int n_vocab = tk_engine_model(engine)->n_vocab;
-    tk_input input = {.tokens = (int32_t[TOKENS]){0, n_vocab - 1}, .n_tokens = TOKENS, .n_logits = 2};
+    tk_input input = {.tokens = (int32_t[TOKENS]){0, n_vocab - 1}, .n_tokens = TOKENS, .n_outputs = 2};
     float *logits = tk_calloc(2 * (size_t)n_vocab, sizeof *logits);
     FUZZ_REQUIRE(tk_sequence_create(engine, &input.sequence, &err) == TK_OK);
     fuzz_accepted(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err), &err);

@@ -84,7 +84,7 @@ static float *run_round(tk_engine *engine, tk_sequence **sequences, uint64_t see
         if (i == 1 && seed % 2 && count <= MICRO_BATCH && tk_model_can_rewind(engine->model))
             inputs[i].mask = TK_MASK_BOTH_WAYS;
         n_tokens += count;
-        *n_floats += (size_t)inputs[i].n_logits * engine->model->n_vocab;
+        *n_floats += (size_t)inputs[i].n_outputs * engine->model->n_vocab;
     }
     tk_plan plan = {0};
     if (is_planned) random_plan(&random, &engine->placer.planner.costs, n_tokens, TK_DIM_K, &plan);

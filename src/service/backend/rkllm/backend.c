@@ -36,7 +36,7 @@ static const char *find_lack(void *rkllm, const tk_backend_request *request)
 
 static tk_status start(void *rkllm, tk_attempt *attempt, tk_error *err)
 {
-    tk_request request;
+    tk_job_request request;
     tk_rkllm_job *job;
     TK_TRY(tk_reply_stream_job(attempt->stream, &request, err));
     TK_TRY(tk_rkllm_submit(rkllm, &request, &job, err));
@@ -46,7 +46,7 @@ static tk_status start(void *rkllm, tk_attempt *attempt, tk_error *err)
 
 static tk_status read_reply(tk_attempt *attempt, int timeout_ms, const tk_reply_listener *listener, tk_error *err)
 {
-    tk_event event;
+    tk_job_event event;
     tk_rkllm_job_wait(attempt->state, timeout_ms, &event);
     tk_rkllm_job_report(attempt->state, &attempt->report);
     return tk_reply_stream_feed(attempt->stream, &event, listener, err);

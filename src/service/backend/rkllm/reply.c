@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokenizer, const tk_request *request,
+tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokenizer, const tk_job_request *request,
                               int context, tk_error *err)
 {
     const tk_generation_options *options = &request->generation;
@@ -106,10 +106,10 @@ tk_status tk_rkllm_reply_close(tk_rkllm_reply *reply, tk_error *err)
     return publish(reply, TK_FINISH_END_OF_TURN, err);
 }
 
-void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_event *event)
+void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_job_event *event)
 {
     const bool has_token = reply->tokens_read < reply->reply.n_tokens;
-    *event = (tk_event){.kind = TK_EVENT_TIMEOUT, .text = ""};
+    *event = (tk_job_event){.kind = TK_JOB_TIMEOUT, .text = ""};
     if (!has_token && !ended) return;
 
     /* A copy, since the text moves as it grows. */
@@ -121,12 +121,12 @@ void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_event *event)
     event->text = tk_buffer_text(&reply->event_text);
     event->text_bytes = reply->event_text.size;
     if (reply->event_text.failed) {
-        *event = (tk_event){TK_EVENT_ERROR, .status = TK_NO_MEMORY, .message = "out of memory while reading a reply"};
+        *event = (tk_job_event){TK_JOB_ERROR, .status = TK_NO_MEMORY, .message = "out of memory while reading a reply"};
     } else if (has_token) {
-        event->kind = TK_EVENT_TOKEN;
+        event->kind = TK_JOB_TOKEN;
         event->chosen.token = reply->tokens[reply->tokens_read++];
     } else {
-        event->kind = TK_EVENT_END;
+        event->kind = TK_JOB_END;
         event->reply = &reply->reply;
     }
 }

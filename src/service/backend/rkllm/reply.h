@@ -25,7 +25,7 @@ typedef struct {
 
 /* Borrows the tokenizer and the request's markers. It is freed after a failure too. TK_CONTEXT_FULL if the prompt
  * leaves no room, since the runtime would drop its start in silence. */
-tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokenizer, const tk_request *request,
+tk_status tk_rkllm_reply_init(tk_rkllm_reply *reply, const tk_tokenizer *tokenizer, const tk_job_request *request,
                               int context, tk_error *err);
 void tk_rkllm_reply_free(tk_rkllm_reply *reply);
 
@@ -36,6 +36,6 @@ tk_status tk_rkllm_reply_feed(tk_rkllm_reply *reply, const tk_rkllm_token *token
 tk_status tk_rkllm_reply_close(tk_rkllm_reply *reply, tk_error *err);
 
 /* The next TOKEN, or else END if `ended`, or else TIMEOUT. Its pointers last until the next read. */
-void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_event *event);
+void tk_rkllm_reply_read(tk_rkllm_reply *reply, bool ended, tk_job_event *event);
 
 #endif

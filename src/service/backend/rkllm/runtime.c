@@ -91,7 +91,7 @@ static void free_job(tk_rkllm_job *job)
 }
 
 /* The caller frees *out after a failure too. */
-static tk_status create_job(tk_rkllm *self, const tk_request *request, tk_rkllm_job **out, tk_error *err)
+static tk_status create_job(tk_rkllm *self, const tk_job_request *request, tk_rkllm_job **out, tk_error *err)
 {
     tk_rkllm_job *job = *out = tk_malloc(sizeof *job);
     if (!job) return tk_fail_memory(err, "starting a reply");
@@ -241,8 +241,8 @@ static bool judges_answer(const tk_rkllm *self)
 /* A bad conversion or driver gives nonsense without an error. TK_INVALID for a wrong answer. */
 static tk_status ask_to_count(tk_rkllm *self, const tk_tokens *prompt, tk_error *err)
 {
-    const tk_request request = {.prompt = prompt,
-                                .generation = {.sampling = TK_RKLLM_GREEDY, .max_tokens = SELF_TEST_TOKENS}};
+    const tk_job_request request = {.prompt = prompt,
+                                    .generation = {.sampling = TK_RKLLM_GREEDY, .max_tokens = SELF_TEST_TOKENS}};
     tk_rkllm_job *job = NULL;
     tk_status status = create_job(self, &request, &job, err);
     if (status == TK_OK) status = run_job(self, job, err);
@@ -481,7 +481,7 @@ static tk_status enqueue(tk_rkllm *self, tk_rkllm_job *job, tk_error *err)
     return TK_OK;
 }
 
-tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, tk_rkllm_job **out, tk_error *err)
+tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_job_request *request, tk_rkllm_job **out, tk_error *err)
 {
     tk_status status = create_job(rkllm, request, out, err);
     if (status == TK_OK) {
@@ -495,16 +495,16 @@ tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, tk_rkllm_j
     return status;
 }
 
-static bool read_event(tk_rkllm_job *job, tk_event *event)
+static bool read_event(tk_rkllm_job *job, tk_job_event *event)
 {
     const bool succeeded = job->ended && job->status == TK_OK;
     tk_rkllm_reply_read(&job->reply, succeeded, event);
-    if (event->kind == TK_EVENT_TIMEOUT && job->ended)
-        *event = (tk_event){TK_EVENT_ERROR, .status = job->status, .message = job->error.message};
-    return event->kind != TK_EVENT_TIMEOUT;
+    if (event->kind == TK_JOB_TIMEOUT && job->ended)
+        *event = (tk_job_event){TK_JOB_ERROR, .status = job->status, .message = job->error.message};
+    return event->kind != TK_JOB_TIMEOUT;
 }
 
-void tk_rkllm_job_wait(tk_rkllm_job *job, int timeout_ms, tk_event *event)
+void tk_rkllm_job_wait(tk_rkllm_job *job, int timeout_ms, tk_job_event *event)
 {
     tk_rkllm *self = job->owner;
     const int64_t deadline_ns = tk_now_ns() + (int64_t)timeout_ms * 1000000;

@@ -40,8 +40,8 @@ const char *tk_rkllm_find_lack(tk_rkllm *rkllm, const tk_generation_options *gen
 tk_status tk_rkllm_fix_length(tk_rkllm *rkllm, int max_tokens, bool *reloaded, tk_error *err);
 
 /* As the scheduler's functions, without steering, policies or log-probabilities. TK_IO if the runtime is down. */
-tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_request *request, tk_rkllm_job **out, tk_error *err);
-void tk_rkllm_job_wait(tk_rkllm_job *job, int timeout_ms, tk_event *event);
+tk_status tk_rkllm_submit(tk_rkllm *rkllm, const tk_job_request *request, tk_rkllm_job **out, tk_error *err);
+void tk_rkllm_job_wait(tk_rkllm_job *job, int timeout_ms, tk_job_event *event);
 void tk_rkllm_job_release(tk_rkllm_job *job);
 
 /* False unless the job has succeeded, which may be before all its events have been read. */

@@ -14,7 +14,7 @@ typedef struct {
 
 static tk_status forward(const local *self, const int32_t *tokens, int n_tokens, tk_error *err)
 {
-    const tk_input input = {.sequence = self->sequence, .tokens = tokens, .n_tokens = n_tokens, .n_logits = 1};
+    const tk_input input = {.sequence = self->sequence, .tokens = tokens, .n_tokens = n_tokens, .n_outputs = 1};
     return tk_engine_forward(self->engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = self->logits}, err);
 }
 

@@ -14,13 +14,13 @@ static tk_status generate(const npu *self, const int32_t *prompt, int n_prompt, 
                           tk_error *err)
 {
     const tk_tokens tokens = {.ids = (int32_t *)prompt, .count = (size_t)n_prompt};
-    const tk_request request = {
+    const tk_job_request request = {
         .prompt = &tokens, .generation = {.sampling = TK_RKLLM_GREEDY, .max_tokens = n_output, .ignore_eos = true}};
     tk_rkllm_job *job;
     TK_TRY(tk_rkllm_submit(self->rkllm, &request, &job, err));
-    tk_event event;
+    tk_job_event event;
     do tk_rkllm_job_wait(job, WAIT_MS, &event);
-    while (event.kind < TK_EVENT_END);
+    while (event.kind < TK_JOB_END);
     const tk_status status = tk_rkllm_job_report(job, report) ? TK_OK : tk_fail(err, event.status, "%s", event.message);
     tk_rkllm_job_release(job);
     return status;
