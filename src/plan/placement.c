@@ -170,8 +170,11 @@ tk_placement tk_placement_best(const tk_costs *costs, tk_matmul_site site, tk_pl
     }
     const int fastest = tk_placement_device(&best.placement);
     best.seconds /= WORTHWHILE_GAIN;
+    const tk_device_profile *primary = options.primary < 0 ? NULL : &costs->profile->devices[options.primary];
     if (tk_op_by_expert(op))
         options.dims = options.dims ? 1U << TK_DIM_M : 0;
+    else if (primary && primary->fixed_shapes && site.rows <= primary->m_step)
+        options.dims = 0; /* a share would be rounded to all the rows, or to none */
     else if (site.rows == 1)
         options.dims &= ~(1U << TK_DIM_M);
     for (int dim = 0; n_able > 1 && dim < TK_DIM_COUNT; dim++) {

@@ -18,7 +18,7 @@ static bool costs_the_same(const tk_priced_op *a, const tk_priced_op *b)
     for (int d = 0; d < TK_MAX_DEVICES; d++)
         if (a->seconds[d] != b->seconds[d] || a->converting_s[d] != b->converting_s[d] || a->bytes[d] != b->bytes[d])
             return false;
-    return a->multiplies == b->multiplies && a->is_for_outputs == b->is_for_outputs;
+    return a->multiplies == b->multiplies && a->by_expert == b->by_expert && a->is_for_outputs == b->is_for_outputs;
 }
 
 /* In the smallest of the devices' forms. */
@@ -49,7 +49,7 @@ void tk_workload_measure(const tk_costs *costs, const tk_micro_batch *pass, tk_w
         const tk_work work = tk_whole_work(costs->model, pass, op);
         if (!work.m.end) continue;
         tk_priced_op priced = {.multiplies = tk_op_multiplies(&costs->model->ops[op]),
-                               .is_for_outputs = costs->model->ops[op].outputs_only};
+                               .by_expert = work.by_expert, .is_for_outputs = costs->model->ops[op].outputs_only};
         out->reread_bytes += reread_bytes(costs, &costs->model->ops[op]);
         for (int d = 0; d < TK_MAX_DEVICES; d++) {
             const bool takes = d < profile.n_devices && tk_device_takes(costs, d, &costs->model->ops[op]);
@@ -181,8 +181,9 @@ double tk_workload_saving(const tk_workload *workload, unsigned devices, int dev
 {
     double with_s = 0, without_s = 0;
     for (const tk_priced_op *op = workload->ops; op < workload->ops + workload->n_ops; op++) {
-        with_s += op->count * together_s(workload, op, devices, workload->indivisible, floored);
-        without_s += op->count * together_s(workload, op, devices & ~(1U << device), workload->indivisible, floored);
+        const unsigned whole = op->by_expert ? 0 : workload->indivisible;
+        with_s += op->count * together_s(workload, op, devices, whole, floored);
+        without_s += op->count * together_s(workload, op, devices & ~(1U << device), whole, floored);
     }
     return 1 - with_s / without_s;
 }

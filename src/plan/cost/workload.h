@@ -12,7 +12,7 @@ enum { TK_WORKLOAD_PRICES = 128 };
 typedef struct {
     double seconds[TK_MAX_DEVICES]; /* infinite on a device that does not take it */
     double converting_s[TK_MAX_DEVICES], bytes[TK_MAX_DEVICES];
-    bool multiplies, is_for_outputs;
+    bool multiplies, by_expert, is_for_outputs;
     int count;
 } tk_priced_op;
 
@@ -20,7 +20,7 @@ typedef struct {
     const tk_profile *profile;
     tk_priced_op ops[TK_WORKLOAD_PRICES];
     int n_ops;
-    unsigned indivisible; /* a bit for each device that would take as long for a part of a matmul as for all of it */
+    unsigned indivisible; /* a bit for each device that would take as long for a part of a dense matmul as for all of it */
     double reread_bytes;  /* the least that a second micro-batch adds */
 } tk_workload;
 

@@ -114,6 +114,8 @@ static bool could_win(const choice *c, double bound_s)
 static tk_status try_serials(choice *c, const tk_planner *team, const tk_team *bounds, tk_error *err)
 {
     TK_TRY(try_serial(c, team, (tk_strategy){.kind = TK_STRATEGY_SPLIT}, err));
+    /* Splits are priced one at a time, and may lose where whole siblings would run side by side. */
+    TK_TRY(try_serial(c, team, (tk_strategy){.kind = TK_STRATEGY_UNSPLIT}, err));
     const int accelerator = tk_planner_accelerator(team), n_tokens = c->shape.n_tokens;
     const int n_outputs = c->shape.n_outputs, last_rows = n_tokens % TK_SERIAL_MICRO_BATCH;
     const struct {
@@ -290,19 +292,22 @@ tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const t
                          tk_plan *plan, tk_error *err)
 {
     chooser->n_candidates = 0;
+    const bool has_several = planner->devices & (planner->devices - 1);
+    if (has_several && policy->kind == TK_POLICY_AUTO)
+        return try_teams(&(choice){chooser, planner, within_horizon(planner, shape), plan, .best_s = INFINITY}, err);
+
+    tk_planner team = *planner;
     tk_strategy strategy = {.kind = TK_STRATEGY_ONLY, .gate_rows = policy->gate_rows};
     strategy.device = policy->device[0] ? tk_find_device(planner->costs.profile, planner->devices, policy->device)
                                         : tk_planner_home(planner);
-    if (planner->devices & (planner->devices - 1)) {
-        if (policy->kind == TK_POLICY_AUTO)
-            return try_teams(&(choice){chooser, planner, within_horizon(planner, shape), plan, .best_s = INFINITY},
-                             err);
-        if (policy->kind == TK_POLICY_OVERLAP || policy->kind == TK_POLICY_SPLIT) strategy.kind = TK_STRATEGY_SPLIT;
-        if (policy->kind == TK_POLICY_NPU_FIRST) strategy.kind = TK_STRATEGY_NPU_FIRST;
-        if (policy->kind == TK_POLICY_OVERLAP && tk_can_overlap(planner, shape))
-            strategy = tk_even_overlap(planner, shape);
+    if (has_several && policy->kind == TK_POLICY_NPU_FIRST) strategy.kind = TK_STRATEGY_NPU_FIRST;
+    if (has_several && (policy->kind == TK_POLICY_SPLIT || policy->kind == TK_POLICY_OVERLAP)) {
+        team.devices = tk_useful_devices(planner, shape);
+        strategy.kind = TK_STRATEGY_SPLIT;
+        if (policy->kind == TK_POLICY_OVERLAP && team.devices & (team.devices - 1) && tk_can_overlap(&team, shape))
+            strategy = tk_even_overlap(&team, shape);
     }
-    return tk_strategy_plan(planner, &strategy, shape, plan, err);
+    return tk_strategy_plan(&team, &strategy, shape, plan, err);
 }
 
 tk_status tk_choose_again(tk_chooser *chooser, const tk_planner *planner, const tk_plan *rival, tk_pass_shape shape,

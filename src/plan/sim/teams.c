@@ -8,13 +8,14 @@
 
 enum { BOUND_STEPS = 24 };
 
-static bool has_idler(const tk_workload *workload, unsigned devices, int home)
+/* The bit of a device that is not worth planning for; or 0. */
+static unsigned find_idler(const tk_workload *workload, unsigned devices, int home)
 {
     for (int d = 0; d < TK_MAX_DEVICES; d++)
         if (d != home && devices >> d & 1 && tk_workload_saving(workload, devices, d, 0) < SMALLEST_SAVING &&
             tk_workload_saving(workload, devices, d, ~(1U << home)) < SMALLEST_SAVING)
-            return true;
-    return false;
+            return 1U << d;
+    return 0;
 }
 
 static void insert(tk_team *teams, int count, tk_team team)
@@ -34,7 +35,7 @@ static int add_teams(const tk_planner *planner, const tk_workload *workload, tk_
     for (int home = 0; home < TK_MAX_DEVICES; home++) {
         if (!tk_planner_uses(planner, home) || planner->costs.profile->devices[home].matmul_only) continue;
         const double serial_s = tk_workload_serial_seconds(workload, devices, home, 0);
-        if ((home != usual && serial_s >= usual_s) || has_idler(workload, devices, home)) continue;
+        if ((home != usual && serial_s >= usual_s) || find_idler(workload, devices, home)) continue;
         const tk_team team = {devices,
                               home,
                               fmax(tk_workload_busy_seconds(workload, devices, BOUND_STEPS),
@@ -47,12 +48,26 @@ static int add_teams(const tk_planner *planner, const tk_workload *workload, tk_
     return count;
 }
 
-int tk_list_teams(const tk_planner *planner, tk_pass_shape shape, tk_team teams[TK_MAX_TEAMS])
+static void measure(const tk_planner *planner, tk_pass_shape shape, tk_workload *workload)
 {
     const tk_span span = {.depth = shape.depth, .length = shape.n_tokens, .n_outputs = shape.n_outputs};
+    const tk_micro_batch pass = {&span, 1, .n_rows = span.length, .n_outputs = span.n_outputs};
+    tk_workload_measure(&planner->costs, &pass, workload);
+}
+
+unsigned tk_useful_devices(const tk_planner *planner, tk_pass_shape shape)
+{
     tk_workload workload;
-    tk_workload_measure(&planner->costs,
-                        &(tk_micro_batch){&span, 1, .n_rows = span.length, .n_outputs = span.n_outputs}, &workload);
+    measure(planner, shape, &workload);
+    unsigned devices = planner->devices;
+    for (unsigned idler; (idler = find_idler(&workload, devices, tk_planner_home(planner)));) devices &= ~idler;
+    return devices;
+}
+
+int tk_list_teams(const tk_planner *planner, tk_pass_shape shape, tk_team teams[TK_MAX_TEAMS])
+{
+    tk_workload workload;
+    measure(planner, shape, &workload);
     tk_planner some = *planner;
     int count = 0;
     for (some.devices = 1; some.devices <= planner->devices; some.devices++)

@@ -21,4 +21,7 @@ typedef struct {
  * depend on the devices outside it. Returns how many there are. */
 int tk_list_teams(const tk_planner *planner, tk_pass_shape shape, tk_team teams[TK_MAX_TEAMS]);
 
+/* The devices in use, but for those that would save this pass next to nothing. */
+unsigned tk_useful_devices(const tk_planner *planner, tk_pass_shape shape);
+
 #endif

@@ -97,6 +97,7 @@ static tk_status plan_serial(const tk_planner *planner, const tk_strategy *strat
     tk_placement_options options = any_split(planner);
     if (strategy->kind == TK_STRATEGY_NPU_FIRST)
         options = (tk_placement_options){planner->devices, 1U << TK_DIM_N, strategy->device};
+    if (strategy->kind == TK_STRATEGY_UNSPLIT) options.dims = 0;
     memo seen = {0};
     for (int i = 0; i < plan->n_micro_batches; i++) {
         if (whole)
@@ -111,6 +112,7 @@ static tk_status plan_serial(const tk_planner *planner, const tk_strategy *strat
         snprintf(plan->name, sizeof plan->name,
                  whole                                 ? "only:%s"
                  : strategy->kind == TK_STRATEGY_SPLIT ? "split"
+ : strategy->kind == TK_STRATEGY_UNSPLIT ? "whole matmuls"
                                                        : "%s-first",
                  device);
     return TK_OK;

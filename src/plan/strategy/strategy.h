@@ -15,6 +15,7 @@ typedef enum {
     TK_STRATEGY_ONLY,      /* all that `device` takes, from gate_rows up */
     TK_STRATEGY_NPU_FIRST, /* `device` keeps at least half of each matmul, split by weights, in large micro-batches */
     TK_STRATEGY_SPLIT,     /* each matmul where it is fastest */
+    TK_STRATEGY_UNSPLIT,   /* each matmul whole, where it is fastest */
     /* Several at once, with the devices' loads in balance. */
     TK_STRATEGY_SHARED, /* equal micro-batches; every matmul is split in the same proportion */
     TK_STRATEGY_TRACKS, /* each micro-batch belongs to one device, and is sized to its speed unless `equal` */
