@@ -52,7 +52,8 @@ static bool is_worth_repeating(const rounds *r, tk_timing timing)
 static tk_status challenge(rounds *r, const tk_plan *plan, bool is_predicted_better, tk_error *err)
 {
     tk_search_result *result = r->search->result;
-    if (!tk_search_can_run(r->search)) return TK_OK;
+    /* A round's last simulation may overrun its share, and what the round found is not to be lost for that. */
+    if (!is_predicted_better && !tk_search_can_run(r->search)) return TK_OK;
     tk_timing timing = {0};
     do {
         TK_TRY(time_once(r, plan, &timing, err));
