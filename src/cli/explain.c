@@ -186,8 +186,8 @@ static void print_pass(tk_buffer *out, const json_t *devices, const json_t *pass
         tk_buffer_printf(out, " %.0f", json_number_value(item));
     tk_buffer_append_text(out, "\n");
     json_array_foreach (json_object_get(pass, "candidates"), i, item) {
-        if (!i) tk_buffer_printf(out, "\n  %-48s %12s\n", "candidate", "ms a pass");
-        tk_buffer_printf(out, "  %-48s %12.2f\n", tk_json_text_at(item, "plan"), tk_json_number_at(item, "ms"));
+        if (!i) tk_buffer_printf(out, "\n  %-64s %12s\n", "candidate", "ms a pass");
+        tk_buffer_printf(out, "  %-64s %12.2f\n", tk_json_text_at(item, "plan"), tk_json_number_at(item, "ms"));
     }
     tk_buffer_printf(out, "\n  %-18s %-7s %6s %7s %5s", "matmul, ms", "type", "K", "N", "M");
     tk_print_device_titles(out, devices);

@@ -9,6 +9,7 @@
 
 #define SEARCH_SHARE 0.006 /* a team's search for an overlap stops once it has cost this share of the pass */
 #define SHAPING_STRENGTH 0.0625
+#define MOST_CONVERTER_LOAD 0.65 /* on the simulated RK3588, a busier converter kept the NPU waiting */
 #define SMALLEST_GAIN 0.004 /* plans that cannot gain this much are not simulated */
 
 enum { MOST_TRIALS = 32 }; /* of one team's overlaps */
@@ -227,6 +228,20 @@ static tk_status try_forms(search *s, tk_error *err)
     return TK_OK;
 }
 
+/* The share of the leader's time for which the converter would be busy with these of its conversions. */
+static double converters_load(const search *s, tk_offload offload)
+{
+    const tk_graph *graph = &s->choice->chooser->simulators[!s->choice->free_simulator].graph;
+    double converting_s = 0, end_s = 0;
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
+        end_s = TK_MAX(end_s, task->end_s);
+        if ((task->work.kind == TK_WORK_CONVERT_IN && offload & TK_OFFLOAD_INPUTS) ||
+            (task->work.kind == TK_WORK_CONVERT_OUT && offload & TK_OFFLOAD_OUTPUTS))
+            converting_s += task->seconds;
+    }
+    return converting_s * s->team->costs.profile->devices[tk_planner_converter(s->team)].convert_slowdown / end_s;
+}
+
 /* The converter has a budget of its own, so that having one costs the search none of its other trials. */
 static tk_status try_offloading(search *s, tk_error *err)
 {
@@ -234,8 +249,10 @@ static tk_status try_offloading(search *s, tk_error *err)
     s->spent_s = 0;
     s->share /= 2;
     s->n_tried = 0;
+    const double loads[] = {0, converters_load(s, TK_OFFLOAD_INPUTS), converters_load(s, TK_OFFLOAD_OUTPUTS),
+                            converters_load(s, TK_OFFLOAD_BOTH)};
     for (strategy.offload = TK_OFFLOAD_BOTH; strategy.offload; strategy.offload--)
-        TK_TRY(try_if_affordable(s, strategy, err));
+        if (loads[strategy.offload] < MOST_CONVERTER_LOAD) TK_TRY(try_if_affordable(s, strategy, err));
     if (!s->best_strategy.offload) return TK_OK;
     TK_TRY(try_variations(s, err));
     return try_shaping(s, err);
