@@ -9,7 +9,8 @@
  *     split-text    parts of a character as normal text     no-text      NULL text for most whole tokens
  *     says-end      a callback for the end-of-text token    counts-all   reused tokens count as prefilled
  *     template      wraps token input in a template         history      keeps earlier turns
- *     odd-defaults  defaults that give no release away */
+ *     odd-defaults  defaults that give no release away
+ *     old-driver    as on a kernel driver before 0.9.7: the load succeeds, and every run fails */
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -298,6 +299,7 @@ int rkllm_run(void *handle, void *input, void *inference, void *context)
              sampling ? AT(int32_t, sampling, 0) : runtime.top_k,
              sampling ? AT(float, sampling, 8) : runtime.temperature))
         return -1;
+    if (has_habit("old-driver")) return -1;
     runtime.runner = pthread_self();
     runtime.aborted = false;
     if (atomic_exchange(&runtime.running, true)) return refuse("overlapping runs");

@@ -1,12 +1,17 @@
 #include "service/backend/rkllm/library.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/util.h"
+#include "device/rockchip.h"
 
 #define LIBRARY_NAME "librkllmrt.so"
+#define OLDEST_DRIVER "0.9.7" /* on an older one the runtime only warns, starts, and fails its matmuls */
+#define WANTED_DRIVER "0.9.8" /* by its manual */
 
 enum { WANTED_FILES = 65536 }; /* the runtime takes a descriptor for each buffer */
 
@@ -39,6 +44,20 @@ static tk_status find_symbols(tk_rkllm_library *library, void *module, tk_error 
     return TK_OK;
 }
 
+static tk_status check_driver(tk_error *err)
+{
+    const tk_rockchip_npu npu = tk_rockchip_npu_find();
+    if (tk_rockchip_driver_is_before(&npu, OLDEST_DRIVER))
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "the rknpu driver is too old: it is %s, and RKLLM needs " OLDEST_DRIVER "; update the kernel",
+                       npu.driver_version);
+    /* The worker's output is the server's log. */
+    if (tk_rockchip_driver_is_before(&npu, WANTED_DRIVER))
+        dprintf(STDERR_FILENO, "the rknpu driver is %s, and RKLLM's manual asks for " WANTED_DRIVER "\n",
+                npu.driver_version);
+    return TK_OK;
+}
+
 /* The manual's defaults. */
 static bool holds_defaults(const tk_rkllm_extension *extension)
 {
@@ -48,6 +67,7 @@ static bool holds_defaults(const tk_rkllm_extension *extension)
 /* The runtime has no call that gives its version, but each release has those defaults in another place. */
 tk_status tk_rkllm_library_open(tk_rkllm_library *library, tk_rkllm_release declared, tk_error *err)
 {
+    TK_TRY(check_driver(err));
     void *module = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_LOCAL);
     if (!module)
         return tk_fail(err, TK_UNSUPPORTED,
