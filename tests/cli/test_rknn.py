@@ -128,7 +128,7 @@ class Placing(RknnTest):
 
         self.assertEqual(divergence("only:npu", "gate:1"), 0)
         self.assertTrue(0 < divergence("only:cpu", "only:npu") < 1e-4)
-        for call, why in (1, "cannot be used"), (16, "failed, and is no longer used"):
+        for call, why in (1, "cannot be used"), (31, "failed, and is no longer used"):
             self.environment["RKNN_STAND_IN_FAULT"] = f"matmul_run:error:{call}"
             for policy, against in ("gate:32", "only:cpu"), ("only:cpu", "gate:32"):
                 done = self.troika(*words, "--policy", policy, "--against", against)
@@ -142,6 +142,13 @@ class Placing(RknnTest):
         done = self.troika("doctor", "--self-test", *NPU[:4])
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stdout, r"M=32 K=64 N=32: a wrong result: C\[\d+\]\[\d+\] is")
+
+    def test_each_assumption_is_a_finding(self):
+        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_create_dynamic_shape:refused:1"
+        done = self.troika("doctor", "--checks", "--json", "--memory", "1M", *NPU[:4])
+        states = {one["name"]: one["state"] for one in json.loads(done.stdout)["findings"] if "name" in one}
+        self.assertEqual((done.returncode, states.pop("rknn/dynamic-shapes")), (1, "problem"))
+        self.assertEqual((states.pop("rknn/full-domain"), set(states.values())), ("absent", {"ok"}))
 
     def test_requests_are_routed_to_it_also_on_arm64(self):
         local = (*NPU[:2], *NPU[4:], "--local", "only:cpu", "--local", "only:npu")
@@ -169,22 +176,22 @@ class Failing(RknnTest):
         wanted = self.cpu_reply(n=12)
         for kind, why in {"timeout": "the job timed out", "garbage": "a wrong result", "hang": "in time"}.items():
             with self.subTest(kind):
-                self.environment["RKNN_STAND_IN_FAULT"] = f"matmul_run:{kind}:90"
+                self.environment["RKNN_STAND_IN_FAULT"] = f"matmul_run:{kind}:105"
                 reply = self.reply("--policy", "gate:1", n=12)
                 self.assertRegex(reply["log"], f"the npu failed, and is no longer used: .*{why}")
                 self.assertGreater(reply["share"]["decode"]["npu"], 0)
                 self.assertEqual(reply["tokens"], wanted["tokens"])
 
     def test_auto_falls_back_from_a_job_that_fails(self):
-        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_run:error:16"
+        self.environment["RKNN_STAND_IN_FAULT"] = "matmul_run:error:31"
         self.assert_falls_back("the npu failed, and is no longer used: RKNN core .*rknn_matmul_run gave -1")
 
     def test_low_limits_on_open_files_and_locked_memory(self):
         gate = ("--policy", "gate:32")
         wanted = self.reply(*gate)["logprobs"]
-        for low in limit(resource.RLIMIT_NOFILE, 32, 240), limit(resource.RLIMIT_MEMLOCK, 0, 0):
+        for low in limit(resource.RLIMIT_NOFILE, 32, 243), limit(resource.RLIMIT_MEMLOCK, 0, 0):
             self.assertEqual(self.reply(*gate, **low)["logprobs"], wanted)
-        self.assert_falls_back("open files is 64, and RKNN needs 240", *gate, **limit(resource.RLIMIT_NOFILE, 64, 64))
+        self.assert_falls_back("open files is 64, and RKNN needs 243", *gate, **limit(resource.RLIMIT_NOFILE, 64, 64))
 
     def test_a_second_troika_uses_the_cpu_and_names_the_first(self):
         server = self.serve(*NPU[:2])
@@ -200,7 +207,7 @@ class Failing(RknnTest):
         self.assert_falls_back('TROIKA_RKNN_CACHE_MIB is "lots": want a number')
 
     def test_settings_at_their_limits_and_past_them(self):
-        for name, most in {"ROTATE": 1, "DOMAIN_MIB": 4095, "CACHE_MIB": 2**30}.items():
+        for name, most in {"ROTATE": 1, "COPY": 1, "DOMAIN_MIB": 4095, "CACHE_MIB": 2**30}.items():
             self.environment[f"TROIKA_RKNN_{name}"] = str(most + 1)
             self.fails(f"want a number from 0 to {most}", "run", LLAMA, "A", *NPU, "--policy", "only:npu")
             self.environment[f"TROIKA_RKNN_{name}"] = str(most)

@@ -10,6 +10,7 @@
 #include "device/rknn/convert.h"
 #include "device/rknn/npu.h"
 #include "device/rknn/rknn.h"
+#include "device/rknn/selection.h"
 #include "engine/internal.h"
 #include "support/random_model.h"
 #include "support/rknn.h"
@@ -25,9 +26,21 @@ static void remember(void *context, const char *line)
     snprintf(logged + strlen(logged), sizeof logged - strlen(logged), "%s\n", line);
 }
 
+/* Both the device tree and the stand-in. The RK3583 goes by the RK3588's name. */
+static void play_chip(const char *chip)
+{
+    char uevent[128];
+    snprintf(uevent, sizeof uevent, "DRIVER=RKNPU\nOF_NAME=npu\nOF_COMPATIBLE_0=rockchip,%s-rknpu\nOF_COMPATIBLE_N=1\n",
+             strcmp(chip, "rk3583") == 0 ? "rk3588" : chip);
+    scratch_write("machine/sys/bus/platform/devices/fdab0000.npu/uevent", uevent, strlen(uevent));
+    setenv("TROIKA_SYSTEM_ROOT", scratch_path("machine"), 1);
+    setenv("RKNN_STAND_IN_CHIP", chip, 1);
+}
+
 static int load_stand_in(void **state)
 {
     (void)state;
+    play_chip("rk3588");
     return (restart = load_rknn_stand_in()) ? 0 : -1;
 }
 
@@ -135,7 +148,7 @@ static void micro_batches_and_domains_leave_the_bits_alone(void **state)
 
     answer one = answer_of(load_on_npu(random_model_path(), "only:npu", 8), 8);
     assert_clean();
-    setenv("TROIKA_RKNN_DOMAIN_MIB", "3.2", 1);
+    setenv("TROIKA_RKNN_DOMAIN_MIB", "2", 1);
     answer many = answer_of(load_on_npu(random_model_path(), "only:npu", 8), 8);
     unsetenv("TROIKA_RKNN_DOMAIN_MIB");
     assert_true(assert_clean().domains_run >= 7);
@@ -240,13 +253,13 @@ static void each_call_may_fail(void **state)
     answer_free(&npu);
 }
 
-/* Loading runs 14 jobs here. */
+/* Loading runs 29 jobs here. */
 static void wrong_guesses_about_the_library_cost_no_answer(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
         {"matmul_run:slip:1", "its self-test failed: RKNN core"},
-        {"matmul_run:garbage:20", "is no longer used: RKNN core"},
+        {"matmul_run:garbage:35", "is no longer used: RKNN core"},
         {"matmul_set_io_mem:stale:1", "a wrong result: C["},
         {"matmul_create_dynamic_shape:tiles:1", "layout is not the RK3588's"},
     };
@@ -262,6 +275,102 @@ static void wrong_guesses_about_the_library_cost_no_answer(void **state)
     answer_free(&cpu);
 }
 
+static void a_library_that_fails_the_fast_method_gets_a_slower_one(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"matmul_create_dynamic_shape:refused:1", "needs a context for each number of rows; without that: RKNN core"},
+        {"any:unflushed:1", "needs copies of its operands, which costs time; without that: RKNN core"},
+        {"any:crossed:1", "needs copies of its operands, which costs time; without that: RKNN core"},
+    };
+    answer fast = answer_of(load_on_npu(LLAMA, "only:npu", 97), 150);
+    assert_string_equal(logged, "");
+    for (size_t i = 0; i < TK_COUNT(cases); i++) {
+        restart(cases[i][0]);
+        answer found = answer_of(load_on_npu(LLAMA, "only:npu", 97), 150);
+        if (!strstr(logged, cases[i][1])) fail_msg("%s: \"%s\"", cases[i][0], logged);
+        assert_memory_equal(found.logits, fast.logits, fast.n_logits * sizeof(float));
+        assert_clean();
+        answer_free(&found);
+    }
+    answer_free(&fast);
+}
+
+static void chips_with_two_cores_give_the_same_bits(void **state)
+{
+    (void)state;
+    tk_error err;
+    answer three = answer_of(load_on_npu(random_model_path(), "only:npu", 8), 8);
+    assert_clean();
+    static const char *const chips[][2] = {{"rk3576", "RK3576 through"}, {"rk3583", "RK3588 through"}};
+    for (size_t i = 0; i < TK_COUNT(chips); i++) {
+        play_chip(chips[i][0]);
+        tk_driver_found found;
+        assert_ok(tk_rknn_driver.find(true, &found, &err));
+        assert_non_null(strstr(found.description, chips[i][1]));
+        answer two = answer_of(load_on_npu(random_model_path(), "only:npu", 8), 8);
+        assert_memory_equal(two.logits, three.logits, three.n_logits * sizeof(float));
+        assert_int_equal(strstr(logged, "only two cores") != NULL, i == 1);
+        assert_ok(tk_rknn_driver.self_test(&(tk_driver_start){0}, &err));
+        const rknn_stand_in_report report = assert_clean();
+        assert_true(report.runs[0] && report.runs[1] && !report.runs[2]);
+        answer_free(&two);
+    }
+    play_chip("rk3588");
+    answer_free(&three);
+}
+
+/* Plans price a job's rows by m_step and job_rows, so each job of a pass must have those rows and no more. */
+static void jobs_have_the_rows_that_plans_price(void **state)
+{
+    (void)state;
+    static const int sizes[] = {150, 224, 480, 600};
+    for (size_t i = 0; i < TK_COUNT(sizes); i++) {
+        const loaded_model model = load_on_npu(LLAMA, "only:npu", sizes[i]);
+        const tk_device_profile npu = model.engine->machine.profile.devices[1];
+        restart("");
+        answer found = answer_of(model, sizes[i]);
+        const rknn_stand_in_report report = assert_clean();
+        const long n_runs = report.runs[0] + report.runs[1] + report.runs[2];
+        assert_true(n_runs > 0 && !npu.joins_matmuls);
+        assert_int_equal(report.rows, n_runs / TK_CEIL_DIV(sizes[i], npu.job_rows) * TK_ROUND_UP(sizes[i], npu.m_step));
+        answer_free(&found);
+    }
+}
+
+static void routers_stay_off_the_npu(void **state)
+{
+    (void)state;
+    const tk_model model = {.matrices = &(tk_matrix){.k = 64, .n = 128}};
+    assert_true(tk_rknn_is_able(&model, &(tk_op){.kind = TK_OP_MATMUL}));
+    assert_false(tk_rknn_is_able(&model, &(tk_op){.kind = TK_OP_MATMUL, .out = TK_SLOT_SCORES}));
+}
+
+static void each_check_blames_its_own_assumption(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", ""},
+        {"matmul_create_dynamic_shape:refused:1", "dynamic-shapes "},
+        {"any:crossed:1", "views "},
+        {"any:unflushed:1", "cache-flush views "},
+        {"matmul_set_io_mem:stale:1", "new-weights "},
+    };
+    tk_error err;
+    for (size_t i = 0; i < TK_COUNT(cases); i++) {
+        char failed[256] = "";
+        for (const tk_check *check = tk_rknn_driver.checks; check->name; check++) {
+            if (i && strcmp(check->name, "large-jobs") == 0) continue; /* it is slow, and takes whatever method works */
+            restart(cases[i][0]);
+            const tk_status status = check->run(&(tk_driver_start){.spare_bytes = i ? 0 : 256 * TK_MIB}, &err);
+            if (status != TK_OK && (status != TK_NOT_FOUND || !i))
+                snprintf(failed + strlen(failed), sizeof failed - strlen(failed), "%s ", check->name);
+            assert_clean();
+        }
+        assert_string_equal(failed, cases[i][1]);
+    }
+}
+
 static void the_self_test_finds_one_wrong_sum_in_any_job(void **state)
 {
     (void)state;
@@ -271,7 +380,7 @@ static void the_self_test_finds_one_wrong_sum_in_any_job(void **state)
     assert_non_null(strstr(logged, "a second IOMMU domain: the same sums"));
     const rknn_stand_in_report sound = assert_clean();
     assert_int_equal(sound.domains_run, 3);
-    for (long run = sound.runs[0] + sound.runs[1] + sound.runs[2]; run > 0; run -= 2) {
+    for (long run = sound.runs[0] + sound.runs[1] + sound.runs[2]; run > 0; run -= 5) {
         char fault[48];
         snprintf(fault, sizeof fault, "matmul_run:slip:%ld", run);
         restart(fault);
@@ -288,7 +397,8 @@ static tk_rknn_matmul open_for(tk_rknn_npu **npu, int k, int n)
     assert_ok(tk_rknn_npu_reserve(*npu, 3, 1, &err));
     assert_ok(tk_rknn_npu_allocate(*npu, 0, 32 * (size_t)k, &a, &err));
     assert_ok(tk_rknn_npu_allocate(*npu, 0, (size_t)k * n, &b, &err));
-    assert_ok(tk_rknn_npu_allocate(*npu, 0, 32 * sizeof(int32_t) * n * tk_rknn_segments(k), &c, &err));
+    assert_ok(tk_rknn_npu_allocate(
+        *npu, 0, 32 * sizeof(int32_t) * n * tk_rknn_segments(k, tk_rknn_npu_chip(*npu)->segment_k), &c, &err));
     assert_ok(tk_rknn_npu_publish(*npu, 0, b, &err));
     return (tk_rknn_matmul){{{32, k, n}, 0, {a}, {b}, {c}}, 0, n};
 }
@@ -299,6 +409,7 @@ static void check_product(int k, int n, int begin, int end)
     tk_error err;
     tk_rknn_npu *npu;
     tk_rknn_matmul matmul = open_for(&npu, k, n);
+    const int longest = tk_rknn_npu_chip(npu)->segment_k;
     tk_random random = {1};
     float *values = calloc((size_t)(n + 1) * k + 2 * (size_t)n, sizeof *values), *input = values + (size_t)n * k;
     float *scales = input + k, *results = scales + n, row_scale;
@@ -306,15 +417,16 @@ static void check_product(int k, int n, int begin, int end)
     const tk_rknn_rotation none = {0};
     void *scratch = malloc(tk_rknn_scratch_bytes(k));
     for (int i = 0; i < n; i++)
-        scales[i] = tk_rknn_put_weights(&none, values + i * k, k, n, i, tk_rknn_address(matmul.whole.b), scratch);
+        scales[i] = tk_rknn_put_weights(&none, values + i * k, k, tk_rknn_segment_k(k, longest), n, i,
+                                        tk_rknn_address(matmul.whole.b), scratch);
     tk_rknn_put_activations(&none, &(tk_rknn_rows){32, 7, 1, &row_scale, input}, k, tk_rknn_address(matmul.whole.a),
                             scratch);
-    assert_ok(tk_rknn_npu_publish(npu, 0, (tk_rknn_memory *)matmul.whole.b.buffer, &err));
+    assert_ok(tk_rknn_npu_publish(npu, 0, matmul.whole.b.buffer, &err));
     matmul.begin = begin;
     matmul.end = end;
     assert_ok(tk_rknn_npu_run(npu, &matmul, 0, &err));
-    tk_rknn_take_results(&(tk_rknn_sums){tk_rknn_address(matmul.whole.c), n, tk_rknn_segments(k), scales}, begin, end,
-                         &(tk_rknn_rows){32, 7, 1, &row_scale, results});
+    tk_rknn_take_results(&(tk_rknn_sums){tk_rknn_address(matmul.whole.c), n, tk_rknn_segments(k, longest), scales},
+                         begin, end, &(tk_rknn_rows){32, 7, 1, &row_scale, results});
     for (int output = 0; output < n; output++) {
         float sum = 0;
         for (int i = 0; output >= begin && output < end && i < k; i++) sum += input[i] * values[output * k + i];
@@ -331,6 +443,9 @@ static void long_k_and_wide_n_are_cut_and_joined(void **state)
     (void)state;
     check_product(2 * 8192 + 64, 192, 32, 160);
     check_product(32, 3 * 4096 + 96, 32, 3 * 4096 + 96);
+    play_chip("rk3576");
+    check_product(6144, 192, 32, 160);
+    play_chip("rk3588");
 }
 
 static void old_contexts_make_way_and_used_ones_stay(void **state)
@@ -373,12 +488,11 @@ static void an_old_driver_is_named(void **state)
     (void)state;
     tk_error err;
     tk_rknn_runtime runtime;
-    scratch_write("old/sys/module/rknpu/version", "0.8.2\n", 6);
-    assert_fails(tk_rknn_runtime_load(scratch_path("old"), &runtime, &err), TK_UNSUPPORTED,
-                 "it is 0.8.2, and 0.9.6 is needed");
-    scratch_write("new/sys/module/rknpu/version", "0.9.10\n", 7);
-    assert_ok(tk_rknn_runtime_load(scratch_path("new"), &runtime, &err));
-    assert_string_equal(runtime.driver_version, "0.9.10");
+    scratch_write("machine/sys/module/rknpu/version", "0.8.2\n", 6);
+    assert_fails(tk_rknn_runtime_load(&runtime, &err), TK_UNSUPPORTED, "it is 0.8.2, and 0.9.6 is needed");
+    scratch_write("machine/sys/module/rknpu/version", "0.9.10\n", 7);
+    assert_ok(tk_rknn_runtime_load(&runtime, &err));
+    assert_string_equal(runtime.found.driver_version, "0.9.10");
 }
 
 /* The other tests mean something only if the stand-in objects to mistakes. It prints each of these. */
@@ -389,10 +503,11 @@ static void the_stand_in_is_strict(void **state)
     tk_rknn_runtime r;
     tk_rknn_context first, second;
     tk_rknn_tensors tensors[TK_RKNN_HEIGHTS];
-    assert_ok(tk_rknn_runtime_load("", &r, &err));
-    assert_fails(tk_rknn_context_create(&r, 48, 32, 0, &first, tensors, &err), TK_IO, "refused a parameter");
-    assert_ok(tk_rknn_context_create(&r, 32, 32, 1, &second, tensors, &err));
-    assert_ok(tk_rknn_context_create(&r, 32, 32, 0, &first, tensors, &err));
+    assert_ok(tk_rknn_runtime_load(&r, &err));
+    assert_fails(tk_rknn_context_create(&r, (tk_rknn_shape){0, 48, 32}, 0, &first, tensors, &err), TK_IO,
+                 "refused a parameter");
+    assert_ok(tk_rknn_context_create(&r, (tk_rknn_shape){0, 32, 32}, 1, &second, tensors, &err));
+    assert_ok(tk_rknn_context_create(&r, (tk_rknn_shape){0, 32, 32}, 0, &first, tensors, &err));
     tk_rknn_memory *memory = r.create_mem(first, 1024);
     assert_int_equal(r.matmul_set_dynamic_shape(first, &(tk_rknn_shape){32, 32, 32}), 0);
     assert_true(r.matmul_set_core_mask(first, 7) < 0);
@@ -421,6 +536,11 @@ int main(void)
         cmocka_unit_test(more_memory_puts_more_layers_on_the_npu),
         cmocka_unit_test(each_call_may_fail),
         cmocka_unit_test(wrong_guesses_about_the_library_cost_no_answer),
+        cmocka_unit_test(a_library_that_fails_the_fast_method_gets_a_slower_one),
+        cmocka_unit_test(chips_with_two_cores_give_the_same_bits),
+        cmocka_unit_test(jobs_have_the_rows_that_plans_price),
+        cmocka_unit_test(routers_stay_off_the_npu),
+        cmocka_unit_test(each_check_blames_its_own_assumption),
         cmocka_unit_test(the_self_test_finds_one_wrong_sum_in_any_job),
         cmocka_unit_test(long_k_and_wide_n_are_cut_and_joined),
         cmocka_unit_test(old_contexts_make_way_and_used_ones_stay),

@@ -47,16 +47,18 @@ static void compute(product *p, bool rotates)
     const int k = p->k;
     tk_rknn_rotation rotation;
     tk_rknn_rotation_init(&rotation, rotates);
+    const int segment_k = tk_rknn_segment_k(k, TK_RKNN_LONGEST_SEGMENT);
     void *scratch = malloc(tk_rknn_scratch_bytes(k));
     int8_t *a = calloc(HEIGHT, (size_t)k), *b = calloc(N, (size_t)k);
-    int32_t *c = calloc((size_t)tk_rknn_segments(k) * HEIGHT * N, sizeof *c);
+    int32_t *c = calloc((size_t)tk_rknn_segments(k, TK_RKNN_LONGEST_SEGMENT) * HEIGHT * N, sizeof *c);
     float row_scales[ROWS], scales[N];
-    for (int n = 0; n < N; n++) scales[n] = tk_rknn_put_weights(&rotation, p->weights + n * k, k, N, n, b, scratch);
+    for (int n = 0; n < N; n++)
+        scales[n] = tk_rknn_put_weights(&rotation, p->weights + n * k, k, segment_k, N, n, b, scratch);
     tk_rknn_put_activations(&rotation, &(tk_rknn_rows){HEIGHT, FIRST_ROW, ROWS, row_scales, p->inputs, (size_t)k}, k, a,
                             scratch);
-    for (int first = 0, s = 0; first < k; first += tk_rknn_segment_k(k), s++)
-        multiply(a + first * HEIGHT, b + first * N, TK_MIN(tk_rknn_segment_k(k), k - first), c + s * HEIGHT * N);
-    tk_rknn_take_results(&(tk_rknn_sums){c, N, tk_rknn_segments(k), scales, p->biases}, 0, N,
+    for (int first = 0, s = 0; first < k; first += segment_k, s++)
+        multiply(a + first * HEIGHT, b + first * N, TK_MIN(segment_k, k - first), c + s * HEIGHT * N);
+    tk_rknn_take_results(&(tk_rknn_sums){c, N, tk_rknn_segments(k, TK_RKNN_LONGEST_SEGMENT), scales, p->biases}, 0, N,
                          &(tk_rknn_rows){HEIGHT, FIRST_ROW, ROWS, row_scales, p->results[0], N});
     free(scratch);
     free(a);
@@ -132,6 +134,8 @@ static void tracks_never_overlap_in_the_staging_buffers(void **state)
     }
 }
 
+#define DOMAIN_BYTES (3072 * TK_MIB)
+
 static tk_rknn_selection select_within(const tk_model *model, size_t spare_bytes, size_t domain_bytes)
 {
     tk_error err;
@@ -151,12 +155,12 @@ static void the_layers_that_gain_most_go_first(void **state)
     (void)state;
     loaded_model loaded = load_model(random_model_path(), (tk_engine_options){.devices = "cpu", .threads = 1});
     const tk_model *model = tk_engine_model(loaded.engine);
-    tk_rknn_selection all = select_within(model, SIZE_MAX, SIZE_MAX);
+    tk_rknn_selection all = select_within(model, SIZE_MAX, DOMAIN_BYTES);
     assert_int_equal(all.n_kept, 7 * model->n_layers);
     assert_int_equal(all.bytes, all.bytes_for_all);
 
     const size_t spare_bytes = all.bytes - 900000;
-    tk_rknn_selection some = select_within(model, spare_bytes, SIZE_MAX);
+    tk_rknn_selection some = select_within(model, spare_bytes, DOMAIN_BYTES);
     assert_in_range(some.bytes, spare_bytes - 40000, spare_bytes);
     for (int i = 0; i < model->n_ops; i++) {
         const tk_op *op = &model->ops[i];
@@ -165,7 +169,7 @@ static void the_layers_that_gain_most_go_first(void **state)
         if (op->outputs_only) assert_false(some.ops[i].is_kept); /* prefill gives it one row */
         if (!op->outputs_only && tk_type_is_float(matrix->type)) assert_true(some.ops[i].is_kept); /* slow on the CPU */
     }
-    tk_rknn_selection none = select_within(model, 1000, SIZE_MAX);
+    tk_rknn_selection none = select_within(model, 1000, DOMAIN_BYTES);
     assert_int_equal(none.n_kept + none.n_domains + none.bytes, 0);
     tk_rknn_selection_free(&all);
     tk_rknn_selection_free(&some);
@@ -178,7 +182,7 @@ static void no_domain_is_overfilled_and_siblings_stay_together(void **state)
     (void)state;
     loaded_model loaded = load_model(random_model_path(), (tk_engine_options){.devices = "cpu", .threads = 1});
     const tk_model *model = tk_engine_model(loaded.engine);
-    tk_rknn_selection one = select_within(model, SIZE_MAX, SIZE_MAX);
+    tk_rknn_selection one = select_within(model, SIZE_MAX, DOMAIN_BYTES);
     const size_t staging = tk_rknn_staging_bytes(&one, one.a_row_bytes) + tk_rknn_staging_bytes(&one, one.c_row_bytes);
     tk_rknn_selection many = select_within(model, SIZE_MAX, staging + 400000);
     assert_int_equal(many.n_kept, one.n_kept);
@@ -218,12 +222,12 @@ static void matrices_past_the_limits_are_left_out(void **state)
     assert_true(selection.n_able == 17 && selection.n_kept == 16 && selection.n_domains == 16);
     tk_rknn_selection_free(&selection);
 
-    /* With the padding of 8 tracks, 51,915 rows of 40 KiB are just under 2 GiB. */
+    /* With the padding of 8 tracks, 52,171 rows of 40 KiB are just under 2 GiB. */
     tk_error err;
     tk_profile chip;
     assert_ok(tk_profile_find("rk3588", &chip, &err));
     const tk_rknn_means means = {SIZE_MAX, SIZE_MAX, &chip.devices[0], &chip.devices[1]};
-    tk_setup setup = {&model, &(tk_type){TK_Q8_0}, .max_rows = 51915};
+    tk_setup setup = {&model, &(tk_type){TK_Q8_0}, .max_rows = 52171};
     assert_ok(tk_rknn_select(&setup, &means, &selection, &err));
     tk_rknn_selection_free(&selection);
     setup.max_rows++;

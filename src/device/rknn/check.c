@@ -41,7 +41,7 @@ static uint32_t next_factor(tk_random *random)
 tk_status tk_rknn_check_all(const tk_rknn_operands *operands, tk_random *random, tk_error *err)
 {
     const tk_rknn_shape shape = operands->shape;
-    uint32_t b_r[TK_RKNN_SEGMENT_K] = {0}, c_r[TK_RKNN_MOST_ROWS] = {0};
+    uint32_t b_r[TK_RKNN_LONGEST_SEGMENT] = {0}, c_r[TK_RKNN_MOST_ROWS] = {0};
     for (int output = 0; output < shape.n; output++) {
         const uint32_t factor = next_factor(random);
         for (int input = 0; input < shape.k; input += TK_RKNN_B_TILE) {

@@ -161,13 +161,13 @@ void tk_rknn_put_activations(const tk_rknn_rotation *rotation, const tk_rknn_row
     }
 }
 
-float tk_rknn_put_weights(const tk_rknn_rotation *rotation, const float *weights, int k, int n, int output, int8_t *b,
-                          void *scratch)
+float tk_rknn_put_weights(const tk_rknn_rotation *rotation, const float *weights, int k, int segment_k, int n,
+                          int output, int8_t *b, void *scratch)
 {
     int8_t *codes = (int8_t *)((float *)scratch + k);
     const float scale = quantize(rotation, weights, k, scratch, codes);
-    for (int first = 0; first < k; first += tk_rknn_segment_k(k)) {
-        const int length = TK_MIN(tk_rknn_segment_k(k), k - first);
+    for (int first = 0; first < k; first += segment_k) {
+        const int length = TK_MIN(segment_k, k - first);
         for (int input = 0; input < length; input += TK_RKNN_B_TILE)
             memcpy(b + (size_t)first * n + tk_rknn_b_index(length, input, output), codes + first + input,
                    TK_RKNN_B_TILE);

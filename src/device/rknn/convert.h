@@ -42,8 +42,8 @@ void tk_rknn_put_activations(const tk_rknn_rotation *rotation, const tk_rknn_row
                              void *scratch);
 
 /* Fills one of the n outputs of B, in every segment, and returns its scale. */
-float tk_rknn_put_weights(const tk_rknn_rotation *rotation, const float *weights, int k, int n, int output, int8_t *b,
-                          void *scratch);
+float tk_rknn_put_weights(const tk_rknn_rotation *rotation, const float *weights, int k, int segment_k, int n,
+                          int output, int8_t *b, void *scratch);
 
 typedef struct {
     const int32_t *c; /* a C of n outputs for each segment */

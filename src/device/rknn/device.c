@@ -3,6 +3,7 @@
 #include "device/cpu/cpu.h"
 #include "device/rknn/check.h"
 #include "device/rknn/internal.h"
+#include "device/rknn/trial.h"
 
 /* ---- Staging. The rows that are converted together are cut into strips, each the A and the C of one run. */
 
@@ -51,7 +52,8 @@ static void convert_strip(const tk_rknn *self, const tk_work *work, const strip 
         tk_rknn_put_activations(&self->rotation, &rows, job->shape.k, tk_rknn_address(job->a),
                                 self->scratch + thread * self->scratch_bytes);
     } else {
-        const tk_rknn_sums sums = {tk_rknn_address(job->c), job->shape.n, tk_rknn_segments(job->shape.k),
+        const tk_rknn_sums sums = {tk_rknn_address(job->c), job->shape.n,
+                                   tk_rknn_segments(job->shape.k, self->estimate.segment_k),
                                    self->copies[work->op].scales, op->vector};
         tk_rknn_take_results(&sums, work->n.begin, work->n.end, &rows);
     }
@@ -183,7 +185,10 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
     self->copies = tk_calloc((size_t)host->setup.model->n_ops, sizeof *self->copies);
     if (!self->scratch || !self->row_scales || !self->copies) return tk_fail_memory(err, "preparing the NPU");
 
-    TK_TRY(tk_rknn_npu_reserve(self->npu, selection->n_kept + 2 * selection->n_domains, selection->n_domains, err));
+    const int n_buffers = TK_RKNN_TRIAL_BUFFERS + selection->n_kept + 2 * selection->n_domains;
+    TK_TRY(tk_rknn_npu_reserve(self->npu, n_buffers, selection->n_domains, err));
+    const tk_status status = tk_rknn_choose_method(self->npu, self->settings.method, &self->start.log, err);
+    if (status != TK_OK) return tk_fail_within(err, status, "its self-test failed");
     for (int domain = 0; domain < selection->n_domains; domain++) TK_TRY(allocate_staging(self, domain, err));
     TK_TRY(tk_rknn_load_weights(self, err));
     return test_weights(self, err);

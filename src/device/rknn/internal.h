@@ -14,8 +14,11 @@
 
 typedef struct {
     bool rotates;
+    tk_rknn_method method; /* the first to try */
     size_t domain_bytes, cache_bytes;
 } tk_rknn_settings;
+
+tk_status tk_rknn_settings_read(tk_rknn_settings *out, tk_error *err);
 
 typedef struct {
     tk_rknn_memory *codes;
@@ -58,5 +61,6 @@ static inline size_t tk_rknn_requantizing_bytes(int k)
 tk_status tk_rknn_load_weights(tk_rknn *self, tk_error *err);
 
 tk_status tk_rknn_self_test(const tk_driver_start *start, tk_error *err);
+extern const tk_check tk_rknn_checks[];
 
 #endif

@@ -1,4 +1,4 @@
-/* The shapes that the RK3588's NPU is given, and its native layouts for 8-bit operands.
+/* The shapes that the NPU is given, and its native layouts for 8-bit operands.
  *
  *     A, the activations, int8   [K/16][M][16]
  *     B, the weights,     int8   [N/32][K/32][32 outputs][32 inputs]
@@ -18,39 +18,36 @@ enum {
     TK_RKNN_B_TILE = 32, /* K and N are multiples of this */
     TK_RKNN_C_GROUP = 4,
 
-    TK_RKNN_SEGMENT_K = 8192,  /* beyond this, the library's own layout and limit are in doubt */
-    TK_RKNN_LARGEST_K = 65536, /* of all segments, whose sums then fit 32 bits together */
+    TK_RKNN_LONGEST_SEGMENT = 8192, /* of any chip */
+    TK_RKNN_LARGEST_K = 65536,      /* of all segments, whose sums then fit 32 bits together */
 
-    TK_RKNN_HEIGHTS = 10,
     TK_RKNN_ROW_STEP = 32,
-    TK_RKNN_MOST_PADDING = 2 * TK_RKNN_ROW_STEP,
     TK_RKNN_MOST_ROWS = 512,
+    TK_RKNN_HEIGHTS = TK_RKNN_MOST_ROWS / TK_RKNN_ROW_STEP,
 };
 
-/* The values of M that every context is made for. */
+/* The values of M that a job may have. */
 static inline int tk_rknn_height(int index)
 {
-    static const int heights[TK_RKNN_HEIGHTS] = {32, 64, 96, 128, 192, 256, 320, 384, 448, TK_RKNN_MOST_ROWS};
-    return heights[index];
+    return (index + 1) * TK_RKNN_ROW_STEP;
 }
 
 /* Of the least height that holds these rows, or else of the greatest. */
 static inline int tk_rknn_height_index(int rows)
 {
-    int index = 0;
-    while (index < TK_RKNN_HEIGHTS - 1 && tk_rknn_height(index) < rows) index++;
-    return index;
+    return (TK_MIN(rows, TK_RKNN_MOST_ROWS) - 1) / TK_RKNN_ROW_STEP;
 }
 
-static inline int tk_rknn_segments(int k)
+/* `longest` is the chip's segment_k. */
+static inline int tk_rknn_segments(int k, int longest)
 {
-    return TK_CEIL_DIV(k, TK_RKNN_SEGMENT_K);
+    return TK_CEIL_DIV(k, longest);
 }
 
 /* The last segment may be shorter. */
-static inline int tk_rknn_segment_k(int k)
+static inline int tk_rknn_segment_k(int k, int longest)
 {
-    return TK_ROUND_UP(TK_CEIL_DIV(k, tk_rknn_segments(k)), TK_RKNN_B_TILE);
+    return TK_ROUND_UP(TK_CEIL_DIV(k, tk_rknn_segments(k, longest)), TK_RKNN_B_TILE);
 }
 
 /* These count elements. */

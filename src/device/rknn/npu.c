@@ -47,8 +47,9 @@ struct tk_rknn_npu {
     tk_rknn_context owners[TK_RKNN_DOMAINS]; /* the library allocates only through a context; 0 until needed */
     buffer *buffers;
     size_t n_buffers, capacity;
-    worker workers[TK_RKNN_CORES];
-    int n_workers;
+    worker workers[TK_RKNN_MOST_CORES];
+    int n_workers, n_cores; /* the second are in use */
+    pthread_rwlock_t library_lock;
 
     pthread_mutex_t mutex; /* over all below */
     pthread_cond_t work_came, work_ended;
@@ -61,12 +62,12 @@ struct tk_rknn_npu {
 
 /* ---- The cores' threads */
 
-static tk_rknn_job part_of(const tk_rknn_job *whole, int segment, int begin, int end)
+static tk_rknn_job part_of(const tk_rknn_job *whole, int segment_k, int segment, int begin, int end)
 {
     const tk_rknn_shape all = whole->shape;
-    const int first_input = segment * tk_rknn_segment_k(all.k);
+    const int first_input = segment * segment_k;
     tk_rknn_job job = *whole;
-    job.shape.k = TK_MIN(tk_rknn_segment_k(all.k), all.k - first_input);
+    job.shape.k = TK_MIN(segment_k, all.k - first_input);
     job.shape.n = end - begin;
     job.a.offset += tk_rknn_a_index(all.m, 0, first_input);
     job.b.offset += (size_t)first_input * all.n + tk_rknn_b_index(job.shape.k, 0, begin);
@@ -74,15 +75,16 @@ static tk_rknn_job part_of(const tk_rknn_job *whole, int segment, int begin, int
     return job;
 }
 
-static tk_status do_share(tk_rknn_core *core, const tk_rknn_matmul *matmul, tk_error *err)
+static tk_status do_share(tk_rknn_core *core, int n_cores, const tk_rknn_matmul *matmul, tk_error *err)
 {
+    const int k = matmul->whole.shape.k, segment_k = tk_rknn_segment_k(k, core->runtime->chip->segment_k);
     const int n = matmul->end - matmul->begin, n_tiles = n / TK_RKNN_B_TILE;
-    const int n_parts = TK_ROUND_UP(TK_CEIL_DIV(n, TK_RKNN_WIDEST_JOB), TK_RKNN_CORES);
-    for (int part = core->index; part < n_parts; part += TK_RKNN_CORES) {
+    const int n_parts = TK_ROUND_UP(TK_CEIL_DIV(n, TK_RKNN_WIDEST_JOB), n_cores);
+    for (int part = core->index; part < n_parts; part += n_cores) {
         const int begin = matmul->begin + n_tiles * part / n_parts * TK_RKNN_B_TILE;
         const int end = matmul->begin + n_tiles * (part + 1) / n_parts * TK_RKNN_B_TILE;
-        for (int segment = 0; begin < end && segment < tk_rknn_segments(matmul->whole.shape.k); segment++) {
-            const tk_rknn_job job = part_of(&matmul->whole, segment, begin, end);
+        for (int segment = 0; begin < end && segment * segment_k < k; segment++) {
+            const tk_rknn_job job = part_of(&matmul->whole, segment_k, segment, begin, end);
             TK_TRY(tk_rknn_core_run(core, &job, err));
         }
     }
@@ -102,7 +104,7 @@ static void *serve(void *argument)
         const tk_rknn_matmul matmul = npu->matmul;
         pthread_mutex_unlock(&npu->mutex);
         tk_error err;
-        const tk_status status = do_share(&self->core, &matmul, &err);
+        const tk_status status = do_share(&self->core, npu->n_cores, &matmul, &err);
         pthread_mutex_lock(&npu->mutex);
         if (status != TK_OK && npu->status == TK_OK) {
             npu->status = status;
@@ -117,15 +119,18 @@ static void *serve(void *argument)
 
 tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_t timeout_ns, tk_error *err)
 {
+    const tk_rknn_shape shape = matmul->whole.shape;
     int ticks_left = TICKS;
+    if (!npu->workers[0].core.method.copies)
+        npu->runtime.flush(tk_rknn_address(matmul->whole.a), (size_t)shape.m * shape.k);
     pthread_mutex_lock(&npu->shared->mutex);
     pthread_mutex_lock(&npu->mutex);
     if (!npu->is_abandoned) {
         npu->matmul = *matmul;
         npu->matmul.whole.domain += npu->first_domain;
         npu->status = TK_OK;
-        npu->n_busy = TK_RKNN_CORES;
-        for (int i = 0; i < TK_RKNN_CORES; i++) npu->workers[i].has_work = true;
+        npu->n_busy = npu->n_cores;
+        for (int i = 0; i < npu->n_cores; i++) npu->workers[i].has_work = true;
         pthread_cond_broadcast(&npu->work_came);
     }
     while (npu->n_busy && !npu->is_abandoned) {
@@ -134,7 +139,6 @@ tk_status tk_rknn_npu_run(tk_rknn_npu *npu, const tk_rknn_matmul *matmul, int64_
         else if (!tk_condition_wait_until(&npu->work_ended, &npu->mutex, tk_now_ns() + timeout_ns / TICKS))
             npu->is_abandoned |= --ticks_left == 0 && npu->n_busy;
     }
-    const tk_rknn_shape shape = matmul->whole.shape;
     tk_status status = npu->status;
     if (npu->is_abandoned)
         status = tk_fail(err, TK_IO, "RKNN did not finish M=%d K=%d N=%d in time", shape.m, shape.k, shape.n);
@@ -151,6 +155,46 @@ void tk_rknn_npu_abandon(tk_rknn_npu *npu)
     npu->is_abandoned = true;
     pthread_cond_signal(&npu->work_ended);
     pthread_mutex_unlock(&npu->mutex);
+}
+
+bool tk_rknn_npu_is_abandoned(tk_rknn_npu *npu)
+{
+    pthread_mutex_lock(&npu->mutex);
+    const bool is_abandoned = npu->is_abandoned;
+    pthread_mutex_unlock(&npu->mutex);
+    return is_abandoned;
+}
+
+const tk_rknn_chip *tk_rknn_npu_chip(const tk_rknn_npu *npu)
+{
+    return npu->runtime.chip;
+}
+
+void tk_rknn_npu_use_method(tk_rknn_npu *npu, tk_rknn_method method)
+{
+    pthread_mutex_lock(&npu->shared->mutex);
+    for (int i = 0; i < npu->n_workers; i++) {
+        tk_rknn_core_release(&npu->workers[i].core);
+        npu->workers[i].core.method = method;
+    }
+    pthread_mutex_unlock(&npu->shared->mutex);
+}
+
+void tk_rknn_npu_use_cores(tk_rknn_npu *npu, int n_cores)
+{
+    npu->n_cores = n_cores;
+}
+
+int tk_rknn_npu_cores(const tk_rknn_npu *npu)
+{
+    return npu->n_cores;
+}
+
+unsigned tk_rknn_npu_refused_cores(const tk_rknn_npu *npu)
+{
+    unsigned cores = 0;
+    for (int i = 0; i < npu->n_cores; i++) cores |= (unsigned)npu->workers[i].core.is_refused << i;
+    return cores;
 }
 
 /* ---- Buffers */
@@ -175,17 +219,17 @@ static tk_status reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk_erro
 
     const int own = n_buffers + n_domains * TK_RKNN_FILES_OF_CONTEXT;
     const int limit = raise_file_limit(), fixed = FILES_OF_OTHERS + shared->n_files + own;
-    const int needed = fixed + TK_RKNN_CORES * FEWEST_FILES_OF_CORE;
+    const int needed = fixed + npu->n_workers * FEWEST_FILES_OF_CORE;
     if (limit < needed)
         return tk_fail(err, TK_LIMIT,
                        "the limit on open files is %d, and RKNN needs %d: raise it with `ulimit -n`, or LimitNOFILE "
                        "for a service",
                        limit, needed);
     /* Half of what is left stays free for a server's connections. */
-    const int share = TK_MIN(TK_MAX((limit - fixed) / 2 / TK_RKNN_CORES, FEWEST_FILES_OF_CORE), MOST_FILES_OF_CORE);
-    for (int i = 0; i < TK_RKNN_CORES; i++) npu->workers[i].core.most_files = share;
+    const int share = TK_MIN(TK_MAX((limit - fixed) / 2 / npu->n_workers, FEWEST_FILES_OF_CORE), MOST_FILES_OF_CORE);
+    for (int i = 0; i < npu->n_workers; i++) npu->workers[i].core.most_files = share;
     npu->domains = run << npu->first_domain;
-    npu->n_files = own + TK_RKNN_CORES * share;
+    npu->n_files = own + npu->n_workers * share;
     shared->domains |= npu->domains;
     shared->n_files += npu->n_files;
     return TK_OK;
@@ -201,10 +245,11 @@ tk_status tk_rknn_npu_reserve(tk_rknn_npu *npu, int n_buffers, int n_domains, tk
 
 static tk_status allocate(tk_rknn_npu *npu, int domain, size_t size_bytes, tk_rknn_memory **out, tk_error *err)
 {
-    tk_rknn_tensors unused[TK_RKNN_HEIGHTS];
+    tk_rknn_tensors unused;
+    const tk_rknn_shape least = {TK_RKNN_ROW_STEP, TK_RKNN_B_TILE, TK_RKNN_B_TILE};
     if (!npu->owners[domain])
-        TK_TRY(tk_rknn_context_create(&npu->runtime, TK_RKNN_B_TILE, TK_RKNN_B_TILE, npu->first_domain + domain,
-                                      &npu->owners[domain], unused, err));
+        TK_TRY(tk_rknn_context_create(&npu->runtime, least, npu->first_domain + domain, &npu->owners[domain], &unused,
+                                      err));
     if (!tk_reserve(&npu->buffers, &npu->capacity, npu->n_buffers + 1, sizeof *npu->buffers))
         return tk_fail_memory(err, "allocating for the NPU");
     errno = 0;
@@ -257,11 +302,13 @@ void tk_rknn_shared_release(tk_rknn_shared *shared)
 
 static tk_status start(tk_rknn_npu *npu, tk_error *err)
 {
-    TK_TRY(tk_rknn_runtime_load("", &npu->runtime, err));
+    TK_TRY(tk_rknn_runtime_load(&npu->runtime, err));
     if (!npu->shared) TK_TRY(tk_rknn_shared_open(&npu->shared, err));
-    for (; npu->n_workers < TK_RKNN_CORES; npu->n_workers++) {
+    npu->n_cores = npu->runtime.chip->most_cores;
+    for (; npu->n_workers < npu->n_cores; npu->n_workers++) {
         worker *added = &npu->workers[npu->n_workers];
-        *added = (worker){.npu = npu, .core = {&npu->runtime, npu->n_workers, .random = {tk_random_seed()}}};
+        *added = (worker){.npu = npu,
+                          .core = {&npu->runtime, npu->n_workers, &npu->library_lock, .random = {tk_random_seed()}}};
         TK_TRY(tk_thread_start(&added->thread, serve, added, err));
     }
     return TK_OK;
@@ -275,6 +322,7 @@ tk_status tk_rknn_npu_open(tk_rknn_shared *shared, tk_rknn_npu **out, tk_error *
     npu->shared = shared;
     if (shared) shared->holders++;
     pthread_mutex_init(&npu->mutex, NULL);
+    pthread_rwlock_init(&npu->library_lock, NULL);
     tk_condition_init(&npu->work_came);
     tk_condition_init(&npu->work_ended);
     const tk_status status = start(npu, err);
@@ -306,7 +354,7 @@ static bool stop_workers(tk_rknn_npu *npu)
 static void give_back(tk_rknn_npu *npu)
 {
     pthread_mutex_lock(&npu->shared->mutex);
-    for (int i = 0; i < TK_RKNN_CORES; i++) tk_rknn_core_release(&npu->workers[i].core);
+    for (int i = 0; i < npu->n_workers; i++) tk_rknn_core_release(&npu->workers[i].core);
     for (size_t i = 0; i < npu->n_buffers; i++)
         npu->runtime.destroy_mem(npu->owners[npu->buffers[i].domain], npu->buffers[i].memory);
     for (int domain = 0; domain < TK_RKNN_DOMAINS; domain++)
@@ -324,6 +372,7 @@ void tk_rknn_npu_close(tk_rknn_npu *npu)
     pthread_cond_destroy(&npu->work_came);
     pthread_cond_destroy(&npu->work_ended);
     pthread_mutex_destroy(&npu->mutex);
+    pthread_rwlock_destroy(&npu->library_lock);
     tk_free(npu->buffers);
     tk_free(npu);
 }

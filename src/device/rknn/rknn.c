@@ -8,15 +8,13 @@
 #include "file/store/home.h"
 #include "plan/cost/profile_file.h"
 
-/* The paper's figures for this chip, with this device's own rules. */
-static tk_status estimate(tk_device_profile *out, tk_error *err)
+/* Until it is calibrated, every chip is guessed to be as fast as the RK3588. */
+static tk_status estimate(const tk_rknn_chip *chip, tk_device_profile *out, tk_error *err)
 {
-    tk_profile chip;
-    TK_TRY(tk_profile_find("rk3588", &chip, err));
-    *out = chip.devices[1];
-    out->m_step = TK_RKNN_ROW_STEP;
-    out->k_step = out->n_step = TK_RKNN_B_TILE;
-    out->whole_k = true;
+    tk_profile rk3588;
+    TK_TRY(tk_profile_find("rk3588", &rk3588, err));
+    *out = rk3588.devices[1];
+    tk_rknn_declare(chip, out);
     return TK_OK;
 }
 
@@ -24,10 +22,10 @@ static tk_status find(bool is_named, tk_driver_found *out, tk_error *err)
 {
     (void)is_named;
     tk_rknn_runtime runtime;
-    TK_TRY(tk_rknn_runtime_load("", &runtime, err));
-    snprintf(out->description, sizeof out->description, "RK3588 through RKNN, driver %s",
-             runtime.driver_version[0] ? runtime.driver_version : "unknown");
-    return estimate(&out->estimate, err);
+    TK_TRY(tk_rknn_runtime_load(&runtime, err));
+    snprintf(out->description, sizeof out->description, "%s through RKNN, driver %s", runtime.chip->name,
+             runtime.found.driver_version[0] ? runtime.found.driver_version : "unknown");
+    return estimate(runtime.chip, &out->estimate, err);
 }
 
 /* Leaves *out alone if the variable is not set. */
@@ -39,6 +37,19 @@ static tk_status read_setting(const char *name, double least, double most, doubl
     *out = strtod(text, &end);
     if (!*end && *out >= least && *out <= most) return TK_OK;
     return tk_fail(err, TK_INVALID, "%s is \"%s\": want a number from %.0f to %.0f", name, text, least, most);
+}
+
+tk_status tk_rknn_settings_read(tk_rknn_settings *out, tk_error *err)
+{
+    /* A domain has 4 GiB of addresses, some of which the library takes for itself. */
+    double rotates = 1, copies = 0, domain_mib = 3072, cache_mib = 16384;
+    TK_TRY(read_setting("TROIKA_RKNN_ROTATE", 0, 1, &rotates, err));
+    TK_TRY(read_setting("TROIKA_RKNN_COPY", 0, 1, &copies, err));
+    TK_TRY(read_setting("TROIKA_RKNN_DOMAIN_MIB", 0, 4095, &domain_mib, err));
+    TK_TRY(read_setting("TROIKA_RKNN_CACHE_MIB", 0, 1 << 30, &cache_mib, err));
+    *out = (tk_rknn_settings){
+        rotates > 0, {.copies = copies > 0}, (size_t)(domain_mib * TK_MIB), (size_t)(cache_mib * TK_MIB)};
+    return TK_OK;
 }
 
 static tk_status open_shared(void **out, tk_error *err)
@@ -56,14 +67,11 @@ static void close_shared(void *shared)
 
 static tk_status create(const tk_driver_start *start, tk_device **out, tk_error *err)
 {
-    /* A domain has 4 GiB of addresses, some of which the library takes for itself. */
-    double rotates = 1, domain_mib = 3072, cache_mib = 16384;
-    TK_TRY(read_setting("TROIKA_RKNN_ROTATE", 0, 1, &rotates, err));
-    TK_TRY(read_setting("TROIKA_RKNN_DOMAIN_MIB", 0, 4095, &domain_mib, err));
-    TK_TRY(read_setting("TROIKA_RKNN_CACHE_MIB", 0, 1 << 30, &cache_mib, err));
-    const tk_rknn_settings settings = {rotates > 0, (size_t)(domain_mib * TK_MIB), (size_t)(cache_mib * TK_MIB)};
+    tk_rknn_settings settings;
     tk_device_profile profile;
-    TK_TRY(estimate(&profile, err));
+    const tk_rockchip_npu found = tk_rockchip_npu_find();
+    TK_TRY(tk_rknn_settings_read(&settings, err));
+    TK_TRY(estimate(tk_rknn_chip_named(found.chip), &profile, err));
     return tk_rknn_device_create(start, &settings, &profile, out, err);
 }
 
@@ -82,4 +90,5 @@ const tk_driver tk_rknn_driver = {.name = "rknn",
                                   .close = close_shared,
                                   .create = create,
                                   .foresee = foresee,
-                                  .self_test = tk_rknn_self_test};
+                                  .self_test = tk_rknn_self_test,
+                                  .checks = tk_rknn_checks};

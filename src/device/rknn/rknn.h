@@ -1,4 +1,4 @@
-/* The RK3588's NPU, through the matmul interface of Rockchip's RKNN runtime. Not run on hardware. */
+/* The NPU of the RK3588 or RK3576, through the matmul interface of Rockchip's RKNN runtime. Not run on hardware. */
 #ifndef TK_RKNN_H
 #define TK_RKNN_H
 

@@ -1,12 +1,9 @@
 #include "device/rknn/runtime.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <stddef.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/system/system_file.h"
 #include "base/util.h"
 
 #define LIBRARY "librknnrt.so"
@@ -22,6 +19,7 @@ static const struct {
     const char *name;
     size_t offset;
 } symbols[] = {
+    SYMBOL(matmul_create),
     SYMBOL(matmul_create_dynamic_shape),
     SYMBOL(matmul_set_dynamic_shape),
     SYMBOL(matmul_set_core_mask),
@@ -34,16 +32,6 @@ static const struct {
     SYMBOL(mem_sync),
 };
 
-static void read_driver_version(const char *root, tk_rknn_runtime *runtime)
-{
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/sys/module/rknpu", root);
-    tk_buffer buffer = {0};
-    const char *text = tk_system_read(folder, "version", &buffer);
-    snprintf(runtime->driver_version, sizeof runtime->driver_version, "%.*s", (int)strspn(text, "0123456789."), text);
-    tk_buffer_free(&buffer);
-}
-
 static tk_status bind_symbols(void *library, tk_rknn_runtime *runtime, tk_error *err)
 {
     for (size_t i = 0; i < TK_COUNT(symbols); i++) {
@@ -53,18 +41,20 @@ static tk_status bind_symbols(void *library, tk_rknn_runtime *runtime, tk_error 
                            symbols[i].name);
         memcpy((char *)runtime + symbols[i].offset, &address, sizeof address);
     }
+    const void *of_stand_in = dlsym(library, "rknn_stand_in_flush");
+    if (of_stand_in) memcpy(&runtime->flush, &of_stand_in, sizeof of_stand_in);
     return TK_OK;
 }
 
-tk_status tk_rknn_runtime_load(const char *root, tk_rknn_runtime *out, tk_error *err)
+tk_status tk_rknn_runtime_load(tk_rknn_runtime *out, tk_error *err)
 {
-    *out = (tk_rknn_runtime){0};
-    read_driver_version(root, out);
-    const bool has_driver = out->driver_version[0];
-    if (has_driver && strverscmp(out->driver_version, OLDEST_DRIVER) < 0)
+    *out = (tk_rknn_runtime){.flush = tk_cache_flush, .found = tk_rockchip_npu_find()};
+    out->chip = tk_rknn_chip_named(out->found.chip);
+    const bool has_driver = out->found.driver_version[0];
+    if (tk_rockchip_driver_is_before(&out->found, OLDEST_DRIVER))
         return tk_fail(err, TK_UNSUPPORTED,
                        "the rknpu driver is too old: it is %s, and " OLDEST_DRIVER " is needed; update the kernel",
-                       out->driver_version);
+                       out->found.driver_version);
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library && !has_driver) return tk_fail(err, TK_NOT_FOUND, "found no Rockchip NPU driver, nor " LIBRARY);
     if (!library) return tk_fail(err, TK_UNSUPPORTED, "cannot load " LIBRARY " (%s): " LIBRARY_SOURCE, dlerror());

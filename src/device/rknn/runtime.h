@@ -3,10 +3,14 @@
 #define TK_RKNN_RUNTIME_H
 
 #include "base/error.h"
+#include "device/cache_flush.h"
 #include "device/rknn/abi.h"
+#include "device/rknn/chip.h"
+#include "device/rockchip.h"
 
 /* Each is the library's function of that name, with "rknn_" before it. An int below 0 is a failure. */
 typedef struct {
+    int (*matmul_create)(tk_rknn_context *out, tk_rknn_info *info, tk_rknn_tensors *tensors_out);
     int (*matmul_create_dynamic_shape)(tk_rknn_context *out, tk_rknn_info *info, int n_shapes, tk_rknn_shape *shapes,
                                        tk_rknn_tensors *tensors_out);
     int (*matmul_set_dynamic_shape)(tk_rknn_context context, tk_rknn_shape *shape);
@@ -20,12 +24,14 @@ typedef struct {
     int (*destroy_mem)(tk_rknn_context context, tk_rknn_memory *memory);
     int (*mem_sync)(tk_rknn_context context, tk_rknn_memory *memory, int direction);
 
-    char driver_version[16]; /* "0.9.8"; empty where /sys does not say */
+    tk_cache_flusher *flush;
+    tk_rockchip_npu found;
+    const tk_rknn_chip *chip;
 } tk_rknn_runtime;
 
-/* Touches no hardware. TK_NOT_FOUND if there is neither a driver nor a library. `root` is "" but in tests, where /sys
- * is under it. The library is never unloaded, since a thread may be stuck inside. */
-tk_status tk_rknn_runtime_load(const char *root, tk_rknn_runtime *out, tk_error *err);
+/* Touches no hardware. TK_NOT_FOUND if there is neither a driver nor a library. The library is never unloaded, since a
+ * thread may be stuck inside. */
+tk_status tk_rknn_runtime_load(tk_rknn_runtime *out, tk_error *err);
 
 /* What a call's result comes to. */
 tk_status tk_rknn_status(int result, const char *function, tk_error *err);

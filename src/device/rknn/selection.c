@@ -14,10 +14,11 @@ typedef struct {
     double worth;
 } candidate;
 
-/* The output head is left out. Prefill gives it one row, and staging results that wide would take gigabytes. */
+/* The output head is left out. Prefill gives it one row, and staging results that wide would take gigabytes. So
+ * are routers, where a small error chooses another expert. */
 bool tk_rknn_is_able(const tk_model *model, const tk_op *op)
 {
-    if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS) return false;
+    if (op->kind != TK_OP_MATMUL || op->out == TK_SLOT_LOGITS || op->out == TK_SLOT_SCORES) return false;
     const tk_matrix *matrix = &model->matrices[op->matrix];
     return matrix->k % TK_RKNN_B_TILE == 0 && matrix->n % TK_RKNN_B_TILE == 0 && matrix->k <= TK_RKNN_LARGEST_K &&
            (size_t)matrix->k * matrix->n <= TK_RKNN_LARGEST_BUFFER;
@@ -34,7 +35,7 @@ int tk_rknn_longest_k(const tk_model *model)
 /* Tracks are spaced out, since a job's padding reaches past its last row. */
 size_t tk_rknn_staging_offset(size_t row_bytes, int first_row, int track)
 {
-    const size_t rows = (size_t)first_row + (size_t)track * TK_RKNN_MOST_PADDING;
+    const size_t rows = (size_t)first_row + (size_t)track * TK_RKNN_ROW_STEP;
     return TK_ROUND_UP(rows * row_bytes, PAGE_BYTES) + (size_t)track * PAGE_BYTES;
 }
 
@@ -68,7 +69,7 @@ static void list_candidates(const tk_setup *setup, const tk_rknn_means *means, t
         const size_t bytes = TK_ROUND_UP((size_t)matrix->k * matrix->n, PAGE_BYTES) + matrix->n * sizeof(float);
         candidates[selection->n_able++] = (candidate){i, first_sibling, bytes, saved_ns(setup, means, op) / bytes};
         selection->ops[i].first_column = columns;
-        columns += matrix->n * tk_rknn_segments(matrix->k);
+        columns += matrix->n * tk_rknn_segments(matrix->k, means->npu->segment_k);
         selection->a_row_bytes = TK_MAX(selection->a_row_bytes, (size_t)matrix->k);
         selection->c_row_bytes = TK_MAX(selection->c_row_bytes, columns * sizeof(int32_t));
     }

@@ -26,15 +26,24 @@ static void requantize_tiles(void *context, int first, int end, int thread)
     const tk_host *host = job->self->host;
     const tk_rknn_weights *to = &job->weights;
     float *stored = (float *)(job->self->scratch + thread * job->self->scratch_bytes), *floats = stored + to->k;
+    const int segment_k = tk_rknn_segment_k(to->k, job->self->estimate.segment_k);
     for (int output = first * TK_RKNN_B_TILE; output < end * TK_RKNN_B_TILE; output++) {
         tk_error err;
         const tk_status status = tk_matrix_row(&host->setup.model->matrices[job->matrix], &host->weights[job->matrix],
                                                output, stored, floats, &err);
         tk_failure_note(&job->failure, status, &err);
         if (status != TK_OK) return;
-        to->scales[output] =
-            tk_rknn_put_weights(&job->self->rotation, floats, to->k, to->n, output, to->codes, floats + to->k);
+        to->scales[output] = tk_rknn_put_weights(&job->self->rotation, floats, to->k, segment_k, to->n, output,
+                                                 to->codes, floats + to->k);
     }
+}
+
+/* Segments count only where they differ from the RK3588's, so that its stored weights keep their keys. */
+static uint64_t recipe_for(const tk_rknn *self, int k)
+{
+    const int segment_k = tk_rknn_segment_k(k, self->estimate.segment_k);
+    const uint64_t segments = segment_k == tk_rknn_segment_k(k, TK_RKNN_LONGEST_SEGMENT) ? 0 : (uint64_t)segment_k;
+    return segments << 32 | RECIPE << 1 | self->settings.rotates;
 }
 
 static tk_status fill(loader *job, tk_error *err)
@@ -42,7 +51,7 @@ static tk_status fill(loader *job, tk_error *err)
     const tk_host *host = job->self->host;
     const uint64_t key =
         tk_matrix_fingerprint(&host->setup.model->matrices[job->matrix], host->setup.types[job->matrix],
-                              host->digests[job->matrix], RECIPE << 1 | job->self->settings.rotates);
+                              host->digests[job->matrix], recipe_for(job->self, job->weights.k));
     if (tk_rknn_cache_read(&job->cache, key, &job->weights)) return TK_OK;
     const int n_tiles = job->weights.n / TK_RKNN_B_TILE;
     tk_pool_run(job->pool, n_tiles, n_tiles, requantize_tiles, job);

@@ -23,8 +23,8 @@ static bool is_hanging;
 
 static void set_fault(const char *text)
 {
-    static const char *const names[KINDS] = {"",     "error",   "timeout", "mismatch", "hang",
-                                             "slip", "garbage", "stale",   "tiles"};
+    static const char *const names[KINDS] = {"",        "error", "timeout", "mismatch", "hang",      "slip",
+                                             "garbage", "stale", "tiles",   "refused",  "unflushed", "crossed"};
     char kind[16] = "";
     int number_at = 0;
     fault.kind = SOUND;
@@ -53,7 +53,7 @@ fault_kind enter(const char *function)
     report.calls++;
     if (fault.kind == SOUND || (strcmp(fault.function, "any") != 0 && strcmp(fault.function, function) != 0))
         return SOUND;
-    const bool lasts = fault.kind == GARBAGE || fault.kind == STALE;
+    const bool lasts = fault.kind == GARBAGE || fault.kind == STALE || fault.kind == REFUSED;
     if (--fault.calls_left > 0 || (fault.calls_left < 0 && !lasts)) return SOUND;
     report.has_faulted = true;
     if (fault.kind != HANG) return fault.kind;
@@ -61,9 +61,14 @@ fault_kind enter(const char *function)
     return SOUND;
 }
 
+bool has_fault(fault_kind kind)
+{
+    return fault.kind == kind;
+}
+
 int result_of(fault_kind kind)
 {
-    return kind == ERROR ? -1 : kind == TIMEOUT ? -2 : kind == MISMATCH ? -10 : 0;
+    return kind == ERROR || kind == REFUSED ? -1 : kind == TIMEOUT ? -2 : kind == MISMATCH ? -10 : 0;
 }
 
 int breach(const char *format, ...)

@@ -8,7 +8,21 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-typedef enum { SOUND, ERROR, TIMEOUT, MISMATCH, HANG, SLIP, GARBAGE, STALE, TILES, KINDS } fault_kind;
+typedef enum {
+    SOUND,
+    ERROR,
+    TIMEOUT,
+    MISMATCH,
+    HANG,
+    SLIP,
+    GARBAGE,
+    STALE,
+    TILES,
+    REFUSED,
+    UNFLUSHED,
+    CROSSED,
+    KINDS
+} fault_kind;
 
 /* Under the library's one lock, like all its state. */
 extern rknn_stand_in_report report;
@@ -18,6 +32,9 @@ fault_kind enter(const char *function);
 void lock(void);
 int leave(int result);
 
+/* For the faults that belong to no call. */
+bool has_fault(fault_kind kind);
+
 /* What a call gives for this fault; 0 if it goes ahead. */
 int result_of(fault_kind kind);
 
@@ -26,7 +43,7 @@ int breach(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* From the native layouts to a row of k for each token or output. */
 void unpack_a(const int8_t *native, int m, int k, int16_t *rows);
-void unpack_b(const int8_t *native, int k, int n, int16_t *rows);
+void unpack_b(const int8_t *native, int k, int n, int segment_k, int16_t *rows);
 
 /* Into C's native layout. */
 void multiply(const int16_t *a, const int16_t *b, int m, int k, int n, int32_t *native);

@@ -1,6 +1,7 @@
 /* The library's functions. Structures are read and written at the offsets that Rockchip's headers give them. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ enum {
     MEM_BYTES = 40,
     MOST_SHAPES = 16,
     FILES_OF_CONTEXT = 2,
+    LINE_BYTES = 64,
 };
 
 #define DOMAIN_BYTES ((uint64_t)4 << 30)
@@ -40,6 +42,7 @@ typedef struct buffer {
     int domain, fd, n_imports;
     size_t offset, size;
     uint8_t *host, *device; /* of the whole */
+    uint8_t *is_written;    /* for each line of the whole: the device has written it since it was last moved */
 } buffer;
 
 typedef struct context {
@@ -50,7 +53,7 @@ typedef struct context {
     int n_shapes, m; /* the second is 0 until a shape is set */
     int files[FILES_OF_CONTEXT];
     buffer *bound[3];
-    bool is_running;
+    bool is_dynamic, is_running;
 } context;
 
 static context *contexts;
@@ -81,6 +84,12 @@ static void *allocate(size_t size)
     void *memory = calloc(1, size);
     if (!memory) abort();
     return memory;
+}
+
+static bool plays(const char *chip)
+{
+    const char *name = getenv("RKNN_STAND_IN_CHIP");
+    return name && strcmp(name, chip) == 0;
 }
 
 /* ---- Handles */
@@ -133,6 +142,7 @@ static int check_creation(const uint8_t *info, int n_shapes, const int32_t (*sha
     if (get16(info, INFO_B_QUANT) || get16(info, INFO_AC_QUANT) ||
         memcmp(info + INFO_REST, zeros, INFO_BYTES - INFO_REST) != 0)
         return breach("quantisation settings or reserved bytes are not zero");
+    if (other_domain_runs(-1)) return breach("a context is made during a run, which is reported to spoil the run");
     if (get32(info, INFO_DOMAIN) < 0 || get32(info, INFO_DOMAIN) > 15) return breach("no such domain");
     if (n_shapes < 1 || n_shapes > MOST_SHAPES) return breach("%d shapes", n_shapes);
     for (int i = 0; i < n_shapes; i++) {
@@ -149,14 +159,21 @@ static void close_files(const context *c)
         if (c->files[i] >= 0) close(c->files[i]);
 }
 
-EXPORTED int rknn_matmul_create_dynamic_shape(uint64_t *out, const void *info, int n_shapes, const int32_t (*shapes)[3],
-                                              uint8_t (*attrs)[3][ATTR_BYTES])
+static int create(bool is_dynamic, uint64_t *out, const void *info, int n_shapes, const int32_t (*shapes)[3],
+                  uint8_t (*attrs)[3][ATTR_BYTES])
 {
-    const fault_kind fault = enter("matmul_create_dynamic_shape");
+    const fault_kind fault = enter(is_dynamic ? "matmul_create_dynamic_shape" : "matmul_create");
     const int result = result_of(fault) ? result_of(fault) : check_creation(info, n_shapes, shapes);
     if (result) return leave(result);
-    context made = {contexts,     ++last_handle, get32(info, INFO_DOMAIN), -1,
-                    shapes[0][1], shapes[0][2],  .n_shapes = n_shapes};
+    context made = {contexts,
+                    ++last_handle,
+                    get32(info, INFO_DOMAIN),
+                    -1,
+                    shapes[0][1],
+                    shapes[0][2],
+                    .n_shapes = n_shapes,
+                    .m = is_dynamic ? 0 : shapes[0][0],
+                    .is_dynamic = is_dynamic};
     bool has_files = true;
     for (int i = 0; i < FILES_OF_CONTEXT; i++) {
         made.files[i] = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -178,12 +195,26 @@ EXPORTED int rknn_matmul_create_dynamic_shape(uint64_t *out, const void *info, i
     return leave(0);
 }
 
+EXPORTED int rknn_matmul_create_dynamic_shape(uint64_t *out, const void *info, int n_shapes, const int32_t (*shapes)[3],
+                                              uint8_t (*attrs)[3][ATTR_BYTES])
+{
+    return create(true, out, info, n_shapes, shapes, attrs);
+}
+
+/* The structure starts with M, K and N. */
+EXPORTED int rknn_matmul_create(uint64_t *out, const void *info, uint8_t (*attrs)[3][ATTR_BYTES])
+{
+    const int32_t shape[1][3] = {{get32(info, 0), get32(info, 4), get32(info, 8)}};
+    return create(false, out, info, 1, shape, attrs);
+}
+
 /* Destroying that is told to fail still destroys, since no caller could do anything about it. */
 EXPORTED int rknn_matmul_destroy(uint64_t handle)
 {
     const fault_kind fault = enter("matmul_destroy");
     context *c = context_of(handle), **link = &contexts;
     if (!c) return leave(-7);
+    if (other_domain_runs(-1)) return leave(breach("a context is destroyed during a run"));
     for (const buffer *b = buffers; b; b = b->next)
         if (b->context == handle) return leave(breach("a context is destroyed before its buffers"));
     while (*link != c) link = &(*link)->next;
@@ -209,7 +240,7 @@ EXPORTED int rknn_matmul_set_dynamic_shape(uint64_t handle, const int32_t shape[
     const fault_kind fault = enter("matmul_set_dynamic_shape");
     context *c = context_of(handle);
     if (!c || result_of(fault)) return leave(c ? result_of(fault) : -7);
-    for (int i = 0; i < c->n_shapes; i++) {
+    for (int i = 0; c->is_dynamic && i < c->n_shapes; i++) {
         if (shape[0] != c->heights[i] || shape[1] != c->k || shape[2] != c->n) continue;
         c->m = shape[0];
         c->bound[0] = c->bound[2] = NULL;
@@ -251,6 +282,7 @@ EXPORTED void *rknn_create_mem(uint64_t handle, uint32_t size)
     if (fd < 0) return no_buffer(errno);
     buffer *b = add_buffer(c, NULL, fd, 0, size, memset(allocate(size), 0x5a, size));
     b->device = memset(allocate(size), 0xc3, size);
+    b->is_written = allocate(size / LINE_BYTES + 1);
     domain_used[c->domain] += size;
     leave(0);
     return b->descriptor;
@@ -276,6 +308,7 @@ EXPORTED void *rknn_create_mem_from_fd(uint64_t handle, int32_t fd, void *mappin
     if (own_fd < 0) return no_buffer(errno);
     buffer *b = add_buffer(c, whole, own_fd, (size_t)offset, size, whole->host);
     b->device = whole->device;
+    b->is_written = whole->is_written;
     whole->n_imports++;
     leave(0);
     return b->descriptor;
@@ -298,6 +331,7 @@ EXPORTED int rknn_destroy_mem(uint64_t handle, const void *descriptor)
         domain_used[b->domain] -= b->size;
         free(b->host);
         free(b->device);
+        free(b->is_written);
     } else {
         b->whole->n_imports--;
     }
@@ -314,9 +348,32 @@ EXPORTED int rknn_mem_sync(uint64_t handle, const void *descriptor, int directio
     const buffer *b = c ? buffer_of(c, descriptor) : NULL;
     if (!b || result_of(fault)) return leave(b ? result_of(fault) : -5);
     if (direction < 1 || direction > 3) return leave(breach("the sync mode %d", direction));
-    if (direction & 1) memcpy(b->device + b->offset, b->host + b->offset, b->size);
-    if (direction & 2) memcpy(b->host + b->offset, b->device + b->offset, b->size);
+    if (b->whole != b) return leave(0);
+    if (direction & 1) memcpy(b->device, b->host, b->size);
+    if (direction & 2) memcpy(b->host, b->device, b->size);
+    memset(b->is_written, false, b->size / LINE_BYTES + 1);
     return leave(0);
+}
+
+/* The CPU gets the lines that the device has written, and the device gets the others. */
+EXPORTED void rknn_stand_in_flush(const void *start, size_t size)
+{
+    lock();
+    const buffer *b = buffers;
+    while (b && (b->whole != b || (uintptr_t)start - (uintptr_t)b->host >= b->size)) b = b->next;
+    const size_t begin = b ? (size_t)((const uint8_t *)start - b->host) : 0;
+    const bool is_inside = b && begin + size <= b->size;
+    if (!is_inside) breach("a flush outside the buffers");
+    for (size_t line = begin / LINE_BYTES; is_inside && !has_fault(UNFLUSHED) && line * LINE_BYTES < begin + size;
+         line++) {
+        const size_t at = line * LINE_BYTES, length = b->size - at < LINE_BYTES ? b->size - at : LINE_BYTES;
+        if (b->is_written[line])
+            memcpy(b->host + at, b->device + at, length);
+        else
+            memcpy(b->device + at, b->host + at, length);
+        b->is_written[line] = false;
+    }
+    leave(0);
 }
 
 /* ---- Running */
@@ -341,6 +398,7 @@ static int check_run(const context *c)
 {
     if (!c->bound[0] || !c->bound[1] || !c->bound[2]) return breach("a run with an operand that is not bound");
     if (c->core < 0) return breach("a run on whichever core is free");
+    if (c->core == 2 && (plays("rk3576") || plays("rk3583"))) return -1;
     if (other_domain_runs(c->domain)) return breach("runs in two domains at once");
     for (const context *other = contexts; other; other = other->next)
         if (other->is_running && other->core == c->core) return breach("two runs on one core");
@@ -350,6 +408,15 @@ static int check_run(const context *c)
 static void *on_device(const context *c, int operand)
 {
     return c->bound[operand]->device + c->bound[operand]->offset;
+}
+
+static void write_results(const buffer *c, const int32_t *sums, size_t size)
+{
+    size_t offset = c->offset;
+    for (const buffer *b = buffers; b && has_fault(CROSSED); b = b->next)
+        if (b->whole == c->whole && b->whole != b && b->size >= size) offset = b->offset;
+    memcpy(c->device + offset, sums, size);
+    memset(c->is_written + offset / LINE_BYTES, true, size / LINE_BYTES);
 }
 
 /* The product is computed without the lock, so that runs overlap as the cores' do. */
@@ -366,21 +433,23 @@ EXPORTED int rknn_matmul_run(uint64_t handle)
     int32_t *sums = allocate(m * n * sizeof *sums);
     if (!is_zero) {
         unpack_a(on_device(c, 0), c->m, c->k, a);
-        unpack_b(weights, c->k, c->n, a + m * k);
+        unpack_b(weights, c->k, c->n, plays("rk3576") ? 4096 : 8192, a + m * k);
     }
     c->is_running = true;
     leave(0);
 
+    sched_yield(); /* so that the other threads meet a run even on one core */
     if (!is_zero) multiply(a, a + m * k, c->m, c->k, c->n, sums);
     if (fault == SLIP) sums[m * n * 2 / 3]++;
 
     lock();
     c->is_running = false;
     if (c->bound[2])
-        memcpy(on_device(c, 2), sums, m * n * sizeof *sums);
+        write_results(c->bound[2], sums, m * n * sizeof *sums);
     else
         breach("C was destroyed during a run");
     report.runs[c->core]++;
+    report.rows += c->m;
     report.domains_run |= 1U << c->domain;
     free(a);
     free(sums);

@@ -14,12 +14,12 @@ UNCHECKED void unpack_a(const int8_t *native, int m, int k, int16_t *rows)
             for (int i = 0; i < 16; i++) rows[(size_t)token * k + k0 + i] = (int16_t)*native++;
 }
 
-/* (N / 32, K / 32, 32, 32), for each 8192 of K in turn */
-UNCHECKED void unpack_b(const int8_t *native, int k, int n, int16_t *rows)
+/* (N / 32, K / 32, 32, 32), for each segment of K in turn */
+UNCHECKED void unpack_b(const int8_t *native, int k, int n, int segment_k, int16_t *rows)
 {
-    for (int segment = 0; segment < k; segment += 8192)
+    for (int segment = 0; segment < k; segment += segment_k)
         for (int n0 = 0; n0 < n; n0 += 32)
-            for (int k0 = segment; k0 < k && k0 < segment + 8192; k0 += 32)
+            for (int k0 = segment; k0 < k && k0 < segment + segment_k; k0 += 32)
                 for (int output = n0; output < n0 + 32; output++)
                     for (int i = 0; i < 32; i++) rows[(size_t)output * k + k0 + i] = (int16_t)*native++;
 }
