@@ -62,7 +62,8 @@ typedef struct {
     /* After prepare(): whether it takes this operation of the model, beyond what its profile says. */
     bool (*takes)(const tk_device *device, int op);
     /* Does `rows` of a TK_WORK_CONVERT_IN or TK_WORK_CONVERT_OUT for this device. The CPU's threads call it, several at
-     * once with different rows, while the device may be busy with another micro-batch; also after abandon(). */
+     * once with different rows, while the device may be busy with another micro-batch; also after abandon().
+     * Within a pass, one group of cores converts all the inputs, so `thread` can index their scratch memory. */
     void (*convert)(tk_device *device, const tk_work *work, tk_range rows, int thread);
 } tk_device_methods;
 

@@ -116,8 +116,8 @@ static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_erro
 static void describe_devices(tk_engine *engine)
 {
     const tk_machine *machine = &engine->machine;
-    engine->info.n_devices = machine->profile.n_devices;
-    for (int d = 0; d < machine->profile.n_devices; d++) {
+    engine->info.n_devices = tk_profile_count_computing(&machine->profile);
+    for (int d = 0; d < engine->info.n_devices; d++) {
         engine->info.device_names[d] = machine->profile.devices[d].name;
         engine->info.device_descriptions[d] = machine->descriptions[d];
     }

@@ -60,6 +60,22 @@ static void add_accelerator(tk_machine *machine, tk_device_kind kind)
     machine->in_use |= 1U << index;
 }
 
+/* Little cores would hold up any step that they shared with the big ones, but they can convert for an NPU meanwhile.
+ * They get no more threads than the big ones, for which the NPU keeps scratch memory. */
+static void add_converter(tk_machine *machine)
+{
+    const double slowdown_of_core = 4; /* until it is calibrated: a Cortex-A55 beside an A76, as in profiles/ */
+    const tk_cores *big = &machine->cores[0];
+    const int threads = TK_MIN(CPU_COUNT(&big->slow_cpus), big->threads), index = machine->profile.n_devices;
+    if (!threads || machine->profile.devices[index - 1].kind != TK_KIND_NPU) return;
+    machine->profile.n_devices++;
+    machine->cores[index] = (tk_cores){threads, .confined = true, .cpus = big->slow_cpus, .reason = "little cores"};
+    tk_device_profile *converter = &machine->profile.devices[index];
+    *converter = (tk_device_profile){"cpu:little", .converts_only = true, .m_step = 1, .k_step = 1, .n_step = 1};
+    converter->submit_us = machine->profile.devices[0].submit_us;
+    converter->convert_slowdown = slowdown_of_core * big->threads / threads;
+}
+
 static bool is_listed(const tk_device_list *list, tk_device_kind kind)
 {
     for (int i = 0; i < list->count; i++)
@@ -82,6 +98,7 @@ static tk_status describe_real(tk_machine *machine, const tk_device_list *list, 
     const bool wants_cpu_alone = tk_find_device(&machine->profile, ~0U, policy.device) >= 0;
     for (tk_device_kind kind = TK_KIND_GPU; kind < TK_KIND_COUNT; kind++)
         if (machine->are_named ? is_listed(list, kind) : !wants_cpu_alone) add_accelerator(machine, kind);
+    add_converter(machine);
 
     /* An absence is a failure where the policy names the device, or where nothing else was asked for. */
     for (tk_device_kind kind = TK_KIND_GPU; kind < TK_KIND_COUNT; kind++)
@@ -112,7 +129,7 @@ static tk_status describe_chip(tk_machine *machine, const char *chip, const tk_d
     const tk_status status = tk_profile_find(chip, &machine->actual, err);
     if (status != TK_OK) return status == TK_INVALID ? TK_UNSUPPORTED : status; /* a bad file is not wrong usage */
     machine->profile = *actual;
-    const unsigned all = (1U << (actual->n_devices - actual->devices[actual->n_devices - 1].converts_only)) - 1;
+    const unsigned all = (1U << tk_profile_count_computing(actual)) - 1;
     machine->in_use = list->count ? 0 : all;
     for (int i = 0; i < list->count; i++) {
         const int device = tk_find_device(actual, all, list->devices[i].name);

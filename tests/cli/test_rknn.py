@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import shutil
+import unittest
 from pathlib import Path
 
 from harness import LLAMA, MODELS, TROIKA
@@ -39,15 +40,17 @@ class RknnTest(ServerTest):
     def store_profile(self, convert_ns=1):
         """The stand-in is slow, so plans are made for a CPU and an NPU that are about as fast as each other."""
         profile = json.loads(self.calibration["file"]) | {"shared_gb_per_s": 100, "sharing_slowdown": 1}
-        cpu, npu = profile["devices"]
+        cpu, npu = profile["devices"][:2]
         for device in cpu, npu:
             device |= {"rates": {"any": {"gmac_per_s": 0.01}}, "gb_per_s": 10, "submit_us": 10, "op_us": 0}
             device |= {"input_ns": 0, "output_ns": 0, "reconfigure_us": 0}
         cpu |= {"attention_gmac_per_s": 0.03, "row_gvalues_per_s": 1}
         npu |= {"convert_in_ns": convert_ns, "convert_out_ns": convert_ns}
-        path = self.stored / "profiles" / Path(self.calibration["path"]).name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(profile))
+        self.profile_path().parent.mkdir(parents=True, exist_ok=True)
+        self.profile_path().write_text(json.dumps(profile))
+
+    def profile_path(self):
+        return self.stored / "profiles" / Path(self.calibration["path"]).name
 
     def reply(self, *options, model=LLAMA, prompt=PROMPT, n=4, **popen_options):
         done = self.succeeds("run", model, prompt, "--json", "-n", n, *GREEDY, *NPU, *options, **popen_options)
@@ -75,7 +78,7 @@ class Placing(RknnTest):
     def test_calibration_measures_it_also_on_arm64(self):
         npu = self.calibration["profile"]["devices"][1]
         self.assertEqual((self.calibration["evidence"], npu["name"], npu["whole_k"]), ("measured", "npu", True))
-        self.assertNotEqual(npu["rates"]["Q8_0"]["gmac_per_s"], 293.2)  # the estimate
+        self.assertNotEqual(npu["rates"]["Q8_0"]["gmac_per_s"], 876)  # the estimate
 
     def test_the_gate_prefills_on_the_npu_and_decodes_on_the_cpu_also_on_arm64(self):
         reply = self.reply("--policy", "gate:32")
@@ -162,6 +165,43 @@ class Placing(RknnTest):
             reply = server.request("/completion", {"prompt": PROMPT, "n_predict": 2} | choice)
             self.assertEqual(reply.headers["X-Troika-Backend"], wanted)
             self.assertEqual(reply.json()["timings"]["share"]["prefill"]["npu"] > 0, wanted == "only:npu")
+
+
+@unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs two cores")
+class LittleCores(RknnTest):
+    def test_they_are_measured_and_convert_with_the_same_bits(self):
+        cpus = sorted(os.sched_getaffinity(0))[:2]
+        folder = self.folder / "machine/sys/devices/system/cpu"
+        for cpu, capacity in zip(cpus, (414, 1024), strict=True):
+            (folder / f"cpu{cpu}/topology").mkdir(parents=True)
+            (folder / f"cpu{cpu}/cpu_capacity").write_text(f"{capacity}\n")
+            mask = ",".join(f"{1 << cpu >> 32 * word & 0xFFFFFFFF:08x}" for word in range(cpu // 32, -1, -1))
+            (folder / f"cpu{cpu}/topology/core_cpus").write_text(mask + "\n")
+        (folder / "online").write_text("{},{}\n".format(*cpus))
+        (self.folder / "machine/proc").mkdir()
+        self.environment["HWLOC_FSROOT"] = self.folder / "machine"
+        measured = self.json("calibrate", LLAMA, *NPU[:4], "--budget", 0.1)
+        little = measured["profile"]["devices"][2]
+        self.assertEqual((little["name"], measured["path"]), ("cpu:little", str(self.profile_path())))
+        self.assertNotEqual(little["convert_slowdown"], 4)  # the estimate
+
+        # An NPU that takes everything leaves only the conversions' place to choose.
+        self.store_profile(convert_ns=300)
+        profile = json.loads(self.profile_path().read_text())
+        profile["devices"][0]["rates"]["any"]["gmac_per_s"] = 0.001
+        profile["devices"][1]["rates"]["any"]["gmac_per_s"] = 100
+        replies, trace = [], self.folder / "trace.json"
+        for slowdown in 1, 10000:
+            devices = [*profile["devices"], little | {"convert_slowdown": slowdown}]
+            self.profile_path().write_text(json.dumps(profile | {"devices": devices}))
+            replies.append(self.reply("--trace", trace, prompt=PROMPT * 4, n=1))
+            events = json.loads(trace.read_text())["traceEvents"]
+            names = {one["name"] for one in events if one["ph"] == "X" and one["args"]["device"] == "cpu:little"}
+            self.assertEqual(bool(names), slowdown == 1)
+            self.assertTrue(all("convert" in name for name in names), names)
+        self.assertEqual(set(replies[0]["share"]["prefill"]), {"cpu", "npu"})
+        self.assertEqual(replies[0]["logprobs"], replies[1]["logprobs"])
+        self.assert_near(replies[0], self.cpu_reply(prompt=PROMPT * 4, n=1))
 
 
 class Failing(RknnTest):

@@ -98,6 +98,20 @@ static void little_cores_are_left_out(void **state)
     expect_cores(0xff, 0, 4, 0xf0, "4 big cores of 8");
 }
 
+static void little_cores_are_spare_unless_threads_roam_or_a_quota_binds(void **state)
+{
+    (void)state;
+    put_rk3588();
+    const cpu_set_t allowed = set_of(0xfe), little = set_of(0x0e);
+    const tk_cores usual = tk_cores_choose_under(root, &allowed, 0), roaming = tk_cores_choose_under(root, &allowed, 5);
+    put("proc/self/cgroup", "0::/\n");
+    put("proc/self/mountinfo", V2_MOUNT);
+    put("sys/fs/cgroup/cpu.max", "400000 100000\n");
+    const tk_cores limited = tk_cores_choose_under(root, &allowed, 0);
+    assert_true(CPU_EQUAL(&usual.slow_cpus, &little));
+    assert_int_equal(CPU_COUNT(&roaming.slow_cpus) + CPU_COUNT(&limited.slow_cpus), 0);
+}
+
 static void compact_cores_stay_and_siblings_count_once(void **state)
 {
     (void)state;
@@ -246,6 +260,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(little_cores_are_left_out, new_machine),
+        cmocka_unit_test_setup(little_cores_are_spare_unless_threads_roam_or_a_quota_binds, new_machine),
         cmocka_unit_test_setup(compact_cores_stay_and_siblings_count_once, new_machine),
         cmocka_unit_test_setup(cores_without_capacities_are_equal, new_machine),
         cmocka_unit_test_setup(a_mask_that_hwloc_does_not_know_is_trusted, new_machine),

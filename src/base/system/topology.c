@@ -118,6 +118,7 @@ tk_cores tk_cores_choose_under(const char *root, const cpu_set_t *allowed, int t
     }
     cores.confined = has_slow && cores.threads <= CPU_COUNT(&found.fast_cpus);
     cores.cpus = cores.confined ? found.fast_cpus : *allowed;
+    if (cores.confined && quota >= (uint64_t)found.cores) CPU_XOR(&cores.slow_cpus, allowed, &found.fast_cpus);
     return cores;
 }
 

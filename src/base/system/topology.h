@@ -9,7 +9,8 @@ typedef struct {
     int threads;   /* at least 1 */
     bool confined; /* the threads must be kept on `cpus`, away from slow cores */
     cpu_set_t cpus;
-    char reason[96]; /* why that count, for the user: "4 big cores of 8" */
+    char reason[96];     /* why that count, for the user: "4 big cores of 8" */
+    cpu_set_t slow_cpus; /* those that confining leaves idle; none under a CPU quota, which they would use up */
 } tk_cores;
 
 /* With `threads` 0: one thread for each fast physical core in the affinity mask, within the cgroup's CPU quota.

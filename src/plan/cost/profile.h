@@ -2,6 +2,9 @@
 #ifndef TK_PROFILE_H
 #define TK_PROFILE_H
 
+#include <stddef.h>
+#include <string.h>
+
 #include "file/tensor/tensor_type.h"
 
 #define TK_MAX_DEVICES 4
@@ -64,6 +67,13 @@ typedef struct {
     double peak_gmac_per_s, peak_gb_per_s; /* the datasheet's, for the roofline; 0 if unknown */
 } tk_device_profile;
 
+/* Copies the fields that a device declares. */
+static inline void tk_device_take_declared(tk_device_profile *to, const tk_device_profile *from)
+{
+    const size_t begin = offsetof(tk_device_profile, matmul_only), end = offsetof(tk_device_profile, submit_us);
+    memcpy((char *)to + begin, (const char *)from + begin, end - begin);
+}
+
 typedef struct {
     char name[64];
     int n_devices;
@@ -80,6 +90,11 @@ typedef struct {
 static inline int tk_profile_converter(const tk_profile *profile)
 {
     return profile->devices[profile->n_devices - 1].converts_only ? profile->n_devices - 1 : 0;
+}
+
+static inline int tk_profile_count_computing(const tk_profile *profile)
+{
+    return profile->n_devices - (tk_profile_converter(profile) > 0);
 }
 
 #endif

@@ -1,7 +1,6 @@
 #include "runtime/calibration/store.h"
 
 #include <inttypes.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -34,15 +33,10 @@ static uint64_t cpu_model_hash(void)
 }
 
 /* The converter does not count, so that a profile from before it was used still serves. */
-static int count_computing(const tk_profile *profile)
-{
-    return profile->n_devices - (tk_profile_converter(profile) > 0);
-}
-
 static uint64_t fingerprint(const tk_machine *machine)
 {
     uint64_t hash = mix(cpu_model_hash(), machine->kernels->name);
-    for (int d = 0; d < count_computing(&machine->profile); d++) {
+    for (int d = 0; d < tk_profile_count_computing(&machine->profile); d++) {
         char device[64];
         snprintf(device, sizeof device, "%s %d", machine->profile.devices[d].name, machine->cores[d].threads);
         hash = mix(hash, device);
@@ -77,8 +71,8 @@ tk_status tk_calibration_save(const tk_machine *machine, const tk_profile *profi
 
 static tk_status check_devices(const tk_profile *stored, const tk_profile *present, tk_error *err)
 {
-    bool same = count_computing(stored) == count_computing(present);
-    for (int d = 0; same && d < count_computing(stored); d++)
+    bool same = tk_profile_count_computing(stored) == tk_profile_count_computing(present);
+    for (int d = 0; same && d < tk_profile_count_computing(stored); d++)
         same = strcmp(stored->devices[d].name, present->devices[d].name) == 0;
     return same ? TK_OK : tk_fail(err, TK_INVALID, "it lists other devices than those in use");
 }
@@ -89,10 +83,7 @@ static void take_declarations(tk_profile *stored, const tk_profile *present)
     const int converter = tk_profile_converter(present);
     if (converter && !tk_profile_converter(stored)) stored->devices[converter] = present->devices[converter];
     stored->n_devices = present->n_devices;
-    for (int d = 0; d < present->n_devices; d++) {
-        const size_t begin = offsetof(tk_device_profile, matmul_only), end = offsetof(tk_device_profile, submit_us);
-        memcpy((char *)&stored->devices[d] + begin, (const char *)&present->devices[d] + begin, end - begin);
-    }
+    for (int d = 0; d < present->n_devices; d++) tk_device_take_declared(&stored->devices[d], &present->devices[d]);
 }
 
 static tk_status load(const tk_machine *machine, const char *path, tk_profile *out, tk_error *err)
