@@ -118,6 +118,35 @@ class Rk3588(PlacementTest):
             self.assertLessEqual(sum(rows for start, end, rows in lives.values() if start <= now + 0.01 < end), 2048)
 
 
+class OwnBackEnds(PlacementTest):
+    def rate(self, change, *options):
+        """Of a long prompt on the RK3588, with its devices changed."""
+        profile = json.loads((ROOT / "profiles/rk3588.json").read_text())
+        profile["devices"] = change(*profile["devices"])
+        chip = self.write("chip.json", json.dumps(profile))
+        return self.simulate("--simulate", chip, "-p", 2048, "-n", 0, *options, num_hidden_layers=6)["pp2048"]
+
+    def test_little_cores_convert_only_where_that_pays(self):
+        without = self.rate(lambda cpu, npu, little: [cpu, npu])
+        self.assertGreater(self.rate(lambda *same: same, *self.traced()), 1.04 * without)
+        on_little = {task["name"] for task in self.tasks() if task["args"]["device"] == "cpu:little"}
+        self.assertTrue(on_little and all("convert" in name for name in on_little), on_little)
+        self.assertEqual(self.rate(lambda cpu, npu, little: [cpu, npu, little | {"convert_slowdown": 50}]), without)
+
+    def test_a_slow_gpu_is_not_made_home(self):
+        rates = {"rates": {"any": {"gmac_per_s": 20}}, "attention_gmac_per_s": 5, "row_gvalues_per_s": 0.5}
+        gpu = {"name": "gpu", "gb_per_s": 8, "submit_us": 300, "op_us": 50, **rates}
+        for policy, least in (("auto", 0.995), ("gate:32", 1)):
+            beside = self.rate(lambda cpu, npu, little: [cpu, gpu, npu, little], "--policy", policy)
+            self.assertGreaterEqual(beside, least * self.rate(lambda *same: same, "--policy", policy), policy)
+
+    def test_the_ryzen_npu_has_room_for_only_the_first_layers_of_a_huge_model(self):
+        huge = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64, "num_hidden_layers": 30}
+        self.simulate("--simulate", "ryzen-ai-370", "--policy", "only:npu", "-n", 0, *self.traced(), **huge)
+        # A layer's 856 M weights take 0.963 GB at 9 bits, so 20 GB hold 20 layers and most of the next.
+        self.assertEqual(max(task["args"]["layer"] for task in self.tasks() if task["args"]["device"] == "npu"), 20)
+
+
 class Answers(PlacementTest):
     def answer(self, *options):
         return self.json("run", LLAMA, "--raw", PROMPT, "--temp", 0, "-n", 6, "--ignore-eos", *options)
@@ -137,6 +166,17 @@ class Answers(PlacementTest):
         gated = self.answer("--emulate", QUICK, "--policy", "gate:32")["share"]
         self.assertGreater(gated["prefill"]["npu"], 0.5)
         self.assertEqual(gated["decode"]["cpu"], 1)
+
+    def test_little_cores_convert_when_emulated_and_may_fail(self):
+        chip = json.loads(QUICK.read_text())
+        cpu, _, npu = chip["devices"]
+        npu |= {"rates": {"any": {"gmac_per_s": 300}}, "gb_per_s": 50, "convert_in_ns": 1, "convert_out_ns": 1}
+        chip["devices"] = [cpu, npu, {"name": "cpu:little", "converts_only": True, "convert_slowdown": 0.5}]
+        options = ("--emulate", self.write("chip.json", json.dumps(chip)), *self.traced())
+        for fault, used in (("", True), ("cpu:little:error:1", False)):
+            self.environment["TROIKA_EMULATE_FAULT"] = fault
+            self.assert_right(self.answer(*options))
+            self.assertEqual(sum(task["args"]["device"] == "cpu:little" for task in self.tasks()) > 1, used)
 
     @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs two cores")
     def test_two_groups_of_cores_overlap(self):
