@@ -4,7 +4,7 @@
  *                                            error. One is a weight type, `all` of them, or GROUPxHEAD_DIM for a layer
  *   vulkan_probe plans MODEL ROUNDS          runs random plans on the CPU and the GPU, and prints the logits' largest
  *                                            relative difference from the CPU's
- *   vulkan_probe profile                     stores a profile of `--devices cpu,gpu -t 1` in which both are alike
+ *   vulkan_probe profile [DEVICES]           stores a profile of `--devices cpu,gpu -t 1`, or those, all alike
  *   vulkan_probe resize FILE BYTES           gives a stored file a body of that size, and a header that agrees
  *   vulkan_probe knows OUTPUTS               prints whether the GPU has shaders for a matmul that wide */
 #include <math.h>
@@ -132,10 +132,10 @@ static tk_status run_plans(const char *path, int n_rounds, tk_error *err)
 }
 
 /* A software driver is too slow to calibrate in a test, and would then be given no work. */
-static tk_status store_profile(tk_error *err)
+static tk_status store_profile(const char *devices, tk_error *err)
 {
     tk_machine machine = {0};
-    TK_TRY(tk_engine_describe_machine(&(tk_engine_options){.threads = 1, .devices = "cpu,gpu"}, &machine, err));
+    TK_TRY(tk_engine_describe_machine(&(tk_engine_options){.threads = 1, .devices = devices}, &machine, err));
     tk_profile profile = machine.profile;
     for (tk_device_profile *device = profile.devices; device < profile.devices + profile.n_devices; device++) {
         for (int type = 0; type < TK_TYPE_COUNT; type++) device->rates[type] = (tk_matmul_rate){0.02, 0};
@@ -175,7 +175,8 @@ int main(int argc, char **argv)
     tk_status status = tk_fail(&err, TK_INVALID, "usage: see the top of %s", __FILE__);
     if (argc > 3 && strcmp(argv[1], "check") == 0) status = check(number(argv[2]), argv + 3, &err);
     if (argc == 4 && strcmp(argv[1], "plans") == 0) status = run_plans(argv[2], number(argv[3]), &err);
-    if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile(&err);
+    if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile("cpu,gpu", &err);
+    if (argc == 3 && strcmp(argv[1], "profile") == 0) status = store_profile(argv[2], &err);
     if (argc == 4 && strcmp(argv[1], "resize") == 0) status = resize(argv[2], number(argv[3]));
     if (argc == 3 && strcmp(argv[1], "knows") == 0) status = tell_if_known(number(argv[2]));
     if (status != TK_OK) say(NULL, err.message);
