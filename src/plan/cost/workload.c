@@ -49,7 +49,8 @@ void tk_workload_measure(const tk_costs *costs, const tk_micro_batch *pass, tk_w
         const tk_work work = tk_whole_work(costs->model, pass, op);
         if (!work.m.end) continue;
         tk_priced_op priced = {.multiplies = tk_op_multiplies(&costs->model->ops[op]),
-                               .by_expert = work.by_expert, .is_for_outputs = costs->model->ops[op].outputs_only};
+                               .by_expert = work.by_expert,
+                               .is_for_outputs = costs->model->ops[op].outputs_only};
         out->reread_bytes += reread_bytes(costs, &costs->model->ops[op]);
         for (int d = 0; d < TK_MAX_DEVICES; d++) {
             const bool takes = d < profile.n_devices && tk_device_takes(costs, d, &costs->model->ops[op]);

@@ -20,8 +20,9 @@ typedef struct {
     const tk_profile *profile;
     tk_priced_op ops[TK_WORKLOAD_PRICES];
     int n_ops;
-    unsigned indivisible; /* a bit for each device that would take as long for a part of a dense matmul as for all of it */
-    double reread_bytes;  /* the least that a second micro-batch adds */
+    unsigned
+        indivisible; /* a bit for each device that would take as long for a part of a dense matmul as for all of it */
+    double reread_bytes; /* the least that a second micro-batch adds */
 } tk_workload;
 
 /* `pass` is all of it as one micro-batch. Floors, and padding that a plan could avoid, are left out. */

@@ -10,7 +10,7 @@
 #define SEARCH_SHARE 0.006 /* a team's search for an overlap stops once it has cost this share of the pass */
 #define SHAPING_STRENGTH 0.0625
 #define MOST_CONVERTER_LOAD 0.65 /* on the simulated RK3588, a busier converter kept the NPU waiting */
-#define SMALLEST_GAIN 0.004 /* plans that cannot gain this much are not simulated */
+#define SMALLEST_GAIN 0.004      /* plans that cannot gain this much are not simulated */
 
 enum { MOST_TRIALS = 32 }; /* of one team's overlaps */
 

@@ -110,10 +110,10 @@ static tk_status plan_serial(const tk_planner *planner, const tk_strategy *strat
         snprintf(plan->name, sizeof plan->name, "gate:%d", strategy->gate_rows);
     else
         snprintf(plan->name, sizeof plan->name,
-                 whole                                 ? "only:%s"
-                 : strategy->kind == TK_STRATEGY_SPLIT ? "split"
- : strategy->kind == TK_STRATEGY_UNSPLIT ? "whole matmuls"
-                                                       : "%s-first",
+                 whole                                   ? "only:%s"
+                 : strategy->kind == TK_STRATEGY_SPLIT   ? "split"
+                 : strategy->kind == TK_STRATEGY_UNSPLIT ? "whole matmuls"
+                                                         : "%s-first",
                  device);
     return TK_OK;
 }
