@@ -58,6 +58,11 @@ target_include_directories(troika_core PUBLIC src)
 target_compile_options(troika_core PRIVATE ${TROIKA_WARNINGS})
 target_link_libraries(troika_core PUBLIC troika_kernels PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 
+pkg_check_modules(IMAGES REQUIRED libjpeg libpng libwebpdemux libwebp libexif)
+set_source_files_properties(src/image/jpeg.c src/image/png.c src/image/webp.c src/image/raster.c PROPERTIES
+                            INCLUDE_DIRECTORIES "${IMAGES_INCLUDE_DIRS}")
+target_link_libraries(troika_core PUBLIC ${IMAGES_LINK_LIBRARIES})
+
 # libcsv has no pkg-config file, and Arch has no package of it. Only the `troika route` commands need it.
 find_library(CSV_LIBRARY csv)
 if(CSV_LIBRARY)

@@ -12,6 +12,7 @@ LAYERS = (
     "file",
     "hub",
     "text",
+    "image",
     "chat",
     "kernel",
     "model",
