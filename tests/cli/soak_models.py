@@ -1,5 +1,6 @@
-"""The soak of soak.py over three models, in a budget that fits two. One has full attention, one a sliding window and
-one recurrent layers, and each reply is checked against a server that has only that model."""
+"""The soak of soak.py over three chat models and an embedding model, in a budget that fits two of the three. One has
+full attention, one a sliding window and one recurrent layers. Each reply is checked against a server that has only that
+model."""
 
 import random
 import shutil
@@ -8,9 +9,12 @@ from pathlib import Path
 
 from harness import MODELS, TROIKA
 from serving import Server, wait_for
+from serving_models import loaded
 from soak import CLIENTS, ROUNDS, abandon, answer, good_requests, open_files, resident_kib, send_broken_json
 
 NAMES = ["llama", "gemma3", "qwen35"]
+EMBEDDER = MODELS.parent / "embedders/bert.gguf"
+TEXTS = [f"{number} " + "a text " * number for number in range(30)]  # the last ones are too long
 GROWTH_KIB = 3072  # in the second half, with every model unloaded
 
 
@@ -25,14 +29,26 @@ def expect(folder, environment, name, requests):
         plain.stop()
 
 
+def embed(server, texts):
+    return server.json("/api/embed", {"model": EMBEDDER.stem, "input": texts})["embeddings"]
+
+
+def expect_vectors(folder, environment):
+    plain = Server(folder, EMBEDDER, environment=environment)
+    try:
+        return {text: embed(plain, text)[0] for text in TEXTS}
+    finally:
+        plain.stop()
+
+
 def set_keep_alive(server, rng, path, body):
     reply = server.json("/api/generate", {"model": body["model"], "keep_alive": rng.choice([0, "5ms", -1, "1h"])})
     assert (reply["model"], reply["done"]) == (body["model"], True), reply
 
 
 def look_around(server, rng, path, body):
-    assert len(server.json("/api/ps")["models"]) <= 2
-    assert sorted(model["id"] for model in server.json("/v1/models")["data"]) == sorted([*NAMES, "cut"])
+    assert sum(name in NAMES for name in loaded(server)) <= 2
+    assert {model["id"] for model in server.json("/v1/models")["data"]} == {*NAMES, EMBEDDER.stem, "cut"}
     server.json("/api/show", {"model": body["model"]})
 
 
@@ -52,6 +68,8 @@ def soak_models(folder, environment, count):
         expected[name], size_bytes = expect(folder, environment, name, requests)
         sizes.append(size_bytes)
     (models / "cut.gguf").write_bytes((MODELS / "llama.gguf").read_bytes()[:-999])
+    shutil.copy(EMBEDDER, models)
+    vectors = expect_vectors(folder, environment)
 
     def act(number):
         rng = random.Random(number)
@@ -60,6 +78,9 @@ def soak_models(folder, environment, count):
         mischief = rng.choice([*[None] * 8, send_broken_json, abandon, set_keep_alive, look_around, name_a_bad_model])
         if mischief:
             mischief(server, rng, path, body)
+        elif rng.random() < 0.25:
+            texts = rng.choices(TEXTS, k=rng.choice([1, 5, 100]))
+            assert embed(server, texts) == [vectors[text] for text in texts], number
         else:
             assert answer(server, path, body, stream=rng.random() < 0.5) == expected[name][index], number
 
@@ -70,6 +91,7 @@ def soak_models(folder, environment, count):
     def unload_all():
         for name in NAMES:
             server.json("/api/generate", {"model": name, "keep_alive": 0})
+        server.json("/api/embed", {"model": EMBEDDER.stem, "keep_alive": 0})
         return not server.json("/api/ps")["models"] and open_files(server) <= idle_files
 
     try:
