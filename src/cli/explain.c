@@ -137,7 +137,7 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
 {
     if (!n_passes || !n_tokens) return TK_OK;
     const tk_runner *runner = &e->study.runner;
-    const tk_pass_shape shape = {n_tokens, 1, tk_sequence_length(runner->sequence)};
+    const tk_pass_shape shape = {n_tokens, 1, .depth = tk_sequence_length(runner->sequence)};
     json_t *pass = json_pack("{s:s, s:i, s:i}", "pass", name, "tokens", n_passes * n_tokens, "depth", shape.depth);
     tk_status status = describe_plan(e, shape, &pass, err);
     const double start_s = tk_runtime_now_s(tk_engine_runtime(runner->engine));

@@ -27,7 +27,8 @@ static int outputs_in(const tk_pass_cursor *at, int length)
     return TK_MAX(TK_MIN(at->input->n_outputs - (tokens_left(at) - length), length), 0);
 }
 
-/* The depth is that at which one sequence would need as much attention. */
+/* The depth is that at which one sequence would need as much attention. Short sequences need far less than
+ * that even at depth 0. */
 tk_pass_shape tk_cursor_shape(tk_pass_cursor at, int most)
 {
     tk_pass_shape shape = {0};
@@ -36,10 +37,12 @@ tk_pass_shape tk_cursor_shape(tk_pass_cursor at, int most)
         const int length = TK_MIN(most - shape.n_tokens, tokens_left(&at));
         shape.n_tokens += length;
         shape.n_outputs += outputs_in(&at, length);
-        depths += length * (at.input->sequence->length + at.taken + length / 2.0);
+        depths +=
+            length * (at.input->sequence->length + at.taken + length / (at.input->mask == TK_MASK_CAUSAL ? 2.0 : 1));
         at.taken += length;
     }
     shape.depth = (int)TK_MAX(depths / shape.n_tokens - shape.n_tokens / 2.0, 0);
+    if (depths / shape.n_tokens < shape.n_tokens / 4.0) shape.mean_keys = (int)(depths / shape.n_tokens) + 1;
     return shape;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     const int32_t *positions; /* that RoPE gives each token, in place of its index; or NULL */
     tk_attention_mask mask;
     int second_segment; /* as in tk_input */
+    int mean_keys;      /* only in planning, where one span may stand for many sequences: as in tk_pass_shape */
     /* With recurrent layers: the state before the span, NULL at depth 0; and after it, which may be the same. */
     const tk_recurrent_state *before, *after;
 } tk_span;

@@ -99,6 +99,9 @@ tk_micro_batch tk_plan_micro_batch(const tk_plan *plan, tk_pass_shape shape, int
 {
     const int before = tokens_before(plan, micro_batch), size = plan->sizes[micro_batch];
     const int wanted = shape.n_outputs - (shape.n_tokens - before - size);
-    *span = (tk_span){.depth = shape.depth + before, .length = size, .n_outputs = TK_MAX(TK_MIN(wanted, size), 0)};
+    *span = (tk_span){.depth = shape.depth + before,
+                      .mean_keys = shape.mean_keys,
+                      .length = size,
+                      .n_outputs = TK_MAX(TK_MIN(wanted, size), 0)};
     return (tk_micro_batch){.spans = span, .n_spans = 1, .n_rows = size, .n_outputs = span->n_outputs};
 }

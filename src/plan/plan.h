@@ -12,11 +12,12 @@ enum { TK_FEWEST_ROWS_TO_OVERLAP = 16, TK_PLAN_NAME_BYTES = 128 };
 /* The conversions that the profile's converter does in device 0's place. */
 typedef enum { TK_OFFLOAD_NONE, TK_OFFLOAD_INPUTS, TK_OFFLOAD_OUTPUTS, TK_OFFLOAD_BOTH } tk_offload;
 
-/* A pass, as far as planning cares. Several sequences count as one. */
+/* A pass, as far as planning cares. Several sequences count as one, unless they are many and short. */
 typedef struct {
     int n_tokens;
     int n_outputs; /* the last this many tokens want logits */
     int depth;     /* tokens before the first */
+    int mean_keys; /* that a token attends to, in a pass of many short sequences; otherwise 0 */
 } tk_pass_shape;
 
 /* Start from {0}. */

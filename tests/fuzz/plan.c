@@ -43,7 +43,8 @@ static void use(const tk_planner *planner, tk_plan *plan, tk_random *random)
     const int own_tokens = TK_MIN(tk_plan_tokens(plan), TK_MAX_CONTEXT);
     const int n_tokens = tk_random_int(random, 0, 1) ? own_tokens : tk_random_int(random, 1, 1500);
     if (!tk_plan_resize(plan, n_tokens, planner->max_rows)) return;
-    const tk_pass_shape shape = {n_tokens, tk_random_int(random, 0, 1) ? 1 : tk_random_int(random, 0, n_tokens), 0};
+    const tk_pass_shape shape = {n_tokens, tk_random_int(random, 0, 1) ? 1 : tk_random_int(random, 0, n_tokens),
+                                 .depth = 0};
 
     tk_error err;
     tk_simulator simulator = {0};

@@ -59,7 +59,7 @@ static void plan_and_simulate(const tk_profile *profile, tk_random *random)
     if (tk_planner_home(&planner) < 0) planner.devices |= 1;
     const tk_policy policy = draw_policy(random, &planner);
     const int most_tokens = 1 << tk_random_int(random, 0, 10);
-    const tk_pass_shape shape = {tk_random_int(random, 1, most_tokens), 1, tk_random_int(random, 0, 1) * 3000};
+    const tk_pass_shape shape = {tk_random_int(random, 1, most_tokens), 1, .depth = tk_random_int(random, 0, 1) * 3000};
 
     tk_error err;
     tk_chooser chooser = {0};

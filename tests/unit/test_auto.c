@@ -180,11 +180,12 @@ static void auto_keeps_up_with_every_subset_and_policy(void **state)
                                   (1U << n_devices) - 1,
                                   .max_rows = one_in(&random, 4) ? 512 : 2048};
         const int depth = tk_random_int(&random, 0, 8000), batch = tk_random_int(&random, 2, 8);
-        const tk_pass_shape shapes[] = {
-            {1, 1, depth},
-            {batch, batch, depth},
-            {(int)between(&random, 8, 400), 1, 0},
-            {(int)between(&random, 400, 2.5 * c->planner.max_rows), 1, one_in(&random, 3) ? depth : 0}};
+        const tk_pass_shape shapes[] = {{1, 1, .depth = depth},
+                                        {batch, batch, .depth = depth},
+                                        {(int)between(&random, 8, 400), 1, .depth = 0},
+                                        {(int)between(&random, 400, 2.5 * c->planner.max_rows), 1,
+                                         .depth = one_in(&random, 3) ? depth : 0,
+                                         .mean_keys = depth % 4 ? 0 : 8 * batch}};
         for (size_t i = 0; i < TK_COUNT(shapes); i++) {
             c->shape = shapes[i];
             c->auto_s = seconds_under(c, &c->planner, "auto");

@@ -73,7 +73,7 @@ static tk_status read_with(const tk_planner *planner, const char *list, const ch
     tk_chip chip = tk_chip_rested(planner->costs.profile);
     tk_status status = tk_stored_status(tk_tuned_read(path, 0, planner, &tuned, err));
     if (status == TK_OK) {
-        const tk_pass_shape shape = {tk_plan_tokens(&tuned.plan), 1, 0};
+        const tk_pass_shape shape = {tk_plan_tokens(&tuned.plan), 1, .depth = 0};
         status = tk_simulate_plan(&simulator, &planner->costs, &tuned.plan, shape, &chip, err);
         assert_null(graph_fault(&simulator.graph));
     }

@@ -321,9 +321,11 @@ static void a_choice_looks_no_further_ahead_than_a_plan_can_hold(void **state)
     planner.max_rows = ROWS;
     tk_chooser chooser = {0};
     tk_plan plan = {0};
-    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){HORIZON, 0, 0}, &plan, &err));
+    assert_ok(
+        tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){HORIZON, 0, .depth = 0}, &plan, &err));
     const double seconds = chooser.candidates[0].seconds;
-    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){TK_MAX_CONTEXT, 1, 0}, &plan, &err));
+    assert_ok(tk_choose_plan(&chooser, &planner, &(tk_policy){0}, (tk_pass_shape){TK_MAX_CONTEXT, 1, .depth = 0}, &plan,
+                             &err));
     assert_true(chooser.candidates[0].seconds == seconds && plan.n_micro_batches <= TK_PLAN_MICRO_BATCHES);
     tk_plan_free(&plan);
     tk_chooser_free(&chooser);

@@ -40,7 +40,7 @@ static tk_status predict(tk_reporter *report, tk_pass_shape shape, double *secon
 /* A reply's tokens are priced as its middle one. */
 static tk_status predict_token(tk_reporter *report, int n_prompt, int n_reply, double *seconds, tk_error *err)
 {
-    return predict(report, (tk_pass_shape){1, 1, n_prompt + n_reply / 2}, seconds, err);
+    return predict(report, (tk_pass_shape){1, 1, .depth = n_prompt + n_reply / 2}, seconds, err);
 }
 
 static tk_status add_policy(tk_reporter *report, const char *policy, json_t **list, tk_error *err)
@@ -48,7 +48,7 @@ static tk_status add_policy(tk_reporter *report, const char *policy, json_t **li
     double prefill_s, token_s;
     TK_TRY(tk_engine_set_policy(report->runner.engine, policy, err));
     TK_TRY(predict_token(report, report->n_prompt, report->n_reply, &token_s, err));
-    TK_TRY(predict(report, (tk_pass_shape){report->n_prompt, 1, 0}, &prefill_s, err));
+    TK_TRY(predict(report, (tk_pass_shape){report->n_prompt, 1, .depth = 0}, &prefill_s, err));
     tk_json_put(list, NULL,
                 json_pack("{s:s, s:{s:f, s:f}}", "policy", policy, "predicted", "prefill", report->n_prompt / prefill_s,
                           "decode", 1 / token_s));
@@ -114,7 +114,7 @@ static tk_status predict_requests(tk_reporter *report, const char *policy, reque
     TK_TRY(tk_engine_set_policy(report->runner.engine, policy, err));
     for (size_t p = 0; p < TK_COUNT(map_prompts); p++) {
         double prefill_s, token_s;
-        TK_TRY(predict(report, (tk_pass_shape){map_prompts[p], 1, 0}, &prefill_s, err));
+        TK_TRY(predict(report, (tk_pass_shape){map_prompts[p], 1, .depth = 0}, &prefill_s, err));
         for (size_t g = 0; g < TK_COUNT(map_replies); g++) {
             TK_TRY(predict_token(report, map_prompts[p], map_replies[g], &token_s, err));
             seconds[p][g] = prefill_s + (map_replies[g] - 1) * token_s;
@@ -160,7 +160,8 @@ static tk_status try_plan(void *context, const tk_plan *plan, tk_plan_run *out, 
     tk_reporter *report = context;
     const tk_costs *costs = &planner_of(report)->costs;
     tk_chip chip = tk_chip_rested(costs->profile);
-    TK_TRY(tk_simulate_plan(&report->simulator, costs, plan, (tk_pass_shape){report->n_prompt, 1, 0}, &chip, err));
+    TK_TRY(tk_simulate_plan(&report->simulator, costs, plan, (tk_pass_shape){report->n_prompt, 1, .depth = 0}, &chip,
+                            err));
     *out = (tk_plan_run){&report->simulator.graph, chip.now_s, chip.joules};
     return TK_OK;
 }
@@ -185,7 +186,7 @@ static tk_status add_ablation(tk_reporter *report, tk_error *err)
         tk_output_progress("searches for the ablation", i, TK_COUNT(searches));
         const tk_search_options options = {.budget_s = report->search_s, .without = searches[i].without};
         tk_search_result result = {0};
-        status = tk_search_plan(planner_of(report), (tk_pass_shape){report->n_prompt, 1, 0},
+        status = tk_search_plan(planner_of(report), (tk_pass_shape){report->n_prompt, 1, .depth = 0},
                                 &(tk_testbed){try_plan, report, true}, &options, &result, err);
         if (status == TK_OK)
             tk_json_put(

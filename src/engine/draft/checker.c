@@ -39,7 +39,7 @@ const tk_plan *tk_checker_plan(tk_checker *checker, int n_rows)
 static double predict_s(tk_checker *checker, int n_rows)
 {
     tk_placer *placer = &checker->engine->placer;
-    const tk_pass_shape shape = {n_rows, n_rows, checker->depth};
+    const tk_pass_shape shape = {n_rows, n_rows, .depth = checker->depth};
     const tk_plan *plan = tk_checker_plan(checker, n_rows);
     tk_error unused;
     if (!plan && tk_placer_plan(placer, shape, &plan, &unused) != TK_OK) return 0;

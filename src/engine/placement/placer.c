@@ -194,7 +194,7 @@ bool tk_placer_widen(tk_placer *placer, int depth, int n_tokens, tk_plan *out)
 {
     const tk_costs *costs = &placer->planner.costs;
     const tk_plan *plan;
-    if (tk_placer_plan(placer, (tk_pass_shape){1, 1, depth}, &plan, &(tk_error){0}) != TK_OK) return false;
+    if (tk_placer_plan(placer, (tk_pass_shape){1, 1, .depth = depth}, &plan, &(tk_error){0}) != TK_OK) return false;
     *out = *plan;
     out->sizes[0] = n_tokens;
     if (out->gate_rows > 1) out->gate_rows = INT_MAX;

@@ -80,7 +80,7 @@ static tk_status tune_on(rig *r, tk_search_options options, tk_tuning *out, tk_e
     const tk_profile belief = tk_pace_profile(&placer->pace, planner->costs.profile);
     options.belief = &belief;
     const tk_testbed testbed = {run, r, r->chip != NULL};
-    TK_TRY(tk_search_plan(planner, (tk_pass_shape){n_tokens, 1, 0}, &testbed, &options, &out->search, err));
+    TK_TRY(tk_search_plan(planner, (tk_pass_shape){n_tokens, 1, .depth = 0}, &testbed, &options, &out->search, err));
     if (!out->search.best.n_runs) return tk_fail(err, TK_CANCELLED, "interrupted before any plan was timed");
     if (options.without) return TK_OK;
     if (!out->search.is_improved) {

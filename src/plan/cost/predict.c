@@ -12,7 +12,8 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
     const tk_op *decisive = !tk_op_multiplies(op) && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
-    if (tk_op_traits_of(op)->uses_kv && costs->model->kv.is_q8_0) return d->kind == TK_KIND_CPU;
+    if (tk_op_traits_of(op)->uses_kv && (costs->model->kv.is_q8_0 || costs->model->attends_both_ways))
+        return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     if (d->dense_only && (op->out == TK_SLOT_LOGITS || op->out == TK_SLOT_SCORES || tk_op_by_expert(op))) return false;
@@ -66,6 +67,11 @@ static tk_amount attention_amount(const tk_model *model, const tk_work *work)
         const int rows = tk_span_rows(span, op), first = span->depth + span->length - rows - row;
         const int begin = first + TK_MAX(work->m.begin, row), end = first + TK_MIN(work->m.end, row + rows);
         if (begin >= end) continue;
+        if (span->mean_keys) {
+            keys += (double)(end - begin) * TK_MIN(span->mean_keys, window ? 2 * window : span->mean_keys);
+            keys_read += end - begin;
+            continue;
+        }
         keys += keys_seen(end, window) - keys_seen(begin, window);
         if (span->mask == TK_MASK_BOTH_WAYS) { /* the later keys are counted likewise, from the span's end */
             const int last = span->depth + span->length;

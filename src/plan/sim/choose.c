@@ -302,7 +302,9 @@ static tk_status try_teams(choice *c, tk_error *err)
 static tk_pass_shape within_horizon(const tk_planner *planner, tk_pass_shape shape)
 {
     const int beyond = TK_MAX(shape.n_tokens - TK_PLAN_MICRO_BATCHES * planner->max_rows, 0);
-    return (tk_pass_shape){shape.n_tokens - beyond, TK_MAX(shape.n_outputs - beyond, 0), shape.depth};
+    shape.n_tokens -= beyond;
+    shape.n_outputs = TK_MAX(shape.n_outputs - beyond, 0);
+    return shape;
 }
 
 tk_status tk_choose_plan(tk_chooser *chooser, const tk_planner *planner, const tk_policy *policy, tk_pass_shape shape,

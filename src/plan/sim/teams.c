@@ -50,7 +50,8 @@ static int add_teams(const tk_planner *planner, const tk_workload *workload, tk_
 
 static void measure(const tk_planner *planner, tk_pass_shape shape, tk_workload *workload)
 {
-    const tk_span span = {.depth = shape.depth, .length = shape.n_tokens, .n_outputs = shape.n_outputs};
+    const tk_span span = {
+        .depth = shape.depth, .length = shape.n_tokens, .n_outputs = shape.n_outputs, .mean_keys = shape.mean_keys};
     const tk_micro_batch pass = {&span, 1, .n_rows = span.length, .n_outputs = span.n_outputs};
     tk_workload_measure(&planner->costs, &pass, workload);
 }

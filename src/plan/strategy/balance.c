@@ -9,11 +9,11 @@
 
 enum { SAMPLED_LAYERS = 6 }; /* enough for the patterns of types and windows in which layers differ */
 
-tk_load tk_layer_load(const tk_planner *planner, int rows, int depth)
+tk_load tk_layer_load(const tk_planner *planner, int rows, int depth, int mean_keys)
 {
     const tk_costs *costs = &planner->costs;
     const int n_layers = TK_MIN(costs->model->n_layers, SAMPLED_LAYERS);
-    const tk_span span = {.depth = depth, .length = rows, .n_outputs = rows};
+    const tk_span span = {.depth = depth, .length = rows, .n_outputs = rows, .mean_keys = mean_keys};
     const tk_micro_batch batch = {.spans = &span, .n_spans = 1, .n_rows = rows, .n_outputs = rows};
     tk_load load = {0};
     for (int d = 0; d < costs->profile->n_devices; d++) {

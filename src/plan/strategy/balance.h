@@ -11,7 +11,7 @@ typedef struct {
     double conversions_s[TK_MAX_DEVICES]; /* what the device's matmuls cost device 0 */
 } tk_load;
 
-tk_load tk_layer_load(const tk_planner *planner, int rows, int depth);
+tk_load tk_layer_load(const tk_planner *planner, int rows, int depth, int mean_keys);
 
 /* The load at the clocks that the chip has while it does `count` such micro-batches, starting *elapsed_s into a pass:
  * turbo while its budget lasts, then sustained. Moves *elapsed_s on by about their time. */

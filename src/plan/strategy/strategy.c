@@ -142,7 +142,8 @@ static void finish_overlap(const tk_planner *planner, tk_pass_shape shape, tk_pl
     const int accelerator = tk_planner_accelerator(planner);
     if (accelerator < 0) return;
     const int rows = TK_MIN(tk_plan_workspace_rows(plan), shape.n_tokens);
-    plan->slice_s = tk_layer_load(planner, rows, shape.depth).matmuls_s[accelerator] / SLICES_PER_LAYER;
+    plan->slice_s =
+        tk_layer_load(planner, rows, shape.depth, shape.mean_keys).matmuls_s[accelerator] / SLICES_PER_LAYER;
     plan->queues_npu = true;
 }
 
@@ -218,7 +219,8 @@ static tk_status plan_shared(const tk_planner *planner, const tk_strategy *strat
             const int together = TK_MIN(strategy->in_flight, plan->n_micro_batches - i);
             int rows = 0;
             for (int j = 0; j < together; j++) rows += plan->sizes[i + j];
-            const tk_load load = tk_layer_load(planner, rows / together, span.depth + (rows - rows / together) / 2);
+            const tk_load load =
+                tk_layer_load(planner, rows / together, span.depth + (rows - rows / together) / 2, span.mean_keys);
             tk_balance_splits(planner, tk_paced_load(planner, load, together, &elapsed_s), strategy->bias, shares);
         }
         for (int op = 0; op < plan->n_ops; op++)
@@ -243,7 +245,7 @@ static int list_tracks(const tk_planner *planner, const tk_strategy *strategy, t
     double shares[TK_MAX_DEVICES];
     const int rows = TK_CEIL_DIV(shape.n_tokens, waves_for(planner, strategy, shape)),
               accelerator = tk_planner_accelerator(planner);
-    tk_balance_tracks(planner, tk_layer_load(planner, rows, shape.depth), strategy->bias, shares);
+    tk_balance_tracks(planner, tk_layer_load(planner, rows, shape.depth, shape.mean_keys), strategy->bias, shares);
     int n_tracks = 0;
     for (int i = 0; accelerator >= 0 && shares[accelerator] > 0 && i < strategy->in_flight; i++)
         tracks[n_tracks++] = accelerator;
@@ -268,7 +270,7 @@ static void cut_into_waves(const tk_planner *planner, const tk_strategy *strateg
         double shares[TK_MAX_DEVICES], share = 0, total = 0;
         /* Floors and reconfiguring count once for each micro-batch, so the load is that of one. */
         const int each = TK_CEIL_DIV(rows, n_tracks);
-        const tk_load load = tk_layer_load(planner, each, shape.depth + done + (rows - each) / 2);
+        const tk_load load = tk_layer_load(planner, each, shape.depth + done + (rows - each) / 2, shape.mean_keys);
         tk_balance_tracks(planner, tk_paced_load(planner, load, n_tracks, &elapsed_s), strategy->bias, shares);
         if (accelerator >= 0) shares[accelerator] /= strategy->in_flight;
         for (int track = 0; track < n_tracks; track++) total += shares[tracks[track]];
