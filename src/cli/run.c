@@ -199,12 +199,15 @@ static tk_status respond(const text_job *job, tk_error *err)
 }
 
 /* Fills in from the model's preset what the options have left open. */
-static tk_status take_preset(run_settings *settings, const tk_model_file *model_file, const tk_preset *preset,
-                             tk_error *err)
+static tk_status fit_to_model(run_settings *settings, const tk_model_file *model_file, const tk_preset *preset,
+                              tk_error *err)
 {
-    if (!preset->fields) return TK_OK;
     tk_model_facts facts;
     TK_TRY(tk_model_facts_read(model_file, &facts, err));
+    if (!facts.generates)
+        return tk_fail(err, TK_UNSUPPORTED, "%s embeds or reranks, and cannot generate text: see `troika embed`",
+                       settings->common.model);
+    if (!preset->fields) return TK_OK;
     int *context = &settings->planning.engine.context;
     if (!*context) *context = tk_preset_context(preset, facts.trained_context);
     if (settings->sampling.seed < 0) settings->sampling.seed = tk_preset_seed(preset);
@@ -221,7 +224,7 @@ static tk_status execute(const void *data, tk_error *err)
 
     tk_status status = read_prompt(settings, &job.prompt, err);
     if (status == TK_OK) status = tk_locate_with_preset(settings->common.model, &model_file, &job.preset, err);
-    if (status == TK_OK) status = take_preset(settings, model_file, &job.preset, err);
+    if (status == TK_OK) status = fit_to_model(settings, model_file, &job.preset, err);
     job.model_file = model_file;
     if (status == TK_OK) status = load(&job, err);
     if (status == TK_OK) status = respond(&job, err);

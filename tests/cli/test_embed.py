@@ -3,12 +3,16 @@
 import base64
 import json
 import math
+import random
 import shutil
 import struct
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import LLAMA, MODELS
+from harness import LLAMA, MODELS, TROIKA
 from serving import HELLO, ServerTest
+from test_vulkan import BUILT, DRIVER
+from xdna_support import KERNEL, with_stand_in
 
 EMBEDDERS = MODELS.parent / "embedders"
 ANSWERS = json.loads((EMBEDDERS / "answers.json").read_text())
@@ -46,16 +50,6 @@ class Command(EmbeddingTest):
         alone = [self.embed(BERT, text, "--devices", "cpu")[0] for text in TEXTS]
         self.assertEqual(self.embed(BERT, *TEXTS * 70, "--devices", "cpu"), alone * 70)
 
-    def test_matmuls_go_to_an_npu(self):
-        trace = self.folder / "trace.json"
-        for chip in ("rk3588-paper", "ryzen-ai-370-paper"):
-            self.near(self.embed(BERT, *TEXTS * 9, "--emulate", chip), VECTORS * 9)
-            found = self.embed(BERT, *TEXTS * 9, "--emulate", chip, "--policy", "only:npu", "--trace", trace)
-            self.near(found, VECTORS * 9)
-            events = json.loads(trace.read_text())["traceEvents"]
-            (npu,) = (event["tid"] for event in events if event.get("args", {}).get("name") == "npu")
-            self.assertTrue(any(event.get("tid") == npu and "ffn_up" in event["name"] for event in events))
-
     def test_lines_of_a_file_as_editors_save_it(self):
         done = self.succeeds("embed", BERT, stdin=f"\ufeff{TEXTS[0]}\r\n\r\n{TEXTS[4]}\r\n".encode())
         self.near(map(json.loads, done.stdout.splitlines()), [VECTORS[0], VECTORS[4]])
@@ -90,6 +84,55 @@ class Command(EmbeddingTest):
             ("only absolute", "config.json", lambda old: old | {"position_embedding_type": "relative_key"}),
         ]:
             self.fails(words, "embed", self.changed("bert", file, change), "a")
+
+
+class Devices(EmbeddingTest):
+    def setUp(self):
+        """The fixture is too narrow for an NPU, so this is its shape 16 times as wide, with random weights."""
+        super().setUp()
+        wider = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4}
+        self.model = self.changed("bert", "config.json", lambda config: config | wider)
+        stored = (BERT / "model.safetensors").read_bytes()
+        tensors = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
+        seeded, header, data = random.Random(1), {}, bytearray()
+        for name in sorted(tensors.keys() - {"__metadata__"}):
+            shape = [size * 16 if size in (16, 32) else size for size in tensors[name]["shape"]]
+            middle = name.endswith("LayerNorm.weight")
+            values = seeded.choices([middle + step / 1000 for step in range(-100, 101)], k=math.prod(shape))
+            header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [len(data), len(data) + 2 * len(values)]}
+            data += struct.pack(f"<{len(values)}e", *values)
+        text = json.dumps(header).encode()
+        (self.model / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+        self.command_line = ["embed", self.model, *TEXTS * 8, "-t", 1, "--quant", "q8_0"]
+        self.wanted = self.json(*self.command_line, "--devices", "cpu")["embeddings"]
+
+    def check(self, device, *options):
+        """The device takes matmuls of several texts at once, and the vectors stay the CPU's, to its rounding."""
+        trace = self.folder / "trace.json"
+        self.near(self.json(*self.command_line, "--trace", trace, *options)["embeddings"], self.wanted, 0.03)
+        tasks = [event["args"] for event in json.loads(trace.read_text())["traceEvents"] if event["name"] == "ffn_up"]
+        rows = [task["split"]["m"][1] - task["split"]["m"][0] for task in tasks if task["device"] == device]
+        self.assertGreater(max(rows, default=0), LIMIT)
+
+    def test_an_emulated_chip_plans_the_texts_across_its_devices(self):
+        self.check("npu", "--emulate", "rk3588", "--policy", "overlap")
+        self.check("npu", "--emulate", "rk3588", "--policy", "split")
+        self.check("gpu", "--emulate", "ryzen-ai-370", "--policy", "only:gpu")
+
+    def test_the_rknn_stand_in(self):
+        library = TROIKA.parent / "tests/stand_ins/rknn/2.3"
+        self.environment |= {"LD_LIBRARY_PATH": library, "TROIKA_NPU_LOCK": self.folder / "lock"}
+        self.check("npu", "--devices", "cpu,npu", "--policy", "only:npu")
+
+    def test_the_xdna_stand_in(self):
+        self.environment = with_stand_in(self.environment) | {"TROIKA_XDNA_KERNEL": KERNEL}
+        self.check("npu", "--devices", "cpu,npu", "--policy", "only:npu")
+
+    @unittest.skipUnless(DRIVER and (BUILT / "vulkan_probe").exists(), "it needs lavapipe and a build with the GPU")
+    def test_a_software_gpu(self):
+        self.environment |= {"VK_ICD_FILENAMES": DRIVER, "GALLIVM_PERF": "nopt", "LP_NUM_THREADS": "1"}
+        self.environment["MESA_SHADER_CACHE_DIR"] = TROIKA.parent / "mesa-cache"
+        self.check("gpu", "--devices", "cpu,gpu", "--policy", "only:gpu")
 
 
 class Routes(EmbeddingTest):
