@@ -7,7 +7,7 @@
 /* The first member of every command's settings. */
 typedef struct {
     const char *model;
-    const char *text; /* the operand after MODEL, or NULL */
+    const char *text;   /* the operand after MODEL, or NULL */
     char *const *texts; /* all of those, for a command that takes several */
     int n_texts;
     bool json;
@@ -39,11 +39,11 @@ typedef struct {
     tk_status (*execute)(const void *settings, tk_error *err);
 } tk_command;
 
-extern const tk_command tk_run_command, tk_embed_command, tk_tokenize_command, tk_serve_command, tk_bench_command, tk_perplexity_command,
-    tk_tune_command, tk_pull_command, tk_list_command, tk_show_command, tk_rm_command, tk_ps_command,
-    tk_calibrate_command, tk_explain_command, tk_roofline_command, tk_route_calibrate_command, tk_route_fit_command,
-    tk_route_eval_command, tk_xdna_fetch_command, tk_doctor_command, tk_report_command, tk_manual_command,
-    tk_completion_command;
+extern const tk_command tk_run_command, tk_embed_command, tk_tokenize_command, tk_serve_command, tk_bench_command,
+    tk_perplexity_command, tk_tune_command, tk_pull_command, tk_list_command, tk_show_command, tk_rm_command,
+    tk_ps_command, tk_calibrate_command, tk_explain_command, tk_roofline_command, tk_route_calibrate_command,
+    tk_route_fit_command, tk_route_eval_command, tk_xdna_fetch_command, tk_doctor_command, tk_report_command,
+    tk_manual_command, tk_completion_command;
 
 extern const tk_command *const tk_commands[]; /* all of them, then NULL */
 

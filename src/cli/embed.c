@@ -70,7 +70,8 @@ static tk_status print_vectors(const tk_embed_batch *batch, const float *vectors
         else if (i + 1 < batch->count)
             tk_buffer_append_text(&line, ", ");
         else
-            tk_buffer_printf(&line, "], \"tokens\": %zu, \"truncated\": %zu}\n", batch->tokens.count, batch->n_truncated);
+            tk_buffer_printf(&line, "], \"tokens\": %zu, \"truncated\": %zu}\n", batch->tokens.count,
+                             batch->n_truncated);
         TK_TRY(tk_output_buffer(&line, err));
     }
     return TK_OK;

@@ -9,30 +9,12 @@
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 const tk_command *const tk_commands[] = {
-    &tk_run_command,
-    &tk_embed_command,
-    &tk_tokenize_command,
-    &tk_serve_command,
-    &tk_bench_command,
-    &tk_perplexity_command,
-    &tk_tune_command,
-    &tk_pull_command,
-    &tk_list_command,
-    &tk_show_command,
-    &tk_rm_command,
-    &tk_ps_command,
-    &tk_calibrate_command,
-    &tk_explain_command,
-    &tk_roofline_command,
-    &tk_route_calibrate_command,
-    &tk_route_fit_command,
-    &tk_route_eval_command,
-    &tk_xdna_fetch_command,
-    &tk_doctor_command,
-    &tk_report_command,
-    &tk_manual_command,
-    &tk_completion_command,
-    NULL,
+    &tk_run_command,       &tk_embed_command,      &tk_tokenize_command,   &tk_serve_command,
+    &tk_bench_command,     &tk_perplexity_command, &tk_tune_command,       &tk_pull_command,
+    &tk_list_command,      &tk_show_command,       &tk_rm_command,         &tk_ps_command,
+    &tk_calibrate_command, &tk_explain_command,    &tk_roofline_command,   &tk_route_calibrate_command,
+    &tk_route_fit_command, &tk_route_eval_command, &tk_xdna_fetch_command, &tk_doctor_command,
+    &tk_report_command,    &tk_manual_command,     &tk_completion_command, NULL,
 };
 
 static const char model_help[] =

@@ -151,7 +151,9 @@ class Routes(EmbeddingTest):
 
     def openai(self, **fields):
         data = self.post("/v1/embeddings", **fields).json()["data"]
-        self.assertEqual([(item["object"], item["index"]) for item in data], [("embedding", i) for i in range(len(data))])
+        self.assertEqual(
+            [(item["object"], item["index"]) for item in data], [("embedding", i) for i in range(len(data))]
+        )
         return [item["embedding"] for item in data]
 
     def test_openai(self):
@@ -161,7 +163,9 @@ class Routes(EmbeddingTest):
         self.assertEqual([base64.b64decode(text) for text in packed], [struct.pack("<16f", *row) for row in floats])
         self.near(self.openai(input=TEXTS[0], dimensions=5), [unit(VECTORS[0][:5])])
         self.assertEqual(self.openai(input=[2, 4, 3]) + self.openai(input=[[2, 4, 3]]), [floats[1]] * 2)
-        self.assertEqual(self.post("/v1/embeddings", input="a").json()["usage"], {"prompt_tokens": 3, "total_tokens": 3})
+        self.assertEqual(
+            self.post("/v1/embeddings", input="a").json()["usage"], {"prompt_tokens": 3, "total_tokens": 3}
+        )
 
     def test_openai_refuses_what_it_documents(self):
         reply = self.post("/v1/embeddings", input=TEXTS)
@@ -198,7 +202,9 @@ class Routes(EmbeddingTest):
         (result,) = self.post("/rerank", documents=wrapped, top_n=1, return_documents=True, **ask).json()["results"]
         self.assertEqual((result["index"], result["document"]), (best, wrapped[best]))
         results = self.post("/rerank", texts=documents, **ask).json()
-        self.assertEqual([(one["index"], set(one)) for one in results], [(i, {"index", "score"}) for i in (best, 1 - best)])
+        self.assertEqual(
+            [(one["index"], set(one)) for one in results], [(i, {"index", "score"}) for i in (best, 1 - best)]
+        )
         self.refused(self.post("/rerank", documents=[TEXTS[4]], truncate=False, **ask), 400, "context_length_exceeded")
         self.refused(self.post("/rerank", documents=[1], **ask), 400, "invalid_value", param="documents")
 

@@ -53,7 +53,9 @@ class Infill(ServerTest):
     def test_suffix(self):
         server = self.coder()
         greedy = {"max_tokens": 8, "temperature": 0, "ignore_eos": True, "logprobs": 1}
-        wanted = server.json("/v1/completions", {"prompt": [PRE, *byte_tokens("a"), SUF, *byte_tokens("b"), MID]} | greedy)
+        wanted = server.json(
+            "/v1/completions", {"prompt": [PRE, *byte_tokens("a"), SUF, *byte_tokens("b"), MID]} | greedy
+        )
         fields = {"prompt": "a", "suffix": "b"}
         self.assertEqual(server.json("/v1/completions", fields | greedy)["choices"], wanted["choices"])
         options = {"num_predict": 8, "temperature": 0, "ignore_eos": True}

@@ -143,7 +143,9 @@ class Fixture:
                 name = name.replace("classifier.weight", "classifier.out_proj.weight")
                 name = name.replace("classifier.bias", "classifier.out_proj.bias")
                 suffixes = (".weight", ".bias")
-                writer.add_tensor(names.get_name(name, suffixes) or names.get_name(f"model.{name}", suffixes), values.numpy())
+                writer.add_tensor(
+                    names.get_name(name, suffixes) or names.get_name(f"model.{name}", suffixes), values.numpy()
+                )
         return model
 
     def finish(self) -> None:
@@ -155,7 +157,12 @@ class Fixture:
     def embed(self, pooling: str, dense: tuple[tuple[int, int], ...] = (), normalizes: bool = True) -> Any:
         steps = ["Transformer", "Pooling", *["Dense"] * len(dense), *["Normalize"] * normalizes]
         modules = [
-            {"idx": i, "name": str(i), "path": f"{i}_{step}" if i else "", "type": f"sentence_transformers.models.{step}"}
+            {
+                "idx": i,
+                "name": str(i),
+                "path": f"{i}_{step}" if i else "",
+                "type": f"sentence_transformers.models.{step}",
+            }
             for i, step in enumerate(steps)
         ]
         write_json(self.folder / "modules.json", modules)

@@ -46,7 +46,7 @@ def cosines(found, wanted):
     return np.sum(found * wanted, 1) / np.linalg.norm(found, axis=1) / np.linalg.norm(wanted, axis=1)
 
 
-@pytest.mark.parametrize("name", [MINI, "intfloat/e5-small-v2", MULTILINGUAL])
+@pytest.mark.parametrize("name", [MINI, "intfloat/e5-small-v2", MULTILINGUAL, "FacebookAI/xlm-roberta-base"])
 def test_embeddings_match_sentence_transformers(name):
     folder = download(name)
     wanted = SentenceTransformer(folder, device="cpu").encode(TEXTS, batch_size=1)
@@ -64,7 +64,9 @@ def test_tokens_match(name):
     folder, text = download(name), "\n".join([*TEXTS, LICENSE, (ROOT / "README.md").read_text()])
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer.no_truncation()
-    assert troika("tokenize", "--json", "--no-bos", folder, text) == tokenizer.encode(text, add_special_tokens=False).ids
+    assert (
+        troika("tokenize", "--json", "--no-bos", folder, text) == tokenizer.encode(text, add_special_tokens=False).ids
+    )
 
 
 def test_scores_match_sentence_transformers(serve):

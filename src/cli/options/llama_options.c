@@ -73,9 +73,9 @@ const tk_llama_option tk_llama_options[] = {
     {"--api-key-file", .instead = "'troika serve' reads TROIKA_API_KEY"},
     {"--ssl-*", .instead = "there is no TLS, so put a proxy in front"},
     {"--lora*, --control-vector*", .instead = "there are no adapters, so merge them into the model first"},
-    {"-mm, --mmproj*, --no-mmproj, --image",
-     .instead = "troika only reads and writes text: it has no images"},
+    {"-mm, --mmproj*, --no-mmproj, --image", .instead = "troika only reads and writes text: it has no images"},
     {.instead = "a model's own files say whether it embeds or reranks, and how it pools",
-     .tuning_flags = "--embedding, --embeddings, --rerank, --reranking", .tuning_options = "--pooling"},
+     .tuning_flags = "--embedding, --embeddings, --rerank, --reranking",
+     .tuning_options = "--pooling"},
     {0},
 };

@@ -73,7 +73,8 @@ tk_status tk_embed_add_text(tk_embed_batch *batch, tk_embed_text text, tk_error 
     TK_TRY(append_if_any(tokens, opener(embedder), err));
     size_t text_start = tokens->count, excess;
     TK_TRY(encode(embedder, text, tokens, err));
-    TK_TRY(count_excess(batch, tokens->count - first + (embedder->closer >= 0), tokens->count - text_start, &excess, err));
+    TK_TRY(
+        count_excess(batch, tokens->count - first + (embedder->closer >= 0), tokens->count - text_start, &excess, err));
     tokens->count -= excess;
     TK_TRY(append_if_any(tokens, embedder->closer, err));
     return finish_input(batch, first, 0, err);

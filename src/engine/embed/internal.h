@@ -17,7 +17,7 @@ struct tk_embedder {
     const tk_model *model;
     const tk_tokenizer *tokenizer;
     tk_embedder_info info;
-    int32_t closer;       /* follows each text; or -1 */
+    int32_t closer;      /* follows each text; or -1 */
     char *rerank_prompt; /* a causal reranker's, with {query} and {document}; otherwise NULL */
 
     /* Callers draw tickets, so that a large batch does not keep the others waiting. */

@@ -14,9 +14,9 @@ typedef struct {
     const char *embedding_norm, *attention_output, *attention_norm, *ffn_up, *ffn_down, *ffn_norm;
 } folder_names;
 
-static const folder_names bert_names = {"encoder.layer",       "embeddings.LayerNorm", "attention.output.dense",
-                                        "attention.output.LayerNorm", "intermediate.dense",   "output.dense",
-                                        "output.LayerNorm"};
+static const folder_names bert_names = {
+    "encoder.layer",      "embeddings.LayerNorm", "attention.output.dense", "attention.output.LayerNorm",
+    "intermediate.dense", "output.dense",         "output.LayerNorm"};
 static const folder_names nomic_names = {"encoder.layers", "emb_ln",  "attn.out_proj", "norm1",
                                          "mlp.fc11",       "mlp.fc2", "norm2"};
 
@@ -221,8 +221,8 @@ void tk_roberta_build(tk_builder *b)
 void tk_nomic_bert_build(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
-    static const char *const variants[] = {"moe_every_n_layers", "prenorm", "causal", "rotary_emb_interleaved",
-                                           "parallel_block",     "use_rms_norm"};
+    static const char *const variants[] = {"moe_every_n_layers",     "prenorm",        "causal",
+                                           "rotary_emb_interleaved", "parallel_block", "use_rms_norm"};
     for (size_t i = 0; i < TK_COUNT(variants); i++) refuse_if_on(settings, variants[i]);
     require_word(settings, "activation_function", "swiglu");
     require_word(settings, "hidden_act", "silu");

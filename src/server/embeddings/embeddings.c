@@ -151,7 +151,8 @@ static void answer_openai(const tk_site *site, json_t *body, tk_exchange *exchan
 {
     job j;
     if (!begin(&j, site, body, exchange)) return;
-    const bool is_base64 = tk_field_choice(&j.body, "encoding_format", (const char *const[]){"float", "base64", NULL}) == 1;
+    const bool is_base64 =
+        tk_field_choice(&j.body, "encoding_format", (const char *const[]){"float", "base64", NULL}) == 1;
     tk_field_int(&j.body, "dimensions", 1, &j.dimensions);
     if (tk_field_require(&j.body, "input")) add_inputs(&j, "input", true);
     if (!j.batch.count) tk_field_refuse(&j.body, "input", "is empty");
@@ -232,7 +233,8 @@ static void add_pairs(job *j, const char *field)
     for (size_t i = 0; i < json_array_size(documents) && !tk_faulted(j->body.fault); i++) {
         tk_error err;
         if (json_is_string(document_at(documents, i)))
-            check(j, tk_embed_add_pair(&j->batch, text_of(query), text_of(document_at(documents, i)), &err), &err, field);
+            check(j, tk_embed_add_pair(&j->batch, text_of(query), text_of(document_at(documents, i)), &err), &err,
+                  field);
         else
             tk_field_refuse(&j->body, field, "must be a list of strings");
     }
@@ -287,14 +289,10 @@ static void answer_rerank(const tk_site *site, json_t *body, tk_exchange *exchan
 }
 
 static const tk_api_route routes[] = {
-    {"POST", "/v1/embeddings", .site = answer_openai},
-    {"POST", "/api/embed", .site = answer_ollama},
-    {"POST", "/api/embeddings", .site = answer_old_ollama},
-    {"POST", "/v1/rerank", .site = answer_rerank},
-    {"POST", "/v1/reranking", .site = answer_rerank},
-    {"POST", "/rerank", .site = answer_rerank},
-    {"POST", "/reranking", .site = answer_rerank},
-    {0},
+    {"POST", "/v1/embeddings", .site = answer_openai},      {"POST", "/api/embed", .site = answer_ollama},
+    {"POST", "/api/embeddings", .site = answer_old_ollama}, {"POST", "/v1/rerank", .site = answer_rerank},
+    {"POST", "/v1/reranking", .site = answer_rerank},       {"POST", "/rerank", .site = answer_rerank},
+    {"POST", "/reranking", .site = answer_rerank},          {0},
 };
 
 /* The routes under /api/ get Ollama's errors by their prefix. */

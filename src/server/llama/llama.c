@@ -83,8 +83,9 @@ static const tk_text_endpoint completion_endpoint = {read_completion,
                                                      tk_openai_fail,
                                                      .upstream_path = "/completion"};
 
-static const tk_text_endpoint infill_endpoint = {read_infill, whole_completion, TK_EVENT_STREAM, stream_completion,
-    tk_openai_keep_alive, tk_openai_fail, .upstream_path = "/infill"};
+static const tk_text_endpoint infill_endpoint = {
+    read_infill,          whole_completion, TK_EVENT_STREAM,           stream_completion,
+    tk_openai_keep_alive, tk_openai_fail,   .upstream_path = "/infill"};
 
 static json_t *token_with_piece(const tk_tokenizer *tokenizer, int32_t id)
 {

@@ -256,7 +256,8 @@ static void keep_alive(tk_completion *completion, tk_buffer *out)
         .fail = fail                                                                                                \
     }
 static const tk_text_endpoint chat_endpoint = ENDPOINT(read_chat), generate_endpoint = ENDPOINT(read_generate),
-                              raw_endpoint = ENDPOINT(read_raw), suffixed_endpoint = ENDPOINT(read_suffixed), untemplated_endpoint = ENDPOINT(read_untemplated);
+                              raw_endpoint = ENDPOINT(read_raw), suffixed_endpoint = ENDPOINT(read_suffixed),
+                              untemplated_endpoint = ENDPOINT(read_untemplated);
 
 typedef struct {
     tk_service *service;

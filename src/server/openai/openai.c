@@ -5,8 +5,8 @@
 #include "server/openai/models.h"
 #include "server/openai/text.h"
 #include "server/request/agents.h"
-#include "server/request/reasoning.h"
 #include "server/request/infill.h"
+#include "server/request/reasoning.h"
 #include "server/values.h"
 
 static const tk_unsupported unsupported_in_chat[] = {

@@ -22,11 +22,14 @@ static const struct {
     const char *spellings[8];
 } known_marks[N_MARKS] = {
     [PREFIX] = {{"fim_pre", "prefix"},
-                {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>", "<|code_prefix|>"}},
+                {"<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
+                 "<|code_prefix|>"}},
     [SUFFIX] = {{"fim_suf", "suffix"},
-                {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>", "<|code_suffix|>"}},
+                {"<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
+                 "<|code_suffix|>"}},
     [MIDDLE] = {{"fim_mid", "middle"},
-                {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>"}},
+                {"<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>",
+                 "<|code_middle|>"}},
     [REPO] = {{"fim_rep"}, {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
     [FILE_NAME] = {{"fim_sep"}, {"<|file_sep|>"}},
 };
