@@ -188,8 +188,8 @@ const tk_command tk_calibrate_command = {
     .operands = "[MODEL]",
     .summary = "measure the devices, for planning",
     .details =
-        "Measures the devices' floors, rates, bandwidth and power, and stores the profile, which later commands\n"
-        "with the same --devices and --threads plan by. A MODEL narrows it to that model's weight types.\n",
+        "Measures the devices' latency, speed, bandwidth and power, and stores the profile, which later commands\n"
+        "with the same --devices and --threads use. A MODEL narrows it to that model's weight types.\n",
     .model_is_optional = true,
     .groups = groups,
     .defaults = &defaults,

@@ -23,9 +23,8 @@ static const tk_option options[] = {
      .help = "also test each assumption that no hardware has confirmed"},
     {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
      .help = "the most memory for a check to fill (default: half of what is free)"},
-    {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
-     .help = "examine these, as other commands would use them"},
-    {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "and this many CPU threads", -1, TK_MAX_THREADS},
+    {"--devices", "LIST", tk_option_text, FIELD(engine.devices), .help = "examine only these devices"},
+    {"-t, --threads", "N", tk_option_int, FIELD(engine.threads), "examine this many CPU threads", -1, TK_MAX_THREADS},
     {"--json", NULL, tk_option_flag, FIELD(common.json), .help = "print the result as JSON"},
     {0},
 };
@@ -100,7 +99,7 @@ static const doctor_settings defaults = {0};
 const tk_command tk_doctor_command = {
     .name = "doctor",
     .operands = "",
-    .summary = "show the devices found, and how to mend what is wrong",
+    .summary = "show the devices found, and how to fix what is wrong",
     .details = "Lists each device or why it cannot be used, the cores chosen, governors, memory, limits and stored\n"
                "profiles, with the command that fixes each problem. It changes nothing.\n",
     .takes_files = true,

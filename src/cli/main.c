@@ -65,8 +65,9 @@ static tk_status print_overview(const char *group, tk_error *err)
     if (is_group)
         tk_buffer_printf(&help, "Usage: troika %s COMMAND [options]\n\n", group);
     else
-        tk_buffer_append_text(&help,
-                              "Usage: troika COMMAND MODEL [options]\n\nRuns language models on this machine.\n\n");
+        tk_buffer_append_text(
+            &help,
+            "Usage: troika COMMAND MODEL [options]\n\nRuns language models on the CPU, GPU and NPU together.\n\n");
     tk_buffer_append_text(&help, "Commands:\n");
     for (size_t i = 0; tk_commands[i]; i++)
         if (!is_group || name_after(tk_commands[i], group))

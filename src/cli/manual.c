@@ -6,7 +6,8 @@ static const char opening[] =
     ".TH TROIKA 1 \"\" \"troika " TK_VERSION "\" \"User Commands\"\n"
     ".SH NAME\ntroika \\- run a language model on the CPU, GPU and NPU together\n"
     ".SH SYNOPSIS\n.B troika\n.I COMMAND\n.RI [ MODEL ]\n.RI [ options ]\n"
-    ".SH DESCRIPTION\n.I MODEL\nis a GGUF file, a Hugging Face folder, or a hub name (owner/repo[:quant]).\n"
+    ".SH DESCRIPTION\n.I MODEL\nis a GGUF file, a Hugging Face folder, a hub name (owner/repo[:quant])\n"
+    "or an Ollama name (model:tag).\n"
     "Options go before or after the operands, and\n.B \\-\\-\nends them.\n"
     "Results go to standard output; notes and progress go to standard error.\n"
     ".SH COMMANDS\n";

@@ -77,8 +77,8 @@ static const tk_option options[] = {
      TK_MAX_STUDIED_TOKENS},
     {"-d, --n-depth", "N", tk_option_int, FIELD(depth), "tokens already in the context", 0, TK_MAX_STUDIED_TOKENS},
     {"--eta", "LIST", parse_efficiencies, FIELD(eta), .help = "suppose these shares of peak compute: gpu=0.3,npu=0.25"},
-    {"--alpha", "LIST", parse_efficiencies, FIELD(alpha), .help = "and of peak bandwidth"},
-    {"--sweep", "MxKxN", parse_shape, FIELD(sweep), .help = "in place of a MODEL: one matmul, at every split"},
+    {"--alpha", "LIST", parse_efficiencies, FIELD(alpha), .help = "suppose these shares of peak bandwidth"},
+    {"--sweep", "MxKxN", parse_shape, FIELD(sweep), .help = "show one matmul at every split, in place of a MODEL"},
     {0},
 };
 

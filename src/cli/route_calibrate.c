@@ -42,10 +42,10 @@ static const tk_option options[] = {
      TK_MAX_SHAPE_TOKENS},
     {"-n, --n-gen", "LIST", tk_option_int_list, FIELD(outputs), "output lengths", 1, TK_MAX_SHAPE_TOKENS},
     {"--reuse", "LIST", tk_option_int_list, FIELD(reuse), "percentages of the prompt that are cached", 0, 100},
-    {"-r, --repetitions", "N", tk_option_int, FIELD(repetitions), "of each request (default: 1 if short, else 3)", 1,
-     1000},
+    {"-r, --repetitions", "N", tk_option_int, FIELD(repetitions), "runs of each request (default: 1 if short, else 3)",
+     1, 1000},
     {"--noise", "PERCENT", tk_option_float, FIELD(noise_pct), "the standard deviation to give simulated times", 0, 25},
-    {"-s, --seed", "N", tk_option_int, FIELD(seed), "of that noise", 0, INT_MAX},
+    {"-s, --seed", "N", tk_option_int, FIELD(seed), "the seed of --noise", 0, INT_MAX},
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0, "tokens of context; the short grid shrinks to fit"),
     {0},
 };
@@ -246,7 +246,7 @@ static const calibrate_settings defaults = {.backends = TK_BACKEND_DEFAULTS};
 const tk_command tk_route_calibrate_command = {
     .name = "route calibrate",
     .operands = "MODEL -o OBS.csv",
-    .summary = "time each back end over a grid of requests",
+    .summary = "time each back end on a set of requests",
     .details = "Times requests of exact prompt, output and cached lengths on each back end, for `route fit`.\n"
                "By default the back ends are only:cpu, and only:npu or else only:gpu.\n"
                "Beside an --upstream, they are those of `serve`.\n",

@@ -229,7 +229,7 @@ const tk_command tk_route_fit_command = {
 const tk_command tk_route_eval_command = {
     .name = "route eval",
     .operands = "FIT.csv HELDOUT.csv",
-    .summary = "score the routing strategies against the oracle",
+    .summary = "score the routing strategies against the best choices",
     .details = "Fits every strategy to FIT.csv, then replays its choices over HELDOUT.csv.\n"
                "Both have the columns backend, p, g, p_cache and latency_ms.\n",
     .takes_text = true,

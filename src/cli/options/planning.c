@@ -19,7 +19,7 @@ const tk_option tk_planning_options[] = {
      .help = "the most memory to take, such as 4G (default: what is free)"},
     {"--quant", "TYPE", tk_option_text, FIELD(engine.quant), .help = "quantise unquantised weights: q8_0 or q4_0"},
     {"--cache-type, -ctk, -ctv, --cache-type-k, --cache-type-v", "KV_TYPE", tk_option_text, FIELD(engine.cache_type),
-     .help = "of keys and values alike: f16 (default), or q8_0 for half the memory"},
+     .help = "the KV cache's type: f16 (default), or q8_0 for half the memory"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices),
      .help = "use only these: cpu, gpu, npu, or groups of cores such as cpu:0-3"},
     {"--policy", "POLICY", tk_option_text, FIELD(engine.policy),

@@ -19,9 +19,9 @@ typedef struct {
 /* Without -c, whose meaning differs between commands: each has a row from TK_CONTEXT_OPTION. */
 extern const tk_option tk_planning_options[];
 
-#define TK_SPECULATION_OPTION(offset)                                                                                  \
-    {                                                                                                                  \
-        "--no-speculation", NULL, tk_option_flag, offset, .help = "never check guesses at the next tokens in one pass" \
+#define TK_SPECULATION_OPTION(offset)                                                              \
+    {                                                                                              \
+        "--no-speculation", NULL, tk_option_flag, offset, .help = "never guess at the next tokens" \
     }
 
 #define TK_DRAFT_OPTION(offset)                                                            \

@@ -39,7 +39,7 @@ const tk_option tk_routing_options[] = {
     {"--objective", "WHAT", tk_option_text, offsetof(tk_routing_settings, objective),
      .help = "what to minimise: latency (default), first-token or energy"},
     {"--health-interval", "SECONDS", tk_option_float, offsetof(tk_routing_settings, health_interval_s),
-     "between an upstream's health checks", 0.01, 1e6},
+     "the time between health checks", 0.01, 1e6},
     {0},
 };
 

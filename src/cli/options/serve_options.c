@@ -65,7 +65,8 @@ static const tk_option model_options[] = {
                       "tokens of context for each request (default: the most that the model and memory allow)"),
     {"--no-prefill-assistant", NULL, tk_option_flag, FIELD(no_prefill),
      .help = "in OpenAI's chat, take a last assistant message as finished"},
-    {"--jinja, --metrics", NULL, tk_option_flag, FIELD(always_on), .help = "llama-server's; both are always on"},
+    {"--jinja, --metrics", NULL, tk_option_flag, FIELD(always_on),
+     .help = "accepted from llama-server; both are always on"},
     {0},
 };
 
@@ -99,12 +100,12 @@ static const tk_option network_options[] = {
 static const tk_option scheduling_options[] = {
     {"-np, --parallel", "N", parse_parallel, FIELD(scheduling.max_streams), "requests that run at once (default: 8)", 1,
      TK_MAX_STREAMS},
-    {"--max-queue", "N", tk_option_int, FIELD(scheduling.max_queued), "requests that may wait besides", 1, 10000},
+    {"--max-queue", "N", tk_option_int, FIELD(scheduling.max_queued), "further requests that may wait", 1, 10000},
     {"-cram, --cache-ram", "MIB", tk_option_int, FIELD(cache_mib),
      "memory for cached prefixes; -1 is half of what is free, or what --memory leaves", -1, INT_MAX},
     {"--no-disk-cache", NULL, tk_option_flag, FIELD(scheduling.disk.off), .help = "keep no prefixes on disk"},
     {"--disk-cache-dir", "FOLDER", tk_option_text, FIELD(scheduling.disk.folder),
-     .help = "where they go (default: prefixes in TROIKA_HOME)"},
+     .help = "the disk cache's folder (default: prefixes in TROIKA_HOME)"},
     {"--disk-cache-size", "SIZE", tk_option_size, FIELD(disk_bytes), .help = "the folder's budget (default: 4G)"},
     {"--disk-cache-daily", "SIZE", tk_option_size, FIELD(disk_daily_bytes),
      .help = "the most to write in a day (default: 2G)"},

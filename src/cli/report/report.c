@@ -39,7 +39,7 @@ static const tk_option options[] = {
      MOST_PROMPT_TOKENS},
     {"-n, --n-gen", "N", tk_option_int, FIELD(n_reply), "tokens in the reply", 1, MOST_REPLY_TOKENS},
     {"--budget", "SECONDS", tk_option_float, FIELD(budget_s),
-     "for calibrating and searching; the model's runs come on top", 0.1, 3600},
+     "time for calibrating and searching, besides the model's runs", 0.1, 3600},
     {0},
 };
 
