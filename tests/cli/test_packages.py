@@ -34,8 +34,9 @@ PACKAGES = {
     "cmocka": ("libcmocka-dev", "libcmocka-devel", "cmocka"),
     "simde": ("libsimde-dev", "simde-devel", "simde"),
     "python3": ("python3", "python3", "python"),
+    "curl": ("curl", "curl", "curl"),
 }
-FOR_TESTS = {"cmocka", "simde", "python3"}
+FOR_TESTS = {"cmocka", "simde", "python3", "curl"}
 FOR_BUILD = set(PACKAGES) - FOR_TESTS
 
 # A thing is installed when bin/ has a file of its name.
