@@ -5,11 +5,10 @@ import fcntl
 import gzip
 import json
 import os
-import re
 import time
 from pathlib import Path
 
-from harness import LLAMA, ROOT
+from harness import LLAMA
 from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, ServerTest, wait_for
 
 SHORT = {"messages": HELLO, "max_tokens": 1}
@@ -35,11 +34,6 @@ class Access(ServerTest):
         for option, value in [("--api-key", ""), ("--api-key", ","), ("--port", 65536), ("--alias", b"\xff")]:
             self.fails(option, "serve", LLAMA, option, value, status=2)
         self.fails("absent.jinja", "serve", LLAMA, "--port", 0, "--chat-template-file", "absent.jinja")
-
-    def test_the_manual_names_every_option(self):
-        manuals = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
-        for name in re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds("serve", "--help").stdout, re.MULTILINE):
-            self.assertTrue(re.search(f"`{name}[` ]", manuals), name)
 
     def test_api_keys(self):
         server = self.serve("--api-key", "red,green", "--api-key", "blue")

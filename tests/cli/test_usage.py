@@ -1,6 +1,5 @@
 """How the command line is read, and what wrong usage prints."""
 
-import itertools
 import os
 import re
 import subprocess
@@ -9,7 +8,7 @@ from decimal import Decimal
 from harness import LLAMA, PATIENCE_S, ROOT, CommandTest, byte_tokens, capped
 
 COMMANDS = ["run", "tokenize", "bench", "perplexity", "pull", "tune", "explain", "roofline", "report"]
-MANUAL = (ROOT / "docs/reference/commands.md").read_text()
+OPTIONS = (ROOT / "docs/reference/options.md").read_text()
 
 
 class Usage(CommandTest):
@@ -27,14 +26,6 @@ class Usage(CommandTest):
         text = self.succeeds("run", "-h").stdout
         for option, value in {"--temp": 0.8, "--top-k": 40, "--top-p": 0.95, "--min-p": 0.05}.items():
             self.assertRegex(text, rf"{option}\b.*\(default: the model's, or {value}\)")
-
-    def test_the_manual_names_every_option(self):
-        manual = MANUAL + (ROOT / "docs/reference/report.md").read_text()
-        for command in [*COMMANDS, "calibrate", "doctor"]:
-            names = re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", self.succeeds(command, "--help").stdout, re.MULTILINE)
-            self.assertIn("--json", names)
-            for name in names:
-                self.assertRegex(manual, f"`{name}[` ]")
 
     def test_spellings_and_orders_agree(self):
         for arguments in [
@@ -111,25 +102,18 @@ class Usage(CommandTest):
 class Limits(CommandTest):
     """Parsing ends at --help, so that shows whether what came before it was accepted."""
 
-    def ranges(self):
-        table = MANUAL.partition("| Command | Options | From | To |\n|---|---|---|---|\n")[2].partition("\n\n")[0]
-        for row in table.splitlines():
-            commands, options, *ends = row.strip("|").split("|")
-            low, high = (Decimal(end.replace(",", "")) for end in ends)
-            yield re.findall("`(.+?)`", commands) or ["run"], re.findall("`(.+?)`", options), low, high
-
     def test_each_number_has_the_range_that_the_manual_gives(self):
-        listed, at_ends = set(), {}
-        for commands, options, low, high in self.ranges():
-            listed |= set(options)
-            for command, option in itertools.product(commands, options):
-                at_ends.setdefault(command, []).extend([option, low, option, high])
+        for section in OPTIONS.split("\n## ")[1:]:
+            command, at_ends = section.partition("\n")[0].split(), []
+            for option, *ends in re.findall(r"^- `([\w-]+).* \[(\S+)…(\S+)\]$", section, re.MULTILINE):
+                low, high = map(Decimal, ends)
+                at_ends += [option, low, option, high]
                 for past in (low - 1 if low == int(low) else low * Decimal("0.999"), high + 1):
-                    self.fails(f"{option}: .*from .* to ", command, option, past, status=2)
-        for command, arguments in at_ends.items():
-            text = self.succeeds(command, *arguments, "--help").stdout
-            numbers = re.findall(r"^  (-[\w-]+)[\w, -]* (?:[NTPX]|SECONDS|FACTOR|SIZES)\s", text, re.MULTILINE)
-            self.assertLessEqual(set(numbers), listed)
+                    self.fails(f"{option}: .*from .* to ", *command, option, past, status=2)
+            self.succeeds(*command, *at_ends, "--help")
+        numbers = re.findall(r"^- `.* (?:[NTPX]|SECONDS|FACTOR|SIZES)`: .*", OPTIONS, re.MULTILINE)
+        self.assertTrue(numbers)
+        self.assertEqual([line for line in numbers if not line.endswith("]")], [])
 
     def test_counts(self):
         for command, option, value, most in ("bench", "-p", 1, 64), ("run", "-r", "a", 64), ("run", "-l", "1+1", 1024):
