@@ -59,11 +59,13 @@ static void late_writes_reach_nothing_that_is_still_used(void **state)
     float *wanted = all_logits(plain.engine, tokens, N_TOKENS), found[RANDOM_MODEL_VOCAB];
     unload_model(&plain);
 
+    /* Without the little cores, so that the pass is not run again with a K split, which changes the bits. */
     setenv("TROIKA_EMULATE_FAULT", "npu:error:1", 1);
-    loaded_model model =
-        load_model(random_model_path(),
-                   (tk_engine_options){
-                       .threads = 1, .policy = "only:cpu", .emulate = FIXTURE("profiles/quick.json"), .stretch = 1});
+    loaded_model model = load_model(random_model_path(), (tk_engine_options){.threads = 1,
+                                                                             .devices = "cpu,npu",
+                                                                             .policy = "only:cpu",
+                                                                             .emulate = FIXTURE("profiles/quick.json"),
+                                                                             .stretch = 1});
     tk_host *host = model.engine->binding.host;
     mapper = (tk_mapper){.map = map, .unmap = unmap};
     host->setup.mapper = &mapper;
@@ -79,6 +81,7 @@ static void late_writes_reach_nothing_that_is_still_used(void **state)
     assert_ok(tk_engine_set_policy(model.engine, "gate:1", &err));
     append(tokens + N_FIRST, N_SECOND, found);
     assert_int_equal(n_writable, 2);
+    assert_int_equal(sequence->exact_length, N_FIRST + N_SECOND);
     assert_ptr_not_equal(host->working_memory, workspace);
 
     for (int i = 0; i < n_writable; i++) memset(writable[i], 0xff, tk_kv_pool_usage(model.engine->kv).page_bytes);
