@@ -5,12 +5,11 @@
 
 #include "base/memory.h"
 #include "base/pool.h"
-#include "model/weights/fingerprint.h"
 
 static size_t packed_bytes(const tk_setup *setup, int index)
 {
     const tk_matrix *matrix = &setup->model->matrices[index];
-    return TK_ROUND_UP(tk_packed_bytes(&(tk_packed){setup->types[index], matrix->k, matrix->n, NULL}), 128);
+    return TK_ROUND_UP(tk_packed_bytes(&(tk_packed){setup->types[index], matrix->k, .n = matrix->n}), 128);
 }
 
 static size_t matrix_bytes(const tk_setup *setup, const tk_op *op)
@@ -49,7 +48,7 @@ static bool lay_out_weights(tk_host *host)
         }
         for (int at = op->matrix; at < op->matrix + tk_op_matrices(model, op); at++)
             host->weights[at] = (tk_packed){setup->types[at], model->matrices[at].k, model->matrices[at].n,
-                                            tk_region_take(block, packed_bytes(setup, at))};
+                                            .panels = tk_region_take(block, packed_bytes(setup, at))};
     }
     return true;
 }
@@ -178,8 +177,9 @@ static tk_status fill(tk_host *host, const tk_cores *cores, const tk_progress *p
                        TK_CEIL_DIV(host->size.weight_bytes + host->size.working_bytes, TK_MIB));
     lay_out_activations(host, host->working_memory);
     const tk_model *model = host->setup.model;
-    if (model->ops[0].kind == TK_OP_EMBED)
-        host->embedding_written_ns = tk_matrix_written_ns(&model->matrices[model->ops[0].matrix]);
+    for (int i = 0; i < model->n_matrices; i++)
+        if (!host->weights[i].panels && model->matrices[i].tensor)
+            TK_TRY(tk_matrix_written_ns(&model->matrices[i], &host->weights[i].written_ns, err));
     return pack_weights(host, cores, progress, err);
 }
 
@@ -258,10 +258,6 @@ tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_
         return TK_OK;
     }
     TK_TRY(tk_matrix_row(matrix, &host->weights[op->matrix], span->tokens[index], scratch, out, err));
-    /* A row of another model's embedding would give a wrong answer with no other sign. */
-    if (!host->weights[op->matrix].panels && tk_matrix_written_ns(matrix) != host->embedding_written_ns)
-        return tk_fail(err, TK_IO, "%s has been written to since it was loaded, so load it again",
-                       matrix->tensor->path);
     for (int i = 0; i < matrix->k; i++) out[i] *= op->scale;
     const bool is_second = span->second_segment && span->depth + index >= span->second_segment;
     add_row(out, host->setup.model->segments, is_second, matrix->k);

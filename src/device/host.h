@@ -30,9 +30,8 @@ typedef struct {
 
 typedef struct {
     tk_setup setup;
-    tk_packed *weights;            /* one for each matrix; an embedding that no matmul uses has no panels */
-    _Atomic uint64_t *digests;     /* of the bytes that each was packed from (weights/fingerprint.h); 0 if it was not */
-    uint64_t embedding_written_ns; /* its file's time when the weights were loaded */
+    tk_packed *weights;        /* one for each matrix; an embedding that no matmul uses has no panels */
+    _Atomic uint64_t *digests; /* of the bytes that each was packed from (weights/fingerprint.h); 0 if it was not */
     tk_rows slots[TK_MAX_DEVICES][TK_SLOT_COUNT]; /* by copy; the logits are the caller's */
     float *rotations[TK_MAX_ROPES];               /* for each row, its cosines and then its signed sines */
 

@@ -35,7 +35,7 @@ static size_t weight_bytes(const tk_setup *setup, const tk_op *op)
 {
     if (op->kind != TK_OP_MATMUL || !tk_vk_knows(setup, op)) return 0;
     const tk_matrix *matrix = &setup->model->matrices[op->matrix];
-    return tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, matrix->n, NULL});
+    return tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, .n = matrix->n});
 }
 
 static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, const tk_op *op)

@@ -31,10 +31,3 @@ uint64_t tk_matrix_changed_ns(const tk_matrix *matrix)
     if (fstat(matrix->tensor->fd, &file) != 0) return 0;
     return (uint64_t)file.st_ctim.tv_sec * 1000000000 + (uint64_t)file.st_ctim.tv_nsec;
 }
-
-uint64_t tk_matrix_written_ns(const tk_matrix *matrix)
-{
-    struct stat file;
-    if (!matrix->tensor || fstat(matrix->tensor->fd, &file) != 0) return 0;
-    return (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec;
-}

@@ -16,7 +16,4 @@ tk_status tk_matrix_digest(const tk_matrix *matrix, uint64_t *digest, tk_error *
 /* When the matrix's file was last changed in any way, by a clock that `touch` cannot set back. 0 if that is unknown. */
 uint64_t tk_matrix_changed_ns(const tk_matrix *matrix);
 
-/* Changes when the matrix's file is written to, but not when it is renamed, replaced or removed. */
-uint64_t tk_matrix_written_ns(const tk_matrix *matrix);
-
 #endif

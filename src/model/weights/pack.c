@@ -1,5 +1,9 @@
 #include "model/weights/pack.h"
 
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "base/hash.h"
 #include "kernel/block.h"
 #include "model/weights/awq.h"
@@ -54,13 +58,31 @@ tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, voi
     return TK_OK;
 }
 
+tk_status tk_matrix_written_ns(const tk_matrix *matrix, uint64_t *out, tk_error *err)
+{
+    struct stat file;
+    if (fstat(matrix->tensor->fd, &file) != 0)
+        return tk_fail(err, TK_IO, "%s: %s", matrix->tensor->path, strerror(errno));
+    *out = (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec;
+    return TK_OK;
+}
+
+static tk_status read_unchanged_row(const tk_matrix *matrix, uint64_t loaded_ns, int row, void *out, tk_error *err)
+{
+    TK_TRY(tk_matrix_read_rows(matrix, row, 1, out, err));
+    uint64_t written_ns = 0;
+    if (loaded_ns) TK_TRY(tk_matrix_written_ns(matrix, &written_ns, err));
+    if (written_ns == loaded_ns) return TK_OK;
+    return tk_fail(err, TK_IO, "%s has been written to since it was loaded, so load it again", matrix->tensor->path);
+}
+
 tk_status tk_matrix_row(const tk_matrix *matrix, const tk_packed *packed, int row, void *scratch, float *out,
                         tk_error *err)
 {
     if (packed->panels)
         tk_panel_row(packed->type, tk_packed_panel(packed, row), row % TK_PANEL_COLUMNS, packed->k, scratch);
     else
-        TK_TRY(tk_matrix_read_rows(matrix, row, 1, scratch, err));
+        TK_TRY(read_unchanged_row(matrix, packed->written_ns, row, scratch, err));
     tk_row_to_float(packed->panels ? packed->type : matrix->type, scratch, matrix->k, out);
     return TK_OK;
 }

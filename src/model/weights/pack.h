@@ -9,7 +9,8 @@
 typedef struct {
     tk_type type;
     int k, n;
-    uint8_t *panels; /* tk_packed_bytes() of zeroed memory, 64-byte aligned */
+    uint8_t *panels;     /* tk_packed_bytes() of zeroed memory, 64-byte aligned */
+    uint64_t written_ns; /* without panels: its file's time when the model was loaded, or 0 */
 } tk_packed;
 
 static inline size_t tk_packed_bytes(const tk_packed *packed)
@@ -31,7 +32,11 @@ size_t tk_pack_scratch_bytes(const tk_matrix *from);
 tk_status tk_pack_part(const tk_matrix *from, const tk_packed *to, int part, void *scratch, uint64_t *digest,
                        tk_error *err);
 
-/* One row as floats, for embeddings: from the panels if there are any, or else from the file. */
+/* Changes when the matrix's file is written to, but not when it is renamed, replaced or removed. */
+tk_status tk_matrix_written_ns(const tk_matrix *matrix, uint64_t *out, tk_error *err);
+
+/* One row as floats, for embeddings: from the panels if there are any, or else from the file. That fails once the file
+ * has been written to, since a row of another model would give a wrong answer with no other sign. */
 tk_status tk_matrix_row(const tk_matrix *matrix, const tk_packed *packed, int row, void *scratch, float *out,
                         tk_error *err);
 
