@@ -68,6 +68,9 @@ typedef struct troika_load_options {
     /* Hears of faults that were survived, such as a dropped device: from any thread, until the model is unloaded. */
     void (*on_log)(void *user, const char *line);
     void *user;
+
+    /* The path of a small model whose guesses speed up replies, as -md. By default, any MTP head of the model's. */
+    const char *draft;
 } troika_load_options;
 
 /* `path` is a GGUF file or a Hugging Face folder; `options` may be NULL. On failure *model is NULL. */
@@ -174,7 +177,7 @@ troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t
 void troika_cancel(troika_model *model);
 
 /* clang-format off */
-#define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+#define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 #define TROIKA_GENERATE_OPTIONS_INIT \
     {sizeof(troika_generate_options), -1, 0.8F, 40, 0.95F, 0.05F, 1, 0, 0, NULL, NULL, NULL, NULL}
 #define TROIKA_REPLY_INIT {sizeof(troika_reply), NULL, 0, NULL, 0, 0, 0, TROIKA_FINISH_CANCELLED, 0, 0}

@@ -35,6 +35,7 @@ static const tk_option options[] = {
      .help = "a Jinja template to use in place of the model's"},
     {"-cnv, --conversation", NULL, tk_option_flag, FIELD(conversation),
      .help = "chat even if standard input is not a terminal: a message a line"},
+    TK_DRAFT_OPTION(FIELD(planning.draft_model)),
     TK_SPECULATION_OPTION(FIELD(planning.engine.no_speculation)),
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
                       "tokens of context (default: the most that the model and memory allow)"),
@@ -251,7 +252,7 @@ static const tk_option_group groups[] = {
     {0},
 };
 
-static const run_settings defaults = {.sampling = TK_SAMPLING_DEFAULTS};
+static const run_settings defaults = {.planning.guesses = true, .sampling = TK_SAMPLING_DEFAULTS};
 
 const tk_command tk_run_command = {
     .name = "run",

@@ -11,6 +11,7 @@
 #include <curl/curl.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/util.h"
 #include "cli/options/locate.h"
 #include "cli/options/serve_options.h"
@@ -25,6 +26,7 @@ typedef struct {
     const tk_serve_settings *settings;
     tk_socket socket;
     tk_rules rules;
+    char *draft_path;
     tk_service_options options;
     tk_site site;
     tk_daemon *daemon;
@@ -112,6 +114,7 @@ static tk_status create_service(server *self, tk_error *err)
         .max_loaded = settings->max_loaded,
         .keep_alive_s = settings->keep_alive_s,
         .engine = tk_planning_engine_options(&settings->planning),
+        .draft_path = self->draft_path,
         .scheduling = scheduler_options(settings),
         .rules = {.max_streams = settings->scheduling.max_streams,
                   .fixed_seed = settings->sampling.seed >= 0,
@@ -177,6 +180,7 @@ static tk_status pin_rkllm_model(const server *self, tk_error *err)
 
 static tk_status start_service(server *self, tk_error *err)
 {
+    TK_TRY(tk_planning_locate_draft(&self->settings->planning, &self->draft_path, err));
     TK_TRY(create_service(self, err));
     if (self->settings->common.model) TK_TRY(pin_main_model(self, err));
     TK_TRY(pin_rkllm_model(self, err));
@@ -291,6 +295,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_socket_close(&self.socket);
     tk_service_destroy(self.site.service);
     tk_rules_free(&self.rules);
+    tk_free(self.draft_path);
     curl_global_cleanup();
     if (status != TK_OK) return status;
     *err = self.trace_error;

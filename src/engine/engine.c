@@ -287,7 +287,13 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
 {
     TK_TRY(take_options(engine, options, false, err));
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    TK_TRY(tk_model_create(model_file, &engine->model, err));
+    TK_TRY((options->role == TK_ROLE_MTP_LAYER ? tk_model_create_mtp_layer : tk_model_create)(model_file,
+                                                                                              &engine->model, err));
+    if (engine->model->role != options->role)
+        return tk_fail(
+            err, TK_UNSUPPORTED,
+            "%s is an assistant, which only guesses for a Gemma 4 model: put it beside that model, or name it with -md",
+            tk_model_file_path(model_file));
     if (!engine->model->matrices[0].tensor && !is_simulated)
         return tk_fail(err, TK_INVALID, "%s has no weights, so it cannot be run", tk_model_file_path(model_file));
     bool is_q8_0;
@@ -343,7 +349,7 @@ tk_status tk_engine_create(const tk_model_file *model_file, const tk_engine_opti
     return status;
 }
 
-void tk_engine_destroy(tk_engine *engine)
+static void destroy_one(tk_engine *engine)
 {
     if (!engine) return;
     tk_kv_pool_destroy(engine->kv);
@@ -357,6 +363,14 @@ void tk_engine_destroy(tk_engine *engine)
     tk_free(engine->types);
     tk_free(engine->micro_batches);
     tk_free(engine);
+}
+
+void tk_engine_destroy(tk_engine *engine)
+{
+    if (!engine) return;
+    destroy_one(engine->draft);
+    tk_model_file_destroy(engine->draft_file);
+    destroy_one(engine);
 }
 
 tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_options *options, size_t *size_bytes,
@@ -375,7 +389,8 @@ tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_opt
 
 size_t tk_engine_committed_bytes(const tk_engine *engine)
 {
-    return tk_account_committed(&engine->binding.account);
+    const size_t draft_bytes = engine->draft ? tk_account_committed(&engine->draft->binding.account) : 0;
+    return tk_account_committed(&engine->binding.account) + draft_bytes;
 }
 
 const tk_account *tk_engine_account(const tk_engine *engine)
@@ -403,12 +418,6 @@ tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *
     TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
-}
-
-bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int n_tokens, tk_plan *out)
-{
-    return engine->speculates && tk_model_can_rewind(engine->model) && n_tokens <= engine->info.micro_batch &&
-           tk_placer_widen(&engine->placer, tk_sequence_length(sequence), n_tokens, out);
 }
 
 int64_t tk_engine_now_ns(const tk_engine *engine)

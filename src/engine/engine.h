@@ -39,6 +39,7 @@ typedef struct {
     const tk_profile *profile;      /* to plan by, instead of the chip's own or an estimate; it has the same devices */
     bool predicts;                  /* simulate whatever devices these are by their profile, and load no weights */
     bool no_speculation;
+    tk_model_role role; /* what to load of the file */
     bool trace;
     tk_log log;           /* hears of a device that is dropped */
     tk_progress progress; /* of loading the weights */
@@ -93,10 +94,6 @@ int64_t tk_engine_now_ns(const tk_engine *engine);
 
 /* How much longer emulated work has taken than its profile says, as a share: the host was not keeping up. */
 double tk_engine_lateness(const tk_engine *engine);
-
-/* For checking guesses at a sequence's next tokens: a plan of `n_tokens` that gives each the very bits that it would
- * get alone. False if there is none, or speculation is off. The plan borrows from the engine until its next pass. */
-bool tk_engine_plan_guesses(tk_engine *engine, const tk_sequence *sequence, int n_tokens, tk_plan *out);
 
 /* Writes the tasks run so far as Chrome trace JSON. Needs the `trace` option. */
 tk_status tk_engine_write_trace(const tk_engine *engine, const char *path, tk_error *err);

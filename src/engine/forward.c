@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "engine/internal.h"
 #include "engine/sequence.h"
+#include "engine/side_pass.h"
 
 tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens, int n_tokens, tk_error *err)
 {
@@ -19,7 +20,7 @@ tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens,
 static tk_status check_input(const tk_engine *engine, const tk_input *input, tk_error *err)
 {
     const tk_sequence *sequence = input->sequence;
-    if (input->n_outputs < 0 || input->n_outputs > input->n_tokens)
+    if (input->n_outputs < 0 || tk_input_hidden_rows(input) > input->n_tokens)
         return tk_fail(err, TK_INVALID, "logits wanted for %d of %d tokens", input->n_outputs, input->n_tokens);
     if (input->n_tokens > engine->info.context - sequence->length)
         return tk_fail(err, TK_CONTEXT_FULL, "%lld tokens do not fit the context of %d",
@@ -124,6 +125,12 @@ static tk_status begin_attempt(tk_engine *engine, const tk_pass *pass, bool is_a
     return TK_OK;
 }
 
+static tk_status score_last_rows(tk_engine *engine, tk_pass pass, attempt *at, tk_error *err)
+{
+    pass.multiply_adds = at->multiply_adds;
+    return tk_engine_score(engine, &pass, &at->failed_device, err);
+}
+
 /* Nothing of a pass is committed before it has succeeded, so after a device fails it simply starts again without it. */
 static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_cursor start, attempt *at,
                                 tk_error *err)
@@ -134,6 +141,7 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_
         tk_status status = begin_attempt(engine, pass, is_again, err);
         for (; status == TK_OK && tk_cursor_has_tokens(&at->cursor); plan = NULL)
             status = run_graph(engine, pass, plan, at, err);
+        if (status == TK_OK && pass->logits && !start.logits) status = score_last_rows(engine, *pass, at, err);
         if (status != TK_OK && !engine->has_hung_job && may_still_write(engine)) leave_pages_to_hung_job(engine, pass);
         if (status == TK_OK || at->failed_device < 0) return status;
 
@@ -165,10 +173,12 @@ static tk_status run_pass(tk_engine *engine, const tk_pass *pass, attempt *at, t
         return tk_fail(err, TK_UNSUPPORTED,
                        "this model embeds or reranks, and cannot generate text: see `troika embed`");
     size_t n_outputs = 0;
+    bool scores_later = false; /* a graph has logits for all of its outputs or for none */
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
         TK_TRY(check_input(engine, input, err));
         TK_TRY(tk_sequence_reserve(input->sequence, input->n_tokens, err));
-        n_outputs += (size_t)input->n_outputs;
+        n_outputs += (size_t)tk_input_hidden_rows(input);
+        scores_later |= input->n_hidden > input->n_outputs;
     }
     tk_pass_buffers *buffers = &engine->pass;
     const size_t width = (size_t)engine->model->width;
@@ -179,7 +189,8 @@ static tk_status run_pass(tk_engine *engine, const tk_pass *pass, attempt *at, t
         (pools && !tk_reserve(&buffers->unpooled, &buffers->unpooled_capacity, n_outputs * width, sizeof(float))))
         return tk_fail_memory(err, "planning");
 
-    const tk_pass_cursor start = {pass->inputs, pass->inputs + pass->n_inputs, .logits = pass->logits,
+    const tk_pass_cursor start = {pass->inputs, pass->inputs + pass->n_inputs,
+                                  .logits = scores_later ? NULL : pass->logits, .wanted_logits = pass->wanted_logits,
                                   .hidden = pools ? buffers->unpooled : pass->hidden};
     TK_TRY(run_until_done(engine, pass, start, at, err));
     if (engine->machine.evidence == TK_SIMULATED) {

@@ -127,6 +127,11 @@ void tk_generation_set_mask(tk_generation *generation, tk_mask mask)
     tk_sampler_set_mask(generation->sampler, mask);
 }
 
+tk_sampler *tk_generation_sampler(tk_generation *generation)
+{
+    return generation->sampler;
+}
+
 const tk_reply *tk_generation_reply(const tk_generation *generation)
 {
     return &generation->reply;

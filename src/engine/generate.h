@@ -84,6 +84,8 @@ void tk_generation_destroy(tk_generation *generation);
 
 void tk_generation_set_mask(tk_generation *generation, tk_mask mask); /* before the first token */
 
+tk_sampler *tk_generation_sampler(tk_generation *generation); /* for tk_sampler_foresee() */
+
 const tk_reply *tk_generation_reply(const tk_generation *generation);
 
 /* The tokens that the sequence lacks. A caller may run only the first few, without logits, and ask again. */

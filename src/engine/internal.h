@@ -17,7 +17,8 @@ struct tk_engine {
     tk_machine machine;
     tk_binding binding;
     tk_placer placer;
-    tk_engine *draft; /* a smaller model that guesses for this one, and is destroyed with it; or NULL */
+    tk_engine *draft; /* a smaller model or a head that guesses for this one, and is destroyed with it; or NULL */
+    tk_model_file *draft_file; /* likewise; NULL if the draft is in the model's own file */
     tk_kv_pool *kv;
     tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */
     atomic_bool is_broken;

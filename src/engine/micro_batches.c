@@ -24,7 +24,7 @@ static int tokens_left(const tk_pass_cursor *at)
 /* How many of the input's next `length` tokens want outputs. */
 static int outputs_in(const tk_pass_cursor *at, int length)
 {
-    return TK_MAX(TK_MIN(at->input->n_outputs - (tokens_left(at) - length), length), 0);
+    return TK_MAX(TK_MIN(tk_input_hidden_rows(at->input) - (tokens_left(at) - length), length), 0);
 }
 
 /* The depth is that at which one sequence would need as much attention. Short sequences need far less than
@@ -80,7 +80,11 @@ tk_status tk_fit_plan(const tk_plan **plan, tk_pass_cursor at, int max_rows, tk_
 
 tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int size, tk_span *spans)
 {
-    tk_micro_batch batch = {.spans = spans, .logits = at->logits, .hidden = at->hidden, .skips_logits = !at->logits};
+    tk_micro_batch batch = {.spans = spans,
+                            .logits = at->logits,
+                            .hidden = at->hidden,
+                            .skips_logits = !at->logits,
+                            .wanted_logits = at->wanted_logits};
     while (batch.n_rows < size && tk_cursor_has_tokens(at)) {
         const tk_input *input = at->input;
         const tk_sequence *sequence = input->sequence;
@@ -91,7 +95,7 @@ tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int siz
             .depth = sequence->length + at->taken,
             .length = length,
             .n_outputs = outputs_in(at, length),
-            .embeddings = input->embeddings ? input->embeddings + (size_t)at->taken * model->width : NULL,
+            .embeddings = input->embeddings ? input->embeddings + (size_t)at->taken * model->ops[0].out_width : NULL,
             .positions = input->positions ? input->positions + at->taken : NULL,
             .mask = input->mask,
             .second_segment = input->second_segment,

@@ -9,6 +9,7 @@ typedef struct {
     const tk_input *input, *end;
     int taken;              /* of this input's tokens */
     float *logits, *hidden; /* where the next outputs go; NULL for those that are not wanted */
+    tk_logit_blocks wanted_logits;
 } tk_pass_cursor;
 
 /* Kept from pass to pass, so that a token allocates nothing. Start from {0}. */
@@ -17,6 +18,7 @@ typedef struct {
     float *unpooled; /* hidden rows */
     size_t span_capacity, unpooled_capacity;
     tk_plan fitted; /* see tk_fit_plan() */
+    tk_plan whole;  /* a side pass's, which borrows its placements */
 } tk_pass_buffers;
 
 void tk_pass_buffers_free(tk_pass_buffers *buffers);

@@ -43,7 +43,13 @@ typedef struct {
     const int32_t *positions; /* if not NULL, one for each token, below TK_MAX_CONTEXT */
     tk_attention_mask mask;   /* both ways, an input must fit one micro-batch, and no layer may be recurrent */
     int second_segment;       /* the cache index at which the second text of a pair starts, for BERT; or 0 */
+    int n_hidden;             /* if more than n_outputs, hidden rows are wanted for this many; not with pooling */
 } tk_input;
+
+static inline int tk_input_hidden_rows(const tk_input *input)
+{
+    return TK_MAX(input->n_outputs, input->n_hidden);
+}
 
 /* What an input's wanted hidden rows are reduced to. For the last token's, want only that one. */
 typedef enum { TK_POOL_NONE, TK_POOL_MEAN, TK_POOL_FIRST } tk_pooling;
@@ -60,6 +66,8 @@ typedef struct {
      * pooling one for each input that wants any. */
     float *hidden;
     tk_pooling pooling;
+
+    tk_logit_blocks wanted_logits; /* the others may be left as they were */
 } tk_pass;
 
 /* Fails with TK_CONTEXT_FULL, TK_CANCELLED, or TK_LIMIT for too long an input that attends both ways, among others. */

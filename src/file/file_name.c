@@ -52,3 +52,14 @@ bool tk_name_is_side_gguf(const char *path)
         if (!strncmp(name, drafts[i], strlen(drafts[i]))) return true;
     return strcasestr(path, "mmproj") != NULL;
 }
+
+int tk_name_head_likeness(const char *name, const char *model_name)
+{
+    if (!strncmp(name, "mtp-", strlen("mtp-")))
+        name += strlen("mtp-");
+    else if (!strcasestr(name, "assistant"))
+        return -1;
+    int count = 0;
+    while (name[count] && !strncasecmp(name + count, model_name + count, 1)) count++;
+    return count;
+}

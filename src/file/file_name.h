@@ -18,6 +18,10 @@ bool tk_name_stays_inside(const char *name);
 /* Whether a GGUF of this name only goes with a model: an image encoder, or layers that draft tokens. */
 bool tk_name_is_side_gguf(const char *path);
 
+/* -1 unless a file of this name may be an MTP layer or an assistant. Otherwise, how far it starts as the model's does.
+ */
+int tk_name_head_likeness(const char *name, const char *model_name);
+
 /* Whether `name` is STEM-00002-of-00003 followed by `extension`. */
 bool tk_name_is_part(const char *name, const char *extension, tk_part_name *out);
 

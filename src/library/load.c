@@ -1,4 +1,5 @@
 /* troika.h: loading a model. */
+#include "engine/draft/pair.h"
 #include "library/internal.h"
 #include "runtime/calibration/store.h"
 
@@ -57,7 +58,7 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
     TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
     TK_TRY(calibrate(&machine, &engine, err));
     engine.machine = &machine;
-    TK_TRY(tk_engine_create(model->model_file, &engine, &model->engine, err));
+    TK_TRY(tk_engine_create_with_draft(model->model_file, options.draft, &engine, &model->engine, err));
     return tk_library_open_replies(model, err);
 }
 

@@ -6,7 +6,9 @@
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "file/file_name.h"
 #include "model/arch/architectures.h"
+#include "model/arch/draft_heads.h"
 #include "model/pooler.h"
 
 typedef struct {
@@ -55,13 +57,14 @@ static void build(const tk_model_file *model_file, const tk_settings *top, tk_mo
         snprintf(builder.settings.prefix, sizeof builder.settings.prefix, "%s.", name.text);
     else if (is_named(name.text, chosen->outer) && tk_settings_has(top, "text_config"))
         builder.settings = tk_settings_within(top, "text_config");
+    if (model->role == TK_ROLE_MTP_LAYER) builder.build_draft_head = tk_build_mtp_layer;
     tk_bind_start(&builder.binder, model_file, top);
     chosen->build(&builder);
     tk_bind_check_all_used(&builder.binder, chosen->name);
     tk_bind_release(&builder.binder);
 }
 
-tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err)
+static tk_status create(const tk_model_file *model_file, tk_model_role role, tk_model **out, tk_error *err)
 {
     *out = NULL;
     const tk_gguf *gguf = tk_model_file_gguf(model_file);
@@ -70,6 +73,7 @@ tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_er
 
     tk_first_error first = {TK_OK, err};
     tk_model *model = tk_calloc(1, sizeof *model);
+    if (model) model->role = role;
     if (model)
         build(model_file, &(tk_settings){.gguf = gguf, .json = config, .first = &first}, model);
     else
@@ -83,6 +87,23 @@ tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_er
     tk_model_destroy(model);
     /* A failed read names its file already. */
     return first.status == TK_IO ? TK_IO : tk_fail_within(err, first.status, "%s", tk_model_file_path(model_file));
+}
+
+tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err)
+{
+    return create(model_file, TK_ROLE_WHOLE, out, err);
+}
+
+bool tk_model_file_has_mtp_layer(const tk_model_file *model_file)
+{
+    for (size_t i = 0; i < tk_model_file_tensor_count(model_file); i++)
+        if (tk_name_ends_with(tk_model_file_tensor(model_file, i)->name, ".nextn.eh_proj.weight")) return true;
+    return tk_model_file_find(model_file, "mtp.fc.weight") != NULL;
+}
+
+tk_status tk_model_create_mtp_layer(const tk_model_file *model_file, tk_model **out, tk_error *err)
+{
+    return create(model_file, TK_ROLE_MTP_LAYER, out, err);
 }
 
 void tk_model_destroy(tk_model *model)

@@ -51,8 +51,12 @@ typedef struct {
 #define TK_MAX_LAYERS 1024
 #define TK_MAX_CONTEXT (1 << 24) /* a float holds every position exactly */
 
+/* A whole model runs by itself. The others guess for one (arch/draft_heads.h), and have its width. */
+typedef enum { TK_ROLE_WHOLE, TK_ROLE_MTP_LAYER, TK_ROLE_ASSISTANT } tk_model_role;
+
 typedef struct {
     const char *architecture; /* static */
+    tk_model_role role;
     int n_layers, n_vocab;
     int width; /* of an embedding, and of a hidden row */
     int trained_context;
@@ -93,6 +97,10 @@ static inline int tk_op_matrices(const tk_model *model, const tk_op *op)
  * model file must outlive the model. A model file without tensors gives a model that can be planned but not run. */
 tk_status tk_model_create(const tk_model_file *model_file, tk_model **out, tk_error *err);
 void tk_model_destroy(tk_model *model);
+
+/* A file's MTP layer, as a model of its own. It has no output head. */
+bool tk_model_file_has_mtp_layer(const tk_model_file *model_file);
+tk_status tk_model_create_mtp_layer(const tk_model_file *model_file, tk_model **out, tk_error *err);
 
 /* Fixes what depends on the context's length (LongRoPE's factors). Call it once, before the first token. */
 void tk_model_set_context(tk_model *model, int context);

@@ -33,6 +33,12 @@ typedef struct {
     } groups[TK_MAX_EXPERTS];
 } tk_expert_routing;
 
+/* The logits that a caller needs: blocks of TK_COLUMN_STEP, in rising order. Zero is all. A device may compute more. */
+typedef struct {
+    const int *blocks;
+    int count;
+} tk_logit_blocks;
+
 typedef struct {
     const tk_span *spans;
     int n_spans;
@@ -43,6 +49,8 @@ typedef struct {
     tk_expert_routing *routing; /* of the layer that it has reached; NULL without experts, and in a simulation */
     float *hidden;              /* n_outputs rows of the model's width; or NULL */
     bool skips_logits;
+    tk_logit_blocks wanted_logits;
+    int first_op; /* what comes before it is in the workspace already */
 } tk_micro_batch;
 
 /* Micro-batches that follow one another through the same part of the buffers form a track. */

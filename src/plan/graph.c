@@ -199,7 +199,7 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     chain->batch.first_row = tk_plan_first_row(graph->plan, index);
     chain->batch.track = index % graph->plan->in_flight;
     builder b = {graph, index, graph->n_tasks, 0, index ? chain[-1].first_task : 0, 0};
-    for (int op = 0; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
+    for (int op = batch->first_op; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
         if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))
             return tk_fail_memory(err, "planning");
         if (tk_op_multiplies(&model->ops[op]))

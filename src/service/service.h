@@ -32,8 +32,8 @@ typedef struct {
     int max_loaded;         /* 0 for as many as fit */
     double keep_alive_s;    /* how long a model stays once it is idle, unless a request says; may be INFINITY */
 
-    tk_engine_options engine;        /* with stored models on offer, `memory_bytes` is for all together */
-    const tk_model_file *draft_file; /* the main model's; or NULL */
+    tk_engine_options engine; /* with stored models on offer, `memory_bytes` is for all together */
+    const char *draft_path;   /* the main model's; or NULL */
     tk_scheduler_options scheduling;
     tk_fleet_options routing; /* with every back end, and with a context that names no model */
     tk_request_rules rules;

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/util.h"
+#include "engine/draft/pair.h"
 #include "service/defaults.h"
 #include "service/service_internal.h"
 
@@ -91,7 +92,7 @@ tk_status tk_tenant_measure(const tk_service *service, const tk_tenant *tenant, 
     tk_engine_options options = engine_options(service, &tenant->model);
     options.memory_bytes = TK_MAX(room_bytes, 1);
     options.progress = (tk_progress){0};
-    const tk_status status = tk_engine_measure(tenant->model.file, &options, size_bytes, err);
+    const tk_status status = tk_engine_measure_with_head(tenant->model.file, &options, size_bytes, err);
     if (status != TK_NO_MEMORY || service->options.engine.memory_bytes) return status;
     return tk_fail(err, status, "too little memory: it needs more than the %zu MiB that it could have%s",
                    room_bytes / TK_MIB, options.context ? "; try a shorter context" : "");
@@ -119,7 +120,8 @@ tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaima
     tk_engine_options options = engine_options(service, model);
     options.reclaimable_bytes = reclaimable_bytes;
     if (!tenant->is_pinned) options.progress = (tk_progress){goes_on_loading, &service->is_cancelled};
-    TK_TRY(tk_engine_create(model->file, &options, &model->engine, err));
+    const char *draft_path = tenant == service->main ? service->options.draft_path : NULL;
+    TK_TRY(tk_engine_create_with_draft(model->file, draft_path, &options, &model->engine, err));
     TK_TRY(hooks->loaded(hooks->context, model, err));
     const tk_scheduler_options scheduling = scheduler_options(service, tenant);
     if (model->facts.generates)

@@ -235,6 +235,18 @@ class Quants(HubTest):
         self.refused("mamba")
         self.assertEqual([r.range for r in self.hub.requests if r.file], [HEADER_RANGE, "bytes=65536-262143"])
 
+    def test_a_head_comes_with_the_model_that_needs_it(self):
+        heads = MODELS.parent / "heads"
+        gemma, assistant = (MODELS / "gemma4.gguf").read_bytes(), (heads / "mtp-gemma4.gguf").read_bytes()
+        sides = dict.fromkeys(["mtp-g-F16.gguf", "mtp-g-Q8_0.gguf", "other/mtp-g-Q8_0.gguf"], assistant)
+        self.hub.files = sides | {"g-Q8_0.gguf": gemma}
+        names = sorted(path.name for path in self.pull().parent.iterdir())
+        self.assertEqual(names, ["g-Q8_0.gguf", "mtp-g-Q8_0.gguf"])
+
+        for name, data in ("q", (heads / "qwen35.gguf").read_bytes()), ("d", gemma):
+            self.hub.files = {f"{name}.gguf": data, f"mtp-{name}.gguf": assistant if name == "q" else b"damaged" * 9}
+            self.assertFalse((self.pull().parent / f"mtp-{name}.gguf").exists())
+
     def test_side_files_are_not_taken_for_the_model(self):
         sides = {"mtp-t-Q4_K_M.gguf": MODEL, "a/dflash-t-Q4_K_M.gguf": gguf(architecture="dflash")}
         for name in "tiny-Q4_K_M.gguf", "tiny-Q8_0.gguf", "tiny-MTP-Q8_0.gguf":

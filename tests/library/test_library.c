@@ -24,6 +24,7 @@ AT(troika_load_options, chat_template, 56);
 AT(troika_load_options, on_progress, 64);
 AT(troika_load_options, on_log, 72);
 AT(troika_load_options, user, 80);
+AT(troika_load_options, draft, 88);
 AT(troika_generate_options, max_tokens, 8);
 AT(troika_generate_options, temperature, 12);
 AT(troika_generate_options, top_k, 16);
@@ -353,6 +354,9 @@ static void loading_takes_its_options_and_names_its_failures(void **state)
     assert_fails(troika_load(LLAMA, &options, &other, &err), TROIKA_INVALID, "cache_type \"q4_0\": want f16 or q8_0");
     assert_null(strstr(err.message, "--"));
     options.cache_type = "q8_0";
+    options.draft = "absent-draft.gguf";
+    assert_fails(troika_load(LLAMA, &options, &other, &err), TROIKA_NOT_FOUND, "absent-draft.gguf cannot be the draft");
+    options.draft = LLAMA;
     options.chat_template = "{% if";
     assert_int_equal(troika_load(LLAMA, &options, &other, &err), TROIKA_INVALID);
 

@@ -54,11 +54,11 @@ const tk_llama_option tk_llama_options[] = {
      .tuning_flags = "--context-shift, --no-context-shift",
      .tuning_options = "--keep"},
     {"--rope-*, --yarn-*, --override-kv", .instead = "the model's own settings are always used"},
-    {.instead = "troika chooses for itself how to guess at the next tokens",
+    {.instead = "-md names a draft, and troika chooses for itself how many tokens it guesses",
      .tuning_flags = "--spec-default, -cmoed, --cpu-moe-draft, --spec-draft-cpu-moe, --spec-draft-backend-sampling, "
                      "--no-spec-draft-backend-sampling",
      .tuning_options =
-         "-md, --model-draft, -hfd, -hfrd, --hf-repo-draft, --draft*, --spec-*, -ngld, --gpu-layers-draft, "
+         "-hfd, -hfrd, --hf-repo-draft, --draft*, --spec-*, -ngld, --gpu-layers-draft, "
          "--n-gpu-layers-draft, -devd, --device-draft, -cd, --ctx-size-draft, -td, --threads-draft, -tbd, "
          "--threads-batch-draft, -ctkd, --cache-type-k-draft, -ctvd, --cache-type-v-draft, -otd, "
          "--override-tensor-draft, -ncmoed, --n-cpu-moe-draft, -lcs, -lcd, --lookup-cache-*"},

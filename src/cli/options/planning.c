@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "cli/options/locate.h"
 #include "cli/terminal/output.h"
@@ -65,11 +66,24 @@ tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine,
     return TK_OK;
 }
 
-tk_status tk_planning_locate_draft(tk_planning *planning, tk_error *err)
+tk_status tk_planning_locate_draft(const tk_planning *planning, char **path, tk_error *err)
 {
+    *path = NULL;
     if (!planning->draft_model || planning->engine.no_speculation) return TK_OK;
-    const tk_status status = tk_locate_runnable(planning->draft_model, &planning->draft_file, err);
+    const tk_status status = tk_locate_path(planning->draft_model, false, path, err);
     return status == TK_OK ? TK_OK : tk_fail_within(err, status, "the draft");
+}
+
+static tk_status load_with_draft(tk_runner *runner, const tk_model_file *model_file, const tk_planning *planning,
+                                 const tk_engine_options *options, tk_error *err)
+{
+    char *path;
+    TK_TRY(tk_planning_locate_draft(planning, &path, err));
+    tk_output_wait("loading");
+    const tk_status status = tk_engine_create_with_draft(model_file, path, options, &runner->engine, err);
+    runner->has_draft = status == TK_OK && runner->engine->draft;
+    tk_free(path);
+    return status;
 }
 
 static tk_status load(tk_runner *runner, const tk_model_file *model_file, const tk_planning *planning, tk_error *err)
@@ -79,8 +93,8 @@ static tk_status load(tk_runner *runner, const tk_model_file *model_file, const 
     TK_TRY(tk_planning_describe(planning, &machine, err));
     options.machine = &machine;
     runner->trace_path = planning->trace_path;
-    runner->has_draft = planning->draft_file != NULL;
-    TK_TRY(tk_engine_create_with_draft(model_file, planning->draft_file, &options, &runner->engine, err));
+    TK_TRY(planning->guesses ? load_with_draft(runner, model_file, planning, &options, err)
+                             : tk_engine_create(model_file, &options, &runner->engine, err));
     /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */
     if (runner->trace_path) TK_TRY(tk_engine_write_trace(runner->engine, runner->trace_path, err));
     return tk_sequence_create(runner->engine, &runner->sequence, err);
@@ -137,8 +151,10 @@ void tk_runner_announce(const tk_runner *runner, const char *model, const tk_pla
                    planning->context_reason ? planning->context_reason : info->context_reason);
     tk_buffer_free(&devices);
     const tk_engine *draft = runner->engine->draft;
+    const tk_model_file *draft_file = runner->engine->draft_file;
     if (draft)
-        tk_output_note("drafted by %s (%s, %.1f MiB)", planning->draft_model, draft->model->architecture,
+        tk_output_note("drafted by %s (%s, %.1f MiB)",
+                       draft_file ? tk_model_file_path(draft_file) : "its own MTP layer", draft->model->architecture,
                        (double)draft->info.weight_bytes / TK_MIB);
     if (planning->engine.quant && info->quantized_matrices == 0)
         tk_output_note("note: --quant %s had nothing to quantise; the weights run as they are stored",

@@ -11,7 +11,7 @@ typedef struct {
     tk_int_list micro_batches;
     const char *trace_path;
     const char *draft_model;
-    tk_model_file *draft_file;  /* set by the command, once it has found that */
+    bool guesses;               /* set by a command that writes replies, and so has a use for a draft */
     const char *context_reason; /* set by a command that works the context out itself */
     bool times_only;            /* set by a command that needs no results, and so can be simulated */
 } tk_planning;
@@ -24,10 +24,10 @@ extern const tk_option tk_planning_options[];
         "--no-speculation", NULL, tk_option_flag, offset, .help = "never guess at the next tokens" \
     }
 
-#define TK_DRAFT_OPTION(offset)                                                            \
-    {                                                                                      \
-        "-md, --model-draft", "MODEL", tk_option_text, offset,                             \
-            .help = "a small model of the same vocabulary, whose guesses speed up replies" \
+#define TK_DRAFT_OPTION(offset)                                                             \
+    {                                                                                       \
+        "-md, --model-draft", "MODEL", tk_option_text, offset,                              \
+            .help = "speed up replies by a small model's guesses (default: any MTP head's)" \
     }
 
 #define TK_CONTEXT_OPTION(offset, min, help)                                    \
@@ -45,8 +45,8 @@ tk_engine_options tk_planning_engine_options(const tk_planning *planning);
 /* As tk_engine_describe_machine(), with the stored profile if the devices are real. */
 tk_status tk_planning_describe(const tk_planning *planning, tk_machine *machine, tk_error *err);
 
-/* Sets `draft_file` if a draft is to be used. The caller destroys it after the engine, and after a failure too. */
-tk_status tk_planning_locate_draft(tk_planning *planning, tk_error *err);
+/* The caller frees *path, which is NULL unless a draft is named and is to be used. */
+tk_status tk_planning_locate_draft(const tk_planning *planning, char **path, tk_error *err);
 
 /* An engine with one sequence. Start from {0}. */
 typedef struct {

@@ -60,6 +60,7 @@ static const tk_option model_options[] = {
      .help = "a Jinja template to use in place of the model's"},
     {"--reasoning-budget", "N", tk_option_int, FIELD(reasoning_budget),
      "the most tokens of thinking; 0 turns it off, -1 is no limit", -1, INT_MAX},
+    TK_DRAFT_OPTION(FIELD(planning.draft_model)),
     TK_SPECULATION_OPTION(FIELD(planning.engine.no_speculation)),
     TK_CONTEXT_OPTION(FIELD(planning.engine.context), 0,
                       "tokens of context for each request (default: the most that the model and memory allow)"),
@@ -162,10 +163,11 @@ static tk_status read_ollama_variables(tk_serve_settings *settings, tk_error *er
 
 static tk_status check_without_model(const tk_serve_settings *settings, tk_error *err)
 {
-    const char *option = settings->alias                 ? "--alias"
-                         : settings->template_file       ? "--chat-template-file"
-                         : settings->planning.trace_path ? "--trace"
-                                                         : NULL;
+    const char *option = settings->alias                  ? "--alias"
+                         : settings->template_file        ? "--chat-template-file"
+                         : settings->planning.draft_model ? "-md"
+                         : settings->planning.trace_path  ? "--trace"
+                                                          : NULL;
     if (option) return tk_fail(err, TK_INVALID, "%s needs a MODEL", option);
     const tk_backend_specs *specs = &settings->routing.backends.specs;
     for (const tk_backend_spec *spec = specs->items; spec < specs->items + specs->count; spec++)

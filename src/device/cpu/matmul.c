@@ -127,6 +127,17 @@ static void run_units(void *context, int first, int end, int thread)
     }
 }
 
+/* Here a unit is one of the blocks of logits that are wanted, for all rows. */
+static void run_wanted_units(void *context, int first, int end, int thread)
+{
+    const int *blocks = ((const matmul_job *)context)->cpu->batch->wanted_logits.blocks;
+    for (int last = first; last < end; last++) {
+        if (last + 1 < end && blocks[last + 1] == blocks[last] + 1) continue;
+        run_units(context, blocks[first], blocks[last] + 1, thread);
+        first = last + 1;
+    }
+}
+
 static bool shares_input(const tk_cpu *cpu, const tk_op *op, const tk_op *with)
 {
     return op->kind == TK_OP_MATMUL && op->in == with->in &&
@@ -161,6 +172,10 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole)
         count += add_target(&job, work + count, n_whole - count);
     const int n_blocks = TK_CEIL_DIV(tk_range_size(job.rows), TILE_ROWS), n_units = n_blocks * job.units_in_block;
     job.block_rows = TK_CEIL_DIV(tk_range_size(job.rows), n_blocks);
-    tk_pool_run(cpu->pool, n_units, n_units, run_units, &job);
+    const int n_wanted = op->out == TK_SLOT_LOGITS && n_whole && n_blocks == 1 ? cpu->batch->wanted_logits.count : 0;
+    if (n_wanted)
+        tk_pool_run(cpu->pool, n_wanted, n_wanted, run_wanted_units, &job);
+    else
+        tk_pool_run(cpu->pool, n_units, n_units, run_units, &job);
     return count;
 }

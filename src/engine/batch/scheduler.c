@@ -74,6 +74,7 @@ static tk_status start(tk_scheduler *scheduler, const tk_scheduler_options *opti
     scheduler->n_logit_rows = TK_MAX(scheduler->max_streams, 1 + TK_MAX_DRAFT);
     scheduler->logits = tk_calloc((size_t)scheduler->n_logit_rows, row_bytes);
     if (!scheduler->logits) return tk_fail_memory(err, "starting the scheduler");
+    TK_TRY(tk_drafting_init(&scheduler->drafting, scheduler->engine, scheduler->cancel, err));
     const tk_kv_usage pool = tk_kv_pool_usage(scheduler->pool);
     const size_t cache_pages = options->cache_bytes ? options->cache_bytes / pool.page_bytes : pool.max_pages;
     TK_TRY(tk_prefix_cache_create(scheduler->pool, cache_pages, &scheduler->cache, err));
@@ -102,9 +103,6 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
                                 .is_solo = options->is_solo,
                                 .cancel = options->is_solo ? options->cancel : &scheduler->abandon_pass};
     scheduler->checker.engine = engine;
-    if (engine->draft)
-        scheduler->draft = (tk_draft_model){
-            engine->draft, TK_MIN(engine->model->n_vocab, engine->draft->model->n_vocab), .cancel = scheduler->cancel};
     pthread_mutex_init(&scheduler->mutex, NULL);
     tk_condition_init(&scheduler->changed);
     STAILQ_INIT(&scheduler->queue);
@@ -130,7 +128,8 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     if (scheduler->disk && scheduler->stores_at_end) tk_scheduler_store_prefixes(scheduler);
     tk_prefix_disk_destroy(scheduler->disk);
     tk_prefix_cache_destroy(scheduler->cache);
-    tk_draft_model_free(&scheduler->draft);
+    tk_drafting_free(&scheduler->drafting);
+    tk_free(scheduler->hidden);
     tk_checker_free(&scheduler->checker);
     tk_free(scheduler->logits);
     pthread_cond_destroy(&scheduler->changed);

@@ -1,5 +1,8 @@
 /* Guesses in a step: adds them to a pass in which every job decodes, and afterwards counts what they gained. */
+#include "base/memory.h"
 #include "engine/batch/scheduler_internal.h"
+#include "engine/draft/draft_model.h"
+#include "engine/draft/head.h"
 
 static double seconds_since(const tk_scheduler *scheduler, int64_t start_ns)
 {
@@ -13,9 +16,16 @@ static tk_drafter *drafter_of(tk_scheduler *scheduler, tk_job *job)
     int capacity;
     int32_t *tokens = tk_generation_tokens(job->generation, &capacity);
     job->drafter = tk_drafter_create(tokens, tk_job_known_tokens(job), capacity);
+    tk_drafting *drafting = &scheduler->drafting;
+    if (!job->drafter || !drafting->engine) return job->drafter;
+    tk_sampler *sampler = tk_generation_sampler(job->generation);
     const tk_prefix_id *salt = job->uses_cache ? &job->sequence->salt : NULL;
-    if (job->drafter && scheduler->draft.engine)
-        tk_drafter_add_source(job->drafter, tk_draft_model_source(&scheduler->draft, salt));
+    if (tk_head_prompt_rows(drafting)) {
+        job->head = tk_head_source(drafting, sampler, job->sequence);
+        tk_drafter_add_source(job->drafter, job->head);
+    } else {
+        tk_drafter_add_source(job->drafter, tk_draft_model_source(drafting, sampler, salt));
+    }
     return job->drafter;
 }
 
@@ -23,6 +33,7 @@ void tk_job_stop_guessing(tk_job *job)
 {
     tk_drafter_destroy(job->drafter);
     job->drafter = NULL;
+    job->head = NULL;
     job->n_to_replay = 0;
 }
 
@@ -34,20 +45,30 @@ static bool has_pages_for_guesses(const tk_scheduler *scheduler, const tk_batch 
     return tk_kv_pool_reserve(scheduler->pool, n_pages);
 }
 
+/* The token that ends a reply is never an input. */
+static int room_for_guesses(const tk_job *job)
+{
+    int capacity;
+    tk_generation_tokens(job->generation, &capacity);
+    return capacity - tk_job_known_tokens(job) - 1;
+}
+
 static void add_guesses(tk_scheduler *scheduler, tk_batch *work, int index, bool has_pages)
 {
     tk_job *job = work->jobs[index];
     tk_input *input = &work->inputs[index];
     const int n_known = tk_job_known_tokens(job);
-    int capacity;
-    tk_generation_tokens(job->generation, &capacity);
-    int most = capacity - n_known - 1; /* the token that ends a reply is never an input */
+    int most = room_for_guesses(job);
     if (!has_pages) most = TK_MIN(most, TK_ROUND_UP(n_known, TK_PAGE_TOKENS) - n_known);
     if (!drafter_of(scheduler, job)) return;
 
     const tk_guess_budget budget =
         tk_checker_budget(&scheduler->checker, work->n_rows + work->n_guesses, input->n_tokens, most);
-    const int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
+    int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
+    /* A prompt may hold numbers that stand for embeddings, and a lookup copies them like any other. */
+    while (tk_engine_check_tokens(scheduler->engine, input->tokens + input->n_tokens, n_guesses, &(tk_error){0}) !=
+           TK_OK)
+        n_guesses--;
     if (n_guesses && scheduler->state_pages) tk_sequence_snapshot(job->sequence);
     input->n_tokens += n_guesses;
     input->n_outputs += n_guesses;
@@ -67,6 +88,37 @@ const tk_plan *tk_scheduler_guess(tk_scheduler *scheduler, tk_batch *work)
     const tk_plan *plan = n_rows > work->count ? tk_checker_plan(&scheduler->checker, n_rows) : NULL;
     work->checking_ns = tk_engine_now_ns(scheduler->engine);
     return plan;
+}
+
+float *tk_scheduler_want_hidden(tk_scheduler *scheduler, tk_batch *work)
+{
+    const int n_wanted = tk_head_prompt_rows(&scheduler->drafting);
+    if (!n_wanted) return NULL;
+    size_t n_rows = 0;
+    for (int i = 0; i < work->count; i++) {
+        tk_input *input = &work->inputs[i];
+        const int n_after = tk_job_missing_tokens(work->jobs[i]) - input->n_tokens;
+        if (!tk_job_is_decoding(work->jobs[i]) && room_for_guesses(work->jobs[i]) > 1)
+            input->n_hidden = TK_MIN(n_wanted - n_after, input->n_tokens);
+        n_rows += (size_t)tk_input_hidden_rows(input);
+    }
+    const size_t n_floats = n_rows * (size_t)tk_engine_model(scheduler->engine)->width;
+    if (tk_reserve(&scheduler->hidden, &scheduler->hidden_capacity, n_floats + 1, sizeof(float)))
+        return scheduler->hidden;
+    for (int i = 0; i < work->count; i++) work->inputs[i].n_hidden = 0;
+    return NULL;
+}
+
+void tk_scheduler_pass_on_hidden(tk_scheduler *scheduler, const tk_batch *work)
+{
+    const float *rows = scheduler->hidden;
+    for (int i = 0; i < work->count; i++) {
+        tk_job *job = work->jobs[i];
+        const int n_rows = tk_input_hidden_rows(&work->inputs[i]);
+        if (n_rows && drafter_of(scheduler, job) && job->head)
+            tk_head_hear(job->head, job->sequence->length - n_rows, rows, n_rows);
+        rows += (size_t)n_rows * (size_t)tk_engine_model(scheduler->engine)->width;
+    }
 }
 
 void tk_scheduler_time_guesses(tk_scheduler *scheduler, tk_batch *work)

@@ -7,7 +7,7 @@
 #include "engine/batch/scheduler_job.h"
 #include "engine/cache/prefix_disk.h"
 #include "engine/draft/checker.h"
-#include "engine/draft/draft_model.h"
+#include "engine/draft/drafting.h"
 
 typedef STAILQ_HEAD(tk_jobs, tk_job) tk_jobs;
 
@@ -37,7 +37,9 @@ struct tk_scheduler {
     float *logits; /* a row for each stream, or for a token and its guesses; more once prompts are scored */
     int n_logit_rows;
     tk_checker checker;
-    tk_draft_model draft;    /* has no engine without a draft model */
+    tk_drafting drafting;
+    float *hidden; /* the rows of a pass, for a head */
+    size_t hidden_capacity;
     int64_t memory_check_ns; /* when the next is due */
     tk_scheduler_metrics counts;
 
@@ -127,6 +129,11 @@ typedef struct {
 const tk_plan *tk_scheduler_guess(tk_scheduler *scheduler, tk_batch *work);
 void tk_scheduler_time_guesses(tk_scheduler *scheduler, tk_batch *work);
 void tk_scheduler_settle_guesses(tk_scheduler *scheduler, const tk_batch *work, int index, int n_tokens);
+
+/* If the engine has a head, asks the pass for its hidden rows and returns where they go; otherwise NULL. Once the pass
+ * has run, and before any job chooses, the jobs' heads hear them. */
+float *tk_scheduler_want_hidden(tk_scheduler *scheduler, tk_batch *work);
+void tk_scheduler_pass_on_hidden(tk_scheduler *scheduler, const tk_batch *work);
 
 void tk_job_stop_guessing(tk_job *job); /* when it stops running */
 

@@ -39,9 +39,10 @@ struct tk_job {
     bool waits;      /* in this step: for its mask, the disk or another job's prefill */
     bool lacks_mask; /* its next one is late */
     int n_scored;
-    int rank;            /* the tokens that it, or a job that waits for it, still lacks */
-    int n_rows;          /* in this step's pass */
-    tk_drafter *drafter; /* while it decodes; or NULL */
+    int rank;              /* the tokens that it, or a job that waits for it, still lacks */
+    int n_rows;            /* in this step's pass */
+    tk_drafter *drafter;   /* while it decodes; or NULL */
+    tk_guess_source *head; /* one of the drafter's sources; or NULL */
     /* With recurrent layers. */
     int n_to_replay; /* settled tokens whose state was lost with a wrong guess; the next pass runs them again */
     int n_kept;      /* the tokens up to its last snapshot */

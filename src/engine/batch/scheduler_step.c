@@ -357,6 +357,7 @@ static void run_pass(tk_scheduler *scheduler)
     tk_scheduler_set_pass(scheduler, work.jobs, work.count);
     const int64_t start_ns = tk_now_ns();
     const tk_plan *plan = tk_scheduler_guess(scheduler, &work);
+    float *hidden = tk_scheduler_want_hidden(scheduler, &work);
     tk_error err;
     tk_status status = reserve_logits(scheduler, work.n_outputs, &err);
     const tk_pass pass = {
@@ -366,9 +367,11 @@ static void run_pass(tk_scheduler *scheduler)
         .multiply_adds = work.multiply_adds,
         .cancel = scheduler->cancel,
         .plan = plan,
+        .hidden = hidden,
     };
     if (status == TK_OK) status = tk_engine_forward(scheduler->engine, &pass, &err);
     if (status == TK_OK && work.may_guess) tk_scheduler_time_guesses(scheduler, &work);
+    if (status == TK_OK && hidden) tk_scheduler_pass_on_hidden(scheduler, &work);
     if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);
     limit_rows(scheduler, &work, status);
     tk_scheduler_set_pass(scheduler, NULL, 0);

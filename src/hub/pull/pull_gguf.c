@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "file/store/write.h"
 #include "file/tensor/gguf.h"
+#include "hub/pull/heads.h"
 #include "hub/pull/pull.h"
 
 #define FIRST_READ_BYTES ((size_t)1 << 16)
@@ -128,16 +129,50 @@ static tk_status choose(tk_hub_repo *repo, const tk_hub_quants *quants, const tk
                    tk_hub_quant_name(quants, *chosen));
 }
 
+/* Gemma 4 does, and so does a Qwen3.5 without an MTP layer of its own. */
+static bool takes_head(const tk_gguf *model)
+{
+    for (size_t i = 0; i < tk_gguf_tensor_count(model); i++)
+        if (strstr(tk_gguf_tensor(model, i)->name, ".nextn.eh_proj.")) return false;
+    tk_gguf_string name;
+    const size_t size = strlen("gemma4");
+    return tk_gguf_text(tk_gguf_find(model, "general.architecture"), 0, &name) && name.size >= size &&
+           (!memcmp(name.data, "gemma4", size) || !memcmp(name.data, "qwen35", size));
+}
+
+/* The head that is to come with the quant, or NULL. The model runs without one that is damaged or of another kind. */
+static tk_status choose_head(tk_hub_repo *repo, const tk_hub_quant *quant, tk_hub_file **out, tk_error *err)
+{
+    *out = NULL;
+    tk_hub_file *file = tk_hub_find_head(&repo->listing, quant);
+    if (!file) return TK_OK;
+    tk_gguf *model = NULL, *head = NULL;
+    tk_status status = read_header(repo, quant->file, &model, err);
+    const bool is_wanted = status == TK_OK && takes_head(model);
+    if (is_wanted) status = read_header(repo, file, &head, err);
+    if (is_wanted && status == TK_OK && check_architecture(repo, file, head, err) == TK_OK &&
+        types_run(file, head, err))
+        *out = file;
+    tk_gguf_destroy(model);
+    tk_gguf_destroy(head);
+    return status == TK_INVALID || status == TK_UNSUPPORTED || status == TK_LIMIT ? TK_OK : status;
+}
+
 tk_status tk_hub_pull_gguf(tk_hub_repo *repo, const tk_hub_quants *quants, char path[PATH_MAX], tk_error *err)
 {
     const tk_hub_quant *quant;
     TK_TRY(choose(repo, quants, &quant, err));
-    tk_hub_file **parts = tk_calloc((size_t)quant->parts.count, sizeof *parts);
-    tk_status status = parts ? TK_OK : tk_fail_memory(err, "downloading");
+    tk_hub_file *head;
+    TK_TRY(choose_head(repo, quant, &head, err));
+    tk_hub_file **files = tk_calloc((size_t)quant->parts.count + 1, sizeof *files);
+    if (!files) return tk_fail_memory(err, "downloading");
+    size_t count = 0;
+    if (head) files[count++] = head; /* first, so that a model that is whole has it */
+    tk_status status = TK_OK;
     for (int i = 0; status == TK_OK && i < quant->parts.count; i++)
-        status = tk_hub_quant_part(&repo->listing, quant, i, &parts[i], err);
+        status = tk_hub_quant_part(&repo->listing, quant, i, &files[count++], err);
     char folder[PATH_MAX];
-    if (status == TK_OK) status = tk_hub_gather(repo, parts, (size_t)quant->parts.count, folder, err);
-    tk_free(parts);
+    if (status == TK_OK) status = tk_hub_gather(repo, files, count, folder, err);
+    tk_free(files);
     return status == TK_OK ? tk_store_path(path, err, "%s/%s", folder, quant->file->path) : status;
 }

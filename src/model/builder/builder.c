@@ -155,6 +155,7 @@ void tk_build_windows(tk_builder *b, tk_sliding_pattern pattern)
 
 void tk_build_shared_kv(tk_builder *b, int count)
 {
+    if (b->build_draft_head) return; /* it shares another model's */
     tk_layer *layers = b->model->layers;
     for (int first = b->model->n_layers - count, i = first; i < b->model->n_layers; i++) {
         int source = first - 1;
@@ -410,6 +411,10 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     if (failed(b)) return;
     tk_hyperparameters *p = &b->parameters;
     b->model->trained_context = p->context;
+    if (b->build_draft_head) {
+        b->build_draft_head(b, layer);
+        return;
+    }
     if (b->settings.gguf && tk_settings_is_on(&b->settings, "attention.scale"))
         p->attention_scale = tk_settings_positive(&b->settings, "attention.scale", TK_REQUIRED);
     if (b->settings.gguf && tk_settings_is_on(&b->settings, "embedding_scale"))

@@ -49,7 +49,7 @@ typedef enum {
     TK_WEIGHT_CONVOLUTION_OUTPUT,
 } tk_weight;
 
-typedef struct {
+typedef struct tk_builder {
     tk_settings settings; /* of the language model */
     tk_settings outer;    /* of the whole model file */
     tk_hyperparameters parameters;
@@ -63,6 +63,9 @@ typedef struct {
     tk_stage stage;
     bool outputs_only;
     size_t op_capacity, matrix_capacity;
+
+    /* If not NULL, builds a draft head from the architecture's settings and layer, in place of its decoder. */
+    void (*build_draft_head)(struct tk_builder *b, void (*layer)(struct tk_builder *));
 } tk_builder;
 
 /* Reads the hyperparameters. `defaults` has the architecture's options, and its defaults in config.json. False after

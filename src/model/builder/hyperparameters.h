@@ -40,7 +40,7 @@ typedef struct {
     bool has_experts;       /* and so no ffn_width */
     bool has_rope_sections; /* they share out the frequencies between time, height and width: all alike for text */
     bool has_sliding_heads; /* sliding layers have a head size and a RoPE of their own */
-    bool has_draft_layers;  /* after the last layer, to guess further tokens; they are not loaded */
+    bool has_draft_layers;  /* after the last layer, to guess further tokens */
     bool both_ways;         /* attention need not be causal */
     bool is_bert;           /* it has LayerNorm, and checks its own activation */
 
