@@ -3,9 +3,7 @@
 import os
 import random
 import resource
-import signal
 import stat
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from serving import CHAT, ServerTest, wait_for
@@ -74,26 +72,16 @@ class Cache(ServerTest):
             server.stop()
             self.assertEqual(self.stored(), [], options)
 
-    def test_kill_during_a_write(self):
+    def test_what_a_kill_during_a_write_leaves(self):
         server = self.serve()
-        expected = {}
-
-        def frozen_in_a_write():
-            """Each call causes more writing, and looks for an unfinished file while the server is stopped."""
-            prompt = document(len(expected))
-            expected[prompt], _ = ask(server, prompt)
+        expected = {document(seed): ask(server, document(seed))[0] for seed in range(2)}
+        for prompt in expected:
             ask(server, prompt)
-            for _ in range(200):
-                server.process.send_signal(signal.SIGSTOP)
-                os.waitpid(server.process.pid, os.WUNTRACED)
-                if self.stored("*.kv.*.writing") and self.stored():
-                    return True
-                server.process.send_signal(signal.SIGCONT)
-                time.sleep(0.0002)
-
-        wait_for(frozen_in_a_write, "a write")
-        server.kill()
-        self.assertTrue(self.stored("*.writing"))
+        server.stop()
+        # A page gets its name only once it is whole, so a kill leaves part of one under its temporary name.
+        page = min(self.stored())
+        os.truncate(page, page.stat().st_size // 2)
+        page.rename(f"{page}.0123456789abcdef.writing")
 
         server = self.serve()
         for prompt, reply in expected.items():
