@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "chat/formats.h"
 #include "file/json_value.h"
 #include "text/jinja/jinja.h"
 #include "text/utf8.h"
@@ -71,6 +72,17 @@ static tk_status compile_from_gguf(tk_chat_template *self, const tk_gguf *gguf, 
     return TK_OK;
 }
 
+static tk_status compile_usual_format(tk_chat_template *self, const tk_gguf *gguf, const tk_tokenizer *tokenizer,
+                                      tk_error *err)
+{
+    tk_buffer source = {0};
+    tk_chat_format_of_file(gguf, tokenizer, &source);
+    tk_status status = source.failed ? no_memory(err) : TK_OK;
+    if (status == TK_OK && source.size) status = compile(self, DEFAULT, source.data, source.size, err);
+    tk_buffer_free(&source);
+    return status;
+}
+
 static tk_status compile_from_file(tk_chat_template *self, variant which, const tk_model_file *model_file,
                                    tk_error *err)
 {
@@ -110,11 +122,13 @@ static tk_status compile_from_json(tk_chat_template *self, const tk_model_file *
     return status;
 }
 
-static tk_status compile_own(tk_chat_template *self, const tk_model_file *model_file, tk_error *err)
+static tk_status compile_own(tk_chat_template *self, const tk_model_file *model_file, const tk_tokenizer *tokenizer,
+                             tk_error *err)
 {
     const tk_gguf *gguf = tk_model_file_gguf(model_file);
     if (gguf) {
         TK_TRY(compile_from_gguf(self, gguf, err));
+        if (!has_program(self)) TK_TRY(compile_usual_format(self, gguf, tokenizer, err));
     } else {
         TK_TRY(compile_from_file(self, DEFAULT, model_file, err));
         TK_TRY(compile_from_file(self, TOOL_USE, model_file, err));
@@ -206,7 +220,8 @@ tk_status tk_chat_template_create(const tk_model_file *model_file, const tk_toke
     self->unquoted = json_array();
     tk_status status = self->special_tokens && self->unquoted ? TK_OK : no_memory(err);
     if (status == TK_OK)
-        status = source ? compile(self, DEFAULT, source, strlen(source), err) : compile_own(self, model_file, err);
+        status = source ? compile(self, DEFAULT, source, strlen(source), err)
+                        : compile_own(self, model_file, tokenizer, err);
     if (status == TK_OK) status = add_special_tokens(self, model_file, tokenizer, err);
     if (status == TK_OK) status = list_unquoted(self, err);
     if (status == TK_OK)

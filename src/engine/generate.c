@@ -46,6 +46,10 @@ static tk_status create_sampler(tk_generation *generation, const tk_generation_o
     TK_TRY(tk_sampler_create(&options->sampling, generation->n_vocab, &generation->sampler, err));
     for (int i = 0; i < options->n_biases; i++)
         TK_TRY(tk_sampler_add_bias(generation->sampler, options->biases[i].token, options->biases[i].bias, err));
+    const tk_tokens *suppressed = tk_tokenizer_suppressed(generation->tokenizer);
+    for (size_t i = 0; i < suppressed->count; i++)
+        if (suppressed->ids[i] < generation->n_vocab)
+            TK_TRY(tk_sampler_add_bias(generation->sampler, suppressed->ids[i], -INFINITY, err));
     if (!options->ignore_eos) return TK_OK;
     for (int32_t token = 0; token < generation->n_vocab; token++)
         if (tk_tokenizer_ends_turn(generation->tokenizer, token))

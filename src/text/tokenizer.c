@@ -81,6 +81,7 @@ void tk_tokenizer_destroy(tk_tokenizer *tokenizer)
     tk_pipeline_free(&tokenizer->pre_tokenizer);
     tk_bpe_free(&tokenizer->bpe);
     tk_free(tokenizer->subwords.scores);
+    tk_free(tokenizer->suppressed.ids);
     tk_free(tokenizer);
 }
 
@@ -230,6 +231,11 @@ bool tk_tokenizer_adds_space(const tk_tokenizer *tokenizer)
 bool tk_tokenizer_is_control(const tk_tokenizer *tokenizer, int32_t id)
 {
     return token_of(tokenizer, id)->kind == TK_TOKEN_CONTROL;
+}
+
+const tk_tokens *tk_tokenizer_suppressed(const tk_tokenizer *tokenizer)
+{
+    return &tokenizer->suppressed;
 }
 
 bool tk_tokenizer_ends_turn(const tk_tokenizer *tokenizer, int32_t id)

@@ -45,6 +45,9 @@ bool tk_tokenizer_adds_space(const tk_tokenizer *tokenizer); /* SentencePiece's 
 bool tk_tokenizer_is_control(const tk_tokenizer *tokenizer, int32_t id);
 bool tk_tokenizer_ends_turn(const tk_tokenizer *tokenizer, int32_t id); /* the EOS, or any end-of-turn token */
 
+/* The tokens that the model's files say are never to be sampled, such as the end of an image. */
+const tk_tokens *tk_tokenizer_suppressed(const tk_tokenizer *tokenizer);
+
 /* The token that follows a text that is to be embedded, such as [SEP]; -1 if there is none. It also stands between the
  * two texts of a pair, where RoBERTa has it twice. */
 int32_t tk_tokenizer_closer(const tk_tokenizer *tokenizer);

@@ -2,6 +2,7 @@
  * embedding for each layer, and their last layers share keys and values. One has experts beside each dense block. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "model/arch/architectures.h"
@@ -132,11 +133,18 @@ static void read_folder_heads(tk_builder *b)
     }
 }
 
+/* The 12B's folder has a model_type of its own, with other defaults. */
+static bool is_unified(const tk_builder *b)
+{
+    return strcmp(b->model->architecture, "gemma4_unified") == 0;
+}
+
 static void read_layers(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
     tk_model *model = b->model;
-    tk_build_windows(b, (tk_sliding_pattern){.window = tk_hyperparameters_window(settings, 512), .period = 6});
+    const int window = tk_hyperparameters_window(settings, is_unified(b) ? 1024 : 512);
+    tk_build_windows(b, (tk_sliding_pattern){.window = window, .period = 6});
     if (!settings->gguf) {
         model->layers[model->n_layers - 1].window = 0; /* transformers insists on that */
         read_folder_heads(b);
@@ -158,7 +166,7 @@ void tk_gemma4_build(tk_builder *b)
                                    .n_kv_heads = 4,
                                    .head_dim = 256,
                                    .n_vocab = 262144,
-                                   .context = 131072,
+                                   .context = is_unified(b) ? 262144 : 131072,
                                    .norm_epsilon = 1e-6,
                                    .gelu = true,
                                    .has_experts = true,
@@ -170,7 +178,7 @@ void tk_gemma4_build(tk_builder *b)
     b->parameters.attention_scale = 1;
     b->parameters.logit_cap = tk_gemma_soft_cap(b, "final_logit_softcapping", 0);
     read_layers(b);
-    tk_layer_inputs_read(b);
+    if (!is_unified(b)) tk_layer_inputs_read(b);
 
     if (tk_settings_is_on(settings, tk_settings_key(settings, "expert_count", "enable_moe_block"))) {
         tk_experts_read(b, (tk_experts){.count = 128, .n_chosen = 8, .normalized = true}, TK_REQUIRED, 0);

@@ -1,6 +1,8 @@
-/* Tokens that are known by their spelling, since files often flag them wrongly or not at all. */
+/* Tokens with a role of their own. Most are known by their spelling, since files often flag them wrongly or not at all.
+ */
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "text/tokenizer/parts.h"
 
@@ -77,4 +79,14 @@ void tk_tokenizer_mark_known(tk_tokenizer *tokenizer)
     /* To Gemma, </s> is an HTML tag. In Harmony, <|end|> ends one message of a reply. */
     if (find(vocab, "<start_of_turn>") || find(vocab, "<|turn>")) unmark_end(tokenizer, "</s>");
     if (find(vocab, "<|return|>") && find(vocab, "<|call|>")) unmark_end(tokenizer, "<|end|>");
+}
+
+tk_status tk_tokenizer_suppress(tk_tokenizer *tokenizer, int64_t id, tk_error *err)
+{
+    tk_tokens *list = &tokenizer->suppressed;
+    if (id < 0 || id >= tokenizer->vocab.size) return TK_OK;
+    if (!tk_reserve(&list->ids, &list->capacity, list->count + 1, sizeof *list->ids))
+        return tk_fail_memory(err, "reading the vocabulary");
+    list->ids[list->count++] = (int32_t)id;
+    return TK_OK;
 }

@@ -20,6 +20,7 @@ struct tk_tokenizer {
     tk_bpe bpe;
     tk_subwords subwords;
     int32_t bos, eos, closer;
+    tk_tokens suppressed;
     bool adds_bos;
     bool doubles_separator;
 };
@@ -31,6 +32,9 @@ tk_status tk_tokenizer_read_folder(tk_tokenizer *tokenizer, const tk_model_file 
 /* Gives tokens the roles that their spellings are known to have. Comes after the file's own word on them, and before
  * the merges or scores. */
 void tk_tokenizer_mark_known(tk_tokenizer *tokenizer);
+
+/* An id outside the vocabulary is ignored, as transformers does. */
+tk_status tk_tokenizer_suppress(tk_tokenizer *tokenizer, int64_t id, tk_error *err);
 
 /* The normalizer, pre-tokenizer and post-processor of a tokenizer.json, once the vocabulary has its size. */
 tk_status tk_tokenizer_read_steps(tk_tokenizer *tokenizer, const json_t *root, tk_error *err);

@@ -193,7 +193,7 @@ static tk_status read_named(tk_vocab *vocab, json_t *const files[N_FILES], int f
     return TK_OK;
 }
 
-static tk_status read_bos_and_ends(tk_tokenizer *tokenizer, json_t *const files[N_FILES], tk_error *err)
+static tk_status read_named_tokens(tk_tokenizer *tokenizer, json_t *const files[N_FILES], tk_error *err)
 {
     tk_vocab *vocab = &tokenizer->vocab;
     /* config.json often keeps a base model's ids, so generation_config.json overrules it, as in transformers. */
@@ -202,6 +202,9 @@ static tk_status read_bos_and_ends(tk_tokenizer *tokenizer, json_t *const files[
         if (tokenizer->bos < 0) TK_TRY(read_named(vocab, files, file, false, &tokenizer->bos, err));
         if (file != MODEL_CONFIG || !overruled) TK_TRY(read_named(vocab, files, file, true, &tokenizer->eos, err));
     }
+    const json_t *suppressed = json_object_get(files[GENERATION_CONFIG], "suppress_tokens");
+    for (size_t i = 0; i < json_array_size(suppressed); i++)
+        TK_TRY(tk_tokenizer_suppress(tokenizer, as_id(json_array_get(suppressed, i)), err));
     if (tokenizer->bos < 0) return TK_OK;
     tk_vocab_mark_named(vocab, tokenizer->bos);
     tokenizer->adds_bos |= is_flagged(files[TOKENIZER_CONFIG], "add_bos_token");
@@ -241,7 +244,7 @@ static tk_status read_files(tk_tokenizer *tokenizer, json_t *const files[N_FILES
     if (status == TK_OK) status = tk_tokenizer_read_steps(tokenizer, files[TOKENIZER], err);
     if (status == TK_OK) {
         read_options(tokenizer, model);
-        TK_TRY(read_bos_and_ends(tokenizer, files, err)); /* names its own files */
+        TK_TRY(read_named_tokens(tokenizer, files, err)); /* names its own files */
         tk_tokenizer_mark_known(tokenizer);
         if (tokenizer->subwords.kind) return TK_OK;
         status =

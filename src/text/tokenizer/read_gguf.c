@@ -255,6 +255,9 @@ static tk_status read_named_tokens(tk_tokenizer *tokenizer, const tk_gguf *gguf,
     TK_TRY(read_id(gguf, KEY("eos_token_id"), 0, vocab, &tokenizer->eos, err));
     if (tokenizer->eos >= 0) tk_vocab_mark_end(vocab, tokenizer->eos);
     TK_TRY(read_other_ends(vocab, gguf, err));
+    const tk_gguf_value *suppressed = tk_gguf_find(gguf, KEY("suppress_tokens"));
+    int64_t id;
+    for (size_t i = 0; tk_gguf_int(suppressed, i, &id); i++) TK_TRY(tk_tokenizer_suppress(tokenizer, id, err));
     if (tokenizer->bos >= 0) tk_vocab_mark_named(vocab, tokenizer->bos);
     tokenizer->adds_bos =
         tokenizer->bos >= 0 && (is_gemma4(gguf) || read_flag(gguf, KEY("add_bos_token"), tokenizer->adds_bos));
