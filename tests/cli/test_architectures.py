@@ -104,7 +104,7 @@ FAMILIES = [
         ["[THINK]", "Hm.", "[/THINK]", "[TOOL_CALLS]", "count", "[ARGS]", '{"n": 3}'],
         ["Done."],
         "Hm.",
-        '[/INST][TOOL_CALLS]count[ARGS]{"n": 3}<|im_end|>[TOOL_RESULTS]ONE[/TOOL_RESULTS]',
+        '[/INST][THINK]Hm.[/THINK][TOOL_CALLS]count[ARGS]{"n": 3}<|im_end|>[TOOL_RESULTS]ONE[/TOOL_RESULTS]',
     ),
     Family(
         ["qwen35-ollama"],

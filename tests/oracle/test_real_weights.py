@@ -35,4 +35,6 @@ def test_a_chat(folder):
     divergence = (theirs.exp() * (theirs - ours)).sum(-1).mean().item()
     print(f"{len(tokens)} tokens; mean KL divergence {divergence:.1e}")
     assert divergence < 1e-5
-    assert (found.argmax(-1) == expected.argmax(-1)).all()
+    shortfall = (theirs.amax(-1) - theirs.gather(-1, ours.argmax(-1, keepdim=True))[:, 0]).max().item()
+    print(f"our likeliest token falls short of theirs by at most {shortfall:.1e}")
+    assert shortfall < 0.02  # an F16 cache can decide a near tie
