@@ -1,5 +1,6 @@
 """troika report: its figures against the other commands', and the page that is drawn from them."""
 
+import html
 import json
 import math
 import os
@@ -36,13 +37,27 @@ class Report(CommandTest):
         page = path.read_text()
         (data,) = re.findall(r"<script[^>]*>(.*?)</script>", page, re.DOTALL)
         self.assertEqual(json.loads(data), printed)
-        self.assertEqual(re.findall(r"<h2>([^<]*)", page)[-len(SECTIONS) :], SECTIONS)
+        is_shared = len(printed["devices"]) > 1
+        sections = SECTIONS[:] if is_shared else ["Speed", "Roofline"]
+        sections[1:1] = ["Machine and self-tests"] * ("findings" in printed)
+        self.assertEqual(re.findall(r"<h2>([^<]*)", page), sections)
+        opening = html.unescape(page[: page.index("<h2>")])
+        self.assertTrue(all(line["text"] in opening for line in printed["verdict"]), opening)
+        self.check_bounds(printed)
         self.assertNotRegex(page, r"\b(src|href)=|url\(|\b(nan|inf)\b|\(null\)")
         pictures = re.findall(r"<svg.*?</svg>", page, re.DOTALL)
-        self.assertEqual(len(pictures), 3 + len(printed["sweeps"]))
+        self.assertEqual(len(pictures), 3 + len(printed["sweeps"]) if is_shared else 1)
         for picture in pictures:
             ElementTree.fromstring(picture)
         return page, printed
+
+    def check_bounds(self, data):
+        for entry in data["policies"]:
+            speeds = entry["predicted"] if data["evidence"] == "simulated" else entry.get("run", {})
+            may_overlap = len(data["devices"]) > 1 and entry["policy"] in ("overlap", "auto")
+            for phase in speeds.keys() - {"kl"}:
+                for bound in ["always_busy"] if may_overlap else ["always_busy", "model"]:
+                    self.assertGreaterEqual(data["roofline"][phase][bound]["tokens_per_second"], speeds[phase])
 
     def test_a_simulated_chip_agrees_with_explain_and_roofline(self):
         chip = [self.shape(), "--simulate", "rk3588-paper", "--quant", "q8_0", "-p", 256]
@@ -63,6 +78,10 @@ class Report(CommandTest):
                 self.assertAlmostEqual(map_ms[entry["policy"]] / prefill["ms"], 1, delta=1e-6)
         self.assertEqual(data["crossovers"], explained["crossovers"])
         self.assertAlmostEqual(data["timeline"]["ms"] / prefill["ms"], 1, delta=1e-3)
+
+        speeds = {entry["policy"]: entry["predicted"]["prefill"] for entry in data["policies"]}
+        self.assertIn(f"prompt at {speeds['auto']:.0f} tokens a second", data["verdict"][0]["text"])
+        self.assertIn(f"{speeds['auto'] / speeds['only:cpu']:.2f} times the speed", data["verdict"][1]["text"])
 
         # This NPU has the faster arithmetic and the slower memory.
         self.assertEqual((data["routing"][0][-1]["best"], data["routing"][-1][0]["best"]), ("npu", "cpu"))
@@ -103,7 +122,7 @@ class Report(CommandTest):
         self.assertTrue(0 < data["timeline"]["critical_ms"]["cpu"] <= data["timeline"]["ms"] * (1 + 1e-9))
         (only,) = data["policies"]
         self.assertTrue(0 < only["run"]["prefill"] < math.inf and 0 < only["run"]["decode"] < math.inf)
-        self.assertEqual(page.count("needs two devices"), 3)
+        self.assertIn("Only the cpu is in use", data["verdict"][1]["text"])
 
     def test_a_device_that_fails_is_part_of_the_report(self):
         self.environment["TROIKA_EMULATE_FAULT"] = "npu:error:3"
@@ -111,6 +130,7 @@ class Report(CommandTest):
         policies = {entry["policy"]: entry for entry in data["policies"]}
         self.assertIn("the npu failed", policies["only:npu"]["failure"])
         self.assertIn(policies["only:npu"]["failure"], page.replace("&#39;", "'"))
+        self.assertRegex(data["verdict"][2]["text"], "only:npu did not run: .*the npu failed")
         self.assertAlmostEqual(policies["auto"]["run"]["kl"], 0)
         self.assertEqual((data["evidence"], data["kl_from"]), ("emulated", "only:cpu"))
 

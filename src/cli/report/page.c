@@ -20,11 +20,13 @@ static const char head[] =
     ".bar{display:inline-block;height:.75em;margin-left:.5em;background:#0072b2}\n"
     ".map th,.map td{text-align:center;border:2px solid #fff;line-height:1.2}\n"
     ".problem{color:#b3261e}.advice{color:#8a5a00}.absent{color:#666}\n"
+    ".verdict{padding:.7em 1em .7em 2em;border-radius:.6em;background:#f2f5f8;font-size:1.07em}\n"
+    ".verdict li{margin:.25em 0}.verdict li:first-child{font-weight:600}code{overflow-wrap:anywhere}\n"
     "</style>\n";
 
 enum { BAR_PIXELS = 90, LEAST_INTENSITY_LOG2 = -2, MOST_INTENSITY_LOG2 = 12 };
 
-static const char *const phases[] = {"prefill", "decode"};
+static const char *const phases[] = {"prefill", "decode"}, *const phase_titles[] = {"prompt", "reply"};
 
 static void element(tk_buffer *out, const char *tag, const char *text)
 {
@@ -38,21 +40,14 @@ static void section(tk_buffer *out, const char *title, const char *evidence)
     tk_buffer_printf(out, "\n<h2>%s<small>%s</small></h2>\n", title, evidence);
 }
 
-/* False, after saying why, if the report lacks the part. */
-static bool shared_section(tk_buffer *out, const json_t *report, const char *title, const char *key)
+static bool has_several_devices(const json_t *report)
 {
-    const bool has_part = json_array_size(json_object_get(report, key)) > 0;
-    section(out, title, has_part ? "simulated" : "");
-    if (!has_part)
-        tk_buffer_append_text(out, "<p>This needs two devices that can share the work. <code>--simulate rk3588</code> "
-                                   "shows it for a chip, and <code>--devices cpu:0,cpu:1</code> for two cores.</p>\n");
-    return has_part;
+    return json_array_size(json_object_get(report, "devices")) > 1;
 }
 
-/* Three significant digits, or all the whole ones. */
 static void rate_cell(tk_buffer *out, double value)
 {
-    tk_buffer_printf(out, "<td>%.*f</td>", value >= 100 ? 0 : value >= 10 ? 1 : 2, value);
+    tk_buffer_printf(out, "<td>%.*f</td>", tk_report_decimals(value), value);
 }
 
 static void bar_cells(tk_buffer *out, double value, double most)
@@ -76,14 +71,35 @@ static void draw_lines(tk_buffer *out, const json_t *lines)
     json_array_foreach (lines, i, line) element(out, "div", json_string_value(line));
 }
 
+static void draw_fix(tk_buffer *out, const json_t *finding)
+{
+    if (json_object_get(finding, "fix")) element(out, "code style=\"display:block\"", tk_json_text_at(finding, "fix"));
+}
+
+static void draw_verdict(tk_buffer *out, const json_t *verdict)
+{
+    size_t i;
+    const json_t *line;
+    tk_buffer_append_text(out, "<ul class=\"verdict\">\n");
+    json_array_foreach (verdict, i, line) {
+        tk_buffer_printf(out, "<li class=\"%s\">", tk_json_text_at(line, "state"));
+        tk_chart_escape(out, tk_json_text_at(line, "text"));
+        draw_fix(out, line);
+        tk_buffer_append_text(out, "</li>\n");
+    }
+    tk_buffer_append_text(out, "</ul>\n");
+}
+
 static void draw_summary(tk_buffer *out, const json_t *report)
 {
     const json_t *model = json_object_get(report, "model");
     tk_buffer_append_text(out, "<h1>troika on ");
     tk_chart_escape(out, tk_json_text_at(report, "chip"));
+    tk_buffer_append_text(out, "</h1>\n");
+    draw_verdict(out, json_object_get(report, "verdict"));
     tk_buffer_printf(
         out,
-        "</h1>\n<p>A %s model of %s weights in %.0f layers, with a prompt of %.0f tokens and a reply of "
+        "<p>A %s model of %s weights in %.0f layers, with a prompt of %.0f tokens and a reply of "
         "%.0f, by troika %s. Each part says how its figures were obtained. Simulated ones come from the profile ",
         tk_json_text_at(model, "architecture"), tk_json_text_at(model, "size"), tk_json_number_at(model, "layers"),
         tk_json_number_at(report, "prompt_tokens"), tk_json_number_at(report, "reply_tokens"),
@@ -98,7 +114,6 @@ static void draw_findings(tk_buffer *out, const json_t *report)
 {
     size_t i;
     const json_t *findings = json_object_get(report, "findings"), *finding;
-    if (!findings) return;
     section(out, "Machine and self-tests", "measured");
     tk_buffer_append_text(out, "<table class=\"words\">\n");
     json_array_foreach (findings, i, finding) {
@@ -109,14 +124,13 @@ static void draw_findings(tk_buffer *out, const json_t *report)
         if (driver) tk_buffer_printf(out, caveat ? "%s (%s): " : "%s: ", driver, caveat);
         tk_chart_escape(out, tk_json_text_at(finding, "detail"));
         draw_lines(out, json_object_get(finding, "lines"));
-        if (json_object_get(finding, "fix"))
-            element(out, "code style=\"display:block\"", tk_json_text_at(finding, "fix"));
+        draw_fix(out, finding);
         tk_buffer_append_text(out, "</td></tr>\n");
     }
     tk_buffer_append_text(out, "</table>");
 }
 
-static void draw_policy(tk_buffer *out, const json_t *policy, const char *shown, const double most[2])
+static void draw_policy(tk_buffer *out, const json_t *policy, const char *shown, bool has_kl, const double most[2])
 {
     const json_t *figures = json_object_get(policy, shown), *predicted = json_object_get(policy, "predicted");
     tk_buffer_append_text(out, "<tr>");
@@ -126,7 +140,7 @@ static void draw_policy(tk_buffer *out, const json_t *policy, const char *shown,
         bar_cells(out, tk_json_number_at(figures, phases[p]), most[p]);
         if (figures != predicted) rate_cell(out, tk_json_number_at(predicted, phases[p]));
     }
-    if (json_object_get(figures, "kl")) tk_buffer_printf(out, "<td>%.2g</td>", tk_json_number_at(figures, "kl"));
+    if (figures && has_kl) tk_buffer_printf(out, "<td>%.2g</td>", tk_json_number_at(figures, "kl"));
     tk_buffer_append_text(out, "</tr>\n");
 }
 
@@ -135,25 +149,28 @@ static void draw_policies(tk_buffer *out, const json_t *report)
     const char *evidence = tk_json_text_at(report, "evidence");
     const bool ran = strcmp(evidence, "simulated") != 0;
     const char *shown = ran ? "run" : "predicted", *beside = ran ? "<th>prompt, simulated</th>" : "";
-    section(out, "Speed by policy", evidence);
+    const bool has_kl = has_several_devices(report) && json_object_get(report, "kl_from");
+    section(out, has_several_devices(report) ? "Speed by policy" : "Speed", evidence);
     tk_buffer_append_text(out, "<p>In tokens a second.");
-    if (json_object_get(report, "kl_from")) {
+    if (has_several_devices(report))
         tk_buffer_append_text(out,
-                              " Each is one run on random tokens, after a short warm-up. KL is the divergence of the "
-                              "prompt's last logits from those of ");
+                              " A policy is a rule for sharing out the work, and <code>auto</code> is the default.");
+    if (ran) tk_buffer_append_text(out, " Each figure is one run on random tokens, after a short warm-up.");
+    if (has_kl) {
+        tk_buffer_append_text(out, " KL is the divergence of the prompt's last logits from those of ");
         element(out, "code", tk_json_text_at(report, "kl_from"));
         tk_buffer_append_text(out, ".");
     }
     tk_buffer_printf(out,
                      "</p>\n<table><tr><th>policy</th><th>prompt</th><td></td>%s<th>reply</th><td></td>%s%s</tr>\n",
-                     beside, ran ? "<th>reply, simulated</th>" : "", ran ? "<th>KL</th>" : "");
+                     beside, ran ? "<th>reply, simulated</th>" : "", has_kl ? "<th>KL</th>" : "");
     size_t i;
     const json_t *policies = json_object_get(report, "policies"), *policy;
     double most[2] = {0};
     json_array_foreach (policies, i, policy)
         for (size_t p = 0; p < TK_COUNT(phases); p++)
             most[p] = fmax(most[p], tk_json_number_at(json_object_get(policy, shown), phases[p]));
-    json_array_foreach (policies, i, policy) draw_policy(out, policy, shown, most);
+    json_array_foreach (policies, i, policy) draw_policy(out, policy, shown, has_kl, most);
     tk_buffer_append_text(out, "</table>");
 }
 
@@ -211,36 +228,50 @@ static json_t *operations_of(const json_t *roofline, const char *name)
     return json_pack("{s:s, s:o}", "name", name, "points", points);
 }
 
+/* Of a phase's two bounds, only the higher holds for every policy. */
+static void draw_bounds(tk_buffer *out, const json_t *report)
+{
+    bool was_raised = false;
+    tk_buffer_append_text(out, "<table style=\"display:inline-block\"><tr><th>tokens/s</th><th>at most</th>"
+                               "<th>limited by</th></tr>\n");
+    for (size_t p = 0; p < TK_COUNT(phases); p++) {
+        const json_t *roofline = json_object_get(json_object_get(report, "roofline"), phases[p]);
+        const json_t *model = json_object_get(roofline, "model"), *bound = json_object_get(roofline, "always_busy");
+        if (tk_json_number_at(model, "tokens_per_second") >= tk_json_number_at(bound, "tokens_per_second"))
+            bound = model;
+        const bool is_raised = json_object_get(bound, "raised_by") != NULL;
+        tk_buffer_printf(out, "<tr><td>%s</td>", phase_titles[p]);
+        if (is_raised)
+            tk_buffer_append_text(out, "<td>unknown*</td>");
+        else
+            rate_cell(out, tk_json_number_at(bound, "tokens_per_second"));
+        tk_buffer_printf(out, "<td>%s</td></tr>\n", tk_json_text_at(model, "limit"));
+        was_raised |= is_raised;
+    }
+    tk_buffer_append_text(out, "</table>");
+    if (was_raised)
+        tk_buffer_append_text(out, "<p>* The model ran faster than the profile allows. The machine may have been busy "
+                                   "during calibration, or the model may fit the processor's cache.</p>");
+}
+
 static void draw_roofline(tk_buffer *out, const json_t *report)
 {
     const json_t *devices = json_object_get(report, "devices"), *device,
                  *rooflines = json_object_get(report, "roofline");
-    static const char *const titles[] = {"prompt", "reply"};
     section(out, "Roofline", "simulated");
-    tk_buffer_append_text(
-        out,
-        "<p>The most that the devices can do, by how much arithmetic an operation has for each byte. "
-        "A dot is an operation, split without loss. No plan passes the bound with every device always busy.</p>\n");
+    tk_buffer_append_text(out,
+                          "<p>The most that the devices can do, by how much arithmetic an operation has for each byte. "
+                          "A dot is an operation, split without loss.</p>\n");
     size_t i;
     json_t *series = json_array();
     json_array_foreach (devices, i, device)
         tk_json_put(&series, NULL, roof_of(json_object_get(rooflines, phases[0]), json_string_value(device)));
     if (json_array_size(devices) > 1) tk_json_put(&series, NULL, roof_of(json_object_get(rooflines, phases[0]), NULL));
     for (size_t p = 0; p < TK_COUNT(phases); p++)
-        tk_json_put(&series, NULL, operations_of(json_object_get(rooflines, phases[p]), titles[p]));
+        tk_json_put(&series, NULL, operations_of(json_object_get(rooflines, phases[p]), phase_titles[p]));
     plot_series(out, &(tk_plot){"Roofline", "multiply-adds a byte", "GMAC/s", 2, 10}, series);
 
-    tk_buffer_append_text(
-        out, "<table style=\"display:inline-block\"><tr><th>at most,<br>tokens/s</th><th>one at<br>a time</th>"
-             "<th>always<br>busy</th><th>limit</th></tr>\n");
-    for (size_t p = 0; p < TK_COUNT(phases); p++) {
-        const json_t *roofline = json_object_get(rooflines, phases[p]), *model = json_object_get(roofline, "model");
-        tk_buffer_printf(out, "<tr><td>%s</td>", titles[p]);
-        rate_cell(out, tk_json_number_at(model, "tokens_per_second"));
-        rate_cell(out, tk_json_number_at(json_object_get(roofline, "always_busy"), "tokens_per_second"));
-        tk_buffer_printf(out, "<td>%s</td></tr>\n", tk_json_text_at(model, "limit"));
-    }
-    tk_buffer_append_text(out, "</table>");
+    draw_bounds(out, report);
 }
 
 static void draw_crossovers(tk_buffer *out, const json_t *report)
@@ -283,7 +314,7 @@ static void draw_crossovers(tk_buffer *out, const json_t *report)
 
 static void draw_sweeps(tk_buffer *out, const json_t *report)
 {
-    if (!shared_section(out, report, "Split sweeps", "sweeps")) return;
+    section(out, "Split sweeps", "simulated");
     tk_buffer_append_text(
         out, "<p>The same matmul shared between two devices: by tokens (M), inputs (K) or outputs (N).</p>\n");
     size_t i, j;
@@ -322,7 +353,7 @@ static void draw_map_cell(tk_buffer *out, const json_t *devices, const json_t *c
 
 static void draw_map(tk_buffer *out, const json_t *report)
 {
-    if (!shared_section(out, report, "Routing map", "routing")) return;
+    section(out, "Routing map", "simulated");
     tk_buffer_append_text(
         out, "<p>The device that a router should give a whole request to, and how much faster <code>auto</code> is "
              "than that. Prompt tokens run across, and reply tokens down.</p>\n<table class=\"map\"><tr><th></th>");
@@ -339,7 +370,7 @@ static void draw_map(tk_buffer *out, const json_t *report)
 
 static void draw_ablation(tk_buffer *out, const json_t *report)
 {
-    if (!shared_section(out, report, "Ablation", "ablation")) return;
+    section(out, "Ablation", "simulated");
     tk_buffer_append_text(
         out,
         "<p>The prompt, tuned again without each mechanism. The searches are short, so a few percent "
@@ -368,14 +399,14 @@ void tk_report_draw_page(tk_buffer *out, const json_t *report)
 {
     tk_buffer_append_text(out, head);
     draw_summary(out, report);
-    draw_findings(out, report);
     draw_policies(out, report);
-    draw_timeline(out, report);
+    if (json_object_get(report, "findings")) draw_findings(out, report);
+    if (has_several_devices(report)) draw_timeline(out, report);
     draw_roofline(out, report);
-    draw_crossovers(out, report);
-    draw_sweeps(out, report);
-    draw_map(out, report);
-    draw_ablation(out, report);
+    if (has_several_devices(report)) draw_crossovers(out, report);
+    if (json_array_size(json_object_get(report, "sweeps"))) draw_sweeps(out, report);
+    if (json_object_get(report, "routing")) draw_map(out, report);
+    if (json_object_get(report, "ablation")) draw_ablation(out, report);
     tk_buffer_append_text(out, "\n<script type=\"application/json\" id=\"data\">");
     out->failed |= json_dump_callback(report, append_data, out, JSON_COMPACT) != 0;
     tk_buffer_append_text(out, "</script>\n</html>\n");

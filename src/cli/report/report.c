@@ -189,7 +189,8 @@ static tk_status publish(const report_settings *settings, json_t **json, json_t 
         *json && tk_report_hide_paths(notes, model) && tk_report_hide_paths(json_object_get(*json, "findings"), model);
     json_array_foreach (json_object_get(*json, "policies"), i, policy)
         is_whole &= tk_report_hide_paths(json_object_get(policy, "failure"), model);
-    if (!is_whole) return tk_fail_memory(err, "writing the report");
+    if (is_whole && tk_report_raise_bounds(*json)) tk_json_put(json, "verdict", tk_report_verdict(*json));
+    if (!json_object_get(*json, "verdict")) return tk_fail_memory(err, "writing the report");
     TK_TRY(write_picture(settings->page_path, tk_report_draw_page, *json, err));
     TK_TRY(write_picture(settings->timeline_path, tk_report_draw_timeline, *json, err));
     return settings->common.json ? tk_output_json(json_incref(*json), err) : TK_OK;
