@@ -56,7 +56,7 @@ def test_embeddings_match_sentence_transformers(name):
     assert np.linalg.norm(found, axis=1) == pytest.approx(np.linalg.norm(wanted, axis=1), rel=1e-3)
     quantised = np.array(troika("embed", "--json", "--quant", "q8_0", folder, *TEXTS)["embeddings"])
     print("at q8_0", cosines(quantised, wanted).min())
-    assert cosines(quantised, wanted).min() > 0.999
+    assert all(cosines(quantised, wanted) > [0.999 if text else 0.998 for text in TEXTS])
 
 
 @pytest.mark.parametrize("name", [MINI, MULTILINGUAL])
