@@ -8,22 +8,12 @@ function(troika_read_bytes path out)
   set(${out} "${bytes}" PARENT_SCOPE)
 endfunction()
 
-# One file, as the array NAME and its size NAME_bytes.
-function(troika_embed target name path)
-  troika_read_bytes(${path} bytes)
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
-  file(CONFIGURE OUTPUT ${source} @ONLY CONTENT "#include <stddef.h>
-const unsigned char @name@[] = {@bytes@};
-const size_t @name@_bytes = sizeof @name@;
-")
-  target_sources(${target} PRIVATE ${source})
-endfunction()
-
-# The text files that match `pattern`, as NAME.inc: rows of {name without its ending, text}.
-function(troika_embed_table target name pattern)
-  file(GLOB paths CONFIGURE_DEPENDS ${pattern})
+# The text files that match the patterns after `part`, as NAME.inc: rows of {name, text}. `part` is NAME for a file's
+# whole name, or NAME_WLE to leave out its ending.
+function(troika_embed_table target name part)
+  file(GLOB paths CONFIGURE_DEPENDS ${ARGN})
   foreach(path ${paths})
-    get_filename_component(stem ${path} NAME_WLE)
+    get_filename_component(stem ${path} ${part})
     troika_read_bytes(${path} bytes)
     string(APPEND rows "{\"${stem}\", (const char *)(const unsigned char[]){${bytes}0}},\n")
   endforeach()

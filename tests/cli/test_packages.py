@@ -29,6 +29,8 @@ PACKAGES = {
     "libpng": ("libpng-dev", "libpng-devel", "libpng"),
     "libwebp": ("libwebp-dev", "libwebp-devel", "libwebp"),
     "libexif": ("libexif-dev", "libexif-devel", "libexif"),
+    "md4c-html": ("libmd4c-dev libmd4c-html0-dev", "md4c-devel", "md4c"),
+    "package.json": ("node-prismjs", "", ""),
     "libedit": ("libedit-dev", "libedit-devel", "libedit"),
     "csv": ("libcsv-dev", "libcsv-devel", ""),
     "cmocka": ("libcmocka-dev", "libcmocka-devel", "cmocka"),
@@ -82,7 +84,7 @@ class Machine:
 
     def install(self, *groups, **variables):
         variables.update(HOME=str(self.home), PATH=f"{self.home}/bin", USER_ID=str(self.user_id))
-        variables.update(SSL_CERT_FILE=f"{self.home}/bin/certificates")
+        variables.update(SSL_CERT_FILE=f"{self.home}/bin/certificates", TROIKA_PRISM=f"{self.home}/bin")
         command = [shutil.which("bash"), ROOT / "scripts/install-packages", *groups]
         return subprocess.run(
             command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False

@@ -24,7 +24,7 @@ def serve(tmp_path):
     servers = []
 
     def start(model, *options):
-        servers.append(Server(tmp_path, model, *options))
+        servers.append(Server(tmp_path, model, *options, environment={"HOME": tmp_path}))
         return servers[-1]
 
     yield start

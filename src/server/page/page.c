@@ -1,17 +1,44 @@
 /* What troika shows of itself: the chat page, and the state of the back ends. */
+#include <string.h>
+
+#include "base/util.h"
 #include "server/openai/openai.h"
+#include "server/page/markdown.h"
 
-/* The build turns page.html into these bytes. */
-extern const unsigned char tk_page[];
-extern const size_t tk_page_bytes;
+#define FILES_PATH "/page/"
 
-static void send_page(const tk_site *site, json_t *body, tk_exchange *exchange)
+/* The page may run its own scripts alone, reach this server alone, and make no HTML from a string. */
+#define POLICY                                                                                            \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; " \
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "   \
+    "trusted-types 'none'"
+
+/* Those of assets/, and Prism (cmake/page.cmake). */
+static const struct {
+    const char *name, *text;
+} files[] = {
+#include "page_files.inc"
+};
+
+static const char *content_type(const char *name)
+{
+    const char *ending = strrchr(name, '.');
+    if (!strcmp(ending, ".js")) return "text/javascript; charset=utf-8";
+    if (!strcmp(ending, ".css")) return "text/css; charset=utf-8";
+    return !strcmp(ending, ".svg") ? "image/svg+xml" : "text/html; charset=utf-8";
+}
+
+static void send_file(const tk_site *site, json_t *body, tk_exchange *exchange)
 {
     (void)site, (void)body;
-    tk_exchange_add_header(exchange, "Content-Security-Policy",
-                           "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
-                           "connect-src 'self'; form-action 'none'; frame-ancestors 'none'");
-    tk_exchange_reply(exchange, 200, "text/html; charset=utf-8", (const char *)tk_page, tk_page_bytes);
+    const char *name = exchange->path[1] ? exchange->path + strlen(FILES_PATH) : "index.html";
+    for (size_t i = 0; i < TK_COUNT(files); i++) {
+        if (strcmp(files[i].name, name) != 0) continue;
+        tk_exchange_add_header(exchange, "Content-Security-Policy", POLICY);
+        tk_exchange_reply(exchange, 200, content_type(name), files[i].text, strlen(files[i].text));
+        return;
+    }
+    tk_fault_set(&exchange->fault, 404, "unknown_url", NULL, "the page has no file %.200s", name);
 }
 
 static json_t *describe_backends(const tk_served_model *served, const tk_fields *body)
@@ -21,7 +48,9 @@ static json_t *describe_backends(const tk_served_model *served, const tk_fields 
 }
 
 static const tk_api_route routes[] = {
-    {"GET", "/", .site = send_page, .needs_no_key = true},
+    {"GET", "/", .site = send_file, .needs_no_key = true},
+    {"POST", FILES_PATH "markdown", .site = tk_page_render_markdown},
+    {"GET", FILES_PATH "*", .site = send_file, .needs_no_key = true},
     {"GET", "/route", .json = describe_backends, .takes_any_model = true},
     {0},
 };
