@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "base/util.h"
+#include "kernel/codebook/codebook.h"
 
 enum { MXFP4_BIAS = 128 }; /* one more than the format's, since TK_MXFP4_VALUES are doubled */
 
@@ -74,7 +75,10 @@ static int sub_minimum_of(tk_type type, const uint8_t *b, int s)
 static float scale_of(tk_type type, const uint8_t *b)
 {
     if (type == TK_MXFP4) return ldexpf(1, b[0] - MXFP4_BIAS);
-    return tk_f16_to_float(load_u16(b + tk_layout_of(type).halves_at));
+    const uint16_t half = type == TK_IQ1_M
+                              ? tk_iq1_m_scale(load_u32(b + TK_IQ1_M_SCALE_AT), load_u32(b + TK_IQ1_M_SCALE_AT + 4))
+                              : load_u16(b + tk_layout_of(type).halves_at);
+    return tk_f16_to_float(half) * (tk_type_has_codebook(type) ? tk_codebook_unit(type) : 1);
 }
 
 void tk_block_set_scale(tk_type type, uint8_t *file_block, float scale)
@@ -82,6 +86,9 @@ void tk_block_set_scale(tk_type type, uint8_t *file_block, float scale)
     const uint16_t half = tk_f16_from_float(scale);
     if (type == TK_MXFP4)
         file_block[0] = scale == 0 ? 0 : (uint8_t)TK_MAX(ilogbf(scale) + MXFP4_BIAS, 0);
+    else if (type == TK_IQ1_M)
+        for (int i = 0, at = TK_IQ1_M_SCALE_AT + 1; i < 4; i++, at += 2)
+            file_block[at] = (uint8_t)(bits(file_block[at], 0, 4) | bits(half, 4 * i, 4) << 4);
     else
         memcpy(file_block + tk_layout_of(type).halves_at, &half, sizeof half);
 }
@@ -93,6 +100,11 @@ void tk_block_decode(tk_type type, const uint8_t *file_block, tk_block *out)
     out->minimum = layout.has_minimum ? tk_f16_to_float(load_u16(file_block + layout.halves_at + 2)) : 0;
     if (type == TK_AWQ32 || type == TK_AWQ128) out->minimum *= -out->scale;
 
+    if (tk_type_has_codebook(type)) {
+        tk_codebook_decode(type, file_block, out->values, out->sub_scales);
+        memset(out->sub_minimums, 0, sizeof out->sub_minimums);
+        return;
+    }
     for (int i = 0; i < tk_type_describe(type).block_inputs; i++)
         out->values[i] = (int8_t)value_of(type, file_block, i);
     for (int s = 0; layout.sub_block && s < TK_SLAB / layout.sub_block; s++) {

@@ -27,7 +27,7 @@ enum {
  * In the paired forms, inputs 2i and 2i + 1 also sum to at most 128 in magnitude. That costs a fraction of a bit, and
  * lets x86's byte multiply take 8-bit weights without saturating, in three instructions where moving signs takes four.
  *
- * The last three are those of the VNNI tables. There, scaling competes with the products for the multipliers, so these
+ * The last four are those of the VNNI tables. There, scaling competes with the products for the multipliers, so these
  * formats need less of it. */
 typedef enum {
     TK_INPUT_FLOAT,
@@ -37,12 +37,14 @@ typedef enum {
     TK_INPUT_PER_SLAB_PAIRED,
     TK_INPUT_SHIFTED, /* a scale for each slab, which each group divides by a power of two */
     TK_INPUT_BOUNDED, /* as TK_INPUT_PER_SLAB, and the magnitudes of each 16 codes sum to at most TK_BOUNDED_SUM */
+    TK_INPUT_TIGHT,   /* the same, with TK_TIGHT_SUM */
     TK_INPUT_WIDE,    /* 16-bit codes, whose magnitudes in a record sum to at most TK_WIDE_SUM */
     TK_INPUT_FORMAT_COUNT,
 } tk_input_format;
 
 enum {
     TK_BOUNDED_SUM = 1023,       /* times a weight of up to 32, it fits 16 bits */
+    TK_TIGHT_SUM = 762,          /* the same for IQ2's weights, of up to 43 */
     TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE */
     TK_WIDE_WEIGHT_BITS = 13,    /* float weights become integers of up to 2 to this power */
     TK_WIDE_SUM = (1 << 18) - 1, /* times such a weight, it fits 32 bits */
@@ -86,15 +88,19 @@ typedef struct {
 TK_INLINE tk_block_layout tk_layout_of(tk_type type)
 {
     static const tk_block_layout layouts[TK_TYPE_COUNT] = {
-        [TK_F32] = {0, 0, 0, 0, 0, 0, false},       [TK_F16] = {0, 1, 0, 0, 0, 0, false},
-        [TK_BF16] = {0, 1, 0, 0, 0, 0, false},      [TK_Q4_0] = {0, 1, 2, 15, 8, 0, false},
-        [TK_Q4_1] = {0, 2, 4, 15, 0, 0, true},      [TK_Q5_0] = {0, 1, 2, 31, 16, 0, false},
-        [TK_Q5_1] = {0, 2, 4, 31, 0, 0, true},      [TK_Q8_0] = {0, 1, 2, 255, 0, 0, false},
-        [TK_Q2_K] = {80, 2, 0, 3, 0, 16, true},     [TK_Q3_K] = {108, 1, 0, 7, 4, 16, false},
-        [TK_Q4_K] = {0, 2, 4, 15, 0, 32, true},     [TK_Q5_K] = {0, 2, 4, 31, 0, 32, true},
-        [TK_Q6_K] = {208, 1, 0, 63, 32, 16, false}, [TK_IQ4_NL] = {0, 1, 2, 255, 0, 0, false},
-        [TK_IQ4_XS] = {0, 2, 4, 255, 0, 32, false}, [TK_AWQ32] = {0, 2, 4, 15, 0, 0, true},
-        [TK_AWQ128] = {0, 2, 4, 15, 0, 0, true},    [TK_MXFP4] = {0, 0, 1, 31, 16, 0, false},
+        [TK_F32] = {0, 0, 0, 0, 0, 0, false},         [TK_F16] = {0, 1, 0, 0, 0, 0, false},
+        [TK_BF16] = {0, 1, 0, 0, 0, 0, false},        [TK_Q4_0] = {0, 1, 2, 15, 8, 0, false},
+        [TK_Q4_1] = {0, 2, 4, 15, 0, 0, true},        [TK_Q5_0] = {0, 1, 2, 31, 16, 0, false},
+        [TK_Q5_1] = {0, 2, 4, 31, 0, 0, true},        [TK_Q8_0] = {0, 1, 2, 255, 0, 0, false},
+        [TK_Q2_K] = {80, 2, 0, 3, 0, 16, true},       [TK_Q3_K] = {108, 1, 0, 7, 4, 16, false},
+        [TK_Q4_K] = {0, 2, 4, 15, 0, 32, true},       [TK_Q5_K] = {0, 2, 4, 31, 0, 32, true},
+        [TK_Q6_K] = {208, 1, 0, 63, 32, 16, false},   [TK_IQ4_NL] = {0, 1, 2, 255, 0, 0, false},
+        [TK_IQ4_XS] = {0, 2, 4, 255, 0, 32, false},   [TK_AWQ32] = {0, 2, 4, 15, 0, 0, true},
+        [TK_AWQ128] = {0, 2, 4, 15, 0, 0, true},      [TK_MXFP4] = {0, 0, 1, 31, 16, 0, false},
+        [TK_IQ3_S] = {0, 1, 2, 31, 16, 32, false},    [TK_IQ3_XXS] = {0, 1, 2, 127, 64, 32, false},
+        [TK_IQ2_S] = {0, 1, 2, 127, 64, 16, false},   [TK_IQ2_XS] = {0, 1, 2, 127, 64, 16, false},
+        [TK_IQ2_XXS] = {0, 1, 2, 127, 64, 32, false}, [TK_IQ1_M] = {0, 0, 0, 31, 16, 16, false},
+        [TK_IQ1_S] = {0, 1, 2, 31, 16, 32, false},
     };
     return layouts[type];
 }
@@ -122,6 +128,12 @@ TK_INLINE size_t tk_record_count(tk_input_format format, int k)
 TK_INLINE bool tk_input_is_per_slab(tk_input_format format)
 {
     return format == TK_INPUT_PER_SLAB || format == TK_INPUT_PER_SLAB_PAIRED;
+}
+
+/* The most that the magnitudes of 16 codes sum to, or 0 in a format without that bound. */
+TK_INLINE int tk_input_bound(tk_input_format format)
+{
+    return format == TK_INPUT_BOUNDED ? TK_BOUNDED_SUM : format == TK_INPUT_TIGHT ? TK_TIGHT_SUM : 0;
 }
 
 TK_INLINE bool tk_input_is_paired(tk_input_format format)
@@ -159,16 +171,30 @@ TK_INLINE int tk_packed_word(tk_type type, int offset, int column)
 
 #define TK_IQ4_VALUES -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 #define TK_MXFP4_VALUES 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
+/* For the codes of codebook/codebook.h. IQ1's are eighths, and its "sign" moves all of them down. IQ1 and IQ2 ignore a
+ * code's third bit. */
+#define TK_IQ3_S_VALUES 1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15
+#define TK_IQ3_XXS_VALUES 4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62
+#define TK_IQ2_VALUES 8, 25, 43, 0, 8, 25, 43, 0, -8, -25, -43, 0, -8, -25, -43, 0
+#define TK_IQ1_VALUES -7, 1, 9, 0, -7, 1, 9, 0, -9, -1, 7, 0, -9, -1, 7, 0
 
 /* In a type whose 4-bit codes are not evenly spaced, the 16 values that they stand for. Otherwise NULL. The layout's
  * `largest_code` and `zero` then describe those values. */
 TK_INLINE const int8_t *tk_levels_of(tk_type type)
 {
-    static const int8_t iq4[16] = {TK_IQ4_VALUES}, mxfp4[16] = {TK_MXFP4_VALUES};
+    static const int8_t iq4[16] = {TK_IQ4_VALUES}, mxfp4[16] = {TK_MXFP4_VALUES}, iq3_s[16] = {TK_IQ3_S_VALUES},
+                        iq3_xxs[16] = {TK_IQ3_XXS_VALUES}, iq2[16] = {TK_IQ2_VALUES}, iq1[16] = {TK_IQ1_VALUES};
     switch (type) {
     case TK_IQ4_NL:
     case TK_IQ4_XS: return iq4;
     case TK_MXFP4: return mxfp4;
+    case TK_IQ3_S: return iq3_s;
+    case TK_IQ3_XXS: return iq3_xxs;
+    case TK_IQ2_S:
+    case TK_IQ2_XS:
+    case TK_IQ2_XXS: return iq2;
+    case TK_IQ1_M:
+    case TK_IQ1_S: return iq1;
     default: return NULL;
     }
 }

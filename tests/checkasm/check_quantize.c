@@ -58,15 +58,15 @@ static bool is_shifted(const tk_record *record, int n)
     return true;
 }
 
-static bool is_bounded(const tk_record *record)
+static bool is_bounded(const tk_record *record, int bound)
 {
     bool is_full = record->slab.scale == 0;
     for (int s = 0; s < 16; s++) {
         const code_totals run = add_up(TK_INPUT_BOUNDED, record, 16 * s, 16 * s + 16);
         const int16_t *sums = record->slab.sums_of_16;
         if (run.sum != sums[s] || sums[s] + sums[s ^ 1] != record->slab.sums_of_32[s / 2]) return false;
-        if (run.magnitudes > TK_BOUNDED_SUM || run.largest > 127) return false;
-        is_full |= run.largest == 127 || run.magnitudes >= TK_BOUNDED_SUM - 16;
+        if (run.magnitudes > bound || run.largest > 127) return false;
+        is_full |= run.largest == 127 || run.magnitudes >= bound - 16;
     }
     return is_full;
 }
@@ -85,9 +85,9 @@ static bool meets_definition(const check *c, tk_input_format format, const float
     for (int first = 0; first < k; first += depth) {
         const tk_record *record = records + first / depth * stride;
         const int n = TK_MIN(depth, k - first);
-        if (!(format == TK_INPUT_SHIFTED   ? is_shifted(record, n)
-              : format == TK_INPUT_BOUNDED ? is_bounded(record)
-                                           : is_wide(record, n)))
+        if (!(format == TK_INPUT_SHIFTED ? is_shifted(record, n)
+              : tk_input_bound(format)   ? is_bounded(record, tk_input_bound(format))
+                                         : is_wide(record, n)))
             return fail(c, "the record of input %d breaks its format", first);
         /* Half a step, and three float roundings of a code of up to 2^15. */
         for (int i = first; i < first + n; i++)
@@ -99,7 +99,7 @@ static bool meets_definition(const check *c, tk_input_format format, const float
 
 bool check_quantize(check *c, int format)
 {
-    const bool per_slab = tk_input_is_per_slab(format) || format == TK_INPUT_BOUNDED;
+    const bool per_slab = tk_input_is_per_slab(format) || tk_input_bound(format);
     const bool has_reference = tk_kernels_ref.quantize[format];
     const int step = per_slab ? TK_SLAB : format == TK_INPUT_WIDE ? 1 : TK_GROUP;
     const int k = c->timing ? 8192 : step * tk_random_int(&c->random, 1, 1024 / step);

@@ -29,6 +29,7 @@ static const struct {
               {"quantize_per_slab_paired", check_quantize, TK_INPUT_PER_SLAB_PAIRED},
               {"quantize_shifted", check_quantize, TK_INPUT_SHIFTED},
               {"quantize_bounded", check_quantize, TK_INPUT_BOUNDED},
+              {"quantize_tight", check_quantize, TK_INPUT_TIGHT},
               {"quantize_wide", check_quantize, TK_INPUT_WIDE},
               {"add", check_combine, COMBINE_ADD},
               {"blend", check_combine, COMBINE_BLEND},

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "acme/tiny"
-F32, IQ2_XXS = 0, 16
+F32, TQ2_0 = 0, 35
 Request = namedtuple("Request", "path file range authorization")
 
 

@@ -14,14 +14,14 @@ import unittest
 from pathlib import Path
 
 from harness import LLAMA, MODELS, ROOT, TROIKA, capped
-from mock_hub import IQ2_XXS, REPO, Hub, digest, gguf
+from mock_hub import REPO, TQ2_0, Hub, digest, gguf
 
 PULL = [TROIKA, "pull"]
 RESOLVE = [Path(os.environ.get("TROIKA_PROBES", ROOT / "build/tests")).resolve() / "hub_resolve"]
 
 NAME = "tiny-Q4_K_M.gguf"
 MODEL = LLAMA.read_bytes() + random.Random(0).randbytes(1 << 17)
-WONT_RUN = gguf(IQ2_XXS)
+WONT_RUN = gguf(TQ2_0)
 HEADER_RANGE = "bytes=0-65535"
 TOKEN = "hf_secretsecret"
 SIDE_FILES = "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"
@@ -219,15 +219,15 @@ class Quants(HubTest):
         self.refused("lacks the part tiny-00002-of-00003.gguf")
 
     def test_a_refusal_names_a_quant_whose_header_was_checked(self):
-        self.hub.files = {"t-IQ2_XXS.gguf": WONT_RUN, "t-Q4_K_M.gguf": WONT_RUN, "t-Q8_0.gguf": MODEL}
-        self.refused(f"has IQ2_XXS tensors, which troika does not run; {REPO}:Q8_0 will run", f"{REPO}:iq2_xxs")
+        self.hub.files = {"t-TQ2_0.gguf": WONT_RUN, "t-Q4_K_M.gguf": WONT_RUN, "t-Q8_0.gguf": MODEL}
+        self.refused(f"has TQ2_0 tensors, which troika does not run; {REPO}:Q8_0 will run", f"{REPO}:tq2_0")
         self.assertEqual(self.hub.downloaded(), set())
         self.assertEqual(self.pull().name, "t-Q8_0.gguf")
         self.assertEqual(self.hub.downloaded(), {"t-Q8_0.gguf"})
 
     def test_the_header_of_every_part_is_checked(self):
-        self.hub.files = {**split("tiny"), "tiny-00002-of-00003.gguf": gguf(IQ2_XXS, part=1, parts=3)}
-        self.assertIn("no other quant", self.refused("00002-of-00003.gguf has IQ2_XXS"))
+        self.hub.files = {**split("tiny"), "tiny-00002-of-00003.gguf": gguf(TQ2_0, part=1, parts=3)}
+        self.assertIn("no other quant", self.refused("00002-of-00003.gguf has TQ2_0"))
         self.assertEqual(self.hub.ranges("tiny-00002-of-00003.gguf"), [HEADER_RANGE])
 
     def test_an_architecture_is_refused_after_a_long_header(self):
@@ -588,7 +588,7 @@ class Caches(HubTest):
 
     def test_other_branches_and_quants_that_will_not_run_are_passed_over(self):
         self.shared({NAME: gguf(seed=1)}, commit="c" * 40)
-        self.shared({"tiny-IQ2_XXS.gguf": WONT_RUN})
+        self.shared({"tiny-TQ2_0.gguf": WONT_RUN})
         self.assert_model(self.resolve())
 
     def test_the_first_releases_downloads_still_serve(self):
@@ -651,7 +651,7 @@ class Limits(HubTest):
         self.assertEqual(self.hub.ranges(NAME), [HEADER_RANGE])
 
     def test_quants_tried(self):
-        self.hub.files = {f"{number:02}-Q4_0.gguf": gguf(IQ2_XXS, data_bytes=1024) for number in range(12)}
+        self.hub.files = {f"{number:02}-Q4_0.gguf": gguf(TQ2_0, data_bytes=1024) for number in range(12)}
         self.hub.files["tiny-Q8_0.gguf"] = MODEL
         self.refused("no other quant")
         del self.hub.files["00-Q4_0.gguf"]

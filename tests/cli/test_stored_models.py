@@ -5,7 +5,7 @@ import random
 import shutil
 
 from harness import LLAMA, MODELS, ROOT
-from mock_hub import IQ2_XXS, REPO, Hub, gguf
+from mock_hub import REPO, TQ2_0, Hub, gguf
 from mock_registry import Registry, sha256, write_model
 from serving import CHAT, HELLO, KEY, wait_for
 from serving_models import ModelsTest, loaded
@@ -197,7 +197,7 @@ class Pulling(StoreTest):
         self.assertEqual((self.registry.requests, self.hub.requests), ([], []))
 
     def test_a_model_that_will_not_run_is_refused_from_its_header(self):
-        for weights, pattern in [(gguf(IQ2_XXS), "IQ2_XXS"), (gguf(architecture="mamba9"), "mamba9")]:
+        for weights, pattern in [(gguf(TQ2_0), "TQ2_0"), (gguf(architecture="mamba9"), "mamba9")]:
             self.registry.publish("library/bad/v1", weights)
             self.fails(pattern, "pull", "bad:v1")
             self.assertEqual(self.registry.ranges(weights), ["bytes=0-65535"])

@@ -10,23 +10,30 @@
 #include "support/gguf_writer.h"
 #include "support/test.h"
 
-enum { LAYERS = 3, WIDTH = 256, FFN = 512, HEADS = 4, KV_HEADS = 2, KV_WIDTH = WIDTH / HEADS * KV_HEADS };
+enum { WIDTH = 256, FFN = 512, HEADS = 4, KV_HEADS = 2, KV_WIDTH = WIDTH / HEADS * KV_HEADS };
 
 /* Each type's number in GGUF, and a scale that gives its weights a deviation near 0.05. */
-static const struct {
+typedef struct {
     tk_type type;
     uint32_t id;
     float scale;
-} types[] = {
+} weight_type;
+
+static const weight_type usual_types[] = {
     {TK_Q6_K, 14, 4e-5F}, {TK_Q4_K, 12, 2e-4F},   {TK_Q5_K, 13, 1e-4F},   {TK_Q8_0, 8, 7e-4F}, {TK_Q4_0, 2, 1e-2F},
     {TK_Q4_1, 3, 5e-3F},  {TK_Q5_0, 6, 5e-3F},    {TK_Q5_1, 7, 3e-3F},    {TK_F16, 1, 0.1F},   {TK_Q2_K, 10, 3e-3F},
     {TK_Q3_K, 11, 1e-3F}, {TK_IQ4_NL, 20, 7e-4F}, {TK_IQ4_XS, 23, 4e-5F}, {TK_BF16, 30, 0.1F}, {TK_F32, 0, 0.1F},
+};
+static const weight_type low_bit_types[] = {
+    {TK_IQ2_XS, 17, 2e-3F},  {TK_MXFP4, 39, 2e-2F},   {TK_IQ3_S, 21, 6e-4F}, {TK_IQ2_S, 22, 2e-3F},
+    {TK_IQ3_XXS, 18, 6e-4F}, {TK_IQ2_XXS, 16, 2e-3F}, {TK_IQ1_S, 19, 1e-2F}, {TK_IQ1_M, 29, 1e-2F},
 };
 
 typedef struct {
     tk_buffer header, data;
     tk_random random;
-    size_t n_matrices;
+    const weight_type *types; /* which the matrices take in turn */
+    size_t n_types, n_matrices;
 } writer;
 
 static void put_block(writer *w, tk_type type, float scale)
@@ -55,10 +62,9 @@ static void begin_tensor(writer *w, const char *prefix, const char *name, int k,
 
 static void put_matrix(writer *w, const char *prefix, const char *name, int k, int n)
 {
-    const size_t which = w->n_matrices++ % TK_COUNT(types);
-    begin_tensor(w, prefix, name, k, n, types[which].id);
-    for (int i = 0; i < k * n; i += tk_type_describe(types[which].type).block_inputs)
-        put_block(w, types[which].type, types[which].scale);
+    const weight_type chosen = w->types[w->n_matrices++ % w->n_types];
+    begin_tensor(w, prefix, name, k, n, chosen.id);
+    for (int i = 0; i < k * n; i += tk_type_describe(chosen.type).block_inputs) put_block(w, chosen.type, chosen.scale);
 }
 
 static void put_norm(writer *w, const char *prefix, const char *name)
@@ -67,15 +73,13 @@ static void put_norm(writer *w, const char *prefix, const char *name)
     for (int i = 0; i < WIDTH; i++) gguf_put(&w->data, tk_float_bits(0.5F + (float)tk_random_unit(&w->random)), 4);
 }
 
-const char *random_model_path(void)
+static const char *write_model(const char *name, const weight_type *types, size_t n_types, int n_layers)
 {
-    static char path[4096];
-    if (path[0]) return path;
-    writer w = {.random = {1}};
-    gguf_begin(&w.header, 2 + 9 * LAYERS, 8);
+    writer w = {.random = {1}, .types = types, .n_types = n_types};
+    gguf_begin(&w.header, 2 + 9 * n_layers, 8);
     gguf_put_key(&w.header, "general.architecture", GGUF_STRING);
     gguf_put_string(&w.header, "llama");
-    gguf_put_u32_key(&w.header, "llama.block_count", LAYERS);
+    gguf_put_u32_key(&w.header, "llama.block_count", n_layers);
     gguf_put_u32_key(&w.header, "llama.context_length", 4096);
     gguf_put_u32_key(&w.header, "llama.embedding_length", WIDTH);
     gguf_put_u32_key(&w.header, "llama.feed_forward_length", FFN);
@@ -86,7 +90,7 @@ const char *random_model_path(void)
 
     put_matrix(&w, "", "token_embd", WIDTH, RANDOM_MODEL_VOCAB);
     put_norm(&w, "", "output_norm");
-    for (int layer = 0; layer < LAYERS; layer++) {
+    for (int layer = 0; layer < n_layers; layer++) {
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%d.", layer);
         put_norm(&w, prefix, "attn_norm");
@@ -101,9 +105,25 @@ const char *random_model_path(void)
     }
     gguf_put_data(&w.header, 0, 0);
     tk_buffer_append(&w.header, w.data.data, w.data.size);
-    snprintf(path, sizeof path, "%s", scratch_write("random-model.gguf", w.header.data, w.header.size));
+    const char *path = scratch_write(name, w.header.data, w.header.size);
     tk_buffer_free(&w.header);
     tk_buffer_free(&w.data);
+    return path;
+}
+
+const char *random_model_path(void)
+{
+    static char path[4096];
+    if (!path[0])
+        snprintf(path, sizeof path, "%s", write_model("random-model.gguf", usual_types, TK_COUNT(usual_types), 3));
+    return path;
+}
+
+const char *low_bit_model_path(void)
+{
+    static char path[4096];
+    if (!path[0])
+        snprintf(path, sizeof path, "%s", write_model("low-bit-model.gguf", low_bit_types, TK_COUNT(low_bit_types), 1));
     return path;
 }
 

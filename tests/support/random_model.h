@@ -1,4 +1,4 @@
-/* A llama model large enough to have several slabs, tiles and pages, with seeded weights in every tensor type. */
+/* A llama model large enough to have several slabs, tiles and pages, with seeded weights in many tensor types. */
 #ifndef TK_RANDOM_MODEL_H
 #define TK_RANDOM_MODEL_H
 
@@ -8,6 +8,9 @@ enum { RANDOM_MODEL_VOCAB = 301 };
 
 /* The path of its GGUF file, which is written on first use. */
 const char *random_model_path(void);
+
+/* The same for one layer in the types that it lacks: MXFP4 and those with a codebook. */
+const char *low_bit_model_path(void);
 
 typedef struct {
     tk_model_file *model_file;

@@ -93,6 +93,27 @@ static void quantised_weights_are_the_nearest_steps(void **state)
     }
 }
 
+/* The sums are the gguf package's, from tests/generate/blocks.py. */
+static void every_entry_of_the_codebooks_is_right(void **state)
+{
+    (void)state;
+    static const int64_t sums[] = {154272920, -590282348, 145731713, 12738593, 141527033, -32117411, -62062931};
+    for (tk_type type = TK_IQ3_S; type <= TK_IQ1_S; type++) {
+        uint32_t random = 1;
+        int64_t sum = 0;
+        for (int first = 0; first < 2048 * TK_SLAB; first += TK_SLAB) {
+            uint8_t block[TK_MAX_BLOCK_BYTES];
+            float weights[TK_SLAB];
+            for (int i = 0; i < tk_type_describe(type).block_bytes; i++)
+                block[i] = (uint8_t)((random *= 1664525) >> 24);
+            tk_block_set_scale(type, block, 8);
+            tk_row_to_float(type, block, TK_SLAB, weights);
+            for (int i = 0; i < TK_SLAB; i++) sum += (int64_t)weights[i] * ((first + i) % 1021 + 1);
+        }
+        assert_int_equal(sum, sums[type - TK_IQ3_S]);
+    }
+}
+
 static void mxfp4_has_every_exponent(void **state)
 {
     (void)state;
@@ -122,6 +143,7 @@ int main(void)
         cmocka_unit_test(every_type_decodes_exactly),
         cmocka_unit_test(the_reference_multiplies_the_files_weights),
         cmocka_unit_test(quantised_weights_are_the_nearest_steps),
+        cmocka_unit_test(every_entry_of_the_codebooks_is_right),
         cmocka_unit_test(mxfp4_has_every_exponent),
         cmocka_unit_test(every_half_survives_a_round_trip),
     };

@@ -529,7 +529,8 @@ static void refuses_bad_gguf_tensors(void **state)
     patch(&file, name, strlen(name) + sizeof(uint32_t) + 2 * sizeof(uint64_t), &q8_1, sizeof q8_1);
     assert_fails(load_file(&file), TK_UNSUPPORTED,
                  "tensor blk.0.attn_q.weight has type Q8_1: the supported types are F32, F16, BF16, Q4_0, Q4_1, Q5_0, "
-                 "Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4");
+                 "Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, "
+                 "IQ2_XXS, IQ1_M, IQ1_S");
 
     file = read_fixture("llama", ".gguf");
     patch(&file, "rope_freqs", 0, "rope_other", strlen("rope_other"));

@@ -117,9 +117,13 @@ static double distance(const answer *wanted, const float *logits)
 static void every_weight_type_and_architecture_is_near_the_cpu(void **state)
 {
     (void)state;
-    const char *paths[] = {random_model_path(),           FIXTURE("models/llama-bias.gguf"),
-                           FIXTURE("models/phi3-awq32"),  FIXTURE("models/qwen2-awq128"),
-                           FIXTURE("models/gemma3.gguf"), FIXTURE("models/qwen35moe.gguf")};
+    const char *paths[] = {random_model_path(),
+                           low_bit_model_path(),
+                           FIXTURE("models/llama-bias.gguf"),
+                           FIXTURE("models/phi3-awq32"),
+                           FIXTURE("models/qwen2-awq128"),
+                           FIXTURE("models/gemma3.gguf"),
+                           FIXTURE("models/qwen35moe.gguf")};
     for (size_t i = 0; i < TK_COUNT(paths); i++) {
         answer cpu = cpu_answer(paths[i], 20), npu = answer_of(load_on_npu(paths[i], "only:npu", 20), 20);
         const double found = distance(&cpu, npu.logits);

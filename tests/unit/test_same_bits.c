@@ -17,7 +17,7 @@ typedef struct {
     float *logits; /* from one thread and one micro-batch */
 } subject;
 
-static subject subjects[11];
+static subject subjects[12];
 
 static int set_up(void **state)
 {
@@ -33,6 +33,7 @@ static int set_up(void **state)
     subjects[8] = (subject){.path = FIXTURE("models/ministral3.gguf")};
     subjects[9] = (subject){.path = FIXTURE("models/lfm2moe.gguf")};
     subjects[10] = (subject){.path = FIXTURE("models/gpt-oss-mxfp4.gguf")};
+    subjects[11] = (subject){.path = low_bit_model_path()};
     for (subject *s = subjects; s < subjects + TK_COUNT(subjects); s++) {
         loaded_model model =
             load_model(s->path, (tk_engine_options){.threads = 1, .quant = s->quant, .cache_type = s->cache_type});

@@ -135,7 +135,8 @@ static void jobs_of_any_height_agree_with_the_cpu(void **state)
 static void any_gguf_runs_on_it(void **state)
 {
     (void)state;
-    const char *const paths[] = {random_model_path(), FIXTURE("models/qwen2.gguf"), FIXTURE("models/phi3.gguf")};
+    const char *const paths[] = {random_model_path(), low_bit_model_path(), FIXTURE("models/qwen2.gguf"),
+                                 FIXTURE("models/phi3.gguf")};
     for (size_t i = 0; i < TK_COUNT(paths); i++) {
         example e = example_of(paths[i], 40);
         set_fault("none", 0);

@@ -12,6 +12,14 @@
     X(F32, f32, 1, 4)         \
     X(F16, f16, 1, 2)         \
     X(BF16, bf16, 1, 2)
+#define TK_EACH_CODEBOOK_TYPE(X) \
+    X(IQ3_S, iq3_s, 256, 110)    \
+    X(IQ3_XXS, iq3_xxs, 256, 98) \
+    X(IQ2_S, iq2_s, 256, 82)     \
+    X(IQ2_XS, iq2_xs, 256, 74)   \
+    X(IQ2_XXS, iq2_xxs, 256, 66) \
+    X(IQ1_M, iq1_m, 256, 56)     \
+    X(IQ1_S, iq1_s, 256, 50)
 #define TK_EACH_QUANTIZED_TYPE(X) \
     X(Q4_0, q4_0, 32, 18)         \
     X(Q4_1, q4_1, 32, 20)         \
@@ -27,7 +35,8 @@
     X(IQ4_XS, iq4_xs, 256, 136)   \
     X(AWQ32, awq32, 32, 20)       \
     X(AWQ128, awq128, 128, 68)    \
-    X(MXFP4, mxfp4, 32, 17)
+    X(MXFP4, mxfp4, 32, 17)       \
+    TK_EACH_CODEBOOK_TYPE(X)
 #define TK_EACH_TYPE(X) TK_EACH_FLOAT_TYPE(X) TK_EACH_QUANTIZED_TYPE(X)
 
 typedef enum {
@@ -58,6 +67,11 @@ static inline __attribute__((always_inline)) tk_type_info tk_type_describe(tk_ty
 static inline bool tk_type_is_float(tk_type type)
 {
     return type <= TK_BF16;
+}
+
+static inline bool tk_type_has_codebook(tk_type type)
+{
+    return type >= TK_IQ3_S && type <= TK_IQ1_S;
 }
 
 static inline size_t tk_type_row_bytes(tk_type type, size_t inputs)

@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "kernel/kernels.h"
 #include "kernel/neon/primitives.h"
+#include "kernel/simd/decode.h"
 
 /* For types without sub-blocks, which keep their sums in registers all through a piece. The others take one slab. */
 enum { PIECE_SLABS = 2, LINE_BYTES = 64 };
@@ -45,8 +46,9 @@ TK_INLINE void for_each_piece(tk_type type, const tk_matmul *job, void (*multipl
             for (int panel = begin; panel < begin + span; panel++) {
                 const uint8_t *start = job->weights + begin * job->panel_bytes;
                 const uint8_t *weights = job->weights + panel * job->panel_bytes + tk_panel_bytes(type, first);
+                tk_expanded room;
                 multiply(&(piece){
-                    .weights = weights,
+                    .weights = expanded((packed){type, weights, 0}, &room).at,
                     .next = panel + 1 < begin + span    ? weights + job->panel_bytes
                             : first + depth < job->k    ? start + tk_panel_bytes(type, first + depth)
                             : panel + 1 < job->n_panels ? start + job->panel_bytes

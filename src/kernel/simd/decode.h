@@ -3,11 +3,30 @@
 #ifndef TK_SIMD_DECODE_H
 #define TK_SIMD_DECODE_H
 
+#include "kernel/codebook/codebook.h"
+
 typedef struct {
     tk_type type;
-    const uint8_t *at; /* a block of a panel */
+    const uint8_t *at; /* a block of a panel, or in a type with a codebook its tk_expanded */
     int column;        /* the panel's column in the first lane */
 } packed;
+
+/* Makes a slab readable. `room` must last from the panel's first vector of columns, which fills it, to the last. */
+TK_INLINE packed expanded(packed slab, tk_expanded *room)
+{
+    if (!tk_type_has_codebook(slab.type)) return slab;
+#if VECTOR_BYTES == 64
+    tk_expand_wide(slab.type, slab.at, room);
+#else
+    if (slab.column == 0) tk_expand(slab.type, slab.at, room);
+#endif
+    return (packed){slab.type, (const uint8_t *)room, slab.column};
+}
+
+TK_INLINE vu expanded_word(packed block, size_t field_at, int index)
+{
+    return vu_load(block.at + field_at + (index * TK_PANEL_COLUMNS + block.column) * sizeof(uint32_t));
+}
 
 TK_INLINE int groups_in_block(tk_type type)
 {
@@ -49,14 +68,20 @@ TK_INLINE int stored_zero(tk_type type)
     return tk_levels_of(type) ? 0 : tk_layout_of(type).zero;
 }
 
+TK_INLINE vu level_indices(packed b, int g, int quad)
+{
+    if (!tk_type_has_codebook(b.type))
+        return nibbles(b, b.type == TK_IQ4_XS ? 8 + 16 * g : tk_head_bytes(b.type), quad);
+    return byte_field(expanded_word(b, offsetof(tk_expanded, codes), 4 * g + quad / 2), quad % 2 * 4, 0, 4);
+}
+
 /* The codes of a type with levels, times `gain`. */
 TK_INLINE vu looked_up_codes(packed b, int g, int quad, int gain)
 {
     uint8_t table __attribute__((vector_size(16)));
     memcpy(&table, tk_levels_of(b.type), sizeof table);
     table = (table + (uint8_t)code_offset(b.type)) * (uint8_t)gain;
-    return byte_lookup((const int8_t *)&table,
-                       nibbles(b, b.type == TK_IQ4_XS ? 8 + 16 * g : tk_head_bytes(b.type), quad));
+    return byte_lookup((const int8_t *)&table, level_indices(b, g, quad));
 }
 
 TK_INLINE vu stored_codes(packed b, int g, int quad)
@@ -97,6 +122,8 @@ TK_INLINE vf mxfp4_scale(packed block)
 TK_INLINE vf decode_scale(packed slab, int group)
 {
     const packed block = block_of_group(slab, group);
+    if (tk_type_has_codebook(slab.type))
+        return vf_load_f16(((const tk_expanded *)slab.at)->scales + slab.column) * tk_codebook_unit(slab.type);
     return slab.type == TK_MXFP4 ? mxfp4_scale(block) : vf_load_f16(half(block, 0));
 }
 
@@ -118,6 +145,7 @@ TK_INLINE vu iq4_xs_scales(packed b, int four)
 /* In each lane's signed bytes, the scales of sub-blocks 4 * four onwards. */
 TK_INLINE vu decode_sub_scales(packed b, int four)
 {
+    if (tk_type_has_codebook(b.type)) return expanded_word(b, offsetof(tk_expanded, sub_scales), four);
     switch (b.type) {
     case TK_Q2_K: return byte_field(word(b, 4 * four), 0, 0, 4);
     case TK_Q3_K:

@@ -216,11 +216,11 @@ TK_INLINE const uint8_t *slab_at(tk_type type, const tk_matmul *job, int panel, 
     return beyond(is_own ? job->weights : job->next, offset + tk_panel_bytes(type, first_input));
 }
 
-TK_INLINE source packed_source(tk_type type, const tk_matmul *job, int column, int first_input)
+TK_INLINE source packed_source(tk_type type, const tk_matmul *job, int column, int first_input, tk_expanded *room)
 {
     const uint8_t *panel = job->weights + (size_t)column / TK_PANEL_COLUMNS * job->panel_bytes;
     const packed slab = {type, panel + tk_panel_bytes(type, first_input), (int)((size_t)column % TK_PANEL_COLUMNS)};
-    return (source){.type = type, .direct = true, .slab = slab};
+    return (source){.type = type, .direct = true, .slab = expanded(slab, room)};
 }
 
 TK_INLINE void unpack_group(source from, int group, strip *to, int v)
@@ -271,9 +271,10 @@ TK_INLINE void multiply_columns(tk_type type, const tk_matmul *job, int begin, i
         const bool is_last = first + TK_SLAB >= job->k;
         for (int column = begin; column < end; column += STRIP_COLUMNS) {
             strip weights;
+            tk_expanded room;
             const uint8_t *shares[STRIP_VECTORS];
             for (int v = 0; v < STRIP_VECTORS; v++) {
-                unpack(packed_source(type, job, column + v * LANES, first), n_groups, &weights, v);
+                unpack(packed_source(type, job, column + v * LANES, first, &room), n_groups, &weights, v);
                 const int later = column + v * LANES + (is_last ? end - begin : 0);
                 shares[v] = beyond(slab_at(type, job, later / TK_PANEL_COLUMNS, is_last ? 0 : first + TK_SLAB),
                                    (size_t)(later % TK_PANEL_COLUMNS / LANES) * share_bytes);
@@ -297,8 +298,9 @@ TK_INLINE void multiply_token(tk_type type, const tk_matmul *job)
     for (int begin = 0; begin < job->n_panels * TK_PANEL_COLUMNS; begin += TK_PANEL_COLUMNS)
         for (int first = 0; first < job->k; first += TK_SLAB) {
             const tk_record *records = (const tk_record *)job->inputs + first / TK_SLAB * job->input_stride;
+            tk_expanded room;
             for (int column = begin; column < begin + TK_PANEL_COLUMNS; column += LANES) {
-                source from = packed_source(type, job, column, first);
+                source from = packed_source(type, job, column, first, &room);
                 from.ahead = slab_at(type, job, panel_ahead, slab_ahead * TK_SLAB);
                 add_tile(from, 1, records, TK_MIN(TK_SLAB, job->k - first) / TK_GROUP, job->out + column, 0);
             }

@@ -15,5 +15,5 @@
 #define OWN_MATMULS
 #define WIDE_ATTENTION (&wide_attention)
 #define FORMAT_OF format_of
-#define EACH_FORMAT(X) X(SHIFTED, shifted) X(BOUNDED, bounded) X(WIDE, wide)
+#define EACH_FORMAT(X) X(SHIFTED, shifted) X(BOUNDED, bounded) X(TIGHT, tight) X(WIDE, wide)
 #include "kernel/simd/all.h"

@@ -1,4 +1,4 @@
-/* Weights with an integer scale for each sub-block, times TK_INPUT_BOUNDED.
+/* Weights with an integer scale for each sub-block, times TK_INPUT_BOUNDED or TK_INPUT_TIGHT.
  *
  * The bound keeps the products of a run of inputs within 16 bits. So the sums of two runs share a lane, and one dot
  * product of words scales both and adds them to the total. */
@@ -90,7 +90,7 @@ TK_INLINE void multiply_bounded(tile t)
     const tk_block_layout layout = tk_layout_of(t.type);
     vi totals[MOST_ROWS][STRIP_VECTORS];
     EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
-    if (t.direct) {
+    if (t.direct && !tk_type_has_codebook(t.type)) {
         UNROLL
         for (int pair = 0; pair < pairs_of_runs(t.type); pair++) add_pair_of_runs(t, pair, totals);
     } else {

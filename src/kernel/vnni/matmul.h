@@ -22,7 +22,8 @@ enum { IS_ROLLED = false };
 TK_INLINE int rows_in_strip_tile(tk_type type)
 {
     switch (format_of(type)) {
-    case TK_INPUT_BOUNDED: return VECTOR_REGISTERS == 32 ? 4 : 3;
+    case TK_INPUT_BOUNDED:
+    case TK_INPUT_TIGHT: return VECTOR_REGISTERS == 32 ? 4 : 3;
     case TK_INPUT_WIDE: return VECTOR_REGISTERS == 32 ? 8 : 6;
     default: return 6;
     }
@@ -42,7 +43,7 @@ TK_INLINE void multiply(tile t, int rows, int first_row)
     t.out += first_row * t.out_stride;
     if (format_of(t.type) == TK_INPUT_SHIFTED)
         multiply_shifted(t);
-    else if (format_of(t.type) == TK_INPUT_BOUNDED)
+    else if (tk_input_bound(format_of(t.type)))
         multiply_bounded(t);
     else
         multiply_wide(t);
@@ -112,8 +113,10 @@ TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
             const uint8_t *ahead = slab_at(type, job, panel_ahead, slab_ahead);
+            tk_expanded room;
             for (int v = 0; v < PANEL_VECTORS; v++) {
                 tile t = direct_tile(type, job, panel * TK_PANEL_COLUMNS + v * LANES, slab);
+                t.slab = expanded(t.slab, &room);
                 t.ahead = &ahead;
                 t.ahead_step = (size_t)step;
                 multiply_direct_rows(t, job->m);
@@ -128,7 +131,7 @@ TK_INLINE void unpack(tile t, strip *to, int v)
 {
     if (format_of(t.type) == TK_INPUT_SHIFTED)
         unpack_shifted(t, to, v);
-    else if (format_of(t.type) == TK_INPUT_BOUNDED)
+    else if (tk_input_bound(format_of(t.type)))
         unpack_bounded(t, to, v);
     else
         unpack_wide(t, to, v);
@@ -183,9 +186,12 @@ TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, 
         for (int column = 0; column < n; column += STRIP_COLUMNS) {
             const bool is_last = slab + 1 == n_slabs;
             strip weights;
+            tk_expanded room;
             const uint8_t *ahead[STRIP_VECTORS];
             for (int v = 0; v < STRIP_VECTORS; v++) {
-                unpack(direct_tile(type, job, column + v * LANES, slab), &weights, v);
+                tile from = direct_tile(type, job, column + v * LANES, slab);
+                from.slab = expanded(from.slab, &room);
+                unpack(from, &weights, v);
                 const int vector = (column + (is_last ? n : 0)) / LANES + v;
                 ahead[v] = beyond(slab_at(type, job, vector / PANEL_VECTORS, is_last ? 0 : slab + 1),
                                   (size_t)(vector % PANEL_VECTORS) * vector_bytes);

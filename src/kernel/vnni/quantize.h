@@ -76,8 +76,9 @@ TK_INLINE void make_shifted_record(const float *in, tk_record *record)
     record->shifted.scale = largest / 127;
 }
 
-/* The bound is seldom what sets the scale: the magnitudes of 16 inputs must average half of the slab's largest. */
-TK_INLINE void make_bounded_record(const float *in, tk_record *record)
+/* The bound sets the scale only where the magnitudes of 16 inputs average half of the slab's largest, or with the tight
+ * one three eighths. */
+TK_INLINE void make_bounded_record(const float *in, int bound, tk_record *record)
 {
     vi work[SLAB_VECTORS], top = vi_splat(0);
     UNROLL
@@ -87,7 +88,7 @@ TK_INLINE void make_bounded_record(const float *in, tk_record *record)
     }
     reduce_runs(FLOAT_SUM, work, SLAB_VECTORS, 16);
     /* Rounding adds up to a half to each of the 16. */
-    for (int v = 0; v < 16 / LANES; v++) top = vi_max(top, magnitude((vf)work[v] * (127.0F / (TK_BOUNDED_SUM - 8))));
+    for (int v = 0; v < 16 / LANES; v++) top = vi_max(top, magnitude((vf)work[v] * (127.0F / (float)(bound - 8))));
     const float largest = tk_float_from_bits((uint32_t)vi_largest(top)), gain = tk_input_gain(largest);
     round_slab(in, &gain, 0, record, work);
 
@@ -135,8 +136,8 @@ TK_INLINE void quantize(tk_input_format format, const float *in, int k, tk_recor
         }
         if (format == TK_INPUT_SHIFTED)
             make_shifted_record(slab, record);
-        else if (format == TK_INPUT_BOUNDED)
-            make_bounded_record(slab, record);
+        else if (tk_input_bound(format))
+            make_bounded_record(slab, tk_input_bound(format), record);
         else
             make_wide_record(slab, record);
     }

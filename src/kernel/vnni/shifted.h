@@ -27,6 +27,8 @@ TK_INLINE vu shifted_codes(tile t, int group, int quad, int v)
 TK_INLINE vf shifted_scale(tile t, int group, int v)
 {
     if (!t.direct) return t.strip->scales[group][v];
+    if (tk_type_has_codebook(t.type))
+        return decode_scale(t.slab, 0) * vf_from((vi)(decode_sub_scales(t.slab, group / 4) >> group % 4 * 8 & 255));
     if (t.type != TK_IQ4_XS) return decode_scale(t.slab, group);
     const vu low = word(t.slab, 4) >> 4 * group & 15, high = vu_load_halves(half(t.slab, 1)) >> 2 * group & 3;
     return decode_scale(t.slab, 0) * vf_from((vi)(low | high << 4) - 32);

@@ -67,6 +67,8 @@ TK_INLINE tk_input_format format_of(tk_type type)
 {
     const tk_block_layout layout = tk_layout_of(type);
     if (tk_type_is_float(type)) return type == TK_F32 ? TK_INPUT_FLOAT : TK_INPUT_WIDE;
+    if (tk_type_has_codebook(type))
+        return layout.sub_block == TK_GROUP ? TK_INPUT_SHIFTED : type == TK_IQ1_M ? TK_INPUT_BOUNDED : TK_INPUT_TIGHT;
     return layout.sub_block && layout.largest_code < 64 ? TK_INPUT_BOUNDED : TK_INPUT_SHIFTED;
 }
 
