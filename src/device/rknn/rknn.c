@@ -8,12 +8,12 @@
 #include "file/store/home.h"
 #include "plan/cost/profile_file.h"
 
-/* Until it is calibrated, every chip is guessed to be as fast as the RK3588. */
+/* Until it is calibrated, a chip without a profile is guessed to be as fast as the RK3588. */
 static tk_status estimate(const tk_rknn_chip *chip, tk_device_profile *out, tk_error *err)
 {
-    tk_profile rk3588;
-    TK_TRY(tk_profile_find("rk3588", &rk3588, err));
-    *out = rk3588.devices[1];
+    tk_profile built_in;
+    TK_TRY(tk_profile_find(chip == tk_rknn_chip_named("rk3576") ? "rk3576" : "rk3588", &built_in, err));
+    *out = built_in.devices[1];
     tk_rknn_declare(chip, out);
     return TK_OK;
 }
