@@ -51,39 +51,38 @@ TK_INLINE __m512i four_fields(tk_type type, const uint8_t *packed, tk_fields fie
                                              _mm512_loadu_si512(packed + places[2].word_at));
 }
 
-/* The two planes of entries 4 * first_four onwards. */
+/* The two planes of entries 4 * first_four onwards. Each byte starts as its index, which its part replaces. */
 TK_INLINE void look_up(tk_type type, const uint8_t *packed, int first_four, __m512i found[BATCH][2])
 {
     const tk_codebook_fields f = tk_fields_of(type);
     const int size = 256 << f.high.width;
-    __m512i lows[BATCH], parts[BATCH]; /* a part's number has its lowest bit on top, where the index has that */
+    __m512i parts[BATCH]; /* a part's number has its lowest bit on top, where the index has that */
     TK_UNROLL
     for (int b = 0; b < BATCH; b++) {
-        lows[b] = four_fields(type, packed, f.low, first_four + b);
-        const __m512i high = f.high.width ? four_fields(type, packed, f.high, first_four + b) : lows[b];
-        parts[b] = select_bits(0x80808080, lows[b], high) & _mm512_set1_epi8((char)(127 + (1 << f.high.width)));
+        const __m512i low = found[b][0] = found[b][1] = four_fields(type, packed, f.low, first_four + b);
+        const __m512i high = f.high.width ? four_fields(type, packed, f.high, first_four + b) : low;
+        parts[b] = select_bits(0x80808080, low, high) & _mm512_set1_epi8((char)(127 + (1 << f.high.width)));
     }
     const uint8_t *table = planes[type];
     __asm__ volatile("" : "+r"(table)); /* or the compiler keeps each batch's loads on the stack for the next */
+    __m512i number = _mm512_setzero_si512();
     TK_UNROLL
-    for (int part = 0; part < size / PART_ENTRIES; part++) {
+    for (int part = 0; part < size / PART_ENTRIES; part++, table += PART_ENTRIES) {
         __m512i halves[2][2];
         TK_UNROLL
-        for (int i = 0; i < 4; i++) {
-            halves[i / 2][i % 2] = _mm512_load_si512(table + i / 2 * size + part * PART_ENTRIES + i % 2 * 64);
-            __asm__ volatile("" : "+v"(halves[i / 2][i % 2]));
-        }
+        for (int i = 0; i < 4; i++) halves[i / 2][i % 2] = _mm512_load_si512(table + i / 2 * size + i % 2 * 64);
+        __asm__ volatile("" : "+v"(number)); /* and likewise these constants */
         TK_UNROLL
         for (int b = 0; b < BATCH; b++) {
-            const __mmask64 is_here =
-                _mm512_cmpeq_epi8_mask(parts[b], _mm512_set1_epi8((char)(part % 2 << 7 | part / 2)));
+            const __mmask64 is_here = _mm512_cmpeq_epi8_mask(parts[b], number);
             TK_UNROLL
             for (int plane = 0; plane < 2; plane++) {
-                const __m512i bytes = _mm512_permutex2var_epi8(halves[plane][0], lows[b], halves[plane][1]);
-                found[b][plane] = part ? _mm512_mask_mov_epi8(found[b][plane], is_here, bytes) : bytes;
+                found[b][plane] =
+                    _mm512_mask2_permutex2var_epi8(halves[plane][0], found[b][plane], is_here, halves[plane][1]);
                 __asm__ volatile("" : "+v"(found[b][plane]));
             }
         }
+        number = _mm512_add_epi8(number, _mm512_set1_epi8((char)(128 + part % 2)));
     }
 }
 
