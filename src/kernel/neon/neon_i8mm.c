@@ -1,5 +1,6 @@
 /* The kernels for NEON with the 8-bit matrix extension. Its instruction multiplies two tokens by two columns over 8
  * inputs, so floats and single tokens are left to the dot-product table. */
+#include "kernel/kernels.h"
 #include "kernel/neon/dot_product.h"
 #include "kernel/neon/products.h"
 
