@@ -124,16 +124,29 @@ def test_fixture_converted(name, converted_fixtures):
     assert_matches_transformers(converted_fixtures / f"{name}.gguf", folder, tokens, tolerance)
 
 
+def steps(inputs, kind):
+    """The step of each 8-bit input, in the formats of src/kernel/layout.h."""
+    size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]
+
+    def largest(values, size):
+        return values.unflatten(-1, (-1, size)).abs().amax(-1).repeat_interleave(size, -1) / 127
+
+    def sums(values, size):
+        return values.unflatten(-1, (-1, size)).sum(-1).repeat_interleave(size, -1)
+
+    if "vnni" not in os.environ.get("TROIKA_KERNELS", Path("/proc/cpuinfo").read_text()):
+        is_paired = kind in ("Q8_0", "IQ4_NL", "IQ4_XS")
+        return largest(inputs, size).maximum(largest(sums(inputs, 2), size) * is_paired)
+    if bound := 762 if kind in ("IQ2_XS", "IQ2_S") else 1023 if kind.endswith("_K") or kind == "IQ1_M" else 0:
+        return largest(inputs, 256).maximum(largest(sums(inputs.abs(), 16), 256) * 127 / (bound - 8))
+    return largest(inputs, 256) / 2 ** (largest(inputs, 256) / largest(inputs, 32)).log2().floor()
+
+
 def round_inputs(module, kind):
-    """Makes a matmul round its input to 8 bits, with a scale for each block of the weights' type."""
+    """Makes a matmul round its input to 8 bits, as troika does for the weights' type."""
 
     def hook(_, inputs):
-        groups = inputs[0].unflatten(-1, (-1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]))
-        bounded = groups
-        if kind in ("Q8_0", "IQ4_NL", "IQ4_XS"):  # each pair's sum must fit too: see src/kernel/layout.h
-            bounded = torch.cat([groups, groups[..., 0::2] + groups[..., 1::2]], -1)
-        scales = bounded.abs().amax(-1, keepdim=True) / 127
-        return ((groups / scales).round() * scales).flatten(-2)
+        return (inputs[0] / steps(inputs[0], kind)).round() * steps(inputs[0], kind)
 
     module.register_forward_pre_hook(hook)
 
@@ -174,6 +187,25 @@ def test_quantized_types(kinds, tmp_path):
     error, rounding = (np.linalg.norm(values - expected) / np.linalg.norm(expected) for values in (found, rounded))
     print(f"relative error {error:.2%}; 8-bit activations move transformers by {rounding:.2%}")
     assert error < 1.25 * rounding
+
+
+@pytest.mark.parametrize("kind", ["MXFP4", *blocks.CODEBOOK_TYPES])
+def test_quantized_experts(kind, tmp_path):
+    """Against the gguf package's values in a file of floats. Tokens take every expert, as in test_awq_experts."""
+    rng = np.random.default_rng(4)
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 256, "num_experts": 4, "num_experts_per_tok": 4}
+    model = models.create(model_specs.text("qwen3_moe", **sizes))
+    models.randomize(model, rng)
+    stored, plain = {}, {}
+    for name, values in model_gguf.converted_weights(model):
+        if values.ndim == 3:
+            data, weights = random_matrix(rng, kind, torch.tensor(values))
+            stored[name], plain[name] = (kind, data.reshape(*values.shape[:2], -1)), ("F32", weights.numpy())
+    assert stored
+    model_gguf.write(model, tmp_path / "stored.gguf", blocks=stored)
+    model_gguf.write(model, tmp_path / "plain.gguf", blocks=plain)
+    found, expected = (troika(tmp_path / name, models.TOKENS) for name in ("stored.gguf", "plain.gguf"))
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("key_size", "value_size", "taps"), [(6, 40, 2), (40, 7, 5)])
