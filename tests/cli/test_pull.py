@@ -181,7 +181,7 @@ class Names(HubTest):
 
 class Quants(HubTest):
     def test_the_default_follows_the_order(self):
-        order = ["Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0", "BF16", "Q2_K", "plain"]
+        order = ["Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0", "BF16", "Q2_K", "IQ3_S", "IQ1_M", "plain"]
         for start, label in enumerate(order):
             self.hub.files = {f"tiny.{other}.gguf": MODEL for other in order[start:]}
             self.hub.files.update({"mmproj-Q4_K_M.gguf": MODEL, "imatrix.gguf": MODEL})

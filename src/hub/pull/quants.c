@@ -10,9 +10,10 @@
 
 /* Four bits first, then more, then fewer, then none. Other labels follow these. */
 static const char *const preferred[] = {
-    "Q4_K_M", "Q4_K",   "Q4_K_S", "Q4_K_L", "Q4_K_XL", "Q4_0", "IQ4_NL", "IQ4_XS", "Q4_1",
-    "Q5_K_M", "Q5_K",   "Q5_K_S", "Q5_0",   "Q5_1",    "Q6_K", "Q8_0",   "Q3_K_L", "Q3_K_M",
-    "Q3_K",   "Q3_K_S", "F16",    "FP16",   "BF16",    "F32",  "FP32",   "Q2_K",
+    "Q4_K_M",  "Q4_K",   "Q4_K_S", "Q4_K_L", "Q4_K_XL", "Q4_0",  "IQ4_NL", "IQ4_XS", "Q4_1",  "Q5_K_M",
+    "Q5_K",    "Q5_K_S", "Q5_0",   "Q5_1",   "Q6_K",    "Q8_0",  "Q3_K_L", "Q3_K_M", "Q3_K",  "Q3_K_S",
+    "F16",     "FP16",   "BF16",   "F32",    "FP32",    "Q2_K",  "MXFP4",  "IQ3_M",  "IQ3_S", "IQ3_XS",
+    "IQ3_XXS", "IQ2_M",  "IQ2_S",  "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S",
 };
 
 static size_t word_bytes(const char *text)
