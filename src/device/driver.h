@@ -9,6 +9,7 @@ typedef struct {
     /* What it takes, and a cautious guess at its speed, until it is calibrated. The name is filled in afterwards. */
     tk_device_profile estimate;
     char description[160]; /* the chip and its driver's version; stored profiles are found again by this */
+    char note[160];        /* a limit that the user should know of; or empty */
 } tk_driver_found;
 
 typedef struct {

@@ -58,4 +58,10 @@ tk_status tk_host_replace_workspace(tk_host *host, tk_error *err);
 tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,
                         tk_error *err);
 
+/* choices.c. Fills a micro-batch's routing from the choices that its TK_OP_ROUTE has left in the workspace. */
+void tk_host_fill_routing(const tk_host *host, const tk_micro_batch *batch, const tk_op *route);
+
+/* Lists those choices in the routing's order, each as row * n_chosen + its place in the row. */
+void tk_host_order_choices(const tk_host *host, const tk_micro_batch *batch, int *order);
+
 #endif

@@ -99,14 +99,16 @@ static bool may_still_write(const tk_engine *engine)
     return false;
 }
 
-/* A job that hangs in shared memory may wake at any time, and write the pass's activations and the pages of its new
- * tokens. Those pages get a holder that never lets go, so they are never reused, and a sequence copies one before it
- * adds to it. */
+/* A job that hangs in shared memory may wake at any time, and write the pass's activations, the next recurrent state
+ * and the pages of its new tokens. Those pages get a holder that never lets go, so they are never reused, and a
+ * sequence copies one before it adds to it. */
 static void leave_pages_to_hung_job(tk_engine *engine, const tk_pass *pass)
 {
     engine->has_hung_job = engine->needs_new_workspace = true;
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
         tk_sequence *sequence = input->sequence;
+        for (int i = 0; sequence->next_state && i < sequence->next_state->layout.n_pages; i++)
+            tk_kv_retain(sequence->next_state->pages[i]);
         for (int row = sequence->length / TK_PAGE_TOKENS; (size_t)row < sequence->kv.count; row++)
             for (int part = 0; part < tk_sequence_shape(sequence)->n_parts; part++)
                 tk_kv_retain(tk_sequence_row(sequence, row)[part]);

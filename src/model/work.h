@@ -67,14 +67,6 @@ static inline int tk_span_rows(const tk_span *span, const tk_op *op)
     return op->outputs_only ? span->n_outputs : span->length;
 }
 
-/* Attention both ways and copying out hidden rows have kernels on the CPU alone, so other devices decline them. */
-static inline bool tk_needs_cpu(const tk_micro_batch *batch, const tk_op *op)
-{
-    for (int i = 0; op->kind == TK_OP_ATTENTION && i < batch->n_spans; i++)
-        if (batch->spans[i].mask != TK_MASK_CAUSAL) return true;
-    return op->gives_hidden && batch->hidden;
-}
-
 typedef struct {
     int begin, end;
 } tk_range;

@@ -175,9 +175,7 @@ static void add_other(builder *b, const tk_micro_batch *batch, int op)
     const tk_work whole = tk_whole_work(graph->costs->model, batch, op);
     tk_task *first = &graph->tasks[graph->n_tasks];
     b->home = tk_placement_device(placement);
-    const bool is_declined = graph->costs->profile->devices[b->home].kind != TK_KIND_CPU &&
-                             tk_needs_cpu(batch, &graph->costs->model->ops[op]);
-    add_in_slices(b, is_declined ? 0 : b->home, &whole, placement->bubble_us * 1e-6);
+    add_in_slices(b, b->home, &whole, placement->bubble_us * 1e-6);
     end_phase(b);
 
     const int predecessor = b->micro_batch - graph->plan->in_flight;

@@ -74,11 +74,11 @@ class TuneTest(CommandTest):
         self.assertIsNone(self.json(*short, 0.01)[0]["path"])
         self.assertEqual([str(each) for each in (self.home / "plans").iterdir()], [path])
 
-    def test_a_q8_0_cache_keeps_attention_on_the_cpu(self):
+    def test_a_gpu_attends_over_a_q8_0_cache(self):
         trace = self.folder / "trace.json"
         self.bench(*CHIP, "--policy", "only:gpu", "--cache-type", "q8_0", "--trace", trace)
         events = [event["args"] for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
-        self.assertEqual({event["device"] for event in events if event["stage"] == "attention"}, {"cpu"})
+        self.assertEqual({event["device"] for event in events if event["stage"] == "attention"}, {"gpu"})
 
     def test_energy(self):
         self.tune()

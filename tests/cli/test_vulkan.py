@@ -1,20 +1,24 @@
 """The GPU, on Mesa's software driver. The stand-in loader makes that look like other GPUs, or fail.
 
-LAVAPIPE may name the manifest of another build of that driver."""
+LAVAPIPE may name the manifest of another build of that driver. LAVAPIPE_WITH_MATRICES names one that has cooperative
+matrices, as scripts/check-shaders does."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
-from harness import LLAMA, ROOT, TROIKA, CommandTest, capped
+from harness import LLAMA, MODELS, ROOT, TROIKA, CommandTest, capped
 
 BUILT = TROIKA.parent / "tests/stand_ins/vulkan"
 VULKAN = Path("/usr/share/vulkan")
 DRIVER = os.environ.get("LAVAPIPE") or next(iter(VULKAN.glob(f"icd.d/lvp_icd*{os.uname().machine}.json")), None)
 DRIVER = DRIVER or next(iter(VULKAN.glob("icd.d/lvp_icd.json")), None)
+WITH_MATRICES = os.environ.get("LAVAPIPE_WITH_MATRICES")
 BOTH = ("--devices", "cpu,gpu", "-t", 1)
 RUN = ("run", LLAMA, "THE SAME ANSWER FROM ANY DEVICES " * 2, "--raw", "--temp", 0, "-n", 4, "--ignore-eos")
 PATIENCE_S = 300  # the driver compiles each shader to machine code
@@ -65,6 +69,13 @@ class VulkanTest(CommandTest):
         self.assertTrue(0 < float(done.stdout) < tolerance, done.stdout)
         return done.stderr
 
+    def runs_alone(self, model, cache_type="f16", tolerance=3e-3):
+        """With the CPU's answers, no task left to the CPU, and one submission for a token."""
+        self.stand_in()
+        error, on_cpu, submissions = self.probe("alone", model, cache_type).stdout.split()
+        self.assertEqual((on_cpu, submissions), ("0", "1"))
+        self.assertTrue(0 < float(error) < tolerance, error)
+
     def reply(self, *options, **how):
         done = self.succeeds(*RUN, "--json", *options, timeout=PATIENCE_S, **how)
         return json.loads(done.stdout) | {"notes": done.stderr}
@@ -96,7 +107,7 @@ class Shaders(VulkanTest):
 
     def test_every_type_is_decoded(self):
         errors = self.check(1, "all")
-        self.assertGreaterEqual(len(errors), 17)
+        self.assertGreaterEqual(len(errors), 18)
         self.assertLess(max(errors.values()), 2e-5)
 
     def test_the_widest_matmul(self):
@@ -109,7 +120,74 @@ class Shaders(VulkanTest):
     def test_the_plain_path_and_the_other_operations(self):
         self.validate()
         self.environment["TROIKA_VULKAN_WITHOUT"] = "integer-dot,subgroups,import"
-        self.check(100, "Q4_K", "7x80")
+        self.check(100, "Q4_K", "7x80", "experts:Q4_K", "recurrent:24x40")
+
+    def test_a_real_gpus_tiles(self):
+        """A software driver gets only the smallest."""
+        self.stand_in(gpu="integrated")
+        self.assertLess(self.check(100, "Q4_0")["Q4_0"], 2e-5)
+
+    def test_operations_that_are_cut_into_parts(self):
+        lines = self.probe("parts", 100, "Q8_0", "experts:Q8_0", "7x80").stdout.splitlines()
+        self.assertEqual([float(line.split()[1]) < 1e-3 for line in lines], [True] * 3, lines)
+
+    def test_deep_attention_is_many_short_submissions(self):
+        """Whole, it would outlast the 2 s after which amdgpu resets the GPU."""
+        self.stand_in(fault="all", counts=self.folder / "counts")
+        self.probe("deep", 2048, 131072)
+        multiply_adds = 2048 * 131072 * 2 * 4096
+        self.assertTrue(1 <= int((self.folder / "counts").read_text().split()[0]) / (multiply_adds / 2e10) < 1.5)
+
+
+class Architectures(VulkanTest):
+    def test_every_one_runs_alone(self):
+        models = [*MODELS.glob("*.gguf"), *MODELS.with_name("embedders").glob("*.gguf")]
+        models = [
+            model for model in models if not any(word in model.name for word in ("-ollama", "-split", "reranker"))
+        ]
+        self.assertGreaterEqual(len(models), 25)
+        for model in sorted(models):
+            with self.subTest(model.name):
+                # The CPU rounds the activations of quantised weights to 8 bits.
+                self.runs_alone(model, tolerance=0.05 if "mxfp4" in model.name else 3e-3)
+
+    def test_a_q8_0_cache(self):
+        self.validate()
+        self.runs_alone(LLAMA, "q8_0", 0.02)
+
+    def test_on_copies(self):
+        self.validate()
+        self.environment["TROIKA_VULKAN_WITHOUT"] = "sharing"
+        for name in "qwen35moe", "gemma4":
+            with self.subTest(name):
+                self.runs_alone(MODELS / f"{name}.gguf")
+
+
+@unittest.skipUnless(WITH_MATRICES, "it needs a newer lavapipe, which scripts/check-shaders installs")
+class Matrices(VulkanTest):
+    def setUp(self):
+        super().setUp()
+        self.environment["VK_ICD_FILENAMES"] = WITH_MATRICES
+
+    def arithmetic(self):
+        [gpu] = (one for one in self.json("doctor", *BOTH)["findings"] if one["topic"] == "gpu")
+        return gpu["detail"].split(", ")[-2]
+
+    def test_they_are_used_only_where_they_are_fast(self):
+        self.assertEqual(self.arithmetic(), "cooperative matrices")
+        for make, is_fast in ("alchemist", False), ("xe2", True), ("rdna2", False), ("rdna3", True):
+            self.stand_in(make=make)
+            self.assertEqual(self.arithmetic() == "cooperative matrices", is_fast, make)
+
+    def test_every_tile(self):
+        self.stand_in(gpu="integrated")
+        errors = self.check(100, "Q4_0", "experts:Q4_0", "7x80", "2x512")
+        self.assertTrue(all(1e-4 < error < 5e-3 for error in errors.values()), errors)  # as halves round
+
+    def test_whole_models(self):
+        for model in MODELS / "qwen35moe.gguf", MODELS / "gemma3.gguf":
+            with self.subTest(model.name):
+                self.runs_alone(model, tolerance=0.01)
 
 
 class Placement(VulkanTest):
@@ -156,10 +234,12 @@ class Placement(VulkanTest):
         config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 128}))
         self.assertRegex(self.plans_agree(config.parent, 12), r"\A(the model was trained for 128 tokens.*\n)+\Z")
 
-    def test_random_plans_with_soft_caps_sinks_and_operations_that_it_declines(self):
-        for name in "gemma2", "gemma4", "ministral3", "lfm2", "gpt-oss":
-            with self.subTest(name):
-                self.assertEqual(self.plans_agree(LLAMA.with_name(f"{name}.gguf"), 6), "")
+    def test_random_plans_with_soft_caps_sinks_experts_and_recurrent_layers(self):
+        for without in "", "coherence":
+            self.environment["TROIKA_VULKAN_WITHOUT"] = without
+            for name in "gemma4", "lfm2moe", "gpt-oss", "qwen35moe":
+                with self.subTest(name, without=without):
+                    self.assertEqual(self.plans_agree(MODELS / f"{name}.gguf", 5), "")
 
     def test_random_plans_where_the_layers_differ_and_share_keys(self):
         layered = ROOT / "tests/fixtures/passes/layered.gguf"
@@ -171,15 +251,21 @@ class Placement(VulkanTest):
         self.stand_in(gpu="discrete", free=1_480_000)  # about 1 MB of buffers, and 233 kB for each layer
         self.assertRegex(self.plans_agree(LLAMA, 12), "room for 1 of the 2 layers")
 
-    def test_the_cpu_takes_what_the_gpu_does_not_know(self):
+    def test_an_integrated_gpu_shares_no_more_than_its_budget(self):
+        model = self.folder / "tiny.gguf"
+        subprocess.run([sys.executable, ROOT / "bench/make_shape_model.py", "tiny", "f16", model], check=True)
+        self.stand_in(gpu="integrated", free=27 * 2**20)
         self.probe("profile")
-        trace = self.folder / "trace.json"
-        self.reply(*BOTH, "--policy", "only:gpu", "--cache-type", "q8_0", "--trace", trace)
-        on_cpu = {task["name"] for task in tasks_in(trace) if task["args"]["device"] == "cpu"}
-        self.assertEqual(on_cpu, {"kv_write", "attention"})
-        operations = self.json("roofline", LLAMA.with_name("qwen3moe.gguf"), *BOTH)["operations"]
-        offered = {operation["name"] for operation in operations if "gpu" in operation["alone_ms"]}
-        self.assertEqual(offered & {"attn_q", "ffn_up_exps"}, {"attn_q"})
+        self.assertIn("it can share 27 MiB", self.succeeds("doctor", *BOTH).stdout)
+        options = ("-c", 4096, "--ubatch-size", 32, "-n", 2, "--policy", "only:gpu")
+        done = self.succeeds("run", model, "--raw", "a b", *BOTH, *options, timeout=PATIENCE_S)
+        self.assertRegex(done.stderr, "room for [1-3] of the 4 layers")
+
+    def test_amdgpus_limit_bounds_the_budget(self):
+        self.assertEqual(self.probe("budget", 9000, self.folder).stdout, "9000\n")
+        self.write("mem_info_gtt_total", "8000\n")
+        self.write("mem_info_gtt_used", "500\n")
+        self.assertEqual([self.probe("budget", heaps, self.folder).stdout for heaps in (9000, 70)], ["7500\n", "70\n"])
 
 
 class Failures(VulkanTest):
@@ -242,6 +328,16 @@ class Failures(VulkanTest):
         terminal.read_until("waiting for the GPU's shaders")
         terminal.read_until("planning by estimates")
         terminal.read_until("the gpu cannot be used: the time ran out")
+
+    def test_a_driver_that_flushes_subnormal_scales(self):
+        self.stand_in(fault="flush")
+        self.probe("profile")
+        quantised = ("--quant", "q8_0", "--policy", "only:gpu")
+        notes = self.reply(*BOTH, *quantised)["notes"]
+        self.assertEqual(
+            re.findall("goes on without (.*?): its results for (.*?) differ", notes),
+            [("subnormals", "subnormal scales")],
+        )
 
     def test_wrong_shaders_cost_speed_and_not_answers(self):
         self.stand_in(fault="subgroups")

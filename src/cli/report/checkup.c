@@ -171,6 +171,7 @@ static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_st
     add(c, tk_device_kind_name(driver->kind), state, "%s", status == TK_OK ? found.description : why.message);
     attach(c, "driver", json_string(driver->name));
     if (driver->caveat) attach(c, "caveat", json_string(driver->caveat));
+    if (status == TK_OK && *found.note) attach(c, "lines", json_pack("[s]", found.note));
     if (status != TK_OK && status != TK_NOT_FOUND) attach_quoted_fix(c, why.message);
     c->locks_memory |= driver->locks_memory && status != TK_NOT_FOUND;
     if (status != TK_OK || !start->kernels || depth == TK_CHECKUP_LOOK) return;

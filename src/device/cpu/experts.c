@@ -160,7 +160,7 @@ int tk_cpu_experts_step(tk_cpu *cpu, const tk_work *work, int n_whole)
         w.second = op + 1;
         w.combine = op + 2;
     }
-    tk_cpu_order_choices(cpu, cpu->experts.order);
+    tk_host_order_choices(cpu->host, cpu->batch, cpu->experts.order);
 
     /* An expert is cut only if it fills a wave, since each piece reads its weights again. */
     const tk_expert_routing *routing = cpu->batch->routing;

@@ -131,9 +131,6 @@ tk_cpu_conversions tk_cpu_take_conversions(const tk_cpu *cpu, const tk_work *wor
                                            tk_range *rows);
 void tk_cpu_convert_rows(const tk_cpu *cpu, tk_cpu_conversions conversions, tk_range rows, int thread);
 
-/* Lists the micro-batch's choices in its routing's order, each as row * n_chosen + its place in the row. */
-void tk_cpu_order_choices(const tk_cpu *cpu, int *order);
-
 void tk_cpu_lay_out_experts(tk_cpu *cpu, const tk_setup *setup, tk_region *memory);
 
 size_t tk_cpu_experts_scratch_bytes(void);

@@ -1,4 +1,4 @@
-/* Choosing each token's experts, and putting the choices in tk_expert_routing's order. */
+/* Choosing each token's experts. */
 #include <math.h>
 
 #include "device/cpu/internal.h"
@@ -64,38 +64,9 @@ static void choose_for_rows(void *context, int first, int end, int thread)
                                                                       tk_cpu_row_of(job->cpu, job->op->out, row));
 }
 
-static int expert_of(const tk_cpu *cpu, int choice)
-{
-    const int n = cpu->model->experts.n_chosen;
-    return (int)tk_cpu_row_of(cpu, TK_SLOT_CHOICES, choice / n)[n + choice % n];
-}
-
 void tk_cpu_route_step(tk_cpu *cpu, const tk_op *op)
 {
-    const tk_experts *experts = &cpu->model->experts;
     const int n_rows = tk_rows_for(cpu->batch, op);
     tk_pool_run(cpu->pool, n_rows, n_rows, choose_for_rows, &(route_job){cpu, op});
-
-    int counts[TK_MAX_EXPERTS] = {0};
-    for (int choice = 0; choice < n_rows * experts->n_chosen; choice++) counts[expert_of(cpu, choice)]++;
-    tk_expert_routing *routing = cpu->batch->routing;
-    routing->n_groups = 0;
-    for (int expert = 0; expert < experts->count; expert++) {
-        if (!counts[expert]) continue;
-        int place = routing->n_groups++;
-        for (; place > 0 && counts[routing->groups[place - 1].expert] < counts[expert]; place--)
-            routing->groups[place].expert = routing->groups[place - 1].expert;
-        routing->groups[place].expert = expert;
-    }
-    for (int i = 0, end = 0; i < routing->n_groups; i++)
-        routing->groups[i].end = end += counts[routing->groups[i].expert];
-}
-
-void tk_cpu_order_choices(const tk_cpu *cpu, int *order)
-{
-    const tk_expert_routing *routing = cpu->batch->routing;
-    int next[TK_MAX_EXPERTS], n_choices = 0;
-    for (int i = 0; i < routing->n_groups; n_choices = routing->groups[i++].end)
-        next[routing->groups[i].expert] = n_choices;
-    for (int choice = 0; choice < n_choices; choice++) order[next[expert_of(cpu, choice)]++] = choice;
+    tk_host_fill_routing(cpu->host, cpu->batch, op);
 }

@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "base/util.h"
-#include "device/vulkan/pipelines.h"
+#include "device/vulkan/shaders/interface.h"
 #include "file/store/home.h"
 
 enum { MOST_GPUS = 16, MOST_FAMILIES = 16, MOST_FRAGMENTS = 128, SHARED_BYTES = 32768 };
@@ -42,6 +42,7 @@ static const struct {
     {"import", VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME},
     {"coherence", NULL},
     {"sharing", NULL},
+    {"subnormals", NULL},
 };
 
 const char *tk_vk_ability_name(unsigned ability)
@@ -86,8 +87,13 @@ static void link_features(features *f, unsigned wanted)
     if (wanted & TK_VK_MATRICES) CHAIN(f->core, f->matrices);
 }
 
+/* The extensions that only tell something. */
+typedef struct {
+    bool budget, device_file;
+} telling;
+
 /* Starts the abilities off as those whose extensions the driver lists. */
-static tk_status list_extensions(const tk_vk_api *vk, tk_vk_adapter *a, bool *has_budget, tk_error *err)
+static tk_status list_extensions(const tk_vk_api *vk, tk_vk_adapter *a, telling *tells, tk_error *err)
 {
     uint32_t count = 0;
     vk->EnumerateDeviceExtensionProperties(a->handle, NULL, &count, NULL);
@@ -95,7 +101,8 @@ static tk_status list_extensions(const tk_vk_api *vk, tk_vk_adapter *a, bool *ha
     if (!all) return tk_fail_memory(err, "looking for a GPU");
     vk->EnumerateDeviceExtensionProperties(a->handle, NULL, &count, all);
     for (const VkExtensionProperties *each = all; each < all + count; each++) {
-        *has_budget |= strcmp(each->extensionName, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) == 0;
+        tells->budget |= strcmp(each->extensionName, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) == 0;
+        tells->device_file |= strcmp(each->extensionName, VK_EXT_PHYSICAL_DEVICE_DRM_EXTENSION_NAME) == 0;
         for (size_t i = 0; i < TK_COUNT(abilities); i++)
             if (abilities[i].extension && strcmp(each->extensionName, abilities[i].extension) == 0)
                 a->abilities |= 1U << i;
@@ -109,7 +116,7 @@ static void keep_if(tk_vk_adapter *a, unsigned ability, bool holds)
     if (!holds) a->abilities &= ~ability;
 }
 
-/* The largest product of halves into floats that divides gemm_matrix.comp's tile. */
+/* The largest product of halves into floats of which the smallest tile has one for each subgroup (fragments.glsl). */
 static bool choose_fragment(const tk_vk_api *vk, tk_vk_adapter *a)
 {
     list_fragments *list =
@@ -121,12 +128,21 @@ static bool choose_fragment(const tk_vk_api *vk, tk_vk_adapter *a)
     for (const matrix_fragment *f = all; f < all + count; f++) {
         if (f->a != HALF || f->b != HALF || f->c != FLOAT || f->result != FLOAT || f->scope != SUBGROUP_SCOPE) continue;
         if ((f->m != 8 && f->m != 16) || (f->n != 8 && f->n != 16) || (f->k != 8 && f->k != 16)) continue;
-        if (f->n > a->subgroup_size || f->m * f->n * f->k <= a->fragment_m * a->fragment_n * a->fragment_k) continue;
+        if (16 / f->m * (64 / f->n) * a->subgroup_size < TK_VK_THREADS) continue;
+        if (f->m * f->n * f->k <= a->fragment_m * a->fragment_n * a->fragment_k) continue;
         a->fragment_m = f->m;
         a->fragment_n = f->n;
         a->fragment_k = f->k;
     }
     return a->fragment_m;
+}
+
+/* Some drivers list cooperative matrices that are slower than other arithmetic. Intel's do before Xe2, whose subgroups
+ * start at 16. AMD's own do before RDNA3, which also brought dot products of mixed signs. */
+static bool has_fast_matrices(const tk_vk_adapter *a, VkDriverId driver, uint32_t least_subgroup, bool mixes_signs)
+{
+    if (a->properties.vendorID == VENDOR_INTEL) return least_subgroup >= 16;
+    return mixes_signs || (driver != VK_DRIVER_ID_AMD_PROPRIETARY && driver != VK_DRIVER_ID_AMD_OPEN_SOURCE);
 }
 
 static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const features *f)
@@ -137,7 +153,9 @@ static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const featu
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT};
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR dot = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR};
+    VkPhysicalDeviceVulkan12Properties v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
     CHAIN(all, basic);
+    CHAIN(all, v12);
     if (a->abilities & TK_VK_SUBGROUPS) CHAIN(all, sizes);
     if (a->abilities & TK_VK_INTEGER_DOT) CHAIN(all, dot);
     vk->GetPhysicalDeviceProperties2(a->handle, &all);
@@ -152,11 +170,17 @@ static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const featu
                 (basic.supportedOperations & operations) == operations);
     /* A software driver accelerates nothing, and is there to test with. */
     keep_if(a, TK_VK_INTEGER_DOT,
-            tk_vk_shader_is_built(TK_VK_GEMM_INTEGER) && f->dot.shaderIntegerDotProduct &&
-                (dot.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software));
+            f->dot.shaderIntegerDotProduct && (dot.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software));
     keep_if(a, TK_VK_MATRICES,
-            tk_vk_shader_is_built(TK_VK_GEMM_MATRIX) && a->abilities & TK_VK_SUBGROUPS && f->matrices.is_supported &&
-                f->v12.shaderFloat16 && f->v12.vulkanMemoryModel && choose_fragment(vk, a));
+            a->abilities & TK_VK_SUBGROUPS && f->matrices.is_supported && f->v12.shaderFloat16 &&
+                f->v12.vulkanMemoryModel && a->subgroup_size >= 8 && a->subgroup_size <= 64 &&
+                has_fast_matrices(a, v12.driverID, sizes.minSubgroupSize,
+                                  dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated) &&
+                choose_fragment(vk, a));
+    a->abilities |= TK_VK_SUBNORMALS;
+    a->can_preserve_subnormals =
+        v12.shaderDenormPreserveFloat16 && v12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+    snprintf(a->driver, sizeof a->driver, "%.40s %.80s", v12.driverName, v12.driverInfo);
 }
 
 /* Each thread keeps as many sums as its tile has rows, so its registers set the size. They are reasoned, not measured.
@@ -164,35 +188,42 @@ static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const featu
 static void choose_tiles(tk_vk_adapter *a)
 {
     const uint32_t vendor = a->properties.vendorID;
-    a->streamed_rows = a->is_software ? 2 : 4;
+    a->streamed_rows = a->is_software ? 2 : 8;
     a->tile_rows = a->is_software ? 16 : vendor == VENDOR_ARM ? 32 : 64;
-    a->tall_rows = vendor == VENDOR_ARM || vendor == VENDOR_INTEL ? a->tile_rows : 2 * a->tile_rows;
+    a->tall_rows = a->is_software || vendor == VENDOR_ARM || vendor == VENDOR_INTEL ? a->tile_rows : 2 * a->tile_rows;
 }
 
-static void survey_memory(const tk_vk_api *vk, tk_vk_adapter *a, bool has_budget)
+static void survey_memory(const tk_vk_api *vk, tk_vk_adapter *a, telling tells)
 {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
     VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
-                                                .pNext = has_budget ? &budget : NULL};
+                                                .pNext = tells.budget ? &budget : NULL};
     vk->GetPhysicalDeviceMemoryProperties2(a->handle, &memory);
     a->memory = memory.memoryProperties;
     const int own = tk_vk_memory_type(a, ~0U, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
-    const uint32_t heap = a->memory.memoryTypes[TK_MAX(own, 0)].heapIndex;
-    a->free_bytes = has_budget ? budget.heapBudget[heap] - TK_MIN(budget.heapUsage[heap], budget.heapBudget[heap])
-                               : a->memory.memoryHeaps[heap].size;
+    size_t heaps_bytes = 0;
+    for (uint32_t heap = 0; heap < a->memory.memoryHeapCount; heap++) {
+        const size_t free_bytes =
+            tells.budget ? budget.heapBudget[heap] - TK_MIN(budget.heapUsage[heap], budget.heapBudget[heap])
+                         : a->memory.memoryHeaps[heap].size;
+        if (heap == a->memory.memoryTypes[TK_MAX(own, 0)].heapIndex) a->free_bytes = free_bytes;
+        heaps_bytes += free_bytes;
+    }
 
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
     VkPhysicalDeviceVulkan11Properties v11 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
-    VkPhysicalDeviceVulkan12Properties v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+    VkPhysicalDeviceDrmPropertiesEXT file = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRM_PROPERTIES_EXT};
     VkPhysicalDeviceExternalMemoryHostPropertiesEXT imports = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
     CHAIN(all, v11);
-    CHAIN(all, v12);
+    if (tells.device_file) CHAIN(all, file);
     if (a->abilities & TK_VK_IMPORTS) CHAIN(all, imports);
     vk->GetPhysicalDeviceProperties2(a->handle, &all);
     a->largest_bytes = TK_MIN(v11.maxMemoryAllocationSize, UINT32_MAX); /* shaders' offsets have 32 bits */
-    snprintf(a->driver, sizeof a->driver, "%.40s %.80s", v12.driverName, v12.driverInfo);
+    char folder[80];
+    snprintf(folder, sizeof folder, "/sys/dev/char/%d:%d/device", (int)file.renderMajor, (int)file.renderMinor);
+    a->budget = tk_vk_budget_find(heaps_bytes, folder);
 
     const VkMemoryPropertyFlags cached = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     a->abilities |= TK_VK_SHARES_CONSTANTS | TK_VK_SHARES_ALL;
@@ -231,7 +262,7 @@ static tk_status take_away(tk_vk_adapter *a, const char *names, tk_error *err)
         if (i == TK_COUNT(abilities))
             return tk_fail(err, TK_UNSUPPORTED,
                            "TROIKA_VULKAN_WITHOUT has \"%.*s\": want matrices, integer-dot, subgroups, import, "
-                           "coherence or sharing",
+                           "coherence, sharing or subnormals",
                            (int)length, name);
         a->abilities &= ~(1U << i);
         name += length;
@@ -249,8 +280,8 @@ static tk_status survey(const tk_vk_api *vk, tk_vk_adapter *a, tk_error *err)
     if (version < VK_API_VERSION_1_2)
         return tk_fail(err, TK_UNSUPPORTED, "the driver of %s has Vulkan %u.%u, and troika needs 1.2", name,
                        VK_VERSION_MAJOR(version), VK_VERSION_MINOR(version));
-    bool has_budget = false;
-    TK_TRY(list_extensions(vk, a, &has_budget, err));
+    telling tells = {0};
+    TK_TRY(list_extensions(vk, a, &tells, err));
     features f;
     link_features(&f, a->abilities);
     vk->GetPhysicalDeviceFeatures2(a->handle, &f.core);
@@ -263,7 +294,7 @@ static tk_status survey(const tk_vk_api *vk, tk_vk_adapter *a, tk_error *err)
     if (lacking) return tk_fail(err, TK_UNSUPPORTED, "%s lacks %s", name, lacking);
     survey_arithmetic(vk, a, &f);
     choose_tiles(a);
-    survey_memory(vk, a, has_budget);
+    survey_memory(vk, a, tells);
     return take_away(a, tk_environment("TROIKA_VULKAN_WITHOUT"), err);
 }
 

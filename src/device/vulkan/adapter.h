@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "device/vulkan/api.h"
+#include "device/vulkan/budget.h"
 
 /* What troika uses where it can. The variable TROIKA_VULKAN_WITHOUT takes them away by name. */
 enum {
@@ -14,6 +15,7 @@ enum {
     TK_VK_IMPORTS = 8,           /* the host's own memory */
     TK_VK_SHARES_ALL = 16,       /* memory that the CPU caches, and that both see alike */
     TK_VK_SHARES_CONSTANTS = 32, /* memory that the CPU caches */
+    TK_VK_SUBNORMALS = 64,       /* shaders read subnormal halves as they are; every GPU is trusted until checked */
 };
 
 typedef struct {
@@ -23,14 +25,17 @@ typedef struct {
     char driver[128];
     unsigned abilities;
     bool is_discrete, is_software;
+    bool can_preserve_subnormals; /* a shader may ask it to, for halves */
 
     uint32_t queue_family, timestamp_bits;
     uint32_t subgroup_size;
     uint32_t fragment_m, fragment_n, fragment_k; /* of a cooperative matrix product */
-    /* A workgroup's rows: streaming weights, in a tile, and in a tall tile of cooperative matrices. */
+    /* A workgroup's most rows, all powers of two: streaming weights, in a tile, and in a tall tile of cooperative
+     * matrices. */
     int streamed_rows, tile_rows, tall_rows;
     size_t largest_bytes; /* of one allocation */
     size_t free_bytes;    /* in its own memory, when it was chosen */
+    tk_vk_budget budget;  /* of an integrated one, likewise */
 } tk_vk_adapter;
 
 /* A discrete GPU before an integrated one, unless the variable TROIKA_GPU has part of a name. Fails as tk_driver's

@@ -4,11 +4,13 @@
 
 #include "base/memory.h"
 #include "device/thread.h"
-#include "device/vulkan/check.h"
+#include "device/vulkan/check/check.h"
 
-#define PATIENCE_S 90        /* beyond the minute after which amdgpu, the most patient, resets a compute queue */
+#define PATIENCE_S 90        /* beyond the minute after which older amdgpu, the most patient, resets a compute queue */
 #define SOFTWARE_PATIENCE 10 /* times as long: such a driver compiles each shader within its first job */
-#define USABLE_SHARE 0.9     /* of a discrete GPU's free memory; the driver and the desktop need some more */
+#define SMALL_BUFFERS_BYTES (8 * TK_MIB) /* the least of staging memory, scratch memory and vectors */
+enum { LEAST_WORKGROUPS = 32 };          /* two for each compute unit of a Radeon 890M */
+enum { SEQUENCE_SHARES = 8 }; /* weights leave one of these, of the memory that can be shared, for a longer context */
 
 typedef struct {
     tk_device device;
@@ -49,49 +51,25 @@ static size_t memory_needed(const tk_device *device, const tk_setup *setup)
     return staging_bytes + (adapter->is_discrete ? 0 : own_bytes(adapter, setup));
 }
 
+/* The activations are mapped before the weights, but the pages and the GPU's own buffers after. */
+static void reserve_shared_memory(tk_vk_sharing *sharing, const tk_setup *setup)
+{
+    const size_t longer_bytes = TK_MIN(tk_vk_sequence_bytes(setup, INT_MAX), sharing->most_bytes / SEQUENCE_SHARES);
+    sharing->reserved_bytes = SMALL_BUFFERS_BYTES + own_bytes(&sharing->gpu.adapter, setup) +
+                              TK_MAX(tk_vk_sequence_bytes(setup, TK_VK_RESERVED_CONTEXT), longer_bytes);
+}
+
 static size_t claim(tk_device *device, const tk_setup *setup, size_t spare_bytes)
 {
     gpu_device *d = (gpu_device *)device;
     if (adapter_of(d)->is_discrete) return 0;
+    reserve_shared_memory(d->options.sharing, setup);
     return d->allowance_bytes = TK_MIN(tk_vk_copies_bytes(adapter_of(d), setup), spare_bytes);
 }
 
 static tk_mapper *mapper(tk_device *device)
 {
     return &((gpu_device *)device)->options.sharing->mapper;
-}
-
-static tk_vk_heads heads_of(const tk_layer *layer)
-{
-    return (tk_vk_heads){layer->n_heads / layer->n_kv_heads, layer->head_dim};
-}
-
-static bool is_first_of_its_shape(const tk_model *model, int layer)
-{
-    const tk_vk_heads heads = heads_of(&model->layers[layer]);
-    for (const tk_layer *earlier = model->layers; earlier < model->layers + layer; earlier++)
-        if (earlier->state != TK_STATE_RECURRENT && heads_of(earlier).group == heads.group &&
-            earlier->head_dim == heads.head_dim)
-            return false;
-    return true;
-}
-
-static tk_status check_model(const gpu_device *d, const tk_setup *setup, tk_error *err)
-{
-    const tk_model *model = setup->model;
-    bool is_used[TK_TYPE_COUNT] = {false}, attends = false;
-    double error;
-    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++)
-        if (op->kind == TK_OP_MATMUL && tk_vk_knows(setup, op)) is_used[setup->types[op->matrix]] = true;
-    for (tk_type type = 0; type < TK_TYPE_COUNT; type++)
-        if (is_used[type]) TK_TRY(tk_vk_check_matmul(&d->options, type, setup->max_rows, &error, err));
-    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
-        if (op->kind != TK_OP_ATTENTION || !tk_vk_knows(setup, op) || !is_first_of_its_shape(model, op->layer))
-            continue;
-        TK_TRY(tk_vk_check_layer(&d->options, heads_of(&model->layers[op->layer]), &error, err));
-        attends = true;
-    }
-    return attends ? TK_OK : tk_vk_check_layer(&d->options, (tk_vk_heads){1, 16}, &error, err);
 }
 
 /* The first of the faster kinds of arithmetic that is still in use; 0 if there is none. */
@@ -105,8 +83,12 @@ static unsigned fastest_ability(const gpu_device *d)
 static tk_status find_sound_shaders(gpu_device *d, const tk_setup *setup, tk_error *err)
 {
     for (;;) {
-        const tk_status status = check_model(d, setup, err);
-        const unsigned ability = fastest_ability(d);
+        tk_status status = tk_vk_check_model(&d->options, setup, err);
+        unsigned ability = fastest_ability(d);
+        if (status == TK_OK) {
+            status = tk_vk_check_models_subnormals(&d->options, setup, err);
+            if (adapter_of(d)->abilities & TK_VK_SUBNORMALS) ability = TK_VK_SUBNORMALS;
+        }
         if ((status != TK_INVALID && status != TK_UNSUPPORTED) || !ability) return status;
         adapter_of(d)->abilities &= ~ability;
         tk_fail_within(err, status, "the gpu goes on without %s", tk_vk_ability_name(ability));
@@ -120,8 +102,10 @@ static void tell_residence(const gpu_device *d, const tk_setup *setup)
     for (int i = 0; i < model->n_ops; i++) {
         if (!tk_vk_knows(setup, &model->ops[i]) || tk_vk_runner_takes(d->runner, i)) continue;
         tk_error line;
-        tk_fail(&line, TK_OK, "the gpu has room for %d of the %d layers, and not for the output head",
-                model->ops[i].out == TK_SLOT_LOGITS ? model->n_layers : model->ops[i].layer, model->n_layers);
+        const bool can_be_raised = adapter_of(d)->budget.is_set_by_gtt && !adapter_of(d)->is_discrete;
+        tk_fail(&line, TK_OK, "the gpu has room for %d of the %d layers, and not for the output head%s",
+                model->ops[i].out == TK_SLOT_LOGITS ? model->n_layers : model->ops[i].layer, model->n_layers,
+                can_be_raised ? "; " TK_VK_GTT_ADVICE : "");
         tk_log_line(&d->log, line.message);
         return;
     }
@@ -132,13 +116,15 @@ static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)
     gpu_device *d = (gpu_device *)device;
     const tk_vk_adapter *adapter = adapter_of(d);
     tk_vk_pipelines_watch(d->options.pipelines, &d->progress);
+    d->options.sharing->reserved_bytes = 0; /* the weights are mapped, and the checks' own may use that room */
     TK_TRY(find_sound_shaders(d, &host->setup, err));
 
     tk_vk_runner_options options = d->options;
-    const size_t usable_bytes = (size_t)(USABLE_SHARE * (double)adapter->free_bytes);
+    const size_t usable_bytes = (size_t)(TK_VK_USABLE_SHARE * (double)adapter->free_bytes);
     options.allowance_bytes = adapter->is_discrete
                                   ? usable_bytes - TK_MIN(own_bytes(adapter, &host->setup), usable_bytes)
                                   : d->allowance_bytes;
+    options.least_workgroups = LEAST_WORKGROUPS;
     options.progress = &d->progress;
     TK_TRY(tk_vk_runner_create(&options, host, &d->runner, err));
     tell_residence(d, &host->setup);
@@ -231,16 +217,36 @@ static void report(const gpu_device *d, const char *subject, double error)
     tk_log_line(&d->log, line.message);
 }
 
-static tk_status check_all(const gpu_device *d, tk_error *err)
+static const tk_vk_heads usual_heads = {4, 128, false};
+static const tk_recurrent_shape usual_delta = {.key_dim = 128, .value_dim = 128, .taps = 4};
+
+static tk_status check_types(const gpu_device *d, tk_error *err)
 {
-    double error;
-    TK_TRY(tk_vk_check_layer(&d->options, (tk_vk_heads){4, 128}, &error, err));
-    report(d, "norms, RoPE and attention", error);
     for (tk_type type = 0; type < TK_TYPE_COUNT; type++) {
+        double error;
         if (!tk_vk_decodes(type)) continue;
-        TK_TRY(tk_vk_check_matmul(&d->options, type, INT_MAX, &error, err));
+        TK_TRY(tk_vk_check_matmul(&d->options, (tk_vk_matmuls){type, INT_MAX, INT_MAX}, &error, err));
         report(d, tk_type_describe(type).name, error);
     }
+    const tk_status status = tk_vk_check_subnormals(&d->options, TK_Q6_K, err);
+    if (status != TK_INVALID) return status;
+    tk_log_line(&d->log, "the driver reads subnormal scales as zero, so the shaders decode them");
+    adapter_of(d)->abilities &= ~TK_VK_SUBNORMALS;
+    return tk_vk_check_subnormals(&d->options, TK_Q6_K, err);
+}
+
+static tk_status check_all(const gpu_device *d, tk_error *err)
+{
+    double errors[2];
+    TK_TRY(tk_vk_check_layer(&d->options, usual_heads, errors, err));
+    TK_TRY(tk_vk_check_layer(&d->options, (tk_vk_heads){4, 128, true}, errors + 1, err));
+    report(d, "norms, RoPE and attention", TK_MAX(errors[0], errors[1]));
+    TK_TRY(tk_vk_check_recurrence(&d->options, usual_delta, errors, err));
+    TK_TRY(tk_vk_check_recurrence(&d->options, (tk_recurrent_shape){.value_dim = 128, .taps = 3}, errors + 1, err));
+    report(d, "recurrent layers", TK_MAX(errors[0], errors[1]));
+    TK_TRY(tk_vk_check_experts(&d->options, TK_Q4_K, (tk_experts){.normalized = true}, errors, err));
+    report(d, "experts", errors[0]);
+    TK_TRY(check_types(d, err));
     tk_vk_pipelines_save(d->options.pipelines);
     return TK_OK;
 }
@@ -262,11 +268,12 @@ static tk_status check_with_only(const tk_driver_start *start, unsigned wanted, 
     TK_TRY(tk_vk_create(start, &device, err));
     gpu_device *d = (gpu_device *)device;
     const unsigned lacking = wanted & ~adapter_of(d)->abilities;
-    adapter_of(d)->abilities = wanted;
+    adapter_of(d)->abilities = wanted | TK_VK_SUBNORMALS;
     double errors[2];
     tk_status status = lacking ? tk_fail(err, TK_NOT_FOUND, "this GPU goes without %s", tk_vk_ability_name(lacking))
-                               : tk_vk_check_layer(&d->options, (tk_vk_heads){4, 128}, &errors[0], err);
-    if (status == TK_OK) status = tk_vk_check_matmul(&d->options, TK_Q4_0, INT_MAX, &errors[1], err);
+                               : tk_vk_check_layer(&d->options, usual_heads, &errors[0], err);
+    if (status == TK_OK)
+        status = tk_vk_check_matmul(&d->options, (tk_vk_matmuls){TK_Q4_0, INT_MAX, INT_MAX}, &errors[1], err);
     if (status == TK_OK) report(d, "a layer's operations and Q4_0", TK_MAX(errors[0], errors[1]));
     destroy(device);
     return status;

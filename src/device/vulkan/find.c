@@ -1,6 +1,7 @@
 /* Looks for a GPU, and describes it. */
 #include <stdio.h>
 
+#include "base/memory.h"
 #include "base/system/device_files.h"
 #include "device/vulkan/device.h"
 #include "device/vulkan/pipelines.h"
@@ -46,6 +47,9 @@ static void describe(const tk_vk_adapter *adapter, tk_driver_found *out)
     snprintf(out->description, sizeof out->description, "%.64s, %.48s, %s, %s", adapter->properties.deviceName,
              adapter->driver, arithmetic, memory);
     out->estimate = estimate(adapter);
+    if (abilities & TK_VK_SHARES_CONSTANTS)
+        snprintf(out->note, sizeof out->note, "it can share %zu MiB of the system's memory%s",
+                 adapter->budget.free_bytes / TK_MIB, adapter->budget.is_set_by_gtt ? "; " TK_VK_GTT_ADVICE : "");
 }
 
 tk_status tk_vk_find(bool is_named, tk_driver_found *out, tk_error *err)

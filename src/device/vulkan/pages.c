@@ -24,6 +24,7 @@ typedef struct {
 struct tk_vk_pages {
     tk_vk_runner *runner;
     size_t copy_bytes, allowance_bytes;
+    bool is_writer[TK_MAX_LAYERS]; /* such a layer reads its own keys, even in pages that it shares with another */
     tk_vk_arena local, spilled;
     page_copy **copies; /* by the page's address */
     size_t n_copies, copy_capacity;
@@ -79,6 +80,7 @@ tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk
     p->runner = runner;
     for (const tk_op *op = runner->model->ops; op < runner->model->ops + runner->n_resident; op++) {
         const tk_layer *layer = &runner->model->layers[op->layer];
+        p->is_writer[op->layer] |= op->kind == TK_OP_KV_WRITE;
         if (tk_op_traits_of(op)->uses_kv) p->copy_bytes = TK_MAX(p->copy_bytes, layer->offset + layer_bytes(layer));
     }
     p->allowance_bytes = allowance_bytes;
@@ -230,15 +232,16 @@ tk_vk_span tk_vk_pages_open(tk_vk_pages *p, const tk_layer *layer, tk_vk_tokens 
     if (!tk_vk_stream_is_sound(stream)) return (tk_vk_span){0};
 
     const size_t offset = layer->offset;
+    const int own = (int)(layer - p->runner->model->layers), writer = p->is_writer[own] ? own : layer->source;
     bool is_sending = false;
     for (int position = page_start(needed.begin); position < needed.end; position += TK_PAGE_TOKENS) {
         page_copy *copy = copy_at(p, tokens.span, layer, position);
         const int n_needed = TK_MIN(needed.end - position, TK_PAGE_TOKENS);
-        if (!copy || copy->n_current[layer->source] >= n_needed) continue;
+        if (!copy || copy->n_current[writer] >= n_needed) continue;
         if (!is_sending) tk_vk_stream_order(stream, 0, TK_VK_PAGES);
         is_sending = true;
         tk_vk_stream_upload(stream, tk_vk_after(copy->place, offset), copy->page + offset, layer_bytes(layer));
-        copy->n_current[layer->source] = (uint8_t)n_needed;
+        copy->n_current[writer] = (uint8_t)n_needed;
     }
     return (tk_vk_span){p->table + list_start(p, tokens.span, layer) * sizeof *p->addresses, (uint32_t)(offset / 8),
                         (uint32_t)(layer->head_bytes / 8), (uint32_t)tokens.position, (uint32_t)tokens.n_tokens};

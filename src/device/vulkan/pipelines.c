@@ -13,8 +13,6 @@
 
 #define MOST_CACHE_BYTES (256 * TK_MIB)
 
-/* cmake/vulkan.cmake writes an array of words for each shader. */
-#define SHADER(words) words, sizeof(words)
 #include "vulkan_shaders.inc"
 
 static const struct {
@@ -22,32 +20,17 @@ static const struct {
     size_t size_bytes;
     bool has_subgroups;
 } shaders[TK_VK_SHADER_COUNT] = {
-    [TK_VK_GEMV] = {SHADER(gemv), false},
-    [TK_VK_GEMV_SUBGROUPS] = {SHADER(gemv_subgroups), true},
-    [TK_VK_GEMM_FLOAT] = {SHADER(gemm_float), false},
-#ifdef TK_VK_HAS_GEMM_INTEGER
-    [TK_VK_GEMM_INTEGER] = {SHADER(gemm_integer), false},
-#endif
-#ifdef TK_VK_HAS_GEMM_MATRIX
-    [TK_VK_GEMM_MATRIX] = {SHADER(gemm_matrix), true},
-#endif
-    [TK_VK_QUANTIZE] = {SHADER(quantize), false},
-    [TK_VK_NORM] = {SHADER(norm), false},
-    [TK_VK_NORM_SUBGROUPS] = {SHADER(norm_subgroups), true},
-    [TK_VK_COMBINE] = {SHADER(combine), false},
-    [TK_VK_MOVE] = {SHADER(move), false},
-    [TK_VK_ROPE] = {SHADER(rope), false},
-    [TK_VK_KV_WRITE] = {SHADER(kv_write), false},
-    [TK_VK_ATTENTION] = {SHADER(attention), false},
-    [TK_VK_MERGE] = {SHADER(merge), false},
+#define X(NAME, name, has_subgroups) {name##_words, sizeof name##_words, has_subgroups},
+    TK_VK_EACH_SHADER(X)
+#undef X
 };
 
 static const uint32_t decoders[TK_TYPE_COUNT] = {
-    [TK_F32] = TK_VK_F32,    [TK_F16] = TK_VK_F16,   [TK_BF16] = TK_VK_BF16,     [TK_Q4_0] = TK_VK_Q4_0,
-    [TK_Q4_1] = TK_VK_Q4_1,  [TK_Q5_0] = TK_VK_Q5_0, [TK_Q5_1] = TK_VK_Q5_1,     [TK_Q8_0] = TK_VK_Q8_0,
-    [TK_Q2_K] = TK_VK_Q2_K,  [TK_Q3_K] = TK_VK_Q3_K, [TK_Q4_K] = TK_VK_Q4_K,     [TK_Q5_K] = TK_VK_Q5_K,
-    [TK_Q6_K] = TK_VK_Q6_K,  [TK_AWQ32] = TK_VK_AWQ, [TK_IQ4_NL] = TK_VK_IQ4_NL, [TK_IQ4_XS] = TK_VK_IQ4_XS,
-    [TK_AWQ128] = TK_VK_AWQ,
+    [TK_F32] = TK_VK_F32,    [TK_F16] = TK_VK_F16,     [TK_BF16] = TK_VK_BF16,     [TK_Q4_0] = TK_VK_Q4_0,
+    [TK_Q4_1] = TK_VK_Q4_1,  [TK_Q5_0] = TK_VK_Q5_0,   [TK_Q5_1] = TK_VK_Q5_1,     [TK_Q8_0] = TK_VK_Q8_0,
+    [TK_Q2_K] = TK_VK_Q2_K,  [TK_Q3_K] = TK_VK_Q3_K,   [TK_Q4_K] = TK_VK_Q4_K,     [TK_Q5_K] = TK_VK_Q5_K,
+    [TK_Q6_K] = TK_VK_Q6_K,  [TK_AWQ32] = TK_VK_AWQ,   [TK_IQ4_NL] = TK_VK_IQ4_NL, [TK_IQ4_XS] = TK_VK_IQ4_XS,
+    [TK_AWQ128] = TK_VK_AWQ, [TK_MXFP4] = TK_VK_MXFP4,
 };
 
 typedef struct {
@@ -68,11 +51,6 @@ struct tk_vk_pipelines {
     char *path; /* NULL without a home folder */
     size_t stored_bytes;
 };
-
-bool tk_vk_shader_is_built(tk_vk_shader shader)
-{
-    return shaders[shader].code;
-}
 
 bool tk_vk_decodes(tk_type type)
 {
@@ -196,14 +174,15 @@ static VkResult compile(const tk_vk_pipelines *p, tk_vk_variant variant, VkShade
         [TK_VK_SUBGROUP] = adapter->subgroup_size,
         [TK_VK_ROWS] = (uint32_t)variant.rows,
         [TK_VK_HEAD_DIM] = (uint32_t)variant.head_dim,
-        [TK_VK_DECODER] = variant.decoder ? variant.decoder : decoders[variant.type],
+        [TK_VK_DECODER] = decoders[variant.type],
         [TK_VK_BLOCK_INPUTS] = (uint32_t)tk_type_describe(variant.type).block_inputs,
         [TK_VK_BLOCK_BYTES] = (uint32_t)tk_type_describe(variant.type).block_bytes,
-        [TK_VK_BLOCK_HALVES] = (uint32_t)tk_layout_of(variant.type).n_halves,
+        [TK_VK_BLOCK_HEAD_BYTES] = (uint32_t)tk_head_bytes(variant.type),
         [TK_VK_BLOCK_WORDS_AT] = (uint32_t)tk_layout_of(variant.type).words_at,
         [TK_VK_FRAGMENT_M] = adapter->fragment_m,
         [TK_VK_FRAGMENT_N] = adapter->fragment_n,
         [TK_VK_FRAGMENT_K] = adapter->fragment_k,
+        [TK_VK_FLUSHES_HALVES] = (uint32_t)variant.flushes_halves,
     };
     VkSpecializationMapEntry entries[TK_VK_CONSTANT_COUNT];
     for (uint32_t i = 0; i < TK_VK_CONSTANT_COUNT; i++)
@@ -223,6 +202,47 @@ static VkResult compile(const tk_vk_pipelines *p, tk_vk_variant variant, VkShade
     return p->gpu->vk.CreateComputePipelines(p->gpu->device, p->cache, 1, &info, NULL, out);
 }
 
+/* GLSL has no way to ask for subnormal halves, and not every driver may be asked. So SPIR-V's capability and execution
+ * mode are put in here, after the header and after the entry point. */
+static size_t ask_for_subnormals(const uint32_t *code, size_t size_bytes, uint32_t *out)
+{
+    enum { HEADER_WORDS = 5, ENTRY_POINT = 15, EXECUTION_MODE = 16, CAPABILITY = 17 };
+    enum { CAN_PRESERVE = 4464, PRESERVE = 4459 };
+    const uint32_t *entry = code + HEADER_WORDS;
+    while ((*entry & 0xffff) != ENTRY_POINT) entry += *entry >> 16;
+    const uint32_t capability[] = {2 << 16 | CAPABILITY, CAN_PRESERVE};
+    const uint32_t mode[] = {4 << 16 | EXECUTION_MODE, entry[2], PRESERVE, 16};
+    const size_t header_bytes = HEADER_WORDS * sizeof *code, cut_bytes = (entry - code + (*entry >> 16)) * sizeof *code;
+    uint8_t *end = mempcpy(out, code, header_bytes);
+    end = mempcpy(end, capability, sizeof capability);
+    end = mempcpy(end, code + HEADER_WORDS, cut_bytes - header_bytes);
+    end = mempcpy(end, mode, sizeof mode);
+    end = mempcpy(end, code + cut_bytes / sizeof *code, size_bytes - cut_bytes);
+    return (size_t)(end - (uint8_t *)out);
+}
+
+static VkResult create_module(const tk_vk_gpu *gpu, tk_vk_shader shader, VkShaderModule *out)
+{
+    enum { ADDED_BYTES = 24 };
+    VkShaderModuleCreateInfo source = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                       .codeSize = shaders[shader].size_bytes, .pCode = shaders[shader].code};
+    uint32_t *changed = NULL;
+    if (gpu->adapter.can_preserve_subnormals) {
+        changed = tk_malloc(source.codeSize + ADDED_BYTES);
+        if (!changed) return VK_ERROR_OUT_OF_HOST_MEMORY;
+        source.codeSize = ask_for_subnormals(source.pCode, source.codeSize, changed);
+        source.pCode = changed;
+    }
+    const VkResult result = gpu->vk.CreateShaderModule(gpu->device, &source, NULL, out);
+    tk_free(changed);
+    return result;
+}
+
+const tk_vk_variant *tk_vk_pipelines_variant(const tk_vk_pipelines *pipelines, size_t index)
+{
+    return index < pipelines->count ? &pipelines->all[index].variant : NULL;
+}
+
 tk_status tk_vk_pipeline(tk_vk_pipelines *p, tk_vk_variant variant, VkPipeline *out, tk_error *err)
 {
     for (size_t i = 0; i < p->count; i++)
@@ -234,11 +254,8 @@ tk_status tk_vk_pipeline(tk_vk_pipelines *p, tk_vk_variant variant, VkPipeline *
     if (!tk_reserve(&p->all, &p->capacity, p->count + 1, sizeof *p->all))
         return tk_fail_memory(err, "compiling a shader");
     const tk_vk_gpu *gpu = p->gpu;
-    const VkShaderModuleCreateInfo source = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                             .codeSize = shaders[variant.shader].size_bytes,
-                                             .pCode = shaders[variant.shader].code};
     VkShaderModule module;
-    TK_TRY(tk_vk_status(gpu->vk.CreateShaderModule(gpu->device, &source, NULL, &module), "compiling a shader", err));
+    TK_TRY(tk_vk_status(create_module(gpu, variant.shader, &module), "compiling a shader", err));
     const VkResult result = compile(p, variant, module, out);
     gpu->vk.DestroyShaderModule(gpu->device, module, NULL);
     if (result == VK_SUCCESS) p->all[p->count++] = (pipeline){variant, *out};

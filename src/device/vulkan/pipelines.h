@@ -10,34 +10,49 @@
 
 enum { TK_VK_PUSH_BYTES = 128 };
 
+/* X(NAME, name, whether it uses subgroups). cmake/vulkan.cmake makes an array of words for each name. */
+#define TK_VK_EACH_SHADER(X)                    \
+    X(GEMV, gemv, false)                        \
+    X(GEMV_SUBGROUPS, gemv_subgroups, true)     \
+    X(GEMV_INTEGER, gemv_integer, true)         \
+    X(GEMM_FLOAT, gemm_float, false)            \
+    X(GEMM_INTEGER, gemm_integer, false)        \
+    X(GEMM_MATRIX, gemm_matrix, true)           \
+    X(QUANTIZE, quantize, false)                \
+    X(HALVE, halve, false)                      \
+    X(NORM, norm, false)                        \
+    X(NORM_SUBGROUPS, norm_subgroups, true)     \
+    X(COMBINE, combine, false)                  \
+    X(MOVE, move, false)                        \
+    X(ROPE, rope, false)                        \
+    X(KV_WRITE, kv_write, false)                \
+    X(KV_WRITE_Q8, kv_write_q8, false)          \
+    X(ATTENTION, attention, false)              \
+    X(ATTENTION_MATRIX, attention_matrix, true) \
+    X(MERGE, merge, false)                      \
+    X(ROUTE, route, false)                      \
+    X(SORT, sort, false)                        \
+    X(MIX, mix, false)                          \
+    X(CONVOLVE, convolve, false)                \
+    X(DELTA_INPUTS, delta_inputs, false)        \
+    X(DELTA, delta, false)                      \
+    X(DELTA_SUBGROUPS, delta_subgroups, true)
+
 typedef enum {
-    TK_VK_GEMV,
-    TK_VK_GEMV_SUBGROUPS,
-    TK_VK_GEMM_FLOAT,
-    TK_VK_GEMM_INTEGER,
-    TK_VK_GEMM_MATRIX,
-    TK_VK_QUANTIZE,
-    TK_VK_NORM,
-    TK_VK_NORM_SUBGROUPS,
-    TK_VK_COMBINE,
-    TK_VK_MOVE,
-    TK_VK_ROPE,
-    TK_VK_KV_WRITE,
-    TK_VK_ATTENTION,
-    TK_VK_MERGE,
-    TK_VK_SHADER_COUNT,
+#define X(NAME, name, has_subgroups) TK_VK_##NAME,
+    TK_VK_EACH_SHADER(X)
+#undef X
+        TK_VK_SHADER_COUNT,
 } tk_vk_shader;
 
 /* The fields that a shader does not use are 0. */
 typedef struct {
     tk_vk_shader shader;
-    tk_type type;
+    tk_type type; /* of weights, or of keys and values */
     int rows, head_dim;
-    uint32_t decoder; /* if not the type's own */
+    int flushes_halves;
 } tk_vk_variant;
 
-/* False where the build's compiler was too old for it. */
-bool tk_vk_shader_is_built(tk_vk_shader shader);
 bool tk_vk_decodes(tk_type type);
 
 typedef struct tk_vk_pipelines tk_vk_pipelines;
@@ -57,5 +72,8 @@ VkPipelineLayout tk_vk_pipelines_layout(const tk_vk_pipelines *pipelines);
 
 /* TK_UNSUPPORTED if the driver refuses it. */
 tk_status tk_vk_pipeline(tk_vk_pipelines *pipelines, tk_vk_variant variant, VkPipeline *out, tk_error *err);
+
+/* Those compiled so far, in that order; NULL past the end. */
+const tk_vk_variant *tk_vk_pipelines_variant(const tk_vk_pipelines *pipelines, size_t index);
 
 #endif

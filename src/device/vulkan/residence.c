@@ -1,41 +1,67 @@
 /* Which operations the GPU takes, and where it finds their weights. */
 #include "base/memory.h"
 #include "device/vulkan/internal.h"
+#include "device/vulkan/tables.h"
 
 enum {
-    RESERVED_CONTEXT = 4096, /* a layer is taken only with room for this many tokens' keys and values */
     MOST_WORKGROUPS = 65535, /* along one axis, on every driver */
+    LONGEST_DELTA_KEY = 256, /* a quarter of which is in each thread's registers */
 };
 
 #define UPLOAD_BYTES (32 * TK_MIB)
 
+static bool knows_matrices(const tk_setup *setup, const tk_op *op)
+{
+    const tk_matrix *matrix = &setup->model->matrices[op->matrix];
+    for (int i = 1; i < tk_op_matrices(setup->model, op); i++)
+        if (setup->types[op->matrix + i] != setup->types[op->matrix]) return false;
+    return tk_vk_decodes(setup->types[op->matrix]) && matrix->k % 4 == 0 &&
+           matrix->n <= MOST_WORKGROUPS * TK_PANEL_COLUMNS && (!tk_op_by_expert(op) || matrix->n % 4 == 0);
+}
+
+/* Shaders work on four floats at once. A row has room for that past its end, but a part of a row has not. */
 bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
 {
     const tk_model *model = setup->model;
     switch (op->kind) {
     case TK_OP_EMBED:
-    case TK_OP_ROPE: return true;
-    case TK_OP_NORM: return op->norm_width % 4 == 0;
-    case TK_OP_MATMUL:
-        return tk_vk_decodes(setup->types[op->matrix]) && model->matrices[op->matrix].k % 4 == 0 &&
-               model->matrices[op->matrix].n <= MOST_WORKGROUPS * TK_PANEL_COLUMNS;
-    case TK_OP_KV_WRITE:
-    case TK_OP_ATTENTION: return !model->kv.is_q8_0 && model->layers[op->layer].head_dim % 4 == 0;
+    case TK_OP_ADD_EMBEDDING:
+    case TK_OP_ROPE:
     case TK_OP_SWIGLU:
     case TK_OP_GEGLU:
+    case TK_OP_CLAMPED_SWIGLU:
+    case TK_OP_SIGMOID_GATE:
+    case TK_OP_GELU:
     case TK_OP_ADD:
     case TK_OP_SCALE:
-    case TK_OP_SELECT: return op->in_width % 4 == 0;
-    case TK_OP_LAYER_PART: return op->out_width % 4 == 0;
+    case TK_OP_SOFT_CAP:
+    case TK_OP_SELECT:
+    case TK_OP_ROUTE:
+    case TK_OP_CONVOLVE: return true;
+    case TK_OP_NORM: return op->norm_width % 4 == 0;
+    case TK_OP_MATMUL:
+    case TK_OP_EXPERT_MATMUL: return knows_matrices(setup, op);
+    case TK_OP_KV_WRITE:
+    case TK_OP_ATTENTION:
+    case TK_OP_EVEN_HEADS:
+    case TK_OP_ODD_HEADS: return model->layers[op->layer].head_dim % 4 == 0;
+    case TK_OP_LAYER_NORM:
+    case TK_OP_LAYER_PART:
+    case TK_OP_MIX: return op->out_width % 4 == 0;
+    case TK_OP_DELTA:
+        return model->recurrent.key_dim % 4 == 0 && model->recurrent.key_dim <= LONGEST_DELTA_KEY &&
+               model->recurrent.value_dim % 2 == 0;
     default: return false;
     }
 }
 
+/* An operation's matrices lie one after the other in the host's memory, each from a multiple of 128 bytes. */
 static size_t weight_bytes(const tk_setup *setup, const tk_op *op)
 {
-    if (op->kind != TK_OP_MATMUL || !tk_vk_knows(setup, op)) return 0;
+    if (!tk_op_multiplies(op) || !tk_vk_knows(setup, op)) return 0;
     const tk_matrix *matrix = &setup->model->matrices[op->matrix];
-    return tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, .n = matrix->n});
+    const size_t each_bytes = tk_packed_bytes(&(tk_packed){setup->types[op->matrix], matrix->k, .n = matrix->n});
+    return tk_op_matrices(setup->model, op) * TK_ROUND_UP(each_bytes, 128);
 }
 
 static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, const tk_op *op)
@@ -43,8 +69,8 @@ static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, c
     const tk_model *model = setup->model;
     if (op->kind != TK_OP_KV_WRITE || !tk_vk_knows(setup, op) || adapter->abilities & TK_VK_SHARES_ALL) return 0;
     const tk_layer *layer = &model->layers[op->layer];
-    return (size_t)TK_CEIL_DIV(TK_MIN(RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) * layer->n_kv_heads *
-           layer->head_bytes;
+    return (size_t)TK_CEIL_DIV(TK_MIN(TK_VK_RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) *
+           layer->n_kv_heads * layer->head_bytes;
 }
 
 size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
@@ -54,6 +80,15 @@ size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
         size_bytes += (adapter->abilities & TK_VK_SHARES_CONSTANTS ? 0 : weight_bytes(setup, op)) +
                       state_bytes(adapter, setup, op);
     return size_bytes;
+}
+
+size_t tk_vk_sequence_bytes(const tk_setup *setup, int n_tokens)
+{
+    const tk_model *model = setup->model;
+    const size_t n_states = 2; /* a pass reads one and writes another */
+    return (tk_kv_pages_for(&model->kv, TK_MIN(n_tokens, model->trained_context), setup->max_rows) +
+            n_states * tk_recurrent_lay_out(&model->recurrent, model->kv.page_bytes).n_pages) *
+           model->kv.page_bytes;
 }
 
 static tk_vk_place shared_weights(const tk_vk_runner *r, const tk_op *op)
@@ -87,24 +122,34 @@ static size_t vector_bytes(const tk_vk_runner *r, const tk_op *op)
     return sizeof(float) * (size_t)op->vector_floats;
 }
 
+static tk_vk_address copy_small(tk_vk_runner *r, const void *memory, size_t size_bytes)
+{
+    tk_vk_place place;
+    tk_error err;
+    if (!size_bytes) return 0;
+    if (tk_vk_stream_note(r->stream, tk_vk_arena_take(&r->lasting, TK_ROUND_UP(size_bytes, 16), &place, &err), &err))
+        tk_vk_stream_upload(r->stream, place, memory, size_bytes);
+    return place.address;
+}
+
 static tk_status copy_vectors(tk_vk_runner *r, tk_error *err)
 {
     tk_vk_stream_begin(r->stream, 0);
     for (int i = 0; i < r->n_resident; i++) {
-        const size_t size_bytes = vector_bytes(r, &r->model->ops[i]);
-        if (!size_bytes) continue;
-        tk_vk_place place;
-        const tk_status status = tk_vk_arena_take(&r->lasting, TK_ROUND_UP(size_bytes, 16), &place, err);
-        if (!tk_vk_stream_note(r->stream, status, err)) break;
-        tk_vk_stream_upload(r->stream, place, r->model->ops[i].vector, size_bytes);
-        r->operands[i].vector = place.address;
+        const tk_op *op = &r->model->ops[i];
+        r->operands[i].vector = copy_small(r, op->vector, vector_bytes(r, op));
+        if (!weight_bytes(&r->host->setup, op)) continue;
+        const tk_type type = r->host->setup.types[op->matrix];
+        uint32_t table[TK_VK_TABLE_WORDS];
+        if (!r->tables[type]) r->tables[type] = copy_small(r, table, tk_vk_table_fill(type, table));
     }
     return tk_vk_stream_finish(r->stream, err);
 }
 
-static tk_status copy_matrix(tk_vk_runner *r, const tk_packed *weights, tk_vk_place *place, tk_error *err)
+static tk_status copy_matrices(tk_vk_runner *r, const tk_op *op, tk_vk_place *place, tk_error *err)
 {
-    const size_t size_bytes = tk_packed_bytes(weights);
+    const tk_packed *weights = &r->host->weights[op->matrix];
+    const size_t size_bytes = weight_bytes(&r->host->setup, op);
     TK_TRY(tk_vk_arena_take(&r->lasting, size_bytes, place, err));
     for (size_t at = 0; at < size_bytes; at += UPLOAD_BYTES) {
         tk_vk_stream_begin(r->stream, 0);
@@ -121,9 +166,12 @@ tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
     r->operands = tk_calloc((size_t)r->model->n_ops, sizeof *r->operands);
     if (!r->operands) return tk_fail_memory(err, "preparing the GPU");
     r->n_resident = count_fitting(r);
+    const tk_vk_adapter *adapter = &r->gpu->adapter;
+    const bool shares = adapter->abilities & TK_VK_SHARES_CONSTANTS;
     if (!r->n_resident)
-        return tk_fail(err, TK_NO_MEMORY, "out of memory: the %zu MiB left for its copies hold no layer of the model",
-                       r->options.allowance_bytes / TK_MIB);
+        return tk_fail(err, TK_NO_MEMORY, "out of memory: the %zu MiB %s hold no layer of the model",
+                       (shares ? adapter->budget.free_bytes : r->options.allowance_bytes) / TK_MIB,
+                       shares ? "that it can share" : "left for its copies");
     for (int i = 0; i < r->host->n_weight_blocks; i++)
         TK_TRY(tk_vk_sharing_publish(r->options.sharing, r->host->weight_blocks[i].memory, err));
     TK_TRY(copy_vectors(r, err));
@@ -134,7 +182,7 @@ tk_status tk_vk_settle(tk_vk_runner *r, size_t *spare_bytes, tk_error *err)
         if (!weight_bytes(&r->host->setup, &ops[i])) continue;
         tk_vk_place place = shared_weights(r, &ops[i]);
         if (!place.address) {
-            TK_TRY(copy_matrix(r, &r->host->weights[ops[i].matrix], &place, err));
+            TK_TRY(copy_matrices(r, &ops[i], &place, err));
             done_bytes += copied_bytes(r, &ops[i]);
             if (!tk_progress_report(r->options.progress, "copying to the GPU", done_bytes, total_bytes))
                 return tk_fail(err, TK_CANCELLED, "cancelled");

@@ -6,11 +6,19 @@
 #include "device/vulkan/pipelines.h"
 #include "device/vulkan/sharing.h"
 
+/* A layer is taken only with room for this many tokens' keys and values. */
+enum { TK_VK_RESERVED_CONTEXT = 4096 };
+
+/* From so many inputs on, even a lone row is quantised, as llama.cpp has found best on Radeons. */
+enum { TK_VK_LONG_ROW = 2048 };
+
 typedef struct {
     tk_vk_sharing *sharing;
     tk_vk_pipelines *pipelines;
     const tk_kernels *kernels; /* to write the host's KV pages, where the GPU has copies */
     size_t allowance_bytes;    /* for copies of weights and KV pages */
+    int least_workgroups;      /* a matmul takes shorter tiles until it has so many */
+    double part_multiply_adds; /* the most in one submission; 0 for the usual */
     const tk_progress *progress;
 } tk_vk_runner_options;
 
@@ -33,5 +41,8 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op);
 /* What a runner would allocate: for a job's own use, and for copies, if it took the whole model. */
 size_t tk_vk_scratch_bytes(const tk_setup *setup);
 size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup);
+
+/* The memory of one sequence's keys, values and recurrent state. */
+size_t tk_vk_sequence_bytes(const tk_setup *setup, int n_tokens);
 
 #endif

@@ -6,6 +6,7 @@
 
 /* Small enough that a heap which cannot hold all the weights still takes most of what it could. */
 #define BLOCK_BYTES (512 * TK_MIB)
+enum { LEAST_BLOCKS = 16 };
 
 static void *map_shared(tk_vk_sharing *sharing, tk_vk_memory_kind kind, size_t size_bytes)
 {
@@ -13,6 +14,7 @@ static void *map_shared(tk_vk_sharing *sharing, tk_vk_memory_kind kind, size_t s
     if (!tk_reserve(&sharing->buffers, &sharing->capacity, sharing->count + 1, sizeof *sharing->buffers) ||
         tk_vk_buffer_create(&sharing->gpu, kind, size_bytes, &sharing->buffers[sharing->count], &unused) != TK_OK)
         return NULL;
+    sharing->shared_bytes += sharing->buffers[sharing->count].size_bytes;
     uint8_t *memory = sharing->buffers[sharing->count++].start.host;
     return kind == TK_VK_IMPORTED ? memory : memset(memory, 0, size_bytes);
 }
@@ -20,7 +22,8 @@ static void *map_shared(tk_vk_sharing *sharing, tk_vk_memory_kind kind, size_t s
 static void *map(tk_mapper *mapper, size_t size_bytes, bool is_constant)
 {
     tk_vk_sharing *sharing = (tk_vk_sharing *)mapper;
-    const bool is_wanted = !sharing->is_released && !sharing->gpu.is_stuck;
+    const size_t needed_bytes = sharing->shared_bytes + size_bytes + (is_constant ? sharing->reserved_bytes : 0);
+    const bool is_wanted = !sharing->is_released && !sharing->gpu.is_stuck && needed_bytes <= sharing->most_bytes;
     const unsigned abilities = is_wanted ? sharing->gpu.adapter.abilities : 0;
     void *memory = abilities & TK_VK_IMPORTS ? map_shared(sharing, TK_VK_IMPORTED, size_bytes) : NULL;
     if (!memory && abilities & (is_constant ? TK_VK_SHARES_CONSTANTS : TK_VK_SHARES_ALL))
@@ -44,6 +47,7 @@ static void unmap(tk_mapper *mapper, void *memory, size_t size_bytes)
     size_t i = 0;
     while (i < sharing->count && sharing->buffers[i].start.host != memory) i++;
     if (i < sharing->count) {
+        sharing->shared_bytes -= sharing->buffers[i].size_bytes;
         tk_vk_buffer_destroy(&sharing->gpu, &sharing->buffers[i]);
         sharing->buffers[i] = sharing->buffers[--sharing->count];
     } else {
@@ -64,8 +68,9 @@ tk_status tk_vk_sharing_create(bool accepts_software, tk_vk_sharing **out, tk_er
     *out = NULL;
     tk_vk_sharing *sharing = tk_calloc(1, sizeof *sharing);
     if (!sharing) return tk_fail_memory(err, "starting the GPU");
-    sharing->mapper = (tk_mapper){BLOCK_BYTES, map, unmap, outdate};
     const tk_status status = tk_vk_gpu_open(&sharing->gpu, accepts_software, err);
+    sharing->most_bytes = (size_t)(TK_VK_USABLE_SHARE * (double)sharing->gpu.adapter.budget.free_bytes);
+    sharing->mapper = (tk_mapper){TK_MIN(BLOCK_BYTES, sharing->most_bytes / LEAST_BLOCKS), map, unmap, outdate};
     if (status == TK_OK)
         *out = sharing;
     else

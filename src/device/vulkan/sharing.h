@@ -1,5 +1,6 @@
 /* The mapper that gives the host memory which the GPU reads too. Where the GPU cannot share a block, the host gets
- * plain memory, and the GPU works on copies.
+ * plain memory, and the GPU works on copies. That is also so past the GPU's budget, since a driver may go on giving
+ * memory, and then fail a submission.
  *
  * The host's weights outlast a device that fails, so this owns the GPU and closes it with the last block. */
 #ifndef TK_VK_SHARING_H
@@ -16,6 +17,8 @@ typedef struct {
     void (*outdate)(void *listener, const void *page, int first_token);
     void *listener;
 
+    size_t shared_bytes, most_bytes;
+    size_t reserved_bytes; /* of that most, which constant blocks leave for the others */
     bool is_released;
     size_t n_blocks;
     tk_vk_buffer *buffers; /* the blocks that are shared */

@@ -12,8 +12,6 @@ bool tk_device_takes(const tk_costs *costs, int device, const tk_op *op)
     /* What lies between two expert matmuls goes with them: its rows are too wide to be worth moving. */
     const tk_op *decisive = !tk_op_multiplies(op) && op->out == TK_SLOT_EXPERT_GATE ? op - 1 : op;
     if (costs->declined && costs->declined[decisive - costs->model->ops] >> device & 1) return false;
-    if (tk_op_traits_of(op)->uses_kv && (costs->model->kv.is_q8_0 || costs->model->attends_both_ways))
-        return d->kind == TK_KIND_CPU;
     if (!tk_op_multiplies(op)) return !d->matmul_only;
     const tk_matrix *matrix = &costs->model->matrices[op->matrix];
     if (d->dense_only && (op->out == TK_SLOT_LOGITS || op->out == TK_SLOT_SCORES || tk_op_by_expert(op))) return false;

@@ -1,19 +1,28 @@
 /* Reaches the parts of the GPU's code that no command exposes.
  *
  *   vulkan_probe check MOST_ROWS SUBJECT...  compares shaders with the reference kernels, and prints each subject's
- *                                            error. One is a weight type, `all` of them, or GROUPxHEAD_DIM for a layer
- *   vulkan_probe plans MODEL ROUNDS          runs random plans on the CPU and the GPU, and prints the logits' largest
- *                                            relative difference from the CPU's
- *   vulkan_probe profile [DEVICES]           stores a profile of `--devices cpu,gpu -t 1`, or those, all alike
- *   vulkan_probe resize FILE BYTES           gives a stored file a body of that size, and a header that agrees
- *   vulkan_probe knows OUTPUTS               prints whether the GPU has shaders for a matmul that wide */
+ *                                            error. One is a weight type, `all` of them, experts:TYPE, GROUPxHEAD_DIM
+ *                                            or GROUPxHEAD_DIM:q8_0 for a layer, or recurrent:KEY_DIMxVALUE_DIM
+ *   vulkan_probe compile MOST_ROWS SUBJECT...  the same on a driver that computes nothing; prints the shaders compiled
+ *   vulkan_probe parts MOST_ROWS SUBJECT...    the same as `check`, with so little in a submission that operations are
+ * cut vulkan_probe deep ROWS DEPTH             submits one attention of Llama3-8B's shape vulkan_probe alone MODEL
+ * CACHE_TYPE      runs a prompt and then a token under only:gpu, with the stand-in loader; prints the difference from
+ * the CPU, the CPU's tasks and the token's submissions vulkan_probe budget HEAPS_BYTES FOLDER   prints the budget,
+ * given a device's folder in sysfs vulkan_probe plans MODEL ROUNDS          runs random plans on the CPU and the GPU,
+ * and prints the logits' largest relative difference from the CPU's vulkan_probe profile [DEVICES]           stores a
+ * profile of `--devices cpu,gpu -t 1`, or those, all alike vulkan_probe resize FILE BYTES           gives a stored file
+ * a body of that size, and a header that agrees vulkan_probe knows OUTPUTS               prints whether the GPU has
+ * shaders for a matmul that wide */
+#include <ctype.h>
+#include <dlfcn.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "device/vulkan/check.h"
+#include "device/vulkan/check/check.h"
 #include "engine/internal.h"
 #include "file/store/file.h"
 #include "runtime/calibration/store.h"
@@ -28,31 +37,132 @@ static int number(const char *text)
     return (int)strtol(text, NULL, 10);
 }
 
-static tk_status check_subject(const tk_vk_runner_options *options, int most_rows, const char *subject, tk_error *err)
+static tk_status check_type(const tk_vk_runner_options *options, int most_rows, const char *subject, tk_type type,
+                            double *error, tk_error *err)
 {
-    double error;
-    if (number(subject)) {
-        TK_TRY(
-            tk_vk_check_layer(options, (tk_vk_heads){number(subject), number(strchr(subject, 'x') + 1)}, &error, err));
-        printf("%s %g\n", subject, error);
+    if (!strchr(subject, ':'))
+        return tk_vk_check_matmul(options, (tk_vk_matmuls){type, most_rows, INT_MAX}, error, err);
+    tk_status status = TK_OK;
+    for (int way = 0; status == TK_OK && way < 4; way++)
+        status =
+            tk_vk_check_experts(options, type, (tk_experts){.normalized = way % 2, .by_sigmoid = way / 2}, error, err);
+    return status;
+}
+
+static tk_status check_shape(const tk_vk_runner_options *options, const char *subject, double *error, tk_error *err)
+{
+    const char *colon = strchr(subject, ':');
+    const int second = number(strchr(subject, 'x') + 1);
+    if (number(subject)) return tk_vk_check_layer(options, (tk_vk_heads){number(subject), second, colon}, error, err);
+    tk_recurrent_shape shape = {.key_dim = number(colon + 1), .value_dim = second, .taps = 4};
+    TK_TRY(tk_vk_check_recurrence(options, shape, error, err));
+    shape.tiled = true;
+    return tk_vk_check_recurrence(options, shape, error, err);
+}
+
+/* Without `is_computing`, wrong results are expected. */
+static tk_status note_result(tk_status status, bool is_computing, const char *subject, double error)
+{
+    if (is_computing && status == TK_OK) printf("%s %g\n", subject, error);
+    return !is_computing && status == TK_INVALID ? TK_OK : status;
+}
+
+static tk_status check_subject(const tk_vk_runner_options *options, bool is_computing, int most_rows,
+                               const char *subject, tk_error *err)
+{
+    double error = 0;
+    if (strchr(subject, 'x') && isdigit(strchr(subject, 'x')[1])) {
+        const tk_status status = check_shape(options, subject, &error, err);
+        return note_result(status, is_computing, subject, error);
     }
+    const char *wanted = strchr(subject, ':') ? strchr(subject, ':') + 1 : subject;
     for (tk_type type = 0; type < TK_TYPE_COUNT; type++) {
-        if (strcmp(subject, "all") != 0 && strcmp(subject, tk_type_describe(type).name) != 0) continue;
-        TK_TRY(tk_vk_check_matmul(options, type, most_rows, &error, err));
-        printf("%s %g\n", tk_type_describe(type).name, error);
+        const char *name = tk_type_describe(type).name;
+        if (strcmp(wanted, "all") == 0 ? !tk_vk_decodes(type) : strcmp(wanted, name) != 0) continue;
+        const tk_status status = check_type(options, most_rows, subject, type, &error, err);
+        TK_TRY(note_result(status, is_computing, strcmp(wanted, "all") == 0 ? name : subject, error));
     }
     return TK_OK;
 }
 
-static tk_status check(int most_rows, char **subjects, tk_error *err)
+static void print_variants(const tk_vk_pipelines *pipelines)
 {
-    tk_vk_runner_options options = {.kernels = &tk_kernels_ref, .allowance_bytes = SIZE_MAX};
-    tk_status status = tk_vk_sharing_create(true, &options.sharing, err);
-    if (status == TK_OK) status = tk_vk_pipelines_create(&options.sharing->gpu, (tk_log){0}, &options.pipelines, err);
-    while (status == TK_OK && *subjects) status = check_subject(&options, most_rows, *subjects++, err);
-    tk_vk_pipelines_destroy(options.pipelines);
-    tk_vk_sharing_release(options.sharing);
+    static const char *const names[] = {
+#define X(NAME, name, has_subgroups) #name,
+        TK_VK_EACH_SHADER(X)
+#undef X
+    };
+    const tk_vk_variant *variant;
+    for (size_t i = 0; (variant = tk_vk_pipelines_variant(pipelines, i)); i++)
+        printf("%s %s %d %d\n", names[variant->shader], variant->rows ? tk_type_describe(variant->type).name : "-",
+               variant->rows, variant->head_dim);
+}
+
+static tk_status open_gpu(tk_vk_runner_options *options, tk_error *err)
+{
+    *options = (tk_vk_runner_options){.kernels = &tk_kernels_ref, .allowance_bytes = SIZE_MAX};
+    TK_TRY(tk_vk_sharing_create(true, &options->sharing, err));
+    return tk_vk_pipelines_create(&options->sharing->gpu, (tk_log){0}, &options->pipelines, err);
+}
+
+static void close_gpu(const tk_vk_runner_options *options)
+{
+    tk_vk_pipelines_destroy(options->pipelines);
+    tk_vk_sharing_release(options->sharing);
+}
+
+static tk_status check(const char *mode, int most_rows, char **subjects, tk_error *err)
+{
+    const bool is_computing = strcmp(mode, "compile") != 0;
+    tk_vk_runner_options options;
+    tk_status status = open_gpu(&options, err);
+    if (strcmp(mode, "parts") == 0) options.part_multiply_adds = 5e4;
+    while (status == TK_OK && *subjects) status = check_subject(&options, is_computing, most_rows, *subjects++, err);
+    if (status == TK_OK && !is_computing) print_variants(options.pipelines);
+    close_gpu(&options);
     return status;
+}
+
+/* The sequence's pages are all one. */
+static tk_status attend_deep(int n_rows, int depth, tk_error *err)
+{
+    tk_layer layer = {.n_heads = 32, .n_kv_heads = 8, .head_dim = 128};
+    tk_op op;
+    tk_model model = {.n_layers = 1, .layers = &layer, .ops = &op, .n_ops = 1};
+    model.slot_widths[TK_SLOT_QUERY] = layer.n_heads * layer.head_dim;
+    op = tk_op_make(model.slot_widths, TK_OP_ATTENTION, "attention", TK_SLOT_QUERY, TK_SLOT_QUERY, TK_SLOT_QUERY);
+    tk_model_set_cache_type(&model, false);
+    tk_vk_runner_options options;
+    tk_host *host;
+    tk_vk_runner *runner;
+    TK_TRY(open_gpu(&options, err));
+    tk_mapper *mapper = &options.sharing->mapper;
+    TK_TRY(tk_host_create(&(tk_setup){&model, NULL, n_rows, 1, .mapper = mapper}, &(tk_cores){.threads = 1}, NULL,
+                          &host, err));
+    TK_TRY(tk_vk_runner_create(&options, host, &runner, err));
+
+    const int n_pages = TK_CEIL_DIV(depth + n_rows, TK_PAGE_TOKENS);
+    uint8_t **pages = calloc((size_t)n_pages, sizeof *pages), *page = tk_mapper_map(mapper, model.kv.page_bytes, false);
+    for (int i = 0; i < n_pages; i++) pages[i] = page;
+    const tk_micro_batch batch = {&(tk_span){pages, .depth = depth, .length = n_rows}, 1, .n_rows = n_rows};
+    const tk_work work = tk_whole_work(&model, &batch, 0);
+    const tk_status status = tk_vk_runner_run(runner, &(tk_submission){&work, .n_work = 1}, err);
+    tk_vk_runner_destroy(runner);
+    tk_mapper_unmap(mapper, page, model.kv.page_bytes);
+    free(pages);
+    tk_host_destroy(host);
+    close_gpu(&options);
+    return status;
+}
+
+static double relative_difference(const float *found, const float *wanted, size_t count)
+{
+    double differences = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        differences += pow((double)found[i] - wanted[i], 2);
+        squares += pow(wanted[i], 2);
+    }
+    return isfinite(differences) ? sqrt(differences / squares) : INFINITY;
 }
 
 static void say(void *context, const char *line)
@@ -80,7 +190,6 @@ static float *run_round(tk_engine *engine, tk_sequence **sequences, uint64_t see
                                                                                                               : 0);
         inputs[i] = (tk_input){sequences[i], random_tokens(count, engine->model->n_vocab, tk_random_next(&random)),
                                count, tk_random_int(&random, i == 0, TK_MIN(count, MOST_LOGITS))};
-        /* The GPU declines this attention, and must later read the keys of those tokens like any others. */
         if (i == 1 && seed % 2 && count <= MICRO_BATCH && tk_model_can_rewind(engine->model))
             inputs[i].mask = TK_MASK_BOTH_WAYS;
         n_tokens += count;
@@ -116,18 +225,74 @@ static tk_status run_plans(const char *path, int n_rounds, tk_error *err)
         size_t n_floats;
         float *wanted = run_round(models[0].engine, sequences[0], (uint64_t)round, false, &n_floats);
         float *found = run_round(models[1].engine, sequences[1], (uint64_t)round, !policy, &n_floats);
-        double differences = 0, squares = 0;
-        for (size_t i = 0; i < n_floats; i++) {
-            differences += pow((double)found[i] - wanted[i], 2);
-            squares += pow(wanted[i], 2);
-        }
-        worst = isfinite(differences) ? fmax(worst, sqrt(differences / squares)) : INFINITY;
+        worst = fmax(worst, relative_difference(found, wanted, n_floats));
         free(wanted);
         free(found);
     }
     printf("%g\n", worst);
     for (int i = 0; i < 2 * N_SEQUENCES; i++) tk_sequence_destroy(sequences[i % 2][i / 2]);
     for (int i = 0; i < 2; i++) unload_model(&models[i]);
+    return TK_OK;
+}
+
+/* Returns the hidden rows and then any logits, which the caller frees. */
+static float *append(tk_engine *engine, tk_sequence *sequence, int count, size_t *n_floats)
+{
+    const tk_model *model = engine->model;
+    const int n_outputs = model->attends_both_ways ? count : TK_MIN(count, 3);
+    const size_t n_hidden = (size_t)n_outputs * model->width;
+    *n_floats = n_hidden + (model->pooler ? 0 : (size_t)n_outputs * model->n_vocab);
+    float *outputs = calloc(*n_floats, sizeof(float));
+    int32_t *tokens = random_tokens(count, model->n_vocab, (uint64_t)count);
+    if (model->attends_both_ways) tk_sequence_truncate(sequence, 0);
+    const tk_input input = {sequence, tokens, count, n_outputs,
+                            .mask = model->attends_both_ways ? TK_MASK_BOTH_WAYS : TK_MASK_CAUSAL};
+    tk_error err;
+    assert_ok(tk_engine_forward(
+        engine, &(tk_pass){&input, 1, model->pooler ? NULL : outputs + n_hidden, .hidden = outputs}, &err));
+    free(tokens);
+    return outputs;
+}
+
+static tk_status run_alone(const char *path, const char *cache_type, tk_error *err)
+{
+    static const int counts[] = {30, 1};
+    tk_engine_options options = {.threads = 1, .devices = "cpu", .cache_type = cache_type, .log = {say}};
+    options.micro_batches = &(int){MICRO_BATCH};
+    options.n_micro_batches = 1;
+    loaded_model models[2] = {load_model(path, options)};
+    options.devices = "cpu,gpu";
+    options.policy = "only:gpu";
+    models[1] = load_model(path, options);
+    const long *n_submissions = dlsym(dlopen(getenv("TROIKA_VULKAN_LOADER"), RTLD_NOW), "stand_in_submissions");
+    tk_sequence *sequences[2];
+    for (int i = 0; i < 2; i++) TK_TRY(tk_sequence_create(models[i].engine, &sequences[i], err));
+
+    double worst = 0;
+    long n_before = 0;
+    int n_on_cpu = 0;
+    for (size_t i = 0; i < TK_COUNT(counts); i++) {
+        size_t n_floats;
+        n_before = *n_submissions;
+        float *wanted = append(models[0].engine, sequences[0], counts[i], &n_floats);
+        float *found = append(models[1].engine, sequences[1], counts[i], &n_floats);
+        worst = fmax(worst, relative_difference(found, wanted, n_floats));
+        const tk_graph *graph = &models[1].engine->graph;
+        for (int task = 0; task < graph->n_tasks; task++) n_on_cpu += graph->tasks[task].device == 0;
+        free(wanted);
+        free(found);
+    }
+    printf("%g %d %ld\n", worst, n_on_cpu, *n_submissions - n_before);
+    for (int i = 0; i < 2; i++) {
+        tk_sequence_destroy(sequences[i]);
+        unload_model(&models[i]);
+    }
+    return TK_OK;
+}
+
+static tk_status tell_budget(int heaps_bytes, const char *folder)
+{
+    printf("%zu\n", tk_vk_budget_find((size_t)heaps_bytes, folder).free_bytes);
     return TK_OK;
 }
 
@@ -173,7 +338,11 @@ int main(int argc, char **argv)
 {
     tk_error err;
     tk_status status = tk_fail(&err, TK_INVALID, "usage: see the top of %s", __FILE__);
-    if (argc > 3 && strcmp(argv[1], "check") == 0) status = check(number(argv[2]), argv + 3, &err);
+    if (argc > 3 && (!strcmp(argv[1], "check") || !strcmp(argv[1], "compile") || !strcmp(argv[1], "parts")))
+        status = check(argv[1], number(argv[2]), argv + 3, &err);
+    if (argc == 4 && strcmp(argv[1], "deep") == 0) status = attend_deep(number(argv[2]), number(argv[3]), &err);
+    if (argc == 4 && strcmp(argv[1], "alone") == 0) status = run_alone(argv[2], argv[3], &err);
+    if (argc == 4 && strcmp(argv[1], "budget") == 0) status = tell_budget(number(argv[2]), argv[3]);
     if (argc == 4 && strcmp(argv[1], "plans") == 0) status = run_plans(argv[2], number(argv[3]), &err);
     if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile("cpu,gpu", &err);
     if (argc == 3 && strcmp(argv[1], "profile") == 0) status = store_profile(argv[2], &err);

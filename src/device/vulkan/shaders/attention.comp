@@ -1,18 +1,14 @@
 #version 450
-// Attention with a running softmax, one page at a time. A workgroup takes ROWS query rows of one KV head, where a row
-// is one head of one token, and one split of the pages that they see.
+// Attention in floats, with a running softmax, one page at a time.
 //
 // The threads are 8 teams of 16. A team has four rows, which are the components of its vectors. Where there are fewer
 // than 32 rows, as in decoding, several teams have the same four, and each takes a slice of the sums.
 #include "common.glsl"
-#include "page.glsl"
+#include "attention.glsl"
 
-layout(push_constant) uniform Parameters { tk_vk_attention p; };
-layout(constant_id = TK_VK_ROWS) const uint ROWS = 4;
-layout(constant_id = TK_VK_HEAD_DIM) const uint DIM = 128;
+layout(constant_id = TK_VK_DECODER) const uint DECODER = TK_VK_F16;
 
-const uint ROW_QUADS = ROWS / 4, SLICES = 8 / ROW_QUADS, DIM_STEPS = (DIM + 63) / 64;
-const float NOTHING = -1e30; // the score of a hidden key; finite, so that differences are too
+const uint ROW_QUADS = ROWS / 4, SLICES = 8 / ROW_QUADS, DIM_STEPS = (DIM + 63) / 64, DIMS_AT_ONCE = 4;
 
 shared vec4 queries[ROW_QUADS * DIM];
 shared vec4 exchange[8][4][16]; // four vectors from each thread
@@ -20,21 +16,39 @@ shared vec4 largest_of[ROW_QUADS][16];
 
 uint lane, team, row_quad, slice;
 
-uvec4 ends_of(uvec4 rows) { return p.span.position + min(rows / p.group, p.span.n_tokens - 1) + 1; }
-uvec4 begins_of(uvec4 ends) { return p.window == 0 ? uvec4(0) : max(ends, p.window) - p.window; }
-uint head_of(uint row) { return gl_WorkGroupID.y * p.group + row % p.group; }
+vec4 signed_bytes(uint word) { return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24); }
+
+// One dimension of the lane's four tokens.
+vec4 keys_at(uvec2 page, uint head, uint dim)
+{
+    if (DECODER == TK_VK_F16) return unpack_halves(Words2(page).at[head + key_at(DIM, lane, dim)]);
+    return signed_bytes(Words(page).at[2 * head + key_at(DIM, lane, dim)]) *
+           unpack_halves(Words2(page).at[head + scale_at(DIM, 0, dim / 32, 4 * lane) / 4]);
+}
+
+vec4 values_at(uvec2 page, uint head, uint token, uint quad)
+{
+    if (DECODER == TK_VK_F16) return unpack_halves(Words2(page).at[head + value_at(DIM, token, quad)]);
+    uint scales = Words(page).at[2 * head + scale_at(DIM, 1, quad / 8, token) / 2];
+    return signed_bytes(Words(page).at[2 * head + value_at(DIM, token, quad)]) *
+           unpackHalf2x16(scales >> token % 2 * 16).x;
+}
 
 void load_queries(uvec4 rows)
 {
     for (uint quad = lane + 16 * slice; quad < DIM / 4; quad += 16 * SLICES) {
         mat4 by_row;
-        [[unroll]] for (uint r = 0; r < 4; r++) {
-            uint token = min(rows[r] / p.group, p.span.n_tokens - 1);
-            by_row[r] = Inputs(p.queries).at[token * p.query_stride + head_of(rows[r]) * DIM / 4 + quad] * p.scale;
-        }
+        [[unroll]] for (uint r = 0; r < 4; r++) by_row[r] = query_at(rows[r], quad);
         [[unroll]] for (uint i = 0; i < 4; i++) queries[row_quad * DIM + 4 * quad + i] = transpose(by_row)[i];
     }
     barrier();
+}
+
+// outerProduct(a, b) + sum, which compilers do not all fuse.
+mat4 add_product(mat4 sum, vec4 a, vec4 b)
+{
+    [[unroll]] for (uint i = 0; i < 4; i++) sum[i] = fma(a, vec4(b[i]), sum[i]);
+    return sum;
 }
 
 // Only the first slice gets the sum. It is up to the caller that nobody still reads the exchange.
@@ -52,12 +66,11 @@ mat4 sum_slices(mat4 part)
 mat4 score(uvec2 page, uint head, uint position, uvec4 begins, uvec4 ends)
 {
     mat4 scores = mat4(0);
-    for (uint dim = slice; dim < DIM; dim += SLICES)
-        scores += outerProduct(queries[row_quad * DIM + dim],
-                               unpack_halves(Words2(page).at[head + key_at(DIM, lane, dim)]));
+    for (uint first = DIMS_AT_ONCE * slice; first < DIM; first += DIMS_AT_ONCE * SLICES)
+        [[unroll]] for (uint i = 0; i < DIMS_AT_ONCE; i++)
+            scores = add_product(scores, queries[row_quad * DIM + first + i], keys_at(page, head, first + i));
     scores = sum_slices(scores);
-    if (p.cap > 0) // clamped, since some drivers' tanh overflows into NaN
-        [[unroll]] for (uint i = 0; i < 4; i++) scores[i] = p.cap * tanh(clamp(scores[i] / p.cap, -10.0, 10.0));
+    if (p.cap > 0) [[unroll]] for (uint i = 0; i < 4; i++) scores[i] = soft_cap(scores[i], p.cap);
     [[unroll]] for (uint i = 0; i < 4; i++)
         scores[i] = mix(vec4(NOTHING), scores[i], lessThan(position + 4 * lane + i - begins, ends - begins));
     return scores;
@@ -76,38 +89,26 @@ vec4 weigh(mat4 scores, vec4 largest)
     return largest;
 }
 
-void finish(uint row, uint quad, vec4 sums, float largest, float total)
-{
-    uint token = row / p.group;
-    if (slice != 0 || token >= p.span.n_tokens || quad >= DIM / 4) return;
-    if (p.n_splits == 1) {
-        total += sink_weight(p.sinks, head_of(row), largest);
-        Outputs(p.outputs).at[token * p.output_stride + head_of(row) * DIM / 4 + quad] = sums / total;
-        return;
-    }
-    uint partial = (token * gl_NumWorkGroups.y * p.group + head_of(row)) * p.n_splits + gl_WorkGroupID.z;
-    Outputs(p.partials).at[partial * (DIM / 4 + 1) + quad] = sums;
-    if (quad == 0) Outputs(p.partials).at[partial * (DIM / 4 + 1) + DIM / 4] = vec4(largest, total, 0, 0);
-}
-
 void main()
 {
     lane = thread_index() % 16;
     team = thread_index() / 16;
     row_quad = team % ROW_QUADS;
     slice = team / ROW_QUADS;
-    uint first_row = (gl_NumWorkGroups.x - 1 - gl_WorkGroupID.x) * ROWS; // late rows read the most, so they go first
-    uvec4 rows = first_row + 4 * row_quad + uvec4(0, 1, 2, 3), ends = ends_of(rows), begins = begins_of(ends);
+    uvec4 rows = first_row() + 4 * row_quad + uvec4(0, 1, 2, 3), begins, ends;
+    [[unroll]] for (uint r = 0; r < 4; r++) {
+        begins[r] = visible_to(rows[r]).x;
+        ends[r] = visible_to(rows[r]).y;
+    }
     load_queries(rows);
 
-    uint first_page = begins_of(ends_of(uvec4(first_row))).x / PAGE_TOKENS + gl_WorkGroupID.z * p.split_pages;
-    uint end = min(ends_of(uvec4(first_row + ROWS - 1)).x, (first_page + p.split_pages) * PAGE_TOKENS);
+    uint end = end_position();
     uint head = head_at(p.span, gl_WorkGroupID.y);
     vec4 largest = vec4(NOTHING), totals = vec4(0);
     mat4 sums[DIM_STEPS]; // by dimension, then by row
     [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) sums[i] = mat4(0);
 
-    for (uint position = first_page * PAGE_TOKENS; position < end; position += PAGE_TOKENS) {
+    for (uint position = first_position(); position < end; position += PAGE_TOKENS) {
         uvec2 page = page_of(p.span, position / PAGE_TOKENS);
         vec4 before = largest;
         largest = weigh(score(page, head, position, begins, ends), largest);
@@ -121,7 +122,7 @@ void main()
             totals += weights;
             [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) {
                 uint quad = min(16 * i + lane, DIM / 4 - 1);
-                sums[i] += outerProduct(weights, unpack_halves(Words2(page).at[head + value_at(DIM, token, quad)]));
+                sums[i] = add_product(sums[i], weights, values_at(page, head, token, quad));
             }
         }
         barrier();
@@ -131,6 +132,7 @@ void main()
     [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) {
         barrier();
         mat4 by_row = transpose(sum_slices(sums[i]));
-        [[unroll]] for (uint r = 0; r < 4; r++) finish(rows[r], 16 * i + lane, by_row[r], largest[r], totals[r]);
+        if (slice == 0)
+            [[unroll]] for (uint r = 0; r < 4; r++) finish(rows[r], 16 * i + lane, by_row[r], largest[r], totals[r]);
     }
 }

@@ -1,74 +1,76 @@
 #version 450
-// A matmul of many rows on cooperative matrices: halves in, floats out. Each subgroup takes a strip of the tile's
-// columns, over all of its rows.
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#define SUBGROUPS
-#include "common.glsl"
-#include "weights.glsl"
+// A matmul of many rows on cooperative matrices, of weights that are expanded to halves and inputs from halve.comp. A
+// short tile has half the columns and takes two groups at a time, so that there are more workgroups to hide the loads.
+//
+// The order of a group's inputs is free if both sides agree. Here each part's low four are followed by its high four.
+#include "fragments.glsl"
+#include "matmul.glsl"
 
-layout(constant_id = TK_VK_ROWS) const uint ROWS = 64;
-layout(constant_id = TK_VK_FRAGMENT_M) const uint M = 16;
-layout(constant_id = TK_VK_FRAGMENT_N) const uint N = 16;
-layout(constant_id = TK_VK_FRAGMENT_K) const uint K = 16;
+const uint GROUPS = ROWS <= TK_VK_SHORT_TILE_ROWS ? 2 : 1, COLUMNS = TK_VK_TILE_COLUMNS / GROUPS, PARTS = 4 * GROUPS;
+const uint STRIDE = PARTS + 1; // the 16 bytes more spread the rows over the banks
+const uint ROWS_AT_ONCE = THREADS / PARTS, OWN_ROWS = ROWS / ROWS_AT_ONCE;
 
-const uint STRIP = TK_VK_TILE_COLUMNS / (THREADS / SUBGROUP), DOWN = ROWS / M, ACROSS = STRIP / N;
-const uint STRIDE = 8 + 2; // a group's 32 halves, and 16 bytes that spread the rows over the banks
-const float LARGEST_HALF = 65504;
+// A subgroup has DOWN by ACROSS fragments, as near a square as may be, since that takes the fewest loads.
+const uint BANDS = N_SUBGROUPS * N > COLUMNS ? N_SUBGROUPS * N / COLUMNS : ROWS >= COLUMNS ? 2 : 1;
+const uint DOWN = ROWS / M / BANDS, ACROSS = COLUMNS / N / (N_SUBGROUPS / BANDS);
 
-shared f16vec4 tile_weights[TK_VK_TILE_COLUMNS * STRIDE];
-shared f16vec4 tile_inputs[ROWS * STRIDE];
-shared float results[THREADS / SUBGROUP * M * N];
+shared uvec4 tile_weights[COLUMNS * STRIDE];
+shared uvec4 tile_inputs[ROWS * STRIDE];
+shared vec4 results[N_SUBGROUPS * M * N / 4];
 
-#define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+uint rows_at[OWN_ROWS];
 
-void load_tile(uint thread, uint first_row, uint first_quad, uint group)
+void load_tile(uint thread, uint first_quad, uint first_group)
 {
-    uint quad = thread / 4, j = thread % 4;
+    uint quad = thread / PARTS, part = thread % PARTS, group = first_group + part / 4;
+    Group at = group_at(first_quad + quad, min(group, count_groups() - 1)); // one past the end meets zeros
     mat4 low, high;
-    weights_of(group_at(first_quad + quad, group), j, low, high);
-    [[unroll]] for (uint column = 0; column < 4; column++) {
-        tile_weights[(4 * quad + column) * STRIDE + j] = f16vec4(transpose(low)[column]);
-        tile_weights[(4 * quad + column) * STRIDE + 4 + j] = f16vec4(transpose(high)[column]);
-    }
-    [[unroll]] for (uint i = 0; i < ROWS; i += THREADS / 8) {
-        vec4 inputs = inputs_at(first_row + i + thread / 8, 8 * group + thread % 8);
-        tile_inputs[(i + thread / 8) * STRIDE + thread % 8] = f16vec4(clamp(inputs, -LARGEST_HALF, LARGEST_HALF));
-    }
+    weights_of(at, group_scales(at), part % 4, low, high);
+    [[unroll]] for (uint column = 0; column < 4; column++)
+        tile_weights[(4 * quad + column) * STRIDE + part] =
+            uvec4(to_halves(transpose(low)[column]), to_halves(transpose(high)[column]));
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
+        tile_inputs[(ROWS_AT_ONCE * i + quad) * STRIDE + part] =
+            Words4(p.inputs).at[4 * (group * p.n_records + rows_at[i]) + part % 4];
 }
 
 // Which thread holds which sum is the driver's secret, so they leave through shared memory.
 void finish_fragment(Sums sums, uint first_row, uint first_quad)
 {
-    uint first = gl_SubgroupID * M * N;
-    coopMatStore(sums, results, first, N, gl_CooperativeMatrixLayoutRowMajor);
+    const uint QUADS = M * N / 4;
+    coopMatStore(sums, results, gl_SubgroupID * QUADS, N / 4, BY_ROWS);
     subgroupBarrier();
-    for (uint i = 4 * gl_SubgroupInvocationID; i < M * N; i += 4 * SUBGROUP)
-        finish(first_row + i / N, first_quad + i % N / 4,
-               vec4(results[first + i], results[first + i + 1], results[first + i + 2], results[first + i + 3]));
+    uint scales_at = 16 * (count_groups() + count_groups() % 2) * p.n_records;
+    // The bounds are constant, or the loops around this one would not be unrolled, and the sums would lie in memory.
+    [[unroll]] for (uint first = 0; first < QUADS; first += SUBGROUP) {
+        uint i = first + gl_SubgroupInvocationID, row = first_row + i / (N / 4);
+        if (i < QUADS)
+            finish(row, first_quad + i % (N / 4),
+                   results[gl_SubgroupID * QUADS + i] * Floats(p.inputs).at[scales_at + input_of(row)]);
+    }
     subgroupBarrier();
 }
 
 void main()
 {
+    if (!find_rows()) return;
     prepare_decoder();
-    uint first_row = gl_WorkGroupID.x * ROWS, first_quad = gl_WorkGroupID.y * (TK_VK_TILE_COLUMNS / 4);
-    uint strip = gl_SubgroupID * STRIP;
+    uint thread = thread_index(), first_quad = gl_WorkGroupID.y * (COLUMNS / 4);
+    uint top = gl_SubgroupID % BANDS * DOWN * M, left = gl_SubgroupID / BANDS * ACROSS * N;
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) rows_at[i] = input_of(ROWS_AT_ONCE * i + thread / PARTS);
     Sums sums[DOWN * ACROSS];
     [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) sums[i] = Sums(0);
 
-    for (uint group = 0; group < count_groups(); group++) {
-        load_tile(thread_index(), first_row, first_quad, group);
+    for (uint group = 0; group < count_groups(); group += GROUPS) {
+        load_tile(thread, first_quad, group);
         barrier();
-        [[unroll]] for (uint k = 0; k < 32; k += K) {
-            coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> weights[ACROSS];
+        [[unroll]] for (uint part = 0; part < PARTS; part += K / 8) {
+            Right weights[ACROSS];
             [[unroll]] for (uint c = 0; c < ACROSS; c++)
-                coopMatLoad(weights[c], tile_weights, (strip + c * N) * STRIDE + k / 4, STRIDE,
-                            gl_CooperativeMatrixLayoutColumnMajor);
+                coopMatLoad(weights[c], tile_weights, (left + c * N) * STRIDE + part, STRIDE, BY_COLUMNS);
             [[unroll]] for (uint r = 0; r < DOWN; r++) {
-                coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> inputs;
-                coopMatLoad(inputs, tile_inputs, r * M * STRIDE + k / 4, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+                Left inputs;
+                coopMatLoad(inputs, tile_inputs, (top + r * M) * STRIDE + part, STRIDE, BY_ROWS);
                 [[unroll]] for (uint c = 0; c < ACROSS; c++)
                     sums[r * ACROSS + c] = coopMatMulAdd(inputs, weights[c], sums[r * ACROSS + c]);
             }
@@ -77,5 +79,5 @@ void main()
     }
     [[unroll]] for (uint r = 0; r < DOWN; r++)
         [[unroll]] for (uint c = 0; c < ACROSS; c++)
-            finish_fragment(sums[r * ACROSS + c], first_row + r * M, first_quad + (strip + c * N) / 4);
+            finish_fragment(sums[r * ACROSS + c], top + r * M, first_quad + (left + c * N) / 4);
 }

@@ -1,10 +1,12 @@
 #version 450
-// A matmul of few rows, which memory limits. A workgroup streams one panel: 4 quads by 32 groups at a time. The inputs
-// stay floats, since quantising them would cost a dispatch and save no traffic.
+// A matmul of few rows, which memory limits. A workgroup streams one panel, once: 4 quads by 32 groups at a time. The
+// inputs are floats, or with INTEGER records.
+#ifdef INTEGER
+#extension GL_EXT_spirv_intrinsics : require
+#define SUBGROUPS
+#endif
 #include "common.glsl"
-#include "weights.glsl"
-
-layout(constant_id = TK_VK_ROWS) const uint ROWS = 1;
+#include "matmul.glsl"
 
 #ifdef SUBGROUPS
 const uint PARTS = THREADS / SUBGROUP;
@@ -13,42 +15,77 @@ const uint PARTS = THREADS / 4;
 #endif
 shared vec4 parts[ROWS * PARTS * 4];
 
+uint rows_at[ROWS];
 vec4 sums[ROWS];
 
-void add_group(uint quad, uint group, uint first_row)
+#ifdef INTEGER
+#include "integer.glsl"
+
+void add_group(Group at, uint group)
 {
-    Group at = group_at(quad, group);
-    vec4 low_sums[ROWS], high_sums[ROWS];
-    vec2 input_sums[ROWS];
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
-        low_sums[row] = high_sums[row] = vec4(0);
-        input_sums[row] = vec2(0);
-    }
+    uvec4 codes[8];
+    [[unroll]] for (uint j = 0; j < 4; j++) codes_of(at, j, codes[j], codes[4 + j]);
+    GroupScales scales = group_scales(at);
+    // The test keeps a compiler from loading every row's record at once, which would take all the registers.
+    [[unroll]] for (uint pair = 0; pair < ROWS; pair += 2)
+        if (pair == 0 || pair < n_rows)
+            [[unroll]] for (uint row = pair; row < min(pair + 2, ROWS); row++)
+                sums[row] = add_products(sums[row], codes, scales, record_at(rows_at[row], group));
+}
+#else
+vec4 add_product(vec4 sum, mat4 weights, vec4 inputs)
+{
+    [[unroll]] for (uint i = 0; i < 4; i++) sum = fma(weights[i], vec4(inputs[i]), sum);
+    return sum;
+}
+
+// One row scales its sums, which is less work than scaling the weights.
+void add_to_one_row(Group at, uint group)
+{
+    vec4 low_sum = vec4(0), high_sum = vec4(0), low_inputs = vec4(0), high_inputs = vec4(0);
     [[unroll]] for (uint j = 0; j < 4; j++) {
         mat4 low, high;
         values_of(at, j, low, high);
+        vec4 first = inputs_at(rows_at[0], group, j), second = inputs_at(rows_at[0], group, 4 + j);
+        low_sum = add_product(low_sum, low, first);
+        high_sum = add_product(high_sum, high, second);
+        low_inputs += first;
+        high_inputs += second;
+    }
+    GroupScales scales = group_scales(at);
+    sums[0] += scales.low.scale * low_sum + scales.high.scale * high_sum;
+    if (!IS_FLOAT && !HAS_SIGNED_CODES)
+        sums[0] += scales.low.offset * dot(low_inputs, vec4(1)) + scales.high.offset * dot(high_inputs, vec4(1));
+}
+
+void add_group(Group at, uint group)
+{
+    if (ROWS == 1) {
+        add_to_one_row(at, group);
+        return;
+    }
+    GroupScales scales = group_scales(at);
+    [[dont_unroll]] for (uint j = 0; j < 4; j++) {
+        mat4 low, high;
+        weights_of(at, scales, j, low, high);
         [[unroll]] for (uint row = 0; row < ROWS; row++) {
-            vec4 first = inputs_at(first_row + row, 8 * group + j);
-            vec4 second = inputs_at(first_row + row, 8 * group + 4 + j);
-            low_sums[row] += low * first;
-            high_sums[row] += high * second;
-            input_sums[row] += vec2(dot(first, vec4(1)), dot(second, vec4(1)));
+            sums[row] = add_product(sums[row], low, inputs_at(rows_at[row], group, j));
+            sums[row] = add_product(sums[row], high, inputs_at(rows_at[row], group, 4 + j));
         }
     }
-    Scales low = scales_of(at, 0), high = HALVES_DIFFER ? scales_of(at, 1) : low;
-    [[unroll]] for (uint row = 0; row < ROWS; row++) {
-        sums[row] += low.scale * low_sums[row] + high.scale * high_sums[row];
-        if (!IS_FLOAT && !HAS_SIGNED_CODES)
-            sums[row] += low.offset * input_sums[row].x + high.offset * input_sums[row].y;
-    }
 }
+#endif
 
 void main()
 {
+    if (!find_rows()) return;
     prepare_decoder();
-    uint thread = thread_index(), quad = 4 * gl_WorkGroupID.y + thread % 4, first_row = gl_WorkGroupID.x * ROWS;
-    [[unroll]] for (uint row = 0; row < ROWS; row++) sums[row] = vec4(0);
-    for (uint group = thread / 4; group < count_groups(); group += THREADS / 4) add_group(quad, group, first_row);
+    uint thread = thread_index(), quad = 4 * gl_WorkGroupID.y + thread % 4;
+    [[unroll]] for (uint row = 0; row < ROWS; row++) {
+        rows_at[row] = input_of(row);
+        sums[row] = vec4(0);
+    }
+    for (uint group = thread / 4; group < count_groups(); group += THREADS / 4) add_group(group_at(quad, group), group);
 
     [[unroll]] for (uint row = 0; row < ROWS; row++) {
 #ifdef SUBGROUPS
@@ -62,5 +99,5 @@ void main()
     if (thread >= 4 * ROWS) return;
     vec4 total = vec4(0);
     for (uint part = 0; part < PARTS; part++) total += parts[(thread / 4 * PARTS + part) * 4 + thread % 4];
-    finish(first_row + thread / 4, quad, total);
+    finish(thread / 4, quad, total);
 }

@@ -19,11 +19,11 @@ void main()
     vec4 value = vec4(0);
     if (quad < p.head_dim / 4) {
         uint within_row = gl_WorkGroupID.z * p.head_dim / 4 + quad;
-        vec4 key = Inputs(p.keys).at[row * p.key_stride + within_row];
+        uvec2 key = nearest_halves(Inputs(p.keys).at[row * p.key_stride + within_row]);
         value = Inputs(p.values).at[row * p.value_stride + within_row];
         [[unroll]] for (uint i = 0; i < 4; i++)
             Halves(page).at[(head + key_at(p.head_dim, token / 4, 4 * quad + i)) * 4 + token % 4] =
-                uint16_t(packHalf2x16(vec2(key[i], 0)));
+                uint16_t(key[i / 2] >> i % 2 * 16);
     }
-    Halves4(page).at[head + value_at(p.head_dim, token, quad)] = uvec2(packHalf2x16(value.xy), packHalf2x16(value.zw));
+    Halves4(page).at[head + value_at(p.head_dim, token, quad)] = nearest_halves(value);
 }

@@ -1,9 +1,7 @@
 #version 450
-// Joins the splits of attention.comp. A workgroup takes one head of one token.
+// Joins the splits of attention. A workgroup takes one head of one token.
 #include "common.glsl"
-
-layout(push_constant) uniform Parameters { tk_vk_attention p; };
-layout(constant_id = TK_VK_HEAD_DIM) const uint DIM = 128;
+#include "attention.glsl"
 
 void main()
 {
@@ -21,6 +19,6 @@ void main()
         sums += share * Inputs(p.partials).at[at + quad];
         total += share * softmax.y;
     }
-    total += sink_weight(p.sinks, head, largest);
+    total += sink_weight(head, largest);
     Outputs(p.outputs).at[token * p.output_stride + head * DIM / 4 + quad] = sums / total;
 }

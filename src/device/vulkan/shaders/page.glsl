@@ -12,3 +12,10 @@ uint value_at(uint head_dim, uint token, uint dim_quad)
 {
     return head_dim * PAGE_TOKENS / 4 + (dim_quad / 4 * PAGE_TOKENS + token) * 4 + dim_quad % 4;
 }
+
+// A Q8_0 page (kernel/q8_page.h) has bytes in the same order, and then scales. This counts halves.
+uint scale_at(uint head_dim, uint of_values, uint group, uint token)
+{
+    uint codes = (head_dim + (head_dim + 15) / 16 * 16) * PAGE_TOKENS;
+    return codes / 2 + (of_values * ((head_dim + 31) / 32) + group) * PAGE_TOKENS + token;
+}

@@ -1,10 +1,9 @@
 #version 450
-// Turns inputs into records for gemm_integer.comp, a thread to each. They are stored group by group, so that a tile's
+// Turns inputs into records for integer.glsl, a thread to each. They are stored group by group, so that a tile's
 // are consecutive.
 #include "common.glsl"
 
 layout(push_constant) uniform Parameters { tk_vk_rows p; };
-layout(buffer_reference, buffer_reference_align = 16) writeonly buffer Records { uvec4 at[]; };
 
 void main()
 {
@@ -12,10 +11,11 @@ void main()
     if (row >= p.m || 8 * group >= p.width) return;
 
     // Magnitudes are compared by their bits, so that a NaN wins and reaches the output.
+    uint first = row / p.n_parts * p.input_stride + row % p.n_parts * p.width + 8 * group;
     vec4 inputs[8];
     uvec4 magnitudes = uvec4(0);
     [[unroll]] for (uint j = 0; j < 8; j++) {
-        inputs[j] = Inputs(p.inputs).at[row * p.input_stride + 8 * group + j];
+        inputs[j] = Inputs(advance(p.inputs, 16 * first)).at[j];
         magnitudes = max(magnitudes, floatBitsToUint(inputs[j]) & 0x7fffffffu);
     }
     float largest = uintBitsToFloat(max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w)));
@@ -31,7 +31,7 @@ void main()
             words[j] = codes.x | codes.y << 8 | codes.z << 16 | codes.w << 24;
             sums[which] += dot(rounded, vec4(1));
         }
-        Records(p.outputs).at[record + which] = words;
+        NewWords4(p.outputs).at[record + which] = words;
     }
-    Records(p.outputs).at[record + 2] = floatBitsToUint(scale * vec4(1, sums, sums.x + sums.y));
+    NewWords4(p.outputs).at[record + 2] = floatBitsToUint(scale * vec4(1, sums, sums.x + sums.y));
 }

@@ -3,7 +3,6 @@
 #include "common.glsl"
 
 layout(push_constant) uniform Parameters { tk_vk_rope p; };
-layout(buffer_reference, buffer_reference_align = 4) buffer Floats { float at[]; };
 
 void main()
 {

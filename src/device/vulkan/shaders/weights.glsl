@@ -6,33 +6,32 @@
 //
 // A new layout needs a name in interface.h, a row in pipelines.c, and a case each in codes_of() and scales_of().
 
-layout(push_constant) uniform Parameters { tk_vk_matmul p; };
-
 layout(constant_id = TK_VK_DECODER) const uint DECODER = TK_VK_Q4_0;
 layout(constant_id = TK_VK_BLOCK_INPUTS) const uint BLOCK_INPUTS = 32;
 layout(constant_id = TK_VK_BLOCK_BYTES) const uint BLOCK_BYTES = 18;
-layout(constant_id = TK_VK_BLOCK_HALVES) const uint BLOCK_HALVES = 1;
+layout(constant_id = TK_VK_BLOCK_HEAD_BYTES) const uint HEAD_BYTES = 2;
 layout(constant_id = TK_VK_BLOCK_WORDS_AT) const uint WORDS_AT = 2;
+layout(constant_id = TK_VK_FLUSHES_HALVES) const bool FLUSHES_HALVES = false;
 
 const bool IS_FLOAT = BLOCK_INPUTS == 1;
-const bool IS_IQ4 = DECODER == TK_VK_IQ4_NL || DECODER == TK_VK_IQ4_XS;
-const bool HAS_SIGNED_CODES = IS_IQ4 || DECODER == TK_VK_Q8_0;
+const uint BLOCK_GROUPS = (BLOCK_INPUTS + 31) / 32;
+const bool HAS_LEVELS = DECODER == TK_VK_IQ4_NL || DECODER == TK_VK_IQ4_XS || DECODER == TK_VK_MXFP4;
+const bool HAS_SIGNED_CODES = HAS_LEVELS || DECODER == TK_VK_Q8_0;
 const bool HALVES_DIFFER = DECODER == TK_VK_Q2_K || DECODER == TK_VK_Q3_K || DECODER == TK_VK_Q6_K;
 
-shared uint iq4_values[16];
+shared uint level_pairs[HAS_LEVELS ? 256 : 1];
 
 void prepare_decoder()
 {
-    if (!IS_IQ4) return;
-    const int values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-    if (thread_index() < 16) iq4_values[thread_index()] = uint(values[thread_index()]) & 0xff;
+    if (!HAS_LEVELS) return;
+    [[unroll]] for (uint i = 0; i < 256; i += THREADS)
+        level_pairs[i + thread_index()] = Words(p.table).at[i + thread_index()];
     barrier();
 }
 
 struct Group {
-    uint block; // in units of 16 bytes
-    uint quad;  // within the panel
-    uint g;     // within the block; for floats, within the row
+    tk_vk_address halves, words; // the quad's first of each in the block
+    uint g;                      // within the block; for floats, within the row
 };
 
 uint count_groups() { return (p.k + 31) / 32; }
@@ -41,51 +40,66 @@ uint count_groups() { return (p.k + 31) / 32; }
 Group group_at(uint quad, uint group)
 {
     quad = min(quad, (p.n - 1) / 4);
-    uint block = quad / 4 * p.panel_stride + group * 32 / BLOCK_INPUTS * BLOCK_BYTES;
-    return Group(block, quad % 4, IS_FLOAT ? group : group * 32 % BLOCK_INPUTS / 32);
+    uint block = expert * p.expert_stride + quad / 4 * p.panel_stride;
+    if (!IS_FLOAT) block += group / BLOCK_GROUPS * BLOCK_BYTES;
+    return Group(advance(p.weights, 16 * block + quad % 4 * (HEAD_BYTES == 1 ? 4 : 8)), advance(p.weights, 16 * (block + quad % 4)),
+                 IS_FLOAT ? group : group % BLOCK_GROUPS);
 }
 
-// These take offsets in the file's block.
-uvec4 word(Group at, uint offset)
+// An offset in the file's block comes in two parts: one that varies with the group, and one that should be constant.
+uvec4 word(Group at, uint varying_offset, uint offset)
 {
-    return Words4(p.weights).at[at.block + 2 * BLOCK_HALVES + offset - WORDS_AT + at.quad];
+    return Words4(advance(at.words, 16 * varying_offset)).at[HEAD_BYTES + offset - WORDS_AT];
 }
 
-uvec4 bits(Group at, uint offset, uint first, uint count)
+uvec4 word(Group at, uint offset) { return word(at, 0, offset); }
+
+// Of byte `index` of the field at `offset`.
+uvec4 bits(Group at, uint offset, uint index, uint first, uint count)
 {
-    return word(at, offset & ~3u) >> (offset % 4 * 8 + first) & (1u << count) - 1;
+    return bitfieldExtract(word(at, index & ~3u, offset), int(index % 4 * 8 + first), int(count));
 }
 
-uvec4 bits_of_each_byte(Group at, uint offset, uint first, uint count)
-{
-    return word(at, offset) >> first & ((1u << count) - 1) * 0x01010101u;
-}
+uvec4 bits_of_each_byte(uvec4 words, uint first, uint count) { return words >> first & ((1u << count) - 1) * 0x01010101u; }
 
-uvec2 packed_halves(Group at, uint index) { return Words2(p.weights).at[at.block * 2 + index * 4 + at.quad]; }
-vec4 half_field(Group at, uint index) { return unpack_halves(packed_halves(at, index)); }
+uvec2 packed_halves(Group at, uint index) { return Words2(at.halves).at[index * 4]; }
 uvec4 widen(uvec2 halves) { return uvec4(halves.x & 0xffff, halves.x >> 16, halves.y & 0xffff, halves.y >> 16); }
+
+// Most of a Q6_K matrix's scales are subnormal, and one that is read as zero takes its whole block with it.
+vec4 half_field(Group at, uint index)
+{
+    uvec2 halves = packed_halves(at, index);
+    if (!FLUSHES_HALVES) return unpack_halves(halves);
+    uvec4 each = widen(halves);
+    vec4 subnormal = uintBitsToFloat(floatBitsToUint(vec4(each & 0x3ff) / 16777216) | (each & 0x8000) << 16);
+    return mix(unpack_halves(halves), subnormal, equal(each & 0x7c00, uvec4(0)));
+}
 
 // The K types' codes of inputs l to l + 3.
 uvec4 k_codes(Group at, uint l)
 {
     uint g = at.g;
-    if (DECODER == TK_VK_Q2_K) return bits_of_each_byte(at, 16 + g / 4 * 32 + l, g % 4 * 2, 2);
+    if (DECODER == TK_VK_Q2_K) return bits_of_each_byte(word(at, g / 4 * 32, 16 + l), g % 4 * 2, 2);
     if (DECODER == TK_VK_Q3_K)
-        return bits_of_each_byte(at, 32 + g / 4 * 32 + l, g % 4 * 2, 2) | bits_of_each_byte(at, l, g, 1) << 2;
-    if (DECODER == TK_VK_Q4_K) return bits_of_each_byte(at, 16 + g / 2 * 32 + l, g % 2 * 4, 4);
+        return bits_of_each_byte(word(at, g / 4 * 32, 32 + l), g % 4 * 2, 2) | bits_of_each_byte(word(at, l), g, 1) << 2;
+    if (DECODER == TK_VK_Q4_K) return bits_of_each_byte(word(at, g / 2 * 32, 16 + l), g % 2 * 4, 4);
     if (DECODER == TK_VK_Q5_K)
-        return bits_of_each_byte(at, 48 + g / 2 * 32 + l, g % 2 * 4, 4) | bits_of_each_byte(at, 16 + l, g, 1) << 4;
-    return bits_of_each_byte(at, g / 4 * 64 + g % 2 * 32 + l, g / 2 % 2 * 4, 4) |
-           bits_of_each_byte(at, 128 + g / 4 * 32 + l, g % 4 * 2, 2) << 4;
+        return bits_of_each_byte(word(at, g / 2 * 32, 48 + l), g % 2 * 4, 4) |
+               bits_of_each_byte(word(at, 16 + l), g, 1) << 4;
+    return bits_of_each_byte(word(at, g / 4 * 64 + g % 2 * 32, l), g / 2 % 2 * 4, 4) |
+           bits_of_each_byte(word(at, g / 4 * 32, 128 + l), g % 4 * 2, 2) << 4;
 }
 
-uvec4 look_up(uvec4 indexes)
+// A byte's entry has the level of its low nibble, and 16 bits further that of its high one.
+void look_up(uvec4 nibbles, out uvec4 low, out uvec4 high)
 {
-    uvec4 values = uvec4(0);
-    [[unroll]] for (uint column = 0; column < 4; column++)
-        [[unroll]] for (uint shift = 0; shift < 32; shift += 8)
-            values[column] |= iq4_values[indexes[column] >> shift & 15] << shift;
-    return values;
+    [[unroll]] for (uint column = 0; column < 4; column++) {
+        uint bytes = nibbles[column];
+        uint first = level_pairs[bytes & 255] | level_pairs[bytes >> 8 & 255] << 8;
+        uint second = level_pairs[bytes >> 16 & 255] | level_pairs[bytes >> 24] << 8;
+        low[column] = first & 0xffff | second << 16;
+        high[column] = first >> 16 | second & 0xffff0000u;
+    }
 }
 
 // Four codes to a word, as the dot-product instruction takes them.
@@ -94,20 +108,19 @@ void codes_of(Group at, uint j, out uvec4 low, out uvec4 high)
     if (DECODER == TK_VK_Q8_0) {
         low = word(at, 2 + 4 * j);
         high = word(at, 18 + 4 * j);
-    } else if (BLOCK_INPUTS == 256 && !IS_IQ4) {
+    } else if (BLOCK_INPUTS == 256 && !HAS_LEVELS) {
         low = k_codes(at, 4 * j);
         high = k_codes(at, 16 + 4 * j);
     } else {
-        uvec4 nibbles = word(at, BLOCK_BYTES - BLOCK_INPUTS / 2 + 16 * at.g + 4 * j);
+        uvec4 nibbles = word(at, 16 * at.g, BLOCK_BYTES - BLOCK_INPUTS / 2 + 4 * j);
         low = nibbles & 0x0f0f0f0fu;
         high = nibbles >> 4 & 0x0f0f0f0fu;
         if (DECODER == TK_VK_Q5_0 || DECODER == TK_VK_Q5_1) {
             uvec4 fifth = word(at, WORDS_AT) >> j;
             low |= fifth << 4 & 0x10101010u;
             high |= fifth & 0x10101010u;
-        } else if (IS_IQ4) {
-            low = look_up(low);
-            high = look_up(high);
+        } else if (HAS_LEVELS) {
+            look_up(nibbles, low, high);
         }
     }
 }
@@ -120,6 +133,10 @@ struct Scales {
 Scales scales_of(Group at, uint which)
 {
     if (IS_FLOAT) return Scales(vec4(1), vec4(0));
+    if (DECODER == TK_VK_MXFP4) { // 2^(exponent - 128), or zero where that is subnormal
+        uvec4 exponents = uvec4(Words(at.halves).at[0]) >> uvec4(0, 8, 16, 24) & 255;
+        return Scales(uintBitsToFloat(max(exponents, 1) - 1 << 23), vec4(0));
+    }
     vec4 scale = half_field(at, 0);
     uint g = at.g, s = 2 * g + which;
     if (DECODER == TK_VK_Q4_0) return Scales(scale, -8 * scale);
@@ -127,21 +144,24 @@ Scales scales_of(Group at, uint which)
     if (DECODER == TK_VK_Q4_1 || DECODER == TK_VK_Q5_1) return Scales(scale, half_field(at, 1));
     if (DECODER == TK_VK_AWQ) return Scales(scale, -half_field(at, 1) * scale);
     if (DECODER == TK_VK_Q2_K) {
-        uvec4 both = bits(at, s, 0, 8);
+        uvec4 both = bits(at, 0, s, 0, 8);
         return Scales(scale * vec4(both & 15), -half_field(at, 1) * vec4(both >> 4));
     }
     if (DECODER == TK_VK_Q3_K) {
-        scale *= vec4(bits(at, 96 + s % 8, s / 8 * 4, 4) | bits(at, 104 + s % 4, s / 4 * 2, 2) << 4) - 32;
+        scale *= vec4(bits(at, 96, s % 8, s / 8 * 4, 4) | bits(at, 104, s % 4, s / 4 * 2, 2) << 4) - 32;
         return Scales(scale, -4 * scale);
     }
     if (DECODER == TK_VK_Q4_K || DECODER == TK_VK_Q5_K) {
-        uvec4 a = word(at, 4) >> g % 4 * 8, b = word(at, 8) >> g % 4 * 8, c = word(at, 12) >> g % 4 * 8;
-        uvec4 sub_scale = g < 4 ? a & 63 : (c & 15) | (a >> 2 & 48);
-        uvec4 sub_minimum = g < 4 ? b & 63 : (c >> 4 & 15) | (b >> 2 & 48);
+        // The first four groups have six bits in a row. The others have four in the third word, and two beside those.
+        uint byte = g % 4 * 8, late = g / 4, top = byte + 4 + 2 * late;
+        uvec4 a = word(at, 4), b = word(at, 8);
+        uvec4 sub_scale = bitfieldExtract(word(at, 8 * late, 4), int(byte), 4) | bitfieldExtract(a, int(top), 2) << 4;
+        uvec4 sub_minimum =
+            bitfieldExtract(word(at, 4 * late, 8), int(byte + 4 * late), 4) | bitfieldExtract(b, int(top), 2) << 4;
         return Scales(scale * vec4(sub_scale), -half_field(at, 1) * vec4(sub_minimum));
     }
     if (DECODER == TK_VK_Q6_K) {
-        scale *= vec4(bits(at, 192 + s, 0, 8) ^ 128) - 128;
+        scale *= vec4(bits(at, 192, s, 0, 8) ^ 128) - 128;
         return Scales(scale, -32 * scale);
     }
     if (DECODER == TK_VK_IQ4_XS)
@@ -160,15 +180,17 @@ mat4 codes_to_floats(uvec4 codes)
 // A float row may end within a group. Its last weights are then read again, to meet inputs of zero.
 mat4 float_weights(Group at, uint first)
 {
-    int within = int(min(32 * at.g + first, p.k - 4) - 32 * at.g);
+    uint within = min(32 * at.g + first, p.k - 4);
+    at.words = advance(at.words, 64 * within);
+    at.halves = advance(at.halves, 32 * within);
     mat4 floats;
     [[unroll]] for (int i = 0; i < 4; i++)
         if (DECODER == TK_VK_F32)
-            floats[i] = uintBitsToFloat(word(at, 4 * (within + i)));
+            floats[i] = uintBitsToFloat(word(at, 4 * i));
         else if (DECODER == TK_VK_F16)
-            floats[i] = half_field(at, within + i);
+            floats[i] = unpack_halves(packed_halves(at, i));
         else
-            floats[i] = uintBitsToFloat(widen(packed_halves(at, within + i)) << 16);
+            floats[i] = uintBitsToFloat(widen(packed_halves(at, i)) << 16);
     return floats;
 }
 
@@ -186,27 +208,29 @@ void values_of(Group at, uint j, out mat4 low, out mat4 high)
     }
 }
 
-void weights_of(Group at, uint j, out mat4 low, out mat4 high)
+struct GroupScales {
+    Scales low, high;
+};
+
+GroupScales group_scales(Group at)
+{
+    Scales low = scales_of(at, 0);
+    return GroupScales(low, HALVES_DIFFER ? scales_of(at, 1) : low);
+}
+
+void weights_of(Group at, GroupScales scales, uint j, out mat4 low, out mat4 high)
 {
     values_of(at, j, low, high);
     if (IS_FLOAT) return;
-    Scales first = scales_of(at, 0), second = HALVES_DIFFER ? scales_of(at, 1) : first;
     [[unroll]] for (int i = 0; i < 4; i++) {
-        low[i] = fma(low[i], first.scale, first.offset);
-        high[i] = fma(high[i], second.scale, second.offset);
+        low[i] = fma(low[i], scales.low.scale, scales.low.offset);
+        high[i] = fma(high[i], scales.high.scale, scales.high.offset);
     }
 }
 
-// A row past the end stands for the last one.
-vec4 inputs_at(uint row, uint index)
+// Four of a group's float inputs. `row_at` is from input_of().
+vec4 inputs_at(uint row_at, uint group, uint quad)
 {
-    if (IS_FLOAT && index >= p.k / 4) return vec4(0);
-    return Inputs(p.inputs).at[min(row, p.m - 1) * p.input_stride + index];
-}
-
-void finish(uint row, uint quad, vec4 sums)
-{
-    if (row >= p.m || 4 * quad >= p.n) return;
-    if (p.bias != uvec2(0)) sums += Inputs(p.bias).at[quad];
-    store(p.outputs, row * p.output_stride + quad, p.combination, sums);
+    if (IS_FLOAT && 8 * group + quad >= p.k / 4) return vec4(0);
+    return Inputs(advance(p.inputs, 16 * (row_at + 8 * group))).at[quad];
 }

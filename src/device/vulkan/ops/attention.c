@@ -6,6 +6,7 @@ enum {
     QUERY_FLOATS = 4096,     /* of a tile, in shared memory */
     ENOUGH_WORKGROUPS = 256, /* with fewer, as in decoding, the pages are shared out too */
     MOST_SPLITS = 64,
+    WIDEST_TILES_HEAD = 256, /* with cooperative matrices; longer heads take half the rows */
 };
 
 /* Steps through the spans that have tokens of the work. */
@@ -33,8 +34,10 @@ static bool advance(const tk_vk_runner *r, const tk_work *work, cursor *at)
 static tk_range needed_for(const tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens)
 {
     if (op->kind == TK_OP_KV_WRITE) return (tk_range){tokens.position, tokens.position};
-    const int window = r->model->layers[op->layer].window;
-    return (tk_range){window ? TK_MAX(tokens.position + 1 - window, 0) : 0, tokens.position + tokens.n_tokens};
+    const tk_span *span = &r->job.batch->spans[tokens.span];
+    const tk_layer *layer = &r->model->layers[op->layer];
+    return (tk_range){tk_visible_range(span, layer, tokens.position).begin,
+                      tk_visible_range(span, layer, tokens.position + tokens.n_tokens - 1).end};
 }
 
 static tk_vk_span open_pages(tk_vk_runner *r, const tk_op *op, tk_vk_tokens tokens)
@@ -61,9 +64,13 @@ void tk_vk_kv_write(tk_vk_runner *r, const tk_work *work)
                                              tk_vk_stride(r, op->in),
                                              tk_vk_stride(r, op->other),
                                              (uint32_t)layer->head_dim};
-        const tk_vk_grid grid = {TK_CEIL_DIV(at.tokens.n_tokens, 16), TK_CEIL_DIV(layer->head_dim, 32),
+        /* A workgroup takes 16 by 8 threads' shares. Those are of 1 token by 4 dimensions, or in Q8_0 of 4 by 32. */
+        const bool is_q8_0 = r->model->kv.is_q8_0;
+        const int n_shares = is_q8_0 ? TK_CEIL_DIV(at.tokens.position % 4 + at.tokens.n_tokens, 4) : at.tokens.n_tokens;
+        const tk_vk_grid grid = {TK_CEIL_DIV(n_shares, 16), TK_CEIL_DIV(layer->head_dim, is_q8_0 ? 256 : 32),
                                  layer->n_kv_heads};
-        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = TK_VK_KV_WRITE}, grid, &write, sizeof write);
+        tk_vk_stream_dispatch(r->stream, (tk_vk_variant){.shader = is_q8_0 ? TK_VK_KV_WRITE_Q8 : TK_VK_KV_WRITE}, grid,
+                              &write, sizeof write);
         tk_vk_pages_written(r->pages, op, at.tokens);
     }
 }
@@ -81,17 +88,29 @@ size_t tk_vk_partials_bytes(const tk_model *model)
 }
 
 /* A layer has two sizes of tile: one for about a token, and the widest whose queries fit. */
-static int tile_rows(const tk_layer *layer, int n_tokens)
+static tk_vk_variant variant_for(const tk_vk_runner *r, const tk_layer *layer, int n_tokens)
 {
-    const int group = layer->n_heads / layer->n_kv_heads, narrow = group <= 4 ? 4 : 8;
-    int rows = n_tokens * group <= 2 * narrow ? narrow : WIDEST_TILE;
-    while (rows * layer->head_dim > QUERY_FLOATS) rows /= 2;
-    return rows;
+    const int group = layer->n_heads / layer->n_kv_heads, narrow = group <= 4 ? 4 : 8, dim = layer->head_dim;
+    const bool is_wide = n_tokens * group > 2 * narrow, is_q8_0 = r->model->kv.is_q8_0;
+    if (is_wide && r->gpu->adapter.abilities & TK_VK_MATRICES && !is_q8_0 && dim % TK_PANEL_COLUMNS == 0)
+        return (tk_vk_variant){TK_VK_ATTENTION_MATRIX, TK_F16, dim > WIDEST_TILES_HEAD ? WIDEST_TILE / 2 : WIDEST_TILE,
+                               .head_dim = dim};
+    int rows = is_wide ? WIDEST_TILE : narrow;
+    while (rows * dim > QUERY_FLOATS) rows /= 2;
+    return (tk_vk_variant){TK_VK_ATTENTION, is_q8_0 ? TK_Q8_0 : TK_F16, rows, .head_dim = dim};
 }
 
-static int count_tiles(const tk_layer *layer, int n_tokens)
+static int count_tiles(const tk_vk_runner *r, const tk_layer *layer, int n_tokens)
 {
-    return TK_CEIL_DIV(n_tokens * (layer->n_heads / layer->n_kv_heads), tile_rows(layer, n_tokens));
+    return TK_CEIL_DIV(n_tokens * (layer->n_heads / layer->n_kv_heads), variant_for(r, layer, n_tokens).rows);
+}
+
+static tk_vk_address list_visible(tk_vk_runner *r, const tk_layer *layer, tk_vk_tokens tokens)
+{
+    const tk_vk_place list = tk_vk_stream_stage(r->stream, (size_t)tokens.n_tokens * sizeof(tk_range));
+    for (int i = 0; list.host && i < tokens.n_tokens; i++)
+        ((tk_range *)list.host)[i] = tk_visible_range(&r->job.batch->spans[tokens.span], layer, tokens.position + i);
+    return list.address;
 }
 
 /* Moves `partials` past those that the span uses. */
@@ -111,7 +130,6 @@ static struct tk_vk_attention describe(tk_vk_runner *r, const tk_op *op, tk_vk_t
         .query_stride = tk_vk_stride(r, op->in),
         .output_stride = tk_vk_stride(r, op->out),
         .group = (uint32_t)(layer->n_heads / layer->n_kv_heads),
-        .window = (uint32_t)layer->window,
         .n_splits = (uint32_t)TK_CEIL_DIV(n_pages, split_pages),
         .split_pages = (uint32_t)split_pages,
         .scale = op->scale,
@@ -127,7 +145,7 @@ void tk_vk_attention(tk_vk_runner *r, const tk_work *work)
     const tk_layer *layer = &r->model->layers[op->layer];
     int n_workgroups = 0;
     for (cursor at = before_first; advance(r, work, &at);)
-        n_workgroups += count_tiles(layer, at.tokens.n_tokens) * layer->n_kv_heads;
+        n_workgroups += count_tiles(r, layer, at.tokens.n_tokens) * layer->n_kv_heads;
     const int most_splits = TK_MAX(TK_MIN(ENOUGH_WORKGROUPS / TK_MAX(n_workgroups, 1), MOST_SPLITS), 1);
     if (most_splits > 1 && !r->job.partials)
         r->job.partials = tk_vk_take_scratch(r, tk_vk_partials_bytes(r->model)).address;
@@ -136,10 +154,10 @@ void tk_vk_attention(tk_vk_runner *r, const tk_work *work)
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_PAGES, TK_VK_SLOT(op->out) | TK_VK_PARTIALS);
     tk_vk_address partials = r->job.partials;
     for (cursor at = before_first; advance(r, work, &at);) {
-        const struct tk_vk_attention attention = describe(r, op, at.tokens, most_splits, &partials);
-        const tk_vk_variant variant = {TK_VK_ATTENTION, .rows = tile_rows(layer, at.tokens.n_tokens),
-                                       .head_dim = layer->head_dim};
-        const tk_vk_grid grid = {count_tiles(layer, at.tokens.n_tokens), layer->n_kv_heads, (int)attention.n_splits};
+        struct tk_vk_attention attention = describe(r, op, at.tokens, most_splits, &partials);
+        attention.visible = list_visible(r, layer, at.tokens);
+        const tk_vk_variant variant = variant_for(r, layer, at.tokens.n_tokens);
+        const tk_vk_grid grid = {count_tiles(r, layer, at.tokens.n_tokens), layer->n_kv_heads, (int)attention.n_splits};
         tk_vk_stream_dispatch(r->stream, variant, grid, &attention, sizeof attention);
     }
 
