@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time replies with and without guessing, in turn with llama.cpp's, and check that troika's are the same.
 
-    bench/speculation.py 1.7b.gguf -md 135m.gguf --llama-server PATH/llama-server --peer-flags '--spec-draft-n-max 5'
+    bench/speculation.py 1.7b.gguf -md 135m.gguf --llama-server PATH/llama-server --peer-flags='--spec-draft-n-max 5'
 
 The model must be a trained one. A reply without guesses has an even speed, so only its start is timed. --record writes
 the replies for build/tests/guess_gain, which simulates the same guesses on other chips.
@@ -18,12 +18,13 @@ import sys
 import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from compare import BUILD, print_row
 
-PLAIN_TOKENS = 24
+PLAIN_TOKENS = 32
 PASSAGE = (
     "The ferry leaves the north pier at seven each morning and reaches the island an hour later. Passengers who bring "
     "bicycles should board first, and leave them in the racks on the lower deck. The small cafe sells tea, soup and "
@@ -66,7 +67,7 @@ def post(url: str, body: dict[str, Any]) -> Any:
 def serving(*words: object) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [*map(str, words), "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "1"]
+    command = [*map(str, words), "--host", "127.0.0.1", "--port", str(port), "-c", "2048"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None:
@@ -91,12 +92,19 @@ def decode_rate(reply: dict[str, Any]) -> float:
     return float((reply["timings"]["predicted_n"] - 1) * 1e3 / reply["timings"]["predicted_ms"])
 
 
+def ask(url: str, body: dict[str, Any], at_once: int) -> list[dict[str, Any]]:
+    """Each copy has a seed of its own."""
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(lambda seed: post(f"{url}/completion", body | {"seed": seed}), range(1, at_once + 1)))
+
+
 def commands(args: argparse.Namespace) -> dict[str, list[object]]:
-    common = ["-m", args.model, "-t", args.threads]
+    common = ["-m", args.model, "-t", args.threads, "-np", args.at_once]
     draft = ["-md", args.draft] if args.draft else []
     own = [args.troika, "serve", *common, "--no-disk-cache"]
     found = {"troika, plain": [*own, "--no-speculation"], "troika": [*own, *draft]}
     if args.llama_server:
+        draft += ["--spec-type", "draft-simple"] if args.draft else []
         found["llama.cpp, plain"] = [args.llama_server, *common]
         for flags in args.peer_flags or [""]:
             found[f"llama.cpp {flags}".strip()] = [args.llama_server, *common, *draft, *shlex.split(flags)]
@@ -114,6 +122,7 @@ def main() -> None:
     parser.add_argument("-n", dest="length", type=int, default=96)
     parser.add_argument("--temp", type=float, default=0)
     parser.add_argument("--copying", action="store_true", help="prompts whose replies repeat them, not ordinary ones")
+    parser.add_argument("--at-once", type=int, default=1, help="requests for each prompt; their speeds are added")
     parser.add_argument("--record", type=Path)
     args = parser.parse_args()
 
@@ -125,12 +134,13 @@ def main() -> None:
         print_row(*["---"] * (len(names) + 3))
         for index, (title, question) in enumerate((COPYING if args.copying else ORDINARY).items()):
             prompt = prompt_tokens(urls["troika"], question)
-            body = {"prompt": prompt, "temperature": args.temp, "seed": 1, "return_tokens": True}
+            body = {"prompt": prompt, "temperature": args.temp, "return_tokens": True}
             replies = {}
             for name in names[index % len(names) :] + names[: index % len(names)]:
                 length = PLAIN_TOKENS if name.endswith("plain") else args.length
-                replies[name] = post(f"{urls[name]}/completion", body | {"n_predict": length})
-                rates[name].append(decode_rate(replies[name]))
+                copies = ask(urls[name], body | {"n_predict": length}, args.at_once)
+                replies[name] = copies[0]
+                rates[name].append(sum(map(decode_rate, copies)))
             tokens, timings = replies["troika"]["tokens"], replies["troika"]["timings"]
             if tokens[:PLAIN_TOKENS] != replies["troika, plain"]["tokens"][: len(tokens)]:
                 sys.exit(f"guessing changed the reply: {title}")

@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import LLAMA, MODELS
-from serving import ServerTest
+from serving import CHAT, HELLO, TOOL_TEMPLATE, Script, ServerTest, tool
 
 HEADS = MODELS.parent / "heads"
 GEMMA, ASSISTANT = MODELS / "gemma4.gguf", HEADS / "mtp-gemma4.gguf"
@@ -121,3 +121,15 @@ class Drafts(ServerTest):
             self.assertEqual(guessed, ask(model, "--no-speculation")[0])
             self.assertGreater(sum(timing["draft_n_accepted"] for timing in timings), 0)
             self.assertIn("draft_saved_ms", timings[0])
+
+    def test_a_required_call_is_the_same_with_a_draft(self):
+        model = Script(self.folder, [], TOOL_TEMPLATE).model
+        tools = [tool("note", text={"type": "string", "minLength": 30, "maxLength": 30})]
+        body = {"messages": HELLO, "tools": tools, "tool_choice": "required", "parallel_tool_calls": False, "seed": 3}
+        body |= {"reasoning_effort": "none", "max_tokens": 300}
+        guessed, plain = (
+            self.serve(*how, model=model).json(CHAT, body) for how in (["-md", model], ["--no-speculation"])
+        )
+        calls = [reply["choices"][0]["message"]["tool_calls"][0]["function"] for reply in (guessed, plain)]
+        self.assertEqual(calls[0], calls[1])
+        self.assertGreater(guessed["timings"]["draft_n_accepted"], 0)

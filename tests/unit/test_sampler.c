@@ -196,6 +196,37 @@ static void log_probabilities_and_divergence_match_their_definitions(void **stat
     assert_true(tk_logits_divergence(quarter, quarter, 2) == 0);
 }
 
+/* Of 32 nearly equal tokens, the likeliest comes 1 time in 20. The draft's logits are each off by up to 0.2. */
+static void a_draft_that_is_nearly_right_foresees_most_draws(void **state)
+{
+    (void)state;
+    enum { N = 32, AHEAD = 3, ROUNDS = 1000 };
+    tk_error err;
+    tk_sampler *sampler, *undisturbed;
+    tk_random random = {1};
+    float logits[N], drafted[N];
+    for (int i = 0; i < N; i++) logits[i] = (float)tk_random_unit(&random);
+    for (int i = 0; i < N; i++) drafted[i] = logits[i] + 0.4F * (float)tk_random_unit(&random) - 0.2F;
+    assert_ok(tk_sampler_create(&unfiltered, N, &sampler, &err));
+    assert_ok(tk_sampler_create(&unfiltered, N, &undisturbed, &err));
+    int n_right = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        int32_t exact, guessed, token, same;
+        assert_true(tk_sampler_foresee(sampler, logits, NULL, 0, AHEAD, &exact) > 0);
+        assert_true(tk_sampler_foresee(sampler, drafted, NULL, 0, AHEAD, &guessed) <= 1);
+        for (int i = 0; i <= AHEAD; i++) {
+            assert_ok(tk_sampler_choose(sampler, logits, NULL, 0, &token, &err));
+            assert_ok(tk_sampler_choose(undisturbed, logits, NULL, 0, &same, &err));
+            assert_int_equal(token, same);
+        }
+        assert_int_equal(exact, token);
+        n_right += guessed == token;
+    }
+    assert_in_range(n_right, ROUNDS * 85 / 100, ROUNDS - 1);
+    tk_sampler_destroy(sampler);
+    tk_sampler_destroy(undisturbed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +234,7 @@ int main(void)
         cmocka_unit_test(agrees_with_a_sampler_that_sorts),
         cmocka_unit_test(penalties_move_a_logit_by_exactly_their_amount),
         cmocka_unit_test(biases_add_up_and_a_ban_is_final),
+        cmocka_unit_test(a_draft_that_is_nearly_right_foresees_most_draws),
         cmocka_unit_test(a_logit_that_is_not_finite_is_an_error),
         cmocka_unit_test(log_probabilities_and_divergence_match_their_definitions),
     };

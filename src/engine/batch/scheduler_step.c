@@ -5,11 +5,12 @@
 #include "engine/batch/scheduler_internal.h"
 
 enum {
-    SHARED_PASS_NS = 200000000, /* how long prefill may hold up the other streams in one pass, */
-    MIN_CHUNK = 32,             /* unless that is fewer tokens than this, which would waste the weights' reading */
-    LOAD_SLICE_NS = 100000000,  /* and how long the disk may */
-    MASK_WAIT_NS = 5000000,     /* and a job's mask, after which passes go on without that job */
-    SCORED_BYTES = 32 << 20,    /* of logits in one pass, for the prompts that are scored */
+    SHARED_PASS_NS = 200000000,    /* how long prefill may hold up the other streams in one pass, */
+    MIN_CHUNK = 32,                /* unless that is fewer tokens than this, which would waste the weights' reading */
+    LOAD_SLICE_NS = 100000000,     /* and how long the disk may */
+    MASK_WAIT_NS = 5000000,        /* and a job's mask, after which passes go on without that job */
+    LONE_MASK_WAIT_NS = 100000000, /* for the mask of a right guess, where no other job is kept waiting */
+    SCORED_BYTES = 32 << 20,       /* of logits in one pass, for the prompts that are scored */
 
     /* Several devices overlap best in a long pass, but a new request waits for its end. In simulation, the Ryzen AI
      * 350 gains up to 2,048 tokens, which take it a second, and the slower RK3588 gains little beyond 128. */
@@ -304,10 +305,11 @@ static tk_status score(tk_job *job, const float *logits, int n_rows, tk_error *e
 /* Chooses a token from the first row, and from each later one for as long as the guesses were right. */
 static tk_status choose(tk_job *job, const float *logits, tk_error *err)
 {
+    const int64_t wait_ns = job->scheduler->n_running == 1 ? LONE_MASK_WAIT_NS : MASK_WAIT_NS;
     for (;; logits += job->n_vocab) {
         TK_TRY(tk_job_accept(job, logits, err));
         if (!tk_generation_guessed_right(job->generation)) return TK_OK;
-        if (!tk_job_wait_for_mask(job, tk_now_ns() + MASK_WAIT_NS)) break;
+        if (!tk_job_wait_for_mask(job, tk_now_ns() + wait_ns)) break;
     }
     tk_generation_drop_guesses(job->generation);
     return TK_OK;

@@ -7,7 +7,9 @@
 #include "base/util.h"
 #include "engine/draft/lookup.h"
 
-enum { SHORT_REPLY = 64 }; /* a reply is expected to go on for this many tokens, and for as many as it has had */
+/* A reply is expected to go on for this many times the tokens that it has had. So one of a word or two does not wait
+ * for a draft to read a long prompt. */
+enum { LIKELY_GROWTH = 4 };
 
 #define PRIOR_WEIGHT 4.0 /* as so many guesses seen */
 #define PRIOR_ODDS 0.7   /* of a source that takes time, before it has graded its guess */
@@ -152,11 +154,8 @@ static void ask(tk_drafter *drafter, record *r, const tk_guess_context *context,
 static double guess_next(tk_drafter *drafter, run guesses, double saved_s, const tk_guess_budget *budget)
 {
     const int n_known = drafter->n_known;
-    const tk_guess_context context = {
-        drafter->tokens,          n_known,
-        n_known + guesses.length, TK_MIN(SHORT_REPLY + n_known - drafter->n_at_start, drafter->capacity - n_known),
-        budget->pass_s[0],
-    };
+    const int n_to_come = TK_MIN(LIKELY_GROWTH * (n_known - drafter->n_at_start + 1), drafter->capacity - n_known);
+    const tk_guess_context context = {drafter->tokens, n_known, n_known + guesses.length, n_to_come, budget->pass_s[0]};
     double odds = 0;
     for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) {
         r->has_made[guesses.length] = false;

@@ -1,4 +1,5 @@
-/* A source of guesses at a reply's next token: the text so far (lookup.h), or a smaller model (draft_model.h).
+/* A source of guesses at a reply's next token: the text so far (lookup.h), a smaller model (draft_model.h) or a
+ * head (head.h).
  *
  * A source serves one reply. It only guesses, and grades how sure it is. The drafter (draft.h) learns how often each
  * grade is right, and decides which source to ask and when to stop. A source that fails just has no guess. */
