@@ -138,7 +138,7 @@ typedef struct {
 /* As the scheduler decodes. Without `drafting`, nothing is guessed. */
 static void decode(const reply *r, tk_checker *checker, tk_drafting *drafting, totals *sum)
 {
-    static const tk_guess_methods methods = {TK_DRAFTING_ODDS, cost_s, guess, destroy};
+    static const tk_guess_methods methods = {{TK_DRAFTING_ODDS}, cost_s, guess, destroy};
     int32_t tokens[MOST_TOKENS];
     memcpy(tokens, r->tokens, sizeof tokens);
     tk_sequence *sequence;

@@ -33,6 +33,17 @@ static void the_list_follows_the_text(void **state)
     tk_free(list);
 }
 
+static void a_text_of_rare_tokens_gets_the_whole_vocabulary_for_a_while(void **state)
+{
+    (void)state;
+    int32_t text[100] = {0};
+    for (int i = 0; i < 20; i++) text[i] = 40000 + 7000 * i;
+    tk_shortlist *list = tk_shortlist_create(VOCAB);
+    assert_int_equal(tk_shortlist_update(list, text, 20).count, 6251);
+    assert_int_equal(tk_shortlist_update(list, text, 100).count, 1024 + 20);
+    tk_free(list);
+}
+
 static void the_cpu_computes_the_wanted_logits_alone(void **state)
 {
     (void)state;
@@ -58,6 +69,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_list_follows_the_text),
+        cmocka_unit_test(a_text_of_rare_tokens_gets_the_whole_vocabulary_for_a_while),
         cmocka_unit_test(the_cpu_computes_the_wanted_logits_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -129,7 +129,7 @@ static void destroy(tk_guess_source *source)
 
 tk_guess_source *tk_draft_model_source(tk_drafting *drafting, tk_sampler *sampler, const tk_prefix_id *salt)
 {
-    static const tk_guess_methods methods = {TK_DRAFTING_ODDS, cost_s, guess, destroy};
+    static const tk_guess_methods methods = {{TK_DRAFTING_ODDS}, cost_s, guess, destroy};
     const int n_vocab = tk_engine_model(drafting->engine)->n_vocab;
     const int context = tk_engine_describe(drafting->engine)->context;
     draft *self = tk_malloc(sizeof *self);

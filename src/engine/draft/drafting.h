@@ -39,10 +39,7 @@ void tk_drafting_time(tk_drafting *drafting, int n_rows, int64_t start_ns);
 bool tk_drafting_choose(tk_drafting *drafting, const tk_shortlist *shortlist, tk_sampler *sampler,
                         const tk_guess_context *context, tk_guess *out);
 
-/* That a guess of each grade is right. Counted on SmolLM2-135M drafting for SmolLM2-1.7B. */
-#define TK_DRAFTING_ODDS                            \
-    {                                               \
-        0.3, 0.35, 0.45, 0.55, 0.65, 0.8, 0.9, 0.97 \
-    }
+/* That a guess of each grade is right, as counted for SmolLM2-135M drafting for SmolLM2-1.7B. */
+#define TK_DRAFTING_ODDS 0.15, 0.27, 0.38, 0.5, 0.68, 0.83, 0.94, 0.98
 
 #endif

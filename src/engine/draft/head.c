@@ -181,7 +181,7 @@ static void destroy(tk_guess_source *source)
 
 tk_guess_source *tk_head_source(tk_drafting *drafting, tk_sampler *sampler, const tk_sequence *target)
 {
-    static const tk_guess_methods methods = {TK_DRAFTING_ODDS, cost_s, guess, destroy};
+    static const tk_guess_methods methods = {{TK_DRAFTING_ODDS}, cost_s, guess, destroy};
     const tk_model *model = drafting->engine->model;
     const size_t width = (size_t)model->width;
     const int capacity = tk_head_prompt_rows(drafting) + TK_MAX_DRAFT;

@@ -1,5 +1,6 @@
 /* The list has the first tokens, which BPE makes the commonest; those of the text so far; and each region of the
- * vocabulary from which the text keeps drawing new ones, as a text in Chinese does. */
+ * vocabulary from which the text keeps drawing new ones. While that still misses many, as early in a Chinese
+ * text, the whole vocabulary is scored. */
 #include "engine/draft/shortlist.h"
 
 #include <math.h>
@@ -16,9 +17,15 @@ enum {
     TOKENS_PER_NEWCOMER = 200, /* a region costs a guess about as much as missing one token in this many */
 };
 
+#define FADING 0.97
+#define MOST_MISSED \
+    0.12 /* of the latest tokens; English and code miss 2 to 5% in Qwen3.5's and Gemma 4's vocabularies */
+
 struct tk_shortlist {
     int n_vocab, n_blocks, n_listed;
     int n_read, n_counted; /* where it has come to in the text, and how much of that it has looked at */
+    double missed;
+    bool is_whole;
     int *is_listed, *n_newcomers;
     int listed[];
 };
@@ -49,15 +56,19 @@ tk_logit_blocks tk_shortlist_update(tk_shortlist *list, const int32_t *tokens, i
     list->n_counted += n_tokens - list->n_read;
     for (; list->n_read < n_tokens; list->n_read++) {
         const int32_t token = tokens[list->n_read];
+        list->missed *= FADING;
         if (token < 0 || token >= list->n_vocab || list->is_listed[token / TK_COLUMN_STEP]) continue;
         const int block = token / TK_COLUMN_STEP, region = block / REGION_BLOCKS;
         list_blocks(list, block, 1);
+        list->missed += 1 - FADING;
         if (++list->n_newcomers[region] >= TK_MAX(LEAST_NEWCOMERS, list->n_counted / TOKENS_PER_NEWCOMER))
             list_blocks(list, region * REGION_BLOCKS, REGION_BLOCKS);
     }
+    if (list->is_whole != (list->missed > MOST_MISSED)) list->n_listed = 0;
+    list->is_whole = list->missed > MOST_MISSED;
     const bool is_stale = list->n_listed == 0;
     for (int block = 0; is_stale && block < list->n_blocks; block++)
-        if (list->is_listed[block]) list->listed[list->n_listed++] = block;
+        if (list->is_whole || list->is_listed[block]) list->listed[list->n_listed++] = block;
     return (tk_logit_blocks){list->listed, list->n_listed};
 }
 
