@@ -10,6 +10,9 @@
 
 enum { PROMPT = 70, LENGTH = 110, KEPT = 8 };
 
+#define TOLERANCE 5e-3F /* F16 keys and values move a logit by up to 0.002, and a position that is off by one by 0.06 \
+                         */
+
 typedef struct {
     int32_t tokens[LENGTH];
     float logits[LENGTH - PROMPT - 1][2][KEPT];
@@ -40,7 +43,7 @@ static void check_two_guesses(const tk_job *job, const golden *text, bool skips_
         assert_true(job->head->methods->guess(job->head, &context, &(tk_guess){0}));
         for (int j = 0; j < KEPT; j++)
             assert_true(fabsf(job->scheduler->drafting.logits[j] - text->logits[text->n_known - PROMPT - 1][i][j]) <
-                        1e-3F);
+                        TOLERANCE);
     }
 }
 
