@@ -78,6 +78,15 @@ tk_status tk_fit_plan(const tk_plan **plan, tk_pass_cursor at, int max_rows, tk_
     return TK_OK;
 }
 
+static tk_span with_snapshot(tk_span span, const tk_held_state *snapshot)
+{
+    const int n_before = snapshot->length - span.depth;
+    if (!snapshot->of || n_before < 0 || n_before > span.length) return span;
+    *(n_before == 0 ? &span.before : n_before == span.length ? &span.after : &span.midway) = snapshot->of;
+    span.n_before_midway = n_before;
+    return span;
+}
+
 tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int size, tk_span *spans)
 {
     tk_micro_batch batch = {.spans = spans,
@@ -102,7 +111,7 @@ tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int siz
             .before = at->taken ? sequence->next_state : sequence->state.of,
             .after = sequence->next_state,
         };
-        spans[batch.n_spans++] = span;
+        spans[batch.n_spans++] = with_snapshot(span, &sequence->next_snapshot);
         batch.n_rows += length;
         batch.n_outputs += span.n_outputs;
         at->taken += length;

@@ -149,6 +149,14 @@ void tk_sequence_snapshot(tk_sequence *sequence)
     sequence->snapshot.length = sequence->length;
 }
 
+void tk_sequence_snapshot_ahead(tk_sequence *sequence, int n_tokens)
+{
+    tk_engine *engine = sequence->engine;
+    assert(n_tokens > 0 && !sequence->next_snapshot.of);
+    if (tk_recurrent_take(engine->kv, &engine->recurrent, &sequence->next_snapshot.of, &(tk_error){0}) == TK_OK)
+        sequence->next_snapshot.length = sequence->length + n_tokens;
+}
+
 void tk_sequence_forget_snapshot(tk_sequence *sequence)
 {
     hold(sequence, &sequence->snapshot, (tk_held_state){0});
@@ -163,6 +171,7 @@ static void drop_next_state(tk_sequence *sequence)
 {
     tk_recurrent_release(sequence->engine->kv, sequence->next_state);
     sequence->next_state = NULL;
+    hold(sequence, &sequence->next_snapshot, (tk_held_state){0});
 }
 
 static void keep_rows(tk_sequence *sequence, size_t count)
@@ -274,6 +283,8 @@ void tk_sequence_commit(tk_sequence *sequence, const int32_t *tokens, int n_toke
     if (exact) sequence->exact_length += n_tokens;
     sequence->length += n_tokens;
     if (sequence->next_state) tk_sequence_adopt_state(sequence, sequence->next_state, exact);
+    sequence->next_snapshot.is_exact = exact;
+    if (sequence->next_snapshot.of) hold(sequence, &sequence->snapshot, sequence->next_snapshot);
     drop_next_state(sequence);
     release_old_windows(sequence, sequence->length);
 }

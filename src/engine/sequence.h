@@ -44,6 +44,7 @@ struct tk_sequence {
     /* The state is at `length`, except while pages are being adopted; truncating then goes back to it. */
     tk_held_state state, snapshot;
     tk_recurrent_state *next_state; /* the one that the coming pass writes */
+    tk_held_state next_snapshot;    /* one that it writes on the way; or zero */
 };
 
 const tk_kv_shape *tk_sequence_shape(const tk_sequence *sequence);
@@ -110,6 +111,10 @@ bool tk_sequence_is_pinned(const tk_sequence *sequence, int row); /* by a pin or
 
 /* Lets the sequence be cut back to its present length, in place of any earlier snapshot. */
 void tk_sequence_snapshot(tk_sequence *sequence);
+
+/* Has the next pass, which must run on the CPU and add more than `n_tokens`, take the snapshot after that many. Without
+ * the memory for it, it does nothing. */
+void tk_sequence_snapshot_ahead(tk_sequence *sequence, int n_tokens);
 void tk_sequence_forget_snapshot(tk_sequence *sequence);
 
 /* Becomes a holder of the recurrent state that follows all of its tokens. */

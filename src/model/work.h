@@ -22,6 +22,8 @@ typedef struct {
     int mean_keys;      /* only in planning, where one span may stand for many sequences: as in tk_pass_shape */
     /* With recurrent layers: the state before the span, NULL at depth 0; and after it, which may be the same. */
     const tk_recurrent_state *before, *after;
+    const tk_recurrent_state *midway; /* if not NULL, gets the state after some of its tokens; only on the CPU */
+    int n_before_midway;
 } tk_span;
 
 /* A choice is one token's use of one expert. A micro-batch's choices are put in order: the busiest expert's first, and

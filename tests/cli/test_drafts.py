@@ -35,7 +35,7 @@ class Drafts(ServerTest):
         return "".join(re.findall(r"drafted by (.*) \(", log))
 
     def test_a_draft_model_changes_no_token(self):
-        for model, draft in ("llama", "gemma3"), ("qwen35", "llama"), ("gemma3", "qwen35"):
+        for model, draft in ("llama", "gemma3"), ("qwen35", "llama"), ("gemma3", "qwen35"), ("lfm2", "llama"):
             self.check(MODELS / f"{model}.gguf", "-md", MODELS / f"{draft}.gguf")
         self.check(LLAMA, "--model-draft", MODELS / "llama", "--temp", 0, "--repeat-penalty", 1.5, "-c", 40)
 
@@ -56,6 +56,11 @@ class Drafts(ServerTest):
             reply = self.reply(*model, "--emulate", "ryzen-ai-370", "--policy", "only:gpu", "-n", 12)
             self.assertGreater(reply["right_guesses"], 0)
             self.assertGreater(reply["share"]["decode"]["gpu"], 0.5)
+
+    def test_a_recurrent_model_on_an_accelerator_replays_what_it_cannot_keep(self):
+        chip = ["--emulate", "ryzen-ai-370", "--policy", "only:gpu", "-n", 24, "--temp", 0.1]
+        reply = self.check(HEADS / "qwen35.gguf", *chip)
+        self.assertGreater(reply["guessed_tokens"], reply["right_guesses"])
 
     def test_the_head_that_fits_is_found_beside_its_model(self):
         self.assertEqual(self.drafter(HEADS / "qwen35.gguf"), "its own MTP layer")

@@ -10,8 +10,9 @@
 
 enum { PROMPT = 70, LENGTH = 110, KEPT = 8 };
 
-#define TOLERANCE 5e-3F /* F16 keys and values move a logit by up to 0.002, and a position that is off by one by 0.06 \
-                         */
+#define TOLERANCE                                                                                       \
+    5e-3F /* F16 keys and values move a logit by up to 0.002, and a position that is off by one by 0.06 \
+           */
 
 typedef struct {
     int32_t tokens[LENGTH];

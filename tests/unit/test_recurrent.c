@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/random.h"
 #include "engine/cache/prefix_disk.h"
 #include "engine/cache/snapshot_points.h"
@@ -119,6 +120,35 @@ static void a_cut_sequence_goes_back_to_its_snapshot(void **state)
     tk_sequence_truncate(sequence, 69);
     assert_int_equal(sequence->length + tk_kv_pool_usage(reference.engine->kv).used_pages, 0);
     assert_ends_as_if_cold(sequence, &p);
+}
+
+/* The snapshot falls inside a micro-batch, and between two. */
+static void a_pass_takes_a_snapshot_on_the_way(void **state)
+{
+    (void)state;
+    const prompt p = with_text((prompt){0}, 40, 1);
+    loaded_model model =
+        load_model(model_path, (tk_engine_options){.threads = 1, .micro_batches = (int[]){4}, .n_micro_batches = 1});
+    float *wanted = all_logits(model.engine, p.tokens, p.length), *found = all_logits(model.engine, p.tokens, 1);
+    const size_t n_vocab = (size_t)model.engine->model->n_vocab;
+    for (int n_kept = 1; n_kept <= 5; n_kept++) {
+        tk_sequence *sequence;
+        assert_ok(tk_sequence_create(model.engine, &sequence, &err));
+        tk_input input = {sequence, p.tokens, 10, .n_outputs = 1};
+        assert_ok(tk_engine_forward(model.engine, &(tk_pass){&input, 1, .logits = found}, &err));
+        tk_sequence_snapshot_ahead(sequence, n_kept);
+        for (int end = 20; end <= 40; end += 20) {
+            input = (tk_input){sequence, p.tokens + sequence->length, end - sequence->length, .n_outputs = 1};
+            assert_ok(tk_engine_forward(model.engine, &(tk_pass){&input, 1, .logits = found}, &err));
+            assert_memory_equal(found, wanted + (size_t)(end - 1) * n_vocab, n_vocab * sizeof *found);
+            tk_sequence_truncate(sequence, 19);
+            assert_int_equal(sequence->length, 10 + n_kept);
+        }
+        tk_sequence_destroy(sequence);
+    }
+    tk_free(wanted);
+    tk_free(found);
+    unload_model(&model);
 }
 
 static void a_chat_goes_on_from_before_its_last_reply(void **state)
@@ -429,6 +459,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cut_sequence_goes_back_to_its_snapshot),
+        cmocka_unit_test(a_pass_takes_a_snapshot_on_the_way),
         cmocka_unit_test(a_chat_goes_on_from_before_its_last_reply),
         cmocka_unit_test(a_pass_that_fails_midway_leaves_the_state_as_it_was),
         cmocka_unit_test(turns_edits_and_other_conversations_reuse_their_prefix),

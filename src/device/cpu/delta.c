@@ -138,7 +138,9 @@ static void run_units(void *context, int first, int end, int thread)
     const tk_span *spans = job->cpu->batch->spans;
     for (int unit = first, index = 0, span_row = 0; unit < end; unit++) {
         while (index < unit / shape->n_value_heads) span_row += spans[index++].length;
-        run_head(job, &b, &spans[index], span_row, unit % shape->n_value_heads);
+        tk_span pieces[2];
+        for (int i = 0, count = tk_cpu_span_pieces(&spans[index], pieces); i < count; i++)
+            run_head(job, &b, &pieces[i], span_row + i * pieces[0].length, unit % shape->n_value_heads);
     }
 }
 

@@ -138,4 +138,15 @@ size_t tk_cpu_delta_scratch_bytes(const tk_model *model);
 size_t tk_cpu_matmul_scratch_bytes(void);
 size_t tk_cpu_attention_scratch_bytes(const tk_model *model);
 
+/* A span as its recurrent state passes through it: whole, or up to its `midway` and on from there. Returns how many. */
+static inline int tk_cpu_span_pieces(const tk_span *span, tk_span pieces[2])
+{
+    pieces[0] = pieces[1] = *span;
+    if (!span->midway) return 1;
+    pieces[0].after = pieces[1].before = span->midway;
+    pieces[0].length = span->n_before_midway;
+    pieces[1].length -= span->n_before_midway;
+    return 2;
+}
+
 #endif

@@ -39,7 +39,7 @@ void tk_job_stop_guessing(tk_job *job)
 
 static bool has_pages_for_guesses(const tk_scheduler *scheduler, const tk_batch *work)
 {
-    size_t n_pages = 0;
+    size_t n_pages = (size_t)work->count * (size_t)scheduler->state_pages; /* for snapshots */
     for (int i = 0; i < work->count; i++)
         n_pages += tk_sequence_pages_needed(work->jobs[i]->sequence, work->inputs[i].n_tokens + TK_MAX_DRAFT);
     return tk_kv_pool_reserve(scheduler->pool, n_pages);
@@ -62,14 +62,18 @@ static void add_guesses(tk_scheduler *scheduler, tk_batch *work, int index, bool
     if (!has_pages) most = TK_MIN(most, TK_ROUND_UP(n_known, TK_PAGE_TOKENS) - n_known);
     if (!drafter_of(scheduler, job)) return;
 
+    /* The CPU can keep a recurrent state from just before the guesses. Otherwise the last one is from before the pass.
+     */
+    const bool keeps_state = scheduler->state_pages && has_pages && tk_checker_stays_on_cpu(&scheduler->checker);
     const tk_guess_budget budget =
-        tk_checker_budget(&scheduler->checker, work->n_rows + work->n_guesses, input->n_tokens, most);
+        tk_checker_budget(&scheduler->checker, work->n_rows + work->n_guesses, keeps_state ? 0 : input->n_tokens, most);
     int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
     /* A prompt may hold numbers that stand for embeddings, and a lookup copies them like any other. */
     while (tk_engine_check_tokens(scheduler->engine, input->tokens + input->n_tokens, n_guesses, &(tk_error){0}) !=
            TK_OK)
         n_guesses--;
     if (n_guesses && scheduler->state_pages) tk_sequence_snapshot(job->sequence);
+    if (n_guesses && keeps_state) tk_sequence_snapshot_ahead(job->sequence, input->n_tokens);
     input->n_tokens += n_guesses;
     input->n_outputs += n_guesses;
     work->n_outputs += n_guesses;

@@ -75,7 +75,15 @@ bool tk_checker_begin(tk_checker *checker, const tk_sequence *first, int n_repli
     return price_s(checker, n_replies) > 0;
 }
 
-tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_own, int most)
+bool tk_checker_stays_on_cpu(const tk_checker *checker)
+{
+    const tk_planner *planner = &checker->engine->placer.planner;
+    for (int d = 0; !checker->keeps_bits && d < TK_MAX_DEVICES; d++)
+        if (planner->devices >> d & 1 && planner->costs.profile->devices[d].kind != TK_KIND_CPU) return false;
+    return true;
+}
+
+tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_replayed, int most)
 {
     const tk_engine *engine = checker->engine;
     const double speedup = checker->plain_s > checker->actual_s ? checker->plain_s / checker->actual_s : 1;
@@ -88,7 +96,7 @@ tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_own, in
         budget.most = n;
     }
     if (tk_model_can_rewind(engine->model) || !budget.most) return budget;
-    budget.n_replayed = n_own;
+    budget.n_replayed = n_replayed;
     budget.replay_s = (budget.pass_s[budget.most] - budget.pass_s[0]) / budget.most;
     return budget;
 }

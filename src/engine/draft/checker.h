@@ -33,8 +33,12 @@ void tk_checker_free(tk_checker *checker);
 /* Starts a step of so many replies, of which `first` is one. False if there is to be no guessing. */
 bool tk_checker_begin(tk_checker *checker, const tk_sequence *first, int n_replies);
 
-/* For adding up to `most` guesses to a pass that has `n_rows` so far, of which `n_own` are the reply's. */
-tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_own, int most);
+/* Whether no accelerator has a part in this step. */
+bool tk_checker_stays_on_cpu(const tk_checker *checker);
+
+/* For adding up to `most` guesses to a pass that has `n_rows` so far. A recurrent model would run `n_replayed` of those
+ * again after a wrong guess. */
+tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_replayed, int most);
 
 /* NULL leaves it to the planner. The plan borrows from the engine until its next pass. */
 const tk_plan *tk_checker_plan(tk_checker *checker, int n_rows);

@@ -25,9 +25,9 @@ typedef struct {
     double pass_s[TK_MAX_DRAFT + 1]; /* what the pass takes with 0 to `most` of them */
     double token_s;                  /* what a token has lately cost, and so what a right guess saves */
 
-    /* For a model that must run this step's settled tokens again after a wrong guess; otherwise 0. */
+    /* After a wrong guess, a recurrent model runs the right ones again, and so many settled tokens. 0 for others. */
     int n_replayed;
-    double replay_s; /* for each of those, and for each right guess */
+    double replay_s; /* for each of those */
 } tk_guess_budget;
 
 /* The first `n_known` tokens are settled; it never decreases. Writes guesses after them, and returns how many should
