@@ -26,6 +26,7 @@ enum {
  *
  * In the paired forms, inputs 2i and 2i + 1 also sum to at most 128 in magnitude. That costs a fraction of a bit, and
  * lets x86's byte multiply take 8-bit weights without saturating, in three instructions where moving signs takes four.
+ * With 7-bit weights, it lets two products share a 16-bit sum.
  *
  * The last four are those of the VNNI tables. There, scaling competes with the products for the multipliers, so these
  * formats need less of it. */
@@ -110,7 +111,7 @@ TK_INLINE tk_input_format tk_input_format_of(tk_type type)
 {
     const tk_block_layout layout = tk_layout_of(type);
     if (tk_type_is_float(type)) return TK_INPUT_FLOAT;
-    if (layout.largest_code == 255) return layout.sub_block ? TK_INPUT_PER_SLAB_PAIRED : TK_INPUT_PER_GROUP_PAIRED;
+    if (layout.largest_code >= 127) return layout.sub_block ? TK_INPUT_PER_SLAB_PAIRED : TK_INPUT_PER_GROUP_PAIRED;
     return layout.sub_block ? TK_INPUT_PER_SLAB : TK_INPUT_PER_GROUP;
 }
 

@@ -135,7 +135,7 @@ def steps(inputs, kind):
         return values.unflatten(-1, (-1, size)).sum(-1).repeat_interleave(size, -1)
 
     if "vnni" not in os.environ.get("TROIKA_KERNELS", Path("/proc/cpuinfo").read_text()):
-        is_paired = kind in ("Q8_0", "IQ4_NL", "IQ4_XS")
+        is_paired = kind in ("Q8_0", "IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS")
         return largest(inputs, size).maximum(largest(sums(inputs, 2), size) * is_paired)
     if bound := 762 if kind in ("IQ2_XS", "IQ2_S") else 1023 if kind.endswith("_K") or kind == "IQ1_M" else 0:
         return largest(inputs, 256).maximum(largest(sums(inputs.abs(), 16), 256) * 127 / (bound - 8))

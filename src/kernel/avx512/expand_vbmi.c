@@ -126,8 +126,9 @@ TK_INLINE void expand(tk_type type, const uint8_t *restrict packed, tk_expanded 
             const __m512i two = join_planes(found[entry / 4], entry / 2 % 2);
             const __m512i levels = in_run == 1 ? spread(two, entry % 2 * 16, 2)
                                                : select_bits(0x0f0f0f0f, spread(two, 0, 4), spread(two, 12, 4));
-            const __m512i signs =
-                _mm512_multishift_epi64_epi8(from_bits(at, at + 1, at + 2, at + 3), four_signs(type, packed, run / 4));
+            __m512i signs = four_signs(type, packed, run / 4);
+            if (tk_fields_of(type).signs.step) /* or all 32 are the same */
+                signs = _mm512_multishift_epi64_epi8(from_bits(at, at + 1, at + 2, at + 3), signs);
             _mm512_store_si512(out->codes[run], select_bits(TK_SIGN_BITS, signs, levels));
         }
     }

@@ -72,12 +72,12 @@ TK_INLINE bool uses_sums(tk_type type)
 }
 
 /* How many quads one partial sum takes: no more than share a scale, or than 16 bits hold at 2 * 127 * largest code
- * each. */
+ * each, or at half that with paired inputs. */
 TK_INLINE int quads_in_part(tk_type type)
 {
     const tk_block_layout layout = tk_layout_of(type);
     const int sharing = layout.sub_block ? layout.sub_block / 4 : QUADS;
-    return TK_MIN(sharing, TK_MAX(128 / (layout.largest_code + 1), 1));
+    return TK_MIN(sharing, (tk_input_is_paired(tk_input_format_of(type)) ? 256 : 128) / (layout.largest_code + 1));
 }
 
 /* Spreads the prefetches for a slab over its groups, and over the vectors that share a panel. */
