@@ -71,6 +71,10 @@ typedef struct troika_load_options {
 
     /* The path of a small model whose guesses speed up replies, as -md. By default, any MTP head of the model's. */
     const char *draft;
+
+    /* The path of the image tower, as --mmproj. By default it is within the model, or in an mmproj file beside it. */
+    const char *mmproj;
+    size_t image_max_tokens; /* as --image-max-tokens */
 } troika_load_options;
 
 /* `path` is a GGUF file or a Hugging Face folder; `options` may be NULL. On failure *model is NULL. */
@@ -173,11 +177,28 @@ typedef struct troika_reply {
 troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t n_tokens,
                               const troika_generate_options *options, troika_reply *reply, troika_error *error);
 
+/* The bytes of a JPEG, PNG or WebP file. It is shown before the text of its message. */
+typedef struct troika_image {
+    const void *data;
+    size_t size_bytes;
+    size_t message; /* that message's index */
+} troika_image;
+
+/* Whether the model has an image tower. The tower is loaded at the first image. */
+bool troika_takes_images(const troika_model *model);
+
+/* As troika_tokenize_chat() and then troika_generate(), for a chat that may have images. An image that the last call
+ * had is not encoded again. TROIKA_UNSUPPORTED if the model takes none, or for another format. */
+troika_status troika_chat(troika_model *model, const troika_message *messages, size_t n_messages,
+                          const troika_image *images, size_t n_images, const troika_generate_options *options,
+                          troika_reply *reply, troika_error *error);
+
 /* Soon ends the reply under way, if there is one, even within a long prompt. Safe in a signal handler. */
 void troika_cancel(troika_model *model);
 
 /* clang-format off */
-#define TROIKA_LOAD_OPTIONS_INIT {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+#define TROIKA_LOAD_OPTIONS_INIT \
+    {sizeof(troika_load_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0}
 #define TROIKA_GENERATE_OPTIONS_INIT \
     {sizeof(troika_generate_options), -1, 0.8F, 40, 0.95F, 0.05F, 1, 0, 0, NULL, NULL, NULL, NULL}
 #define TROIKA_REPLY_INIT {sizeof(troika_reply), NULL, 0, NULL, 0, 0, 0, TROIKA_FINISH_CANCELLED, 0, 0}

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "cli/options/images.h"
 #include "cli/terminal/editor.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
@@ -15,6 +16,7 @@
 typedef struct {
     tk_responder *responder;
     json_t *messages; /* the system message if there is one, then whole exchanges */
+    json_t *images;   /* parts, which go with the next message */
     bool has_system;
     bool leaving;
 } conversation;
@@ -41,6 +43,7 @@ static void print_help(void)
 {
     tk_output_note("/clear        forget the conversation");
     tk_output_note("/system TEXT  set the system message; with no TEXT, remove it");
+    tk_output_note("/image FILE   show an image with the next message");
     tk_output_note("/exit         leave, as Ctrl-D does");
     tk_output_note("Ctrl-C stops a reply. For several lines, end each with \\, or put them between \"\"\" and \"\"\".");
 }
@@ -67,10 +70,16 @@ static tk_status obey(conversation *chat, const char *line, tk_error *err)
     } else if (is_command(line, "/clear")) {
         for (size_t n = json_array_size(chat->messages); n > chat->has_system; n--)
             json_array_remove(chat->messages, n - 1);
+        json_array_clear(chat->images);
         tk_output_note("The conversation is cleared.");
     } else if (is_command(line, "/system")) {
         TK_TRY(set_system(chat, *argument ? argument : NULL, err));
         tk_output_note("The system message is %s.", *argument ? "set" : "removed");
+    } else if (is_command(line, "/image")) {
+        if (tk_vision_check(chat->responder->vision, err) != TK_OK ||
+            tk_image_parts_add(chat->images, argument, err) != TK_OK)
+            return TK_INVALID; /* whatever the cause, the chat can go on */
+        tk_output_note("The image goes with the next message.");
     } else if (is_command(line, "/help") || is_command(line, "/?")) {
         print_help();
     } else {
@@ -121,7 +130,8 @@ static tk_status take_turn(conversation *chat, const tk_buffer *message, tk_erro
 {
     json_t *messages = json_copy(chat->messages), *kept = NULL;
     next_turn turn = {.responder = chat->responder, .err = err};
-    tk_status status = tk_messages_add(messages, "user", message->data, message->size, err);
+    tk_status status = tk_messages_add_user(messages, chat->images, message, err);
+    json_array_clear(chat->images);
     tk_output_wait("tokenizing");
     if (status == TK_OK) status = start_reply(&turn, messages, &kept);
     tk_output_wait(NULL);
@@ -180,13 +190,14 @@ static tk_status converse(conversation *chat, tk_editor *editor, tk_error *err)
     return status;
 }
 
-tk_status tk_conversation_run(tk_responder *responder, const char *system, json_t *history, tk_error *err)
+tk_status tk_conversation_run(tk_responder *responder, const char *system, json_t *history, json_t *images,
+                              tk_error *err)
 {
     interrupted = &responder->is_interrupted;
     struct sigaction before;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, &before);
 
-    conversation chat = {.responder = responder, .messages = json_array()};
+    conversation chat = {.responder = responder, .messages = json_array(), .images = images};
     tk_editor *editor = NULL;
     tk_status status = chat.messages ? set_system(&chat, system, err) : tk_fail_memory(err, "starting the chat");
     if (status == TK_OK && json_is_array(history) && json_array_extend(chat.messages, history) != 0)

@@ -2,10 +2,22 @@
 
 #include "cli/terminal/output.h"
 #include "cli/terminal/result.h"
+#include "file/json_value.h"
 
 tk_status tk_messages_add(json_t *messages, const char *role, const char *text, size_t size_bytes, tk_error *err)
 {
     if (json_array_append_new(messages, json_pack("{s:s, s:s%}", "role", role, "content", text, size_bytes)) != 0)
+        return tk_fail_memory(err, "adding a message");
+    return TK_OK;
+}
+
+tk_status tk_messages_add_user(json_t *messages, json_t *images, const tk_buffer *text, tk_error *err)
+{
+    if (!json_array_size(images)) return tk_messages_add(messages, "user", tk_buffer_text(text), text->size, err);
+    json_t *message = json_pack("{s:s, s:o}", "role", "user", "content", tk_value_copy(images));
+    if (json_array_append_new(messages, message) != 0 ||
+        json_array_append_new(json_object_get(message, "content"),
+                              json_pack("{s:s, s:s%}", "type", "text", "text", tk_buffer_text(text), text->size)) != 0)
         return tk_fail_memory(err, "adding a message");
     return TK_OK;
 }
@@ -16,6 +28,7 @@ tk_reply_request tk_responder_request(tk_responder *responder, const json_t *mes
     responder->generation.sampling.seed = tk_sampling_seed(responder->sampling);
     return (tk_reply_request){
         .chat = {.messages = messages, .reasoning_budget = TK_REASONING_UNLIMITED},
+        .vision = responder->vision,
         .text = messages ? NULL : tk_buffer_text(text),
         .text_bytes = messages ? 0 : text->size,
         .generation = responder->generation,
@@ -53,7 +66,8 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
     }
     const tk_engine_info *info = tk_engine_describe(responder->runner.engine);
     /* clang-format off */
-    return json_pack("{s:s%, s:s%, s:s%, s:o, s:o, s:i, s:i, s:s, s:f, s:f, s:s, s:{s:o, s:o}, s:i, s:i, s:f, s:i, s:I}",
+    return json_pack("{s:s%, s:s%, s:s%, s:o, s:o, s:i, s:i, s:i, s:s, s:f, s:f, s:s,"
+                     "s:{s:o, s:o}, s:i, s:i, s:f, s:i, s:I}",
                      "text", tk_buffer_text(&heard->written), heard->written.size,
                      "reasoning", tk_buffer_text(&heard->reasoning), heard->reasoning.size,
                      "content", tk_buffer_text(&heard->content), heard->content.size,
@@ -61,6 +75,7 @@ static json_t *reply_to_json(const tk_responder *responder, const tk_reply *repl
                      "logprobs", logprobs,
                      "prompt_tokens", reply->prompt_tokens,
                      "cached_tokens", reply->cached_tokens,
+                     "encoded_tiles", reply->encoded_tiles,
                      "finish_reason", tk_finish_name(reply->finish),
                      "first_token_ms", reply->first_token_ms,
                      "total_ms", reply->total_ms,

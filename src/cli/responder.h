@@ -10,6 +10,7 @@ typedef struct {
     tk_tokenizer *tokenizer;
     tk_chat_template *chat_template; /* NULL with --raw */
     tk_dialect *dialect;
+    tk_vision *vision; /* NULL if no image can come */
     tk_runner runner;
     tk_scheduler *scheduler;
     atomic_bool is_interrupted; /* ends the reply under way */
@@ -20,6 +21,9 @@ typedef struct {
 
 /* Appends {"role", "content"} to the array. `text` is valid UTF-8. */
 tk_status tk_messages_add(json_t *messages, const char *role, const char *text, size_t size_bytes, tk_error *err);
+
+/* The same for the user's message, with the images before the text. `images` is an array of parts, or NULL. */
+tk_status tk_messages_add_user(json_t *messages, json_t *images, const tk_buffer *text, tk_error *err);
 
 /* The request for the next reply: to the messages, or if they are NULL, to continue the text. */
 tk_reply_request tk_responder_request(tk_responder *responder, const json_t *messages, const tk_buffer *text);

@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/conversation.h"
+#include "cli/options/images.h"
 #include "cli/options/locate.h"
 #include "cli/options/template.h"
 #include "cli/responder.h"
@@ -21,6 +22,8 @@ typedef struct {
     tk_planning planning;
     tk_sampling sampling;
     const char *prompt, *file, *system, *template_file;
+    tk_image_paths images;
+    tk_vision_options vision;
     bool raw, conversation;
 } run_settings;
 
@@ -29,6 +32,8 @@ typedef struct {
 static const tk_option options[] = {
     {"-p, --prompt", "PROMPT", tk_option_text, FIELD(prompt), .help = "the prompt, as an option"},
     {"-f, --file", "FILE", tk_option_text, FIELD(file), .help = "read the prompt from a file; - is standard input"},
+    {"--image", "FILE", tk_option_image_path, FIELD(images),
+     .help = "show a JPEG, PNG or WebP image before the prompt; repeat it for several"},
     {"--raw", NULL, tk_option_flag, FIELD(raw), .help = "continue the prompt as it is, with no chat template"},
     {"-sys, --system, --system-prompt", "TEXT", tk_option_text, FIELD(system), .help = "the system message"},
     {"--chat-template-file", "FILE", tk_option_text, FIELD(template_file),
@@ -52,6 +57,7 @@ static tk_status prepare(void *data, tk_error *err)
     if (settings->raw && (settings->system || settings->template_file))
         return tk_fail(err, TK_INVALID, "--raw uses no chat template, so it cannot go with %s",
                        settings->system ? "--system" : "--chat-template-file");
+    if (settings->raw && settings->images.count) return tk_fail(err, TK_INVALID, "--raw cannot go with --image");
 
     if (!settings->prompt) settings->prompt = settings->common.text;
     if (n_prompts == 0 && isatty(STDIN_FILENO)) settings->conversation = true;
@@ -111,7 +117,7 @@ typedef struct {
     tk_preset preset;
     tk_responder *responder;
     tk_buffer prompt;
-    json_t *messages;
+    json_t *images, *messages;
     tk_reply_stream *stream;
     _Atomic tk_status status;
     tk_error err;
@@ -126,7 +132,7 @@ static tk_status prepare_answer(text_job *job, tk_error *err)
         json_t *history = json_object_get(job->preset.fields, "messages");
         if (json_is_array(history) && json_array_extend(job->messages, history) != 0)
             return tk_fail_memory(err, "reading the prompt");
-        TK_TRY(tk_messages_add(job->messages, "user", tk_buffer_text(&job->prompt), job->prompt.size, err));
+        TK_TRY(tk_messages_add_user(job->messages, job->images, &job->prompt, err));
     }
     tk_reply_request request = tk_responder_request(job->responder, job->messages, &job->prompt);
     request.no_cache = true; /* no later prompt could use it */
@@ -194,9 +200,9 @@ static tk_status respond(const text_job *job, tk_error *err)
     TK_TRY(tk_scheduler_create(responder->runner.engine, responder->tokenizer, &solo, &responder->scheduler, err));
     if (job->stream) TK_TRY(tk_reply_stream_start(job->stream, responder->scheduler, NULL, err));
     tk_runner_announce(&responder->runner, settings->common.model, &settings->planning);
-    return job->stream
-               ? tk_responder_print(responder, job->stream, NULL, err)
-               : tk_conversation_run(responder, settings->system, json_object_get(job->preset.fields, "messages"), err);
+    return job->stream ? tk_responder_print(responder, job->stream, NULL, err)
+                       : tk_conversation_run(responder, settings->system,
+                                             json_object_get(job->preset.fields, "messages"), job->images, err);
 }
 
 /* Fills in from the model's preset what the options have left open. */
@@ -216,6 +222,23 @@ static tk_status fit_to_model(run_settings *settings, const tk_model_file *model
     return TK_OK;
 }
 
+static tk_status read_images(const run_settings *settings, json_t **parts, tk_error *err)
+{
+    if (!(*parts = json_array())) return tk_fail_memory(err, "reading the images");
+    for (int i = 0; i < settings->images.count; i++) TK_TRY(tk_image_parts_add(*parts, settings->images.paths[i], err));
+    return TK_OK;
+}
+
+static tk_status open_vision(run_settings *settings, const text_job *job, tk_error *err)
+{
+    if (!settings->images.count && !settings->conversation && !settings->vision.path) return TK_OK;
+    settings->vision.quantizes = settings->planning.engine.quant != NULL;
+    settings->vision.stored_path = job->preset.tower_path;
+    TK_TRY(tk_vision_open(job->model_file, &settings->vision, &job->responder->vision, err));
+    settings->planning.vision = job->responder->vision;
+    return settings->images.count ? tk_vision_check(job->responder->vision, err) : TK_OK;
+}
+
 static tk_status execute(const void *data, tk_error *err)
 {
     run_settings completed = *(const run_settings *)data, *settings = &completed;
@@ -224,9 +247,11 @@ static tk_status execute(const void *data, tk_error *err)
     text_job job = {.settings = settings, .responder = &responder};
 
     tk_status status = read_prompt(settings, &job.prompt, err);
+    if (status == TK_OK) status = read_images(settings, &job.images, err);
     if (status == TK_OK) status = tk_locate_with_preset(settings->common.model, &model_file, &job.preset, err);
     if (status == TK_OK) status = fit_to_model(settings, model_file, &job.preset, err);
     job.model_file = model_file;
+    if (status == TK_OK) status = open_vision(settings, &job, err);
     if (status == TK_OK) status = load(&job, err);
     if (status == TK_OK) status = respond(&job, err);
     if (status == TK_OK && settings->prompt) status = tk_pipe_check_nothing_missed(err);
@@ -234,12 +259,14 @@ static tk_status execute(const void *data, tk_error *err)
     tk_reply_stream_destroy(job.stream);
     tk_scheduler_destroy(responder.scheduler);
     status = tk_runner_close(&responder.runner, status, err);
+    tk_vision_destroy(responder.vision);
     tk_dialect_destroy(responder.dialect);
     tk_chat_template_destroy(responder.chat_template);
     tk_tokenizer_destroy(responder.tokenizer);
     tk_model_file_destroy(model_file);
     tk_preset_free(&job.preset);
     json_decref(job.messages);
+    json_decref(job.images);
     tk_buffer_free(&job.prompt);
     return status;
 }
@@ -248,6 +275,7 @@ static const tk_option_group groups[] = {
     {"Options", tk_common_options, 0},
     {NULL, options, 0},
     {"Sampling", tk_sampling_options, FIELD(sampling)},
+    {"Images", tk_tower_options, FIELD(vision)},
     {"Devices and memory", tk_planning_options, FIELD(planning)},
     {0},
 };

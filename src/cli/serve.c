@@ -115,15 +115,19 @@ static tk_status create_service(server *self, tk_error *err)
         .keep_alive_s = settings->keep_alive_s,
         .engine = tk_planning_engine_options(&settings->planning),
         .draft_path = self->draft_path,
+        .vision = settings->vision,
         .scheduling = scheduler_options(settings),
         .rules = {.max_streams = settings->scheduling.max_streams,
                   .fixed_seed = settings->sampling.seed >= 0,
                   .reasoning_budget = settings->reasoning_budget,
                   .continues_chats = !settings->no_prefill,
-                  .ping_interval_s = settings->ping_interval_s},
+                  .ping_interval_s = settings->ping_interval_s,
+                  .media_path = settings->media_path,
+                  .image_hosts = list_or_null(settings->image_hosts)},
         .hooks = {self, set_defaults, announce_model, finish_model},
         .log.line = log_line,
     };
+    self->options.vision.quantizes = settings->planning.engine.quant != NULL;
     TK_TRY(tk_routing_read(&settings->routing, &self->rules, &self->options.routing, err));
     self->options.routing.context.has_several_keys = strchr(settings->keys, ',') != NULL;
     self->options.routing.log.line = log_line;

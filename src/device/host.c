@@ -221,15 +221,16 @@ tk_status tk_host_replace_workspace(tk_host *host, tk_error *err)
 }
 
 /* Once for all layers and heads. The angle is a float product, as in the models' training. */
-static void compute_rotations(const tk_host *host, int row, int position)
+static void compute_rotations(const tk_host *host, int row, int position, tk_grid_place place)
 {
+    const int offsets[] = {[TK_AXIS_NONE] = 0, [TK_AXIS_ROW] = place.row, [TK_AXIS_COLUMN] = place.column};
     for (int i = 0; i < host->setup.model->n_ropes; i++) {
         const tk_rope *rope = &host->setup.model->ropes[i];
         float *cosines = host->rotations[i] + (size_t)row * 2 * rope->dims, *sines = cosines + rope->dims;
         const int n_steps = rope->growth_step ? TK_MAX(position, 0) / rope->growth_step : 0;
         const float magnitude = rope->magnitude * (1 + rope->growth * log1pf((float)n_steps));
         for (int j = 0; j < rope->dims / 2; j++) {
-            const float angle = (float)position * rope->frequencies[j];
+            const float angle = (float)(position + offsets[rope->axes[j]]) * rope->frequencies[j];
             const int first = rope->adjacent ? 2 * j : j, second = rope->adjacent ? 2 * j + 1 : j + rope->dims / 2;
             const float cosine = cosf(angle) * magnitude, sine = sinf(angle) * magnitude;
             cosines[first] = cosines[second] = cosine;
@@ -246,13 +247,28 @@ static void add_row(float *out, tk_added_rows table, int index, int width)
     for (int i = 0; i < width; i++) out[i] += row[i];
 }
 
+static int position_of(const tk_span *span, int index)
+{
+    if (span->positions) return span->positions[index];
+    const int at = span->depth + index;
+    const tk_image_tile *tile = tk_tile_up_to(span->tiles, at);
+    if (!tile) return at;
+    if (at >= tile->end) return tile->next_position + at - tile->end;
+    return tile->position + (tile->columns ? 0 : at - tile->begin);
+}
+
 tk_status tk_host_embed(const tk_host *host, const tk_op *op, int row, const tk_span *span, int index, void *scratch,
                         tk_error *err)
 {
     const tk_matrix *matrix = &host->setup.model->matrices[op->matrix];
     float *out = host->slots[0][op->out].rows + (size_t)row * host->slots[0][op->out].stride;
-    const int position = span->positions ? span->positions[index] : span->depth + index;
-    compute_rotations(host, row, position);
+    const int position = position_of(span, index), at = span->depth + index;
+    const tk_image_tile *tile = tk_tile_at(span->tiles, at);
+    compute_rotations(host, row, position, tile && tile->columns ? tk_tile_place(tile, at) : (tk_grid_place){0});
+    if (tile) {
+        memcpy(out, tk_tile_row(tile, at), matrix->k * sizeof *out);
+        return TK_OK;
+    }
     if (span->embeddings) {
         memcpy(out, span->embeddings + (size_t)index * matrix->k, matrix->k * sizeof *out);
         return TK_OK;

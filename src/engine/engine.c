@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/internal.h"
+#include "model/tower/tower.h"
 
 enum {
     SMALLEST_MICRO_BATCH = 32, /* below this, prefill slows by more than the memory saved is worth */
@@ -165,6 +166,18 @@ static bool has_mapper(const tk_binding *binding)
     return false;
 }
 
+/* A tile is a micro-batch, and only a grid has several in a pass. */
+static int tower_rows(tk_engine *engine, const tk_engine_options *options, tk_setup setup)
+{
+    const bool overlaps = setup.n_copies > 1 && engine->model->tower->rules.fit == TK_FIT_GRID;
+    for (int in_flight = overlaps ? TK_MAX_IN_FLIGHT : 1;; in_flight--) {
+        setup.max_rows = in_flight * options->context;
+        const size_t tile_bytes = kv_bytes(&setup, options->context);
+        if (in_flight == 1 || fixed_bytes(engine, &setup) + in_flight * tile_bytes <= engine->info.budget_bytes)
+            return setup.max_rows;
+    }
+}
+
 /* Room for the micro-batches in flight: one on a single device, several otherwise. */
 static int workspace_rows(tk_engine *engine, const tk_engine_options *options, tk_setup setup)
 {
@@ -276,10 +289,17 @@ static tk_status reserve_memory(tk_engine *engine, const tk_engine_options *opti
     tk_ledger *ledger = tk_runtime_ledger(engine->binding.runtime);
     tk_ledger_begin_admission(ledger);
     engine->info.budget_bytes = options->memory_bytes ? options->memory_bytes : tk_ledger_available(ledger);
-    engine->info.micro_batch = setup->max_rows = workspace_rows(engine, options, *setup);
+    engine->info.micro_batch = setup->max_rows =
+        (engine->model->tower ? tower_rows : workspace_rows)(engine, options, *setup);
     const tk_status status = share_out_budget(engine, options, setup, err);
     tk_ledger_end_admission(ledger);
     return status;
+}
+
+static tk_status create_model(const tk_model_file *model_file, tk_model_role role, tk_model **out, tk_error *err)
+{
+    if (role == TK_ROLE_TOWER) return tk_tower_create(model_file, out, err);
+    return (role == TK_ROLE_MTP_LAYER ? tk_model_create_mtp_layer : tk_model_create)(model_file, out, err);
 }
 
 static tk_status load(tk_engine *engine, const tk_model_file *model_file, const tk_engine_options *options,
@@ -287,8 +307,7 @@ static tk_status load(tk_engine *engine, const tk_model_file *model_file, const 
 {
     TK_TRY(take_options(engine, options, false, err));
     const bool is_simulated = engine->machine.evidence == TK_SIMULATED;
-    TK_TRY((options->role == TK_ROLE_MTP_LAYER ? tk_model_create_mtp_layer : tk_model_create)(model_file,
-                                                                                              &engine->model, err));
+    TK_TRY(create_model(model_file, options->role, &engine->model, err));
     if (engine->model->role != options->role)
         return tk_fail(
             err, TK_UNSUPPORTED,
@@ -368,6 +387,7 @@ static void destroy_one(tk_engine *engine)
 void tk_engine_destroy(tk_engine *engine)
 {
     if (!engine) return;
+    destroy_one(engine->tower);
     destroy_one(engine->draft);
     tk_model_file_destroy(engine->draft_file);
     destroy_one(engine);
@@ -389,8 +409,11 @@ tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_opt
 
 size_t tk_engine_committed_bytes(const tk_engine *engine)
 {
-    const size_t draft_bytes = engine->draft ? tk_account_committed(&engine->draft->binding.account) : 0;
-    return tk_account_committed(&engine->binding.account) + draft_bytes;
+    const tk_engine *const owned[] = {engine, engine->draft, engine->tower};
+    size_t size_bytes = 0;
+    for (size_t i = 0; i < TK_COUNT(owned); i++)
+        if (owned[i]) size_bytes += tk_account_committed(&owned[i]->binding.account);
+    return size_bytes;
 }
 
 const tk_account *tk_engine_account(const tk_engine *engine)
@@ -416,6 +439,7 @@ const tk_model *tk_engine_model(const tk_engine *engine)
 tk_status tk_engine_set_policy(tk_engine *engine, const char *policy, tk_error *err)
 {
     TK_TRY(tk_placer_set_policy(&engine->placer, policy, err));
+    snprintf(engine->policy, sizeof engine->policy, "%s", policy ? policy : "");
     engine->info.devices_in_use = engine->placer.planner.devices;
     return TK_OK;
 }

@@ -17,6 +17,39 @@ tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens,
     return TK_OK;
 }
 
+tk_status tk_engine_check_tiles(const tk_engine *engine, const int32_t *tokens, int first, int n_tokens,
+                                tk_image_tiles tiles, tk_error *err)
+{
+    const int end = first + n_tokens;
+    tiles = tk_tiles_within(tiles, first, end);
+    int done = first;
+    for (int i = 0; i < tiles.count; i++) {
+        const tk_image_tile *tile = &tiles.items[i];
+        TK_TRY(tk_engine_check_tokens(engine, tokens + done - first, tile->begin - done, err));
+        done = TK_MIN(tile->end, end);
+        if (tile->mask == TK_TILE_CAUSAL) continue;
+        if (tile->end - tile->begin > engine->info.micro_batch)
+            return tk_fail(err, TK_LIMIT,
+                           "an image's %d tokens attend to each other, and do not fit the micro-batch of %d",
+                           tile->end - tile->begin, engine->info.micro_batch);
+        if (tile->end > end) return tk_fail(err, TK_INVALID, "a pass ends within an image that attends both ways");
+    }
+    return tk_engine_check_tokens(engine, tokens + done - first, end - done, err);
+}
+
+static tk_image_tiles tiles_of(const tk_input *input)
+{
+    return tk_tiles_within(input->tiles, input->sequence->length, input->sequence->length + input->n_tokens);
+}
+
+static bool has_exact_tiles(const tk_input *input)
+{
+    const tk_image_tiles tiles = tiles_of(input);
+    for (int i = 0; i < tiles.count; i++)
+        if (!tiles.items[i].is_exact) return false;
+    return true;
+}
+
 static tk_status check_input(const tk_engine *engine, const tk_input *input, tk_error *err)
 {
     const tk_sequence *sequence = input->sequence;
@@ -33,7 +66,8 @@ static tk_status check_input(const tk_engine *engine, const tk_input *input, tk_
     for (int i = 0; input->positions && i < input->n_tokens; i++)
         if (input->positions[i] < 0 || input->positions[i] >= TK_MAX_CONTEXT)
             return tk_fail(err, TK_INVALID, "position %d: want 0 to %d", input->positions[i], TK_MAX_CONTEXT - 1);
-    return input->embeddings ? TK_OK : tk_engine_check_tokens(engine, input->tokens, input->n_tokens, err);
+    if (input->embeddings) return TK_OK;
+    return tk_engine_check_tiles(engine, input->tokens, sequence->length, input->n_tokens, input->tiles, err);
 }
 
 /* One attempt at a pass. */
@@ -59,7 +93,9 @@ static tk_status build_graph(tk_engine *engine, const tk_plan *plan, tk_pass_cur
     /* Window pages are given back between graphs, so with such layers a graph is no longer than the workspace. */
     const int most_tokens = engine->model->kv.window ? engine->info.micro_batch : INT_MAX;
     const tk_pass_cursor start = *at;
-    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, tk_cursor_shape(*at, most_tokens), &plan, err));
+    tk_pass_shape shape = tk_cursor_shape(*at, most_tokens);
+    shape.rows_in_output = engine->model->rows_in_output;
+    if (!plan) TK_TRY(tk_placer_plan(&engine->placer, shape, &plan, err));
     TK_TRY(tk_fit_plan(&plan, *at, engine->info.micro_batch, &engine->pass, err));
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];
     tk_span *spans = engine->pass.spans;
@@ -83,7 +119,7 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     const tk_status status =
         tk_binding_run(&engine->binding, graph, engine->is_tracing, pass->cancel, &at->failed_device, err);
     if (status == TK_OK) tk_placer_observe(&engine->placer, graph, tk_runtime_now_s(engine->binding.runtime));
-    if (engine->is_tracing) tk_trace_add(&engine->trace, graph, origin_s);
+    if (engine->is_tracing) tk_trace_add(&(engine->owner ? engine->owner : engine)->trace, graph, origin_s);
     for (int i = 0; i < graph->n_tasks; i++)
         at->multiply_adds[graph->tasks[i].device] += tk_work_multiply_adds(&graph->tasks[i].work);
     at->is_exact &= tk_graph_is_exact(graph);
@@ -210,7 +246,7 @@ tk_status tk_engine_forward(tk_engine *engine, const tk_pass *pass, tk_error *er
     const tk_status status = run_pass(engine, pass, &at, err);
     for (const tk_input *input = pass->inputs; input < pass->inputs + pass->n_inputs; input++) {
         if (status == TK_OK)
-            tk_sequence_commit(input->sequence, input->tokens, input->n_tokens, at.is_exact);
+            tk_sequence_commit(input->sequence, input->tokens, input->n_tokens, at.is_exact && has_exact_tiles(input));
         else
             tk_sequence_truncate(input->sequence, input->sequence->length);
     }

@@ -12,6 +12,7 @@ struct tk_generation {
     tk_engine *engine;
     const tk_tokenizer *tokenizer;
     tk_sequence *sequence;
+    tk_image_tiles tiles;
     int n_vocab;
     int64_t start_ns;
 
@@ -71,7 +72,7 @@ static tk_status take_prompt(tk_generation *generation, const tk_tokens *prompt,
     const tk_engine_info *info = tk_engine_describe(generation->engine);
     TK_TRY(tk_generation_check_length(prompt->count, info->context, info->context_reason, err));
     /* Found only in a forward pass, a bad token would fail every reply that shares it. */
-    TK_TRY(tk_engine_check_tokens(generation->engine, prompt->ids, (int)prompt->count, err));
+    TK_TRY(tk_engine_check_tiles(generation->engine, prompt->ids, 0, (int)prompt->count, options->tiles, err));
 
     const int room = info->context - (int)prompt->count;
     const bool fits = options->max_tokens >= 0 && options->max_tokens <= room;
@@ -102,6 +103,7 @@ tk_status tk_generation_create(tk_engine *engine, const tk_tokenizer *tokenizer,
         .engine = engine,
         .tokenizer = tokenizer,
         .sequence = sequence,
+        .tiles = options->tiles,
         .n_vocab = tk_engine_model(engine)->n_vocab,
         .start_ns = tk_engine_now_ns(engine),
     };
@@ -155,6 +157,7 @@ tk_input tk_generation_input(const tk_generation *generation)
         .tokens = generation->tokens + done,
         .n_tokens = known_tokens(generation) - done,
         .n_outputs = 1,
+        .tiles = generation->tiles,
     };
 }
 

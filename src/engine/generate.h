@@ -31,6 +31,7 @@ typedef struct {
     const tk_parser *parser; /* tells the reasoning, in which no stop string counts, from the answer */
     const int32_t *markers;  /* control tokens whose spelling goes into the text, such as [TOOL_CALLS] */
     int n_markers;
+    tk_image_tiles tiles; /* of the prompt's images; set by the scheduler, and borrowed */
 } tk_generation_options;
 
 typedef enum {
@@ -61,6 +62,7 @@ typedef struct {
     const double *logprobs; /* of each, under the raw logits; NULL unless asked for */
     int n_tokens;
     int prompt_tokens, cached_tokens; /* the cached ones came from the prefix cache */
+    int encoded_tiles;                /* of its images: those that went through the tower */
     int guessed_tokens, right_guesses;
     double guessing_saved_ms; /* an estimate, net of what guessing took; negative for a loss */
     tk_finish finish;

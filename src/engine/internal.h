@@ -19,6 +19,9 @@ struct tk_engine {
     tk_placer placer;
     tk_engine *draft; /* a smaller model or a head that guesses for this one, and is destroyed with it; or NULL */
     tk_model_file *draft_file; /* likewise; NULL if the draft is in the model's own file */
+    tk_engine *_Atomic tower;  /* its image tower, once an image has come; it is destroyed with it */
+    tk_engine *owner;          /* of a tower, whose tasks go into that one's trace */
+    char policy[64];           /* as it was last set; empty for the default */
     tk_kv_pool *kv;
     tk_recurrent_layout recurrent; /* of a sequence's state, in the pool's pages */
     atomic_bool is_broken;

@@ -46,6 +46,21 @@ tk_pass_shape tk_cursor_shape(tk_pass_cursor at, int most)
     return shape;
 }
 
+static bool has_open_tiles(const tk_input *input)
+{
+    const tk_span span = {.depth = input->sequence->length, .length = input->n_tokens, .tiles = input->tiles};
+    return tk_span_has_open_tile(&span);
+}
+
+/* Changes a piece of a causal input so that it does not end within a tile whose tokens see each other. */
+static int avoid_open_tile(const tk_pass_cursor *at, int length, bool may_be_empty)
+{
+    const int begin = at->input->sequence->length + at->taken;
+    const tk_image_tile *tile = tk_tile_at(at->input->tiles, begin + length - 1);
+    if (!tile || tile->mask == TK_TILE_CAUSAL || tile->end == begin + length) return length;
+    return tile->begin > begin || may_be_empty ? TK_MAX(tile->begin - begin, 0) : tile->end - begin;
+}
+
 /* Passes over about `size` tokens, and returns how many. An input that attends both ways is passed whole, if that keeps
  * within `most` or it comes first. */
 static int skip_whole_inputs(tk_pass_cursor *at, int size, int most)
@@ -53,7 +68,9 @@ static int skip_whole_inputs(tk_pass_cursor *at, int size, int most)
     int count = 0;
     while (count < size && tk_cursor_has_tokens(at)) {
         const bool is_causal = at->input->mask == TK_MASK_CAUSAL;
-        const int length = is_causal ? TK_MIN(size - count, tokens_left(at)) : tokens_left(at);
+        const int length =
+            is_causal ? avoid_open_tile(at, TK_MIN(size - count, tokens_left(at)), count > 0) : tokens_left(at);
+        if (!length) break;
         if (count && count + length > TK_MAX(size, most)) break;
         count += length;
         at->taken += length;
@@ -64,7 +81,7 @@ static int skip_whole_inputs(tk_pass_cursor *at, int size, int most)
 tk_status tk_fit_plan(const tk_plan **plan, tk_pass_cursor at, int max_rows, tk_pass_buffers *buffers, tk_error *err)
 {
     const tk_input *input = at.input;
-    while (input < at.end && input->mask == TK_MASK_CAUSAL) input++;
+    while (input < at.end && input->mask == TK_MASK_CAUSAL && !has_open_tiles(input)) input++;
     if (input == at.end) return TK_OK;
 
     tk_plan *fitted = &buffers->fitted;
@@ -107,6 +124,7 @@ tk_micro_batch tk_cursor_take(tk_pass_cursor *at, const tk_model *model, int siz
             .embeddings = input->embeddings ? input->embeddings + (size_t)at->taken * model->ops[0].out_width : NULL,
             .positions = input->positions ? input->positions + at->taken : NULL,
             .mask = input->mask,
+            .tiles = input->tiles,
             .second_segment = input->second_segment,
             .before = at->taken ? sequence->next_state : sequence->state.of,
             .after = sequence->next_state,

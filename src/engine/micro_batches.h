@@ -29,8 +29,8 @@ bool tk_cursor_has_tokens(tk_pass_cursor *at);
 /* The next `most` tokens, or all that are left, as the planner sees them. */
 tk_pass_shape tk_cursor_shape(tk_pass_cursor at, int most);
 
-/* A plan may end a micro-batch within an input that attends both ways. If there is such an input, this replaces the
- * plan with a copy in `buffers` whose micro-batches end between inputs, and which needs at most `max_rows`. */
+/* A plan may end a micro-batch within an input or a tile that attends both ways. If there is one, this replaces the
+ * plan with a copy in `buffers` whose micro-batches end elsewhere, and which needs at most `max_rows`. */
 tk_status tk_fit_plan(const tk_plan **plan, tk_pass_cursor at, int max_rows, tk_pass_buffers *buffers, tk_error *err);
 
 /* The next `size` tokens, or all that are left. It writes its spans to `spans`. */

@@ -44,7 +44,16 @@ typedef struct {
     tk_attention_mask mask;   /* both ways, an input must fit one micro-batch, and no layer may be recurrent */
     int second_segment;       /* the cache index at which the second text of a pair starts, for BERT; or 0 */
     int n_hidden;             /* if more than n_outputs, hidden rows are wanted for this many; not with pooling */
+
+    /* The sequence's images. Their tokens may be any numbers, and the pass uses their rows and positions. An input may
+     * start within a tile whose tokens see each other, but not end there, and such a tile must fit a micro-batch. */
+    tk_image_tiles tiles;
 } tk_input;
+
+/* As tk_engine_check_tokens() for the tokens outside the tiles, of a sequence's from cache index `first` on. TK_LIMIT
+ * for a tile that does not fit. Thread-safe. */
+tk_status tk_engine_check_tiles(const tk_engine *engine, const int32_t *tokens, int first, int n_tokens,
+                                tk_image_tiles tiles, tk_error *err);
 
 static inline int tk_input_hidden_rows(const tk_input *input)
 {

@@ -19,6 +19,8 @@ typedef struct {
      * second is given a preview, made of the files' headers. Either may be NULL. */
     tk_status (*check_architecture)(const char *name, tk_error *err);
     tk_status (*check_model)(const tk_model_file *preview, tk_error *err);
+    /* Whether an mmproj of this projector type is worth fetching with its model. If NULL, none is. */
+    bool (*runs_tower)(const char *type);
     /* Hears of each step of a pull from Ollama's registry, in Ollama's words, with the progress's context. The step
      * "pulling" has a layer. May be NULL. */
     void (*begin_step)(void *context, const char *step, const tk_ollama_layer *layer);

@@ -33,7 +33,7 @@ static const format formats[] = {
     {0, "<", "HTML", NULL},
 };
 
-static tk_status decode_raster(const uint8_t *data, size_t size_bytes, tk_raster *out, tk_error *err)
+static tk_status find_format(const uint8_t *data, size_t size_bytes, const format **out, tk_error *err)
 {
     if (size_bytes == 0) return tk_fail(err, TK_INVALID, "the image is empty");
     if (size_bytes > TK_IMAGE_MAX_BYTES)
@@ -42,10 +42,17 @@ static tk_status decode_raster(const uint8_t *data, size_t size_bytes, tk_raster
     for (const format *kind = formats; kind < formats + TK_COUNT(formats); kind++) {
         const size_t length = strlen(kind->signature);
         if (size_bytes < kind->offset + length || memcmp(data + kind->offset, kind->signature, length) != 0) continue;
-        if (kind->decode) return kind->decode(data, size_bytes, out, err);
+        *out = kind;
+        if (kind->decode) return TK_OK;
         return tk_fail(err, TK_UNSUPPORTED, "the image is %s: convert it to JPEG, PNG or WebP", kind->name);
     }
     return tk_fail(err, TK_UNSUPPORTED, "the image is in no known format: want JPEG, PNG or WebP");
+}
+
+tk_status tk_image_check_format(const void *data, size_t size_bytes, tk_error *err)
+{
+    const format *kind;
+    return find_format(data, size_bytes, &kind, err);
 }
 
 /* In place, since each pixel moves towards the start. */
@@ -81,8 +88,10 @@ static tk_status turn_upright(const tk_raster *raster, tk_image *out, tk_error *
 tk_status tk_image_decode(const void *data, size_t size_bytes, tk_image *out, tk_error *err)
 {
     *out = (tk_image){0};
+    const format *kind = formats;
+    TK_TRY(find_format(data, size_bytes, &kind, err));
     tk_raster raster = {0};
-    tk_status status = decode_raster(data, size_bytes, &raster, err);
+    tk_status status = kind->decode(data, size_bytes, &raster, err);
     if (status == TK_OK && raster.n_channels == 4) put_on_white(&raster);
     if (status == TK_OK && raster.orientation <= 1) {
         *out = (tk_image){raster.size, raster.pixels};

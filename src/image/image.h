@@ -32,7 +32,8 @@ static inline size_t tk_size_area(tk_size size)
  * Of an animation it takes the first frame. An image past a limit is refused from its header, with TK_LIMIT; another
  * format is TK_UNSUPPORTED, and is named. On failure `out` is empty. */
 tk_status tk_image_decode(const void *data, size_t size_bytes, tk_image *out, tk_error *err);
-void tk_image_free(tk_image *image); /* leaves it empty */
+tk_status tk_image_check_format(const void *data, size_t size_bytes, tk_error *err); /* by the first bytes alone */
+void tk_image_free(tk_image *image);                                                 /* leaves it empty */
 
 typedef enum { TK_FILTER_BILINEAR, TK_FILTER_BICUBIC, TK_FILTER_LANCZOS } tk_filter;
 

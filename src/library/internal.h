@@ -4,11 +4,13 @@
 
 #include <troika.h>
 
+#include "engine/vision/vision.h"
 #include "reply/stream.h"
 
 struct troika_model {
     tk_model_file *model_file;
     tk_tokenizer *tokenizer;
+    tk_vision *vision;
     tk_engine *engine;
     tk_dialect *dialect;
     tk_scheduler *scheduler;
@@ -28,6 +30,10 @@ struct troika_model {
 /* The last step of loading, and the first of unloading. */
 tk_status tk_library_open_replies(troika_model *model, tk_error *err);
 void tk_library_close_replies(troika_model *model);
+
+/* The messages as a request has them. The caller releases *out, after a failure too. */
+tk_status tk_library_read_chat(const troika_model *model, const troika_message *messages, size_t n_messages,
+                               json_t **out, tk_error *err);
 
 /* Gives an internal outcome to the caller. */
 troika_status tk_library_outcome(tk_status status, const tk_error *err, troika_error *error);

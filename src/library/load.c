@@ -53,11 +53,16 @@ static tk_status load(troika_model *model, const char *path, const troika_load_o
     TK_TRY(tk_model_file_open(path, &model->model_file, err));
     TK_TRY(tk_tokenizer_create(model->model_file, &model->tokenizer, err));
     TK_TRY(load_template(model, options.chat_template, err));
+    const tk_vision_options vision = {.path = options.mmproj,
+                                      .max_tokens = (int)TK_MIN(options.image_max_tokens, TK_MAX_MICRO_BATCH),
+                                      .quantizes = options.quant != NULL};
+    TK_TRY(tk_vision_open(model->model_file, &vision, &model->vision, err));
 
     tk_machine machine = {0};
     TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
     TK_TRY(calibrate(&machine, &engine, err));
     engine.machine = &machine;
+    tk_vision_share_budget(model->vision, model->model_file, &engine);
     TK_TRY(tk_engine_create_with_draft(model->model_file, options.draft, &engine, &model->engine, err));
     return tk_library_open_replies(model, err);
 }
@@ -80,10 +85,16 @@ void troika_unload(troika_model *model)
     if (!model) return;
     tk_library_close_replies(model);
     tk_engine_destroy(model->engine);
+    tk_vision_destroy(model->vision);
     tk_chat_template_destroy(model->chat_template);
     tk_tokenizer_destroy(model->tokenizer);
     tk_model_file_destroy(model->model_file);
     tk_free(model);
+}
+
+bool troika_takes_images(const troika_model *model)
+{
+    return tk_vision_sees(model->vision);
 }
 
 int32_t troika_context_length(const troika_model *model)

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "engine/sample/defaults.h"
+#include "image/data_url.h"
 #include "library/internal.h"
 
 #define REPLY_STRUCT TK_LIBRARY_STRUCT(troika_reply, total_ms)
@@ -135,11 +136,10 @@ static tk_status start(troika_model *model, const tk_reply_request *wanted, tk_e
     return TK_OK;
 }
 
-static tk_status generate(troika_model *model, const tk_tokens *prompt, const troika_generate_options *wanted,
-                          troika_reply *reply, tk_error *err)
+static tk_status write_reply(troika_model *model, tk_reply_request asked, const troika_generate_options *wanted,
+                             troika_reply *reply, tk_error *err)
 {
     request self = {.model = model, .options = TROIKA_GENERATE_OPTIONS_INIT};
-    tk_reply_request asked = {.tokens = *prompt};
     size_t reply_bytes = 0;
     troika_use_model_sampling(model, &self.options);
     TK_TRY(tk_library_take_options(OPTIONS_STRUCT, wanted, &self.options, err));
@@ -156,16 +156,55 @@ static tk_status generate(troika_model *model, const tk_tokens *prompt, const tr
     return status;
 }
 
+static tk_status generate(troika_model *model, const tk_reply_request *asked, const troika_generate_options *options,
+                          troika_reply *reply, tk_error *err)
+{
+    if (atomic_exchange(&model->is_generating, true)) return tk_fail(err, TK_BUSY, "this model is already generating");
+    atomic_store(&model->cancel, false);
+    const tk_status status = write_reply(model, *asked, options, reply, err);
+    atomic_store(&model->is_generating, false);
+    return status;
+}
+
 troika_status troika_generate(troika_model *model, const int32_t *prompt, size_t n_tokens,
                               const troika_generate_options *options, troika_reply *reply, troika_error *error)
 {
     tk_error err;
-    if (atomic_exchange(&model->is_generating, true))
-        return tk_library_outcome(tk_fail(&err, TK_BUSY, "this model is already generating"), &err, error);
-    atomic_store(&model->cancel, false);
-    const tk_tokens tokens = {(int32_t *)prompt, n_tokens, n_tokens};
-    const tk_status status = generate(model, &tokens, options, reply, &err);
-    atomic_store(&model->is_generating, false);
+    const tk_reply_request asked = {.tokens = {(int32_t *)prompt, n_tokens, n_tokens}};
+    return tk_library_outcome(generate(model, &asked, options, reply, &err), &err, error);
+}
+
+/* The message's text stays its last part. */
+static tk_status add_image(json_t *messages, const troika_image *image, tk_error *err)
+{
+    json_t *message = json_array_get(messages, image->message), *content = json_object_get(message, "content");
+    if (!message)
+        return tk_fail(err, TK_INVALID, "its message is %zu, and there are %zu", image->message,
+                       json_array_size(messages));
+    TK_TRY(tk_image_check_format(image->data, image->data ? image->size_bytes : 0, err));
+    if (json_is_string(content) &&
+        json_object_set_new(message, "content", json_pack("[{s:s, s:O}]", "type", "text", "text", content)) != 0)
+        return tk_fail_memory(err, "adding an image");
+    content = json_object_get(message, "content");
+    json_t *part = tk_image_part_of_bytes(image->data, image->size_bytes);
+    return json_array_insert_new(content, json_array_size(content) - 1, part) == 0
+               ? TK_OK
+               : tk_fail_memory(err, "adding an image");
+}
+
+troika_status troika_chat(troika_model *model, const troika_message *messages, size_t n_messages,
+                          const troika_image *images, size_t n_images, const troika_generate_options *options,
+                          troika_reply *reply, troika_error *error)
+{
+    tk_error err;
+    json_t *list;
+    tk_status status = tk_library_read_chat(model, messages, n_messages, &list, &err);
+    for (size_t i = 0; status == TK_OK && i < n_images; i++)
+        if ((status = add_image(list, &images[i], &err)) != TK_OK) tk_fail_within(&err, status, "image %zu", i + 1);
+    const tk_reply_request asked = {.chat = {.messages = list, .reasoning_budget = TK_REASONING_UNLIMITED},
+                                    .vision = model->vision};
+    if (status == TK_OK) status = generate(model, &asked, options, reply, &err);
+    json_decref(list);
     return tk_library_outcome(status, &err, error);
 }
 

@@ -66,15 +66,24 @@ static tk_status add_message(json_t *list, const troika_message *message, tk_err
     return json_array_append_new(list, object) == 0 ? TK_OK : tk_fail_memory(err, "adding a message");
 }
 
+tk_status tk_library_read_chat(const troika_model *model, const troika_message *messages, size_t n_messages,
+                               json_t **out, tk_error *err)
+{
+    *out = json_array();
+    if (model->template_status != TK_OK)
+        return tk_fail(err, model->template_status, "%s", model->template_error.message);
+    if (n_messages == 0) return tk_fail(err, TK_INVALID, "the conversation has no messages");
+    for (size_t i = 0; i < n_messages; i++) TK_TRY(add_message(*out, &messages[i], err));
+    return TK_OK;
+}
+
 troika_status troika_tokenize_chat(const troika_model *model, const troika_message *messages, size_t n_messages,
                                    troika_tokens *tokens, troika_error *error)
 {
-    tk_error err = model->template_error;
-    tk_status status = model->template_status;
+    tk_error err;
     tk_turn turn = {0};
-    json_t *list = json_array();
-    if (status == TK_OK && n_messages == 0) status = tk_fail(&err, TK_INVALID, "the conversation has no messages");
-    for (size_t i = 0; status == TK_OK && i < n_messages; i++) status = add_message(list, &messages[i], &err);
+    json_t *list;
+    tk_status status = tk_library_read_chat(model, messages, n_messages, &list, &err);
     const tk_turn_request chat = {.messages = list, .reasoning_budget = TK_REASONING_UNLIMITED};
     if (status == TK_OK) status = tk_turn_prepare(model->dialect, &chat, &turn, &err);
     const troika_status outcome = encode(model, status, &turn.prompt, true, tokens, &err, error);

@@ -115,6 +115,7 @@ void tk_model_destroy(tk_model *model)
         tk_free(model->ropes[i].long_frequencies);
     }
     tk_pooler_destroy(model->pooler);
+    tk_free(model->tower);
     tk_free(model->positions.rows);
     tk_free(model->segments.rows);
     tk_free(model->ops);

@@ -18,11 +18,15 @@
 #include "model/state/recurrent.h"
 #include "model/weights/matrix.h"
 
+/* What a pair turns with, in an image: the position alone, or that plus the token's row or column. */
+enum { TK_AXIS_NONE, TK_AXIS_ROW, TK_AXIS_COLUMN };
+
 typedef struct {
-    int dims;           /* the leading values of a head that rotate; even */
-    bool adjacent;      /* frequency j turns the pair (2j, 2j + 1); otherwise (j, j + dims/2) */
-    float magnitude;    /* multiplies sine and cosine */
-    float *frequencies; /* dims/2, in radians per position, with any scaling applied */
+    int dims;                          /* the leading values of a head that rotate; even */
+    bool adjacent;                     /* frequency j turns the pair (2j, 2j + 1); otherwise (j, j + dims/2) */
+    float magnitude;                   /* multiplies sine and cosine */
+    float *frequencies;                /* dims/2, in radians per position, with any scaling applied */
+    uint8_t axes[TK_MAX_HEAD_DIM / 2]; /* of each frequency */
 
     /* The magnitude grows by the factor 1 + growth * ln(1 + the whole steps before a position). 0 for no growth. */
     float growth;
@@ -51,8 +55,9 @@ typedef struct {
 #define TK_MAX_LAYERS 1024
 #define TK_MAX_CONTEXT (1 << 24) /* a float holds every position exactly */
 
-/* A whole model runs by itself. The others guess for one (arch/draft_heads.h), and have its width. */
-typedef enum { TK_ROLE_WHOLE, TK_ROLE_MTP_LAYER, TK_ROLE_ASSISTANT } tk_model_role;
+/* A whole model runs by itself. A tower sees for one (tower/tower.h). The others guess for one
+ * (arch/draft_heads.h), and have its width. */
+typedef enum { TK_ROLE_WHOLE, TK_ROLE_MTP_LAYER, TK_ROLE_ASSISTANT, TK_ROLE_TOWER } tk_model_role;
 
 typedef struct {
     const char *architecture; /* static */
@@ -79,6 +84,10 @@ typedef struct {
     struct tk_pooler *pooler;
     bool attends_both_ways;
     tk_added_rows positions, segments;
+
+    bool has_image_positions; /* an image's tokens lie on a grid (M-RoPE); otherwise they count on like text */
+    struct tk_tower *tower;   /* if this is an image tower (tower/tower.h) */
+    int rows_in_output;       /* a tower's: the patches of one token; otherwise 0 */
 } tk_model;
 
 /* Whether a sequence can be cut back by a few tokens and go on, as speculation needs. A recurrent state cannot. */

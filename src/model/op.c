@@ -18,6 +18,12 @@ const tk_op_traits tk_op_table[TK_OP_COUNT] = {
     [TK_OP_SOFT_CAP] = {.n_inputs = 1, .by_row = true, .in_place = true},
     [TK_OP_ADD_EMBEDDING] = {.n_inputs = 1, .by_row = true, .in_place = true},
     [TK_OP_LAYER_PART] = {.n_inputs = 1, .by_row = true},
+    [TK_OP_GELU_TANH] = {.n_inputs = 1, .by_row = true, .in_place = true},
+    [TK_OP_CLAMP] = {.n_inputs = 1, .by_row = true},
+    [TK_OP_ADD_GIVEN] = {.n_inputs = 1, .by_row = true, .in_place = true},
+    [TK_OP_APPEND] = {.n_inputs = 2, .by_row = true, .in_place = true},
+    [TK_OP_JOIN] = {.n_inputs = 1},
+    [TK_OP_AVERAGE] = {.n_inputs = 1},
     [TK_OP_SELECT] = {.n_inputs = 1, .in_place = true},
 
     [TK_OP_MATMUL] = {.n_inputs = 1,

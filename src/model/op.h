@@ -87,6 +87,15 @@ typedef enum {
     /* With in's thirds a, b and c, out = b * the convolution of a * c over the tokens. It advances the layer's state.
      * The vector has a row of weights for each tap. */
     TK_OP_CONVOLVE = 24,
+
+    TK_OP_GELU_TANH = 25, /* out = gelu_tanh(in); out is in */
+    TK_OP_CLAMP = 26,     /* out = in, kept between the vector's two values if there is one; out may be in */
+    /* out = in + the token's given row (tk_image_tile) from `given_offset` on, if it has so much; out is in */
+    TK_OP_ADD_GIVEN = 27,
+    TK_OP_APPEND = 28, /* out = in, and then other; out is in */
+    /* Each output's row is made from the model's `rows_in_output` rows of in, which has a row for every token. */
+    TK_OP_JOIN = 29,    /* out = those rows, side by side */
+    TK_OP_AVERAGE = 30, /* out = their mean; with a vector, times its gains and plus its biases */
     TK_OP_COUNT,
 } tk_op_kind;
 
@@ -138,6 +147,7 @@ typedef struct {
     int vector_floats;
     int norm_width;
     int rope;
+    int given_offset;
     float scale;
     float cap; /* a soft cap; 0 for none */
 } tk_op;

@@ -2,6 +2,7 @@
 #ifndef TK_WORK_H
 #define TK_WORK_H
 
+#include "model/image_tile.h"
 #include "model/model.h"
 #include "model/state/kv.h"
 
@@ -18,8 +19,9 @@ typedef struct {
     const float *embeddings;  /* a row for each token, in place of its own; or NULL */
     const int32_t *positions; /* that RoPE gives each token, in place of its index; or NULL */
     tk_attention_mask mask;
-    int second_segment; /* as in tk_input */
-    int mean_keys;      /* only in planning, where one span may stand for many sequences: as in tk_pass_shape */
+    tk_image_tiles tiles; /* the whole sequence's */
+    int second_segment;   /* as in tk_input */
+    int mean_keys;        /* only in planning, where one span may stand for many sequences: as in tk_pass_shape */
     /* With recurrent layers: the state before the span, NULL at depth 0; and after it, which may be the same. */
     const tk_recurrent_state *before, *after;
     const tk_recurrent_state *midway; /* if not NULL, gets the state after some of its tokens; only on the CPU */
@@ -69,6 +71,25 @@ static inline int tk_span_rows(const tk_span *span, const tk_op *op)
     return op->outputs_only ? span->n_outputs : span->length;
 }
 
+static inline tk_image_tiles tk_span_tiles(const tk_span *span)
+{
+    return tk_tiles_within(span->tiles, span->depth, span->depth + span->length);
+}
+
+/* Whether some tokens of a causal span see later ones. A sequence's tiles all have one mask. */
+static inline bool tk_span_has_open_tile(const tk_span *span)
+{
+    return tk_span_tiles(span).count && span->tiles.items->mask != TK_TILE_CAUSAL;
+}
+
+/* Whether the operation would change nothing in this micro-batch. */
+static inline bool tk_op_is_idle(const tk_micro_batch *batch, const tk_op *op)
+{
+    for (int i = 0; op->kind == TK_OP_ADD_GIVEN && i < batch->n_spans; i++)
+        if (tk_span_tiles(&batch->spans[i]).count) return false;
+    return op->kind == TK_OP_ADD_GIVEN;
+}
+
 typedef struct {
     int begin, end;
 } tk_range;
@@ -82,7 +103,10 @@ static inline int tk_range_size(tk_range range)
 static inline tk_range tk_visible_range(const tk_span *span, const tk_layer *layer, int index)
 {
     const int window = layer->window ? layer->window : TK_MAX_CONTEXT;
-    const int end = span->mask == TK_MASK_CAUSAL ? index + 1 : TK_MIN(span->depth + span->length, index + window);
+    int end = span->mask == TK_MASK_CAUSAL ? index + 1 : TK_MIN(span->depth + span->length, index + window);
+    const tk_image_tile *tile = tk_tile_at(span->tiles, index);
+    if (tile && (tile->mask == TK_TILE_OPEN || (tile->mask == TK_TILE_OPEN_IN_WINDOWS && layer->window)))
+        end = tile->end;
     return (tk_range){TK_MAX(index + 1 - window, 0), end};
 }
 

@@ -200,7 +200,9 @@ static tk_status add_chain(tk_graph *graph, const tk_micro_batch *batch, tk_erro
     for (int op = batch->first_op; op < model->n_ops && tk_rows_for(batch, &model->ops[op]);) {
         if (!tk_reserve(&graph->tasks, &graph->capacity, (size_t)graph->n_tasks + MOST_TASKS_IN_STEP, sizeof(tk_task)))
             return tk_fail_memory(err, "planning");
-        if (tk_op_multiplies(&model->ops[op]))
+        if (tk_op_is_idle(batch, &model->ops[op]))
+            op++;
+        else if (tk_op_multiplies(&model->ops[op]))
             op += add_matmuls(&b, &chain->batch, op);
         else
             add_other(&b, &chain->batch, op++);

@@ -103,5 +103,7 @@ tk_micro_batch tk_plan_micro_batch(const tk_plan *plan, tk_pass_shape shape, int
                       .mean_keys = shape.mean_keys,
                       .length = size,
                       .n_outputs = TK_MAX(TK_MIN(wanted, size), 0)};
+    if (shape.rows_in_output)
+        *span = (tk_span){.length = size, .n_outputs = size / shape.rows_in_output, .mask = TK_MASK_BOTH_WAYS};
     return (tk_micro_batch){.spans = span, .n_spans = 1, .n_rows = size, .n_outputs = span->n_outputs};
 }

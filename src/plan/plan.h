@@ -15,9 +15,10 @@ typedef enum { TK_OFFLOAD_NONE, TK_OFFLOAD_INPUTS, TK_OFFLOAD_OUTPUTS, TK_OFFLOA
 /* A pass, as far as planning cares. Several sequences count as one, unless they are many and short. */
 typedef struct {
     int n_tokens;
-    int n_outputs; /* the last this many tokens want logits */
-    int depth;     /* tokens before the first */
-    int mean_keys; /* that a token attends to, in a pass of many short sequences; otherwise 0 */
+    int n_outputs;      /* the last this many tokens want logits */
+    int depth;          /* tokens before the first */
+    int mean_keys;      /* that a token attends to, in a pass of many short sequences; otherwise 0 */
+    int rows_in_output; /* an image tower's, whose micro-batches are each a sequence that attends both ways; or 0 */
 } tk_pass_shape;
 
 /* Start from {0}. */

@@ -22,7 +22,8 @@
 /* Borrows everything that it points to. The prompt is the first of `chat.messages`, `text` and `tokens` that is set. */
 typedef struct {
     tk_turn_request chat;
-    const char *text; /* to continue, with no template; a control token's spelling becomes that token */
+    const struct tk_vision *vision; /* for the chat's images, which are "image_url" parts with data URLs; or NULL */
+    const char *text;               /* to continue, with no template; a control token's spelling becomes that token */
     size_t text_bytes;
     tk_tokens tokens;     /* with generation.starts_text, they are a chat's prompt, and the reply may have reasoning */
     const json_t *schema; /* that the whole continuation of a text or of tokens must fit, or NULL */

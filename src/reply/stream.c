@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "image/data_url.h"
+#include "reply/images.h"
 #include "reply/masker.h"
 
 enum { PROMPT_END_TOKENS = 64 }; /* enough for a tag that is spelt a byte at a time */
@@ -14,6 +16,7 @@ struct tk_reply_stream {
     tk_reply_request request;
     tk_turn turn;
     tk_tokens prompt; /* the turn's, tokenized */
+    tk_chat_images images;
     tk_masker *masker;
     tk_job *job;
     tk_reply result; /* its finish is set at the end */
@@ -47,11 +50,23 @@ static tk_status follow_chat_tokens(tk_reply_stream *self, tk_error *err)
     return status;
 }
 
+static tk_status prepare_chat(tk_reply_stream *self, tk_error *err)
+{
+    tk_turn_request chat = self->request.chat;
+    if (!tk_count_image_parts(chat.messages)) return tk_turn_prepare(self->dialect, &chat, &self->turn, err);
+    json_t *marked;
+    tk_status status = tk_chat_images_take(&self->images, self->request.vision, chat.messages, &marked, err);
+    chat.messages = marked;
+    if (status == TK_OK) status = tk_turn_prepare(self->dialect, &chat, &self->turn, err);
+    json_decref(marked);
+    return status == TK_OK ? tk_chat_images_spell(&self->images, self->tokenizer, &self->turn.prompt, err) : status;
+}
+
 static tk_status prepare(tk_reply_stream *self, tk_error *err)
 {
     tk_reply_request *request = &self->request;
     if (request->chat.messages) {
-        TK_TRY(tk_turn_prepare(self->dialect, &request->chat, &self->turn, err));
+        TK_TRY(prepare_chat(self, err));
         request->generation.starts_text = !self->turn.continues;
         return TK_OK;
     }
@@ -85,6 +100,7 @@ void tk_reply_stream_destroy(tk_reply_stream *stream)
     tk_job_release(stream->job); /* first, since the job uses the masker, and that the turn's constraint */
     tk_masker_destroy(stream->masker);
     tk_turn_free(&stream->turn);
+    tk_chat_images_free(&stream->images);
     tk_buffer_free(&stream->retagged);
     tk_free(stream->prompt.ids);
     tk_free(stream);
@@ -100,7 +116,10 @@ tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out,
     const bool is_text = stream->request.chat.messages || stream->request.text;
     *out = is_text ? &stream->prompt : &stream->request.tokens;
     if (!is_text || stream->prompt.count > 0) return TK_OK;
-    const tk_status status = tk_tokenizer_encode(stream->tokenizer, &stream->turn.prompt, true, &stream->prompt, err);
+    const tk_prompt *text = &stream->turn.prompt;
+    const tk_status status = stream->images.n_gaps
+                                 ? tk_chat_images_encode(&stream->images, stream->tokenizer, text, &stream->prompt, err)
+                                 : tk_tokenizer_encode(stream->tokenizer, text, true, &stream->prompt, err);
     if (status != TK_OK) stream->prompt.count = 0; /* or the next call would give a part of it */
     return status;
 }
@@ -108,6 +127,7 @@ tk_status tk_reply_stream_prompt(tk_reply_stream *stream, const tk_tokens **out,
 tk_status tk_reply_stream_job(tk_reply_stream *stream, tk_job_request *out, tk_error *err)
 {
     *out = (tk_job_request){
+        .pictures = stream->images.n_gaps ? &stream->images.pictures : NULL,
         .generation = stream->request.generation,
         .top_logprobs = stream->request.top_logprobs,
         .no_cache = stream->request.no_cache,

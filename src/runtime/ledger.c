@@ -103,12 +103,17 @@ static bool try_to_take(tk_account *account, size_t size_bytes, bool is_needed)
     return is_granted;
 }
 
+bool tk_account_ask_for_room(const tk_account *account)
+{
+    const tk_reclaimer *reclaimer = &account->ledger->reclaimer;
+    return reclaimer->make_room && reclaimer->make_room(reclaimer->context, account);
+}
+
 static bool take(tk_quota *quota, size_t size_bytes, bool is_needed)
 {
     tk_account *account = (tk_account *)quota;
-    const tk_reclaimer *reclaimer = &account->ledger->reclaimer;
     while (!try_to_take(account, size_bytes, is_needed))
-        if (!is_needed || !reclaimer->make_room || !reclaimer->make_room(reclaimer->context, account)) return false;
+        if (!is_needed || !tk_account_ask_for_room(account)) return false;
     return true;
 }
 

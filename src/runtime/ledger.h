@@ -62,6 +62,9 @@ void tk_account_close(tk_account *account);
 /* A model that `has_own_budget` keeps within that by itself, so it is refused only what it can do without. */
 void tk_account_reserve(tk_account *account, size_t fixed_bytes, size_t least_kv_bytes, bool has_own_budget);
 
+/* Asks the reclaimer for memory that is not for KV pages. Returns whether it has freed any. */
+bool tk_account_ask_for_room(const tk_account *account);
+
 /* Says that what was granted has been written, so that the system's own count includes it. */
 void tk_account_settle(tk_account *account);
 

@@ -16,6 +16,7 @@ void tk_trace_add(tk_trace *trace, const tk_graph *graph, double origin_s)
             tk_reserve(&trace->events, &trace->capacity, trace->n_events + 1, sizeof *trace->events))
             trace->events[trace->n_events++] = (tk_trace_event){origin_s + task->start_s,
                                                                 origin_s + task->end_s,
+                                                                graph->costs->model,
                                                                 work->op,
                                                                 task->device,
                                                                 trace->n_micro_batches + task->micro_batch,
@@ -44,10 +45,10 @@ static void write_event(const tk_trace_event *event, const tk_costs *costs, doub
                                         [TK_WORK_CONVERT_IN] = " convert in",
                                         [TK_WORK_CONVERT_OUT] = " convert out",
                                         [TK_WORK_REDUCE] = " reduce"};
-    const tk_op *op = &costs->model->ops[event->op];
+    const tk_op *op = &event->model->ops[event->op];
     const long long start_ns = llround((event->start_s - origin_s) * 1e9);
-    fprintf(file, ",\n{\"ph\":\"X\",\"name\":\"%s%s\",\"pid\":1,\"tid\":%d", op->name, kinds[event->kind],
-            event->device + 1);
+    fprintf(file, ",\n{\"ph\":\"X\",\"name\":\"%s%s%s\",\"pid\":1,\"tid\":%d", event->model->tower ? "tower " : "",
+            op->name, kinds[event->kind], event->device + 1);
     write_microseconds(file, "ts", start_ns);
     write_microseconds(file, "dur", llround((event->end_s - origin_s) * 1e9) - start_ns);
     fprintf(file,

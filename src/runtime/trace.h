@@ -9,6 +9,7 @@ enum { TK_TRACE_MAX_EVENTS = 1000000 };
 
 typedef struct {
     double start_s, end_s;
+    const tk_model *model; /* an image tower shares the trace of its language model */
     int op, device;
     int micro_batch; /* counted from the trace's start */
     tk_work_kind kind;

@@ -127,6 +127,7 @@ tk_reply_request tk_completion_request(const tk_completion *completion)
     const tk_api_request *request = &completion->request;
     return (tk_reply_request){
         .chat = request->chat,
+        .vision = completion->served->vision,
         .text = json_string_value(request->prompt_text),
         .text_bytes = json_string_length(request->prompt_text),
         .tokens = request->prompt,
@@ -212,9 +213,10 @@ json_t *tk_completion_timings(const tk_completion *completion)
     const double prompt_ms = reply->first_token_ms - reply->queued_ms;
     const double decode_ms = reply->total_ms - reply->first_token_ms;
     /* clang-format off */
-    return json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:i, s:i, s:f, s:s, s:{s:o, s:o}}",
+    return json_pack("{s:i, s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:i, s:i, s:f, s:s, s:{s:o, s:o}}",
                      "cache_n", reply->cached_tokens,
                      "prompt_n", computed,
+                     "encoded_tiles", reply->encoded_tiles,
                      "prompt_ms", prompt_ms,
                      "prompt_per_token_ms", ratio(prompt_ms, computed),
                      "prompt_per_second", ratio(1e3 * computed, prompt_ms),

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "server/prompt_list.h"
 #include "server/request/agents.h"
+#include "server/request/images.h"
 #include "server/values.h"
 #include "service/backend/upstream/call.h"
 #include "service/backend/upstream/wire.h"
@@ -45,7 +46,8 @@ static void check_rendering(const tk_completion *completion, tk_status status, c
     tk_fault_check(fault, status, err, is_chat ? NULL : "json_schema");
 }
 
-int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint *endpoint, const tk_fields *body)
+int tk_render_prompt(const tk_served_model *served, const tk_text_endpoint *endpoint, const tk_fields *body,
+                     json_t **text)
 {
     tk_completion *completion = tk_completion_create(served);
     if (!completion) {
@@ -54,6 +56,7 @@ int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint
     }
     endpoint->read(served, body, &completion->request);
     tk_apply_preset(served, &completion->request, body->fault);
+    tk_resolve_images(served, &completion->request, body->fault);
     const tk_reply_request request = tk_completion_request(completion);
     tk_reply_stream *stream = NULL;
     const tk_tokens *prompt = &(tk_tokens){0};
@@ -64,9 +67,16 @@ int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint
     if (!tk_faulted(body->fault))
         check_prompt(completion, tk_reply_stream_prompt(stream, &prompt, &err), &err, body->fault);
     const int count = (int)prompt->count;
+    const tk_buffer *rendered = tk_faulted(body->fault) ? NULL : tk_reply_stream_prompt_text(stream);
+    if (text && rendered) *text = tk_repaired_value(tk_buffer_text(rendered), rendered->size);
     tk_reply_stream_destroy(stream);
     tk_completion_destroy(completion);
     return count;
+}
+
+int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint *endpoint, const tk_fields *body)
+{
+    return tk_render_prompt(served, endpoint, body, NULL);
 }
 
 static long read_min_tier(const tk_fields *body, tk_exchange *exchange)
@@ -279,6 +289,7 @@ static void answer(const tk_served_model *served, json_t *body, tk_exchange *exc
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
     self->endpoint->read(served, &fields, &self->completion->request);
     tk_apply_preset(served, &self->completion->request, &exchange->fault);
+    tk_resolve_images(served, &self->completion->request, &exchange->fault);
     self->completion->load_ms = (double)exchange->load_ns / 1e6;
     read_cache_salt(&fields, exchange->cache_salt, &self->completion->request);
     if (!tk_faulted(&exchange->fault)) open_dispatch(self, &fields, exchange);

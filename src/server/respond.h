@@ -17,4 +17,8 @@ int tk_count_prompt_tokens(const tk_served_model *served, const tk_text_endpoint
 void tk_respond_describe(const tk_exchange *exchange, tk_buffer *out);
 void tk_respond_end(tk_exchange *exchange); /* so that the exchange can be answered afresh */
 
+/* The same, and sets *text to the prompt as a new JSON string, unless there is a fault. */
+int tk_render_prompt(const tk_served_model *served, const tk_text_endpoint *endpoint, const tk_fields *body,
+                     json_t **text);
+
 #endif

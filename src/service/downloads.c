@@ -1,6 +1,6 @@
 #include "service/downloads.h"
 
-#include "model/model.h"
+#include "model/tower/tower.h"
 #include "service/facts.h"
 #include "text/tokenizer.h"
 
@@ -17,6 +17,7 @@ static tk_status check_model_and_tokenizer(const tk_model_file *preview, tk_erro
 tk_hub_options tk_runnable_hub_options(tk_progress progress)
 {
     return (tk_hub_options){.progress = progress,
+                            .runs_tower = tk_tower_is_supported,
                             .check_architecture = tk_model_check_architecture,
                             .check_model = check_model_and_tokenizer};
 }

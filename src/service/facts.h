@@ -9,6 +9,7 @@ typedef struct {
     bool is_gguf;
     bool runs;                /* otherwise the rest is empty */
     bool generates;           /* it writes text */
+    bool sees;                /* it takes images. This is no matter of its own headers, so the caller sets it. */
     const char *architecture; /* static, as is the next */
     const char *weight_type;  /* that of most of its weights */
     int64_t n_parameters;

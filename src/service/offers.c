@@ -26,9 +26,24 @@ static bool recall(tk_service *service, const char *digest, tk_known_facts *out)
     return found;
 }
 
+static bool sees(const tk_service *service, const tk_stored_model *stored)
+{
+    const tk_vision_options options = {.stored_path = stored->projector_path,
+                                       .is_forbidden = service->options.vision.is_forbidden};
+    tk_model_file *file;
+    tk_vision *vision = NULL;
+    tk_error unused;
+    if (tk_model_file_open(stored->path, &file, &unused) == TK_OK) tk_vision_open(file, &options, &vision, &unused);
+    const bool has_tower = tk_vision_sees(vision);
+    tk_vision_destroy(vision);
+    tk_model_file_destroy(file);
+    return has_tower;
+}
+
 static tk_known_facts learn(tk_service *service, const tk_stored_model *stored)
 {
     tk_known_facts known = {.facts = tk_model_facts_at(stored->path)};
+    known.facts.sees = known.facts.generates && sees(service, stored);
     memcpy(known.digest, stored->digest, sizeof known.digest);
     tk_preset preset;
     if (tk_preset_read(stored, &preset, &(tk_error){0}) == TK_OK)

@@ -17,7 +17,8 @@ static uint64_t count_bytes(const tk_model_file *file)
     return size_bytes;
 }
 
-tk_status tk_served_model_open(tk_served_model *model, const tk_template_file *template_file, tk_error *err)
+tk_status tk_served_model_open(tk_served_model *model, const tk_template_file *template_file, tk_vision_options vision,
+                               tk_error *err)
 {
     TK_TRY(tk_preset_read(&model->stored, &model->preset, err));
     TK_TRY(tk_model_file_open(model->stored.path, &model->file, err));
@@ -26,11 +27,15 @@ tk_status tk_served_model_open(tk_served_model *model, const tk_template_file *t
     TK_TRY(tk_tokenizer_create(model->file, &model->tokenizer, err));
     TK_TRY(open_template(model, template_file, err));
     TK_TRY(tk_dialect_create(model->chat_template, model->tokenizer, &model->dialect, err));
+    vision.stored_path = model->stored.projector_path;
+    TK_TRY(tk_vision_open(model->file, &vision, &model->vision, err));
+    model->facts.sees = tk_vision_sees(model->vision);
     return tk_generation_defaults(model->file, &model->preset, &model->defaults, err);
 }
 
 void tk_served_model_close(tk_served_model *model)
 {
+    tk_vision_destroy(model->vision);
     tk_dialect_destroy(model->dialect);
     tk_chat_template_destroy(model->chat_template);
     tk_tokenizer_destroy(model->tokenizer);

@@ -5,6 +5,7 @@
 
 #include "chat/turn.h"
 #include "engine/embed/embedder.h"
+#include "engine/vision/pictures.h"
 #include "hub/catalog/preset.h"
 #include "service/facts.h"
 #include "service/route/fleet.h"
@@ -13,10 +14,12 @@
 /* The server's settings that every request needs. */
 typedef struct {
     int max_streams;
-    bool fixed_seed;       /* otherwise a request without a seed draws one */
-    int reasoning_budget;  /* the most that any request gets, or TK_REASONING_UNLIMITED */
-    bool continues_chats;  /* OpenAI's chat continues a last message of the assistant's */
-    float ping_interval_s; /* how long a stream may be silent; 0 or less for ever */
+    bool fixed_seed;         /* otherwise a request without a seed draws one */
+    int reasoning_budget;    /* the most that any request gets, or TK_REASONING_UNLIMITED */
+    bool continues_chats;    /* OpenAI's chat continues a last message of the assistant's */
+    float ping_interval_s;   /* how long a stream may be silent; 0 or less for ever */
+    const char *media_path;  /* the folder that file:// images may be in; or NULL */
+    const char *image_hosts; /* those that images may be fetched from, between commas; or NULL */
 } tk_request_rules;
 
 typedef struct {
@@ -27,6 +30,7 @@ typedef struct {
     tk_tokenizer *tokenizer;
     tk_chat_template *chat_template; /* NULL if there is none */
     tk_dialect *dialect;
+    tk_vision *vision;
     tk_generation_options defaults;
 
     /* These are set once it is loaded. */
@@ -39,7 +43,8 @@ typedef struct {
 
 /* `model` is {0} but for `stored`, and must not move afterwards. `template_file` may be NULL. Close it after a failure
  * too. */
-tk_status tk_served_model_open(tk_served_model *model, const tk_template_file *template_file, tk_error *err);
+tk_status tk_served_model_open(tk_served_model *model, const tk_template_file *template_file, tk_vision_options vision,
+                               tk_error *err);
 void tk_served_model_close(tk_served_model *model); /* one that is not loaded */
 
 #endif

@@ -34,6 +34,7 @@ typedef struct {
 
     tk_engine_options engine; /* with stored models on offer, `memory_bytes` is for all together */
     const char *draft_path;   /* the main model's; or NULL */
+    tk_vision_options vision; /* its path is the main model's */
     tk_scheduler_options scheduling;
     tk_fleet_options routing; /* with every back end, and with a context that names no model */
     tk_request_rules rules;

@@ -64,7 +64,9 @@ tk_status tk_tenant_open(const tk_service *service, tk_stored_model *stored, boo
     tenant->model.stored = *stored;
     *stored = (tk_stored_model){0};
     tenant->keep_alive_s = service->options.keep_alive_s;
-    tk_status status = tk_served_model_open(&tenant->model, template_file, err);
+    tk_vision_options vision = service->options.vision;
+    if (!is_main) vision.path = NULL;
+    tk_status status = tk_served_model_open(&tenant->model, template_file, vision, err);
     if (status == TK_OK) {
         set_defaults(&service->options, &tenant->model);
         status = create_fleet(service, tenant, is_main, err);
@@ -120,6 +122,7 @@ tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaima
     tk_engine_options options = engine_options(service, model);
     options.reclaimable_bytes = reclaimable_bytes;
     if (!tenant->is_pinned) options.progress = (tk_progress){goes_on_loading, &service->is_cancelled};
+    tk_vision_share_budget(model->vision, model->file, &options);
     const char *draft_path = tenant == service->main ? service->options.draft_path : NULL;
     TK_TRY(tk_engine_create_with_draft(model->file, draft_path, &options, &model->engine, err));
     TK_TRY(hooks->loaded(hooks->context, model, err));

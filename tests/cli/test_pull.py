@@ -187,6 +187,16 @@ class Quants(HubTest):
             self.hub.files.update({"mmproj-Q4_K_M.gguf": MODEL, "imatrix.gguf": MODEL})
             self.assertEqual(self.pull().name, f"tiny.{label}.gguf")
 
+    def test_the_best_image_tower_comes_too_if_it_runs(self):
+        tower = (Path(__file__).parents[1] / "fixtures/vision/mmproj-gemma3-F16.gguf").read_bytes()
+        for home, data, wanted in (
+            ("sees", tower, ["mmproj-Q8_0.gguf", "tiny-Q4_0.gguf"]),
+            ("other", tower.replace(b"gemma3", b"llama4"), ["tiny-Q4_0.gguf"]),
+        ):
+            self.hub.files = {"tiny-Q4_0.gguf": MODEL, "mmproj-F32.gguf": data, "mmproj-Q8_0.gguf": data}
+            path = self.pull(TROIKA_HOME=self.root / home)
+            self.assertEqual(sorted(file.name for file in path.parent.iterdir()), wanted)
+
     def test_a_label_matches_whole(self):
         files = {
             "q4_0": "a-long-name_q4_0.gguf",

@@ -6,6 +6,7 @@
 
 #include <troika.h>
 
+#include "base/file.h"
 #include "text/tokenizer.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")
@@ -25,6 +26,9 @@ AT(troika_load_options, on_progress, 64);
 AT(troika_load_options, on_log, 72);
 AT(troika_load_options, user, 80);
 AT(troika_load_options, draft, 88);
+AT(troika_load_options, mmproj, 96);
+AT(troika_load_options, image_max_tokens, 104);
+AT(troika_image, message, 16);
 AT(troika_generate_options, max_tokens, 8);
 AT(troika_generate_options, temperature, 12);
 AT(troika_generate_options, top_k, 16);
@@ -385,6 +389,48 @@ static int unload(void **state)
     return 0;
 }
 
+static void a_chat_with_images_gives_transformers_reply(void **state)
+{
+    (void)state;
+    tk_error err;
+    tk_buffer wide = {0}, tall = {0};
+    assert_ok(tk_file_read(FIXTURE("vision/wide.png"), 1 << 20, &wide, &err));
+    assert_ok(tk_file_read(FIXTURE("vision/tall.png"), 1 << 20, &tall, &err));
+    json_t *all = json_load_file(FIXTURE("vision/golden.json"), 0, NULL);
+    int n_prompt, first;
+    assert_int_equal(json_unpack(all, "{s{s{s{sis[i]}}}}", "replies", "smolvlm", "two", "prompt_tokens", &n_prompt,
+                                 "tokens", &first),
+                     0);
+
+    troika_model *seeing, *blind;
+    troika_error error;
+    const troika_message message = {"user", "WHAT"};
+    troika_image images[] = {{wide.data, wide.size, 0}, {tall.data, tall.size, 0}};
+    troika_generate_options options = TROIKA_GENERATE_OPTIONS_INIT;
+    options.max_tokens = 1;
+    options.temperature = 0;
+    troika_reply reply = TROIKA_REPLY_INIT;
+    assert_int_equal(troika_load(FIXTURE("vision/smolvlm-F16.gguf"), NULL, &seeing, &error), TROIKA_OK);
+    assert_true(troika_takes_images(seeing));
+    for (int again = 0; again < 2; again++) {
+        assert_int_equal(troika_chat(seeing, &message, 1, images, 2, &options, &reply, &error), TROIKA_OK);
+        assert_int_equal(reply.prompt_tokens, n_prompt);
+        assert_int_equal(reply.cached_tokens, again ? n_prompt - 1 : 0);
+        assert_int_equal(reply.tokens[0], first);
+    }
+    assert_int_equal(troika_load(LLAMA, NULL, &blind, &error), TROIKA_OK);
+    assert_false(troika_takes_images(blind));
+    assert_int_equal(troika_chat(blind, &message, 1, images, 1, &options, NULL, &error), TROIKA_UNSUPPORTED);
+    assert_int_equal(troika_chat(blind, &message, 1, NULL, 0, &options, NULL, &error), TROIKA_OK);
+    images[1].message = 1;
+    assert_int_equal(troika_chat(seeing, &message, 1, images, 2, &options, NULL, &error), TROIKA_INVALID);
+    troika_unload(blind);
+    troika_unload(seeing);
+    json_decref(all);
+    tk_buffer_free(&wide);
+    tk_buffer_free(&tall);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -398,6 +444,7 @@ int main(void)
         cmocka_unit_test(an_older_caller_has_no_callback_for_reasoning),
         capped_test(wrong_arguments_leave_the_model_usable),
         capped_test(each_limit_holds_at_its_value_and_not_past_it),
+        cmocka_unit_test(a_chat_with_images_gives_transformers_reply),
         cmocka_unit_test(loading_takes_its_options_and_names_its_failures),
     };
     return cmocka_run_group_tests(tests, load, unload);

@@ -28,6 +28,7 @@ typedef struct {
     bool one_call_per_turn;
     bool compares_messages; /* it lists the tools again for each user message that equals the last */
 
+    bool text_as_part;      /* it reads a message's text only from a content part */
     bool reasoning_as_part; /* it reads earlier reasoning only from a content part of type "thinking" */
 } tk_habits;
 

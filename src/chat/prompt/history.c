@@ -125,6 +125,17 @@ static bool move_reasoning_to_parts(json_t *messages)
     return true;
 }
 
+static bool move_text_to_parts(json_t *messages)
+{
+    for (size_t at = 0; at < json_array_size(messages); at++) {
+        json_t *message = json_array_get(messages, at), *text = tk_message_text(message);
+        if (json_is_string(text) &&
+            json_object_set_new(message, "content", json_pack("[{sssO}]", "type", "text", "text", text)) != 0)
+            return false;
+    }
+    return true;
+}
+
 static bool make_distinct(json_t *messages)
 {
     for (size_t at = 0; at < json_array_size(messages); at++)
@@ -156,6 +167,7 @@ static bool reshape(json_t **messages, json_t **spare, const json_t *tools, cons
     if (!habits->writes_calls && !tk_spell_out_calls(*messages, habits->rules, markup)) return false;
     if (habits->rules->text_joins_reasoning && !join_text_to_reasoning(*messages)) return false;
     if (habits->reasoning_as_part && !move_reasoning_to_parts(*messages)) return false;
+    if (habits->text_as_part && !move_text_to_parts(*messages)) return false;
     return !habits->compares_messages || make_distinct(*messages);
 }
 

@@ -16,7 +16,8 @@ static tk_status check_part(const json_t *part, tk_error *err)
 {
     const json_t *type = json_object_get(part, "type");
     if (json_is_string(type) && !tk_value_says(type, "text"))
-        return tk_fail(err, TK_UNSUPPORTED, "a content part of type \"%.100s\" is not supported: only text is",
+        return tk_fail(err, TK_UNSUPPORTED,
+                       "a content part of type \"%.100s\" is not supported: only text and images are",
                        json_string_value(type));
     if (json_is_string(json_object_get(part, "text"))) return TK_OK;
     return tk_fail(err, TK_INVALID, "a content part must be {\"type\": \"text\", \"text\": \"...\"}");

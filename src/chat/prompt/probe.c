@@ -82,6 +82,10 @@ static void probe_variables(prober *self)
         habits->needs_functions = needs == 2;
         if (*render(self, ASKED)) break;
     }
+    if (*render(self, ASKED) && !shows(self, ASKED, "probe_question")) {
+        habits->text_as_part = true;
+        habits->text_as_part = shows(self, ASKED, "probe_question");
+    }
     unsigned efforts = 0;
     for (size_t i = 0; i < TK_COUNT(TK_EFFORTS); i++) {
         self->request.reasoning_effort = TK_EFFORTS[i];

@@ -84,7 +84,7 @@ static tk_status execute(const void *data, tk_error *err)
     const show_settings *settings = data;
     tk_served_model model = {0};
     tk_status status = find(settings, &model.stored, err);
-    if (status == TK_OK) status = tk_served_model_open(&model, NULL, err);
+    if (status == TK_OK) status = tk_served_model_open(&model, NULL, (tk_vision_options){0}, err);
     if (status == TK_OK) status = print(&model, settings->common.json, err);
     tk_served_model_close(&model);
     return status;

@@ -92,6 +92,7 @@ static tk_status load(tk_runner *runner, const tk_model_file *model_file, const 
     tk_machine machine = {0};
     TK_TRY(tk_planning_describe(planning, &machine, err));
     options.machine = &machine;
+    tk_vision_share_budget(planning->vision, model_file, &options);
     runner->trace_path = planning->trace_path;
     TK_TRY(planning->guesses ? load_with_draft(runner, model_file, planning, &options, err)
                              : tk_engine_create(model_file, &options, &runner->engine, err));

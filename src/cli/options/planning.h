@@ -3,7 +3,7 @@
 #define TK_PLANNING_H
 
 #include "cli/options/options.h"
-#include "engine/engine.h"
+#include "engine/vision/vision.h"
 #include "runtime/machine.h"
 
 typedef struct {
@@ -12,6 +12,7 @@ typedef struct {
     const char *trace_path;
     const char *draft_model;
     bool guesses;               /* set by a command that writes replies, and so has a use for a draft */
+    tk_vision *vision;          /* set by a command that may get images */
     const char *context_reason; /* set by a command that works the context out itself */
     bool times_only;            /* set by a command that needs no results, and so can be simulated */
 } tk_planning;

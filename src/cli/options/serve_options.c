@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "cli/options/images.h"
 #include "cli/options/models_dir.h"
 #include "cli/terminal/output.h"
 #include "file/store/home.h"
@@ -98,6 +99,14 @@ static const tk_option network_options[] = {
     {0},
 };
 
+static const tk_option image_source_options[] = {
+    {"--media-path", "FOLDER", tk_option_text, FIELD(media_path),
+     .help = "let clients name this folder's images as file://NAME (default: no files)"},
+    {"--image-hosts", "HOSTS", parse_list, FIELD(image_hosts),
+     .help = "fetch clients' links to images from these, each HOST or HOST:PORT; * for all (default: none)"},
+    {0},
+};
+
 static const tk_option scheduling_options[] = {
     {"-np, --parallel", "N", parse_parallel, FIELD(scheduling.max_streams), "requests that run at once (default: 8)", 1,
      TK_MAX_STREAMS},
@@ -120,6 +129,8 @@ const tk_option_group tk_serve_groups[] = {
     {NULL, model_options, 0},
     {"Loading models on demand", loading_options, 0},
     {"Network", network_options, 0},
+    {"Images", tk_tower_options, FIELD(vision)},
+    {NULL, image_source_options, 0},
     {"Batching and the prefix cache", scheduling_options, 0},
     {"Routing", tk_backend_options, FIELD(routing.backends)},
     {NULL, tk_routing_options, FIELD(routing)},
@@ -165,6 +176,7 @@ static tk_status check_without_model(const tk_serve_settings *settings, tk_error
 {
     const char *option = settings->alias                  ? "--alias"
                          : settings->template_file        ? "--chat-template-file"
+                         : settings->vision.path          ? "--mmproj"
                          : settings->planning.draft_model ? "-md"
                          : settings->planning.trace_path  ? "--trace"
                                                           : NULL;

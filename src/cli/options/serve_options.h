@@ -24,6 +24,9 @@ typedef struct {
     tk_address address;  /* from `host`, `port` and OLLAMA_HOST */
     bool always_on, no_prefill;
     char keys[TK_LIST_BYTES + 1], hosts[TK_LIST_BYTES + 1], origins[TK_LIST_BYTES + 1];
+    tk_vision_options vision;
+    const char *media_path;
+    char image_hosts[TK_LIST_BYTES + 1];
     tk_daemon_limits limits;
     tk_scheduler_options scheduling;
     size_t disk_bytes, disk_daily_bytes, disk_floor_bytes;

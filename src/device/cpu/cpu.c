@@ -84,6 +84,8 @@ static int run_step(tk_cpu *cpu, const tk_work *work, int n_work, int n_whole)
     case TK_OP_ROUTE: tk_cpu_route_step(cpu, op); return 1;
     case TK_OP_DELTA: tk_cpu_delta_step(cpu, op); return 1;
     case TK_OP_CONVOLVE: tk_cpu_convolve_step(cpu, op); return 1;
+    case TK_OP_JOIN:
+    case TK_OP_AVERAGE: tk_cpu_join_step(cpu, op); return 1;
     case TK_OP_SELECT: tk_cpu_select_step(cpu, op); return 1;
     default: assert(!"the CPU runs every kind of operation"); return 1;
     }

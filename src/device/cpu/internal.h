@@ -105,6 +105,7 @@ int tk_cpu_experts_step(tk_cpu *cpu, const tk_work *work, int n_whole);
 
 void tk_cpu_quantize_step(tk_cpu *cpu, const tk_work *matmul); /* unless that is done already */
 void tk_cpu_reduce_step(tk_cpu *cpu, const tk_work *work);
+void tk_cpu_join_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_select_step(tk_cpu *cpu, const tk_op *op);
 void tk_cpu_attention_step(tk_cpu *cpu, const tk_work *work);
 void tk_cpu_delta_step(tk_cpu *cpu, const tk_op *op);

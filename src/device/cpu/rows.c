@@ -41,7 +41,7 @@ static void add_embedding(const operands *o)
     tk_cpu *cpu = o->cpu;
     const tk_op *op = o->op;
     const tk_cpu_row *row = &cpu->rows[o->row];
-    const int32_t token = row->span->embeddings ? 0 : row->span->tokens[row->index]; /* a picture's rows have none */
+    const int32_t token = row->span->embeddings ? 0 : TK_MAX(row->span->tokens[row->index], 0); /* an image has none */
     float *floats = tk_cpu_scratch(cpu, o->thread);
     tk_error err;
     const tk_status status = tk_matrix_row(&cpu->model->matrices[op->matrix], &cpu->host->weights[op->matrix], token,
@@ -101,6 +101,40 @@ static void gelu(const operands *o)
     o->cpu->kernels->gelu(o->out, o->in, o->op->out_width);
 }
 
+static void gelu_tanh(const operands *o)
+{
+    enum { PIECE = 256 };
+    float ones[PIECE];
+    for (int i = 0; i < PIECE; i++) ones[i] = 1;
+    for (int at = 0; at < o->op->out_width; at += PIECE)
+        o->cpu->kernels->geglu(o->out + at, o->in + at, ones, TK_MIN(o->op->out_width - at, PIECE));
+}
+
+static void clamp(const operands *o)
+{
+    enum { RUN = 16 }; /* which the compiler makes vector code of */
+    const float low = o->op->vector ? o->op->vector[0] : -INFINITY, high = o->op->vector ? o->op->vector[1] : INFINITY;
+    for (int at = 0; at < o->op->out_width; at += RUN) { /* rows are padded to whole runs */
+        float run[RUN];
+        for (int i = 0; i < RUN; i++) run[i] = TK_MAX(o->in[at + i], low);
+        for (int i = 0; i < RUN; i++) o->out[at + i] = TK_MIN(run[i], high);
+    }
+}
+
+static void add_given(const operands *o)
+{
+    const tk_cpu_row *row = &o->cpu->rows[o->op->outputs_only ? o->cpu->rows[o->row].origin : o->row];
+    const int index = row->span->depth + row->index;
+    const tk_image_tile *tile = tk_tile_at(row->span->tiles, index);
+    if (tile && o->op->given_offset + o->op->out_width <= tile->width)
+        o->cpu->kernels->add(o->out, o->in, tk_tile_row(tile, index) + o->op->given_offset, o->op->out_width);
+}
+
+static void append(const operands *o)
+{
+    memcpy(o->out + o->op->in_width, o->other, (size_t)o->op->other_width * sizeof *o->out);
+}
+
 static void combine(const operands *o)
 {
     tk_cpu_combiner_of(o->cpu, o->op)(o->out, o->in, o->other, o->op->out_width);
@@ -154,6 +188,10 @@ static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
     [TK_OP_NORM] = normalize,
     [TK_OP_LAYER_NORM] = normalize_layer,
     [TK_OP_GELU] = gelu,
+    [TK_OP_GELU_TANH] = gelu_tanh,
+    [TK_OP_CLAMP] = clamp,
+    [TK_OP_ADD_GIVEN] = add_given,
+    [TK_OP_APPEND] = append,
     [TK_OP_ROPE] = rotate,
     [TK_OP_KV_WRITE] = write_kv,
     [TK_OP_ADD] = combine,

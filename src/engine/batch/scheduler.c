@@ -130,6 +130,7 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     tk_prefix_cache_destroy(scheduler->cache);
     tk_drafting_free(&scheduler->drafting);
     tk_free(scheduler->hidden);
+    tk_tile_cache_free(&scheduler->tiles);
     tk_checker_free(&scheduler->checker);
     tk_free(scheduler->logits);
     pthread_cond_destroy(&scheduler->changed);

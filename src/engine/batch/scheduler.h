@@ -81,11 +81,12 @@ typedef struct {
 
 typedef struct {
     const tk_tokens *prompt;
-    tk_generation_options generation; /* sampling, biases, stop strings, max_tokens, ignore_eos, logprobs */
-    int top_logprobs;                 /* the likeliest tokens to list at each step, up to TK_MAX_TOP_LOGPROBS */
-    bool no_cache;                    /* neither reads the prefix cache nor adds to it */
-    bool no_store;                    /* uses the cache, but puts nothing on the disk, not even through a later hit */
-    tk_prefix_id cache_salt;          /* prefixes are shared only among requests that have the same */
+    const struct tk_pictures *pictures; /* whose tiles lie in the prompt (vision/pictures.h); or NULL */
+    tk_generation_options generation;   /* sampling, biases, stop strings, max_tokens, ignore_eos, logprobs */
+    int top_logprobs;                   /* the likeliest tokens to list at each step, up to TK_MAX_TOP_LOGPROBS */
+    bool no_cache;                      /* neither reads the prefix cache nor adds to it */
+    bool no_store;                      /* uses the cache, but puts nothing on the disk, not even through a later hit */
+    tk_prefix_id cache_salt;            /* prefixes are shared only among requests that have the same */
     tk_steering steering;
     /* As --policy, and borrowed for the scheduler's life. Jobs run together only if this is the same pointer. NULL
      * leaves the engine's as it is. */
@@ -148,6 +149,7 @@ typedef struct {
     /* Since the start. */
     uint64_t accepted, refused, completed, cancelled, failed, preempted; /* requests */
     uint64_t prompt_tokens, cached_tokens, generated_tokens;             /* prompt_tokens were computed, not cached */
+    uint64_t image_tiles;                                                /* that went through the tower */
     uint64_t passes, pass_inputs;
     double prompt_seconds, generation_seconds; /* of passes; a mixed one is shared out by tokens */
     uint64_t evicted_tokens, disk_loaded_tokens, disk_written_bytes, disk_faults;

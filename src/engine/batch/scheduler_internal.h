@@ -6,6 +6,7 @@
 
 #include "engine/batch/scheduler_job.h"
 #include "engine/cache/prefix_disk.h"
+#include "engine/cache/tile_cache.h"
 #include "engine/draft/checker.h"
 #include "engine/draft/drafting.h"
 
@@ -27,6 +28,7 @@ struct tk_scheduler {
 
     /* The scheduler's thread's. */
     tk_prefix_cache *cache;
+    tk_tile_cache tiles;
     tk_jobs queue;
     tk_job *running[TK_MAX_STREAMS]; /* oldest first */
     int n_running;
@@ -102,6 +104,10 @@ void tk_scheduler_reuse(tk_scheduler *scheduler, int index, int64_t load_until_n
 /* Adds the job's tokens to the cache. A page that is still filling is held back unless `all`, since sharing it makes
  * the job copy it. */
 void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all);
+
+/* Readies the image tiles that the job's rows of this step reach, and changes how many rows it has to suit them. Unless
+ * the scheduler is solo, that takes at most one pass of the tower, so that others' replies go on between them. */
+tk_status tk_scheduler_encode(tk_scheduler *scheduler, tk_job *job, tk_error *err);
 
 /* Has the disk tier keep the latest prefixes. The scheduler's thread has ended. */
 void tk_scheduler_store_prefixes(tk_scheduler *scheduler);

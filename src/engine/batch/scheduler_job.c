@@ -53,6 +53,8 @@ static tk_status take_request(tk_job *job, tk_engine *engine, const tk_tokenizer
 
     tk_generation_options options = request->generation;
     options.logprobs |= job->n_top > 0;
+    if (request->pictures) TK_TRY(tk_pictures_copy(request->pictures, &job->pictures, err));
+    options.tiles = (tk_image_tiles){job->pictures.tiles, (int)job->pictures.n_tiles};
     TK_TRY(tk_sequence_create(engine, &job->sequence, err));
     job->sequence->salt = request->cache_salt;
     job->sequence->no_store = request->no_store;
@@ -92,6 +94,7 @@ void tk_job_drop(tk_job *job)
     if (atomic_fetch_sub(&job->holders, 1) > 1) return;
     tk_generation_destroy(job->generation);
     tk_sequence_destroy(job->sequence); /* only a refused job has one, and it holds no page */
+    tk_pictures_free(&job->pictures);
     tk_free(job->tokens);
     tk_free(job->tops);
     tk_buffer_free(&job->text);
@@ -179,6 +182,7 @@ void tk_job_post_end(tk_job *job, tk_status status, const tk_error *err)
     if (status != TK_OK) job->error = *err;
     job->reply = *tk_generation_reply(job->generation);
     job->reply.cached_tokens = job->n_cached;
+    job->reply.encoded_tiles = job->n_encoded;
     job->reply.queued_ms = job->started_ns ? (double)(job->started_ns - job->submitted_ns) / 1e6 : job->reply.total_ms;
     pthread_cond_signal(&job->posted);
     pthread_mutex_unlock(&job->mutex);

@@ -8,6 +8,7 @@
 #include "engine/batch/scheduler.h"
 #include "engine/cache/snapshot_points.h"
 #include "engine/draft/draft.h"
+#include "engine/vision/pictures.h"
 
 typedef struct {
     tk_token_logprob chosen;
@@ -38,6 +39,8 @@ struct tk_job {
     bool preempted;  /* ever: what it then finds in the cache is its own work */
     bool waits;      /* in this step: for its mask, the disk or another job's prefill */
     bool lacks_mask; /* its next one is late */
+    tk_pictures pictures;
+    int n_encoded; /* of their tiles */
     int n_scored;
     int rank;              /* the tokens that it, or a job that waits for it, still lacks */
     int n_rows;            /* in this step's pass */

@@ -223,6 +223,17 @@ static void share_out(const tk_scheduler *scheduler)
     }
 }
 
+static void encode_images(tk_scheduler *scheduler)
+{
+    for (int i = scheduler->n_running - 1; i >= 0; i--) {
+        tk_job *job = scheduler->running[i];
+        tk_error err;
+        const tk_status status = job->n_rows ? tk_scheduler_encode(scheduler, job, &err) : TK_OK;
+        if (status != TK_OK) job->n_rows = 0;
+        if (status != TK_OK && !tk_job_is_cancelled(job)) end(scheduler, job, status, &err);
+    }
+}
+
 static bool lacks_pages(const tk_scheduler *scheduler)
 {
     size_t n_pages = 0;
@@ -407,6 +418,7 @@ void tk_scheduler_step(tk_scheduler *scheduler)
     const bool is_starting = scheduler->is_solo && scheduler->n_running && !scheduler->running[0]->n_rows;
     while (is_starting && tk_prefix_cache_evict(scheduler->cache)) continue;
     share_out(scheduler);
+    encode_images(scheduler);
     find_pages(scheduler);
     tk_scheduler_show_counts(scheduler, 0);
     run_pass(scheduler);

@@ -12,13 +12,15 @@ tk_message_ends tk_find_message_ends(const tk_tokenizer *tokenizer, const int32_
 {
     tk_message_ends ends = {0};
     /* A token that starts the prompt ends nothing: some models' BOS is an end-of-turn token too. */
-    for (int i = 1; i < n_tokens; i++)
+    for (int i = 1; i < n_tokens; i++) {
+        if (tokens[i] < 0) ends.image = i + 1;
         if (tk_tokenizer_ends_turn(tokenizer, tokens[i]))
-            ends = (tk_message_ends){ends.first ? ends.first : i + 1, ends.last, i + 1};
+            ends = (tk_message_ends){ends.first ? ends.first : i + 1, ends.last, i + 1, ends.image};
+    }
     return ends;
 }
 
-enum { N_USUAL_PLACES = 5 };
+enum { N_USUAL_PLACES = 6 };
 
 /* 0 for those that this prompt lacks. */
 static void list_usual_places(const tk_prompt_progress *prompt, int places[N_USUAL_PLACES])
@@ -29,7 +31,8 @@ static void list_usual_places(const tk_prompt_progress *prompt, int places[N_USU
     places[1] = ends->before_last;
     places[2] = ends->last;
     places[3] = prompt->parting;
-    places[4] = near_end >= TK_MAX(ends->before_last, prompt->kept) + LONG_MESSAGE ? near_end : 0;
+    places[4] = near_end >= TK_MAX(TK_MAX(ends->before_last, ends->image), prompt->kept) + LONG_MESSAGE ? near_end : 0;
+    places[5] = ends->image;
 }
 
 int tk_next_snapshot(const tk_prompt_progress *prompt)

@@ -13,6 +13,7 @@ typedef struct {
     int first;       /* after the system prompt, which other conversations share */
     int before_last; /* before the last message, which may be edited */
     int last;        /* before the reply, which the next turn may spell otherwise */
+    int image;       /* and one just after the last image, about which another question may follow */
 } tk_message_ends;
 
 tk_message_ends tk_find_message_ends(const tk_tokenizer *tokenizer, const int32_t *tokens, int n_tokens);

@@ -64,7 +64,7 @@ static bool guess(tk_guess_source *source, const tk_guess_context *context, tk_g
     int place = *chain_before(self, context->tokens, context->n_tokens);
     for (int tried = 0; place && tried < MOST_CANDIDATES; tried++, place = self->earlier[place])
         consider(context, place, &best);
-    if (best.length < SHORTEST_MATCH) return false;
+    if (best.length < SHORTEST_MATCH || context->tokens[best.place] < 0) return false; /* which is an image's */
     self->distance = context->n_tokens - best.place;
     *out = (tk_guess){context->tokens[best.place], grade_of(best.length)};
     return true;

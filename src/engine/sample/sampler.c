@@ -89,8 +89,10 @@ static void apply_penalties(tk_sampler *sampler, const int32_t *history, int n_h
 {
     const tk_sampler_options *options = &sampler->options;
     const int first = options->penalty_window < 0 ? 0 : TK_MAX(n_history - options->penalty_window, 0);
-    for (int i = first; i < n_history; i++) sampler->occurrences[history[i]]++;
+    for (int i = first; i < n_history; i++)
+        if (history[i] >= 0) sampler->occurrences[history[i]]++; /* an image's tokens are negative */
     for (int i = first; i < n_history; i++) {
+        if (history[i] < 0) continue;
         int *count = &sampler->occurrences[history[i]];
         if (*count == 0) continue;
         float *score = &sampler->scores[history[i]];

@@ -1,6 +1,7 @@
 #include "hub/catalog/preset.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/util.h"
 #include "file/json.h"
 #include "file/json_value.h"
@@ -52,6 +53,7 @@ tk_status tk_preset_init(json_t *fields, tk_preset *out, tk_error *err)
 void tk_preset_free(tk_preset *preset)
 {
     json_decref(preset->fields);
+    tk_free(preset->tower_path);
     *preset = (tk_preset){0};
 }
 
@@ -111,7 +113,10 @@ tk_status tk_preset_read(const tk_stored_model *model, tk_preset *out, tk_error 
         out->fields = json_object();
         TK_TRY(read_layers(model->record, out->fields, err));
     }
-    return tk_preset_init(out->fields, out, err);
+    TK_TRY(tk_preset_init(out->fields, out, err));
+    if (model->projector_path && !(out->tower_path = tk_strdup(model->projector_path)))
+        return tk_fail_memory(err, "reading a preset");
+    return TK_OK;
 }
 
 double tk_preset_number(const tk_preset *preset, const char *name, double least, double most, double fallback)

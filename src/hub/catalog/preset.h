@@ -14,6 +14,7 @@ typedef struct {
     json_t *fields;
     const char *stops[TK_MAX_PRESET_STOPS];
     int n_stops;
+    char *tower_path; /* the stored model's projector_path */
 } tk_preset;
 
 extern const tk_store_format tk_preset_format; /* of a copy's */

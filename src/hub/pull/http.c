@@ -475,7 +475,8 @@ static size_t on_public_body(char *data, size_t one, size_t size, void *context)
     return file->is_too_large || file->body->failed ? 0 : size;
 }
 
-tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *body, tk_error *err)
+static tk_status get_public_file(const char *url, size_t max_bytes, long max_redirects, long timeout_ms,
+                                 tk_buffer *body, tk_error *err)
 {
     CURL *curl = curl_easy_init();
     if (!curl) return tk_fail(err, TK_IO, "libcurl failed to start");
@@ -484,7 +485,9 @@ tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "troika/" TK_VERSION);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, max_redirects);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, timeout_ms);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | CURLPROTO_HTTP));
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)tk_hub_timeout_s());
@@ -499,4 +502,15 @@ tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *
     if (file.is_too_large) return tk_fail(err, TK_LIMIT, "it is over the limit of %zu bytes", max_bytes);
     if (body->failed) return tk_fail_memory(err, "downloading");
     return result == CURLE_OK ? TK_OK : tk_fail(err, TK_IO, "%s", *detail ? detail : curl_easy_strerror(result));
+}
+
+tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *body, tk_error *err)
+{
+    return get_public_file(url, max_bytes, MAX_REDIRECTS, 0, body, err);
+}
+
+tk_status tk_http_get_without_redirects(const char *url, size_t max_bytes, int timeout_ms, tk_buffer *body,
+                                        tk_error *err)
+{
+    return get_public_file(url, max_bytes, 0, timeout_ms, body, err);
 }

@@ -36,4 +36,8 @@ tk_status tk_http_get_range(tk_http *http, const tk_http_range *range, tk_error 
 /* Appends a small file from any other server to `body`, in one attempt. It sends none of the hub's credentials. */
 tk_status tk_http_get_public_file(const char *url, size_t max_bytes, tk_buffer *body, tk_error *err);
 
+/* The same for a link that someone else has chosen, which may lead nowhere else, and must end within the time. */
+tk_status tk_http_get_without_redirects(const char *url, size_t max_bytes, int timeout_ms, tk_buffer *body,
+                                        tk_error *err);
+
 #endif

@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "file/store/write.h"
 #include "file/tensor/gguf.h"
+#include "hub/mmproj.h"
 #include "hub/pull/heads.h"
 #include "hub/pull/pull.h"
 
@@ -158,16 +159,39 @@ static tk_status choose_head(tk_hub_repo *repo, const tk_hub_quant *quant, tk_hu
     return status == TK_INVALID || status == TK_UNSUPPORTED || status == TK_LIMIT ? TK_OK : status;
 }
 
+/* *out is NULL if the repository has no image tower that runs. The model is then still good for text. */
+static tk_status choose_tower(tk_hub_repo *repo, const char *model_path, tk_hub_file **out, tk_error *err)
+{
+    *out = NULL;
+    tk_hub_file *best = NULL;
+    for (tk_hub_file *file = repo->listing.files; file < repo->listing.files + repo->listing.count; file++)
+        if (tk_mmproj_rank(file->path, model_path) > (best ? tk_mmproj_rank(best->path, model_path) : 0)) best = file;
+    if (!best || !repo->options->runs_tower) return TK_OK;
+    tk_gguf *gguf;
+    const tk_status status = read_header(repo, best, &gguf, err);
+    if (status != TK_OK) return status == TK_INVALID || status == TK_UNSUPPORTED ? TK_OK : status;
+    tk_gguf_string text = {"", 0};
+    if (!tk_gguf_text(tk_gguf_find(gguf, "clip.vision.projector_type"), 0, &text))
+        tk_gguf_text(tk_gguf_find(gguf, "clip.projector_type"), 0, &text);
+    char type[64] = "";
+    memcpy(type, text.data, TK_MIN(text.size, sizeof type - 1));
+    tk_gguf_destroy(gguf);
+    if (repo->options->runs_tower(type)) *out = best;
+    return TK_OK;
+}
+
 tk_status tk_hub_pull_gguf(tk_hub_repo *repo, const tk_hub_quants *quants, char path[PATH_MAX], tk_error *err)
 {
     const tk_hub_quant *quant;
     TK_TRY(choose(repo, quants, &quant, err));
-    tk_hub_file *head;
+    tk_hub_file *head, *tower;
     TK_TRY(choose_head(repo, quant, &head, err));
-    tk_hub_file **files = tk_calloc((size_t)quant->parts.count + 1, sizeof *files);
+    TK_TRY(choose_tower(repo, quant->file->path, &tower, err));
+    tk_hub_file **files = tk_calloc((size_t)quant->parts.count + 2, sizeof *files);
     if (!files) return tk_fail_memory(err, "downloading");
     size_t count = 0;
-    if (head) files[count++] = head; /* first, so that a model that is whole has it */
+    if (head) files[count++] = head; /* first, so that a model that is whole has them */
+    if (tower) files[count++] = tower;
     tk_status status = TK_OK;
     for (int i = 0; status == TK_OK && i < quant->parts.count; i++)
         status = tk_hub_quant_part(&repo->listing, quant, i, &files[count++], err);

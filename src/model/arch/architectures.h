@@ -10,7 +10,7 @@
  *   - another model_type, or NULL;
  *   - the model_type of a multimodal model that has it as its text_config, or Ollama's name for it, or NULL. */
 #define TK_ARCHITECTURES(X)                                                       \
-    X(tk_llama_build, "llama", NULL, NULL)                                        \
+    X(tk_llama_build, "llama", NULL, "idefics3")                                  \
     X(tk_mistral_build, "mistral", NULL, NULL)                                    \
     X(tk_qwen2_build, "qwen2", NULL, NULL)                                        \
     X(tk_qwen3_build, "qwen3", NULL, NULL)                                        \
@@ -32,6 +32,9 @@
     X(tk_bert_build, "bert", NULL, NULL)                                          \
     X(tk_roberta_build, "xlm-roberta", "roberta", NULL)                           \
     X(tk_nomic_bert_build, "nomic-bert", "nomic_bert", NULL)                      \
+    X(tk_llama_build, "smolvlm", NULL, "smolvlm")                                 \
+    X(tk_qwen3vl_build, "qwen3vl", "qwen3_vl_text", "qwen3_vl")                   \
+    X(tk_qwen3vlmoe_build, "qwen3vlmoe", "qwen3_vl_moe_text", "qwen3_vl_moe")     \
     X(tk_gemma3_build, "gemma-embedding", NULL, NULL)
 
 #define TK_DECLARE_ARCHITECTURE(build, ...) void build(tk_builder *b);

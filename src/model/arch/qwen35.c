@@ -3,6 +3,7 @@
 #include "model/arch/architectures.h"
 #include "model/builder/delta_net.h"
 #include "model/builder/experts.h"
+#include "model/builder/images.h"
 
 static void gated_attention(tk_builder *b)
 {
@@ -47,6 +48,7 @@ static void build(tk_builder *b, tk_hyperparameters defaults)
     if (defaults.has_experts)
         tk_experts_read(b, (tk_experts){.count = 256, .n_chosen = 8, .normalized = true}, 512, 512);
     tk_rope_add(b, (tk_rope_options){.theta = 1e4, .partial = true, .usual_part = 0.25});
+    tk_build_rope_sections(b, 11, 10);
     tk_build_decoder(b, 1, layer);
 }
 

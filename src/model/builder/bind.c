@@ -361,8 +361,9 @@ bool tk_bind_same_weights(tk_binder *binder, const tk_matrix *a, const tk_matrix
 /* The image and sound parts of a multimodal model, and the RoPE tables that old transformers saved. */
 static bool is_irrelevant_to_text(const char *name)
 {
-    static const char *const parts[] = {"vision_tower.", "multi_modal_projector.", "model.visual.", "audio_tower.",
-                                        "embed_vision.", "vision_embedder.",       "embed_audio.",  ".rotary_emb."};
+    static const char *const parts[] = {"vision_tower.", "vision_model.", "connector.",    "multi_modal_projector.",
+                                        "model.visual.", "audio_tower.",  "embed_vision.", "vision_embedder.",
+                                        "embed_audio.",  ".rotary_emb."};
     for (size_t i = 0; i < TK_COUNT(parts); i++)
         if (strstr(name, parts[i])) return true;
     return strncmp(name, "v.", 2) == 0 || strncmp(name, "a.", 2) == 0 || strncmp(name, "mm.", 3) == 0;

@@ -19,6 +19,7 @@ typedef struct {
     const tk_tensor *tensor; /* NULL in a model without weights */
     int first_row;           /* where this matrix starts in a tensor that joins several (Phi-3) */
     bool is_interleaved;     /* it has every other row from there on */
+    int crossed_rows;        /* if not 0, the second and third quarters of each run of so many rows change places */
     tk_matrix_storage storage;
     const tk_tensor *exponents;
 

@@ -55,14 +55,21 @@ static tk_status read_columns(const tk_matrix *matrix, uint64_t first, int step,
     return TK_OK;
 }
 
+static int uncrossed_row(const tk_matrix *matrix, int row)
+{
+    const int quarter = matrix->crossed_rows / 4, which = quarter ? row / quarter % 4 : 0;
+    return row + (which == 1 ? quarter : which == 2 ? -quarter : 0);
+}
+
 tk_status tk_matrix_read_rows(const tk_matrix *matrix, int first, int count, void *out, tk_error *err)
 {
     const int step = matrix->is_interleaved ? 2 : 1;
     const uint64_t stored = (uint64_t)matrix->first_row + (uint64_t)first * step;
     if (matrix->storage == TK_STORED_AS_COLUMNS) return read_columns(matrix, stored, step, count, out, err);
-    if (step == 1) return read_run(matrix, stored, count, out, err);
+    if (step == 1 && !matrix->crossed_rows) return read_run(matrix, stored, count, out, err);
     const size_t row_bytes = tk_type_row_bytes(matrix->type, (size_t)matrix->k);
     for (int i = 0; i < count; i++)
-        TK_TRY(read_run(matrix, stored + (uint64_t)i * step, 1, (uint8_t *)out + i * row_bytes, err));
+        TK_TRY(read_run(matrix, matrix->first_row + (uint64_t)uncrossed_row(matrix, first + i) * step, 1,
+                        (uint8_t *)out + i * row_bytes, err));
     return TK_OK;
 }

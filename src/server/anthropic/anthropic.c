@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "file/json_value.h"
+#include "image/data_url.h"
 #include "server/request/agents.h"
 #include "server/request/conversation.h"
 #include "server/request/reasoning.h"
@@ -32,6 +33,19 @@ static void read_document(tk_conversation *chat, const tk_fields *block)
         tk_conversation_unreadable(chat, &source, "type", json_string_value(type));
 }
 
+static void read_image(tk_conversation *chat, const tk_fields *block)
+{
+    const tk_fields source = tk_field_require(block, "source") ? tk_field_object(block, "source") : *block;
+    const char *type = tk_field_needed_word(&source, "type");
+    const bool is_link = !strcmp(type, "url");
+    if (!is_link && strcmp(type, "base64") != 0) {
+        tk_conversation_unreadable(chat, &source, "type", type);
+        return;
+    }
+    const char *text = tk_field_needed_word(&source, is_link ? "url" : "data");
+    tk_conversation_image(chat, (is_link ? tk_image_part : tk_image_part_of_base64)(text, strlen(text)));
+}
+
 static void read_result(tk_conversation *chat, const tk_fields *block)
 {
     bool is_error = false;
@@ -54,6 +68,8 @@ static void read_block(tk_conversation *chat, const tk_fields *block)
     if (!strcmp(type, "text")) {
         tk_field_require(block, "text");
         tk_conversation_text(chat, tk_field_text(block, "text"));
+    } else if (!strcmp(type, "image") && chat->request->takes_images) {
+        read_image(chat, block);
     } else if (!strcmp(type, "thinking")) {
         tk_conversation_reasoning(chat, tk_field_text(block, "thinking"));
     } else if (!strcmp(type, "tool_use")) {

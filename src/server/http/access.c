@@ -20,7 +20,7 @@ static size_t next_item(const char **list)
     return size;
 }
 
-static bool is_listed(const char *list, const char *value)
+bool tk_access_lists(const char *list, const char *value)
 {
     for (size_t size; (size = next_item(&list)) > 0; list += size) {
         const size_t compared = size - (list[size - 1] == '/'); /* an origin as the address bar shows it */
@@ -64,15 +64,15 @@ static bool is_private(const char *name)
 
 bool tk_access_allows_host(const tk_access *access, const char *host, const char *origin, bool is_from_browser)
 {
-    if (!host || is_listed(access->hosts, host)) return true; /* a browser always sends one */
+    if (!host || tk_access_lists(access->hosts, host)) return true; /* a browser always sends one */
     char name[MAX_NAME_BYTES];
     const bool named = host_name(host, name);
-    if (named && (is_local(name) || is_listed(access->hosts, name))) return true;
+    if (named && (is_local(name) || tk_access_lists(access->hosts, name))) return true;
     if (access->loopback || access->hosts) return false;
     /* Programs on a network may call the server by any name. A page may if a key or the list of origins vouches for it.
      */
     if (access->keys || (named && is_private(name))) return true;
-    return origin ? is_listed(access->origins, origin) : !is_from_browser;
+    return origin ? tk_access_lists(access->origins, origin) : !is_from_browser;
 }
 
 /* Desktop programs show their pages under these schemes, and no web site can. Ollama allows them too. */
@@ -86,7 +86,7 @@ static bool is_desktop_app(const char *origin)
 
 bool tk_access_allows_origin(const tk_access *access, const char *origin, const char *host)
 {
-    if (!origin || is_listed(access->origins, origin) || is_desktop_app(origin)) return true;
+    if (!origin || tk_access_lists(access->origins, origin) || is_desktop_app(origin)) return true;
     if (strncmp(origin, "http://", 7) != 0 && strncmp(origin, "https://", 8) != 0) return false;
     const char *authority = strchr(origin, '/') + 2;
     if (host && !strcasecmp(authority, host)) return true; /* the server's own page */

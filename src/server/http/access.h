@@ -20,4 +20,7 @@ bool tk_access_allows_origin(const tk_access *access, const char *origin, const 
 /* Also gives the request's cache salt: a hash of its key, or zero on a server without keys. */
 bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key, tk_prefix_id *salt);
 
+/* Whether a list like those above, which may be NULL, has that value or "*". */
+bool tk_access_lists(const char *list, const char *value);
+
 #endif

@@ -5,6 +5,7 @@
 #include "server/llama/metrics.h"
 #include "server/openai/openai.h"
 #include "server/request/infill.h"
+#include "server/respond.h"
 #include "server/values.h"
 
 enum { MAX_LISTED_TOKENS = 1 << 20 };
@@ -153,15 +154,8 @@ static json_t *detokenize(const tk_served_model *served, const tk_fields *body)
 
 static json_t *apply_template(const tk_served_model *served, const tk_fields *body)
 {
-    tk_api_request request;
-    tk_turn turn = {0};
-    tk_api_request_init(&request, served);
-    tk_openai_chat.read(served, body, &request);
-    tk_apply_preset(served, &request, body->fault);
-    tk_prepare_turn(served, &request, &turn, body->fault);
-    json_t *prompt = tk_repaired_value(tk_buffer_text(&turn.prompt.text), turn.prompt.text.size);
-    tk_turn_free(&turn);
-    tk_api_request_free(&request);
+    json_t *prompt = NULL;
+    tk_render_prompt(served, &tk_openai_chat, body, &prompt);
     return json_pack("{s:o}", "prompt", prompt);
 }
 
@@ -181,7 +175,7 @@ static json_t *describe_settings(const tk_served_model *served)
                      "total_slots", served->rules.max_streams,
                      "model_alias", served->stored.name,
                      "model_path", tk_repaired_value(served->stored.path, strlen(served->stored.path)),
-                     "modalities", "vision", false, "audio", false,
+                     "modalities", "vision", served->facts.sees, "audio", false,
                      "chat_template", tk_repaired_value(source, strlen(source)),
                      "tool_call_format", tk_dialect_call_format(served->dialect),
                      "bos_token", tk_piece_value(served->tokenizer, tk_tokenizer_bos(served->tokenizer)),

@@ -74,6 +74,7 @@ static void measure_model(void *context, const tk_served_model *served, double e
     counter(out, "troika_requests_cancelled_total", now.cancelled, "Requests whose client left.");
     counter(out, "troika_requests_failed_total", now.failed, "Requests that failed while running.");
     counter(out, "troika_requests_preempted_total", now.preempted, "Times that a request gave up its KV memory.");
+    counter(out, "troika_image_tiles_total", now.image_tiles, "Tiles that went through the image tower.");
     counter(out, "troika_cached_tokens_total", now.cached_tokens, "Prompt tokens taken from the prefix cache.");
     counter(out, "troika_evicted_tokens_total", now.evicted_tokens, "Tokens evicted from the prefix cache.");
     gauge(out, "troika_cache_tokens", now.cache_tokens, "Tokens in the prefix cache's pages.");

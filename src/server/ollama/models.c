@@ -95,8 +95,8 @@ static json_t *parameter_lines(const tk_preset *preset, int context)
 static json_t *capabilities(const tk_served_model *served)
 {
     const bool generates = served->facts.generates;
-    return json_pack("[s, s*, s*, s*]", generates ? "completion" : "embedding",
-                     generates && served->chat_template ? "tools" : NULL,
+    return json_pack("[s, s*, s*, s*, s*]", generates ? "completion" : "embedding",
+                     served->facts.sees ? "vision" : NULL, generates && served->chat_template ? "tools" : NULL,
                      generates && tk_can_infill(served) ? "insert" : NULL,
                      generates && tk_dialect_reasons(served->dialect) ? "thinking" : NULL);
 }
@@ -138,7 +138,9 @@ static void show_offer(void *context, const tk_offer *offer)
     tk_served_model opened = {.stored = *offer->stored};
     const bool is_main = request->main_model && offer->stored == &request->main_model->stored;
     tk_error err = {0};
-    const tk_status status = is_main ? TK_OK : tk_served_model_open(&opened, NULL, &err);
+    const tk_status status =
+        is_main ? TK_OK
+                : tk_served_model_open(&opened, NULL, (tk_vision_options){.is_forbidden = !offer->facts.sees}, &err);
     if (tk_site_check_model(&request->exchange->fault, status, &err))
         tk_exchange_reply_json(request->exchange,
                                tk_ollama_describe(is_main ? request->main_model : &opened, offer->context));

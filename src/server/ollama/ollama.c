@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "file/json_value.h"
+#include "image/data_url.h"
 #include "server/ollama/context.h"
 #include "server/ollama/models.h"
 #include "server/ollama/store.h"
@@ -56,6 +57,18 @@ static void finish_chat(tk_conversation *chat, const tk_fields *body)
     tk_conversation_finish(chat);
 }
 
+static void read_images(tk_conversation *chat, const tk_fields *message)
+{
+    const json_t *images = tk_field_array(message, "images");
+    for (size_t i = 0; i < json_array_size(images) && !tk_faulted(chat->fault); i++) {
+        const json_t *image = json_array_get(images, i);
+        if (!json_is_string(image))
+            tk_field_refuse(message, "images", "must hold strings of base64");
+        else
+            tk_conversation_image(chat, tk_image_part_of_base64(json_string_value(image), json_string_length(image)));
+    }
+}
+
 static void read_message(tk_conversation *chat, const tk_fields *message)
 {
     enum { THINKING = TK_TOOL + 1 }; /* a role of Continue's */
@@ -70,8 +83,9 @@ static void read_message(tk_conversation *chat, const tk_fields *message)
         tk_conversation_result(chat, tk_field_word(message, "tool_call_id"), tk_field_word(message, "tool_name"));
     else
         tk_conversation_turn(chat, (tk_speaker)role);
+    if (chat->request->takes_images) read_images(chat, message);
     tk_conversation_text(chat, content);
-    if (json_array_size(tk_field_array(message, "images")) > 0)
+    if (!chat->request->takes_images && json_array_size(tk_field_array(message, "images")) > 0)
         tk_conversation_unreadable(chat, message, "images", NULL);
     if (role != TK_ASSISTANT) return;
     tk_conversation_reasoning(chat, tk_field_text(message, "thinking"));
@@ -107,7 +121,8 @@ static void read_generate(const tk_served_model *served, const tk_fields *body, 
     for (tk_field_items messages = {.holder = body, .name = "messages"}; tk_field_next(&messages);)
         read_message(&chat, &messages.item);
     finish_chat(&chat, body);
-    request->history = request->chat.messages;
+    const bool has_images = tk_count_image_parts(request->chat.messages); /* which a context cannot hold */
+    request->history = has_images ? tk_field(body, "messages") : request->chat.messages;
     read_options(served, body, request);
 }
 
@@ -298,6 +313,16 @@ static void answer_chat(const tk_site *site, json_t *body, tk_exchange *exchange
         tk_ollama_respond_truncating(served, &chat_endpoint, body, exchange);
 }
 
+/* Where they stay in the body, they are refused. */
+static void move_images_to_prompt(json_t *body, tk_fault *fault)
+{
+    const json_t *messages = json_object_get(body, "messages");
+    json_t *images = json_object_get(body, "images");
+    if (images && json_object_set(json_array_get(messages, json_array_size(messages) - 1), "images", images) != 0)
+        tk_fault_memory(fault);
+    json_object_del(body, "images");
+}
+
 static void generate(const tk_served_model *served, json_t *body, tk_exchange *exchange)
 {
     const tk_fields fields = {.object = body, .fault = &exchange->fault};
@@ -312,6 +337,7 @@ static void generate(const tk_served_model *served, json_t *body, tk_exchange *e
     } else {
         if (json_object_set_new(body, "messages", tk_ollama_read_context(served, &fields)) != 0)
             tk_fault_memory(fields.fault);
+        if (served->chat_template && served->facts.sees) move_images_to_prompt(body, fields.fault);
         const tk_text_endpoint *endpoint = served->chat_template ? &generate_endpoint : &untemplated_endpoint;
         if (!tk_faulted(fields.fault)) tk_ollama_respond_truncating(served, endpoint, body, exchange);
     }

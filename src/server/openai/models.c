@@ -9,7 +9,7 @@ static void add_offer(void *context, const tk_offer *offer)
     json_t **models = context;
     const tk_stored_model *stored = offer->stored;
     /* clang-format off */
-    json_t *model = json_pack("{s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:I, s:b}, s:s, s:s, s:o, s:s, s:i}",
+    json_t *model = json_pack("{s:s, s:s, s:I, s:s, s:{s:i, s:i, s:i, s:I, s:b, s:b}, s:s, s:s, s:o, s:s, s:i}",
                               "id", stored->name,
                               "object", "model",
                               "created", (json_int_t)stored->modified_s,
@@ -19,6 +19,7 @@ static void add_offer(void *context, const tk_offer *offer)
                                       "n_ctx_train", offer->facts.trained_context,
                                       "size", (json_int_t)stored->size_bytes,
                                       "generates", offer->facts.generates,
+                                      "vision", offer->facts.sees,
                               "type", "model",
                               "display_name", stored->name,
                               "created_at", tk_time_value(stored->modified_s),

@@ -64,7 +64,7 @@ static void read_chat(const tk_served_model *served, const tk_fields *body, tk_a
     chat->messages = tk_field_array(body, "messages");
     chat->tools = tk_field_array(body, "tools");
     tk_drop_billing_headers(tk_field(body, "messages"), body->fault);
-    tk_replace_unreadable_results(tk_field(body, "messages"), body->fault);
+    tk_replace_unreadable_results(tk_field(body, "messages"), request->takes_images, body->fault);
     skip_hosted_tools(tk_field(body, "tools"), request);
     read_continuation(served, body, chat);
     chat->tool_choice = tk_field(body, "tool_choice");

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "file/json_value.h"
+#include "image/data_url.h"
 #include "server/values.h"
 
 #define BILLING_HEADER "x-anthropic-billing-header:"
@@ -48,7 +49,7 @@ void tk_drop_billing_headers(json_t *messages, tk_fault *fault)
     }
 }
 
-void tk_replace_unreadable_results(json_t *messages, tk_fault *fault)
+void tk_replace_unreadable_results(json_t *messages, bool takes_images, tk_fault *fault)
 {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *parts = json_object_get(message, "content");
@@ -56,6 +57,7 @@ void tk_replace_unreadable_results(json_t *messages, tk_fault *fault)
         for (size_t j = 0; j < json_array_size(parts); j++) {
             const json_t *part = json_array_get(parts, j), *type = json_object_get(part, "type");
             if (!json_is_string(type) || tk_value_says(type, "text") || json_object_get(part, "text")) continue;
+            if (takes_images && tk_is_image_part(part)) continue;
             if (json_array_set_new(parts, j, json_pack("{s:s, s:s}", "type", "text", "text", TK_LEFT_OUT_NOTE)) != 0)
                 tk_fault_memory(fault);
         }

@@ -21,10 +21,19 @@ static void append(tk_conversation *self, json_t **array, json_t *value)
     if (json_array_append_new(*array, value) != 0) tk_fault_memory(self->fault);
 }
 
+static void end_text_part(tk_conversation *self)
+{
+    if (self->content.size || self->content.failed)
+        append(self, &self->parts, json_pack("{s:s, s:o}", "type", "text", "text", tk_text_value(&self->content)));
+    tk_buffer_truncate(&self->content, 0);
+}
+
 static void end_message(tk_conversation *self)
 {
     if (!self->message) return;
-    set(self, self->message, "content", tk_text_value(&self->content));
+    if (self->parts) end_text_part(self);
+    set(self, self->message, "content", self->parts ? json_incref(self->parts) : tk_text_value(&self->content));
+    self->parts = NULL;
     if (self->reasoning.size || self->reasoning.failed)
         set(self, self->message, "reasoning_content", tk_text_value(&self->reasoning));
     append(self, &self->messages, self->message);
@@ -75,6 +84,13 @@ void tk_conversation_note(tk_conversation *conversation, const char *text)
     add_text(conversation, text, strlen(text));
 }
 
+void tk_conversation_image(tk_conversation *conversation, json_t *part)
+{
+    continue_message(conversation, conversation->next);
+    end_text_part(conversation);
+    append(conversation, &conversation->parts, part);
+}
+
 void tk_conversation_reasoning(tk_conversation *conversation, const json_t *text)
 {
     if (json_string_length(text) == 0) return;
@@ -89,7 +105,8 @@ void tk_conversation_unreadable(tk_conversation *conversation, const tk_fields *
     if (conversation->next == TK_TOOL)
         tk_conversation_note(conversation, TK_LEFT_OUT_NOTE);
     else if (type)
-        tk_field_unsupported(part, field, "is \"%.60s\", but the model reads only text", type);
+        tk_field_unsupported(part, field, "is \"%.60s\", but the model reads only text%s", type,
+                             conversation->request->takes_images ? " and images that are sent with the request" : "");
     else
         tk_field_unsupported(part, field, "cannot be used: the model reads only text");
 }

@@ -18,6 +18,7 @@ typedef struct {
     json_t *messages, *tools;
     json_t *message;          /* the last, whose texts are still in the buffers */
     tk_speaker speaker, next; /* of that, and of the text to come */
+    json_t *parts;            /* of that message, up to its last image; NULL if it has none */
     tk_buffer content, reasoning;
     const char *separator; /* before the next text */
     size_t n_calls, n_answered;
@@ -33,8 +34,11 @@ void tk_conversation_reasoning(tk_conversation *conversation, const json_t *text
 /* Adds text of the server's own. */
 void tk_conversation_note(tk_conversation *conversation, const char *text);
 
-/* For a part that is not text. It is refused, except in a tool's result: an agent cannot take that back, so the model
- * is told instead. `type` is the field's value, or NULL. */
+/* Takes over an image part (image/data_url.h), for a request that `takes_images`. */
+void tk_conversation_image(tk_conversation *conversation, json_t *part);
+
+/* For a part that the model cannot read. It is refused, except in a tool's result: an agent cannot take that back, so
+ * the model is told instead. `type` is the field's value, or NULL. */
 void tk_conversation_unreadable(tk_conversation *conversation, const tk_fields *part, const char *field,
                                 const char *type);
 

@@ -52,6 +52,7 @@ void tk_api_request_init(tk_api_request *request, const tk_served_model *served)
     *request =
         (tk_api_request){.generation = served->defaults, .chat.reasoning_budget = served->rules.reasoning_budget};
     if (!served->rules.fixed_seed) request->generation.sampling.seed = (uint32_t)tk_random_seed();
+    request->takes_images = tk_vision_sees(served->vision);
 }
 
 void tk_api_request_free(tk_api_request *request)
@@ -310,14 +311,4 @@ void tk_apply_preset(const tk_served_model *served, tk_api_request *request, tk_
     const json_t **messages = &request->chat.messages;
     if (json_array_size(*messages) > 0 && tk_preset_starts_chats(&served->preset) && !tk_faulted(fault))
         *messages = tk_api_request_keep(request, tk_preset_start_chat(&served->preset, *messages), fault);
-}
-
-void tk_prepare_turn(const tk_served_model *served, const tk_api_request *request, tk_turn *out, tk_fault *fault)
-{
-    if (!served->chat_template)
-        tk_fault_set(fault, 400, "no_chat_template", NULL,
-                     "the model has no chat template: use /v1/completions, or serve it with --chat-template-file");
-    if (tk_faulted(fault)) return;
-    tk_error err;
-    tk_fault_check(fault, tk_turn_prepare(served->dialect, &request->chat, out, &err), &err, NULL);
 }

@@ -25,6 +25,7 @@ typedef struct {
     bool every_token;   /* report also the tokens that show no text: the end of the turn, a stop string's */
     bool return_tokens; /* report ids in a reply that is not streamed */
 
+    bool takes_images;      /* the model does */
     bool takes_suffix;      /* see infill.h */
     unsigned skipped_tools; /* see agents.h */
 
@@ -80,8 +81,5 @@ void tk_read_prompt(const tk_served_model *served, const tk_fields *body, tk_api
 
 /* Starts a chat that has been read with the model's own system text and messages, if it has any. */
 void tk_apply_preset(const tk_served_model *served, tk_api_request *request, tk_fault *fault);
-
-/* Fills the empty `out` from the request's chat. */
-void tk_prepare_turn(const tk_served_model *served, const tk_api_request *request, tk_turn *out, tk_fault *fault);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "file/json_value.h"
+#include "image/data_url.h"
 #include "server/request/agents.h"
 #include "server/request/conversation.h"
 #include "server/request/reasoning.h"
@@ -105,6 +106,9 @@ static void read_content(tk_conversation *chat, const tk_fields *holder, const c
         if (!strcmp(type, key) || !strcmp(type, "input_text") || !strcmp(type, "output_text")) {
             tk_field_require(&parts.item, key);
             tk_conversation_text(chat, tk_field_text(&parts.item, key));
+        } else if (!strcmp(type, "input_image") && chat->request->takes_images && !tk_field(&parts.item, "file_id")) {
+            const char *url = tk_field_needed_word(&parts.item, "image_url");
+            tk_conversation_image(chat, tk_image_part(url, strlen(url)));
         } else {
             tk_conversation_unreadable(chat, &parts.item, "type", type);
         }

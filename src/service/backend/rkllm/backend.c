@@ -1,4 +1,5 @@
 /* RKLLM as a back end. It is given tokens and gives tokens, so its replies are parsed as the local engine's are. */
+#include "image/data_url.h"
 #include "service/backend/needs.h"
 #include "service/backend/rkllm/runtime.h"
 
@@ -30,6 +31,7 @@ static const char *find_lack(void *rkllm, const tk_backend_request *request)
     if (tk_needs_format(&request->reply) || tk_needs_strict_calls(chat) ||
         (tk_offers_tools(chat) && chat->single_call) || chat->reasoning_budget > 0)
         return "schemas, forced or strict tool calls, or budgets for reasoning";
+    if (tk_count_image_parts(chat->messages)) return "images";
     if (tk_needs_seed(request)) return "seed";
     return tk_rkllm_find_lack(rkllm, &request->reply.generation);
 }

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "file/json.h"
 #include "file/json_value.h"
+#include "image/data_url.h"
 #include "service/backend/needs.h"
 #include "service/backend/upstream/wire.h"
 
@@ -13,7 +14,7 @@ enum {
     ALWAYS_FITS_TOKENS = 1800, /* its default context was 2,048, and the router's count may be a tenth too low */
 };
 
-/* Ollama's content is one string. A part that is not text is left out. */
+/* Ollama's content is one string, and its images are a list of their own. */
 static json_t *content_of(const json_t *message)
 {
     json_t *content = json_object_get(message, "content");
@@ -28,6 +29,18 @@ static json_t *content_of(const json_t *message)
     json_t *joined = text.failed ? NULL : json_stringn(tk_buffer_text(&text), text.size);
     tk_buffer_free(&text);
     return joined;
+}
+
+/* They are data URLs by now, and Ollama takes the bare base64. */
+static bool add_images(json_t *images, const json_t *message)
+{
+    const json_t *parts = json_object_get(message, "content");
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const char *url = json_string_value(tk_image_part_url(json_array_get(parts, i)));
+        const char *comma = url ? strchr(url, ',') : NULL;
+        if (comma && json_array_append_new(images, json_string(comma + 1)) != 0) return false;
+    }
+    return true;
 }
 
 /* Its arguments are an object, where OpenAI's are the text of one. */
@@ -49,8 +62,8 @@ static json_t *call_of(const json_t *call)
 static json_t *message_of(const json_t *message, json_t *names_by_id)
 {
     const json_t *role = json_object_get(message, "role"), *calls = json_object_get(message, "tool_calls");
-    json_t *own_calls = json_array();
-    bool stored = true;
+    json_t *own_calls = json_array(), *images = json_array();
+    bool stored = add_images(images, message);
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *call = json_array_get(calls, i);
         const char *id = json_string_value(json_object_get(call, "id"));
@@ -61,15 +74,17 @@ static json_t *message_of(const json_t *message, json_t *names_by_id)
     const char *answered_id = json_string_value(json_object_get(message, "tool_call_id"));
     json_t *tool_name = answered_id ? json_object_get(names_by_id, answered_id) : NULL;
     /* clang-format off */
-    json_t *value = !stored ? NULL : json_pack("{s:s?, s:o, s:s*, s:O*, s:s*, s:O*}",
+    json_t *value = !stored ? NULL : json_pack("{s:s?, s:o, s:O*, s:s*, s:O*, s:s*, s:O*}",
         "role", tk_value_says(role, "developer") ? "system" : json_string_value(role),
         "content", content_of(message),
+        "images", json_array_size(images) > 0 ? images : NULL,
         "thinking", json_string_value(json_object_get(message, "reasoning_content")),
         "tool_calls", json_array_size(own_calls) > 0 ? own_calls : NULL,
         "tool_call_id", answered_id,
         "tool_name", tool_name || !tk_value_says(role, "tool") ? tool_name : json_object_get(message, "name"));
     /* clang-format on */
     json_decref(own_calls);
+    json_decref(images);
     return value;
 }
 
