@@ -9,7 +9,11 @@ enum {
     PATIENCE_NS = 300000, /* a claim that takes longer than this may belong to a thread that has lost its core */
 };
 
+/* The first stands for the caller, and has no thread of its own. */
 typedef struct {
+    /* What is unclaimed of its run of units: the first in the high half, the end in the low. Like the pool's `offer`,
+     * it holds all that a claim depends on. */
+    _Alignas(128) _Atomic uint64_t run;
     tk_pool *pool;
     int index;
     pthread_t id;
@@ -57,18 +61,47 @@ static void work_while_offered(tk_pool *pool, int thread)
     }
 }
 
-static bool is_needed(tk_pool *pool)
+static int units_in(uint64_t run)
 {
-    return (uint32_t)atomic_load(&pool->offer) || atomic_load(&pool->stopping);
+    return (int)(uint32_t)run - (int)(run >> 32);
 }
 
-static void wait_until_needed(tk_pool *pool)
+/* A thread goes through its own run from the front, and then takes from the back of the others'. A core at a third of
+ * the others' speed finishes a quarter of what is left in time. */
+static void work_on_runs(tk_pool *pool, int thread)
 {
-    for (tk_spin spin = {0}; !is_needed(pool);) {
+    for (int i = 0; i < pool->cores.threads; i++) {
+        _Atomic uint64_t *shared = &pool->workers[(thread + i) % pool->cores.threads].run;
+        for (uint64_t run = atomic_load(shared); units_in(run);) {
+            const int count = TK_MAX(1, units_in(run) / 4);
+            const uint64_t rest = i ? run - (uint64_t)count : run + ((uint64_t)count << 32);
+            if (!atomic_compare_exchange_weak(shared, &run, rest)) continue;
+            const int first = (int)(i ? (uint32_t)rest : run >> 32);
+            pool->work(pool->context, first, first + count, thread);
+            atomic_fetch_add(&pool->finished_units, count);
+            run = atomic_load(shared);
+        }
+    }
+}
+
+static bool has_run(worker *self)
+{
+    return units_in(atomic_load(&self->run));
+}
+
+static bool is_needed(worker *self)
+{
+    return (uint32_t)atomic_load(&self->pool->offer) || has_run(self) || atomic_load(&self->pool->stopping);
+}
+
+static void wait_until_needed(worker *self)
+{
+    tk_pool *pool = self->pool;
+    for (tk_spin spin = {0}; !is_needed(self);) {
         if (tk_spin_on(&spin, AWAKE_NS, true)) continue;
         pthread_mutex_lock(&pool->mutex);
         atomic_fetch_add(&pool->sleepers, 1);
-        if (!is_needed(pool)) pthread_cond_wait(&pool->wake, &pool->mutex);
+        if (!is_needed(self)) pthread_cond_wait(&pool->wake, &pool->mutex);
         atomic_fetch_sub(&pool->sleepers, 1);
         pthread_mutex_unlock(&pool->mutex);
         spin = (tk_spin){0};
@@ -85,11 +118,12 @@ static void wake_sleepers(tk_pool *pool)
 
 static void *worker_main(void *argument)
 {
-    const worker *self = argument;
+    worker *self = argument;
     tk_pool *pool = self->pool;
     while (!atomic_load(&pool->stopping)) {
         work_while_offered(pool, self->index);
-        wait_until_needed(pool);
+        if (has_run(self)) work_on_runs(pool, self->index);
+        wait_until_needed(self);
     }
     return NULL;
 }
@@ -103,8 +137,9 @@ tk_status tk_pool_create(const tk_cores *cores, tk_pool **out, tk_error *err)
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
     for (; pool->n_workers < cores->threads - 1; pool->n_workers++) {
-        worker *next = &pool->workers[pool->n_workers];
-        *next = (worker){.pool = pool, .index = pool->n_workers + 1};
+        worker *next = &pool->workers[pool->n_workers + 1];
+        next->pool = pool;
+        next->index = pool->n_workers + 1;
         const tk_status status = tk_thread_start(&next->id, worker_main, next, err);
         if (status != TK_OK) {
             tk_pool_destroy(pool);
@@ -127,10 +162,25 @@ void tk_pool_destroy(tk_pool *pool)
     if (!pool || pool->n_retained-- > 0) return;
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
-    for (int i = 0; i < pool->n_workers; i++) pthread_join(pool->workers[i].id, NULL);
+    for (int i = 1; i <= pool->n_workers; i++) pthread_join(pool->workers[i].id, NULL);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->mutex);
     tk_unmap(pool, pool_bytes(pool->cores.threads));
+}
+
+static void describe_job(tk_pool *pool, int n_units, tk_pool_work *work, void *context)
+{
+    pool->n_units = n_units;
+    pool->work = work;
+    pool->context = context;
+    atomic_store_explicit(&pool->finished_units, 0, memory_order_relaxed);
+}
+
+/* Yielding here would give a whole time slice to another program; a nap gives the core back soon. */
+static void wait_for_job(tk_pool *pool)
+{
+    for (tk_spin spin = {0}; atomic_load(&pool->finished_units) < pool->n_units;)
+        if (!tk_spin_on(&spin, PATIENCE_NS, false)) nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
 void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *work, void *context)
@@ -140,16 +190,29 @@ void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *wo
             work(context, first, first + TK_MIN(largest_claim, n_units - first), 0);
         return;
     }
-    pool->n_units = n_units;
-    pool->work = work;
-    pool->context = context;
-    atomic_store_explicit(&pool->finished_units, 0, memory_order_relaxed);
+    describe_job(pool, n_units, work, context);
     atomic_store(&pool->offer, (uint64_t)largest_claim << 32 | (uint64_t)n_units);
     wake_sleepers(pool);
     work_while_offered(pool, 0);
-    /* Yielding here would give a whole time slice to another program; a nap gives the core back soon. */
-    for (tk_spin spin = {0}; atomic_load(&pool->finished_units) < n_units;)
-        if (!tk_spin_on(&spin, PATIENCE_NS, false)) nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    wait_for_job(pool);
+}
+
+void tk_pool_stream(tk_pool *pool, int n_units, tk_pool_work *work, void *context)
+{
+    const int n_threads = pool->cores.threads;
+    if (n_units < n_threads || !pool->n_workers) {
+        tk_pool_run(pool, n_units, n_units, work, context);
+        return;
+    }
+    describe_job(pool, n_units, work, context);
+    for (int i = n_threads - 1; i > 0; i--) {
+        const uint64_t first = (uint64_t)n_units * i / n_threads, end = (uint64_t)n_units * (i + 1) / n_threads;
+        atomic_store_explicit(&pool->workers[i].run, first << 32 | end, memory_order_release);
+    }
+    atomic_store(&pool->workers[0].run, (uint64_t)(n_units / n_threads));
+    wake_sleepers(pool);
+    work_on_runs(pool, 0);
+    wait_for_job(pool);
 }
 
 void tk_pool_enter(tk_pool *pool)

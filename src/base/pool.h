@@ -25,6 +25,10 @@ tk_pool *tk_pool_retain(tk_pool *pool);
  * the threads finish together. One caller at a time. */
 void tk_pool_run(tk_pool *pool, int n_units, int largest_claim, tk_pool_work *work, void *context);
 
+/* The same for work that streams through memory. Each thread has a run of neighbouring units, so that what one unit
+ * prefetches is what that thread needs next. One that finishes early takes from the ends of the others' runs. */
+void tk_pool_stream(tk_pool *pool, int n_units, tk_pool_work *work, void *context);
+
 /* The first failure among a pool's threads. Start from {0}. */
 typedef struct {
     atomic_int status;

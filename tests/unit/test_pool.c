@@ -38,8 +38,12 @@ static void every_unit_is_done_once(void **state)
     for (int round = 0; round < 2000; round++) {
         if (round % 500 == 0) usleep(10000); /* long enough for the workers to fall asleep */
         const int n_units = tk_random_int(&random, 0, MOST_UNITS);
-        tally t = {.largest_claim = tk_random_int(&random, 1, 40)};
-        tk_pool_run(pool, n_units, t.largest_claim, count_visits, &t);
+        const bool streams = tk_random_int(&random, 0, 1);
+        tally t = {.largest_claim = streams ? n_units : tk_random_int(&random, 1, 40)};
+        if (streams)
+            tk_pool_stream(pool, n_units, count_visits, &t);
+        else
+            tk_pool_run(pool, n_units, t.largest_claim, count_visits, &t);
         assert_int_equal(t.faults, 0);
         for (int unit = 0; unit < MOST_UNITS; unit++) assert_int_equal(t.visits[unit], unit < n_units);
     }
@@ -62,6 +66,9 @@ static void a_slow_core_holds_a_third_of_a_fair_share(void **state)
     tally t = {0};
     tk_pool_run(pool, MOST_UNITS, MOST_UNITS, stall_on_the_first, &t);
     assert_in_range(t.largest_claim, 1, MOST_UNITS / THREADS / 3);
+    tally streamed = {0};
+    tk_pool_stream(pool, MOST_UNITS, stall_on_the_first, &streamed);
+    assert_in_range(streamed.largest_claim, 1, MOST_UNITS / THREADS / 3);
     tk_pool_destroy(pool);
 }
 
