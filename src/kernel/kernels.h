@@ -74,7 +74,7 @@ enum { TK_DELTA_COLUMNS = 32, TK_DELTA_TOKENS = 32 };
  * S lies in panels of TK_DELTA_COLUMNS columns, each row after row. */
 typedef struct {
     const float *from;
-    float *to;           /* may be `from` */
+    float *to;           /* may be `from`; 64-byte aligned */
     int key_dim;         /* even */
     int n_columns;       /* a multiple of TK_DELTA_COLUMNS */
     int n_tokens;        /* 1 to TK_DELTA_TOKENS */

@@ -23,6 +23,11 @@ static void run_block(const convolve_job *job, const tk_span *span, int span_row
     for (int row = span_row; row < span_row + span->length; row++) {
         const float *in = tk_cpu_row_of(job->cpu, op->in, row) + first;
         float *out = tk_cpu_row_of(job->cpu, op->out, row) + first, sums[TK_CONVOLVED_CHANNELS] = {0};
+        if (row + TK_CPU_ROWS_AHEAD < span_row + span->length) {
+            const float *later = tk_cpu_row_of(job->cpu, op->in, row + TK_CPU_ROWS_AHEAD) + first;
+            for (int third = 0; third < 3; third++) tk_cpu_prefetch(later + third * width, n);
+            tk_cpu_prefetch(tk_cpu_row_of(job->cpu, op->out, row + TK_CPU_ROWS_AHEAD) + first, n);
+        }
         for (int i = 0; i < n; i++) newest[i] = in[i] * in[2 * width + i];
         for (int tap = 0; tap < shape->taps; tap++)
             for (int i = 0; i < n; i++) sums[i] += inputs[tap * n + i] * op->vector[tap * width + first + i];

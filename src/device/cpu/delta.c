@@ -44,11 +44,23 @@ size_t tk_cpu_delta_scratch_bytes(const tk_model *model)
     return lay_out(&model->recurrent, NULL, &(buffers){0});
 }
 
+static int key_head_of(const tk_recurrent_shape *shape, int head)
+{
+    return shape->tiled ? head % shape->n_key_heads : head / (shape->n_value_heads / shape->n_key_heads);
+}
+
+static void prefetch_head(const tk_recurrent_shape *shape, int head, const float *all)
+{
+    const int n = shape->key_dim, n_keys = shape->n_key_heads, key_head = key_head_of(shape, head);
+    tk_cpu_prefetch(all + key_head * n, n);
+    tk_cpu_prefetch(all + (n_keys + key_head) * n, n);
+    tk_cpu_prefetch(all + 2 * n_keys * n + head * shape->value_dim, shape->value_dim);
+}
+
 /* A head's part of a row that has all heads'. */
 static void gather_head(const tk_recurrent_shape *shape, int head, const float *all, float *out)
 {
-    const int n = shape->key_dim, n_keys = shape->n_key_heads;
-    const int key_head = shape->tiled ? head % n_keys : head / (shape->n_value_heads / n_keys);
+    const int n = shape->key_dim, n_keys = shape->n_key_heads, key_head = key_head_of(shape, head);
     memcpy(out, all + key_head * n, (size_t)n * sizeof *out);
     memcpy(out + n, all + (n_keys + key_head) * n, (size_t)n * sizeof *out);
     memcpy(out + 2 * n, all + 2 * n_keys * n + head * shape->value_dim, (size_t)shape->value_dim * sizeof *out);
@@ -60,8 +72,8 @@ static float decay_of(float input, float rate, float bias)
     return exponent < TK_SMALLEST_EXPONENT ? 0 : expf(exponent);
 }
 
-/* Moves the matrix from rule.from to rule.to over rule.n_tokens rows. */
-static void run_tokens(const delta_job *job, const buffers *b, int head, int first_row, tk_delta rule)
+/* Moves the matrix from rule.from to rule.to over rule.n_tokens rows, and prefetches as many more, up to `end_row`. */
+static void run_tokens(const delta_job *job, const buffers *b, int head, int first_row, int end_row, tk_delta rule)
 {
     const tk_cpu *cpu = job->cpu;
     const tk_recurrent_shape *shape = &cpu->model->recurrent;
@@ -73,6 +85,9 @@ static void run_tokens(const delta_job *job, const buffers *b, int head, int fir
 
     float decays[TK_DELTA_TOKENS], strengths[TK_DELTA_TOKENS];
     for (int i = 0; i < rule.n_tokens; i++) {
+        const int later = first_row + rule.n_tokens + i;
+        if (later < end_row) prefetch_head(shape, head, tk_cpu_row_of(cpu, job->op->in, later));
+        tk_cpu_prefetch(tk_cpu_row_of(cpu, job->op->out, first_row + i) + head * shape->value_dim, shape->value_dim);
         float *row = b->convolved + i * rule.input_stride;
         cpu->kernels->convolve(row, b->raw + i * width, b->weights, shape->taps, width);
         memset(row + width, 0, (rule.input_stride - (size_t)width) * sizeof *row);
@@ -92,6 +107,16 @@ static void run_tokens(const delta_job *job, const buffers *b, int head, int fir
                (size_t)shape->value_dim * sizeof *rule.out);
 }
 
+/* What a head needs before its matrix: its taps' weights and its last inputs. */
+static void prefetch_start(const delta_job *job, const tk_span *span, int head, int block)
+{
+    const tk_recurrent_shape *shape = &job->cpu->model->recurrent;
+    for (int tap = 0; tap < shape->taps; tap++) prefetch_head(shape, head, job->op->vector + tap * job->op->in_width);
+    if (span->before)
+        tk_cpu_prefetch(tk_recurrent_block(span->before, block) + tk_recurrent_matrix_floats(shape),
+                        (shape->taps - 1) * tk_recurrent_head_inputs(shape));
+}
+
 static void run_head(const delta_job *job, const buffers *b, const tk_span *span, int span_row, int head)
 {
     const tk_model *model = job->cpu->model;
@@ -107,6 +132,8 @@ static void run_head(const delta_job *job, const buffers *b, const tk_span *span
     for (int tap = 0; tap < shape->taps; tap++)
         gather_head(shape, head, job->op->vector + tap * job->op->in_width, b->weights + tap * width);
     memcpy(b->raw, before + history_at, history_bytes);
+    tk_cpu_prefetch(after + history_at, (shape->taps - 1) * width);
+    if (head + 1 < shape->n_value_heads) prefetch_start(job, span, head + 1, block + 1);
     tk_delta rule = {.from = before,
                      .to = after,
                      .key_dim = shape->key_dim,
@@ -116,7 +143,7 @@ static void run_head(const delta_job *job, const buffers *b, const tk_span *span
                      .out = b->recalled};
     for (int done = 0; done < span->length; done += TK_DELTA_TOKENS, rule.from = after) {
         rule.n_tokens = TK_MIN(TK_DELTA_TOKENS, span->length - done);
-        run_tokens(job, b, head, span_row + done, rule);
+        run_tokens(job, b, head, span_row + done, span_row + span->length, rule);
     }
     memset(after + history_at, 0, tk_recurrent_block_bytes(shape) - history_at * sizeof(float));
     memcpy(after + history_at, b->raw, history_bytes);
@@ -147,5 +174,5 @@ static void run_units(void *context, int first, int end, int thread)
 void tk_cpu_delta_step(tk_cpu *cpu, const tk_op *op)
 {
     const int n_heads = cpu->model->recurrent.n_value_heads;
-    tk_pool_run(cpu->pool, cpu->batch->n_spans * n_heads, n_heads, run_units, &(delta_job){cpu, op});
+    tk_pool_stream(cpu->pool, cpu->batch->n_spans * n_heads, run_units, &(delta_job){cpu, op});
 }

@@ -109,7 +109,7 @@ static void run_tile(const wave *w, const piece *p, tk_range columns, float *scr
     for (int row = 0; row < p->n_rows; row++, first += stride, second += stride) {
         float *out = part_of(cpu, w->op->out, w->choices[p->first_row + row], w->n) + columns.begin;
         if (w->second)
-            tk_cpu_combiner_of(cpu, w->combine)(out, first, second, n);
+            tk_cpu_combine(cpu, w->combine, out, first, second, n);
         else
             memcpy(out, first, (size_t)n * sizeof *out);
     }
@@ -133,7 +133,7 @@ static void run_wave(wave *w)
 {
     const int n_units = w->n_pieces * TK_CEIL_DIV(w->n, TK_COLUMN_STEP);
     tk_pool_run(w->cpu->pool, w->n_rows, w->n_rows, gather, w);
-    tk_pool_run(w->cpu->pool, n_units, n_units, run_units, w);
+    tk_cpu_run_matmul_units(w->cpu, w->pieces->n_rows, n_units, run_units, w);
     w->choices += w->n_rows;
     w->n_rows = w->n_pieces = 0;
 }
@@ -141,8 +141,8 @@ static void run_wave(wave *w)
 /* Whether the next two operations are a matmul that can share this one's gathered input, and what combines the two. */
 static bool starts_gated_pair(const tk_cpu *cpu, const tk_op *op)
 {
-    if (op[1].kind != TK_OP_EXPERT_MATMUL || op[1].in != op->in || !tk_cpu_combiner_of(cpu, op + 2) ||
-        op[2].in != op->out || op[2].other != op[1].out)
+    if (op[1].kind != TK_OP_EXPERT_MATMUL || op[1].in != op->in || !tk_cpu_combines(op + 2) || op[2].in != op->out ||
+        op[2].other != op[1].out)
         return false;
     const tk_expert_routing *routing = cpu->batch->routing;
     for (int i = 0; i < routing->n_groups; i++)

@@ -83,18 +83,23 @@ static inline tk_input_format tk_cpu_input_format(const tk_cpu *cpu, const tk_op
     return cpu->kernels->input_format(cpu->host->weights[matmul->matrix].type);
 }
 
-typedef void tk_cpu_combiner(float *out, const float *in, const float *other, int n);
-
-/* The kernel of an operation that combines two slots value by value; NULL for any other. */
-static inline tk_cpu_combiner *tk_cpu_combiner_of(const tk_cpu *cpu, const tk_op *op)
+/* Runs a matmul's units. Up to 16 rows for each matrix, reading the weights takes longer than multiplying by them. */
+static inline void tk_cpu_run_matmul_units(const tk_cpu *cpu, int n_rows, int n_units, tk_pool_work *work, void *job)
 {
-    switch (op->kind) {
-    case TK_OP_ADD: return cpu->kernels->add;
-    case TK_OP_SWIGLU: return cpu->kernels->swiglu;
-    case TK_OP_GEGLU: return cpu->kernels->geglu;
-    default: return NULL;
-    }
+    if (n_rows <= 16)
+        tk_pool_stream(cpu->pool, n_units, work, job);
+    else
+        tk_pool_run(cpu->pool, n_units, n_units, work, job);
 }
+
+/* Whether an operation combines two slots value by value, so that a matmul can do it on the way out. */
+static inline bool tk_cpu_combines(const tk_op *op)
+{
+    return op->kind == TK_OP_ADD || op->kind == TK_OP_SWIGLU || op->kind == TK_OP_GEGLU ||
+           op->kind == TK_OP_CLAMPED_SWIGLU;
+}
+
+void tk_cpu_combine(const tk_cpu *cpu, const tk_op *op, float *out, const float *in, const float *other, int n);
 
 /* These may go on into the first `n_whole` pieces of work, which are whole, consecutive operations. They return how
  * many pieces they did. A rows step also quantises the input of a matmul that comes next, and does the conversions

@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "device/cpu/internal.h"
+#include "kernel/soft_cap.h"
 
 enum {
-    MAX_TARGETS = 3,
+    MAX_TARGETS = 4,
     /* A tile's sums and one slab of its activations fit a 512 KiB second-level cache together. */
     TILE_ROWS = 256,
     TILE_COLUMNS = 128,
@@ -15,6 +16,7 @@ enum {
 /* What a range of columns produces: a matmul's result, or `combine` of it and either a second matmul or a slot. */
 typedef struct {
     const tk_op *matmul, *second, *combine;
+    float cap; /* of a soft cap on the matmul's result, or 0 */
     tk_range columns;
     int n_units;
 } target;
@@ -108,12 +110,13 @@ static void run_tile(const matmul_job *job, const tile *t, float *scratch)
     for (int row = 0; row < t->n_rows; row++, first += stride, second += stride) {
         float *out = tk_cpu_row_of_copy(cpu, job->copy, slot, job->rows.begin + t->first_row + row) + t->first_column;
         if (row + TK_CPU_ROWS_AHEAD < t->n_rows) tk_cpu_prefetch(out + TK_CPU_ROWS_AHEAD * slot_stride, n);
+        if (to->cap > 0) tk_soft_cap(cpu->kernels, first, n, to->cap);
         if (!to->combine)
             memcpy(out, first, (size_t)n * sizeof *out);
         else if (to->second)
-            tk_cpu_combiner_of(cpu, to->combine)(out, first, second, n);
+            tk_cpu_combine(cpu, to->combine, out, first, second, n);
         else
-            tk_cpu_combiner_of(cpu, to->combine)(out, out, first, n);
+            tk_cpu_combine(cpu, to->combine, out, out, first, n);
     }
 }
 
@@ -152,12 +155,15 @@ static int add_target(matmul_job *job, const tk_work *work, int n_whole)
     target *to = &job->targets[job->n_targets++];
     *to = (target){.matmul = op, .columns = work->n, .n_units = TK_CEIL_DIV(tk_range_size(work->n), TK_COLUMN_STEP)};
     job->units_in_block += to->n_units;
-    if (n_whole > 2 && shares_input(cpu, op + 1, op) && tk_cpu_combiner_of(cpu, op + 2) && op[2].in == op->out &&
+    if (n_whole > 2 && shares_input(cpu, op + 1, op) && tk_cpu_combines(op + 2) && op[2].in == op->out &&
         op[2].other == op[1].out) {
         to->second = op + 1;
         to->combine = op + 2;
-    } else if (n_whole > 1 && tk_cpu_combiner_of(cpu, op + 1) && op[1].other == op->out) {
+    } else if (n_whole > 1 && tk_cpu_combines(op + 1) && op[1].other == op->out) {
         to->combine = op + 1;
+    } else if (n_whole > 1 && op[1].kind == TK_OP_SOFT_CAP && op[1].in == op->out) {
+        to->cap = op[1].cap;
+        return 2;
     }
     return to->combine ? (int)(to->combine - op) + 1 : 1;
 }
@@ -174,8 +180,8 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     job.block_rows = TK_CEIL_DIV(tk_range_size(job.rows), n_blocks);
     const int n_wanted = op->out == TK_SLOT_LOGITS && n_whole && n_blocks == 1 ? cpu->batch->wanted_logits.count : 0;
     if (n_wanted)
-        tk_pool_run(cpu->pool, n_wanted, n_wanted, run_wanted_units, &job);
+        tk_cpu_run_matmul_units(cpu, job.block_rows, n_wanted, run_wanted_units, &job);
     else
-        tk_pool_run(cpu->pool, n_units, n_units, run_units, &job);
+        tk_cpu_run_matmul_units(cpu, job.block_rows, n_units, run_units, &job);
     return count;
 }

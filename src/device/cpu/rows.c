@@ -66,17 +66,27 @@ static void soft_cap(const operands *o)
 }
 
 /* g * sigmoid(gain * g) is silu(gain * g) / gain. */
-static void clamped_swiglu(const operands *o)
+static void clamped_swiglu(const tk_kernels *kernels, float *out, const float *in, const float *other, int width)
 {
     enum { PIECE = 256 };
-    for (int at = 0; at < o->op->out_width; at += PIECE) {
-        const int n = TK_MIN(o->op->out_width - at, PIECE);
+    for (int at = 0; at < width; at += PIECE) {
+        const int n = TK_MIN(width - at, PIECE);
         float gates[PIECE], ups[PIECE];
         for (int i = 0; i < n; i++) {
-            gates[i] = TK_MIN(o->in[at + i], TK_CLAMP_LIMIT) * TK_CLAMP_GAIN;
-            ups[i] = (TK_MAX(TK_MIN(o->other[at + i], TK_CLAMP_LIMIT), -TK_CLAMP_LIMIT) + 1) * (1 / TK_CLAMP_GAIN);
+            gates[i] = TK_MIN(in[at + i], TK_CLAMP_LIMIT) * TK_CLAMP_GAIN;
+            ups[i] = (TK_MAX(TK_MIN(other[at + i], TK_CLAMP_LIMIT), -TK_CLAMP_LIMIT) + 1) * (1 / TK_CLAMP_GAIN);
         }
-        o->cpu->kernels->swiglu(o->out + at, gates, ups, n);
+        kernels->swiglu(out + at, gates, ups, n);
+    }
+}
+
+void tk_cpu_combine(const tk_cpu *cpu, const tk_op *op, float *out, const float *in, const float *other, int n)
+{
+    switch (op->kind) {
+    case TK_OP_ADD: cpu->kernels->add(out, in, other, n); break;
+    case TK_OP_SWIGLU: cpu->kernels->swiglu(out, in, other, n); break;
+    case TK_OP_GEGLU: cpu->kernels->geglu(out, in, other, n); break;
+    default: clamped_swiglu(cpu->kernels, out, in, other, n);
     }
 }
 
@@ -137,7 +147,7 @@ static void append(const operands *o)
 
 static void combine(const operands *o)
 {
-    tk_cpu_combiner_of(o->cpu, o->op)(o->out, o->in, o->other, o->op->out_width);
+    tk_cpu_combine(o->cpu, o->op, o->out, o->in, o->other, o->op->out_width);
 }
 
 static void rotate(const operands *o)
@@ -205,7 +215,7 @@ static void (*const row_functions[TK_OP_COUNT])(const operands *) = {
     [TK_OP_SOFT_CAP] = soft_cap,
     [TK_OP_ADD_EMBEDDING] = add_embedding,
     [TK_OP_LAYER_PART] = take_layer_part,
-    [TK_OP_CLAMPED_SWIGLU] = clamped_swiglu,
+    [TK_OP_CLAMPED_SWIGLU] = combine,
 };
 
 static void run_op(tk_cpu *cpu, const tk_op *op, int row, int thread)

@@ -30,6 +30,11 @@ TK_INLINE vf vf_load_f16(const void *from)
     return (vf)_mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
+TK_INLINE void vf_stream(float *to, vf x)
+{
+    _mm256_stream_ps(to, (__m256)x);
+}
+
 TK_INLINE void vf_store_f16(void *to, vf x)
 {
     _mm_storeu_si128(to, _mm256_cvtps_ph((__m256)x, _MM_FROUND_TO_NEAREST_INT));

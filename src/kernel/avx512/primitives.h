@@ -32,6 +32,11 @@ TK_INLINE vf vf_load_f16(const void *from)
     return (vf)_mm512_cvtph_ps(_mm256_loadu_si256(from));
 }
 
+TK_INLINE void vf_stream(float *to, vf x)
+{
+    _mm512_stream_ps(to, (__m512)x);
+}
+
 TK_INLINE void vf_store_f16(void *to, vf x)
 {
     _mm256_storeu_si256(to, _mm512_cvtps_ph((__m512)x, _MM_FROUND_TO_NEAREST_INT));

@@ -45,6 +45,11 @@ TK_INLINE vf vf_load_f16(const void *from)
     return vcvt_f32_f16((float16x4_t)vld1_u8(from));
 }
 
+TK_INLINE void vf_stream(float *to, vf x)
+{
+    vf_store(to, x); /* these cores notice a run of whole lines themselves */
+}
+
 TK_INLINE void vf_store_f16(void *to, vf x)
 {
     vst1_u8(to, (uint8x8_t)vcvt_f16_f32(x));

@@ -24,9 +24,10 @@ static void convolve(float *out, const float *rows, const float *weights, int ta
 enum { DELTA_VECTORS = 2 };
 
 /* One token over some columns. The output is taken from the old matrix, as decay * S'q + (k . q) * correction, so that
- * both products share one reading of it. `ahead` is what to prefetch meanwhile. */
+ * both products share one reading of it. `ahead` is what to prefetch meanwhile, and `streams` lets the new matrix pass
+ * the caches by. */
 TK_INLINE void delta_columns(const tk_delta *job, int token, float overlap, int column, const float *from, float *to,
-                             ptrdiff_t ahead)
+                             ptrdiff_t ahead, bool streams)
 {
     const float *query = job->inputs + token * job->input_stride, *key = query + job->key_dim;
     vf recalled[2][DELTA_VECTORS] = {0}, answer[2][DELTA_VECTORS] = {0}, correction[DELTA_VECTORS];
@@ -53,7 +54,11 @@ TK_INLINE void delta_columns(const tk_delta *job, int token, float overlap, int 
         for (int v = 0; v < DELTA_VECTORS; v++) {
             const int at = i * TK_DELTA_COLUMNS + v * LANES;
             if (ahead && v * LANES % 16 == 0) prefetch(from + at, ahead);
-            vf_store(to + at, vf_fma(vf_load(from + at), decay, weight * correction[v]));
+            const vf cell = vf_fma(vf_load(from + at), decay, weight * correction[v]);
+            if (streams)
+                vf_stream(to + at, cell);
+            else
+                vf_store(to + at, cell);
         }
     }
 }
@@ -72,9 +77,13 @@ static void delta(const tk_delta *job)
     const ptrdiff_t panel_bytes = (ptrdiff_t)job->key_dim * TK_DELTA_COLUMNS * (ptrdiff_t)sizeof(float);
     for (int column = 0; column < job->n_columns; column += DELTA_VECTORS * LANES) {
         const int within = column % TK_DELTA_COLUMNS, at = (column - within) * job->key_dim + within;
-        delta_columns(job, 0, overlaps[0], column, job->from + at, job->to + at, panel_bytes);
+        /* A reply's new matrix is next read after all the weights, so fetching its lines to overwrite them is waste. */
+        if (job->n_tokens == 1 && job->from != job->to)
+            delta_columns(job, 0, overlaps[0], column, job->from + at, job->to + at, panel_bytes, true);
+        else
+            delta_columns(job, 0, overlaps[0], column, job->from + at, job->to + at, panel_bytes, false);
         for (int token = 1; token < job->n_tokens; token++)
-            delta_columns(job, token, overlaps[token], column, job->to + at, job->to + at, 0);
+            delta_columns(job, token, overlaps[token], column, job->to + at, job->to + at, 0, false);
     }
 }
 
