@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from agent_apis import APIS, Answer
 from harness import MODELS, TURN_END, byte_tokens
-from serving import FIRST_PIECE, HELLO, ServerTest, saying, tagged_call, tool
+from serving import CHAT, FIRST_PIECE, HELLO, ServerTest, saying, tagged_call, tool
+from test_placement import QUICK
 
 SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 INTEGER, STRING, ARRAY = 5, 8, 9
@@ -187,6 +188,35 @@ class Families(ServerTest):
             (folder, "Y"),
         ]:
             self.assertEqual(self.succeeds("run", model, *options).stdout.strip(), said)
+
+
+class Layers(ServerTest):
+    def test_gemma_4s_sharing_layers_run_only_for_the_last_token(self):
+        trace = self.folder / "trace.json"
+        options = ["-p", 40, "-n", 0, "-r", 1, "-t", 1, "--devices", "cpu", "--trace", trace]
+        self.succeeds("bench", MODELS / "gemma4.gguf", *options)
+        events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["name"] == "attn_q"]
+        rows = {event["args"]["layer"]: event["args"]["split"]["m"][1] for event in events}
+        self.assertEqual(rows, {0: 40, 1: 40, 2: 1, 3: 1})
+
+    def test_gemma_4s_per_layer_embeddings_stay_in_the_file(self):
+        """Both have a tied embedding, which is in memory, so only the one with that table misses its file."""
+        for name, status in [("gemma4-dense", 200), ("gemma4", 500)]:
+            path = self.write(f"{name}.gguf", (MODELS / f"{name}.gguf").read_bytes())
+            server = self.serve("-t", 1, model=path)
+            self.assertEqual(server.request(CHAT, {"messages": HELLO, "max_tokens": 1}).status, 200)
+            path.write_bytes(b"")
+            self.assertEqual(server.request(CHAT, {"messages": HELLO, "max_tokens": 1}).status, status)
+
+    def test_each_architecture_shares_a_prompt_with_an_npu(self):
+        names = ["gemma2", "gemma4", "gemma4-experts", "gpt-oss", "lfm2moe", "ministral3", "smollm3", "granite4"]
+        for name in names:
+            with self.subTest(name):
+                command = ["run", MODELS / f"{name}.gguf", "--raw", "ABCDEFG" * 10, "-n", 3, "--temp", 0, "-t", 1]
+                alone = self.json(*command, "--devices", "cpu")
+                shared = self.json(*command, "--emulate", QUICK, "--policy", "gate:8")
+                self.assertEqual(shared["text"], alone["text"])
+                self.assertGreater(shared["share"]["prefill"]["npu"], 0.1)
 
 
 if __name__ == "__main__":
