@@ -57,7 +57,11 @@ static void build(const tk_model_file *model_file, const tk_settings *top, tk_mo
         snprintf(builder.settings.prefix, sizeof builder.settings.prefix, "%s.", name.text);
     else if (is_named(name.text, chosen->outer) && tk_settings_has(top, "text_config"))
         builder.settings = tk_settings_within(top, "text_config");
-    if (model->role == TK_ROLE_MTP_LAYER) builder.build_draft_head = tk_build_mtp_layer;
+    if (model->role == TK_ROLE_MTP_LAYER) {
+        builder.build_draft_head = tk_build_mtp_layer;
+        if (chosen->build != tk_qwen35_build && chosen->build != tk_qwen35moe_build)
+            TK_FAIL_FIRST(first, TK_UNSUPPORTED, "a %s's MTP layer is not supported, only Qwen3.5's", chosen->name);
+    }
     tk_bind_start(&builder.binder, model_file, top);
     chosen->build(&builder);
     tk_bind_check_all_used(&builder.binder, chosen->name);

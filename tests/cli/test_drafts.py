@@ -51,6 +51,13 @@ class Drafts(ServerTest):
         self.check(EXPERTS, "-md", EXPERTS_LAYER)
         self.check(GEMMA, "-md", ASSISTANT, "--cache-type", "q8_0")
 
+    def test_an_image_is_passed_over_by_the_draft(self):
+        vision = MODELS.parent / "vision"
+        command = ["run", vision / "qwen35", "WHAT", "--image", vision / "wide.png", "-n", 40, *SAMPLING]
+        plain, guessed = self.json(*command, "--no-speculation"), self.json(*command, "-md", vision / "qwen35")
+        self.assertEqual(guessed["logprobs"], plain["logprobs"])
+        self.assertGreater(guessed["right_guesses"], 0)
+
     def test_a_head_guesses_for_a_model_on_an_accelerator(self):
         for model in [HEADS / "qwen35.gguf"], [GEMMA, "-md", ASSISTANT]:
             reply = self.reply(*model, "--emulate", "ryzen-ai-370", "--policy", "only:gpu", "-n", 12)

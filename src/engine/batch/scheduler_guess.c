@@ -67,11 +67,7 @@ static void add_guesses(tk_scheduler *scheduler, tk_batch *work, int index, bool
     const bool keeps_state = scheduler->state_pages && has_pages && tk_checker_stays_on_cpu(&scheduler->checker);
     const tk_guess_budget budget =
         tk_checker_budget(&scheduler->checker, work->n_rows + work->n_guesses, keeps_state ? 0 : input->n_tokens, most);
-    int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
-    /* A prompt may hold numbers that stand for embeddings, and a lookup copies them like any other. */
-    while (tk_engine_check_tokens(scheduler->engine, input->tokens + input->n_tokens, n_guesses, &(tk_error){0}) !=
-           TK_OK)
-        n_guesses--;
+    const int n_guesses = tk_drafter_guess(job->drafter, n_known, &budget);
     if (n_guesses && scheduler->state_pages) tk_sequence_snapshot(job->sequence);
     if (n_guesses && keeps_state) tk_sequence_snapshot_ahead(job->sequence, input->n_tokens);
     input->n_tokens += n_guesses;

@@ -155,6 +155,9 @@ bool fuzz_model_file(const char *path)
     tk_model *model;
     if (fuzz_accepted(tk_model_create(model_file, &model, &err), &err)) check_model(model_file, model);
     tk_model_destroy(model);
+    if (fuzz_accepted(tk_model_create_mtp_layer(model_file, &model, &err), &err))
+        for (int i = 0; i < model->n_ops; i++) check_operation(model, &model->ops[i]);
+    tk_model_destroy(model);
     tk_model_file_destroy(model_file);
     return true;
 }
