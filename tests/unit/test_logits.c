@@ -6,10 +6,11 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/util.h"
-#include "engine/engine.h"
+#include "engine/internal.h"
 #include "support/test.h"
 
 #define FLOAT_TOLERANCE 1e-3     /* the F16 KV cache and 16-bit integer products take up to 6e-4 of it */
+#define HALF_TOLERANCE 2e-3      /* where attention is in half precision, which takes up to 1.7e-3 */
 #define QUANTIZED_TOLERANCE 2e-2 /* activations are rounded to 8 bits */
 
 typedef struct {
@@ -57,12 +58,13 @@ static void matches_transformers(void **state)
     assert_non_null(logits);
     assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
 
+    const double tolerance = fmax(test->tolerance, engine->machine.kernels->attend_in_halves ? HALF_TOLERANCE : 0);
     double worst = 0;
     for (int i = 0; i < expected->n_positions * n_vocab; i++) {
         const int position = positions[i / n_vocab], token = i % n_vocab;
         const double found = logits[position * n_vocab + token], error = fabs(found - values[i]);
         if (is_a_tie(test, position)) continue;
-        if (!(error <= test->tolerance))
+        if (!(error <= tolerance))
             fail_msg("position %d, token %d: logit %g, want %g", position, token, found, values[i]);
         worst = fmax(worst, error);
     }

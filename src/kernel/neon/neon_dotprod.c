@@ -1,5 +1,6 @@
 /* The kernels for NEON with dot products and half-precision arithmetic, as on the RK3588's Cortex-A76. */
 #include "kernel/neon/dot_product.h"
+#include "kernel/neon/half_attention.h"
 #include "kernel/neon/matmul_float.h"
 #include "kernel/neon/products.h"
 
@@ -19,6 +20,7 @@ TK_INLINE void multiply_pair(pair_sums sums, const uint8_t **codes, int8x16_t a,
 
 #include "kernel/neon/by_token.h"
 
+#define ATTEND_IN_HALVES tk_attend_in_halves_neon
 #define OWN_MATMULS
 #define TABLE tk_kernels_neon_dotprod
 #define TABLE_NAME "neon-dotprod"

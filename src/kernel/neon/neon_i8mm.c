@@ -2,6 +2,7 @@
  * inputs, so floats and single tokens are left to the dot-product table. */
 #include "kernel/kernels.h"
 #include "kernel/neon/dot_product.h"
+#include "kernel/neon/half_attention.h"
 #include "kernel/neon/products.h"
 
 extern const tk_kernels tk_kernels_neon_dotprod;
@@ -59,6 +60,7 @@ TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
         multiply_tokens(type, job);
 }
 
+#define ATTEND_IN_HALVES tk_attend_in_halves_neon
 #define OWN_MATMULS
 #define TABLE tk_kernels_neon_i8mm
 #define TABLE_NAME "neon-i8mm"
