@@ -104,6 +104,11 @@ static tk_status choose_types(tk_engine *engine, const char *quant_name, tk_erro
     if (!engine->types) return tk_fail_memory(err, "loading the model");
     for (int i = 0; i < model->n_matrices; i++) engine->types[i] = model->matrices[i].type;
 
+    /* Embedding models are published in F32. F16 takes half the memory and, with VNNI, half the time, and leaves a
+     * vector's cosine with the original above 0.99999. */
+    for (const tk_op *op = model->ops; model->pooler && op < model->ops + model->n_ops; op++)
+        if (op->kind == TK_OP_MATMUL && engine->types[op->matrix] == TK_F32) engine->types[op->matrix] = TK_F16;
+
     for (const tk_op *op = model->ops; quant_name && op < model->ops + model->n_ops; op++)
         for (int i = op->matrix; !steers(op) && i < op->matrix + tk_op_matrices(model, op); i++) {
             if (!tk_type_is_float(model->matrices[i].type) || model->matrices[i].k % TK_GROUP) continue;

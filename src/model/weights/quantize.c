@@ -33,6 +33,10 @@ static void round_block(const float *restrict in, float scale, float lowest, flo
 
 void tk_quantize_row(tk_type type, const float *in, int k, uint8_t *row)
 {
+    if (type == TK_F16) {
+        for (int i = 0; i < k; i++) memcpy(row + 2 * i, &(uint16_t){tk_f16_from_float(in[i])}, sizeof(uint16_t));
+        return;
+    }
     for (; k > 0; k -= TK_GROUP, in += TK_GROUP, row += tk_type_describe(type).block_bytes) {
         int8_t codes[TK_GROUP];
         if (type == TK_Q8_0) {
