@@ -1,7 +1,8 @@
 """Passages a second: troika against llama.cpp, ONNX Runtime and sentence-transformers, taking turns.
 
-    bench/embeddings.py FOLDER --onnx model.onnx --gguf model-f16.gguf --llama-bench PATH
-    bench/embeddings.py FOLDER --quant q8_0 --onnx model_quantized.onnx --gguf model-q8_0.gguf --llama-bench PATH
+    bench/embeddings.py FOLDER --onnx model.onnx model_quantized.onnx --gguf f16.gguf q8_0.gguf --llama-bench PATH
+
+It compares them twice: with float weights, and with 8-bit ones, which sentence-transformers does not run.
 
 FOLDER is a sentence-transformers model that pools by the mean. Every engine has the same threads and is loaded before
 it is timed. troika is timed through HTTP, with its tokenizing and its reply. The Python peers tokenize too, and get the
@@ -37,11 +38,11 @@ def make_passages(count: int, words: int) -> list[str]:
     return [" ".join(text[start : start + generator.randint(words // 2, words * 3 // 2)]) for start in starts]
 
 
-def start_troika(options: argparse.Namespace) -> tuple[subprocess.Popen[bytes], Embed]:
+def start_troika(options: argparse.Namespace, quant: list[str]) -> tuple[subprocess.Popen[bytes], Embed]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [options.troika, "serve", options.folder, "--port", str(port), "-t", str(options.threads)]
-    command += ["--devices", "cpu", *(["--quant", options.quant] if options.quant else [])]
+    command += ["--devices", "cpu", *quant]
     server = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -88,8 +89,8 @@ def best_batch(make: Callable[[int], Embed], passages: list[str]) -> Embed:
     return max((make(batch) for batch in (1, 8, 32)), key=lambda embed: rate(embed, passages[:32]))
 
 
-def llama_rate(options: argparse.Namespace, tokens: float) -> float:
-    command = [options.llama_bench, "-m", options.gguf, "-embd", "1", "-p", str(round(tokens)), "-n", "0", "-r", "16"]
+def llama_rate(options: argparse.Namespace, gguf: str, tokens: float) -> float:
+    command = [options.llama_bench, "-m", gguf, "-embd", "1", "-p", str(round(tokens)), "-n", "0", "-r", "12"]
     done = subprocess.run([*command, "-t", str(options.threads), "-o", "json"], capture_output=True, check=True)
     return float(statistics.median(json.loads(done.stdout)[0]["samples_ts"]) / tokens)
 
@@ -98,15 +99,13 @@ def lowest_cosine(found: np.ndarray, wanted: np.ndarray) -> float:
     return float((np.sum(found * wanted, 1) / np.linalg.norm(found, axis=1) / np.linalg.norm(wanted, axis=1)).min())
 
 
-def compare(options: argparse.Namespace, troika: Embed) -> None:
-    torch.set_num_threads(options.threads)
-    model = SentenceTransformer(options.folder, device="cpu")
+def compare(options: argparse.Namespace, model: SentenceTransformer, troika: Embed, is_8_bit: bool) -> None:
     passages = make_passages(options.passages, options.words)
     tokens = statistics.mean(map(len, model.tokenizer(passages)["input_ids"]))
     engines = {"troika": troika}
     if options.onnx:
-        engines["ONNX Runtime"] = best_batch(open_onnx(options.onnx, options.threads, model), passages)
-    if not options.quant:
+        engines["ONNX Runtime"] = best_batch(open_onnx(options.onnx[is_8_bit], options.threads, model), passages)
+    if not is_8_bit:
         engines["sentence-transformers"] = best_batch(lambda n: lambda x: model.encode(x, batch_size=n), passages)
     wanted = model.encode(passages[:16])
     cosines = {name: f"{lowest_cosine(embed(passages[:16]), wanted):.6f}" for name, embed in engines.items()}
@@ -116,7 +115,8 @@ def compare(options: argparse.Namespace, troika: Embed) -> None:
         for name, embed in engines.items():
             rates.setdefault(name, []).append(rate(embed, passages))
         if options.gguf:
-            rates.setdefault("llama.cpp", []).append(llama_rate(options, tokens))
+            rates.setdefault("llama.cpp", []).append(llama_rate(options, options.gguf[is_8_bit], tokens))
+    print(f"\n{'8-bit' if is_8_bit else 'float'} weights")
     print(f"measured: {len(passages)} passages of {tokens:.0f} tokens on average, {options.threads} threads")
     print(f"{'engine':<22}{'passages/s':>11}{'range':>12}{'troika is':>11}{'lowest cosine':>15}")
     for name, samples in rates.items():
@@ -129,21 +129,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--troika", default=ROOT / "build/troika")
-    parser.add_argument("--quant", help="for troika; leaves out sentence-transformers, which runs floats")
-    parser.add_argument("--onnx", help="the same model for ONNX Runtime")
-    parser.add_argument("--gguf", help="the same model for llama.cpp")
+    parser.add_argument("--onnx", nargs=2, metavar=("FLOAT", "INT8"), help="the same model for ONNX Runtime")
+    parser.add_argument("--gguf", nargs=2, metavar=("F16", "Q8_0"), help="the same model for llama.cpp")
     parser.add_argument("--llama-bench", default="llama-bench")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--passages", type=int, default=64)
     parser.add_argument("--words", type=int, default=80, help="in a passage, on average")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    server, troika = start_troika(options)
-    try:
-        compare(options, troika)
-    finally:
-        server.terminate()
-        server.wait()
+    torch.set_num_threads(options.threads)
+    model = SentenceTransformer(options.folder, device="cpu")
+    for quant in [], ["--quant", "q8_0"]:
+        server, troika = start_troika(options, quant)
+        try:
+            compare(options, model, troika, bool(quant))
+        finally:
+            server.terminate()
+            server.wait()
 
 
 if __name__ == "__main__":
