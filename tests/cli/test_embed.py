@@ -175,6 +175,13 @@ class Routes(EmbeddingTest):
         for name, value in {"dimensions": 17, "encoding_format": "int8"}.items():
             self.assertEqual(self.post("/v1/embeddings", input="a", **{name: value}).json()["error"]["param"], name)
 
+    def test_another_tokenizers_ids_from_openais_client_are_refused(self):
+        def send(ids):
+            return self.server.request("/v1/embeddings", {"model": "bert", "input": [ids]}, {"X-Stainless-Lang": "js"})
+
+        self.refused(send([9, 10]), 400, "invalid_value", "check_embedding_ctx_length=False", "input")
+        self.assertEqual((send([2, 9, 3]).status, len(self.openai(input=[9, 10]))), (200, 1))
+
     def test_ollama(self):
         reply = self.post("/api/embed", input=TEXTS)
         self.near(reply.json()["embeddings"], map(unit, VECTORS))

@@ -87,6 +87,8 @@ def test_the_official_clients(serve):
         assert np.allclose([item.embedding for item in client.embeddings.create(model="any", input=texts).data], wanted)
         with pytest.raises(openai.BadRequestError, match="context length of 256"):
             client.embeddings.create(model="any", input=LICENSE)
+        with pytest.raises(openai.BadRequestError, match="another tokenizer"):
+            client.embeddings.create(model="any", input=[[9906, 1917]])
     with ollama.Client(server.url, trust_env=False) as client:
         assert np.allclose(client.embed("any", texts).embeddings, wanted)
         assert np.allclose(client.embeddings("any", texts[0]).embedding, wanted[0])

@@ -45,6 +45,9 @@ tk_status tk_embed_add_text(tk_embed_batch *batch, tk_embed_text text, tk_error 
 tk_status tk_embed_add_tokens(tk_embed_batch *batch, const int32_t *tokens, size_t n_tokens, tk_error *err);
 tk_status tk_embed_add_pair(tk_embed_batch *batch, tk_embed_text query, tk_embed_text document, tk_error *err);
 
+/* Whether the ids start or end with a token that the model puts around a text, or it has none. */
+bool tk_embedder_has_marks(const tk_embedder *embedder, const int32_t *tokens, size_t n_tokens);
+
 /* Gives `width` floats for each input, as the model defines them. `progress` hears of the inputs done before each pass,
  * and may cancel. */
 tk_status tk_embed_run(const tk_embed_batch *batch, const tk_progress *progress, float *out, tk_error *err);

@@ -27,6 +27,12 @@ static int32_t opener(const tk_embedder *embedder)
     return tk_tokenizer_adds_bos(embedder->tokenizer) ? tk_tokenizer_bos(embedder->tokenizer) : -1;
 }
 
+bool tk_embedder_has_marks(const tk_embedder *embedder, const int32_t *tokens, size_t n_tokens)
+{
+    if (opener(embedder) < 0 && embedder->closer < 0) return true;
+    return n_tokens && (tokens[0] == opener(embedder) || tokens[n_tokens - 1] == embedder->closer);
+}
+
 static tk_status encode(const tk_embedder *embedder, tk_embed_text text, tk_tokens *out, tk_error *err)
 {
     tk_byte_range all = {0, TK_MIN(text.size, MAX_TEXT_BYTES)};

@@ -68,6 +68,12 @@ static void add_ids(job *j, const char *field, const json_t *list)
             tk_field_refuse(&j->body, field, "must have only token ids in a list of them");
         ids[i] = (int32_t)json_integer_value(id);
     }
+    /* LangChain sends the ids of OpenAI's tokenizer through OpenAI's client, and they would embed as other words. */
+    if (ids && tk_exchange_header(j->exchange, "X-Stainless-Lang") &&
+        !tk_embedder_has_marks(j->batch.embedder, ids, count))
+        tk_field_refuse(&j->body, field,
+                        "has token ids without this model's start or end token, so they seem to be another "
+                        "tokenizer's: send text (in LangChain, set check_embedding_ctx_length=False)");
     tk_error err;
     if (!tk_faulted(j->body.fault)) check(j, tk_embed_add_tokens(&j->batch, ids, count, &err), &err, field);
     tk_free(ids);
