@@ -86,7 +86,9 @@ def rate(embed: Embed, passages: list[str]) -> float:
 
 def best_batch(make: Callable[[int], Embed], passages: list[str]) -> Embed:
     make(8)(passages[:8])
-    return max((make(batch) for batch in (1, 8, 32)), key=lambda embed: rate(embed, passages[:32]))
+    return max(
+        (make(batch) for batch in (1, 8, 32)), key=lambda embed: max(rate(embed, passages[:32]) for _ in range(2))
+    )
 
 
 def llama_rate(options: argparse.Namespace, gguf: str, tokens: float) -> float:
@@ -131,6 +133,7 @@ def main() -> None:
     parser.add_argument("--troika", default=ROOT / "build/troika")
     parser.add_argument("--onnx", nargs=2, metavar=("FLOAT", "INT8"), help="the same model for ONNX Runtime")
     parser.add_argument("--gguf", nargs=2, metavar=("F16", "Q8_0"), help="the same model for llama.cpp")
+    parser.add_argument("--only-8-bit", action="store_true")
     parser.add_argument("--llama-bench", default="llama-bench")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--passages", type=int, default=64)
@@ -139,7 +142,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     model = SentenceTransformer(options.folder, device="cpu")
-    for quant in [], ["--quant", "q8_0"]:
+    for quant in [[], ["--quant", "q8_0"]][options.only_8_bit :]:
         server, troika = start_troika(options, quant)
         try:
             compare(options, model, troika, bool(quant))

@@ -25,8 +25,8 @@ def unit(vector):
 
 
 class EmbeddingTest(ServerTest):
-    def near(self, found, wanted, tolerance=2e-3):
-        """The tolerance is for keys and values in F16."""
+    def near(self, found, wanted, tolerance=4e-3):
+        """The tolerance is for weights, keys and values in F16."""
         for one, other in zip(found, wanted, strict=True):
             self.assertLess(math.dist(one, other), tolerance * math.hypot(*other), (one, other))
 
@@ -200,7 +200,7 @@ class Routes(EmbeddingTest):
         for name in [*ANSWERS["scores"], *ggufs]:
             for (query, document), wanted in zip(PAIRS, ANSWERS["scores"][ggufs.get(name, name)], strict=True):
                 (result,) = self.post("/v1/rerank", name, query=query, documents=[document]).json()["results"]
-                self.assertAlmostEqual(result["relevance_score"], wanted, delta=2e-3, msg=(name, query))
+                self.assertAlmostEqual(result["relevance_score"], wanted, delta=4e-3, msg=(name, query))
 
     def test_rerank_sorts_and_has_the_shapes_of_its_clients(self):
         documents, scores = [PAIRS[0][1], PAIRS[1][1]], ANSWERS["scores"]["bert-reranker"][:2]

@@ -19,6 +19,7 @@ typedef struct {
     float cap; /* of a soft cap on the matmul's result, or 0 */
     tk_range columns;
     int n_units;
+    bool has_gelu; /* on the matmul's result */
 } target;
 
 /* A unit is TK_COLUMN_STEP columns of one block of rows. Units run through every target before the next block. */
@@ -90,8 +91,11 @@ static void multiply(const matmul_job *job, const tile *t, const tk_op *op, cons
         .out_stride = (size_t)stride,
         .next = next,
     });
-    for (int row = 0; op->vector && !job->copy && row < t->n_rows; row++)
-        cpu->kernels->add(out + row * stride, out + row * stride, op->vector + t->first_column, columns_in(t));
+}
+
+static const float *bias_of(const matmul_job *job, const tile *t, const tk_op *op)
+{
+    return op && op->vector && !job->copy ? op->vector + t->first_column : NULL;
 }
 
 static void run_tile(const matmul_job *job, const tile *t, float *scratch)
@@ -104,14 +108,19 @@ static void run_tile(const matmul_job *job, const tile *t, float *scratch)
     multiply(job, t, to->matmul, to->second ? panel_at(job, to->second, t->first_column) : following, first);
     if (to->second) multiply(job, t, to->second, following, second);
 
+    const float *bias = bias_of(job, t, to->matmul), *second_bias = bias_of(job, t, to->second);
     const tk_slot slot = (to->combine ? to->combine : to->matmul)->out;
     const size_t slot_stride =
         slot == TK_SLOT_LOGITS ? (size_t)cpu->model->n_vocab : cpu->host->slots[job->copy][slot].stride;
     for (int row = 0; row < t->n_rows; row++, first += stride, second += stride) {
         float *out = tk_cpu_row_of_copy(cpu, job->copy, slot, job->rows.begin + t->first_row + row) + t->first_column;
         if (row + TK_CPU_ROWS_AHEAD < t->n_rows) tk_cpu_prefetch(out + TK_CPU_ROWS_AHEAD * slot_stride, n);
+        if (bias) cpu->kernels->add(first, first, bias, n);
+        if (second_bias) cpu->kernels->add(second, second, second_bias, n);
         if (to->cap > 0) tk_soft_cap(cpu->kernels, first, n, to->cap);
-        if (!to->combine)
+        if (to->has_gelu)
+            cpu->kernels->gelu(out, first, n);
+        else if (!to->combine)
             memcpy(out, first, (size_t)n * sizeof *out);
         else if (to->second)
             tk_cpu_combine(cpu, to->combine, out, first, second, n);
@@ -155,6 +164,8 @@ static int add_target(matmul_job *job, const tk_work *work, int n_whole)
     target *to = &job->targets[job->n_targets++];
     *to = (target){.matmul = op, .columns = work->n, .n_units = TK_CEIL_DIV(tk_range_size(work->n), TK_COLUMN_STEP)};
     job->units_in_block += to->n_units;
+    to->has_gelu = n_whole > 1 && op[1].kind == TK_OP_GELU && op[1].in == op->out && op[1].out == op->out;
+    if (to->has_gelu) return 2;
     if (n_whole > 2 && shares_input(cpu, op + 1, op) && tk_cpu_combines(op + 2) && op[2].in == op->out &&
         op[2].other == op[1].out) {
         to->second = op + 1;
