@@ -13,6 +13,7 @@ from selenium.webdriver.support.select import Select
 from serving import LONG_CONTEXT, TOOL_TEMPLATE, Script, wait_for
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"><b>bold</b>"
+VISION = MODELS.parent / "vision"
 PIECES = ["<think>", MARKUP + "?", "</think>", MARKUP, "\nZürich €"]
 
 
@@ -71,6 +72,9 @@ class Page:
         self.one("#input").send_keys(text, Keys.ENTER)
         return self.figures()
 
+    def prompt_tokens(self, text):
+        return int(re.search(r"(\d+) prompt tokens", " ".join(self.ask(text)))[1])
+
     def set(self, **fields):
         self.one("#open-settings").click()
         for name, value in fields.items():
@@ -109,6 +113,7 @@ def saying(text):
 def test_a_chat_shows_text_as_text_with_its_figures(open_page, browser):
     page = open_page("-c", 512)
     assert page.text("#about") == "scripted has 512 tokens of context."
+    assert not page.one("#attach").is_displayed()
     speed, tokens, first, cached, model = page.ask(MARKUP)
     page.shows(".answer", MARKUP + "\nZürich €")
     assert page.text(".question p") == page.text("#chats .open") == MARKUP
@@ -226,6 +231,18 @@ def test_the_picker_has_the_chat_models(browser, serve, tmp_path):
     Select(page.one("#model")).select_by_value("llama")
     assert page.ask("A")[-1] == "llama"
     assert [model["name"] for model in page.server.json("/api/ps")["models"]] == ["llama:latest"]
+
+
+def test_a_model_that_sees_is_sent_images(browser, serve, tmp_path):
+    page = Page(browser, serve(VISION / "gemma3", "-n", 2))
+    without = page.prompt_tokens("A")
+    page.one("#new").click()
+    (tmp_path / "broken.png").write_text("no picture")
+    page.one("#files").send_keys(f"{tmp_path / 'broken.png'}\n{VISION / 'wide.png'}")
+    wait_for(lambda: page.all("#attached img"), "the image")
+    assert (page.one("#attach").is_displayed(), "broken.png is not an image" in page.text("#notice")) == (True, True)
+    assert page.prompt_tokens("A") > without
+    assert (len(page.all(".question img")), page.all("#attached img"), page.text(".error")) == (1, [], "")
 
 
 def test_it_fits_a_phone(page, upstream, browser):
