@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "device/cpu/cpu.h"
 #include "engine/internal.h"
 #include "model/tower/tower.h"
 
@@ -408,6 +409,10 @@ tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_opt
     tk_engine *engine;
     TK_TRY(tk_engine_create(model_file, &predicting, &engine, err));
     *size_bytes = tk_engine_committed_bytes(engine);
+    const tk_machine *machine = options->machine;
+    const tk_setup setup = {.model = engine->model, .types = engine->types, .max_rows = engine->info.micro_batch};
+    if (machine && machine->kernels)
+        *size_bytes += tk_cpu_memory_needed(machine->kernels, machine->cores[0].threads, &setup);
     tk_engine_destroy(engine);
     return TK_OK;
 }

@@ -65,8 +65,8 @@ tk_status tk_engine_check_options(const tk_engine_options *options, tk_error *er
 /* The devices that the options ask for. */
 tk_status tk_engine_describe_machine(const tk_engine_options *options, tk_machine *out, tk_error *err);
 
-/* What the model would reserve in the ledger, without the devices' scratch memory or their optional copies of weights.
- * It reads no weights. */
+/* What the model would reserve in the ledger, without accelerators' scratch memory or their optional copies of weights.
+ * The CPU's scratch memory counts if the options have the machine. It reads no weights. */
 tk_status tk_engine_measure(const tk_model_file *model_file, const tk_engine_options *options, size_t *size_bytes,
                             tk_error *err);
 

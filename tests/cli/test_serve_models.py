@@ -88,6 +88,12 @@ class MakingRoom(ModelsTest):
             self.assertEqual(loaded(server), ["gemma3", "qwen3"], options)
             self.assertEqual(server.metric("model_evictions_total"), 2)
 
+    def test_an_idle_model_makes_way_before_a_new_one_is_given_less(self):
+        sizes = self.sizes("llama", "qwen3")
+        server = self.serve_all(options=("--memory", sum(sizes.values()) - 4096))
+        self.use(server, "llama", "qwen3")
+        self.assertEqual([model["size"] for model in server.json("/api/ps")["models"]], [sizes["qwen3"]])
+
     def start_endless(self, server, name):
         connection = server.send("/completion", ENDLESS | {"model": name, "stream": True})
         self.addCleanup(connection.close)

@@ -36,10 +36,15 @@ static size_t lay_out(tk_cpu *cpu, const tk_setup *setup)
     return all.used_bytes;
 }
 
+size_t tk_cpu_memory_needed(const tk_kernels *kernels, int n_threads, const tk_setup *setup)
+{
+    return lay_out(&(tk_cpu){.kernels = kernels, .n_threads = n_threads}, setup);
+}
+
 static size_t memory_needed(const tk_device *device, const tk_setup *setup)
 {
     const tk_cpu *cpu = (const tk_cpu *)device;
-    return lay_out(&(tk_cpu){.kernels = cpu->kernels, .n_threads = cpu->n_threads}, setup);
+    return tk_cpu_memory_needed(cpu->kernels, cpu->n_threads, setup);
 }
 
 static tk_status prepare(tk_device *device, const tk_host *host, tk_error *err)

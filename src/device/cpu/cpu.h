@@ -13,6 +13,9 @@ tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err);
 tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *kernels, bool own_thread,
                         tk_device **out, tk_error *err);
 
+/* The scratch memory that such a device would take for a model. */
+size_t tk_cpu_memory_needed(const tk_kernels *kernels, int n_threads, const tk_setup *setup);
+
 /* Lets it convert for these TK_MAX_DEVICES, by their `convert` methods. The array outlives it. */
 void tk_cpu_serve(tk_device *cpu, tk_device *const *devices);
 
