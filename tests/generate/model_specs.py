@@ -297,6 +297,7 @@ SPECS = {
             mamba_expand=2,
             attention_multiplier=0.3,
             residual_multiplier=0.263,
+            logits_scaling=0.8,
             tie_word_embeddings=True,
         ),
         {"position_embedding_type": "nope"},

@@ -1,7 +1,6 @@
 """troika's log-probabilities against llama.cpp's, on the same GGUFs."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -52,7 +51,11 @@ def test_float_weights(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name, spec in model_specs.SPECS.items() if spec.converted])
 def test_the_converters_file(name, tmp_path):
     """llama.cpp rounds its matmuls' inputs to F16, and so may choose other experts at a near tie."""
-    ours, theirs = both_results(shutil.copy(models.FOLDER / f"{name}.gguf", tmp_path / "model.gguf"))
+    # It also rounds the ramp of gpt-oss's YaRN whatever the file says, so the copy asks for that.
+    flag = b"rope.scaling.yarn_truncate\x07\0\0\0"
+    data = (models.FOLDER / f"{name}.gguf").read_bytes()
+    (tmp_path / "model.gguf").write_bytes(data.replace(flag + b"\0", flag + b"\1"))
+    ours, theirs = both_results(tmp_path / "model.gguf")
     errors = np.abs(ours - theirs).max(axis=1)
     print(f"median error {np.median(errors):.1e}, largest {errors.max():.1e}")
     assert np.quantile(errors, 0.9) < (2e-2 if "mxfp4" in name else 2e-3)
