@@ -42,13 +42,15 @@ endfunction()
 # left to the driver, which alone knows the specialisation constants.
 function(troika_compile_shaders path)
   troika_read_stored_shaders(text)
-  foreach(shader gemv gemv:SUBGROUPS gemv:INTEGER gemm_float gemm_integer quantize halve norm norm:SUBGROUPS combine move
-                 rope kv_write kv_write_q8 attention merge route sort mix convolve delta_inputs delta delta:SUBGROUPS)
-    string(REPLACE ":" ";-D" words ${shader})
-    list(POP_FRONT words stem)
+  foreach(shader gemv gemv:SUBGROUPS gemv:INTEGER gemm_float gemm_integer quantize halve norm norm:SUBGROUPS combine
+                 move rope kv_write kv_write_q8 attention merge route sort mix convolve delta_inputs delta
+                 delta:SUBGROUPS)
+    string(REPLACE ":" ";-D" options ${shader})
+    list(POP_FRONT options stem)
     string(REPLACE ":" "_" name ${shader})
     string(TOLOWER ${name} name)
-    execute_process(COMMAND ${TROIKA_GLSLC} --target-env=vulkan1.2 -mfmt=c -o - ${words} ${vulkan_folder}/shaders/${stem}.comp
+    execute_process(COMMAND ${TROIKA_GLSLC} --target-env=vulkan1.2 -mfmt=c -o - ${options}
+                            ${vulkan_folder}/shaders/${stem}.comp
                     RESULT_VARIABLE status OUTPUT_VARIABLE words ERROR_VARIABLE errors)
     if(NOT status EQUAL 0)
       message(FATAL_ERROR "${TROIKA_GLSLC} failed on ${name}: ${status}\n${errors}")

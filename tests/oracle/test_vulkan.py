@@ -31,8 +31,21 @@ def run(*command):
 @pytest.mark.parametrize("without", ["", "matrices", "matrices,integer-dot,subgroups"])
 def test_every_shader_with_every_type(without, monkeypatch):
     monkeypatch.setenv("TROIKA_VULKAN_WITHOUT", without)
-    lines = run(PROBE, "check", "100", "all", "1x64", "4x128", "3x20", "8x256").stdout.splitlines()
-    assert len(lines) >= 21
+    lines = run(
+        PROBE,
+        "check",
+        "100",
+        "all",
+        "1x64",
+        "4x128",
+        "3x20",
+        "8x256",
+        "2x512",
+        "4x72:q8_0",
+        "experts:all",
+        "recurrent:128x128",
+    ).stdout.splitlines()
+    assert len(lines) >= 57
 
 
 @pytest.mark.parametrize("without", ["", "sharing"])

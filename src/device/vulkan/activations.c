@@ -71,7 +71,8 @@ static void note_work(tk_vk_runner *r, needs *all, const tk_work *work)
     if (work->kind == TK_WORK_REDUCE) {
         for (int copy = 0; copy <= work->partial; copy++) note_read(r, all, copy, op->out, work->m, op->out_width);
     } else {
-        const tk_range rows = op->kind == TK_OP_SELECT ? (tk_range){0, work->batch->n_rows} : written;
+        const bool reads_all = op->kind == TK_OP_SELECT || op->kind == TK_OP_JOIN || op->kind == TK_OP_AVERAGE;
+        const tk_range rows = reads_all ? (tk_range){0, work->batch->n_rows} : written;
         note_read(r, all, 0, op->in, rows, op->in_width);
         note_read(r, all, 0, op->other, rows, op->other_width);
         for (tk_slot slot = 0; slot < TK_SLOT_COUNT; slot++)

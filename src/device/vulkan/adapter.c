@@ -116,7 +116,7 @@ static void keep_if(tk_vk_adapter *a, unsigned ability, bool holds)
     if (!holds) a->abilities &= ~ability;
 }
 
-/* The largest product of halves into floats of which the smallest tile has one for each subgroup (fragments.glsl). */
+/* The largest product of halves into floats that suits fragments.glsl. */
 static bool choose_fragment(const tk_vk_api *vk, tk_vk_adapter *a)
 {
     list_fragments *list =
@@ -128,7 +128,7 @@ static bool choose_fragment(const tk_vk_api *vk, tk_vk_adapter *a)
     for (const matrix_fragment *f = all; f < all + count; f++) {
         if (f->a != HALF || f->b != HALF || f->c != FLOAT || f->result != FLOAT || f->scope != SUBGROUP_SCOPE) continue;
         if ((f->m != 8 && f->m != 16) || (f->n != 8 && f->n != 16) || (f->k != 8 && f->k != 16)) continue;
-        if (16 / f->m * (64 / f->n) * a->subgroup_size < TK_VK_THREADS) continue;
+        if (16 / f->m * (64 / f->n) * a->subgroup_size < TK_VK_THREADS || a->subgroup_size > 2 * f->n) continue;
         if (f->m * f->n * f->k <= a->fragment_m * a->fragment_n * a->fragment_k) continue;
         a->fragment_m = f->m;
         a->fragment_n = f->n;
@@ -173,7 +173,7 @@ static void survey_arithmetic(const tk_vk_api *vk, tk_vk_adapter *a, const featu
             f->dot.shaderIntegerDotProduct && (dot.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software));
     keep_if(a, TK_VK_MATRICES,
             a->abilities & TK_VK_SUBGROUPS && f->matrices.is_supported && f->v12.shaderFloat16 &&
-                f->v12.vulkanMemoryModel && a->subgroup_size >= 8 && a->subgroup_size <= 64 &&
+                f->v12.vulkanMemoryModel &&
                 has_fast_matrices(a, v12.driverID, sizes.minSubgroupSize,
                                   dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated) &&
                 choose_fragment(vk, a));

@@ -5,11 +5,12 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/half.h"
 #include "base/memory.h"
 #include "base/util.h"
 #include "file/store/file.h"
 #include "file/store/home.h"
-#include "kernel/layout.h"
+#include "kernel/codebook/fields.h"
 
 #define MOST_CACHE_BYTES (256 * TK_MIB)
 
@@ -52,9 +53,14 @@ struct tk_vk_pipelines {
     size_t stored_bytes;
 };
 
+static uint32_t decoder_of(tk_type type)
+{
+    return tk_type_has_codebook(type) ? TK_VK_CODEBOOK : decoders[type];
+}
+
 bool tk_vk_decodes(tk_type type)
 {
-    return decoders[type];
+    return decoder_of(type);
 }
 
 /* One file for each GPU, replaced when its driver or the shaders change. */
@@ -170,11 +176,11 @@ VkPipelineLayout tk_vk_pipelines_layout(const tk_vk_pipelines *pipelines)
 static VkResult compile(const tk_vk_pipelines *p, tk_vk_variant variant, VkShaderModule module, VkPipeline *out)
 {
     const tk_vk_adapter *adapter = &p->gpu->adapter;
-    const uint32_t constants[TK_VK_CONSTANT_COUNT] = {
+    uint32_t constants[TK_VK_CONSTANT_COUNT] = {
         [TK_VK_SUBGROUP] = adapter->subgroup_size,
         [TK_VK_ROWS] = (uint32_t)variant.rows,
         [TK_VK_HEAD_DIM] = (uint32_t)variant.head_dim,
-        [TK_VK_DECODER] = decoders[variant.type],
+        [TK_VK_DECODER] = decoder_of(variant.type),
         [TK_VK_BLOCK_INPUTS] = (uint32_t)tk_type_describe(variant.type).block_inputs,
         [TK_VK_BLOCK_BYTES] = (uint32_t)tk_type_describe(variant.type).block_bytes,
         [TK_VK_BLOCK_HEAD_BYTES] = (uint32_t)tk_head_bytes(variant.type),
@@ -183,7 +189,12 @@ static VkResult compile(const tk_vk_pipelines *p, tk_vk_variant variant, VkShade
         [TK_VK_FRAGMENT_N] = adapter->fragment_n,
         [TK_VK_FRAGMENT_K] = adapter->fragment_k,
         [TK_VK_FLUSHES_HALVES] = (uint32_t)variant.flushes_halves,
+        [TK_VK_SUB_BLOCK] = (uint32_t)tk_layout_of(variant.type).sub_block,
+        [TK_VK_UNIT] = tk_float_bits(tk_codebook_unit(variant.type)),
     };
+    const tk_codebook_fields fields = tk_fields_of(variant.type);
+    _Static_assert(sizeof fields == (TK_VK_CONSTANT_COUNT - TK_VK_ENTRIES_IN_RUN) * sizeof *constants, "one for each");
+    memcpy(constants + TK_VK_ENTRIES_IN_RUN, &fields, sizeof fields);
     VkSpecializationMapEntry entries[TK_VK_CONSTANT_COUNT];
     for (uint32_t i = 0; i < TK_VK_CONSTANT_COUNT; i++)
         entries[i] = (VkSpecializationMapEntry){i, i * sizeof *constants, sizeof *constants};

@@ -32,19 +32,25 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
     case TK_OP_CLAMPED_SWIGLU:
     case TK_OP_SIGMOID_GATE:
     case TK_OP_GELU:
+    case TK_OP_GELU_TANH:
+    case TK_OP_CLAMP:
+    case TK_OP_ADD_GIVEN:
     case TK_OP_ADD:
     case TK_OP_SCALE:
     case TK_OP_SOFT_CAP:
     case TK_OP_SELECT:
     case TK_OP_ROUTE:
     case TK_OP_CONVOLVE: return true;
-    case TK_OP_NORM: return op->norm_width % 4 == 0;
+    case TK_OP_NORM: return op->norm_width % 4 == 0 && op->vector_floats <= op->norm_width;
     case TK_OP_MATMUL:
     case TK_OP_EXPERT_MATMUL: return knows_matrices(setup, op);
     case TK_OP_KV_WRITE:
     case TK_OP_ATTENTION:
     case TK_OP_EVEN_HEADS:
     case TK_OP_ODD_HEADS: return model->layers[op->layer].head_dim % 4 == 0;
+    case TK_OP_APPEND:
+    case TK_OP_JOIN:
+    case TK_OP_AVERAGE: return op->in_width % 4 == 0;
     case TK_OP_LAYER_NORM:
     case TK_OP_LAYER_PART:
     case TK_OP_MIX: return op->out_width % 4 == 0;

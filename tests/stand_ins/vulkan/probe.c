@@ -3,7 +3,8 @@
  *   vulkan_probe check MOST_ROWS SUBJECT...  compares shaders with the reference kernels, and prints each subject's
  *                                            error. One is a weight type, `all` of them, experts:TYPE, GROUPxHEAD_DIM
  *                                            or GROUPxHEAD_DIM:q8_0 for a layer, or recurrent:KEY_DIMxVALUE_DIM
- *   vulkan_probe compile MOST_ROWS SUBJECT...  the same on a driver that computes nothing; prints the shaders compiled
+ *   vulkan_probe compile MOST_ROWS SUBJECT...  the same with ever fewer abilities, on a driver that computes nothing;
+ *                                            prints the shaders compiled
  *   vulkan_probe parts MOST_ROWS SUBJECT...    the same as `check`, with so little in a submission that operations are
  * cut vulkan_probe deep ROWS DEPTH             submits one attention of Llama3-8B's shape vulkan_probe alone MODEL
  * CACHE_TYPE      runs a prompt and then a token under only:gpu, with the stand-in loader; prints the difference from
@@ -117,7 +118,12 @@ static tk_status check(const char *mode, int most_rows, char **subjects, tk_erro
     tk_vk_runner_options options;
     tk_status status = open_gpu(&options, err);
     if (strcmp(mode, "parts") == 0) options.part_multiply_adds = 5e4;
-    while (status == TK_OK && *subjects) status = check_subject(&options, is_computing, most_rows, *subjects++, err);
+    static const unsigned dropped[] = {0, TK_VK_MATRICES, TK_VK_INTEGER_DOT, TK_VK_SUBGROUPS};
+    for (size_t i = 0; status == TK_OK && i < (is_computing ? 1 : TK_COUNT(dropped)); i++) {
+        options.sharing->gpu.adapter.abilities &= ~dropped[i];
+        for (char **subject = subjects; status == TK_OK && *subject; subject++)
+            status = check_subject(&options, is_computing, most_rows, *subject, err);
+    }
     if (status == TK_OK && !is_computing) print_variants(options.pipelines);
     close_gpu(&options);
     return status;

@@ -74,7 +74,7 @@ static tk_status try_experts(const tk_vk_runner_options *options, tk_type type, 
 tk_status tk_vk_check_experts(const tk_vk_runner_options *options, tk_type type, tk_experts experts, double *error,
                               tk_error *err)
 {
-    static const int tokens[] = {1, 5, 41};
+    static const int tokens[] = {41, 5, 1};
     experts.count = 11;
     experts.n_chosen = 3;
     *error = 0;

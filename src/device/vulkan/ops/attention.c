@@ -6,7 +6,7 @@ enum {
     QUERY_FLOATS = 4096,     /* of a tile, in shared memory */
     ENOUGH_WORKGROUPS = 256, /* with fewer, as in decoding, the pages are shared out too */
     MOST_SPLITS = 64,
-    WIDEST_TILES_HEAD = 256, /* with cooperative matrices; longer heads take half the rows */
+    ROOMY_BYTES = 48 * 1024, /* of shared memory, in which cooperative matrices take twice the queries */
 };
 
 /* Steps through the spans that have tokens of the work. */
@@ -92,12 +92,14 @@ static tk_vk_variant variant_for(const tk_vk_runner *r, const tk_layer *layer, i
 {
     const int group = layer->n_heads / layer->n_kv_heads, narrow = group <= 4 ? 4 : 8, dim = layer->head_dim;
     const bool is_wide = n_tokens * group > 2 * narrow, is_q8_0 = r->model->kv.is_q8_0;
-    if (is_wide && r->gpu->adapter.abilities & TK_VK_MATRICES && !is_q8_0 && dim % TK_PANEL_COLUMNS == 0)
-        return (tk_vk_variant){TK_VK_ATTENTION_MATRIX, TK_F16, dim > WIDEST_TILES_HEAD ? WIDEST_TILE / 2 : WIDEST_TILE,
-                               .head_dim = dim};
+    const tk_vk_adapter *adapter = &r->gpu->adapter;
+    const bool has_matrices = is_wide && adapter->abilities & TK_VK_MATRICES;
+    const bool is_roomy = has_matrices && adapter->properties.limits.maxComputeSharedMemorySize >= ROOMY_BYTES;
     int rows = is_wide ? WIDEST_TILE : narrow;
-    while (rows * dim > QUERY_FLOATS) rows /= 2;
-    return (tk_vk_variant){TK_VK_ATTENTION, is_q8_0 ? TK_Q8_0 : TK_F16, rows, .head_dim = dim};
+    while (rows * dim > QUERY_FLOATS * (is_roomy ? 2 : 1)) rows /= 2;
+    if (has_matrices) rows = TK_MAX(rows, WIDEST_TILE / 2); /* which fits, since their queries are halves */
+    return (tk_vk_variant){has_matrices ? TK_VK_ATTENTION_MATRIX : TK_VK_ATTENTION, is_q8_0 ? TK_Q8_0 : TK_F16, rows,
+                           .head_dim = dim};
 }
 
 static int count_tiles(const tk_vk_runner *r, const tk_layer *layer, int n_tokens)

@@ -49,8 +49,10 @@ static tk_vk_variant variant_for(const tk_vk_runner *r, const tk_work *work, tk_
     }
     const bool has_matrices = abilities & TK_VK_MATRICES && type != TK_F32;
     variant.shader = has_matrices ? TK_VK_GEMM_MATRIX : is_integer ? TK_VK_GEMM_INTEGER : TK_VK_GEMM_FLOAT;
-    variant.rows =
-        TK_MIN(power_of_two_from(m), has_matrices && !work->by_expert ? adapter->tall_rows : adapter->tile_rows);
+    /* Decoding a codebook with two scales for each group leaves too few registers for a tall tile. */
+    const bool is_intricate = tk_type_has_codebook(type) && tk_layout_of(type).sub_block < TK_GROUP;
+    const bool may_be_tall = has_matrices && !work->by_expert && !is_intricate;
+    variant.rows = TK_MIN(power_of_two_from(m), may_be_tall ? adapter->tall_rows : adapter->tile_rows);
     while (variant.rows > SHORTEST_TILE && !work->by_expert &&
            TK_CEIL_DIV(m, variant.rows) * TK_CEIL_DIV(tk_range_size(work->n), tile_columns(variant)) <
                r->options.least_workgroups)

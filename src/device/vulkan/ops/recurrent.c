@@ -1,4 +1,5 @@
 /* Records recurrent layers, with a dispatch or two for each span. */
+#include <assert.h>
 #include <string.h>
 
 #include "device/vulkan/internal.h"
@@ -18,6 +19,7 @@ size_t tk_vk_convolved_bytes(const tk_model *model, int n_rows)
 /* A job reads and writes a block once, so one that is not shared is worked on in staging memory. */
 static void locate_block(tk_vk_runner *r, const tk_span *span, int index, tk_vk_address out[2])
 {
+    assert(!span->midway);
     const size_t size_bytes = span->after->layout.block_bytes;
     const float *before = span->before ? tk_recurrent_block(span->before, index) : NULL;
     float *after = tk_recurrent_block(span->after, index);

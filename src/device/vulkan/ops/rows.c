@@ -1,4 +1,6 @@
 /* Records the operations that go along rows. */
+#include <string.h>
+
 #include "device/vulkan/internal.h"
 
 uint32_t tk_vk_combination_of(const tk_op *op)
@@ -45,6 +47,22 @@ static void combine(tk_vk_runner *r, const tk_op *op, tk_range m)
     switch (op->kind) {
     case TK_OP_SCALE: rows.scale = op->scale; break;
     case TK_OP_GELU: rows.combination = TK_VK_GELU; break;
+    case TK_OP_GELU_TANH: rows.combination = TK_VK_GELU_TANH; break;
+    case TK_OP_CLAMP:
+        if (!op->vector) break;
+        rows.combination = TK_VK_CLAMP;
+        rows.low = op->vector[0];
+        rows.high = op->vector[1];
+        break;
+    case TK_OP_APPEND:
+        rows.outputs += sizeof(float) * (size_t)op->in_width;
+        rows.width = (uint32_t)TK_CEIL_DIV(op->other_width, 4);
+        break;
+    case TK_OP_JOIN:
+        rows.run = (uint32_t)op->in_width / 4;
+        rows.run_stride = rows.input_stride;
+        rows.input_stride *= (uint32_t)r->model->rows_in_output;
+        break;
     case TK_OP_SOFT_CAP:
         rows.combination = TK_VK_SOFT_CAP;
         rows.scale = op->cap;
@@ -74,20 +92,31 @@ static void add_partial_results(tk_vk_runner *r, const tk_op *op, const tk_work 
     }
 }
 
-/* The table may still be in the file, so the host looks its rows up. A picture's rows have no token, and take the
- * first. */
-static void add_embeddings(tk_vk_runner *r, const tk_op *op, const tk_work *work)
+/* The row that is added to a span's token `index`. An image's tokens take a table's first row. */
+static tk_status look_up(const tk_vk_runner *r, const tk_op *op, const tk_span *span, int index, float *out,
+                         tk_error *err)
+{
+    if (op->kind == TK_OP_ADD_EMBEDDING)
+        return tk_matrix_row(&r->model->matrices[op->matrix], &r->host->weights[op->matrix],
+                             span->embeddings ? 0 : TK_MAX(span->tokens[index], 0), r->embedding_row, out, err);
+    const tk_image_tile *tile = tk_tile_at(span->tiles, span->depth + index);
+    if (tile && op->given_offset + op->out_width <= tile->width)
+        memcpy(out, tk_tile_row(tile, span->depth + index) + op->given_offset, op->out_width * sizeof *out);
+    else
+        memset(out, 0, op->out_width * sizeof *out);
+    return TK_OK;
+}
+
+/* The rows are in the host's memory, or still in the file, so the host looks them up. */
+static void add_looked_up(tk_vk_runner *r, const tk_op *op, const tk_work *work)
 {
     struct tk_vk_rows rows = describe(r, 0, op->in, work->m, op, work->m.begin);
     const tk_vk_place staged = tk_vk_stream_stage(r->stream, (size_t)rows.m * rows.width * 4 * sizeof(float));
     float *row = (float *)staged.host;
-    for (const tk_span *span = work->batch->spans; span < work->batch->spans + work->batch->n_spans; span++)
-        for (int i = 0; i < span->length && tk_vk_stream_is_sound(r->stream); i++, row += 4 * rows.width) {
-            tk_error err;
-            const tk_status status = tk_matrix_row(&r->model->matrices[op->matrix], &r->host->weights[op->matrix],
-                                                   span->embeddings ? 0 : span->tokens[i], r->embedding_row, row, &err);
-            tk_vk_stream_note(r->stream, status, &err);
-        }
+    tk_error err;
+    for (const tk_span *span = work->batch->spans; row && span < work->batch->spans + work->batch->n_spans; span++)
+        for (int i = span->length - tk_span_rows(span, op); i < span->length; i++, row += 4 * rows.width)
+            if (!tk_vk_stream_note(r->stream, look_up(r, op, span, i, row, &err), &err)) return;
     rows.inputs = staged.address;
     rows.input_stride = rows.width;
     rows.combination = TK_VK_ADD;
@@ -101,7 +130,18 @@ static void mix(tk_vk_runner *r, const tk_op *op, tk_range m)
     rows.vector = tk_vk_row(r, 0, op->other, m.begin).address;
     rows.vector_stride = tk_vk_stride(r, op->other);
     rows.n_parts = (uint32_t)r->model->experts.n_chosen;
+    rows.run_stride = rows.width;
     dispatch(r, TK_VK_MIX, TK_VK_SLOT(op->in) | TK_VK_SLOT(op->other), op, &rows);
+}
+
+static void average(tk_vk_runner *r, const tk_op *op, const tk_work *work)
+{
+    struct tk_vk_rows rows = describe(r, 0, op->in, work->m, op, work->m.begin);
+    rows.biases = r->operands[work->op].vector;
+    rows.n_parts = (uint32_t)r->model->rows_in_output;
+    rows.run_stride = rows.input_stride;
+    rows.input_stride *= rows.n_parts;
+    dispatch(r, TK_VK_MIX, TK_VK_SLOT(op->in), op, &rows);
 }
 
 static void norm(tk_vk_runner *r, const tk_op *op, const tk_work *work)
@@ -176,7 +216,9 @@ void tk_vk_along_rows(tk_vk_runner *r, const tk_work *work)
     case TK_OP_LAYER_NORM: norm(r, op, work); break;
     case TK_OP_ROPE: rotate(r, op, work); break;
     case TK_OP_SELECT: select_outputs(r, op, work->batch); break;
-    case TK_OP_ADD_EMBEDDING: add_embeddings(r, op, work); break;
+    case TK_OP_ADD_EMBEDDING:
+    case TK_OP_ADD_GIVEN: add_looked_up(r, op, work); break;
+    case TK_OP_AVERAGE: average(r, op, work); break;
     case TK_OP_MIX: mix(r, op, work->m); break;
     default: combine(r, op, work->m);
     }

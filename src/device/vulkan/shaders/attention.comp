@@ -6,8 +6,6 @@
 #include "common.glsl"
 #include "attention.glsl"
 
-layout(constant_id = TK_VK_DECODER) const uint DECODER = TK_VK_F16;
-
 const uint ROW_QUADS = ROWS / 4, SLICES = 8 / ROW_QUADS, DIM_STEPS = (DIM + 63) / 64, DIMS_AT_ONCE = 4;
 
 shared vec4 queries[ROW_QUADS * DIM];
@@ -16,22 +14,21 @@ shared vec4 largest_of[ROW_QUADS][16];
 
 uint lane, team, row_quad, slice;
 
-vec4 signed_bytes(uint word) { return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24); }
-
-// One dimension of the lane's four tokens.
-vec4 keys_at(uvec2 page, uint head, uint dim)
+// Dimension `first + i` of the lane's four tokens, where `first` is a multiple of 4.
+vec4 keys_at(tk_vk_address head, uint first, uint i)
 {
-    if (DECODER == TK_VK_F16) return unpack_halves(Words2(page).at[head + key_at(DIM, lane, dim)]);
-    return signed_bytes(Words(page).at[2 * head + key_at(DIM, lane, dim)]) *
-           unpack_halves(Words2(page).at[head + scale_at(DIM, 0, dim / 32, 4 * lane) / 4]);
+    uint at = key_at(DIM, lane, first);
+    if (DECODER == TK_VK_F16) return unpack_halves(Words2(advance(head, 8 * at)).at[4 * i]);
+    return signed_bytes(Words(advance(head, 4 * at)).at[4 * i]) *
+           unpack_halves(Words2(head).at[scale_at(DIM, 0, first / 32, 4 * lane) / 4]);
 }
 
-vec4 values_at(uvec2 page, uint head, uint token, uint quad)
+vec4 values_at(tk_vk_address head, uint token, uint quad)
 {
-    if (DECODER == TK_VK_F16) return unpack_halves(Words2(page).at[head + value_at(DIM, token, quad)]);
-    uint scales = Words(page).at[2 * head + scale_at(DIM, 1, quad / 8, token) / 2];
-    return signed_bytes(Words(page).at[2 * head + value_at(DIM, token, quad)]) *
-           unpackHalf2x16(scales >> token % 2 * 16).x;
+    uint at = value_at(DIM, token, quad);
+    if (DECODER == TK_VK_F16) return unpack_halves(Words2(advance(head, 8 * at)).at[0]);
+    uint scales = Words(head).at[scale_at(DIM, 1, quad / 8, token) / 2];
+    return signed_bytes(Words(advance(head, 4 * at)).at[0]) * unpackHalf2x16(scales >> token % 2 * 16).x;
 }
 
 void load_queries(uvec4 rows)
@@ -63,12 +60,12 @@ mat4 sum_slices(mat4 part)
 }
 
 // Of the lane's four tokens. Keys that no row sees may hold anything, even NaN, so scores are replaced, not scaled.
-mat4 score(uvec2 page, uint head, uint position, uvec4 begins, uvec4 ends)
+mat4 score(tk_vk_address head, uint position, uvec4 begins, uvec4 ends)
 {
     mat4 scores = mat4(0);
     for (uint first = DIMS_AT_ONCE * slice; first < DIM; first += DIMS_AT_ONCE * SLICES)
         [[unroll]] for (uint i = 0; i < DIMS_AT_ONCE; i++)
-            scores = add_product(scores, queries[row_quad * DIM + first + i], keys_at(page, head, first + i));
+            scores = add_product(scores, queries[row_quad * DIM + first + i], keys_at(head, first, i));
     scores = sum_slices(scores);
     if (p.cap > 0) [[unroll]] for (uint i = 0; i < 4; i++) scores[i] = soft_cap(scores[i], p.cap);
     [[unroll]] for (uint i = 0; i < 4; i++)
@@ -103,15 +100,14 @@ void main()
     load_queries(rows);
 
     uint end = end_position();
-    uint head = head_at(p.span, gl_WorkGroupID.y);
     vec4 largest = vec4(NOTHING), totals = vec4(0);
     mat4 sums[DIM_STEPS]; // by dimension, then by row
     [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) sums[i] = mat4(0);
 
     for (uint position = first_position(); position < end; position += PAGE_TOKENS) {
-        uvec2 page = page_of(p.span, position / PAGE_TOKENS);
+        tk_vk_address head = head_in_page(position);
         vec4 before = largest;
-        largest = weigh(score(page, head, position, begins, ends), largest);
+        largest = weigh(score(head, position, begins, ends), largest);
         vec4 kept = exp(before - largest);
         totals *= kept;
         [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) sums[i] = matrixCompMult(sums[i], mat4(kept, kept, kept, kept));
@@ -121,18 +117,22 @@ void main()
             vec4 weights = exchange[row_quad][token % 4][token / 4];
             totals += weights;
             [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) {
-                uint quad = min(16 * i + lane, DIM / 4 - 1);
-                sums[i] = add_product(sums[i], weights, values_at(page, head, token, quad));
+                uint quad = DIM % 64 == 0 ? 16 * i + lane : min(16 * i + lane, DIM / 4 - 1);
+                sums[i] = add_product(sums[i], weights, values_at(head, token, quad));
             }
         }
         barrier();
     }
 
     totals = sum_slices(mat4(totals, vec4(0), vec4(0), vec4(0)))[0];
-    [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) {
+    // The sums move up in their registers, so that finish() is compiled once.
+    [[dont_unroll]] for (uint step = 0; step < DIM_STEPS; step++) {
         barrier();
-        mat4 by_row = transpose(sum_slices(sums[i]));
-        if (slice == 0)
-            [[unroll]] for (uint r = 0; r < 4; r++) finish(rows[r], 16 * i + lane, by_row[r], largest[r], totals[r]);
+        mat4 by_row = transpose(sum_slices(sums[0]));
+        [[dont_unroll]] for (uint r = 0; slice == 0 && r < 4; r++) {
+            finish(rows.x + r, 16 * step + lane, by_row[0], largest[r], totals[r]);
+            by_row = mat4(by_row[1], by_row[2], by_row[3], by_row[0]);
+        }
+        [[unroll]] for (uint i = 1; i < DIM_STEPS; i++) sums[i - 1] = sums[i];
     }
 }

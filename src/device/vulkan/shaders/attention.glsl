@@ -5,6 +5,7 @@
 layout(push_constant) uniform Parameters { tk_vk_attention p; };
 layout(constant_id = TK_VK_ROWS) const uint ROWS = 16;
 layout(constant_id = TK_VK_HEAD_DIM) const uint DIM = 128;
+layout(constant_id = TK_VK_DECODER) const uint DECODER = TK_VK_F16; // or TK_VK_Q8_0
 
 const float NOTHING = -1e30; // the score of a hidden key; finite, so that differences are too
 
@@ -27,6 +28,13 @@ uint end_position()
 {
     return min(visible_to(first_row() + ROWS - 1).y, first_position() + p.split_pages * PAGE_TOKENS);
 }
+
+tk_vk_address head_in_page(uint position)
+{
+    return advance(page_of(p.span, position / PAGE_TOKENS), 8 * head_at(p.span, gl_WorkGroupID.y));
+}
+
+vec4 signed_bytes(uint word) { return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24); }
 
 vec4 query_at(uint row, uint quad)
 {

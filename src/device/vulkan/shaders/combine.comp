@@ -22,6 +22,10 @@ void main()
     uint at = row * p.output_stride + i;
     if (p.combination == TK_VK_GELU)
         Outputs(p.outputs).at[at] = gelu(x);
+    else if (p.combination == TK_VK_GELU_TANH)
+        Outputs(p.outputs).at[at] = combine(TK_VK_GEGLU, x, vec4(1));
+    else if (p.combination == TK_VK_CLAMP)
+        Outputs(p.outputs).at[at] = clamp(x, p.low, p.high);
     else if (p.combination == TK_VK_SOFT_CAP)
         Outputs(p.outputs).at[at] = soft_cap(x, p.scale);
     else

@@ -7,7 +7,10 @@
 uint channel;
 tk_vk_address before;
 
-float input_at(uint token, uint third) { return Floats(p.inputs).at[token * p.input_stride + third * p.width + channel]; }
+float input_at(uint token, uint third)
+{
+    return Floats(p.inputs).at[token * p.input_stride + third * p.width + channel];
+}
 
 // Rows count from the oldest that the state holds.
 float product_at(uint row)

@@ -29,10 +29,11 @@ void main()
     vec4 results = vec4(0);
     [[unroll]] for (uint step = 0; step < MOST_STEPS; step++) {
         uint i = step * THREADS + thread_index();
-        for (uint tap = 0, row = token; i < size && tap < p.taps; tap++, row++)
-            results[step] += Floats(p.vector).at[tap * p.width + first + i] *
-                             (row < p.taps - 1 ? remembered(before, row, kind * p.key_dim + i)
-                                               : Floats(p.inputs).at[(row - (p.taps - 1)) * p.input_stride + first + i]);
+        for (uint tap = 0, row = token; i < size && tap < p.taps; tap++, row++) {
+            float x = row < p.taps - 1 ? remembered(before, row, kind * p.key_dim + i)
+                                       : Floats(p.inputs).at[(row - (p.taps - 1)) * p.input_stride + first + i];
+            results[step] += Floats(p.vector).at[tap * p.width + first + i] * x;
+        }
     }
     results *= sigmoid(results);
     if (kind < 2) results *= inversesqrt((workgroup_sum(dot(results, results)) + 1e-6) * (kind == 0 ? size : 1));

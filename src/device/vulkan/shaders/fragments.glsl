@@ -1,5 +1,5 @@
 // Cooperative matrices of halves, summed in floats. Their shape is the driver's: adapter.c chooses one with which 16
-// rows by 64 columns give every subgroup a fragment.
+// rows by 64 columns give every subgroup a fragment, and 64 columns give none two.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require

@@ -56,7 +56,9 @@ void main()
         }
         barrier();
     }
-    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
-        [[unroll]] for (uint side = 0; side < 2; side++)
-            finish(8 * i + row, first_quad + quad + 16 * side, sums[i][side]);
+    // The sums move up in their registers, so that finish() is compiled once.
+    [[dont_unroll]] for (uint done = 0; done < 2 * OWN_ROWS; done++) {
+        finish(done / 2 * 8 + row, first_quad + quad + done % 2 * 16, sums[0][0]);
+        [[unroll]] for (uint i = 1; i < 2 * OWN_ROWS; i++) sums[(i - 1) / 2][(i - 1) % 2] = sums[i / 2][i % 2];
+    }
 }

@@ -42,9 +42,13 @@ void main()
         // The test also keeps a compiler from loading every record at once, which would take all the registers.
         [[unroll]] for (uint pair = 0; pair < OWN_ROWS; pair += 2)
             if (4 * pair < n_rows)
-                [[unroll]] for (uint i = pair; i < pair + 2; i++)
-                    sums[i] = add_products(sums[i], codes, scales, tile_records[4 * i + row]);
+                [[unroll]] for (uint i = 0; i < 2; i++)
+                    sums[pair + i] = add_products(sums[pair + i], codes, scales, tile_records[4 * (pair + i) + row]);
         barrier();
     }
-    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) finish(4 * i + row, first_quad + quad, sums[i]);
+    // The sums move up in their registers, so that finish() is compiled once.
+    [[dont_unroll]] for (uint done = 0; done < OWN_ROWS; done++) {
+        finish(4 * done + row, first_quad + quad, sums[0]);
+        [[unroll]] for (uint i = 1; i < OWN_ROWS; i++) sums[i - 1] = sums[i];
+    }
 }

@@ -10,43 +10,39 @@ const uint GROUPS = ROWS <= TK_VK_SHORT_TILE_ROWS ? 2 : 1, COLUMNS = TK_VK_TILE_
 const uint STRIDE = PARTS + 1; // the 16 bytes more spread the rows over the banks
 const uint ROWS_AT_ONCE = THREADS / PARTS, OWN_ROWS = ROWS / ROWS_AT_ONCE;
 
-// A subgroup has DOWN by ACROSS fragments, as near a square as may be, since that takes the fewest loads.
-const uint BANDS = N_SUBGROUPS * N > COLUMNS ? N_SUBGROUPS * N / COLUMNS : ROWS >= COLUMNS ? 2 : 1;
+// A subgroup has DOWN by ACROSS fragments: a strip of columns, over all the rows unless there are too few strips.
+const uint BANDS = N_SUBGROUPS * N > COLUMNS ? N_SUBGROUPS * N / COLUMNS : 1;
 const uint DOWN = ROWS / M / BANDS, ACROSS = COLUMNS / N / (N_SUBGROUPS / BANDS);
+const uint FRAGMENT_QUADS = M * N / 4;
 
 shared uvec4 tile_weights[COLUMNS * STRIDE];
 shared uvec4 tile_inputs[ROWS * STRIDE];
-shared vec4 results[N_SUBGROUPS * M * N / 4];
 
 uint rows_at[OWN_ROWS];
 
 void load_tile(uint thread, uint first_quad, uint first_group)
 {
     uint quad = thread / PARTS, part = thread % PARTS, group = first_group + part / 4;
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
+        tile_inputs[(ROWS_AT_ONCE * i + quad) * STRIDE + part] =
+            Words4(p.inputs).at[4 * (group * p.n_records + rows_at[i]) + part % 4];
     Group at = group_at(first_quad + quad, min(group, count_groups() - 1)); // one past the end meets zeros
     mat4 low, high;
     weights_of(at, group_scales(at), part % 4, low, high);
     [[unroll]] for (uint column = 0; column < 4; column++)
         tile_weights[(4 * quad + column) * STRIDE + part] =
             uvec4(to_halves(transpose(low)[column]), to_halves(transpose(high)[column]));
-    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
-        tile_inputs[(ROWS_AT_ONCE * i + quad) * STRIDE + part] =
-            Words4(p.inputs).at[4 * (group * p.n_records + rows_at[i]) + part % 4];
 }
 
-// Which thread holds which sum is the driver's secret, so they leave through shared memory.
-void finish_fragment(Sums sums, uint first_row, uint first_quad)
+// Which thread holds which sum is the driver's secret, so they leave through the weights' shared memory.
+void finish_fragment(uint first_row, uint first_quad)
 {
-    const uint QUADS = M * N / 4;
-    coopMatStore(sums, results, gl_SubgroupID * QUADS, N / 4, BY_ROWS);
-    subgroupBarrier();
     uint scales_at = 16 * (count_groups() + count_groups() % 2) * p.n_records;
-    // The bounds are constant, or the loops around this one would not be unrolled, and the sums would lie in memory.
-    [[unroll]] for (uint first = 0; first < QUADS; first += SUBGROUP) {
-        uint i = first + gl_SubgroupInvocationID, row = first_row + i / (N / 4);
-        if (i < QUADS)
-            finish(row, first_quad + i % (N / 4),
-                   results[gl_SubgroupID * QUADS + i] * Floats(p.inputs).at[scales_at + input_of(row)]);
+    subgroupBarrier();
+    for (uint i = gl_SubgroupInvocationID; i < FRAGMENT_QUADS; i += SUBGROUP) {
+        uint row = first_row + i / (N / 4);
+        vec4 result = uintBitsToFloat(tile_weights[gl_SubgroupID * FRAGMENT_QUADS + i]);
+        finish(row, first_quad + i % (N / 4), result * Floats(p.inputs).at[scales_at + input_of(row)]);
     }
     subgroupBarrier();
 }
@@ -77,7 +73,10 @@ void main()
         }
         barrier();
     }
-    [[unroll]] for (uint r = 0; r < DOWN; r++)
-        [[unroll]] for (uint c = 0; c < ACROSS; c++)
-            finish_fragment(sums[r * ACROSS + c], top + r * M, first_quad + (left + c * N) / 4);
+    // Only the inner loop indexes the sums. They stay in registers that way, and finish() is compiled once.
+    [[dont_unroll]] for (uint next = 0; next < DOWN * ACROSS; next++) {
+        [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++)
+            if (i == next) coopMatStore(sums[i], tile_weights, gl_SubgroupID * FRAGMENT_QUADS, N / 4, BY_ROWS);
+        finish_fragment(top + next / ACROSS * M, first_quad + (left + next % ACROSS * N) / 4);
+    }
 }

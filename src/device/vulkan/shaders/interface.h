@@ -39,8 +39,9 @@ typedef struct tk_vk_span tk_vk_span;
 #define TK_VK_IQ4_XS 15
 #define TK_VK_AWQ 16
 #define TK_VK_MXFP4 17
+#define TK_VK_CODEBOOK 18
 
-/* How a result meets what its place already holds. Only combine.comp has the last two, which ignore that. */
+/* How a result meets what its place already holds. Only combine.comp has the last four, which ignore that. */
 #define TK_VK_STORE 0
 #define TK_VK_ADD 1
 #define TK_VK_SWIGLU 2
@@ -48,7 +49,9 @@ typedef struct tk_vk_span tk_vk_span;
 #define TK_VK_CLAMPED_SWIGLU 4
 #define TK_VK_SIGMOID_GATE 5
 #define TK_VK_GELU 6
-#define TK_VK_SOFT_CAP 7
+#define TK_VK_GELU_TANH 7
+#define TK_VK_SOFT_CAP 8
+#define TK_VK_CLAMP 9
 
 /* Specialisation constants. */
 #define TK_VK_SUBGROUP 0 /* its size, in the shaders that use subgroups */
@@ -63,7 +66,12 @@ typedef struct tk_vk_span tk_vk_span;
 #define TK_VK_FRAGMENT_N 9
 #define TK_VK_FRAGMENT_K 10
 #define TK_VK_FLUSHES_HALVES 11 /* the driver reads a subnormal half as zero */
-#define TK_VK_CONSTANT_COUNT 12
+#define TK_VK_SUB_BLOCK 12
+/* A codebook type's unit, and its tk_codebook_fields, number by number. */
+#define TK_VK_UNIT 13
+#define TK_VK_ENTRIES_IN_RUN 14
+#define TK_VK_FIELDS 15
+#define TK_VK_CONSTANT_COUNT 31
 
 /* A row is a token, or with experts one of a token's choices, which has a part of that token's rows. Inputs are floats,
  * or records that lie group by group; their strides then count records. */
@@ -82,15 +90,16 @@ struct tk_vk_matmul {
 /* For the shaders that go along rows. */
 struct tk_vk_rows {
     tk_vk_address inputs, outputs;
-    tk_vk_address vector; /* a norm's gains; the weights of the parts that are mixed */
-    tk_vk_address biases; /* of a norm that also takes the mean away; zero for an RMS norm */
+    tk_vk_address vector; /* a norm's gains; the weights of the parts that are mixed, or zero for their mean */
+    tk_vk_address biases; /* of a norm that also takes the mean away; or the gains and biases of a mean; or zero */
     uint32_t m, width;
     uint32_t input_stride, output_stride, vector_stride;
-    uint32_t n_parts;         /* of `width` each, in a row that is mixed or made into records */
+    uint32_t n_parts;         /* in a row that is made into records, or that is mixed and has them in runs */
     uint32_t run, run_stride; /* the inputs that are combined lie in runs; without any, one float serves the row */
     uint32_t combination;
     float epsilon;
-    float scale; /* of the inputs that are combined, or their soft cap */
+    float scale;     /* of the inputs that are combined, or their soft cap */
+    float low, high; /* that they are clamped to */
 };
 
 struct tk_vk_rope {

@@ -5,7 +5,10 @@
 
 layout(push_constant) uniform Parameters { tk_vk_rows p; };
 
-vec4 inputs_at(uint i) { return Outputs(p.inputs).at[gl_WorkGroupID.y * p.input_stride + gl_WorkGroupID.x * p.width + i]; }
+vec4 inputs_at(uint i)
+{
+    return Outputs(p.inputs).at[gl_WorkGroupID.y * p.input_stride + gl_WorkGroupID.x * p.width + i];
+}
 
 void main()
 {

@@ -34,8 +34,8 @@ void main()
     for (uint expert = thread; expert < p.n_experts; expert += THREADS) {
         uint own = keys[expert], rank = 0;
         for (uint first = 0; first < n_keys && rank < p.n_chosen; first += 8)
-            [[unroll]] for (uint other = first; other < first + 8; other++)
-                rank += uint(keys[other] > own) | uint(keys[other] == own) & uint(other < expert);
+            [[unroll]] for (uint i = 0; i < 8; i++)
+                rank += uint(keys[first + i] > own) | uint(keys[first + i] == own) & uint(first + i < expert);
         if (rank < p.n_chosen) best[rank] = expert;
     }
     barrier();

@@ -11,13 +11,14 @@ layout(constant_id = TK_VK_BLOCK_INPUTS) const uint BLOCK_INPUTS = 32;
 layout(constant_id = TK_VK_BLOCK_BYTES) const uint BLOCK_BYTES = 18;
 layout(constant_id = TK_VK_BLOCK_HEAD_BYTES) const uint HEAD_BYTES = 2;
 layout(constant_id = TK_VK_BLOCK_WORDS_AT) const uint WORDS_AT = 2;
+layout(constant_id = TK_VK_SUB_BLOCK) const uint SUB_BLOCK = 0;
 layout(constant_id = TK_VK_FLUSHES_HALVES) const bool FLUSHES_HALVES = false;
 
 const bool IS_FLOAT = BLOCK_INPUTS == 1;
 const uint BLOCK_GROUPS = (BLOCK_INPUTS + 31) / 32;
 const bool HAS_LEVELS = DECODER == TK_VK_IQ4_NL || DECODER == TK_VK_IQ4_XS || DECODER == TK_VK_MXFP4;
-const bool HAS_SIGNED_CODES = HAS_LEVELS || DECODER == TK_VK_Q8_0;
-const bool HALVES_DIFFER = DECODER == TK_VK_Q2_K || DECODER == TK_VK_Q3_K || DECODER == TK_VK_Q6_K;
+const bool HAS_SIGNED_CODES = HAS_LEVELS || DECODER == TK_VK_Q8_0 || DECODER == TK_VK_CODEBOOK;
+const bool HALVES_DIFFER = SUB_BLOCK == 16;
 
 shared uint level_pairs[HAS_LEVELS ? 256 : 1];
 
@@ -42,8 +43,8 @@ Group group_at(uint quad, uint group)
     quad = min(quad, (p.n - 1) / 4);
     uint block = expert * p.expert_stride + quad / 4 * p.panel_stride;
     if (!IS_FLOAT) block += group / BLOCK_GROUPS * BLOCK_BYTES;
-    return Group(advance(p.weights, 16 * block + quad % 4 * (HEAD_BYTES == 1 ? 4 : 8)), advance(p.weights, 16 * (block + quad % 4)),
-                 IS_FLOAT ? group : group % BLOCK_GROUPS);
+    return Group(advance(p.weights, 16 * block + quad % 4 * (HEAD_BYTES == 1 ? 4 : 8)),
+                 advance(p.weights, 16 * (block + quad % 4)), IS_FLOAT ? group : group % BLOCK_GROUPS);
 }
 
 // An offset in the file's block comes in two parts: one that varies with the group, and one that should be constant.
@@ -60,20 +61,26 @@ uvec4 bits(Group at, uint offset, uint index, uint first, uint count)
     return bitfieldExtract(word(at, index & ~3u, offset), int(index % 4 * 8 + first), int(count));
 }
 
-uvec4 bits_of_each_byte(uvec4 words, uint first, uint count) { return words >> first & ((1u << count) - 1) * 0x01010101u; }
+uvec4 bits_of_each_byte(uvec4 words, uint first, uint count)
+{
+    return words >> first & ((1u << count) - 1) * 0x01010101u;
+}
 
 uvec2 packed_halves(Group at, uint index) { return Words2(at.halves).at[index * 4]; }
 uvec4 widen(uvec2 halves) { return uvec4(halves.x & 0xffff, halves.x >> 16, halves.y & 0xffff, halves.y >> 16); }
 
 // Most of a Q6_K matrix's scales are subnormal, and one that is read as zero takes its whole block with it.
-vec4 half_field(Group at, uint index)
+vec4 scales_from(uvec2 halves)
 {
-    uvec2 halves = packed_halves(at, index);
     if (!FLUSHES_HALVES) return unpack_halves(halves);
     uvec4 each = widen(halves);
     vec4 subnormal = uintBitsToFloat(floatBitsToUint(vec4(each & 0x3ff) / 16777216) | (each & 0x8000) << 16);
     return mix(unpack_halves(halves), subnormal, equal(each & 0x7c00, uvec4(0)));
 }
+
+vec4 half_field(Group at, uint index) { return scales_from(packed_halves(at, index)); }
+
+#include "codebook.glsl"
 
 // The K types' codes of inputs l to l + 3.
 uvec4 k_codes(Group at, uint l)
@@ -81,7 +88,8 @@ uvec4 k_codes(Group at, uint l)
     uint g = at.g;
     if (DECODER == TK_VK_Q2_K) return bits_of_each_byte(word(at, g / 4 * 32, 16 + l), g % 4 * 2, 2);
     if (DECODER == TK_VK_Q3_K)
-        return bits_of_each_byte(word(at, g / 4 * 32, 32 + l), g % 4 * 2, 2) | bits_of_each_byte(word(at, l), g, 1) << 2;
+        return bits_of_each_byte(word(at, g / 4 * 32, 32 + l), g % 4 * 2, 2) |
+               bits_of_each_byte(word(at, l), g, 1) << 2;
     if (DECODER == TK_VK_Q4_K) return bits_of_each_byte(word(at, g / 2 * 32, 16 + l), g % 2 * 4, 4);
     if (DECODER == TK_VK_Q5_K)
         return bits_of_each_byte(word(at, g / 2 * 32, 48 + l), g % 2 * 4, 4) |
@@ -108,6 +116,9 @@ void codes_of(Group at, uint j, out uvec4 low, out uvec4 high)
     if (DECODER == TK_VK_Q8_0) {
         low = word(at, 2 + 4 * j);
         high = word(at, 18 + 4 * j);
+    } else if (DECODER == TK_VK_CODEBOOK) {
+        low = codebook_codes(at, j);
+        high = codebook_codes(at, 4 + j);
     } else if (BLOCK_INPUTS == 256 && !HAS_LEVELS) {
         low = k_codes(at, 4 * j);
         high = k_codes(at, 16 + 4 * j);
@@ -133,6 +144,7 @@ struct Scales {
 Scales scales_of(Group at, uint which)
 {
     if (IS_FLOAT) return Scales(vec4(1), vec4(0));
+    if (DECODER == TK_VK_CODEBOOK) return Scales(codebook_scale(at, which), vec4(0));
     if (DECODER == TK_VK_MXFP4) { // 2^(exponent - 128), or zero where that is subnormal
         uvec4 exponents = uvec4(Words(at.halves).at[0]) >> uvec4(0, 8, 16, 24) & 255;
         return Scales(uintBitsToFloat(max(exponents, 1) - 1 << 23), vec4(0));
