@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Check and profile a real GPU: its answers, its speed beside llama.cpp's Vulkan back end, and what `auto` makes of it.
 
-    bench/make_shape_model.py llama3-8b q4_0 llama3-8b.gguf
-    bench/gpu.py llama3-8b.gguf --peer PATH/llama-bench --real HuggingFaceTB/SmolLM2-135M-Instruct
+    bench/gpu.py --peer PATH/llama-bench --real HuggingFaceTB/SmolLM2-135M-Instruct
 
-Without a peer, give the GPU's datasheet limits instead. Each round runs every program once, and a ratio is the median
-of the rounds' own. The status is 1 if a check or a goal is missed.
+Without models, it makes a dense, an expert and a recurrent one of published shapes, which take 11 GB. Each is run with
+no context and at a depth of 8,192. Without a peer, give the GPU's datasheet limits instead. Each round runs every
+program once, and a ratio is the median of the rounds' own. The status is 1 if a check or a goal is missed.
 """
 
 import argparse
@@ -23,6 +23,9 @@ from compare import MIB, Program, Troika, print_row, run, take_turn
 
 ROOT = Path(__file__).resolve().parent.parent
 DEVICES = ["--devices", "cpu,gpu"]
+SHAPES = ["llama3-8b", "lfm2-8b-a1b", "qwen3.5-0.8b"]
+SUBJECTS = "all,experts:Q4_K,4x128,1x64,8x256,4x128:q8_0,recurrent:128x128,recurrent:0x128"
+GOALS = {"pp": 1.1, "tg": 1.0}  # over llama.cpp
 missed: list[str] = []
 
 
@@ -31,6 +34,12 @@ def judge(what: str, value: float, least: float = 0, most: float = float("inf"))
     print_row(what, f"{value:.3g}", f"at least {least:g}" if least else f"at most {most:g}", "yes" if holds else "NO")
     if not holds:
         missed.append(what)
+
+
+def print_heading(subject: str) -> None:
+    print()
+    print_row(subject, "measured", "goal", "holds")
+    print_row(*["---"] * 4)
 
 
 def check_answers(args: argparse.Namespace, scratch: Path) -> None:
@@ -57,7 +66,24 @@ def ratio(ours: Program, theirs: Program, test: str) -> float:
     return statistics.median(a / b for a, b in zip(ours.rates[test], theirs.rates[test], strict=True))
 
 
-def compare_speeds(args: argparse.Namespace) -> list[Program]:
+def make_models(folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    models = [folder / f"{shape}-q4_k_m.gguf" for shape in SHAPES]
+    for shape, model in zip(SHAPES, models, strict=True):
+        if not model.exists():
+            run(sys.executable, ROOT / "bench/make_shape_model.py", shape, "q4_k_m", model.with_suffix(".part"))
+            model.with_suffix(".part").rename(model)
+    return models
+
+
+def check_peer(command: str, model: Path) -> None:
+    """One that was built without Vulkan ignores -ngl, and would be timed on the CPU."""
+    [row] = json.loads(run(*shlex.split(command), "-m", model, "-p", 1, "-n", 0, "-r", 1, "-o", "json").output)
+    if "Vulkan" not in row["backends"] or not row["gpu_info"]:
+        sys.exit(f"{command} does not use a GPU through Vulkan: its back ends are {row['backends']}")
+
+
+def compare_speeds(model: Path, args: argparse.Namespace) -> list[Program]:
     troika = [str(args.build / "troika"), "bench"]
     cpu, gpu, auto = (
         Troika(policy, [*troika, *DEVICES, "--policy", policy]) for policy in ("only:cpu", "only:gpu", "auto")
@@ -65,40 +91,47 @@ def compare_speeds(args: argparse.Namespace) -> list[Program]:
     cpu.command = [*troika, "--devices", "cpu"]  # starts no GPU, whose memory would count
     peers = [Program("llama.cpp", [*shlex.split(args.peer), "-ngl", "999"])] if args.peer else []
     programs: list[Program] = [cpu, gpu, auto, *peers]
-    for round_index in range(args.rounds):
-        for turn in range(len(programs)):
-            take_turn(programs[(round_index + turn) % len(programs)], args.model, args)
 
+    def run_rounds(rivals: list[Program], depth: int) -> None:
+        for round_index in range(args.rounds):
+            for turn in range(len(rivals)):
+                take_turn(rivals[(round_index + turn) % len(rivals)], model, argparse.Namespace(**vars(args), d=depth))
+
+    run_rounds(programs, 0)
     for test in gpu.rates:
-        for peer in peers:
-            judge(f"{test}: only:gpu over llama.cpp", ratio(gpu, peer, test), least=1)
         better = max(cpu, gpu, key=lambda program: program.median(test))
         judge(f"{test}: auto over {better.name}", ratio(auto, better, test), least=0.98)
     if args.unified:
         judge("peak memory: auto over only:cpu", auto.peak_bytes / cpu.peak_bytes, most=1.25)
+    if args.depth:
+        run_rounds([gpu, *peers], args.depth)  # the CPU would take minutes to get there
+    for peer in peers:
+        for test in gpu.rates:
+            judge(f"{test}: only:gpu over llama.cpp", ratio(gpu, peer, test), least=GOALS[test[:2]])
     return programs
 
 
-def print_speeds(programs: list[Program], args: argparse.Namespace) -> None:
-    tests = list(programs[0].rates)
+def print_speeds(model: Path, programs: list[Program], args: argparse.Namespace) -> None:
+    tests = list(dict.fromkeys(test for program in programs for test in program.rates))
     print()
     print_row("tokens/s, measured", *tests, "peak MiB")
     print_row(*["---"] * (len(tests) + 2))
     for program in programs:
-        print_row(program.name, *(f"{program.median(test):.2f}" for test in tests), f"{program.peak_bytes / MIB:.0f}")
-    # Near enough, a token multiplies by each weight once, and a step of decoding reads the whole file.
-    size_bytes = args.model.stat().st_size
+        rates = (f"{program.median(test):.2f}" if test in program.rates else "" for test in tests)
+        print_row(program.name, *rates, f"{program.peak_bytes / MIB:.0f}")
+    # Near enough, a token of a dense model multiplies by each weight once, and a step of decoding reads them all.
+    size_bytes = model.stat().st_size
     limits = {"pp": args.tflops * 1e12 / (2 * size_bytes * 8 / args.bits), "tg": args.gb_per_s * 1e9 / size_bytes}
     if any(limits.values()):
         print_row("the GPU's limit", *(f"{limits[test[:2]]:.2f}" if limits[test[:2]] else "" for test in tests), "")
 
 
-def print_profile(args: argparse.Namespace, scratch: Path) -> None:
+def print_profile(model: Path, args: argparse.Namespace, scratch: Path) -> None:
     """By the GPU's own timestamps. Fused operations share an interval, which counts for the first."""
     trace = scratch / "trace.json"
     for name, lengths in ((f"pp{args.p}", ["-p", args.p, "-n", "0"]), (f"tg{args.n}", ["-p", "0", "-n", args.n])):
         options = [*DEVICES, "-t", str(args.threads), "--policy", "only:gpu", "-r", "1", "--trace", str(trace)]
-        run(args.build / "troika", "bench", args.model, *options, *lengths, "--json")
+        run(args.build / "troika", "bench", model, *options, *lengths, "--json")
         times: Counter[str] = Counter()
         seen = set()
         for event in json.loads(trace.read_text())["traceEvents"]:
@@ -110,31 +143,36 @@ def print_profile(args: argparse.Namespace, scratch: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", type=Path, metavar="GGUF")
+    parser.add_argument("models", type=Path, nargs="*", metavar="GGUF")
     parser.add_argument("--peer", metavar="COMMAND", help="a llama-bench that was built with Vulkan")
     parser.add_argument("--real", metavar="MODEL", help="a trained model, for the KL divergence")
     parser.add_argument("--unified", action="store_true", help="the GPU shares memory: judge the peak use")
     parser.add_argument("--gb-per-s", type=float, default=0, help="the GPU's bandwidth")
     parser.add_argument("--tflops", type=float, default=0, help="its peak in matrix arithmetic")
     parser.add_argument("--bits", type=float, default=4.5, help="for each of the model's weights")
-    parser.add_argument("--subjects", default="all,4x128,1x64,8x256", help="the weight types and heads to check")
+    parser.add_argument("--subjects", default=SUBJECTS, help="what vulkan_probe is to check")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("-t", "--threads", type=int, default=4)
     parser.add_argument("-p", default="512", help="the prompt's length")
     parser.add_argument("-n", default="128", help="the reply's length")
+    parser.add_argument("-d", "--depth", type=int, default=8192, help="of the second comparison; 0 for none")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.set_defaults(d=0, r=1, start=False)
+    parser.set_defaults(r=1, start=False)
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    print_row("check", "measured", "goal", "holds")
-    print_row(*["---"] * 4)
+    models = args.models or make_models(args.build / "shape-models")
+    if args.peer:
+        check_peer(args.peer, models[-1])
     with tempfile.TemporaryDirectory() as scratch:
+        print_heading("answers")
         check_answers(args, Path(scratch))
-        run(args.build / "troika", "calibrate", args.model, *DEVICES, "-t", args.threads, "--json")
-        print_speeds(compare_speeds(args), args)
-        print_profile(args, Path(scratch))
+        for model in models:
+            print_heading(model.name)
+            run(args.build / "troika", "calibrate", model, *DEVICES, "-t", args.threads, "--json")
+            print_speeds(model, compare_speeds(model, args), args)
+            print_profile(model, args, Path(scratch))
     return 1 if missed else 0
 
 
