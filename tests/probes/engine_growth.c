@@ -42,7 +42,8 @@ static double processor_ms(void)
 static double ask(tk_scheduler *scheduler, tk_tokens *prompt, int conversation, int n_tokens, bool is_cached)
 {
     for (int i = 0; i < 4; i++, conversation /= VOCABULARY) prompt->ids[i] = conversation % VOCABULARY;
-    const tk_job_request request = {prompt, {TK_SAMPLER_DEFAULTS, .max_tokens = n_tokens, .ignore_eos = true}};
+    const tk_job_request request = {prompt,
+                                    .generation = {TK_SAMPLER_DEFAULTS, .max_tokens = n_tokens, .ignore_eos = true}};
     scheduler->prefill_ns = 1e12; /* so that the disk is worth using */
     const double start_ms = processor_ms();
     tk_job *job;
