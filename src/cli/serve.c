@@ -105,6 +105,17 @@ static const char *list_or_null(const char *list)
     return *list ? list : NULL;
 }
 
+static tk_status choose_secret(server *self, tk_error *err)
+{
+    tk_access *access = &self->site.access;
+    if (!access->keys) return TK_OK;
+    TK_TRY(tk_secret_make(&access->secret, err));
+    tk_error failure;
+    if (!self->settings->scheduling.disk.off && tk_secret_share(&access->secret, &failure) != TK_OK)
+        tk_output_note("note: stored prefixes will not be found after a restart: %s", failure.message);
+    return TK_OK;
+}
+
 static tk_status create_service(server *self, tk_error *err)
 {
     const tk_serve_settings *settings = self->settings;
@@ -133,10 +144,13 @@ static tk_status create_service(server *self, tk_error *err)
     self->options.routing.log.line = log_line;
     self->site = (tk_site){
         .options = &self->options,
-        .access = {list_or_null(settings->keys), list_or_null(settings->hosts), list_or_null(settings->origins),
-                   self->socket.loopback},
+        .access = {.keys = list_or_null(settings->keys),
+                   .hosts = list_or_null(settings->hosts),
+                   .origins = list_or_null(settings->origins),
+                   .loopback = self->socket.loopback},
         .log.line = log_line,
     };
+    TK_TRY(choose_secret(self, err));
     return tk_service_create(&self->options, &self->site.service, err);
 }
 

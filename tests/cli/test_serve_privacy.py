@@ -78,6 +78,38 @@ class Privacy(ServerTest):
             server = self.serve("--api-key", ",".join(reversed(KEYS)), model=model)
             self.assertGreater(cached(server, text, headers=bearer(KEYS[0])), 0)
 
+    def test_a_stored_page_cannot_confirm_a_guess_of_its_key(self):
+        def names_stored():
+            server = self.serve("--api-key", KEYS[0])
+            for _ in range(2):
+                cached(server, TEXT[:150], headers=bearer(KEYS[0]))
+            server.stop()
+            return {(path.name, path.unlink())[0] for path in self.stored()}
+
+        secret = self.folder / "troika/cache-secret"
+        first = names_stored()
+        self.assertTrue(first)
+        self.assertEqual(secret.stat().st_mode & 0o777, 0o600)
+        self.assertEqual(names_stored(), first)
+
+        secret.write_bytes(secret.read_bytes()[:-1])  # as for one who has the right key, but not the secret
+        second = names_stored()
+        self.assertEqual((len(second), second & first), (len(first), set()))
+        self.assertEqual(names_stored(), second)
+
+    def test_a_secret_of_version_1_is_used(self):
+        secret, sample = self.folder / "troika/cache-secret", MODELS.parent / "stored/cache-secret-1"
+        secret.parent.mkdir()
+        secret.write_bytes(sample.read_bytes())
+        self.assertNotIn("restart", self.serve("--api-key", KEYS[0]).log())
+        self.assertEqual(secret.read_bytes(), sample.read_bytes())
+
+    def test_keys_stay_apart_where_the_secret_cannot_be_stored(self):
+        (self.folder / "troika/cache-secret").mkdir(parents=True)
+        server = self.serve("--api-key", ",".join(KEYS))
+        self.assertRegex(server.log(), "not be found after a restart.*cache-secret")
+        self.assertEqual([cached(server, headers=bearer(key)) > 0 for key in KEYS * 2], [False, False, True, True])
+
     def test_keys_share_no_work_in_flight(self):
         keys = [f"key-{number}" for number in range(6)]
         for model in BOTH_KINDS:

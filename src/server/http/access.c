@@ -107,14 +107,12 @@ static bool is_key(const char *keys, const char *given)
     return found;
 }
 
-/* The salt is stored with the key's pages, so it must not give the key away. */
-static bool take_key(const char *keys, const char *given, tk_prefix_id *salt)
+static bool take_key(const tk_access *access, const char *given, tk_prefix_id *salt)
 {
-    if (!is_key(keys, given)) return false;
-    static const uint8_t purpose[] = "troika prefix cache";
+    if (!is_key(access->keys, given)) return false;
     struct hmac_sha256_ctx hash;
-    hmac_sha256_set_key(&hash, strlen(given), (const uint8_t *)given);
-    hmac_sha256_update(&hash, sizeof purpose - 1, purpose);
+    hmac_sha256_set_key(&hash, sizeof access->secret.bytes, access->secret.bytes);
+    hmac_sha256_update(&hash, strlen(given), (const uint8_t *)given);
     hmac_sha256_digest(&hash, sizeof *salt, (uint8_t *)salt);
     return true;
 }
@@ -122,7 +120,7 @@ static bool take_key(const char *keys, const char *given, tk_prefix_id *salt)
 bool tk_access_allows_key(const tk_access *access, const char *authorization, const char *api_key, tk_prefix_id *salt)
 {
     *salt = (tk_prefix_id){0};
-    if (!access->keys || (api_key && take_key(access->keys, api_key, salt))) return true;
+    if (!access->keys || (api_key && take_key(access, api_key, salt))) return true;
     if (!authorization || strncasecmp(authorization, "Bearer ", 7) != 0) return false;
-    return take_key(access->keys, authorization + 7 + strspn(authorization + 7, " "), salt);
+    return take_key(access, authorization + 7 + strspn(authorization + 7, " "), salt);
 }
