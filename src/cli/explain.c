@@ -1,10 +1,14 @@
 /* troika explain: the plans for a request, and the predicted times that decided them. */
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "cli/command.h"
+#include "cli/options/images.h"
+#include "cli/options/locate.h"
 #include "cli/options/study.h"
 #include "cli/terminal/output.h"
 #include "engine/internal.h"
+#include "engine/vision/encode.h"
 
 enum { MOST_REPLY_TOKENS = 1 << 16 };
 
@@ -12,6 +16,8 @@ typedef struct {
     tk_common_settings common;
     tk_planning planning;
     int n_prompt, n_reply;
+    const char *image;
+    tk_vision_options vision;
 } explain_settings;
 
 typedef struct {
@@ -22,6 +28,12 @@ typedef struct {
     float *logits;
     double choosing_s; /* real time, beside the engine's own planning */
     json_t *passes;
+
+    /* With an image. */
+    tk_model_file *model_file;
+    tk_vision *vision;
+    tk_pictures pictures;
+    tk_tokens image_tokens;
 } explainer;
 
 #define FIELD(name) offsetof(explain_settings, name)
@@ -30,6 +42,8 @@ static const tk_option options[] = {
     {"-p, --n-prompt", "N", tk_option_int, FIELD(n_prompt), "tokens in the prompt; 0 skips", 0, TK_MAX_STUDIED_TOKENS},
     {"-n, --n-gen", "N", tk_option_int, FIELD(n_reply), "tokens in the reply that follows it; 0 skips", 0,
      MOST_REPLY_TOKENS},
+    {"--image", "FILE", tk_option_text, FIELD(image),
+     .help = "an image that comes with the prompt, and adds its tokens"},
     {0},
 };
 
@@ -107,16 +121,15 @@ static json_t *describe_matmuls(const tk_planner *planner, const tk_graph *graph
     return matmuls;
 }
 
-static tk_status describe_plan(explainer *e, tk_pass_shape shape, json_t **pass, tk_error *err)
+static tk_status describe_plan(explainer *e, tk_placer *placer, tk_pass_shape shape, json_t **pass, tk_error *err)
 {
-    tk_placer *placer = &e->study.runner.engine->placer;
     const tk_plan *plan;
     placer->chooser.n_candidates = 0;
     const int64_t start_ns = tk_now_ns();
     TK_TRY(tk_placer_plan(placer, shape, &plan, err));
     e->choosing_s += (double)(tk_now_ns() - start_ns) * 1e-9;
-    tk_chip chip = tk_chip_rested(e->planner->costs.profile);
-    TK_TRY(tk_simulate_plan(&e->simulator, &e->planner->costs, plan, shape, &chip, err));
+    tk_chip chip = tk_chip_rested(placer->planner.costs.profile);
+    TK_TRY(tk_simulate_plan(&e->simulator, &placer->planner.costs, plan, shape, &chip, err));
 
     json_t *sizes = json_array(), *candidates = json_array();
     for (int i = 0; i < plan->n_micro_batches; i++) tk_json_put(&sizes, NULL, json_integer(plan->sizes[i]));
@@ -128,7 +141,7 @@ static tk_status describe_plan(explainer *e, tk_pass_shape shape, json_t **pass,
     tk_json_put(pass, "plan", json_string(plan->name));
     tk_json_put(pass, "micro_batches", sizes);
     tk_json_put(pass, "candidates", candidates);
-    tk_json_put(pass, "matmuls", describe_matmuls(e->planner, &e->simulator.graph));
+    tk_json_put(pass, "matmuls", describe_matmuls(&placer->planner, &e->simulator.graph));
     return TK_OK;
 }
 
@@ -139,13 +152,36 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
     const tk_runner *runner = &e->study.runner;
     const tk_pass_shape shape = {n_tokens, 1, .depth = tk_sequence_length(runner->sequence)};
     json_t *pass = json_pack("{s:s, s:i, s:i}", "pass", name, "tokens", n_passes * n_tokens, "depth", shape.depth);
-    tk_status status = describe_plan(e, shape, &pass, err);
+    tk_status status = describe_plan(e, &runner->engine->placer, shape, &pass, err);
     const double start_s = tk_runtime_now_s(tk_engine_runtime(runner->engine));
     for (int i = 0; status == TK_OK && i < n_passes; i++)
         status = tk_runner_forward(runner, e->tokens, n_tokens, e->logits, 1, err);
     const double seconds = tk_runtime_now_s(tk_engine_runtime(runner->engine)) - start_s;
     tk_json_put(&pass, "ms", json_real(1e3 * seconds));
     tk_json_put(&pass, "tokens_per_second", json_real(n_passes * n_tokens / seconds));
+    tk_json_put(&e->passes, NULL, pass);
+    return status;
+}
+
+/* The tower's tokens are the image's patches. */
+static tk_status explain_image(explainer *e, tk_error *err)
+{
+    tk_engine *engine = e->study.runner.engine;
+    TK_TRY(tk_engine_ready_tower(engine, e->vision, NULL, err));
+    const int n_tiles = (int)e->pictures.n_tiles, n_first = TK_MIN(n_tiles, tk_engine_tiles_in_pass(engine));
+    const int each = e->pictures.tiles->end, block = engine->tower->model->rows_in_output;
+    const tk_pass_shape shape = tk_tower_pass_shape(engine->tower->model, n_first, each * block);
+    json_t *pass = json_pack("{s:s, s:i, s:i, s:i}", "pass", "image tower", "tokens", n_tiles * each * block, "depth",
+                             0, "tiles", n_tiles);
+    tk_status status = describe_plan(e, &engine->tower->placer, shape, &pass, err);
+    const double start_s = tk_runtime_now_s(tk_engine_runtime(engine));
+    for (int first = 0; status == TK_OK && first < n_tiles; first += n_first)
+        status = tk_engine_encode(engine, &e->pictures,
+                                  &(tk_tile_pass){first, .count = TK_MIN(n_tiles - first, n_first)}, err);
+    const double seconds = tk_runtime_now_s(tk_engine_runtime(engine)) - start_s;
+    e->choosing_s += engine->tower->planning_s;
+    tk_json_put(&pass, "ms", json_real(1e3 * seconds));
+    tk_json_put(&pass, "tokens_per_second", json_real(n_tiles * each * block / seconds));
     tk_json_put(&e->passes, NULL, pass);
     return status;
 }
@@ -225,11 +261,13 @@ static tk_status explain(explainer *e, const explain_settings *settings, tk_erro
     const tk_engine *engine = e->study.runner.engine;
     const tk_profile *profile = &engine->machine.profile;
     e->planner = &engine->placer.planner;
-    e->tokens = tk_calloc((size_t)settings->n_prompt + 1, sizeof *e->tokens);
+    const int n_prompt = settings->n_prompt + (int)e->image_tokens.count;
+    e->tokens = tk_calloc((size_t)n_prompt + 1, sizeof *e->tokens);
     e->logits = tk_calloc((size_t)engine->model->n_vocab, sizeof *e->logits);
     e->passes = json_array();
     if (!e->tokens || !e->logits) return tk_fail_memory(err, "planning");
-    TK_TRY(explain_passes(e, "prefill", 1, settings->n_prompt, err));
+    if (settings->image) TK_TRY(explain_image(e, err));
+    TK_TRY(explain_passes(e, "prefill", 1, n_prompt, err));
     TK_TRY(explain_passes(e, "decode", settings->n_reply, 1, err));
 
     const double planning_s = e->choosing_s + engine->planning_s;
@@ -244,23 +282,57 @@ static tk_status explain(explainer *e, const explain_settings *settings, tk_erro
     return status;
 }
 
+static tk_status open_vision(explainer *e, const explain_settings *settings, tk_error *err)
+{
+    tk_preset preset = {0};
+    tk_status status = tk_locate_with_preset(settings->common.model, &e->model_file, &preset, err);
+    tk_vision_options vision = settings->vision;
+    vision.quantizes = settings->planning.engine.quant != NULL;
+    vision.stored_path = preset.tower_path;
+    if (status == TK_OK) status = tk_vision_open(e->model_file, &vision, &e->vision, err);
+    tk_preset_free(&preset);
+    return status == TK_OK ? tk_vision_check(e->vision, err) : status;
+}
+
+static tk_status read_image(explainer *e, const explain_settings *settings, tk_error *err)
+{
+    TK_TRY(open_vision(e, settings, err));
+    e->pictures.vision = e->vision;
+    tk_buffer file = {0};
+    tk_status status = tk_file_read(settings->image, TK_IMAGE_MAX_BYTES, &file, err);
+    if (status == TK_OK) status = tk_pictures_add(&e->pictures, &file, err);
+    tk_buffer_free(&file);
+    for (int i = 0; status == TK_OK && i < e->pictures.items->layout.n_tiles; i++)
+        status = tk_pictures_place(&e->pictures, (tk_tile_source){0, i}, &e->image_tokens, err);
+    return status;
+}
+
 static tk_status execute(const void *data, tk_error *err)
 {
     const explain_settings *settings = data;
     explainer e = {0};
-    tk_status status = tk_study_open(&e.study, settings->common.model, &settings->planning,
-                                     settings->n_prompt + settings->n_reply, err);
+    tk_status status = settings->image ? read_image(&e, settings, err) : TK_OK;
+    tk_planning planning = settings->planning;
+    planning.vision = e.vision;
+    const int n_tokens = settings->n_prompt + (int)e.image_tokens.count + settings->n_reply;
+    if (status == TK_OK) status = tk_study_open(&e.study, settings->common.model, &planning, n_tokens, err);
     if (status == TK_OK) status = explain(&e, settings, err);
     json_decref(e.passes);
     tk_free(e.logits);
     tk_free(e.tokens);
     tk_simulator_free(&e.simulator);
-    return tk_study_close(&e.study, status, err);
+    status = tk_study_close(&e.study, status, err);
+    tk_free(e.image_tokens.ids);
+    tk_pictures_free(&e.pictures);
+    tk_vision_destroy(e.vision);
+    tk_model_file_destroy(e.model_file);
+    return status;
 }
 
 static const tk_option_group groups[] = {
     {"Options", tk_common_options, 0},
     {NULL, options, 0},
+    {"Images", tk_tower_options, FIELD(vision)},
     {"Devices and memory", tk_planning_options, FIELD(planning)},
     {0},
 };

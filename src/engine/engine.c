@@ -162,6 +162,7 @@ static tk_status lay_out_states(tk_engine *engine, tk_error *err)
 
 static int working_context(const tk_engine *engine, const tk_engine_options *options)
 {
+    if (engine->model->tower) return engine->info.micro_batch; /* the tiles in flight */
     return options->context ? options->context : TK_MIN(WORKING_CONTEXT, engine->model->trained_context);
 }
 

@@ -94,7 +94,8 @@ static tk_status build_graph(tk_engine *engine, const tk_plan *plan, tk_pass_cur
     const int most_tokens = engine->model->kv.window ? engine->info.micro_batch : INT_MAX;
     const tk_pass_cursor start = *at;
     tk_pass_shape shape = tk_cursor_shape(*at, most_tokens);
-    shape.rows_in_output = engine->model->rows_in_output;
+    if (engine->model->tower)
+        shape = tk_tower_pass_shape(engine->model, shape.n_tokens / at->input->n_tokens, at->input->n_tokens);
     if (!plan) TK_TRY(tk_placer_plan(&engine->placer, shape, &plan, err));
     TK_TRY(tk_fit_plan(&plan, *at, engine->info.micro_batch, &engine->pass, err));
     tk_micro_batch batches[TK_PLAN_MICRO_BATCHES];

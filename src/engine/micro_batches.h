@@ -29,6 +29,13 @@ bool tk_cursor_has_tokens(tk_pass_cursor *at);
 /* The next `most` tokens, or all that are left, as the planner sees them. */
 tk_pass_shape tk_cursor_shape(tk_pass_cursor at, int most);
 
+/* The same for an image tower's tiles, which have one size in a pass. */
+static inline tk_pass_shape tk_tower_pass_shape(const tk_model *tower, int n_tiles, int tile_rows)
+{
+    return (tk_pass_shape){n_tiles * tile_rows, n_tiles * tile_rows / tower->rows_in_output, .mean_keys = tile_rows,
+                           .rows_in_output = tower->rows_in_output};
+}
+
 /* A plan may end a micro-batch within an input or a tile that attends both ways. If there is one, this replaces the
  * plan with a copy in `buffers` whose micro-batches end elsewhere, and which needs at most `max_rows`. */
 tk_status tk_fit_plan(const tk_plan **plan, tk_pass_cursor at, int max_rows, tk_pass_buffers *buffers, tk_error *err);

@@ -9,6 +9,7 @@ from images import CONTROL_TOKENS, GOLDEN, N_REPLY, TALL, TOLERANCE, VISION, WID
 GREEDY = ["-t", 1, "--temp", 0, "-n", N_REPLY, *(f"--logit-bias={token}-inf" for token in CONTROL_TOKENS)]
 ASKED = ["WHAT", "--image", WIDE, "--image", TALL, *GREEDY]
 SMOLVLM, TOWER = VISION / "smolvlm-F16.gguf", VISION / "mmproj-smolvlm-F16.gguf"
+SHAPE = VISION.parent / "shapes/smolvlm-256m"
 
 
 class Answers(CommandTest):
@@ -37,7 +38,7 @@ class Answers(CommandTest):
                 cut = self.json("run", VISION / family, *ASKED, "-t", 3, "--micro-batch", sizes)
                 self.assertEqual(cut["logprobs"], whole["logprobs"])
 
-    def test_tiles_overlap_across_devices_and_the_trace_shows_it(self):
+    def test_tiles_on_several_devices_match_and_are_in_the_trace(self):
         trace = self.folder / "trace.json"
         chip = ["--emulate", "rk3588", "--stretch", 1, "--policy", "overlap", "--trace", trace]
         self.check("smolvlm", self.json("run", SMOLVLM, *ASKED, *chip))
@@ -45,6 +46,14 @@ class Answers(CommandTest):
         tower = [task for task in tasks if task["name"].startswith("tower ")]
         self.assertTrue(0 < len(tower) < len(tasks))
         self.assertEqual(len({task["args"]["micro_batch"] for task in tower}), 7 + 7)
+
+    def test_explain_plans_the_tower_and_keeps_two_devices_at_work(self):
+        trace = self.folder / "trace.json"
+        chip = ["--simulate", "rk3588", "--trace", trace]
+        tower, text = self.json("explain", SHAPE, "--image", WIDE, "-p", 40, "-n", 0, *chip)["passes"]
+        self.assertEqual((tower["pass"], tower["micro_batches"], text["tokens"]), ("image tower", [1024] * 13, 872))
+        tasks = [task for task in json.loads(trace.read_text())["traceEvents"] if task["name"].startswith("tower ")]
+        self.assertGreater(sum(task["dur"] for task in tasks), 1.3 * 1000 * tower["ms"])
 
     def test_fewer_tokens_mean_fewer_tiles(self):
         tiles = [

@@ -75,6 +75,18 @@ class Replies(ServerTest):
                 self.assertTrue(tiles(other) > 0 and other["timings"]["cache_n"] < 12)
                 self.assertEqual(server.metric("image_tiles_total"), tiles(first) + tiles(other))
 
+    def test_an_image_comes_back_from_the_disk_but_not_for_another_tower(self):
+        def ask(*options):
+            server = self.serve(*options, model=SMOLVLM)
+            replies = [server.json(CHAT, asking(show(WIDE), say("WHAT " * 20))) for _ in range(2)]
+            server.stop()
+            return replies[0]
+
+        first, again = ask(), ask()
+        self.assertEqual((tiles(first), tiles(again), logprobs(again)), (7, 0, logprobs(first)))
+        other = shutil.copy(VISION / "mmproj-smolvlm-F16.gguf", self.folder)
+        self.assertEqual(tiles(ask("--mmproj", other)), 7)
+
     def test_keys_share_no_image(self):
         server = self.serve("--api-key", "one,two", model=QWEN)
         replies = [

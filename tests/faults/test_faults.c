@@ -14,6 +14,7 @@
 #include <troika.h>
 #include <xxhash.h>
 
+#include "base/file.h"
 #include "engine/cache/prefix_folder.h"
 #include "engine/internal.h"
 #include "faults.h"
@@ -32,7 +33,7 @@ typedef struct {
 
 typedef struct scenario {
     void (*run)(const struct scenario *s, outcome *out);
-    const char *path, *chat_template;
+    const char *path, *chat_template, *mmproj;
     tk_engine_options engine;
 } scenario;
 
@@ -82,6 +83,22 @@ static bool converse(troika_model *model, outcome *out)
     return answered;
 }
 
+static tk_buffer picture;
+
+static bool look(troika_model *model, outcome *out)
+{
+    const troika_message message = {"user", "WHAT"};
+    const troika_image image = {picture.data, picture.size, 0};
+    troika_generate_options options = TROIKA_GENERATE_OPTIONS_INIT;
+    options.max_tokens = REPLY_TOKENS;
+    options.temperature = 0;
+    troika_reply reply = TROIKA_REPLY_INIT;
+    troika_error error;
+    if (!INSIST(troika_chat(model, &message, 1, &image, 1, &options, &reply, &error))) return false;
+    mix(out, reply.tokens, (size_t)reply.n_tokens * sizeof *reply.tokens);
+    return true;
+}
+
 static void use_library(const scenario *s, outcome *out)
 {
     troika_load_options options = TROIKA_LOAD_OPTIONS_INIT;
@@ -89,11 +106,12 @@ static void use_library(const scenario *s, outcome *out)
     options.threads = s->engine.threads;
     options.quant = s->engine.quant;
     options.chat_template = s->chat_template;
+    options.mmproj = s->mmproj;
     troika_model *model;
     troika_error error;
     if (!succeeds(out, troika_load(s->path, &options, &model, &error), &error)) return;
     out->is_complete = true;
-    if (!converse(model, out)) out->digest = 0;
+    if (!(s->mmproj ? look : converse)(model, out)) out->digest = 0;
     troika_unload(model);
 }
 
@@ -269,6 +287,18 @@ static void a_gguf_file(void **state)
     sweep(s, FAULT_MEMORY);
 }
 
+static void an_image(void **state)
+{
+    (void)state;
+    tk_error err;
+    assert_ok(tk_file_read(FIXTURE("vision/tall.png"), TK_MIB, &picture, &err));
+    const scenario s = {use_library, FIXTURE("vision/qwen3vl-F16.gguf"),
+                        .mmproj = FIXTURE("vision/mmproj-qwen3vl-F16.gguf"), .engine.threads = 1};
+    sweep(s, FAULT_FILE);
+    sweep(s, FAULT_MEMORY);
+    tk_buffer_free(&picture);
+}
+
 static void a_hugging_face_folder(void **state)
 {
     (void)state;
@@ -324,6 +354,7 @@ int main(void)
         cmocka_unit_test(a_gguf_file),
         cmocka_unit_test(a_hugging_face_folder),
         cmocka_unit_test(a_split_file_with_another_template_on_three_threads),
+        cmocka_unit_test(an_image),
         cmocka_unit_test(the_prefix_cache),
         cmocka_unit_test(experts_and_recurrent_model_files),
         cmocka_unit_test(planning_for_three_devices),

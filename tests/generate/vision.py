@@ -293,6 +293,9 @@ def make(name, scratch):
     paths = FOLDER / f"{name}-F16.gguf", FOLDER / f"mmproj-{name}-F16.gguf"
     convert(folder, paths[0], is_tower=False)
     convert(folder, paths[1], is_tower=True)
+    if name in ("smolvlm", "gemma3", "qwen3vl", "gemma4"):  # the header alone seeds the fuzz target
+        header = paths[1].read_bytes()[: gguf.GGUFReader(paths[1]).data_offset]
+        (FOLDER.parents[1] / f"fuzz/inputs/gguf/mmproj-{name}").write_bytes(header)
     if name in OLLAMA:
         write_as_ollama(*paths, FOLDER / f"ollama-{name}.gguf", *OLLAMA[name])
     return golden

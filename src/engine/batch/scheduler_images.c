@@ -11,13 +11,6 @@ enum {
 
 #define TILE_CACHE_BYTES (64 * TK_MIB) /* a megapixel, for a Qwen3-VL of 8B */
 
-/* On one device, a longer pass would only take more memory. */
-static int tiles_in_pass(const tk_scheduler *scheduler)
-{
-    const unsigned devices = tk_engine_describe(scheduler->engine)->devices_in_use;
-    return !(devices & (devices - 1)) ? 1 : scheduler->is_solo ? TK_MAX_TILES_IN_PASS : SHARED_TILES;
-}
-
 static bool has_rows(tk_scheduler *scheduler, tk_job *job, int tile)
 {
     return job->pictures.tiles[tile].rows ||
@@ -28,15 +21,13 @@ static tk_status encode_from(tk_scheduler *scheduler, tk_job *job, int first, tk
 {
     tk_pictures *pictures = &job->pictures;
     tk_tile_pass pass = {first, 1, scheduler->cancel, tk_generation_work(job->generation)};
-    while (pass.count < tiles_in_pass(scheduler) && (size_t)first + pass.count < pictures->n_tiles &&
+    TK_TRY(tk_engine_ready_tower(scheduler->engine, pictures->vision, scheduler->cancel, err));
+    const int most = TK_MIN(tk_engine_tiles_in_pass(scheduler->engine), scheduler->is_solo ? INT32_MAX : SHARED_TILES);
+    while (pass.count < most && (size_t)first + pass.count < pictures->n_tiles &&
            pictures->sources[first + pass.count].picture == pictures->sources[first].picture &&
            !has_rows(scheduler, job, first + pass.count))
         pass.count++;
-    tk_scheduler_set_pass(scheduler, &job, 1);
-    tk_status status = tk_engine_ready_tower(scheduler->engine, pictures->vision, scheduler->cancel, err);
-    if (status == TK_OK) status = tk_engine_encode(scheduler->engine, pictures, &pass, err);
-    tk_scheduler_set_pass(scheduler, NULL, 0);
-    TK_TRY(status);
+    TK_TRY(tk_engine_encode(scheduler->engine, pictures, &pass, err));
 
     job->n_encoded += pass.count;
     scheduler->counts.image_tiles += (uint64_t)pass.count;
@@ -64,7 +55,10 @@ tk_status tk_scheduler_encode(tk_scheduler *scheduler, tk_job *job, tk_error *er
             end = tile->begin;
             break;
         }
-        TK_TRY(encode_from(scheduler, job, i, err));
+        tk_scheduler_set_pass(scheduler, &job, 1);
+        const tk_status status = encode_from(scheduler, job, i, err);
+        tk_scheduler_set_pass(scheduler, NULL, 0);
+        TK_TRY(status);
         may_encode = scheduler->is_solo && tile->end - begin < READY_TOKENS;
     }
     job->n_rows = end - begin;

@@ -7,6 +7,8 @@
 #include "engine/sequence.h"
 #include "engine/vision/patches.h"
 
+enum { MAX_TILES_IN_PASS = 17 }; /* a square photograph's, for SmolVLM */
+
 static bool goes_on_loading(void *cancel, const char *what, uint64_t done_bytes, uint64_t total_bytes)
 {
     (void)what, (void)done_bytes, (void)total_bytes;
@@ -48,6 +50,17 @@ tk_status tk_engine_ready_tower(tk_engine *engine, const tk_vision *vision, cons
     return tk_engine_set_policy(engine->tower, *engine->policy ? engine->policy : NULL, err);
 }
 
+/* More tiles than are in flight only keep the devices busier at the ends of a pass, which a tight budget cannot afford.
+ */
+int tk_engine_tiles_in_pass(const tk_engine *engine)
+{
+    const tk_engine *tower = engine->tower;
+    const int in_flight = tower->info.micro_batch / tower->info.context;
+    const size_t n_fitting = tk_kv_pool_usage(tower->kv).max_pages / TK_CEIL_DIV(tower->info.context, TK_PAGE_TOKENS);
+    const int wanted = in_flight == 1 || tower->binding.account.has_own_budget ? in_flight : MAX_TILES_IN_PASS;
+    return (int)TK_MIN(n_fitting, (size_t)wanted);
+}
+
 static tk_status open_sheet(tk_pictures *pictures, int index, tk_error *err)
 {
     if (pictures->sheet.whole.pixels && pictures->sheet_picture == index) return TK_OK;
@@ -64,8 +77,8 @@ static tk_status open_sheet(tk_pictures *pictures, int index, tk_error *err)
 
 /* What one pass of the tower takes and gives. Start from {0}. */
 typedef struct {
-    tk_input inputs[TK_MAX_TILES_IN_PASS];
-    tk_image_tile patches[TK_MAX_TILES_IN_PASS];
+    tk_input inputs[MAX_TILES_IN_PASS];
+    tk_image_tile patches[MAX_TILES_IN_PASS];
     int32_t *tokens; /* all zero, since nothing reads them */
     float *rows;
 } tower_pass;

@@ -7,13 +7,14 @@
 
 #include "engine/vision/pictures.h"
 
-enum { TK_MAX_TILES_IN_PASS = 17 }; /* a square photograph's, for SmolVLM */
-
 /* Loads the tower, unless that is done, and gives it the engine's policy. `cancel` may be NULL. */
 tk_status tk_engine_ready_tower(tk_engine *engine, const tk_vision *vision, const atomic_bool *cancel, tk_error *err);
 
+/* How many tiles one pass of a tower that is ready has memory for. */
+int tk_engine_tiles_in_pass(const tk_engine *engine);
+
 typedef struct {
-    int first, count; /* of the pictures' tiles: all of one picture, and at most TK_MAX_TILES_IN_PASS */
+    int first, count; /* of the pictures' tiles: all of one picture, and no more than that */
     const atomic_bool *cancel;
     double *multiply_adds; /* as in tk_pass */
 } tk_tile_pass;

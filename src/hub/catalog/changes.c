@@ -1,4 +1,5 @@
 #include "hub/catalog/changes.h"
+#include "hub/mmproj.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -300,12 +301,23 @@ static tk_status link_folder(const tk_stored_model *source, const char *folder, 
     return status;
 }
 
+/* The copy has another name, so it could not find a tower that lies beside the model by its name. */
+static tk_status link_tower(const tk_stored_model *source, const char *folder, tk_error *err)
+{
+    tk_mmproj_list beside = {0};
+    tk_status status = source->projector_path ? TK_OK : tk_mmproj_list_beside(source->path, &beside, err);
+    const char *tower = beside.count ? beside.paths[0] : source->projector_path;
+    if (status == TK_OK && tower) status = link_file(source, tower, folder, TK_COPY_PROJECTOR, err);
+    tk_mmproj_list_free(&beside);
+    return status;
+}
+
 static tk_status fill_copy(const tk_stored_model *source, const tk_preset *preset, const char *folder, tk_error *err)
 {
     struct stat file;
     if (stat(source->path, &file) != 0) return fail_to("read", source->path, err);
     TK_TRY(S_ISDIR(file.st_mode) ? link_folder(source, folder, err) : link_gguf(source, folder, err));
-    if (source->projector_path) TK_TRY(link_file(source, source->projector_path, folder, TK_COPY_PROJECTOR, err));
+    if (!S_ISDIR(file.st_mode)) TK_TRY(link_tower(source, folder, err));
     char path[PATH_MAX];
     TK_TRY(tk_store_path(path, err, "%s/" TK_COPY_PRESET, folder));
     json_t *fields = preset->fields ? json_incref(preset->fields) : json_object();

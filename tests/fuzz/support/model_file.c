@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "engine/engine.h"
+#include "engine/vision/patches.h"
 #include "kernel/block.h"
 #include "model/weights/pack.h"
 
@@ -145,6 +146,55 @@ static void check_model(const tk_model_file *model_file, tk_model *model)
     run_tokens(model_file);
 }
 
+/* One token's patches, or a whole tile where that has a fixed size. */
+static void run_tile(const tk_model_file *model_file, const tk_tower *tower)
+{
+    const tk_layout_rules *rules = &tower->rules;
+    const int columns = TK_MAX(rules->side / (rules->patch * rules->block), 1);
+    int n_rows = columns * columns * tk_tower_patches_in_token(tower);
+    if (n_rows > 256 || (tower->position_kind == TK_POSITIONS_BY_AXIS && tower->positions.n < 2 * rules->block)) return;
+    const tk_engine_options options = {.threads = 1,
+                                       .context = n_rows,
+                                       .memory_bytes = 256 * TK_MIB,
+                                       .devices = "cpu",
+                                       .micro_batches = &n_rows,
+                                       .n_micro_batches = 1,
+                                       .role = TK_ROLE_TOWER};
+    tk_error err = {""};
+    tk_engine *engine;
+    if (!fuzz_accepted(tk_engine_create(model_file, &options, &engine, &err), &err)) return;
+    tk_model *model = (tk_model *)tk_engine_model(engine);
+    FUZZ_REQUIRE(tk_patches_load_positions(model, 1, &err) == TK_OK);
+    const size_t side = (size_t)columns * rules->block * rules->patch;
+    uint8_t *pixels = tk_calloc(side, 3 * side);
+    int32_t *tokens = tk_calloc((size_t)n_rows, sizeof *tokens);
+    float *rows = tk_calloc((size_t)columns * columns, model->width * sizeof *rows);
+    tk_image_tile tile = {.end = n_rows, .width = tk_patch_floats(tower), .columns = columns, .block = rules->block};
+    tile.rows = tk_calloc((size_t)n_rows, tile.width * sizeof *tile.rows);
+    tk_patches_fill(model, pixels, 3 * side, &tile);
+    tk_input input = {NULL, tokens, n_rows, columns * columns, .mask = TK_MASK_BOTH_WAYS, .tiles = {&tile, 1}};
+    FUZZ_REQUIRE(tk_sequence_create(engine, &input.sequence, &err) == TK_OK);
+    FUZZ_REQUIRE(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .hidden = rows}, &err) == TK_OK);
+    void *const owned[] = {pixels, tokens, rows, tile.rows};
+    for (size_t i = 0; i < TK_COUNT(owned); i++) tk_free(owned[i]);
+    tk_sequence_destroy(input.sequence);
+    tk_engine_destroy(engine);
+}
+
+static void check_tower(const tk_model_file *model_file)
+{
+    tk_error err = {""};
+    tk_model *model;
+    if (!fuzz_accepted(tk_tower_create(model_file, &model, &err), &err)) return;
+    for (int i = 0; i < model->n_ops; i++) check_operation(model, &model->ops[i]);
+    if (model->matrices[0].tensor && is_new_shape(model)) {
+        setenv("TROIKA_HOME", fuzz_folder(), 1);
+        for (int i = 0; i < model->n_matrices; i++) check_packing(&model->matrices[i], model->matrices[i].type);
+        run_tile(model_file, model->tower);
+    }
+    tk_model_destroy(model);
+}
+
 bool fuzz_model_file(const char *path)
 {
     tk_error err = {""};
@@ -158,6 +208,7 @@ bool fuzz_model_file(const char *path)
     if (fuzz_accepted(tk_model_create_mtp_layer(model_file, &model, &err), &err))
         for (int i = 0; i < model->n_ops; i++) check_operation(model, &model->ops[i]);
     tk_model_destroy(model);
+    if (tk_tower_is_in(model_file)) check_tower(model_file);
     tk_model_file_destroy(model_file);
     return true;
 }
