@@ -5,6 +5,7 @@ import shutil
 
 from harness import LLAMA, CommandTest
 from images import CONTROL_TOKENS, GOLDEN, N_REPLY, TALL, TOLERANCE, VISION, WIDE, containers
+from test_vulkan import BOTH, VulkanTest
 
 GREEDY = ["-t", 1, "--temp", 0, "-n", N_REPLY, *(f"--logit-bias={token}-inf" for token in CONTROL_TOKENS)]
 ASKED = ["WHAT", "--image", WIDE, "--image", TALL, *GREEDY]
@@ -12,18 +13,19 @@ SMOLVLM, TOWER = VISION / "smolvlm-F16.gguf", VISION / "mmproj-smolvlm-F16.gguf"
 SHAPE = VISION.parent / "shapes/smolvlm-256m"
 
 
-class Answers(CommandTest):
-    def check(self, family, reply):
-        golden = GOLDEN["replies"][family]["two"]
-        self.assertEqual((reply["prompt_tokens"], reply["tokens"]), (golden["prompt_tokens"], golden["tokens"]))
-        for ours, theirs in zip(reply["logprobs"], golden["logprobs"], strict=True):
-            self.assertAlmostEqual(ours, theirs, delta=TOLERANCE)
+def check(test, family, reply):
+    golden = GOLDEN["replies"][family]["two"]
+    test.assertEqual((reply["prompt_tokens"], reply["tokens"]), (golden["prompt_tokens"], golden["tokens"]))
+    for ours, theirs in zip(reply["logprobs"], golden["logprobs"], strict=True):
+        test.assertAlmostEqual(ours, theirs, delta=TOLERANCE)
 
+
+class Answers(CommandTest):
     def test_every_family_matches_transformers_in_every_container(self):
         for family in GOLDEN["replies"]:
             for model in containers(family):
                 with self.subTest(model=model[0].name):
-                    self.check(family, self.json("run", *model, *ASKED))
+                    check(self, family, self.json("run", *model, *ASKED))
 
     def test_the_bits_do_not_depend_on_threads_or_micro_batches(self):
         for family, sizes in {
@@ -41,7 +43,7 @@ class Answers(CommandTest):
     def test_tiles_on_several_devices_match_and_are_in_the_trace(self):
         trace = self.folder / "trace.json"
         chip = ["--emulate", "rk3588", "--stretch", 1, "--policy", "overlap", "--trace", trace]
-        self.check("smolvlm", self.json("run", SMOLVLM, *ASKED, *chip))
+        check(self, "smolvlm", self.json("run", SMOLVLM, *ASKED, *chip))
         tasks = [task for task in json.loads(trace.read_text())["traceEvents"] if task["ph"] == "X"]
         tower = [task for task in tasks if task["name"].startswith("tower ")]
         self.assertTrue(0 < len(tower) < len(tasks))
@@ -68,6 +70,16 @@ class Answers(CommandTest):
             done = self.succeeds("run", VISION / family, "-cnv", "--json", *GREEDY, stdin=lines)
             encoded = [json.loads(line)["encoded_tiles"] > 0 for line in done.stdout.splitlines()]
             self.assertEqual(encoded, [True, False, False, True], family)
+
+
+class OnTheGpu(VulkanTest):
+    def test_towers_and_their_rows_match_transformers(self):
+        self.probe("profile")
+        for family, policy in ("qwen3vl", "only:gpu"), ("gemma4-large", "only:gpu"), ("smolvlm", "overlap"):
+            with self.subTest(family=family):
+                reply = self.json("run", VISION / family, *ASKED, *BOTH, "--policy", policy, timeout=300)
+                check(self, family, reply)
+                self.assertGreater(reply["share"]["prefill"]["gpu"], 0.9 if policy == "only:gpu" else 0)
 
 
 class Towers(CommandTest):

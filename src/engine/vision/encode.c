@@ -94,9 +94,11 @@ static tk_status add_input(tk_engine *tower, const tk_pictures *pictures, tk_til
                                .is_exact = true};
     patches->rows = tk_calloc((size_t)patches->end, (size_t)patches->width * sizeof *patches->rows);
     if (!patches->rows) return tk_fail_memory(err, "cutting an image into patches");
-    size_t row_bytes;
-    const uint8_t *pixels = tk_sheet_tile(&pictures->sheet, layout, source.index, &row_bytes);
-    tk_patches_fill(tower->model, pixels, row_bytes, patches);
+    if (tower->machine.evidence != TK_SIMULATED) {
+        size_t row_bytes;
+        const uint8_t *pixels = tk_sheet_tile(&pictures->sheet, layout, source.index, &row_bytes);
+        tk_patches_fill(tower->model, pixels, row_bytes, patches);
+    }
     input->tiles = (tk_image_tiles){patches, 1};
     return tk_sequence_create(tower, &input->sequence, err);
 }
@@ -131,7 +133,7 @@ static tk_status run(tk_engine *tower, tk_pictures *pictures, const tk_tile_pass
 tk_status tk_engine_encode(tk_engine *engine, tk_pictures *pictures, const tk_tile_pass *pass, tk_error *err)
 {
     const tk_tile_source last = pictures->sources[pass->first + pass->count - 1];
-    TK_TRY(open_sheet(pictures, last.picture, err));
+    if (engine->machine.evidence != TK_SIMULATED) TK_TRY(open_sheet(pictures, last.picture, err));
     tower_pass work = {0};
     const tk_status status = run(engine->tower, pictures, pass, &work, err);
     for (int i = 0; i < pass->count; i++) {
