@@ -3,7 +3,7 @@
     bench/images.py MODEL.gguf MMPROJ.gguf PHOTO.jpg --llama-server PATH
 
 Both have the same files and threads, have answered a text before they are timed, and use no cache. The time is that of
-a whole HTTP request for one token, so it includes decoding, resizing and, the first time, troika's loading of the tower.
+a whole HTTP request for one token, so it includes decoding, resizing and, once, troika's loading of the tower.
 The prompts' lengths are printed, since they show whether both cut the photograph into as many tiles.
 """
 
@@ -58,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
 
     url = "data:image/jpeg;base64," + base64.b64encode(options.photo.read_bytes()).decode()
-    parts = [{"type": "image_url", "image_url": {"url": url}}, QUESTION]
+    parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}}, QUESTION]
     shared = ["--mmproj", options.mmproj, "-t", options.threads, "-c", "4096"]
     commands = {
         "troika": [options.troika, "serve", options.model, "--no-disk-cache", *shared],

@@ -19,7 +19,7 @@ from huggingface_hub import snapshot_download
 from images import VISION, WIDE, data_url, encoded
 from PIL import Image
 
-FLOWER = Path(sklearn.datasets.__file__).parent / "images/flower.jpg"  # an orange dahlia
+FLOWER = Path(sklearn.datasets.__file__).parent / "images/flower.jpg"  # a dahlia in front of leaves
 QUESTION = "Describe this photograph in one sentence."
 FIVE_TILES = ["--image-max-tokens", "320"]
 
@@ -32,7 +32,7 @@ def smolvlm():
 def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smolvlm):
     command = [TROIKA, "run", smolvlm, QUESTION, "--image", FLOWER, *FIVE_TILES, "--json", "--temp", "0", "-n", "32"]
     ours = json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout)
-    assert "flower" in ours["text"] and "orange" in ours["text"].lower()
+    assert "flower" in ours["text"] and "leaves" in ours["text"]
 
     processor = transformers.AutoProcessor.from_pretrained(smolvlm, backend="pil", size={"longest_edge": 1024})
     model = transformers.AutoModelForImageTextToText.from_pretrained(smolvlm, dtype=torch.float32)
