@@ -4,7 +4,7 @@
     scripts/radeon_shaders.py build
 
 It fails if one uses scratch memory, spills, or takes the whole register file. It prints the table of registers and
-waves that docs/reference/gpu.md has, where each row is the range over the weight types or the sizes of head.
+waves that docs/reference/gpu.md has, where each row is the range over a shader's variants.
 """
 
 import argparse
@@ -65,12 +65,13 @@ def find_faults(variants: list[Variant]) -> list[str]:
 def print_table(variants: list[Variant]) -> None:
     groups = defaultdict(list)
     for one in variants:
-        groups[one.shader, one.rows].append(one.figures)
+        groups[f"`{one.shader}`" if one.rows or one.shader.startswith("delta") else "The others"].append(one)
     print("| Shader | Rows | Registers | Waves |\n|---|---|---|---|")
-    for (shader, rows), group in sorted(groups.items()):
-        values = ([figures[name] for figures in group] for name in ("VGPRs", "Subgroups per SIMD"))
-        ranges = ("-".join(map(str, sorted({min(each), max(each)}))) for each in values)
-        print(f"| `{shader}` | {rows or ''} | {' | '.join(ranges)} |")
+    for shader, group in sorted(groups.items(), key=lambda item: item[0].lower()):
+        columns = [[one.rows for one in group]]
+        columns += [[one.figures[name] for one in group] for name in ("VGPRs", "Subgroups per SIMD")]
+        ranges = (" to ".join(str(end or "") for end in sorted({min(each), max(each)})) for each in columns)
+        print(f"| {shader} | {' | '.join(ranges)} |")
 
 
 def main() -> int:

@@ -198,11 +198,14 @@ class Matrices(VulkanTest):
 
     def test_every_tile(self):
         self.stand_in(gpu="integrated")
-        errors = self.check(100, "Q4_0", "experts:Q4_0")
-        self.assertTrue(all(1e-4 < error < 1e-2 for error in errors.values()), errors)  # as halves round
+        self.environment["TROIKA_VULKAN_WITHOUT"] = "integer-dot"  # those shaders have their own test
+        self.assertTrue(1e-4 < self.check(100, "Q4_0")["Q4_0"] < 1e-2)  # as halves round
+
+    def test_experts(self):
+        self.assertTrue(1e-4 < self.check(100, "experts:Q4_0")["experts:Q4_0"] < 1e-2)
 
     def test_attention_with_heads_that_end_within_a_fragment(self):
-        errors = self.check(100, "7x72", "2x20:q8_0")
+        errors = self.check(100, "7x40", "4x20:q8_0")
         self.assertTrue(all(1e-4 < error < 1e-2 for error in errors.values()), errors)
 
 

@@ -118,6 +118,7 @@ static tk_status check(const char *mode, int most_rows, char **subjects, tk_erro
     tk_vk_runner_options options;
     tk_status status = open_gpu(&options, err);
     if (strcmp(mode, "parts") == 0) options.part_multiply_adds = 5e4;
+    for (int i = 0; !is_computing && tk_kernels_available(i); i++) options.kernels = tk_kernels_available(i);
     static const unsigned dropped[] = {0, TK_VK_MATRICES, TK_VK_INTEGER_DOT, TK_VK_SUBGROUPS};
     for (size_t i = 0; status == TK_OK && i < (is_computing ? 1 : TK_COUNT(dropped)); i++) {
         options.sharing->gpu.adapter.abilities &= ~dropped[i];
