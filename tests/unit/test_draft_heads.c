@@ -71,7 +71,7 @@ static void check(const char *model_path, const char *head_path, const char *gol
     assert_ok(tk_scheduler_create(engine, tokenizer, &(tk_scheduler_options){.is_solo = true, .cancel = &never},
                                   &scheduler, &err));
     const tk_job_request request = {&(tk_tokens){.ids = text.tokens, .count = PROMPT},
-                                    {.sampling.repeat_penalty = 1, .max_tokens = LENGTH - PROMPT},
+                                    .generation = {.sampling.repeat_penalty = 1, .max_tokens = LENGTH - PROMPT},
                                     .steering = {allow_next, count_token, .context = &text}};
     assert_ok(tk_scheduler_submit(scheduler, &request, &job, &err));
     int n_checks = 0;
