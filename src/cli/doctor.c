@@ -11,6 +11,8 @@ typedef struct {
     tk_common_settings common;
     tk_engine_options engine;
     bool self_test, checks;
+    const char *rkllm_option;
+    tk_backend_specs rkllm;
 } doctor_settings;
 
 #define FIELD(name) offsetof(doctor_settings, name)
@@ -21,6 +23,7 @@ static const tk_option options[] = {
      .help = "check each accelerator's results against the CPU's"},
     {"--checks", NULL, tk_option_flag, FIELD(checks),
      .help = "also test each assumption that no hardware has confirmed"},
+    {"--rkllm", "FILE", tk_option_text, FIELD(rkllm_option), .help = "run the checks, and RKLLM's with this model"},
     {"--memory", "SIZE", tk_option_size, FIELD(engine.memory_bytes),
      .help = "the most memory for a check to fill (default: half of what is free)"},
     {"--devices", "LIST", tk_option_text, FIELD(engine.devices), .help = "examine only these devices"},
@@ -31,7 +34,9 @@ static const tk_option options[] = {
 
 static tk_status prepare(void *data, tk_error *err)
 {
-    const doctor_settings *settings = data;
+    doctor_settings *settings = data;
+    settings->checks |= settings->rkllm_option != NULL;
+    TK_TRY(tk_checkup_read_rkllm(settings->rkllm_option, &settings->rkllm, err));
     return tk_device_list_parse(settings->engine.devices, &(tk_device_list){0}, err);
 }
 
@@ -83,7 +88,8 @@ static tk_status execute(const void *data, tk_error *err)
     const tk_checkup_depth depth = settings->checks      ? TK_CHECKUP_CHECKS
                                    : settings->self_test ? TK_CHECKUP_SELF_TEST
                                                          : TK_CHECKUP_LOOK;
-    json_t *findings = tk_checkup(&settings->engine, depth);
+    const tk_rkllm_subject rkllm = {.spec = tk_backend_specs_find_rkllm(&settings->rkllm)};
+    json_t *findings = tk_checkup(&settings->engine, rkllm, depth);
     if (!findings) return tk_fail_memory(err, "examining this machine");
     tk_status status = settings->common.json ? tk_output_json(json_pack("{s:O}", "findings", findings), err)
                                              : print_findings(findings, err);

@@ -31,8 +31,8 @@
 #define SCANT_BUDGET_BYTES (512 * TK_MIB)
 #define SCANT_OPEN_FILES 1024 /* the RK3588's NPU takes about 230, and one for each matrix */
 
-/* How long a driver may be silent. A software GPU compiles a self-test's shaders slowly. */
-enum { PATIENCE_S = 60, SELF_TEST_PATIENCE_S = 300 };
+/* How long a driver may be silent. A software GPU compiles a self-test's shaders slowly, and RKLLM loads a model. */
+enum { PATIENCE_S = 60, LONG_PATIENCE_S = 300 };
 
 typedef struct {
     json_t *findings;
@@ -122,19 +122,20 @@ static void run_self_test(checkup *c, const tk_driver *driver, tk_driver_start s
     tk_error err;
     bool has_died;
     start.log = (tk_log){tk_json_log_line, &heard};
-    const tk_status status = tk_isolated_test(driver->self_test, &start, SELF_TEST_PATIENCE_S, &has_died, &err);
+    const tk_status status = tk_isolated_test(driver->self_test, &start, LONG_PATIENCE_S, &has_died, &err);
     if (has_died) tk_driver_rule_out(driver);
     add(c, "self-test", status == TK_OK ? "ok" : "problem", "%s %s%s", driver->name,
         status == TK_OK ? "passed" : "failed: ", status == TK_OK ? "" : err.message);
     attach(c, "lines", heard.lines);
 }
 
-static void run_check(checkup *c, const tk_driver *driver, const tk_check *check, tk_driver_start start)
+static void run_check(checkup *c, const tk_driver *driver, const tk_check *check, tk_driver_start start,
+                      double patience_s)
 {
     tk_json_log heard = TK_JSON_LOG_INIT;
     tk_error err;
     start.log = (tk_log){tk_json_log_line, &heard};
-    const tk_status status = tk_isolated_test(check->run, &start, PATIENCE_S, &(bool){false}, &err);
+    const tk_status status = tk_isolated_test(check->run, &start, patience_s, &(bool){false}, &err);
     if (status == TK_OK)
         add(c, "check", "ok", "%s %s: %s", driver->name, check->name, check->assumption);
     else
@@ -160,12 +161,12 @@ static void check_closed_file(void *context, const char *path, const char *group
     attach_fix(context, group ? "sudo usermod \"$USER\" -aG" : "sudo setfacl -m \"u:$USER:rw\"", group ? group : path);
 }
 
-static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_start *start, tk_checkup_depth depth)
+static bool find_driver(checkup *c, const tk_driver *driver, bool is_named)
 {
     tk_driver_found found = {0};
     tk_error why;
     bool has_died;
-    const tk_status status = tk_isolated_find(driver, start->is_named, PATIENCE_S, &found, &has_died, &why);
+    const tk_status status = tk_isolated_find(driver, is_named, PATIENCE_S, &found, &has_died, &why);
     if (has_died) tk_driver_rule_out(driver);
     const char *state = status == TK_OK ? "ok" : status == TK_NOT_FOUND ? "absent" : "problem";
     add(c, tk_device_kind_name(driver->kind), state, "%s", status == TK_OK ? found.description : why.message);
@@ -174,10 +175,23 @@ static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_st
     if (status == TK_OK && *found.note) attach(c, "lines", json_pack("[s]", found.note));
     if (status != TK_OK && status != TK_NOT_FOUND) attach_quoted_fix(c, why.message);
     c->locks_memory |= driver->locks_memory && status != TK_NOT_FOUND;
-    if (status != TK_OK || !start->kernels || depth == TK_CHECKUP_LOOK) return;
+    return status == TK_OK;
+}
+
+static void check_driver(checkup *c, const tk_driver *driver, const tk_driver_start *start, tk_checkup_depth depth)
+{
+    if (!find_driver(c, driver, start->is_named) || !start->kernels || depth == TK_CHECKUP_LOOK) return;
     run_self_test(c, driver, *start);
     for (const tk_check *check = driver->checks; depth == TK_CHECKUP_CHECKS && check && check->name; check++)
-        run_check(c, driver, check, *start);
+        run_check(c, driver, check, *start, PATIENCE_S);
+}
+
+/* A model that was named is checked even without the library, so that its lack is a failure. */
+static void check_rkllm(checkup *c, tk_rkllm_subject *subject, tk_checkup_depth depth)
+{
+    if ((!find_driver(c, &tk_rkllm_checked, false) && !subject->spec) || depth != TK_CHECKUP_CHECKS) return;
+    for (const tk_check *check = tk_rkllm_checked.checks; check->name; check++)
+        run_check(c, &tk_rkllm_checked, check, (tk_driver_start){.shared = subject}, LONG_PATIENCE_S);
 }
 
 static void check_devices(checkup *c, const tk_engine_options *options, tk_checkup_depth depth)
@@ -197,11 +211,6 @@ static void check_devices(checkup *c, const tk_engine_options *options, tk_check
     for (const tk_driver *const *driver = tk_drivers; *driver; driver++)
         if (!options->devices || strcasestr(options->devices, tk_device_kind_name((*driver)->kind)))
             check_driver(c, *driver, &start, depth);
-    if (options->devices && !strcasestr(options->devices, "npu")) return;
-    /* The closed library is loaded only in a child process, so it is not probed here. */
-    add(c, "npu", "absent", "used only by serve --upstream NAME=rkllm:FILE, which checks it");
-    attach(c, "driver", json_string("rkllm"));
-    attach(c, "caveat", json_string("not run on hardware"));
 }
 
 static void check_governor(void *context, const tk_governor *governor)
@@ -360,7 +369,20 @@ static void check_storage(checkup *c, const tk_engine_options *options)
     tk_free(home);
 }
 
-json_t *tk_checkup(const tk_engine_options *options, tk_checkup_depth depth)
+tk_status tk_checkup_read_rkllm(const char *value, tk_backend_specs *out, tk_error *err)
+{
+    out->count = 0;
+    if (!value) return TK_OK;
+    char *upstream = tk_format("npu=rkllm:%s", value);
+    const tk_status status =
+        upstream ? tk_backend_specs_add_upstream(out, upstream, err) : tk_fail_memory(err, "reading an option");
+    tk_free(upstream);
+    if (status != TK_OK) return tk_fail_within(err, status, "--rkllm");
+    const char *file = out->items[0].file;
+    return access(file, R_OK) == 0 ? TK_OK : tk_fail(err, TK_NOT_FOUND, "cannot read %s: %s", file, strerror(errno));
+}
+
+json_t *tk_checkup(const tk_engine_options *options, tk_rkllm_subject rkllm, tk_checkup_depth depth)
 {
     checkup c = {.findings = json_array()};
     const tk_engine_options these = {
@@ -368,6 +390,7 @@ json_t *tk_checkup(const tk_engine_options *options, tk_checkup_depth depth)
     tk_output_wait(depth == TK_CHECKUP_LOOK ? "looking for devices" : "testing the devices");
     check_system(&c);
     check_devices(&c, &these, depth);
+    if (rkllm.spec || !these.devices || strcasestr(these.devices, "npu")) check_rkllm(&c, &rkllm, depth);
     check_governors(&c);
     check_memory(&c);
     check_limits(&c);

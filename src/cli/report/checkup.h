@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "engine/engine.h"
+#include "service/backend/rkllm/checks.h"
 
 /* Each depth includes those before it. */
 typedef enum { TK_CHECKUP_LOOK, TK_CHECKUP_SELF_TEST, TK_CHECKUP_CHECKS } tk_checkup_depth;
@@ -16,6 +17,9 @@ typedef enum { TK_CHECKUP_LOOK, TK_CHECKUP_SELF_TEST, TK_CHECKUP_CHECKS } tk_che
  *
  * Drivers are called in forked processes, so this comes before any other use of them. One that crashes or hangs while
  * it is found or in its self-test is then ruled out for this process. */
-json_t *tk_checkup(const tk_engine_options *options, tk_checkup_depth depth);
+json_t *tk_checkup(const tk_engine_options *options, tk_rkllm_subject rkllm, tk_checkup_depth depth);
+
+/* Reads the value of --rkllm, FILE[,KEY=VALUE]..., into `out`, which it leaves empty for NULL. */
+tk_status tk_checkup_read_rkllm(const char *value, tk_backend_specs *out, tk_error *err);
 
 #endif

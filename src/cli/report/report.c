@@ -28,6 +28,8 @@ typedef struct {
     const char *page_path, *timeline_path;
     int n_prompt, n_reply;
     float budget_s;
+    const char *rkllm_option;
+    tk_backend_specs rkllm;
 } report_settings;
 
 #define FIELD(name) offsetof(report_settings, name)
@@ -40,6 +42,7 @@ static const tk_option options[] = {
     {"-n, --n-gen", "N", tk_option_int, FIELD(n_reply), "tokens in the reply", 1, MOST_REPLY_TOKENS},
     {"--budget", "SECONDS", tk_option_float, FIELD(budget_s),
      "time for calibrating and searching, besides the model's runs", 0.1, 3600},
+    {"--rkllm", "FILE", tk_option_text, FIELD(rkllm_option), .help = "also check RKLLM, with this conversion of MODEL"},
     {0},
 };
 
@@ -50,13 +53,16 @@ static bool is_of_this_machine(const tk_engine_options *engine)
 
 static tk_status prepare(void *data, tk_error *err)
 {
-    const report_settings *settings = data;
+    report_settings *settings = data;
     const tk_planning *planning = &settings->planning;
     if (!settings->page_path && !settings->timeline_path && !settings->common.json)
         return tk_fail(err, TK_INVALID, "report needs -o FILE.html");
     if (planning->engine.policy || planning->micro_batches.count || planning->trace_path)
         return tk_fail(err, TK_INVALID,
                        "a report compares the policies: it takes no --policy, --micro-batch or --trace");
+    if (settings->rkllm_option && !is_of_this_machine(&planning->engine))
+        return tk_fail(err, TK_INVALID, "--rkllm checks this machine: it does not go with --simulate or --emulate");
+    TK_TRY(tk_checkup_read_rkllm(settings->rkllm_option, &settings->rkllm, err));
     /* Checking the options looks for the devices, and this process must call no driver before it has been tested. */
     tk_planning cpu_alone = *planning;
     if (is_of_this_machine(&planning->engine)) {
@@ -85,9 +91,9 @@ static tk_status write_picture(const char *path, void (*draw)(tk_buffer *, const
 
 /* What is stored says nothing of the chip, and is all paths. Failed checks are printed at once, since measuring such
  * a device may yet end this process. */
-static json_t *examine(const tk_engine_options *engine)
+static json_t *examine(const tk_engine_options *engine, tk_rkllm_subject rkllm)
 {
-    json_t *findings = tk_checkup(engine, TK_CHECKUP_CHECKS);
+    json_t *findings = tk_checkup(engine, rkllm, TK_CHECKUP_CHECKS);
     for (size_t i = json_array_size(findings); i-- > 0;) {
         const char *topic = tk_json_text_at(json_array_get(findings, i), "topic");
         if (strcmp(topic, "storage") == 0 || strcmp(topic, "profile") == 0) json_array_remove(findings, i);
@@ -99,7 +105,9 @@ static json_t *examine(const tk_engine_options *engine)
         tk_output_note("%s", tk_json_text_at(finding, "detail"));
         tk_output_release_notes();
     }
-    return findings;
+    if (!rkllm.spec || tk_report_hide_paths(findings, rkllm.spec->file)) return findings;
+    json_decref(findings);
+    return NULL;
 }
 
 /* Afresh, since a stored profile may be a quick or an old one. Devices that cannot be measured keep their estimates. */
@@ -151,7 +159,8 @@ static tk_status gather(tk_reporter *report, const report_settings *settings, co
     bool can_run;
     TK_TRY(has_weights(model_file, &can_run, err));
     const bool is_real = is_of_this_machine(&engine);
-    if (is_real) tk_json_put(&report->json, "findings", examine(&engine));
+    const tk_rkllm_subject rkllm = {tk_backend_specs_find_rkllm(&settings->rkllm), model_file};
+    if (is_real) tk_json_put(&report->json, "findings", examine(&engine, rkllm));
     TK_TRY(tk_engine_describe_machine(&engine, &machine, err));
     engine.machine = &machine;
     TK_TRY(tk_study_types(model_file, engine, &types, err));

@@ -70,10 +70,18 @@ static void list_problems(const json_t *report, json_t **lines)
             tk_json_text_at(entry, "failure"));
         break; /* the later ones fail for the same reason */
     }
-    bool was_tested = false;
-    json_array_foreach (json_object_get(report, "findings"), i, entry)
-        was_tested |= !strcmp(tk_json_text_at(entry, "topic"), "self-test");
-    if (was_tested && json_array_size(*lines) == before) say(lines, "ok", NULL, "Every self-test and check passed.");
+    int n_tests = 0, n_skipped = 0;
+    json_array_foreach (json_object_get(report, "findings"), i, entry) {
+        const char *topic = tk_json_text_at(entry, "topic");
+        if (strcmp(topic, "self-test") != 0 && strcmp(topic, "check") != 0) continue;
+        n_tests++;
+        n_skipped += !strcmp(tk_json_text_at(entry, "state"), "absent");
+    }
+    if (!n_tests || json_array_size(*lines) != before) return;
+    if (n_skipped)
+        say(lines, "ok", NULL, "No self-test or check failed, but the findings below list %d as skipped.", n_skipped);
+    else
+        say(lines, "ok", NULL, "Every self-test and check passed.");
 }
 
 static void advise_policy(const json_t *report, const char *phase, const char *title, json_t **lines)

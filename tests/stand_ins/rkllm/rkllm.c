@@ -9,7 +9,8 @@
  *     split-text    parts of a character as normal text     no-text      NULL text for most whole tokens
  *     says-end      a callback for the end-of-text token    counts-all   reused tokens count as prefilled
  *     template      wraps token input in a template         history      keeps earlier turns
- *     odd-defaults  defaults that give no release away
+ *     odd-defaults  defaults that give no release away      deaf         an abort does nothing
+ *     overruns      a reply passes its limit                forgets      no prefix is reused
  *     old-driver    as on a kernel driver before 0.9.7: the load succeeds, and every run fails */
 #include <pthread.h>
 #include <signal.h>
@@ -197,7 +198,7 @@ static int prefill(const int32_t *tokens, int n_tokens)
     int reused = 0;
     while (reused < runtime.n_held && reused < n_tokens - 1 && runtime.held[reused] == tokens[reused]) reused++;
     const int added = has_habit("template") ? TEMPLATE_TOKENS : 0;
-    if (added || has_habit("history")) reused = 0;
+    if (added || has_habit("history") || has_habit("forgets")) reused = 0;
     if (!has_habit("history")) runtime.n_held = reused;
     for (int i = 0; i < added; i++) hold(0);
     for (int i = reused; i < n_tokens; i++) hold(tokens[i]);
@@ -252,6 +253,7 @@ static void generate(void *context, int limit, int prefilled)
 {
     char pending[4 * MAX_SPELLING] = "";
     int made = 0;
+    if (has_habit("overruns")) limit += 3;
     for (int spare = has_habit("late-abort"); made != limit && (!runtime.aborted || spare-- > 0);) {
         pace(1);
         if (step("token")) {
@@ -315,7 +317,7 @@ int rkllm_abort(void *handle)
     if (!is_live(handle)) return refuse("a stale handle");
     if (runtime.running && pthread_equal(runtime.runner, pthread_self())) return refuse("an abort inside the callback");
     if (step("abort")) return -1;
-    if (runtime.running) runtime.aborted = true;
+    if (runtime.running && !has_habit("deaf")) runtime.aborted = true;
     return 0;
 }
 

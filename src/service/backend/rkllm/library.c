@@ -58,6 +58,14 @@ static tk_status check_driver(tk_error *err)
     return TK_OK;
 }
 
+tk_status tk_rkllm_library_find(void **module, tk_error *err)
+{
+    *module = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_LOCAL);
+    if (*module) return TK_OK;
+    return tk_fail(err, TK_UNSUPPORTED, "%s; install Rockchip's RKLLM runtime, or name its folder in LD_LIBRARY_PATH",
+                   dlerror()); /* NOLINT(concurrency-mt-unsafe): each thread has its own message */
+}
+
 /* The manual's defaults. */
 static bool holds_defaults(const tk_rkllm_extension *extension)
 {
@@ -68,11 +76,8 @@ static bool holds_defaults(const tk_rkllm_extension *extension)
 tk_status tk_rkllm_library_open(tk_rkllm_library *library, tk_rkllm_release declared, tk_error *err)
 {
     TK_TRY(check_driver(err));
-    void *module = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_LOCAL);
-    if (!module)
-        return tk_fail(err, TK_UNSUPPORTED,
-                       "%s; install Rockchip's RKLLM runtime, or name its folder in LD_LIBRARY_PATH",
-                       dlerror()); /* NOLINT(concurrency-mt-unsafe): each thread has its own message */
+    void *module;
+    TK_TRY(tk_rkllm_library_find(&module, err));
     TK_TRY(find_symbols(library, module, err));
     library->parameters = library->default_parameters();
     const bool is_1_2 = holds_defaults(&library->parameters.v1_2.extend_param);
@@ -80,7 +85,7 @@ tk_status tk_rkllm_library_open(tk_rkllm_library *library, tk_rkllm_release decl
     if (!declared && is_1_2 == is_1_3)
         return tk_fail(err, TK_UNSUPPORTED,
                        "cannot tell which release " LIBRARY_NAME " is; if it is one of these, add version=1.2 or "
-                       "version=1.3 to --upstream");
+                       "version=1.3 after the file's name");
     library->release = declared ? declared : is_1_2 ? TK_RKLLM_1_2 : TK_RKLLM_1_3;
     return TK_OK;
 }
@@ -152,4 +157,10 @@ tk_status tk_rkllm_library_run(const tk_rkllm_library *library, int32_t *prompt,
     void *inference = library->release == TK_RKLLM_1_2 ? (void *)&older : (void *)&newer;
     const int result = library->run(library->handle, &input, inference, context);
     return result == 0 ? TK_OK : tk_fail(err, TK_IO, "rkllm_run gave %d", result);
+}
+
+tk_status tk_rkllm_library_clear_cache(const tk_rkllm_library *library, tk_error *err)
+{
+    const int result = library->clear_kv_cache(library->handle, 0, NULL, NULL);
+    return result == 0 ? TK_OK : tk_fail(err, TK_IO, "rkllm_clear_kv_cache gave %d", result);
 }

@@ -6,6 +6,8 @@
 #include "service/backend/rkllm/abi.h"
 #include "service/backend/spec.h"
 
+#define TK_RKLLM_COUNT_SLACK 2 /* how the runtime counts a first or last token is not documented */
+
 /* What a load fixes. Only 1.3 has `ignore_eos`, and lets a run change the other two. */
 typedef struct {
     tk_rkllm_sampling sampling;
@@ -35,6 +37,9 @@ typedef struct {
     int (*destroy)(void *handle);
 } tk_rkllm_library;
 
+/* Loads librkllmrt.so, and calls nothing in it. */
+tk_status tk_rkllm_library_find(void **module, tk_error *err);
+
 /* Finds librkllmrt.so and its release, unless one is `declared`. Does not touch the NPU. */
 tk_status tk_rkllm_library_open(tk_rkllm_library *library, tk_rkllm_release declared, tk_error *err);
 
@@ -44,5 +49,7 @@ tk_status tk_rkllm_library_load(tk_rkllm_library *library, const tk_backend_spec
 /* One turn, without history; the runtime reuses what it holds of the prompt. Blocks until the reply ends. */
 tk_status tk_rkllm_library_run(const tk_rkllm_library *library, int32_t *prompt, int n_tokens,
                                tk_rkllm_settings settings, void *context, tk_error *err);
+
+tk_status tk_rkllm_library_clear_cache(const tk_rkllm_library *library, tk_error *err);
 
 #endif

@@ -19,7 +19,6 @@ enum {
     MOST_REST_DOUBLINGS = 6,
     SELF_TEST_TOKENS = 3,
     SELF_TEST_TRIES = 3, /* since before 1.3 the answer is sampled */
-    COUNT_SLACK = 2,     /* how the runtime counts a first or last token is not documented */
 };
 
 struct tk_rkllm_job {
@@ -162,15 +161,15 @@ static tk_status take_summary(const progress *run, const tk_rkllm_summary *summa
     tk_rkllm_job *job = run->job;
     const tk_rkllm_timings *timings = &summary->timings;
     const int n_prompt = job->reply.reply.prompt_tokens;
-    if (timings->prefill_tokens > n_prompt + COUNT_SLACK ||
-        summary->held_tokens > n_prompt + run->n_tokens + COUNT_SLACK)
+    if (timings->prefill_tokens > n_prompt + TK_RKLLM_COUNT_SLACK ||
+        summary->held_tokens > n_prompt + run->n_tokens + TK_RKLLM_COUNT_SLACK)
         return tk_fail(err, TK_UNSUPPORTED,
                        "RKLLM was given %d tokens and made %d, but read %d and holds %d, so it adds text of its own; "
                        "please report this, with the version that it printed",
                        n_prompt, run->n_tokens, timings->prefill_tokens, summary->held_tokens);
     if (job->ended) return TK_OK;
     /* A full count shows nothing: it may include the tokens that were reused. */
-    if (timings->prefill_tokens > 0 && timings->prefill_tokens < n_prompt - COUNT_SLACK)
+    if (timings->prefill_tokens > 0 && timings->prefill_tokens < n_prompt - TK_RKLLM_COUNT_SLACK)
         job->report.cached_tokens = job->reply.reply.cached_tokens = n_prompt - timings->prefill_tokens;
     job->report.prefill_ms = timings->prefill_time_ms;
     job->report.decode_ms = timings->generate_time_ms;

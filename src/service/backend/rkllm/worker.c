@@ -109,19 +109,13 @@ static bool end_run(worker *self)
     return aborted;
 }
 
-static tk_status clear_cache(const worker *self, tk_error *err)
-{
-    const int result = self->library.clear_kv_cache(self->library.handle, 0, NULL, NULL);
-    return result == 0 ? TK_OK : tk_fail(err, TK_IO, "rkllm_clear_kv_cache gave %d", result);
-}
-
 /* What an abort leaves in the cache is not documented, so none of it is kept. */
 static tk_status run(worker *self, int n_tokens, tk_error *err)
 {
     const tk_rkllm_library *library = &self->library;
     const bool clears_after = self->order.run.clears_after;
     self->summary = (tk_rkllm_summary){0};
-    tk_status status = self->order.run.clears_before ? clear_cache(self, err) : TK_OK;
+    tk_status status = self->order.run.clears_before ? tk_rkllm_library_clear_cache(library, err) : TK_OK;
     if (status == TK_OK && n_tokens > 0)
         status = tk_rkllm_library_run(library, self->prompt, n_tokens, self->order.run.settings, self, err);
     const bool aborted = end_run(self);
@@ -131,7 +125,7 @@ static tk_status run(worker *self, int n_tokens, tk_error *err)
 
     const int result = library->get_kv_cache_size(library->handle, &self->summary.held_tokens);
     if (result != 0) return tk_fail(err, TK_IO, "rkllm_get_kv_cache_size gave %d", result);
-    if (aborted || clears_after) TK_TRY(clear_cache(self, err));
+    if (aborted || clears_after) TK_TRY(tk_rkllm_library_clear_cache(library, err));
     tk_rkllm_send(self->socket, &(tk_rkllm_message){.kind = TK_RKLLM_SAYS_DONE, .done = self->summary});
     return TK_OK;
 }
