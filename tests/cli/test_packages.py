@@ -155,7 +155,8 @@ class Packages(unittest.TestCase):
 
     def test_every_library_that_cmake_wants_has_a_package(self):
         cmake = "".join((ROOT / name).read_text() for name in ("CMakeLists.txt", "tests/CMakeLists.txt"))
-        wanted = set(" ".join(re.findall(r"IMPORTED_TARGET\s([^)]*)\)", cmake)).split())
+        lists = re.findall(r"pkg_check_modules\(\w+ REQUIRED(?: IMPORTED_TARGET)?\s([^)]*)\)", cmake)
+        wanted = set(" ".join(lists).split()) - {"libwebpdemux"}  # which comes with libwebp
         known = set(re.findall(r"\| library (\S+)", (ROOT / "scripts/install-packages").read_text()))
         self.assertEqual(wanted, known)
 

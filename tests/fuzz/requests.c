@@ -320,6 +320,7 @@ static void set_up(void)
                  TK_OK);
     served = (tk_served_model){
         .stored = {.name = "tiny", .path = "tiny.gguf"},
+        .file = model.model_file,
         .engine = model.engine,
         .tokenizer = tokenizer,
         .chat_template = template,

@@ -81,7 +81,8 @@ static void a_trace_keeps_a_million_tasks(void **state)
 {
     (void)state;
     tk_task task = {.state = TK_TASK_FINISHED};
-    static tk_graph graph = {.n_tasks = 1};
+    static const tk_costs costs;
+    static tk_graph graph = {.costs = &costs, .n_tasks = 1};
     graph.tasks = &task;
     tk_trace trace = {0};
     for (int i = 0; i < 1000001; i++) tk_trace_add(&trace, &graph, 0);

@@ -152,18 +152,16 @@ static void a_batch_gives_each_input_the_bits_that_it_gets_alone(void **state)
     }
 }
 
-static void a_gpu_leaves_to_the_cpu_only_what_it_cannot_do(void **state)
+static void a_gpu_takes_all_of_a_pass_that_looks_both_ways(void **state)
 {
     (void)state;
     float found[TOKENS * WIDTH];
     loaded_model model = load_model(GEMMA, (tk_engine_options){.simulate = "ryzen-ai-370", .policy = "only:gpu"});
     assert_ok(run_anew(model.engine, (tk_input[]){both_ways(TOKENS)}, 1, (tk_pass){.hidden = found}));
     const tk_graph *graph = &model.engine->graph;
-    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++) {
-        const tk_op *op = &graph->costs->model->ops[task->work.op];
-        const bool is_on_cpu = graph->costs->profile->devices[task->device].kind == TK_KIND_CPU;
-        assert_int_equal(is_on_cpu, op->kind == TK_OP_ATTENTION || op->gives_hidden);
-    }
+    assert_true(graph->n_tasks > 0);
+    for (const tk_task *task = graph->tasks; task < graph->tasks + graph->n_tasks; task++)
+        assert_int_equal(graph->costs->profile->devices[task->device].kind, TK_KIND_GPU);
     unload_model(&model);
 }
 
@@ -210,7 +208,7 @@ int main(void)
         cmocka_unit_test(a_picture_amid_text_matches_transformers),
         cmocka_unit_test(windows_that_reach_both_ways_match_transformers_and_pool),
         cmocka_unit_test(a_batch_gives_each_input_the_bits_that_it_gets_alone),
-        cmocka_unit_test(a_gpu_leaves_to_the_cpu_only_what_it_cannot_do),
+        cmocka_unit_test(a_gpu_takes_all_of_a_pass_that_looks_both_ways),
         cmocka_unit_test(layers_that_share_keys_run_only_for_the_wanted_tokens),
         cmocka_unit_test(what_cannot_be_done_is_refused),
     };
