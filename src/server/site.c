@@ -54,6 +54,8 @@ const tk_served_model *tk_site_use_model(const tk_site *site, const json_t *body
     tk_model_request request = {.needs_text = needs_text, .has_left = has_left, .client = exchange};
     request.name = tk_site_model_name(site, body, true, exchange);
     request.keep_alive_s = tk_site_keep_alive(body, exchange);
+    if (is_ollamas(exchange))
+        request.context = json_number_value(json_object_get(json_object_get(body, "options"), "num_ctx"));
     if (tk_faulted(&exchange->fault)) return NULL;
     const int64_t start_ns = tk_now_ns();
     const tk_served_model *model;

@@ -157,6 +157,13 @@ static tk_status check_use(const tk_served_model *model, const tk_model_request 
     return tk_fail(err, TK_UNSUPPORTED, "%s embeds or reranks, and does not generate text", model->stored.name);
 }
 
+/* A stored model's num_ctx is only a default. Held to it, a client that wants more would lose the start of its chat. */
+static bool is_too_short(const tk_tenant *tenant, const tk_model_request *request)
+{
+    const int context = tenant->preset_context;
+    return context && context < request->context && context < tenant->model.facts.trained_context;
+}
+
 /* Lets go of the mutex for the slow steps. Leaves *tenant to be destroyed after a failure. */
 static tk_status open_and_load(tk_service *service, const tk_model_request *request, tk_stored_model *stored,
                                tk_tenant **tenant, tk_error *err)
@@ -167,6 +174,7 @@ static tk_status open_and_load(tk_service *service, const tk_model_request *requ
     pthread_mutex_unlock(&service->mutex);
     tk_status status = tk_tenant_open(service, stored, false, NULL, tenant, err);
     if (status == TK_OK) status = check_use(&(*tenant)->model, request, err);
+    if (status == TK_OK && is_too_short(*tenant, request)) (*tenant)->preset_context = 0;
     if (status == TK_OK) status = tk_tenant_measure(service, *tenant, room_bytes, &size_bytes, err);
     pthread_mutex_lock(&service->mutex);
     if (status == TK_OK) status = make_room(service, request, size_bytes, err);
@@ -210,12 +218,14 @@ static tk_status load(tk_service *service, const tk_model_request *request, tk_s
     return status == TK_NOT_FOUND ? TK_INVALID : status; /* only a file of it is missing */
 }
 
-/* One whose files have changed since it was loaded leaves, so that the name gets the new ones. */
-static tk_tenant *find_loaded(tk_service *service, const tk_stored_model *stored)
+/* One whose files have changed since it was loaded leaves, so that the name gets the new ones. So does one whose
+ * context is too short. */
+static tk_tenant *find_loaded(tk_service *service, const tk_model_request *request, const tk_stored_model *stored)
 {
     for (tk_tenant *tenant = TAILQ_FIRST(&service->loaded); tenant; tenant = TAILQ_NEXT(tenant, link)) {
         if (tenant == service->main || strcmp(tenant->model.stored.name, stored->name) != 0) continue;
-        if (!tenant->is_pinned && !tenant->is_leaving && strcmp(tenant->model.stored.digest, stored->digest) != 0) {
+        const bool has_changed = strcmp(tenant->model.stored.digest, stored->digest) != 0;
+        if (!tenant->is_pinned && !tenant->is_leaving && (has_changed || is_too_short(tenant, request))) {
             tenant->is_leaving = true;
             pthread_cond_broadcast(&service->changed);
         }
@@ -227,11 +237,11 @@ static tk_tenant *find_loaded(tk_service *service, const tk_stored_model *stored
 static tk_status find_or_load(tk_service *service, const tk_model_request *request, tk_stored_model *stored,
                               tk_tenant **out, tk_error *err)
 {
-    if ((*out = find_loaded(service, stored))) return TK_OK;
+    if ((*out = find_loaded(service, request, stored))) return TK_OK;
     tk_waiter self;
     TAILQ_INSERT_TAIL(&service->line, &self, link);
     tk_status status = TK_OK;
-    while (status == TK_OK && !(*out = find_loaded(service, stored)))
+    while (status == TK_OK && !(*out = find_loaded(service, request, stored)))
         if (TAILQ_FIRST(&service->line) != &self)
             status = wait_for_change(service, request, err);
         else if ((status = load(service, request, stored, out, err)) == TK_OK)

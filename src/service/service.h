@@ -60,6 +60,7 @@ const tk_served_model *tk_service_main_model(const tk_service *service); /* or N
 typedef struct {
     const char *name;    /* NULL for the main model */
     double keep_alive_s; /* replaces the model's until it is unloaded; NAN leaves it */
+    double context;      /* the tokens that the client wants room for, or 0; it can lift a stored model's own num_ctx */
     bool needs_text;     /* a model that does not generate is refused, without being loaded */
 
     bool (*has_left)(void *client); /* asked now and then during a wait; may be NULL */

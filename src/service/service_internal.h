@@ -12,10 +12,11 @@ typedef struct tk_tenant {
     tk_served_model model; /* first, so that each converts to the other */
     tk_backend_specs backends;
     bool is_pinned;
+    int preset_context; /* the num_ctx that it is held to; 0 if there is none, or a request has asked for more */
 
     /* Under the service's mutex, while it is in the list. */
     int n_users;
-    bool is_leaving; /* its files have changed, so it takes no more requests, and is unloaded once it is idle */
+    bool is_leaving; /* it must be loaded anew, so it takes no more requests, and is unloaded once it is idle */
     double keep_alive_s;
     int64_t idle_since_ns;
     TAILQ_ENTRY(tk_tenant) link;

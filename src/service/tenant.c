@@ -69,6 +69,8 @@ tk_status tk_tenant_open(const tk_service *service, tk_stored_model *stored, boo
     tk_status status = tk_served_model_open(&tenant->model, template_file, vision, err);
     if (status == TK_OK) {
         set_defaults(&service->options, &tenant->model);
+        if (!service->options.engine.context)
+            tenant->preset_context = tk_preset_context(&tenant->model.preset, tenant->model.facts.trained_context);
         status = create_fleet(service, tenant, is_main, err);
     }
     if (status == TK_OK)
@@ -78,20 +80,20 @@ tk_status tk_tenant_open(const tk_service *service, tk_stored_model *stored, boo
     return status;
 }
 
-static tk_engine_options engine_options(const tk_service *service, const tk_served_model *model)
+static tk_engine_options engine_options(const tk_service *service, const tk_tenant *tenant)
 {
     tk_engine_options options = service->options.engine;
     options.machine = &service->machine;
     options.runtime = service->runtime;
     if (service->options.offers_stored) options.memory_bytes = 0; /* the ledger has the budget */
-    if (!options.context) options.context = tk_preset_context(&model->preset, model->facts.trained_context);
+    if (!options.context) options.context = tenant->preset_context;
     return options;
 }
 
 tk_status tk_tenant_measure(const tk_service *service, const tk_tenant *tenant, size_t room_bytes, size_t *size_bytes,
                             tk_error *err)
 {
-    tk_engine_options options = engine_options(service, &tenant->model);
+    tk_engine_options options = engine_options(service, tenant);
     options.memory_bytes = TK_MAX(room_bytes, 1);
     options.progress = (tk_progress){0};
     const tk_status status = tk_engine_measure_with_head(tenant->model.file, &options, size_bytes, err);
@@ -119,7 +121,7 @@ tk_status tk_tenant_load(tk_service *service, tk_tenant *tenant, size_t reclaima
 {
     tk_served_model *model = &tenant->model;
     const tk_service_hooks *hooks = &service->options.hooks;
-    tk_engine_options options = engine_options(service, model);
+    tk_engine_options options = engine_options(service, tenant);
     options.reclaimable_bytes = reclaimable_bytes;
     if (!tenant->is_pinned) options.progress = (tk_progress){goes_on_loading, &service->is_cancelled};
     tk_vision_share_budget(model->vision, model->file, &options);

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from harness import LLAMA, MODELS
+from mock_registry import write_model
 from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, wait_for
 from serving_models import ModelsTest, loaded
 from soak_models import soak_models
@@ -270,6 +271,24 @@ class OllamaHost(ModelsTest):
         for value in ["localhost:http", "localhost:70000", "https://localhost:1"]:
             self.environment["OLLAMA_HOST"] = value
             self.fails("OLLAMA_HOST", "serve", status=2)
+
+
+class Context(ModelsTest):
+    def test_a_request_lifts_the_stored_models_num_ctx(self):
+        write_model(self.store, "library/short/latest", LLAMA.read_bytes(), params={"num_ctx": 128})
+        chat = [{"role": role, "content": "A" * 80} for role in ("user", "assistant", "user")]
+
+        def ask(server, context):
+            options = {"num_ctx": context, "num_predict": 1}
+            reply = server.request("/api/chat", {"model": "short", "messages": chat, "options": options})
+            self.assertEqual(reply.status, 200, reply.text)
+            wait_for(lambda: loaded(server) == ["short"], "one copy of the model")
+            return reply.headers["X-Troika-Truncated"], server.json("/api/ps")["models"][0]["context_length"]
+
+        cut, whole, server = ("2", 128), (None, 2048), self.serve_all()
+        self.assertEqual([ask(server, context) for context in (None, 128, 512, None)], [cut, cut, whole, whole])
+        self.assertEqual(ask(self.serve_all(), 10**9), whole)
+        self.assertEqual(ask(self.serve_all(options=["-c", 128]), 512), cut)
 
 
 class LlamaServerFlags(ModelsTest):
