@@ -27,6 +27,7 @@ typedef struct {
     tk_socket socket;
     tk_rules rules;
     char *draft_path;
+    json_t *variables;
     tk_service_options options;
     tk_site site;
     tk_daemon *daemon;
@@ -119,6 +120,7 @@ static tk_status choose_secret(server *self, tk_error *err)
 static tk_status create_service(server *self, tk_error *err)
 {
     const tk_serve_settings *settings = self->settings;
+    TK_TRY(tk_serve_variables(settings, &self->variables, err));
     self->options = (tk_service_options){
         .offers_stored = tk_serve_offers_stored(settings),
         .models_dir = settings->models_dir,
@@ -134,7 +136,8 @@ static tk_status create_service(server *self, tk_error *err)
                   .continues_chats = !settings->no_prefill,
                   .ping_interval_s = settings->ping_interval_s,
                   .media_path = settings->media_path,
-                  .image_hosts = list_or_null(settings->image_hosts)},
+                  .image_hosts = list_or_null(settings->image_hosts),
+                  .variables = self->variables},
         .hooks = {self, set_defaults, announce_model, finish_model},
         .log.line = log_line,
     };
@@ -314,6 +317,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_service_destroy(self.site.service);
     tk_rules_free(&self.rules);
     tk_free(self.draft_path);
+    json_decref(self.variables);
     curl_global_cleanup();
     if (status != TK_OK) return status;
     *err = self.trace_error;

@@ -20,6 +20,7 @@ typedef struct {
     float ping_interval_s;   /* how long a stream may be silent; 0 or less for ever */
     const char *media_path;  /* the folder that file:// images may be in; or NULL */
     const char *image_hosts; /* those that images may be fetched from, between commas; or NULL */
+    const json_t *variables; /* the template's, where a request does not say; or NULL */
 } tk_request_rules;
 
 typedef struct {

@@ -87,6 +87,24 @@ class Reasoning(ServerTest):
         for fields in [{"thinking": {"type": "enabled", "budget_tokens": 9}}, {"think": True}, {"thinking": True}]:
             self.assertEqual(prompt(fields), on, fields)
 
+    def test_the_servers_variables_give_way_to_the_requests(self):
+        told = "{{ raise_exception([enable_thinking, reasoning_effort, tone] | join('/'))"
+        told += " if messages[0].content == 'Tell' }}"
+        options = ["--chat-template-file", self.write("t.jinja", told + XML_TEMPLATE), "--reasoning", "off"]
+        server = self.serve(*options, "--reasoning-effort", "low", "--chat-template-kwargs", '{"tone": "dry"}')
+        for api in APIS:
+            self.assertIn("False/low/dry", api(server).say("Tell").send(thinking=None).text)
+        for api, fields, wanted in [
+            (Chat, {"chat_template_kwargs": {"tone": "warm"}}, "False/low/warm"),
+            (Chat, {"chat_template_kwargs": {"enable_thinking": True}}, "True/low/dry"),
+            (Ollama, {"think": True}, "True/low/dry"),
+            (Responses, {"reasoning": {"effort": "high"}}, "True/high/dry"),
+            (Messages, {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}, "True/high/dry"),
+        ]:
+            self.assertIn(wanted, api(server).say("Tell").send(**fields).text, fields)
+        for option, value in ("--chat-template-kwargs", "[]"), ("--chat-template-kwargs", "{"), ("-rea", "maybe"):
+            self.fails(option, "serve", "model.gguf", option, value, status=2)
+
     def test_the_effort_reaches_the_template_as_its_word(self):
         template = (
             "{{ raise_exception('effort=' ~ reasoning_effort | default('own')) if messages[0].content == 'Tell' }}"

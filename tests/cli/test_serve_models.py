@@ -295,6 +295,7 @@ class LlamaServerFlags(ModelsTest):
     def test_those_that_only_tune_it_get_a_note(self):
         flags = "-ngl 99 -fa on --no-mmap -b 2048 --mlock --cache_reuse=256 --n-gpu-layers -1 --no-webui --prio 2"
         flags += " -ot exps=CPU --log-colors off --spec-draft-cpu-moe --draft-max 16 --swa-full -dev CUDA0,CUDA1"
+        flags += " --mirostat 0 --typical=1.0 --dry-multiplier 0.0 --dry-base 1.75 --top-nsigma -1 --prio-draft 1"
         words = flags.split()
         server = self.serve(*words, "--flash-attn", "--jinja", "-np", -1, "-ctk", "q4_0", "-c", 300)
         self.assertEqual(server.json("/props")["default_generation_settings"]["n_ctx"], 300)
@@ -305,6 +306,10 @@ class LlamaServerFlags(ModelsTest):
     def test_the_old_flash_attention_flag_leaves_the_model_alone(self):
         server = self.serve("-fa", LLAMA, model="--no-mmap")
         self.assertEqual(server.json("/props")["model_alias"], "llama.gguf")
+
+    def test_a_sampler_that_is_on_is_refused(self):
+        for name in ["--typical", "--dry-multiplier", "--xtc-probability", "--top-n-sigma", "--adaptive-target"]:
+            self.fails(f"leave out llama.cpp's {name}", "serve", LLAMA, "--port", 0, name, 0.5, status=2)
 
     def test_those_that_change_answers_or_access_are_refused(self):
         for name in ["--lora", "--rope-scale", "--mirostat", "--grammar", "--api-key-file", "--ssl-key-file"]:

@@ -1,5 +1,7 @@
 #include "cli/options/llama_options.h"
 
+#include <math.h>
+
 const tk_llama_option tk_llama_options[] = {
     {.instead =
          "troika puts work where it is predicted to be fastest, unless --policy only:gpu or only:cpu says otherwise",
@@ -11,15 +13,15 @@ const tk_llama_option tk_llama_options[] = {
          "--fit-target, -fitc, --fit-ctx, --models-memory-margin"},
     {"--list-devices",
      .instead = "'troika doctor' lists the devices, --devices picks among them, and TROIKA_GPU among several GPUs",
-     .tuning_options = "-dev, --device, -mg, --main-gpu"},
+     .tuning_options = "-dev, --device, -mg, --main-gpu, -mmdev, --mmproj-device"},
     {.instead = "attention is always computed a page at a time, as flash attention is",
      .tuning_options = "-fa, --flash-attn"},
     {.instead = "a prompt of any length is one pass, and -ub sets the size of its micro-batches",
-     .tuning_options = "-b, --batch-size"},
+     .tuning_options = "-b, --batch-size, --mtmd-batch-max-tokens"},
     {.instead = "-t sets the threads of prompts and replies alike",
-     .tuning_options = "-tb, --threads-batch, --threads-http, --prio, --prio-batch, --poll, --poll-batch"},
+     .tuning_options = "-tb, --threads-batch, --threads-http, --prio*, --poll*"},
     {.instead = "--devices cpu:0-3 chooses the cores",
-     .tuning_options = "-C, -Cb, --cpu-mask*, -Cr, -Crb, --cpu-range*, --cpu-strict*, --numa"},
+     .tuning_options = "-C, -Cb, -Cd, -Cbd, --cpu-mask*, -Cr, -Crb, -Crd, --cpu-range*, --cpu-strict*, --numa"},
     {.instead = "weights are always read into memory and packed, and neither mapped nor locked",
      .tuning_flags =
          "--mmap, --no-mmap, --mlock, -dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack, "
@@ -33,7 +35,8 @@ const tk_llama_option tk_llama_options[] = {
     {"--jinja, --no-jinja",
      .instead = "the model's Jinja template is always used, unless --raw or --chat-template-file is given"},
     {"--chat-template", .instead = "there are no built-in templates, and --chat-template-file reads one from a file"},
-    {"--chat-template-kwargs", .instead = "a request to 'troika serve' may have chat_template_kwargs"},
+    {"--chat-template-kwargs, -rea, --reasoning, --reasoning-effort",
+     .instead = "only 'troika serve' sets the template's variables"},
     {.instead = "a reply always has its thinking apart", .tuning_options = "--reasoning-format"},
     {"-no-cnv, --no-conversation, -st, --single-turn",
      .instead = "a PROMPT gets one answer, and --raw leaves out the template"},
@@ -62,9 +65,11 @@ const tk_llama_option tk_llama_options[] = {
          "--n-gpu-layers-draft, -devd, --device-draft, -cd, --ctx-size-draft, -td, --threads-draft, -tbd, "
          "--threads-batch-draft, -ctkd, --cache-type-k-draft, -ctvd, --cache-type-v-draft, -otd, "
          "--override-tensor-draft, -ncmoed, --n-cpu-moe-draft, -lcs, -lcd, --lookup-cache-*"},
-    {"--samplers, --mirostat*, --typical*, --top-nsigma, --top-n-sigma, --xtc-*, --dry-*, --dynatemp-*",
+    {"--samplers, --sampler-seq, --sampling-seq, --mirostat, --typical*, --top-nsigma, --top-n-sigma, "
+     "--xtc-probability, --dry-multiplier, --dynatemp-range, --adaptive-target",
      .instead = "the samplers are the penalties, --top-k, --top-p, --min-p and --temp, in that order",
-     .tuning_flags = "-bs, --backend-sampling"},
+     .tuning_flags = "-bs, --backend-sampling",
+     .tuning_options = "--mirostat-*, --xtc-*, --dry-*, --dynatemp-*, --adaptive-*"},
     {"--grammar, --grammar-file, -j, --json-schema, -jf, --json-schema-file",
      .instead = "there are no grammars, but a request to 'troika serve' may give a JSON schema"},
     {"-hff, --hf-file", .instead = "name the file in MODEL, as owner/repo:file.gguf"},
@@ -77,5 +82,13 @@ const tk_llama_option tk_llama_options[] = {
     {.instead = "a model's own files say whether it embeds or reranks, and how it pools",
      .tuning_flags = "--embedding, --embeddings, --rerank, --reranking",
      .tuning_options = "--pooling"},
+    {0},
+};
+
+const tk_llama_sampler tk_llama_samplers[] = {
+    {"--mirostat, --xtc-probability, --dry-multiplier, --dynatemp-range", 0, 0},
+    {"--typical*", 1, INFINITY},
+    {"--top-nsigma, --top-n-sigma", -INFINITY, 0},
+    {"--adaptive-target", -INFINITY, -1e-30},
     {0},
 };

@@ -13,4 +13,12 @@ typedef struct {
 
 extern const tk_llama_option tk_llama_options[];
 
+/* Options of samplers that troika lacks, and the values that switch them off, which `serve` accepts too. */
+typedef struct {
+    const char *names; /* NULL ends the table */
+    double min, max;
+} tk_llama_sampler;
+
+extern const tk_llama_sampler tk_llama_samplers[];
+
 #endif

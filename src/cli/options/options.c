@@ -149,16 +149,30 @@ static bool takes_next_word(const char *name, size_t name_size, const char *next
            is_among("on, off, auto, enabled, disabled, true, false, 1, 0, -1", next, strlen(next));
 }
 
+static bool switches_sampler_off(const char *name, size_t name_size, const char *text)
+{
+    double value;
+    if (!read_number(text, strlen(text), "+-0123456789.eE", &value)) return false;
+    for (const tk_llama_sampler *known = tk_llama_samplers; known->names; known++)
+        if (is_among(known->names, name, name_size)) return value >= known->min && value <= known->max;
+    return false;
+}
+
 /* If the option at argv[*at] only tunes llama-server, notes that and moves past its value. */
 static bool skip_llama_tuning(const tk_option_group *groups, int argc, char **argv, int *at)
 {
     const char *word = argv[*at];
     const size_t size = strcspn(word, "=");
     if (find_option(groups, word, size, &(size_t){0})) return false;
+    const bool is_off = switches_sampler_off(word, size,
+                                             word[size]       ? word + size + 1
+                                             : *at + 1 < argc ? argv[*at + 1]
+                                                              : "");
     for (const tk_llama_option *known = tk_llama_options; known->instead; known++) {
-        if (is_among(known->names, word, size)) return false;
+        const bool changes_answers = is_among(known->names, word, size);
+        if (changes_answers && !is_off) return false;
         const bool is_flag = is_among(known->tuning_flags, word, size);
-        if (!is_flag && !is_among(known->tuning_options, word, size)) continue;
+        if (!changes_answers && !is_flag && !is_among(known->tuning_options, word, size)) continue;
         tk_output_note("note: llama-server's %.*s is ignored: %s", (int)size, word, known->instead);
         *at += !is_flag && !word[size] && *at + 1 < argc && !looks_like_option(argv[*at + 1]) &&
                takes_next_word(word, size, argv[*at + 1]);

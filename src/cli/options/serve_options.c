@@ -8,6 +8,7 @@
 #include "cli/options/images.h"
 #include "cli/options/models_dir.h"
 #include "cli/terminal/output.h"
+#include "file/json.h"
 #include "file/store/home.h"
 #include "server/values.h"
 #include "service/keep_alive.h"
@@ -53,12 +54,34 @@ static tk_status parse_parallel(const tk_option *option, const char *text, void 
     return strcmp(text, "-1") ? tk_option_int(option, text, field, err) : TK_OK;
 }
 
+static tk_status parse_variables(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    json_t *variables;
+    TK_TRY(tk_json_parse(text, strlen(text), &variables, err));
+    const bool is_object = json_is_object(variables);
+    json_decref(variables);
+    return is_object ? tk_option_text(option, text, field, err) : tk_fail(err, TK_INVALID, "must be a JSON object");
+}
+
+static tk_status parse_reasoning(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    if (!strcmp(text, "on") || !strcmp(text, "off") || !strcmp(text, "auto"))
+        return tk_option_text(option, text, field, err);
+    return tk_fail(err, TK_INVALID, "\"%s\" is not on, off or auto", text);
+}
+
 #define FIELD(name) offsetof(tk_serve_settings, name)
 
 static const tk_option model_options[] = {
     {"-a, --alias", "NAME", tk_option_text, FIELD(alias), .help = "the model's name in replies (default: its file's)"},
     {"--chat-template-file", "FILE", tk_option_text, FIELD(template_file),
      .help = "a Jinja template to use in place of the model's"},
+    {"--chat-template-kwargs", "JSON", parse_variables, FIELD(variables),
+     .help = "an object of variables for the template, where a request does not say"},
+    {"-rea, --reasoning", "WORD", parse_reasoning, FIELD(reasoning),
+     .help = "on, off or auto: whether the model thinks, where a request does not say"},
+    {"--reasoning-effort", "WORD", tk_option_text, FIELD(effort),
+     .help = "the effort for the template, such as low, where a request does not say"},
     {"--reasoning-budget", "N", tk_option_int, FIELD(reasoning_budget),
      "the most tokens of thinking; 0 turns it off, -1 is no limit", -1, INT_MAX},
     TK_DRAFT_OPTION(FIELD(planning.draft_model)),
@@ -153,6 +176,20 @@ const tk_serve_settings tk_serve_defaults = {
     .limits = {.max_body_bytes = 16 * TK_MIB, .max_connections = 256, .idle_s = 60},
     .scheduling = {.max_streams = 8, .max_queued = 64},
 };
+
+tk_status tk_serve_variables(const tk_serve_settings *settings, json_t **out, tk_error *err)
+{
+    *out = NULL;
+    const bool switches = settings->reasoning && strcmp(settings->reasoning, "auto") != 0;
+    const bool has_effort = settings->effort && strcmp(settings->effort, "default") != 0;
+    if (!settings->variables && !switches && !has_effort) return TK_OK;
+    const char *text = settings->variables ? settings->variables : "{}";
+    TK_TRY(tk_json_parse(text, strlen(text), out, err));
+    if (switches) *out = tk_with(*out, "enable_thinking", json_boolean(!strcmp(settings->reasoning, "on")));
+    if (has_effort)
+        *out = tk_with(*out, "reasoning_effort", tk_repaired_value(settings->effort, strlen(settings->effort)));
+    return *out ? TK_OK : tk_fail_memory(err, "starting the server");
+}
 
 /* Reads the variable, if it is set, as the value of an option. */
 static tk_status read_variable(const char *name, tk_option_parser *parse, void *field, tk_error *err)

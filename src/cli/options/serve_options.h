@@ -16,6 +16,7 @@ typedef struct {
     tk_sampling sampling;
     tk_routing_settings routing;
     const char *host, *alias, *template_file;
+    const char *variables, *reasoning, *effort; /* see tk_serve_variables() */
     int port, reasoning_budget, drain_s, cache_mib;
     float ping_interval_s;
     const char *models_dir;
@@ -36,6 +37,9 @@ extern const tk_option_group tk_serve_groups[];
 extern const tk_serve_settings tk_serve_defaults;
 
 tk_status tk_serve_prepare(void *data, tk_error *err);
+
+/* The template's variables that the options set, for the caller to release; NULL if there are none. */
+tk_status tk_serve_variables(const tk_serve_settings *settings, json_t **out, tk_error *err);
 
 /* Otherwise there is only MODEL. */
 static inline bool tk_serve_offers_stored(const tk_serve_settings *settings)

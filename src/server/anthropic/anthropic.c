@@ -138,11 +138,12 @@ static void read_tools(tk_conversation *chat, const tk_fields *body)
 }
 
 /* Thinking is off unless it is asked for: clients that do not ask take the first block for the text. */
-static void read_thinking(const tk_served_model *served, const tk_fields *body, tk_turn_request *chat)
+static void read_thinking(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
 {
+    tk_turn_request *chat = &request->chat;
     const tk_fields thinking = tk_field_object(body, "thinking"), output = tk_field_object(body, "output_config");
-    tk_read_reasoning(body, chat);
     tk_read_reasoning_effort(&output, "effort", chat);
+    tk_read_reasoning(served, body, request);
     if (thinking.object)
         tk_field_needed_word(&thinking, "type");
     else if (tk_dialect_reasons(served->dialect))
@@ -166,7 +167,7 @@ static void read_request(const tk_served_model *served, const tk_fields *body, t
     read_tools(&chat, body);
     read_format(&chat, body);
     tk_conversation_finish(&chat);
-    read_thinking(served, body, &request->chat);
+    read_thinking(served, body, request);
     tk_read_generation(served, body, request);
     tk_read_stops(body, "stop_sequences", request);
     request->chat.continues = true;

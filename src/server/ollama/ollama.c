@@ -36,7 +36,7 @@ static void read_options(const tk_served_model *served, const tk_fields *body, t
 
     tk_field_bool(body, "logprobs", &request->generation.logprobs);
     if (request->generation.logprobs) tk_read_top_logprobs(body, "top_logprobs", request);
-    tk_read_reasoning(body, &request->chat);
+    tk_read_reasoning(served, body, request);
 }
 
 /* The schema that the reply must fit, or NULL. */

@@ -72,7 +72,7 @@ static void read_chat(const tk_served_model *served, const tk_fields *body, tk_a
     bool parallel_calls = true;
     tk_field_bool(body, "parallel_tool_calls", &parallel_calls);
     chat->single_call = !parallel_calls;
-    tk_read_reasoning(body, chat);
+    tk_read_reasoning(served, body, request);
 
     tk_fields_refuse_unsupported(body, unsupported_in_chat);
     tk_read_generation(served, body, request);

@@ -58,8 +58,30 @@ static void read_other_apis(const tk_fields *body, tk_turn_request *chat)
     read_budget(&thinking, "budget_tokens", chat);
 }
 
-void tk_read_reasoning(const tk_fields *body, tk_turn_request *chat)
+static bool asks_to_think(const tk_fields *body, const tk_turn_request *chat)
 {
+    const json_t *thinking = tk_field(body, "thinking");
+    return chat->reasoning_effort || json_is_true(thinking) || json_is_object(thinking) ||
+           json_is_true(tk_field(body, "think")) || json_is_true(tk_field(body, "enable_thinking")) ||
+           json_is_true(json_object_get(tk_field(body, "reasoning"), "enabled"));
+}
+
+/* The server's variables give way to the request's, and to what it asks of the reasoning in any spelling. */
+static void add_server_variables(const json_t *defaults, const tk_fields *body, tk_api_request *request)
+{
+    tk_turn_request *chat = &request->chat;
+    json_t *variables = tk_api_request_keep(request, json_deep_copy(defaults), body->fault);
+    if (!variables) return;
+    if (chat->reasoning_effort) json_object_del(variables, "reasoning_effort");
+    if (asks_to_think(body, chat)) json_object_del(variables, "enable_thinking");
+    if (chat->variables && json_object_update(variables, (json_t *)chat->variables) != 0) tk_fault_memory(body->fault);
+    if (json_is_false(json_object_get(variables, "enable_thinking"))) limit_reasoning(chat, 0);
+    chat->variables = variables;
+}
+
+void tk_read_reasoning(const tk_served_model *served, const tk_fields *body, tk_api_request *request)
+{
+    tk_turn_request *chat = &request->chat;
     const tk_fields reasoning = tk_field_object(body, "reasoning");
     const tk_fields variables = tk_field_object(body, "chat_template_kwargs");
     chat->variables = variables.object;
@@ -68,6 +90,7 @@ void tk_read_reasoning(const tk_fields *body, tk_turn_request *chat)
     if (is_off(&reasoning, "enabled") || is_off(body, "enable_thinking")) limit_effort(chat, EFFORT_NONE);
     if (is_off(&variables, "enable_thinking")) limit_reasoning(chat, 0);
     read_other_apis(body, chat);
+    if (served->rules.variables) add_server_variables(served->rules.variables, body, request);
 
     read_budget(&reasoning, "max_tokens", chat);
     read_budget(body, "thinking_budget_tokens", chat);

@@ -3,11 +3,10 @@
 #ifndef TK_REASONING_H
 #define TK_REASONING_H
 
-#include "chat/turn.h"
-#include "server/request/fields.h"
+#include "server/request/request.h"
 
 /* The spellings that every API takes, and the template's variables, which hold one. */
-void tk_read_reasoning(const tk_fields *body, tk_turn_request *chat);
+void tk_read_reasoning(const tk_served_model *served, const tk_fields *body, tk_api_request *request);
 
 void tk_read_reasoning_effort(const tk_fields *fields, const char *name, tk_turn_request *chat);
 

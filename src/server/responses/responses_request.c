@@ -218,7 +218,7 @@ void tk_responses_read(const tk_served_model *served, const tk_fields *body, tk_
     bool parallel_calls = true;
     tk_field_bool(body, "parallel_tool_calls", &parallel_calls);
     request->chat.single_call = !parallel_calls;
-    tk_read_reasoning(body, &request->chat);
+    tk_read_reasoning(served, body, request);
     tk_read_generation(served, body, request);
     tk_field_int(body, "max_output_tokens", 0, &request->generation.max_tokens);
     tk_stream_long_calls(request);
