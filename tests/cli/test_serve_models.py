@@ -273,6 +273,19 @@ class OllamaHost(ModelsTest):
             self.fails("OLLAMA_HOST", "serve", status=2)
 
 
+class EditedFolder(ModelsTest):
+    def test_a_file_that_is_edited_in_place_takes_effect(self):
+        folder = shutil.copytree(MODELS / "llama", self.models / "edited")
+        template, settings = folder / "chat_template.jinja", folder / "generation_config.json"
+        server = self.serve_all()
+        for number in range(1, 4):
+            template.write_text(f"{number} {{{{ messages[0].content }}}}")
+            settings.write_text(json.dumps({"top_k": number}))
+            prompt = server.json("/apply-template", {"model": "edited", "messages": HELLO})["prompt"]
+            defaults = server.json("/props?model=edited")["default_generation_settings"]["params"]
+            self.assertEqual((prompt, defaults["top_k"]), (f"{number} Hello", number))
+
+
 class Context(ModelsTest):
     def test_a_request_lifts_the_stored_models_num_ctx(self):
         write_model(self.store, "library/short/latest", LLAMA.read_bytes(), params={"num_ctx": 128})

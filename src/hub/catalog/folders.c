@@ -5,12 +5,15 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include <xxhash.h>
+
 #include "base/memory.h"
 #include "base/util.h"
 #include "file/store/home.h"
 #include "file/store/write.h"
 #include "hub/catalog/sources.h"
 #include "hub/local.h"
+#include "hub/pull/digest.h"
 #include "hub/settings.h"
 
 enum { SAFETENSORS_RANK = INT_MAX }; /* after every quant, as on the hub */
@@ -55,16 +58,27 @@ static tk_status add_safetensors(const tk_catalog_search *search, const folder_c
                                  tk_error *err)
 {
     bool has_weights = false;
+    uint64_t stamp = 0;
     for (size_t i = 0; i < folder->listing.count; i++) {
         const tk_hub_file *file = &folder->listing.files[i];
-        if (strchr(file->path, '/') || !tk_name_ends_with(file->path, ".safetensors")) continue;
-        model.size_bytes += file->size_bytes;
+        const bool is_tensors = tk_name_ends_with(file->path, ".safetensors");
+        if (!is_tensors && !tk_name_ends_with(file->path, ".json") && !tk_name_ends_with(file->path, ".jinja"))
+            continue;
         char path[PATH_MAX];
-        struct stat weights;
+        struct stat found;
         TK_TRY(tk_store_path(path, err, "%s/%s", folder->path, file->path));
-        if (stat(path, &weights) == 0) model.modified_s = TK_MAX(model.modified_s, weights.st_mtime);
+        if (stat(path, &found) != 0) continue;
+        const uint64_t facts[] = {found.st_ino, (uint64_t)found.st_size, (uint64_t)found.st_mtime,
+                                  (uint64_t)found.st_mtim.tv_nsec};
+        stamp += XXH3_64bits(facts, sizeof facts);
+        if (!is_tensors || strchr(file->path, '/')) continue;
+        model.size_bytes += file->size_bytes;
+        model.modified_s = TK_MAX(model.modified_s, found.st_mtime);
         has_weights = true;
     }
+    /* A file that is edited in place leaves the folder's time alone, and a loaded model must still be replaced. */
+    char text[sizeof model.digest + 24];
+    tk_hub_sha256(text, (size_t)snprintf(text, sizeof text, "%s %ju", model.digest, (uintmax_t)stamp), model.digest);
     model.path = (char *)folder->path;
     return has_weights && tk_hub_listing_find(&folder->listing, "config.json") ? tk_catalog_add(search, &model, err)
                                                                                : TK_OK;
