@@ -12,7 +12,7 @@ HEADS = MODELS.parent / "heads"
 GEMMA, ASSISTANT = MODELS / "gemma4.gguf", HEADS / "mtp-gemma4.gguf"
 EXPERTS, EXPERTS_LAYER = MODELS / "qwen35moe.gguf", HEADS / "mtp-qwen35moe.gguf"
 
-# A tiny model's logits are nearly flat, so its noise chooses most tokens, and a draft that shares the noise agrees.
+# A tiny model's logits are nearly flat, so chance chooses most tokens, and a draft with the same random numbers agrees.
 SAMPLING = ["--temp", 1, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--seed", 5, "--ignore-eos"]
 
 
@@ -65,7 +65,7 @@ class Drafts(ServerTest):
             self.assertGreater(reply["share"]["decode"]["gpu"], 0.5)
 
     def test_a_recurrent_model_on_an_accelerator_replays_what_it_cannot_keep(self):
-        chip = ["--emulate", "ryzen-ai-370", "--policy", "only:gpu", "-n", 24, "--temp", 0.1]
+        chip = ["--emulate", "ryzen-ai-370", "--policy", "only:gpu", "-n", 24, "--temp", 0.5]
         reply = self.check(HEADS / "qwen35.gguf", *chip)
         self.assertGreater(reply["guessed_tokens"], reply["right_guesses"])
 

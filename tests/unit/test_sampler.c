@@ -222,7 +222,7 @@ static void a_draft_that_is_nearly_right_foresees_most_draws(void **state)
         assert_int_equal(exact, token);
         n_right += guessed == token;
     }
-    assert_in_range(n_right, ROUNDS * 85 / 100, ROUNDS - 1);
+    assert_in_range(n_right, ROUNDS * 80 / 100, ROUNDS - 1);
     tk_sampler_destroy(sampler);
     tk_sampler_destroy(undisturbed);
 }

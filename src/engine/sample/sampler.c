@@ -12,8 +12,7 @@
 #include "base/util.h"
 #include "engine/sample/logits.h"
 
-enum { RIVALS = 40 };   /* the tokens that a greedy choice is compared with, to say how certain it is */
-#define NEGLIGIBLE 8.0F /* a score this far below the winner's is no rival */
+enum { RIVALS = 40 }; /* the tokens that a greedy choice is compared with, to say how certain it is */
 
 typedef struct {
     float score;
@@ -22,7 +21,7 @@ typedef struct {
 
 struct tk_sampler {
     tk_sampler_options options;
-    uint64_t n_chosen;
+    tk_random random;
     int n_vocab;
     candidate *biases; /* the score is what to add */
     size_t n_biases, biases_capacity;
@@ -32,6 +31,7 @@ struct tk_sampler {
     float *scores;
     int *occurrences; /* all zero between choices */
     candidate *candidates;
+    double *cumulative;
 };
 
 tk_status tk_sampler_create(const tk_sampler_options *options, int n_vocab, tk_sampler **out, tk_error *err)
@@ -40,11 +40,13 @@ tk_status tk_sampler_create(const tk_sampler_options *options, int n_vocab, tk_s
     tk_sampler *sampler = tk_calloc(1, sizeof *sampler);
     if (!sampler) return tk_fail_memory(err, "preparing the sampler");
     sampler->options = *options;
+    sampler->random.state = options->seed;
     sampler->n_vocab = n_vocab;
     sampler->scores = tk_calloc((size_t)n_vocab, sizeof *sampler->scores);
     sampler->occurrences = tk_calloc((size_t)n_vocab, sizeof *sampler->occurrences);
     sampler->candidates = tk_calloc((size_t)n_vocab, sizeof *sampler->candidates);
-    if (!sampler->scores || !sampler->occurrences || !sampler->candidates) {
+    sampler->cumulative = tk_calloc((size_t)n_vocab, sizeof *sampler->cumulative);
+    if (!sampler->scores || !sampler->occurrences || !sampler->candidates || !sampler->cumulative) {
         tk_sampler_destroy(sampler);
         return tk_fail_memory(err, "preparing the sampler");
     }
@@ -59,6 +61,7 @@ void tk_sampler_destroy(tk_sampler *sampler)
     tk_free(sampler->scores);
     tk_free(sampler->occurrences);
     tk_free(sampler->candidates);
+    tk_free(sampler->cumulative);
     tk_free(sampler);
 }
 
@@ -182,34 +185,24 @@ static int keep_top_p_and_min_p(const tk_sampler_options *options, candidate *ke
     return keep_weight(kept, keep_within(kept, count, best, TK_MIN(min_p_gap, top_p_gap)), best, wanted);
 }
 
-/* In [0, 1), and fixed by the seed, the choice's number and the token. */
-static double luck_of(const tk_sampler *sampler, uint64_t choice, int32_t token)
+/* Returns the sum of the candidates' weights, of which the best one's is 1. */
+static double weigh(tk_sampler *sampler, int count, double best, double temperature)
 {
-    tk_random random = {tk_random_next(&(tk_random){sampler->options.seed}) + choice * (uint64_t)sampler->n_vocab};
-    random.state += (uint64_t)token;
-    return tk_random_unit(&(tk_random){tk_random_next(&random)});
-}
-
-static double gumbel(double luck)
-{
-    return -log(-log(luck));
-}
-
-/* The best score after each has had Gumbel noise, which is a draw from their softmax. A token's noise does not depend
- * on the other candidates, so a draft with nearly the model's logits nearly always draws the same token. */
-static candidate draw(const tk_sampler *sampler, uint64_t choice, int count, double best)
-{
-    const candidate *kept = sampler->candidates, *winner = kept;
-    double highest = -INFINITY;
-    for (const candidate *c = kept; c < kept + count; c++) {
-        const double score = (c->score - best) / sampler->options.temperature,
-                     luck = luck_of(sampler, choice, c->token);
-        /* The noise is below -log(1 - luck), which spares most candidates their logarithms. */
-        if (score - ilogb(1 - luck) * M_LN2 <= highest || score + gumbel(luck) <= highest) continue;
-        highest = score + gumbel(luck);
-        winner = c;
+    double total = 0;
+    for (int i = 0; i < count; i++) {
+        total += exp((sampler->candidates[i].score - best) / temperature);
+        sampler->cumulative[i] = total;
     }
-    return *winner;
+    return total;
+}
+
+/* Among candidates that have been weighed. Users keep seeds, so the order of the draws must not change. */
+static candidate draw(const tk_sampler *sampler, int count, tk_random *random)
+{
+    const double point = tk_random_unit(random) * sampler->cumulative[count - 1];
+    int chosen = 0;
+    while (chosen < count - 1 && sampler->cumulative[chosen] <= point) chosen++;
+    return sampler->candidates[chosen];
 }
 
 static void apply_biases(tk_sampler *sampler)
@@ -220,22 +213,19 @@ static void apply_biases(tk_sampler *sampler)
     }
 }
 
-/* Chooses among the scores, and returns how many candidates it had; a greedy choice keeps up to `n_rivals`. */
-static int choose(tk_sampler *sampler, uint64_t choice, int n_rivals, candidate *chosen)
+/* Makes the scores' candidates, and returns how many there are. A greedy sampler keeps up to `n_rivals`. */
+static int keep_candidates(tk_sampler *sampler, int n_rivals, candidate *best)
 {
     const tk_sampler_options *options = &sampler->options;
     const bool greedy = options->temperature <= 0;
     const int k = greedy ? n_rivals : options->top_k > 0 ? options->top_k : sampler->n_vocab;
     candidate *kept = sampler->candidates;
-    int count = keep_top_k(sampler->scores, sampler->n_vocab, k, kept);
+    const int count = keep_top_k(sampler->scores, sampler->n_vocab, k, kept);
     if (count == 0) return 0;
-    *chosen = kept[0];
+    *best = kept[0];
     for (int i = 1; i < count; i++)
-        if (is_worse(*chosen, kept[i])) *chosen = kept[i];
-    if (greedy) return count;
-    count = keep_top_p_and_min_p(options, kept, count, chosen->score);
-    *chosen = draw(sampler, choice, count, chosen->score);
-    return count;
+        if (is_worse(*best, kept[i])) *best = kept[i];
+    return greedy ? count : keep_top_p_and_min_p(options, kept, count, best->score);
 }
 
 tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int32_t *history, int n_history,
@@ -248,17 +238,16 @@ tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int3
     apply_biases(sampler);
     apply_penalties(sampler, history, n_history);
     candidate chosen;
-    if (!choose(sampler, sampler->n_chosen++, 1, &chosen))
+    const int count = keep_candidates(sampler, 1, &chosen);
+    if (count == 0)
         return tk_fail(err, TK_INVALID, "the logit biases or ignore_eos ban every token%s",
                        mask->apply ? " that may come next" : "");
+    if (sampler->options.temperature > 0) {
+        weigh(sampler, count, chosen.score, sampler->options.temperature);
+        chosen = draw(sampler, count, &sampler->random);
+    }
     *token = chosen.token;
     return TK_OK;
-}
-
-static double noisy_score(const tk_sampler *sampler, uint64_t choice, candidate c)
-{
-    const float temperature = sampler->options.temperature;
-    return temperature > 0 ? c.score + temperature * gumbel(luck_of(sampler, choice, c.token)) : c.score;
 }
 
 double tk_sampler_foresee(tk_sampler *sampler, const float *logits, const int32_t *history, int n_history, int n_ahead,
@@ -271,14 +260,20 @@ double tk_sampler_foresee(tk_sampler *sampler, const float *logits, const int32_
         return 0;
     apply_biases(sampler);
     apply_penalties(sampler, history, n_history);
-    const uint64_t choice = sampler->n_chosen + (uint64_t)n_ahead;
-    candidate chosen;
-    const int count = choose(sampler, choice, RIVALS, &chosen);
+    candidate best;
+    const int count = keep_candidates(sampler, RIVALS, &best);
     if (count == 0) return 0;
-    *token = chosen.token;
-    const double highest = noisy_score(sampler, choice, chosen);
-    double total = 0;
-    for (const candidate *c = sampler->candidates; c < sampler->candidates + count; c++)
-        if (c->score >= chosen.score - NEGLIGIBLE) total += exp(noisy_score(sampler, choice, *c) - highest);
-    return 1 / total;
+    const float temperature = sampler->options.temperature;
+    const double best_odds = 1 / weigh(sampler, count, best.score, temperature > 0 ? temperature : 1);
+    *token = best.token;
+    if (temperature <= 0) return best_odds;
+
+    /* The model will draw with the same random number, but from somewhat other odds. So that number is followed only
+     * where no token has most of them. */
+    tk_random random = sampler->random;
+    for (int i = 0; i < n_ahead; i++) tk_random_unit(&random);
+    const candidate drawn = draw(sampler, count, &random);
+    if (drawn.token == best.token) return (1 + best_odds) / 2;
+    if (best_odds < 0.5) *token = drawn.token;
+    return best_odds / 2;
 }

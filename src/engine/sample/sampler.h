@@ -49,7 +49,7 @@ tk_status tk_sampler_choose(tk_sampler *sampler, const float *logits, const int3
                             int32_t *token, tk_error *err);
 
 /* For guessing, from a draft's logits, which may hold -INFINITY. Sets *token to what the choice after `n_ahead` more
- * would be if it had these, and changes no choice. The mask counts only for the very next. Returns how clearly the
+ * will likeliest be, and changes no choice. The mask counts only for the very next. Returns how clearly the
  * token won, from 1 down to 0, which means that there is none. */
 double tk_sampler_foresee(tk_sampler *sampler, const float *logits, const int32_t *history, int n_history, int n_ahead,
                           int32_t *token);
