@@ -91,11 +91,11 @@ def qwen(tokenizer, kind, language, **tower):
     return kind(text_config=text(language), vision_config=tower, **ids), processor
 
 
-def qwen3vl(tokenizer):
+def qwen3vl(tokenizer, kind=transformers.Qwen3VLConfig, name="qwen3_vl_text", **experts):
     rope = {"rope_type": "default", "rope_theta": 50.0, "mrope_section": [4, 2, 2], "mrope_interleaved": True}
-    language = model_specs.text("qwen3_vl_text", head_dim=16, num_hidden_layers=3, rope_parameters=rope)
+    language = model_specs.text(name, head_dim=16, num_hidden_layers=3, rope_parameters=rope, **experts)
     del language["rope_theta"]
-    return qwen(tokenizer, transformers.Qwen3VLConfig, language, depth=3, deepstack_visual_indexes=[0, 2])
+    return qwen(tokenizer, kind, language, depth=3, deepstack_visual_indexes=[0, 2])
 
 
 def qwen35(tokenizer):
@@ -124,6 +124,14 @@ FAMILIES = {
     "smolvlm": smolvlm,
     "gemma3": gemma3,
     "qwen3vl": qwen3vl,
+    "qwen3vlmoe": lambda tokenizer: qwen3vl(
+        tokenizer,
+        transformers.Qwen3VLMoeConfig,
+        "qwen3_vl_moe_text",
+        num_experts=3,
+        num_experts_per_tok=2,
+        moe_intermediate_size=8,
+    ),
     "qwen35": qwen35,
     "gemma4": gemma4,
     "gemma4-large": lambda tokenizer: gemma4(tokenizer, is_small=False),
@@ -267,6 +275,15 @@ def write_as_ollama(text_path, tower_path, path, renames, keys):
     writer.close()
 
 
+def with_experts_transposed(folder, scratch):
+    """The converter knows only the layout in which Qwen3-VL's experts were first published."""
+    copy = Path(shutil.copytree(folder, scratch / folder.name))
+    weights = safetensors.torch.load_file(copy / "model.safetensors")
+    weights |= {key: value.mT.contiguous() for key, value in weights.items() if ".experts." in key}
+    safetensors.torch.save_file(weights, copy / "model.safetensors")
+    return copy
+
+
 def make(name, scratch):
     def tokenizer(marks=None):
         return transformers.AutoTokenizer.from_pretrained(
@@ -291,7 +308,7 @@ def make(name, scratch):
     model_tokenizer.TEMPLATE = processor.chat_template
     model_tokenizer.write_to_folder(folder)
     paths = FOLDER / f"{name}-F16.gguf", FOLDER / f"mmproj-{name}-F16.gguf"
-    convert(folder, paths[0], is_tower=False)
+    convert(with_experts_transposed(folder, scratch), paths[0], is_tower=False)
     convert(folder, paths[1], is_tower=True)
     if name in ("smolvlm", "gemma3", "qwen3vl", "gemma4"):  # the header alone seeds the fuzz target
         header = paths[1].read_bytes()[: gguf.GGUFReader(paths[1]).data_offset]

@@ -46,7 +46,7 @@ def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smol
     theirs = logits[0, -reply.shape[1] - 1 : -1].log_softmax(1).gather(1, reply.T)[:, 0]
     difference = (theirs - torch.tensor(ours["logprobs"])).abs()
     print(ours["text"], "largest difference", difference.max().item(), "mean", difference.mean().item())
-    assert difference.max() < 0.03
+    assert difference.max() < 0.01
 
 
 def blank(size):
