@@ -34,6 +34,8 @@ static const architecture *find_architecture(const char *name)
 tk_status tk_model_check_architecture(const char *name, tk_error *err)
 {
     if (find_architecture(name)) return TK_OK;
+    if (is_named(name, "clip"))
+        return tk_fail(err, TK_UNSUPPORTED, "it is an image tower, not a model: run the model that it belongs to");
     char supported[TK_COUNT(architectures) * 32];
     size_t used = 0;
     for (size_t i = 0; i < TK_COUNT(architectures); i++)

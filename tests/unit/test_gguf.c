@@ -177,7 +177,7 @@ static void types_that_do_not_run_keep_their_names(void **state)
     (void)state;
     expect_other_type(TYPE_TQ2_0, "TQ2_0", 132);
     expect_other_type(TYPE_NVFP4, "NVFP4", 288);
-    expect_other_type(4, "GGUF type 4", 0);
+    expect_other_type(5, "GGUF type 5", 0);
     expect_other_type(UINT32_MAX, "GGUF type 4294967295", 0);
 }
 

@@ -345,7 +345,7 @@ static void gguf_names_its_ends_and_pads_its_vocabulary(void **state)
 static void an_architecture_tells_an_unnamed_pre_tokenizer(void **state)
 {
     (void)state;
-    static const char *const architectures[] = {"gptoss", "mistral3", "lfm2", "qwen3", "qwen35"};
+    static const char *const architectures[] = {"gptoss", "mistral3", "lfm2", "qwen3", "qwen3vl", "qwen35"};
     for (size_t i = 0; i < 2 * TK_COUNT(architectures); i++) {
         assert_ok(
             load_gguf((gguf_spec){"gpt2", i % 2 ? "default" : NULL, "a b", .architecture = architectures[i / 2]}));

@@ -12,7 +12,7 @@ static const struct {
     {22, TK_IQ2_S},   {23, TK_IQ4_XS}, {29, TK_IQ1_M},   {30, TK_BF16},  {39, TK_MXFP4},
 };
 
-enum { I32_NUMBER = 26 };
+enum { PAIRED_MXFP4_NUMBER = 4, I32_NUMBER = 26 };
 
 /* Their sizes let a file be checked, and their names let an error say what it holds. */
 static const tk_type_info others[] = {
@@ -26,6 +26,11 @@ static const tk_type_info others[] = {
 
 tk_gguf_type tk_gguf_type_describe(uint32_t number)
 {
+    if (number == PAIRED_MXFP4_NUMBER) {
+        tk_gguf_type paired = {TK_MXFP4, tk_type_describe(TK_MXFP4)};
+        paired.info.name = TK_PAIRED_MXFP4;
+        return paired;
+    }
     for (size_t i = 0; i < TK_COUNT(runnable); i++)
         if (runnable[i].number == number) return (tk_gguf_type){runnable[i].type, tk_type_describe(runnable[i].type)};
     if (number >= TK_COUNT(others)) return (tk_gguf_type){.type = TK_TYPE_OTHER};

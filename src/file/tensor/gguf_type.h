@@ -11,6 +11,9 @@ typedef struct {
     tk_type_info info; /* its name is NULL for a number that we do not know */
 } tk_gguf_type;
 
+/* The name of a type in Ollama's first gpt-oss files: MXFP4 in which a byte holds neighbouring weights. */
+#define TK_PAIRED_MXFP4 "Ollama's MXFP4"
+
 tk_gguf_type tk_gguf_type_describe(uint32_t number);
 
 #endif

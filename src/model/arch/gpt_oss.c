@@ -10,14 +10,6 @@ static void layer(tk_builder *b)
     tk_build_experts(b);
 }
 
-static int read_expert_width(const tk_builder *b)
-{
-    if (!b->settings.gguf) return tk_settings_int(&b->settings, "intermediate_size", 2880, 1, TK_MAX_WIDTH);
-    /* Ollama's files do not state it. */
-    const tk_tensor *gate = tk_bind_peek(&b->binder, "blk.0.ffn_gate_exps", "weight");
-    return gate && gate->dims[1] > 0 && gate->dims[1] <= TK_MAX_WIDTH ? (int)gate->dims[1] : TK_REQUIRED;
-}
-
 void tk_gpt_oss_build(tk_builder *b)
 {
     const tk_settings *settings = &b->settings;
@@ -39,7 +31,8 @@ void tk_gpt_oss_build(tk_builder *b)
         tk_settings_refuse(settings, "swiglu_limit", TK_UNSUPPORTED, "want %g", TK_CLAMP_LIMIT);
     if ((float)tk_settings_positive(settings, "swiglu_alpha", TK_CLAMP_GAIN) != TK_CLAMP_GAIN)
         tk_settings_refuse(settings, "swiglu_alpha", TK_UNSUPPORTED, "want %g", TK_CLAMP_GAIN);
-    tk_experts_read(b, (tk_experts){.count = 128, .n_chosen = 4, .normalized = true}, read_expert_width(b), 0);
+    const int expert_width = tk_settings_int(settings, "intermediate_size", 2880, 1, TK_MAX_WIDTH);
+    tk_experts_read(b, (tk_experts){.count = 128, .n_chosen = 4, .normalized = true}, expert_width, 0);
     tk_build_windows(b, (tk_sliding_pattern){.window = tk_hyperparameters_window(settings, 128), .period = 2});
     tk_rope_add(b, (tk_rope_options){.theta = 150000, .must_be_stated = true, .is_exact_yarn = true});
     tk_build_decoder(b, 1, layer);

@@ -300,7 +300,11 @@ static void project_qkv(tk_builder *b, tk_slot query, tk_slot in)
     const bool is_joined = b->settings.gguf
                                ? tk_bind_peek(&b->binder, tk_build_module(b, qkv_name).text, "weight") != NULL
                                : b->parameters.joined_qkv;
-    if (shares_kv(b))
+    const int *widths = b->widths;
+    if (shares_kv(b) && is_joined) /* its unused K and V follow */
+        append_matmul(b, query, in, TK_WEIGHT_ATTN_Q, qkv_name,
+                      (tk_tensor_rows){0, widths[query], widths[query] + widths[TK_SLOT_KEY] + widths[TK_SLOT_VALUE]});
+    else if (shares_kv(b))
         tk_build_matmul(b, query, in, TK_WEIGHT_ATTN_Q);
     else
         tk_build_projections(b, in, parts, TK_COUNT(parts), is_joined ? &qkv_name : NULL);

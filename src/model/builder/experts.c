@@ -30,6 +30,13 @@ static bool are_clamped(const tk_builder *b)
     return b->parameters.features & TK_HAS_CLAMPED_EXPERTS;
 }
 
+/* Ollama's files of gpt-oss and Qwen3-VL do not state it. */
+static int stored_width(const tk_builder *b)
+{
+    const tk_tensor *down = tk_bind_peek(&b->binder, "blk.0.ffn_down_exps", "weight");
+    return down && down->dims[0] > 0 && down->dims[0] <= TK_MAX_WIDTH ? (int)down->dims[0] : TK_REQUIRED;
+}
+
 void tk_experts_read(tk_builder *b, tk_experts defaults, int width, int shared_width)
 {
     const tk_settings *settings = &b->settings;
@@ -44,7 +51,7 @@ void tk_experts_read(tk_builder *b, tk_experts defaults, int width, int shared_w
     experts->normalized = settings->gguf || defaults.normalized;
     experts->by_sigmoid = defaults.by_sigmoid;
     width = tk_settings_int(settings, tk_settings_key(settings, "expert_feed_forward_length", "moe_intermediate_size"),
-                            settings->gguf && !are_clamped(b) ? TK_REQUIRED : width, 1, TK_MAX_WIDTH);
+                            settings->gguf ? stored_width(b) : width, 1, TK_MAX_WIDTH);
 
     int *widths = b->widths;
     widths[TK_SLOT_SCORES] = experts->count;
@@ -66,6 +73,11 @@ static tk_module_name stack_name(const tk_builder *b, tk_weight_name name)
     return tk_build_module(b, (tk_weight_name){gguf, folder});
 }
 
+static bool holds_joined(const tk_builder *b)
+{
+    return tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL) != NULL;
+}
+
 static tk_matrix bind_expert(tk_builder *b, tk_weight_name name, int expert, int k, tk_tensor_rows rows)
 {
     char own[64];
@@ -85,9 +97,7 @@ typedef struct {
 static int add_matrices(tk_builder *b, const projection *p)
 {
     const int count = b->model->experts.count;
-    /* Ollama's first gpt-oss files use the joined tensor's name for interleaved rows. */
-    const bool is_joined =
-        p->half >= 0 && !are_clamped(b) && tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL);
+    const bool is_joined = p->half >= 0 && holds_joined(b);
     const tk_module_name stack = stack_name(b, is_joined ? joined_name : p->name);
     const bool is_stacked = b->settings.gguf || tk_bind_peek(&b->binder, stack.text, NULL);
     const tk_tensor_rows rows = is_joined ? (tk_tensor_rows){p->half * p->n, p->n, 2 * p->n} : tk_all_rows(p->n);
@@ -105,13 +115,19 @@ static int add_matrices(tk_builder *b, const projection *p)
     return first;
 }
 
-/* In gpt-oss's folders, the gate has the even rows of a joined tensor, and up the odd ones. */
+/* In gpt-oss's folders and Ollama's first files of it, the gate has the even rows of a joined tensor, and up the odd.
+ */
+static bool are_interleaved(const tk_builder *b)
+{
+    return are_clamped(b) && (!b->settings.gguf || holds_joined(b));
+}
+
 static int add_interleaved_matrices(tk_builder *b, const projection *p)
 {
     const bool is_joined = p->half >= 0;
     const tk_tensor_rows rows = is_joined ? (tk_tensor_rows){p->half, p->n, 2 * p->n} : tk_all_rows(p->n);
-    tk_matrix matrix = tk_bind_gpt_oss_stack(&b->binder, stack_name(b, is_joined ? joined_name : p->name).text, p->k,
-                                             rows, b->model->experts.count);
+    tk_matrix matrix = (b->settings.gguf ? tk_bind_stack : tk_bind_gpt_oss_stack)(
+        &b->binder, stack_name(b, is_joined ? joined_name : p->name).text, p->k, rows, b->model->experts.count);
     matrix.is_interleaved = is_joined;
     const int first = tk_build_add_matrix(b, matrix);
     for (int expert = 1; expert < b->model->experts.count; expert++) {
@@ -123,10 +139,10 @@ static int add_interleaved_matrices(tk_builder *b, const projection *p)
 
 static float *bind_biases(tk_builder *b, const projection *p)
 {
-    const bool is_joined = !b->settings.gguf && p->half >= 0;
+    const bool is_joined = are_interleaved(b) && p->half >= 0;
     const int count = b->model->experts.count;
     char gguf[64], folder[64];
-    snprintf(gguf, sizeof gguf, "%s.bias", p->name.gguf);
+    snprintf(gguf, sizeof gguf, "%s.bias", is_joined ? joined_name.gguf : p->name.gguf);
     snprintf(folder, sizeof folder, "mlp.experts.%s_bias", is_joined ? joined_name.folder : p->name.folder);
     float *biases = tk_bind_vectors(&b->binder, tk_build_module(b, (tk_weight_name){gguf, folder}).text,
                                     is_joined ? 2 * p->n : p->n, count);
@@ -140,7 +156,7 @@ static void append_experts(tk_builder *b, tk_slot out, tk_slot in, tk_weight_nam
     const projection p = {name, half, b->widths[in] / (half < 0 ? experts->n_chosen : 1),
                           b->widths[out] / experts->n_chosen};
     tk_op op = tk_build_op(b, TK_OP_EXPERT_MATMUL, name.gguf, out, in);
-    op.matrix = are_clamped(b) && !b->settings.gguf ? add_interleaved_matrices(b, &p) : add_matrices(b, &p);
+    op.matrix = are_interleaved(b) ? add_interleaved_matrices(b, &p) : add_matrices(b, &p);
     if (are_clamped(b)) {
         op.vector = bind_biases(b, &p);
         op.vector_floats = experts->count * p.n;

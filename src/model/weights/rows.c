@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "file/tensor/gguf_type.h"
 
 enum { CODE_BYTES = TK_MXFP4_WEIGHTS / 2, CHUNK_BYTES = 32 << 10, CHUNK_BLOCKS = CHUNK_BYTES / CODE_BYTES };
 
@@ -29,6 +30,15 @@ static tk_status read_apart(const tk_matrix *matrix, uint64_t first_block, size_
     return TK_OK;
 }
 
+static void unpair_blocks(uint8_t *block, size_t n_blocks)
+{
+    for (size_t i = 0; i < n_blocks; i++, block += 1 + CODE_BYTES) {
+        uint8_t codes[CODE_BYTES];
+        memcpy(codes, block + 1, sizeof codes);
+        join_block(*block, codes, block);
+    }
+}
+
 /* Rows that follow one another in the file. */
 static tk_status read_run(const tk_matrix *matrix, uint64_t first, int count, uint8_t *out, tk_error *err)
 {
@@ -36,7 +46,10 @@ static tk_status read_run(const tk_matrix *matrix, uint64_t first, int count, ui
     const size_t row_blocks = (size_t)matrix->k / TK_MXFP4_WEIGHTS;
     if (matrix->storage == TK_STORED_APART)
         return read_apart(matrix, first * row_blocks, (size_t)count * row_blocks, out, err);
-    return tk_tensor_read(matrix->tensor, first * row_bytes, (size_t)count * row_bytes, out, err);
+    TK_TRY(tk_tensor_read(matrix->tensor, first * row_bytes, (size_t)count * row_bytes, out, err));
+    if (matrix->type == TK_MXFP4 && strcmp(matrix->tensor->type_name, TK_PAIRED_MXFP4) == 0)
+        unpair_blocks(out, (size_t)count * row_blocks);
+    return TK_OK;
 }
 
 /* The tensor stacks matrices of k lines, and a line has one value of each stored row. */

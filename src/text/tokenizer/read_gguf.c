@@ -99,7 +99,7 @@ static short_text read_pre_tokenizer_name(const tk_gguf *gguf)
     } usual[] = {
         {"gptoss", {"gpt-4o"}}, {"gpt-oss", {"gpt-4o"}},   {"mistral3", {"tekken"}}, {"lfm2", {"lfm2"}},
         {"lfm2moe", {"lfm2"}},  {"qwen2", {"qwen2"}},      {"qwen3", {"qwen2"}},     {"qwen3moe", {"qwen2"}},
-        {"qwen35", {"qwen35"}}, {"qwen35moe", {"qwen35"}},
+        {"qwen3vl", {"qwen2"}}, {"qwen3vlmoe", {"qwen2"}}, {"qwen35", {"qwen35"}},   {"qwen35moe", {"qwen35"}},
     };
     const short_text name = read_name(gguf, KEY("pre")), architecture = read_name(gguf, "general.architecture");
     if (name.text[0] && strcmp(name.text, "default") != 0) return name;
