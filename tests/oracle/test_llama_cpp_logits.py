@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -81,3 +82,54 @@ def test_q4_k_m(name, tmp_path):
     error, quantising = (np.std(values - theirs) / np.std(theirs) for values in (ours, unquantised))
     print(f"relative error {error:.2%}; quantising the weights moves the result by {quantising:.2%}")
     assert error < quantising / 4
+
+
+def random_blocks(kind, like, rng):
+    """Any bytes are valid blocks, given a finite scale. This one gives them about the spread of `like`."""
+    n_weights, n_bytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = rng.integers(0, 256, (like.size // n_weights, n_bytes), np.uint8)
+    halves, scale = blocks.view("<u2"), 1
+    for _ in range(2):
+        bits = np.float16(scale).view("<u2")
+        if kind.name == "IQ1_M":
+            halves[:, -4:] = halves[:, -4:] & 0xFFF | (bits >> np.arange(0, 16, 4) & 15) << 12
+        else:
+            halves[:, 0] = bits
+        scale *= like.std() / gguf.dequantize(blocks, kind).std()
+    return blocks.reshape(len(like), -1)
+
+
+@pytest.mark.parametrize("name", ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"])
+def test_codebook_types(name, tmp_path):
+    """Each side rounds a matmul's input in its own way, so the same weights as floats say which is nearer."""
+    kind, rng = gguf.GGMLQuantizationType[name], np.random.default_rng(1)
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
+    model = models.create(model_specs.SPECS["qwen3"].config | sizes)
+    models.randomize(model, rng)
+    model_gguf.write(model, tmp_path / "source.gguf")
+    source = gguf.GGUFReader(tmp_path / "source.gguf")
+    packed, floats = (gguf.GGUFWriter(tmp_path / f"{file}.gguf", "qwen3") for file in ("packed", "floats"))
+    for tensor in source.tensors:
+        if tensor.name.startswith("blk.") and tensor.data.ndim == 2:
+            blocks = random_blocks(kind, gguf.dequantize(tensor.data, tensor.tensor_type), rng)
+            packed.add_tensor(tensor.name, blocks, raw_dtype=kind)
+            floats.add_tensor(tensor.name, gguf.dequantize(blocks, kind))
+        else:
+            for writer in packed, floats:
+                writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    for writer in packed, floats:
+        for key, entry in source.fields.items():
+            if not key.startswith(("GGUF.", "general.")):
+                writer.add_key_value(key, entry.contents(), *entry.types)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+    ours, theirs = both_results(tmp_path / "packed.gguf")
+    _, exact = both_results(tmp_path / "floats.gguf")
+    apart, our_error, their_error = (
+        np.std(gap) / np.std(exact) for gap in (ours - theirs, ours - exact, theirs - exact)
+    )
+    print(f"{apart:.2%} apart; from the floats' result, ours is {our_error:.2%} and theirs {their_error:.2%}")
+    assert apart < 0.05
+    assert our_error < 1.2 * their_error
