@@ -97,6 +97,7 @@ def tokens(count: int) -> list[int]:
 
 def troika_command(args: argparse.Namespace) -> list[str]:
     options = ["-t", str(args.threads), "-np", str(args.streams), "-c", str(args.prefix + 512)]
+    options.append("--no-speculation")  # replies to random tokens repeat themselves, so guessing would flatter troika
     return [args.troika, "serve", str(args.model), *options]
 
 
