@@ -103,20 +103,19 @@ class Devices(EmbeddingTest):
             data += struct.pack(f"<{len(values)}e", *values)
         text = json.dumps(header).encode()
         (self.model / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
-        self.command_line = ["embed", self.model, *TEXTS * 8, "-t", 1, "--quant", "q8_0"]
-        self.wanted = self.json(*self.command_line, "--devices", "cpu")["embeddings"]
 
-    def check(self, device, *options):
+    def check(self, device, *options, copies=1):
         """The device takes matmuls of several texts at once, and the vectors stay the CPU's, to its rounding."""
-        trace = self.folder / "trace.json"
-        self.near(self.json(*self.command_line, "--trace", trace, *options)["embeddings"], self.wanted, 0.03)
+        trace, command = self.folder / "trace.json", ["embed", self.model, *TEXTS * copies, "-t", 1, "--quant", "q8_0"]
+        wanted = self.json(*command, "--devices", "cpu")["embeddings"]
+        self.near(self.json(*command, "--trace", trace, *options)["embeddings"], wanted, 0.03)
         tasks = [event["args"] for event in json.loads(trace.read_text())["traceEvents"] if event["name"] == "ffn_up"]
         rows = [task["split"]["m"][1] - task["split"]["m"][0] for task in tasks if task["device"] == device]
         self.assertGreater(max(rows, default=0), LIMIT)
 
     def test_an_emulated_chip_plans_the_texts_across_its_devices(self):
-        self.check("npu", "--emulate", "rk3588", "--policy", "overlap")
-        self.check("npu", "--emulate", "rk3588", "--policy", "split")
+        self.check("npu", "--emulate", "rk3588", "--policy", "overlap", copies=8)
+        self.check("npu", "--emulate", "rk3588", "--policy", "split", copies=8)
         self.check("gpu", "--emulate", "ryzen-ai-370", "--policy", "only:gpu")
 
     def test_the_rknn_stand_in(self):
