@@ -6,6 +6,7 @@ another program, so only the options of its troika commands are checked.
 
 import re
 import shlex
+import shutil
 import subprocess
 
 import mock_hub
@@ -15,6 +16,7 @@ from mock_registry import write_model
 GUIDE = ROOT / "docs/guide"
 REPOSITORIES = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": MODELS / "llama",
+    "HuggingFaceTB/SmolVLM-256M-Instruct": ROOT / "tests/fixtures/vision/smolvlm",
     "sentence-transformers/all-MiniLM-L6-v2": ROOT / "tests/fixtures/embedders/bert",
 }
 PORTS = r"(?<=127\.0\.0\.1:)(8080|11434)"
@@ -26,10 +28,10 @@ def blocks(page, language):
 
 
 def steps(page):
-    """Each command, with the lines shown after it. A command goes on while its lines are indented."""
+    """Each command, with the lines shown after it. A command goes on while its lines are indented by four."""
     for block in blocks(page, "console"):
         for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
-            command, *shown = re.split(r"\n(?! )", step.rstrip("\n"))
+            command, *shown = re.split(r"\n(?!    )", step.rstrip("\n"))
             yield command, shown
 
 
@@ -63,6 +65,7 @@ class Guide(CommandTest):
         del self.environment["HF_HUB_OFFLINE"]
         self.environment |= {"HF_ENDPOINT": hub.url, "PATH": f"{TROIKA.parent}:/usr/bin:/bin"}
         self.port = None
+        shutil.copy(ROOT / "tests/fixtures/vision/wide.png", self.home / "photo.jpg")
 
     def shell(self, command):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
