@@ -5,6 +5,12 @@ include(CMakePackageConfigHelpers)
 set(made ${PROJECT_BINARY_DIR}/installed)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/troika)
 
+# The tarball carries libraries that need each other. An RPATH is searched for those too, and a RUNPATH is not.
+if(CMAKE_INSTALL_RPATH)
+  target_link_options(troika PRIVATE LINKER:--disable-new-dtags)
+  target_link_options(troika_library PRIVATE LINKER:--disable-new-dtags)
+endif()
+
 install(TARGETS troika)
 install(TARGETS troika_library EXPORT troika INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/troika.h TYPE INCLUDE)
