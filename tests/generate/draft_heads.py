@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import model_converter
+import model_ollama
 import model_specs
 import models
 import numpy as np
@@ -81,6 +82,8 @@ def write_side_layer():
         model = models.load(folder)
         write_guesses("qwen35moe", mtp_guesses(model, add_mtp_layer(model, folder)))
         model_converter.convert(folder, FOLDER / "mtp-qwen35moe.gguf", mtp_only=True)
+    changes = model_ollama.mtp_changes(model.config.layer_types, model.config.num_key_value_heads)
+    model_ollama.write(FOLDER / "mtp-qwen35moe.gguf", FOLDER / "ollama-qwen35moe.gguf", changes)
 
 
 def assistant_guesses(model, assistant):

@@ -3,6 +3,8 @@
 The differences are those that Ollama's own loader undoes, in its llama/compat/llama-ollama-compat.cpp.
 """
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import gguf
@@ -16,6 +18,32 @@ class Changes:
     tensors: dict = field(default_factory=dict)  # the new spelling of a part of a name
     extra_tensors: tuple = ()
     architecture: str = ""
+    recast: Callable = lambda name, data: [(name, data)]  # the tensors that one becomes
+
+
+def recast_mtp_tensor(name, data):
+    if not name.startswith("mtp."):
+        return [(name, data)]
+    if found := re.fullmatch(r"(.*)ffn_(\w+)_exps.weight", name):
+        return [(f"{found[1]}mlp.experts.{i}.{found[2]}_proj.weight", expert) for i, expert in enumerate(data)]
+    return [(name, data - 1 if "norm" in name else data)]
+
+
+def mtp_changes(layer_types, n_kv_heads):
+    n_layers, heads = len(layer_types), [n_kv_heads * (kind == "full_attention") for kind in layer_types]
+    own = {
+        "eh_proj": "fc",
+        "enorm": "pre_fc_norm_embedding",
+        "hnorm": "pre_fc_norm_hidden",
+        "shared_head_norm": "norm",
+    }
+    names = {f"blk.{n_layers}.nextn.{old}": f"mtp.{new}" for old, new in own.items()}
+    return Changes(
+        keys={"nextn_predict_layers": None, "attention.recurrent_layers": None},
+        values={"block_count": n_layers, "attention.head_count_kv": heads},
+        tensors=names | {f"blk.{n_layers}.": "mtp.layers.0."},
+        recast=recast_mtp_tensor,
+    )
 
 
 CHANGES = {
@@ -77,7 +105,8 @@ def write(source, path, changes):
         name = tensor.name
         for old, new in changes.tensors.items():
             name = name.replace(old, new)
-        writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)
+        for part in changes.recast(name, tensor.data):
+            writer.add_tensor(*part, raw_dtype=tensor.tensor_type)
     for name in changes.extra_tensors:
         writer.add_tensor(name, np.ones(8, np.float32))
     writer.write_header_to_file()

@@ -109,6 +109,13 @@ static void an_mtp_layer_of_experts_comes_in_a_file_of_its_own(void **state)
           usual);
 }
 
+static void ollamas_mtp_layer_keeps_a_folders_names_and_norms(void **state)
+{
+    (void)state;
+    check(FIXTURE("models/qwen35moe.gguf"), FIXTURE("heads/ollama-qwen35moe.gguf"), FIXTURE("heads/qwen35moe.guesses"),
+          usual);
+}
+
 static void an_assistant_reads_the_models_keys(void **state)
 {
     (void)state;
@@ -121,6 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_models_own_mtp_layer_needs_no_flag),
         cmocka_unit_test(an_mtp_layer_of_experts_comes_in_a_file_of_its_own),
+        cmocka_unit_test(ollamas_mtp_layer_keeps_a_folders_names_and_norms),
         cmocka_unit_test(an_assistant_reads_the_models_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -38,8 +38,19 @@ static void project_input(tk_builder *b, const char *module)
 
 /* ---- Qwen3.5's MTP layer */
 
+/* Ollama's earlier files keep a folder's names for the layer's own parts, and its norms as w - 1. */
+static bool is_ollamas(const tk_builder *b)
+{
+    return b->settings.gguf && !b->binder.spare_layers.count && tk_bind_peek(&b->binder, "mtp.fc", "weight");
+}
+
 static tk_module_name mtp_module(const tk_builder *b, const char *gguf, const char *folder)
 {
+    if (is_ollamas(b)) {
+        tk_module_name name;
+        snprintf(name.text, sizeof name.text, "mtp.%s", folder);
+        return name;
+    }
     return (b->settings.gguf ? tk_build_module : tk_build_outer_module)(b, (tk_weight_name){gguf, folder});
 }
 
@@ -69,7 +80,8 @@ void tk_build_mtp_layer(tk_builder *b, void (*layer)(tk_builder *))
     char stored[32]; /* a GGUF numbers it after the model's own layers */
     snprintf(stored, sizeof stored, "blk.%d.", model->n_layers);
     binder->respellings[binder->n_respellings].usual = "blk.0.";
-    binder->respellings[binder->n_respellings++].stored = stored;
+    binder->respellings[binder->n_respellings++].stored = is_ollamas(b) ? "mtp.layers.0." : stored;
+    b->parameters.norms_less_one |= is_ollamas(b);
     if (!b->settings.gguf) b->body = "mtp.";
 
     int attending = model->n_layers - 1;

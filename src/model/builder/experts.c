@@ -78,11 +78,16 @@ static bool holds_joined(const tk_builder *b)
     return tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL) != NULL;
 }
 
-static tk_matrix bind_expert(tk_builder *b, tk_weight_name name, int expert, int k, tk_tensor_rows rows)
+static tk_module_name expert_name(const tk_builder *b, tk_weight_name name, int expert)
 {
     char own[64];
     snprintf(own, sizeof own, "mlp.experts.%d.%s", expert, name.folder);
-    return tk_bind_matrix(&b->binder, tk_build_module(b, (tk_weight_name){NULL, own}).text, k, rows, true);
+    return tk_build_module(b, (tk_weight_name){own, own});
+}
+
+static tk_matrix bind_expert(tk_builder *b, tk_weight_name name, int expert, int k, tk_tensor_rows rows)
+{
+    return tk_bind_matrix(&b->binder, expert_name(b, name, expert).text, k, rows, true);
 }
 
 /* One projection of all the experts. */
@@ -92,14 +97,15 @@ typedef struct {
     int k, n;
 } projection;
 
-/* The experts come stacked in one tensor, perhaps joined with their other projection, or in a folder one by one.
- * Returns the first one's index. */
+/* The experts come stacked in one tensor, perhaps joined with their other projection, or one by one, as in a folder
+ * or an MTP layer of Ollama's. Returns the first one's index. */
 static int add_matrices(tk_builder *b, const projection *p)
 {
     const int count = b->model->experts.count;
     const bool is_joined = p->half >= 0 && holds_joined(b);
     const tk_module_name stack = stack_name(b, is_joined ? joined_name : p->name);
-    const bool is_stacked = b->settings.gguf || tk_bind_peek(&b->binder, stack.text, NULL);
+    const bool is_stacked = b->settings.gguf ? !tk_bind_peek(&b->binder, expert_name(b, p->name, 0).text, "weight")
+                                             : tk_bind_peek(&b->binder, stack.text, NULL) != NULL;
     const tk_tensor_rows rows = is_joined ? (tk_tensor_rows){p->half * p->n, p->n, 2 * p->n} : tk_all_rows(p->n);
     /* Without weights, all experts are alike, and there may be millions. */
     const bool is_one_by_one = !is_stacked && b->binder.has_weights;
