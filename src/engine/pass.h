@@ -24,7 +24,6 @@ tk_status tk_engine_check_tokens(const tk_engine *engine, const int32_t *tokens,
 tk_status tk_sequence_create(tk_engine *engine, tk_sequence **out, tk_error *err);
 void tk_sequence_destroy(tk_sequence *sequence);
 int tk_sequence_length(const tk_sequence *sequence);
-const int32_t *tk_sequence_tokens(const tk_sequence *sequence); /* valid until the next forward pass */
 
 /* Cuts the sequence back to `length`, or further: to the last place before it whose state is still held (sequence.h).
  * If tk_model_can_rewind(), up to TK_PAGE_TOKENS of the tokens that the last pass added can always be cut exactly. */

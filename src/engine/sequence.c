@@ -28,11 +28,6 @@ int tk_sequence_length(const tk_sequence *sequence)
     return sequence->length;
 }
 
-const int32_t *tk_sequence_tokens(const tk_sequence *sequence)
-{
-    return sequence->tokens;
-}
-
 const tk_kv_shape *tk_sequence_shape(const tk_sequence *sequence)
 {
     return &sequence->engine->model->kv;
