@@ -1,20 +1,9 @@
-/* Which models are on offer, and which answers to a name. */
+/* Which models are on offer, and what is known of each. */
 #include <string.h>
 
 #include "base/util.h"
 #include "service/defaults.h"
 #include "service/service_internal.h"
-
-tk_status tk_service_find(const tk_service *service, const char *name, tk_stored_model *out, tk_error *err)
-{
-    *out = (tk_stored_model){0};
-    const tk_tenant *main_tenant = service->main;
-    if (main_tenant &&
-        (!name || !service->options.offers_stored || tk_names_match(name, main_tenant->model.stored.name)))
-        return TK_OK;
-    const tk_status status = tk_catalog_find(service->options.models_dir, name ? name : "", out, err);
-    return main_tenant && status == TK_NOT_FOUND ? TK_OK : status;
-}
 
 static bool recall(tk_service *service, const char *digest, tk_known_facts *out)
 {

@@ -259,6 +259,17 @@ static void mark_used(tk_service *service, tk_tenant *tenant)
 
 /* ---- Requests */
 
+tk_status tk_service_find(const tk_service *service, const char *name, tk_stored_model *out, tk_error *err)
+{
+    *out = (tk_stored_model){0};
+    const tk_tenant *main_tenant = service->main;
+    if (main_tenant &&
+        (!name || !service->options.offers_stored || tk_names_match(name, main_tenant->model.stored.name)))
+        return TK_OK;
+    const tk_status status = tk_catalog_find(service->options.models_dir, name ? name : "", out, err);
+    return main_tenant && status == TK_NOT_FOUND ? TK_OK : status;
+}
+
 tk_status tk_service_acquire(tk_service *service, const tk_model_request *request, const tk_served_model **out,
                              tk_error *err)
 {

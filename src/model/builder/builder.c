@@ -46,31 +46,8 @@ static const tk_weight_name weight_names[] = {
 };
 static const tk_weight_name qkv_name = {"attn_qkv", "self_attn.qkv_proj"};
 static const tk_weight_name gate_up_name = {"ffn_up", "mlp.gate_up_proj"};
-static const tk_weight_name embedding_name = {"token_embd", "embed_tokens"};
 static const tk_weight_name sinks_name = {"attn_sinks.weight", "self_attn.sinks"};
 static const tk_weight_name last_norm_name = {"output_norm", "norm"};
-
-tk_module_name tk_build_outer_module(const tk_builder *b, tk_weight_name name)
-{
-    tk_module_name module;
-    snprintf(module.text, sizeof module.text, "%s%s", b->body, tk_settings_key(&b->settings, name.gguf, name.folder));
-    return module;
-}
-
-tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name)
-{
-    tk_module_name module;
-    if (b->settings.gguf)
-        snprintf(module.text, sizeof module.text, "blk.%d.%s", b->layer, name.gguf);
-    else
-        snprintf(module.text, sizeof module.text, "%slayers.%d.%s", b->body, b->layer, name.folder);
-    return module;
-}
-
-tk_module_name tk_build_embedding_module(const tk_builder *b)
-{
-    return tk_build_outer_module(b, embedding_name);
-}
 
 static bool failed(const tk_builder *b)
 {
@@ -89,7 +66,7 @@ static void locate_language_model(tk_builder *b)
     for (size_t i = TK_COUNT(layouts); i-- > 0;) {
         b->body = layouts[i][0];
         b->head = layouts[i][1];
-        if (tk_bind_peek(&b->binder, tk_build_outer_module(b, embedding_name).text, "weight")) return;
+        if (tk_bind_peek(&b->binder, tk_build_embedding_module(b).text, "weight")) return;
     }
     /* Some versions of transformers repeat a part of the prefix each time that they save a model. */
     if (tk_bind_find_prefix(&b->binder, "embed_tokens.weight")) b->body = b->binder.prefix;
@@ -98,9 +75,9 @@ static void locate_language_model(tk_builder *b)
 /* Few GGUFs state the size. */
 static int gguf_vocabulary_size(const tk_builder *b)
 {
-    const tk_tensor *embedding = tk_bind_peek(&b->binder, embedding_name.gguf, "weight");
+    const tk_tensor *embedding = tk_bind_peek(&b->binder, tk_embedding_name.gguf, "weight");
     if (!embedding && b->binder.has_weights)
-        TK_FAIL_FIRST(b->settings.first, TK_INVALID, "tensor %s.weight is missing", embedding_name.gguf);
+        TK_FAIL_FIRST(b->settings.first, TK_INVALID, "tensor %s.weight is missing", tk_embedding_name.gguf);
     const uint64_t size = embedding ? (uint64_t)embedding->dims[1]
                                     : tk_gguf_length(tk_gguf_find(b->settings.gguf, "tokenizer.ggml.tokens"));
     return (int)TK_MIN(size, INT_MAX);
@@ -430,8 +407,8 @@ void tk_build_decoder(tk_builder *b, double embedding_scale, void (*layer)(tk_bu
     }
 
     const tk_tensor_rows vocabulary = tk_all_rows(p->n_vocab);
-    tk_op embed = tk_build_op(b, TK_OP_EMBED, embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
-    embed.matrix = tk_build_add_table(b, tk_build_outer_module(b, embedding_name).text, p->width);
+    tk_op embed = tk_build_op(b, TK_OP_EMBED, tk_embedding_name.gguf, TK_SLOT_RESIDUAL, TK_SLOT_RESIDUAL);
+    embed.matrix = tk_build_add_table(b, tk_build_embedding_module(b).text, p->width);
     embed.scale = (float)embedding_scale;
     tk_build_append(b, embed);
 

@@ -132,6 +132,7 @@ typedef struct {
 tk_module_name tk_build_module(const tk_builder *b, tk_weight_name name);
 tk_module_name tk_build_outer_module(const tk_builder *b, tk_weight_name name); /* outside the layers */
 
+extern const tk_weight_name tk_embedding_name;
 tk_module_name tk_build_embedding_module(const tk_builder *b);
 
 /* Moves on to that layer, and sets the slots' widths for it. */
