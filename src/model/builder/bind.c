@@ -247,17 +247,21 @@ static const tk_tensor *take_bytes(tk_binder *binder, const char *name, const ch
     return tensor;
 }
 
-tk_matrix tk_bind_gpt_oss_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count)
+tk_matrix tk_bind_column_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count)
 {
     tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
-    if (!binder->has_mxfp4) {
-        matrix.storage = TK_STORED_AS_COLUMNS;
-        if (!binder->has_weights) return matrix;
-        check_matrix_type(binder, name, NULL);
-        matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){rows.total, k, count}, 3);
-        if (matrix.tensor) matrix.type = matrix.tensor->type;
-        return matrix;
-    }
+    matrix.storage = TK_STORED_AS_COLUMNS;
+    if (!binder->has_weights) return matrix;
+    check_matrix_type(binder, name, NULL);
+    matrix.tensor = take_shaped(binder, name, NULL, (int64_t[]){rows.total, k, count}, 3);
+    if (matrix.tensor) matrix.type = matrix.tensor->type;
+    return matrix;
+}
+
+tk_matrix tk_bind_gpt_oss_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count)
+{
+    if (!binder->has_mxfp4) return tk_bind_column_stack(binder, name, k, rows, count);
+    tk_matrix matrix = {.type = binder->declared_type, .k = k, .n = rows.count, .first_row = rows.first};
     if (k % TK_MXFP4_WEIGHTS != 0)
         TK_FAIL_FIRST(binder->first, TK_INVALID, "%s has %d inputs: want whole MXFP4 blocks of %d", name, k,
                       TK_MXFP4_WEIGHTS);

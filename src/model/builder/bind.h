@@ -60,7 +60,10 @@ tk_matrix tk_bind_matrix(tk_binder *binder, const char *module, int k, tk_tensor
 /* The first of `count` matrices that one tensor stacks. Each of the others lies rows.total rows further on. */
 tk_matrix tk_bind_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count);
 
-/* The same for gpt-oss's folders, which hold either MXFP4, or floats with a column for each output. */
+/* The same for floats with a column for each output. */
+tk_matrix tk_bind_column_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count);
+
+/* The same for gpt-oss's folders, which hold either those or MXFP4. */
 tk_matrix tk_bind_gpt_oss_stack(tk_binder *binder, const char *name, int k, tk_tensor_rows rows, int count);
 
 /* Finite floats that the caller frees. NULL after a failure and in a model without weights. */

@@ -1,10 +1,12 @@
 #include "model/builder/experts.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/util.h"
 
-static const tk_weight_name joined_name = {"ffn_gate_up_exps", "gate_up_proj"};
+static const tk_weight_name joined_name = {"ffn_gate_up_exps", "gate_up_proj"},
+                            down_name = {"ffn_down_exps", "down_proj"};
 
 static void refuse_variants(const tk_settings *settings)
 {
@@ -78,6 +80,15 @@ static bool holds_joined(const tk_builder *b)
     return tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL) != NULL;
 }
 
+/* Qwen3-VL was published with a column for each output. Newer transformers saves rows, and only the shapes tell. */
+static bool are_transposed(const tk_builder *b)
+{
+    if (b->settings.gguf || strcmp(b->model->architecture, "qwen3vlmoe") != 0) return false;
+    const tk_tensor *joined = tk_bind_peek(&b->binder, stack_name(b, joined_name).text, NULL);
+    const tk_tensor *down = tk_bind_peek(&b->binder, stack_name(b, down_name).text, NULL);
+    return joined && down && (joined->dims[0] != b->parameters.width || down->dims[1] != b->parameters.width);
+}
+
 static tk_module_name expert_name(const tk_builder *b, tk_weight_name name, int expert)
 {
     char own[64];
@@ -109,8 +120,9 @@ static int add_matrices(tk_builder *b, const projection *p)
     const tk_tensor_rows rows = is_joined ? (tk_tensor_rows){p->half * p->n, p->n, 2 * p->n} : tk_all_rows(p->n);
     /* Without weights, all experts are alike, and there may be millions. */
     const bool is_one_by_one = !is_stacked && b->binder.has_weights;
-    tk_matrix matrix =
-        is_stacked ? tk_bind_stack(&b->binder, stack.text, p->k, rows, count) : bind_expert(b, p->name, 0, p->k, rows);
+    tk_matrix matrix = is_stacked ? (are_transposed(b) ? tk_bind_column_stack : tk_bind_stack)(&b->binder, stack.text,
+                                                                                               p->k, rows, count)
+                                  : bind_expert(b, p->name, 0, p->k, rows);
 
     const int first = tk_build_add_matrix(b, matrix);
     for (int expert = 1; expert < count; expert++) {
@@ -197,7 +209,7 @@ void tk_build_routed_experts(tk_builder *b, tk_slot out, tk_slot router_in, cons
     append_experts(b, TK_SLOT_EXPERT_GATE, TK_SLOT_NORMED, (tk_weight_name){"ffn_gate_exps", "gate_proj"}, 0);
     append_experts(b, TK_SLOT_EXPERT_UP, TK_SLOT_NORMED, (tk_weight_name){"ffn_up_exps", "up_proj"}, 1);
     tk_build_binary(b, activation, "ffn_glu_exps", TK_SLOT_EXPERT_GATE, TK_SLOT_EXPERT_UP);
-    append_experts(b, TK_SLOT_EXPERT_OUTPUT, TK_SLOT_EXPERT_GATE, (tk_weight_name){"ffn_down_exps", "down_proj"}, -1);
+    append_experts(b, TK_SLOT_EXPERT_OUTPUT, TK_SLOT_EXPERT_GATE, down_name, -1);
     tk_build_append(b, tk_op_make(b->widths, TK_OP_MIX, "mix", out, TK_SLOT_EXPERT_OUTPUT, TK_SLOT_CHOICES));
 }
 

@@ -1,6 +1,8 @@
 """The other ways in which converters lay out a model. Each must answer as the usual file does, to the bit."""
 
+import json
 import math
+import shutil
 import struct
 from typing import NamedTuple
 
@@ -67,11 +69,11 @@ def paired(block):
 
 class Layouts(ServerTest):
     def check(self, name, changed):
+        self.compare(MODELS / f"{name}.gguf", self.write("changed.gguf", changed.bytes()))
+
+    def compare(self, *paths):
         options = ["--raw", "THE LIGHTHOUSE KEEPER CLIMBED 214 STEPS", "-n", 8, "--temp", 0, "--ignore-eos", "-t", 1]
-        usual, other = (
-            self.json("run", path, *options, "-c", 128)["logprobs"]
-            for path in (MODELS / f"{name}.gguf", self.write("changed.gguf", changed.bytes()))
-        )
+        usual, other = (self.json("run", path, *options, "-c", 128)["logprobs"] for path in paths)
         self.assertEqual(len(usual), 8)
         self.assertEqual(other, usual)
 
@@ -113,6 +115,32 @@ class Layouts(ServerTest):
         for layer in file.layers_with("attn_v.weight"):
             file.join_qkv(layer, "weight")
         self.check("gemma4", file)
+
+    def test_qwen3_vls_published_experts_are_transposed(self):
+        folder = shutil.copytree(MODELS / "qwen3moe", self.folder / "published")
+        config = json.loads((folder / "config.json").read_text()) | {"model_type": "qwen3_vl_moe_text"}
+        config["rope_scaling"] = {"rope_type": "default", "mrope_section": [4, 2, 2], "mrope_interleaved": True}
+        (folder / "config.json").write_text(json.dumps(config))
+        stored = (folder / "model.safetensors").read_bytes()
+        start = 8 + int.from_bytes(stored[:8], "little")
+        table, tensors = json.loads(stored[8:start]), {}
+        for name, entry in table.items():
+            if "shape" in entry:
+                tensors[name] = entry, stored[start:][slice(*entry["data_offsets"])]
+        for layer in range(2):
+            prefix = f"model.layers.{layer}.mlp.experts."
+            for parts in ["gate", "up"], ["down"]:
+                data = b""
+                for expert in range(8):
+                    values = pieces(b"".join(tensors.pop(f"{prefix}{expert}.{p}_proj.weight")[1] for p in parts), 2)
+                    data += b"".join(b"".join(values[column::32]) for column in range(32))
+                tensors[f"{prefix}{'_'.join(parts)}_proj"] = {"dtype": "F16", "shape": [8, 32, 32 * len(parts)]}, data
+        table, weights = {}, b""
+        for name, (entry, data) in tensors.items():
+            table[name] = entry | {"data_offsets": [len(weights), len(weights) + len(data)]}
+            weights += data
+        (folder / "model.safetensors").write_bytes(File.text(json.dumps(table)) + weights)
+        self.compare(MODELS / "qwen3moe", folder)
 
     def test_an_mmproj_file_is_no_model(self):
         self.fails("it is an image tower", "run", MODELS.parent / "vision/mmproj-gemma3-F16.gguf", "A")
