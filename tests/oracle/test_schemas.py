@@ -1,14 +1,15 @@
 """Under a schema's mask only valid JSON can be written, and valid JSON can be: Python's jsonschema and re judge."""
 
+import ipaddress
 import itertools
 import json
 import random
 import re
 from datetime import datetime
-from urllib.parse import urlsplit
 
 import jsonschema
 import pytest
+from pydantic import HttpUrl, TypeAdapter
 from serving import XML_TEMPLATE
 from turn_probe import PLAIN_TEMPLATE, TINY_MODEL, llama_cpp_file, run
 
@@ -211,10 +212,6 @@ def test_bounds_agree_with_jsonschema():
     assert n_schemas > 150
 
 
-def is_uri(text):
-    return urlsplit(text).scheme and re.fullmatch(r"([\w.~!$&'()*+,;=:@/?#-]|%[0-9a-fA-F]{2})+", text, re.ASCII)
-
-
 @pytest.mark.parametrize(
     ("name", "good", "bad", "check"),
     [
@@ -227,13 +224,22 @@ def is_uri(text):
         ("ipv4", ["192.0.2.255"], ["192.0.2.256", "01.2.3.4"], None),
         ("ipv6", ["::1", "2001:db8::8a2e:370:7334", "1:2:3:4:5:6:7:8"], ["1::2::3"], None),
         ("uuid", ["123e4567-e89b-12d3-a456-426614174000"], ["123e4567"], None),
-        ("uri", ["https://example.org:8080/a%20b?c=d#e", "mailto:a@example.org"], ["a b", "/path"], is_uri),
+        (
+            "uri",
+            ["https://example.org:8080/a%20b?c=d#e"],
+            ["a b", "/path", "a:b"],
+            TypeAdapter(HttpUrl).validate_python,
+        ),
+        ("ipv4network", ["192.168.4.0/22"], ["192.168.2.0/22"], ipaddress.IPv4Network),
+        ("ipv6network", ["fc00::/7", "2001:db8:0:10::/60"], ["fd00::/7"], ipaddress.IPv6Network),
+        ("ipvanynetwork", ["10.0.0.0/8", "::/0"], ["10.0.0.1/8"], ipaddress.ip_network),
+        ("ipvanyinterface", ["10.0.0.1/8", "::1/64"], ["10.0.0.1/33"], ipaddress.ip_interface),
     ],
 )
 def test_formats(name, good, bad, check):
     schema = {"type": "string", "format": name}
     assert accepted(schema, list(map(spell, good + bad))) == [True] * len(good) + [False] * len(bad)
-    (result,) = run([request(schema, walks=200, max_tokens=2000)])
+    (result,) = run([request(schema, walks=30 if "network" in name else 200, max_tokens=2000)])
     for reply in result["replies"]:
         value = json.loads(reply["text"])
         assert check(value) if check else validator(schema).is_valid(value), value

@@ -5,14 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <utf8proc.h>
+
 #include "base/memory.h"
 #include "base/util.h"
+#include "text/schema/categories.h"
 
 enum {
     MAX_PATTERN_BYTES = 16384,
     MAX_EXPANDED_BYTES = 1000000,
     MAX_DEPTH = 64,
-    MAX_CLASS_RANGES = 512,
+    MAX_CLASS_RANGES = 4096,
+    MAX_LOOK_UPS = 4000000, /* of characters' cases and categories */
     MAX_LOOK_AROUNDS = 32,
     UNBOUNDED = INT32_MAX
 };
@@ -20,6 +24,8 @@ enum {
 /* Anchors and look-arounds are read as further characters, until what they demand has been checked. The character of a
  * look-around is its mark: FIRST_MARK plus its offset in the pattern. */
 enum { AT_START = TK_LAST_CHARACTER + 1, AT_END, FIRST_MARK, LAST_MARK = FIRST_MARK + MAX_PATTERN_BYTES };
+
+enum { IGNORES_CASE = 1, DOT_IS_ALL = 2 };
 
 typedef struct {
     int32_t low, high;
@@ -36,6 +42,8 @@ typedef struct {
     character_class set; /* the one being read; they do not nest */
     int depth, n_look_arounds;
     size_t expanded_bytes; /* read again for counted repetitions */
+    size_t n_look_ups;
+    uint8_t flags, flags_at_mark[MAX_PATTERN_BYTES + 1];
     tk_error *err;
 } parser;
 
@@ -56,21 +64,68 @@ static bool take(parser *self, const char *text)
 static tk_status add_range(parser *self, int32_t low, int32_t high)
 {
     if (low > high) return TK_OK;
+    if (self->set.count && low <= TK_LAST_CHARACTER && self->set.ranges[self->set.count - 1].high == low - 1) {
+        self->set.ranges[self->set.count - 1].high = high;
+        return TK_OK;
+    }
     if (self->set.count == MAX_CLASS_RANGES)
         return tk_fail(self->err, TK_LIMIT, "a character class has more than %d ranges", MAX_CLASS_RANGES);
     self->set.ranges[self->set.count++] = (range){low, high};
     return TK_OK;
 }
 
-/* `ranges` are sorted by their starts, and may overlap. */
+/* `ranges` are sorted by their starts, and may overlap. They may be the set's own, once it has been emptied. */
 static tk_status add_ranges(parser *self, const range *ranges, size_t count, bool negated)
 {
     int32_t unused = 0;
     for (size_t i = 0; i < count; i++) {
-        TK_TRY(negated ? add_range(self, unused, ranges[i].low - 1) : add_range(self, ranges[i].low, ranges[i].high));
-        unused = TK_MAX(unused, ranges[i].high + 1);
+        const range next = ranges[i];
+        TK_TRY(negated ? add_range(self, unused, next.low - 1) : add_range(self, next.low, next.high));
+        unused = TK_MAX(unused, next.high + 1);
     }
     return negated ? add_range(self, unused, TK_LAST_CHARACTER) : TK_OK;
+}
+
+static tk_status count_look_ups(parser *self, size_t count)
+{
+    self->n_look_ups += count;
+    self->automaton->work += count;
+    if (self->n_look_ups <= MAX_LOOK_UPS) return TK_OK;
+    return tk_fail(self->err, TK_LIMIT, "too large: its cases and categories take more than %d steps", MAX_LOOK_UPS);
+}
+
+/* Adds characters that the pattern spells out, and their other cases if it ignores case. */
+static tk_status add_literals(parser *self, int32_t low, int32_t high)
+{
+    TK_TRY(add_range(self, low, high));
+    if (!(self->flags & IGNORES_CASE)) return TK_OK;
+    TK_TRY(count_look_ups(self, (size_t)(high - low) + 1));
+    for (int32_t character = low; character <= high; character++) {
+        const int32_t lower = utf8proc_tolower(character), upper = utf8proc_toupper(character);
+        const int32_t other = lower == character ? upper : lower;
+        /* Engines disagree about the cases that do not lead back, such as those of the dotless i. */
+        const bool leads_back = utf8proc_tolower(other) == character || utf8proc_toupper(other) == character;
+        if (leads_back && (other < low || other > high)) TK_TRY(add_range(self, other, other));
+    }
+    return TK_OK;
+}
+
+/* What follows \p: one letter, or a name in braces. */
+static tk_status read_category(parser *self, bool negated)
+{
+    const bool has_braces = take(self, "{");
+    const char *name = self->at, *end = has_braces ? memchr(name, '}', (size_t)(self->end - name)) : name + 1;
+    if (!end || end > self->end) return tk_fail(self->err, TK_INVALID, "it ends inside a class or an escape");
+    self->at = end + has_braces;
+    const uint32_t named = tk_categories_named(name, (size_t)(end - name), self->flags & IGNORES_CASE);
+    if (!named)
+        return tk_fail(self->err, TK_UNSUPPORTED, "\\p can be enforced only with a general category, such as L or Nd");
+    size_t count;
+    const tk_category_run *runs = tk_category_runs(&count);
+    TK_TRY(count_look_ups(self, count));
+    for (size_t i = 0; i < count; i++)
+        if (!(runs[i].category & named) == negated) TK_TRY(add_range(self, runs[i].low, runs[i].high));
+    return TK_OK;
 }
 
 static tk_status read_hex(parser *self, int n_digits, int32_t *value)
@@ -117,6 +172,7 @@ static tk_status read_character(parser *self, int32_t *character)
     case 'd': return add_ranges(self, DIGIT, TK_COUNT(DIGIT), letter == 'D');
     case 'w': return add_ranges(self, WORD, TK_COUNT(WORD), letter == 'W');
     case 's': return add_ranges(self, SPACE, TK_COUNT(SPACE), letter == 'S');
+    case 'p': return read_category(self, letter == 'P');
     default: return tk_fail(self->err, TK_UNSUPPORTED, "\\%c cannot be enforced", letter);
     }
 }
@@ -128,9 +184,9 @@ static int compare_ranges(const void *a, const void *b)
 
 static tk_status complement(parser *self)
 {
-    const character_class sorted = self->set;
+    const size_t count = self->set.count;
     self->set.count = 0;
-    return add_ranges(self, sorted.ranges, sorted.count, true);
+    return add_ranges(self, self->set.ranges, count, true);
 }
 
 static tk_status read_class(parser *self)
@@ -147,7 +203,7 @@ static tk_status read_class(parser *self)
             high = low;
         }
         if (high < low) return tk_fail(self->err, TK_INVALID, "a range in a class runs backwards");
-        TK_TRY(add_range(self, low, high));
+        TK_TRY(add_literals(self, low, high));
     }
     qsort(self->set.ranges, self->set.count, sizeof *self->set.ranges, compare_ranges);
     TK_TRY(complement(self));
@@ -159,34 +215,54 @@ static tk_status read_set(parser *self)
 {
     self->set.count = 0;
     if (take(self, "[")) return read_class(self);
-    if (take(self, ".")) return add_ranges(self, LINE_END, TK_COUNT(LINE_END), true);
+    if (take(self, ".")) return add_ranges(self, LINE_END, self->flags & DOT_IS_ALL ? 0 : TK_COUNT(LINE_END), true);
     if (take(self, "^")) return add_range(self, AT_START, AT_START);
     if (take(self, "$")) return add_range(self, AT_END, AT_END);
     if (take(self, "*") || take(self, "+") || take(self, "?"))
         return tk_fail(self->err, TK_INVALID, "%c has nothing to repeat", self->at[-1]);
     int32_t character;
     TK_TRY(read_character(self, &character));
-    return character == TK_NO_CHARACTER ? TK_OK : add_range(self, character, character);
+    return character == TK_NO_CHARACTER ? TK_OK : add_literals(self, character, character);
 }
 
 static tk_status parse_alternatives(parser *self, int32_t from, int32_t to);
 
+/* Reads up to the ":" or ")" after flags such as "i" or "s-i". Patterns are always Unicode, so "u" changes nothing. */
+static void read_flags(parser *self)
+{
+    for (bool is_on = true;;) {
+        const uint8_t flag = take(self, "i") ? IGNORES_CASE : take(self, "s") ? DOT_IS_ALL : 0;
+        self->flags = is_on ? self->flags | flag : self->flags & (uint8_t)~flag;
+        if (flag || (is_on && take(self, "u"))) continue;
+        if (!is_on || !take(self, "-")) return;
+        is_on = false;
+    }
+}
+
 static tk_status parse_group(parser *self, int32_t from, int32_t to)
 {
+    const uint8_t outer_flags = self->flags;
     const int32_t mark = FIRST_MARK + (int32_t)(self->at - self->start);
     if (take(self, "?=") || take(self, "?!") || take(self, "?<=") || take(self, "?<!")) {
         tk_automaton_edge(self->automaton, from, mark, mark, to);
+        self->flags_at_mark[mark - FIRST_MARK] = self->flags;
         /* For now its body is only passed over, between two states that nothing reaches. */
         from = tk_automaton_state(self->automaton);
         to = tk_automaton_state(self->automaton);
     } else if (take(self, "?<") || take(self, "?P<")) {
         while (self->at < self->end && !take(self, ">")) self->at++;
-    } else if (take(self, "?") && !take(self, ":")) {
-        return tk_fail(self->err, TK_UNSUPPORTED, "inline flags cannot be enforced");
+    } else if (take(self, "?")) {
+        read_flags(self);
+        if (take(self, ")")) { /* they hold until the enclosing group ends */
+            tk_automaton_skip(self->automaton, from, to);
+            return TK_OK;
+        }
+        if (!take(self, ":")) return tk_fail(self->err, TK_UNSUPPORTED, "only the flags i, s and u can be enforced");
     }
     if (++self->depth > MAX_DEPTH) return tk_fail(self->err, TK_LIMIT, "groups nest more than %d deep", MAX_DEPTH);
     TK_TRY(parse_alternatives(self, from, to));
     self->depth--;
+    self->flags = outer_flags;
     return take(self, ")") ? TK_OK : tk_fail(self->err, TK_INVALID, "a group is not closed");
 }
 
@@ -332,6 +408,7 @@ static tk_status find_failures(parser *self, int32_t mark, tk_automaton *failure
     self->at = self->start + (mark - FIRST_MARK) + strlen("?");
     const bool is_behind = take(self, "<"), is_negative = *self->at++ == '!';
     self->automaton = failures;
+    self->flags = self->flags_at_mark[mark - FIRST_MARK];
     allow_text_around(failures);
     const int32_t middle = tk_automaton_state(failures);
     tk_automaton_edge(failures, is_behind ? middle : TK_STATE_START, mark, mark, is_behind ? TK_STATE_ACCEPT : middle);

@@ -64,6 +64,22 @@ static tk_status add_pattern(const tk_schema_reader *reader, string_rules *rules
     return narrow(reader, rules, &more, tk_regex_compile(pattern, size, &more, reader->err), keyword);
 }
 
+/* Pydantic's HttpUrl has the format "uri" and no more, so a reply's URI is on the web unless the schema says what it
+ * looks like. A tool's may well name a file or a database. */
+static tk_status add_format(const tk_schema_reader *reader, string_rules *rules, const tk_facets *facets,
+                            const char *format)
+{
+    const bool only_web =
+        !reader->arguments && !tk_facets_find(facets, "pattern") && tk_facets_count_values(facets) == SIZE_MAX;
+    tk_buffer pattern = {0};
+    tk_format_pattern(format, only_web, &pattern);
+    tk_status status = pattern.failed ? tk_fail_memory(reader->err, "reading a schema") : TK_OK;
+    if (status == TK_OK && pattern.size)
+        status = add_pattern(reader, rules, tk_buffer_text(&pattern), pattern.size, "\"format\"");
+    tk_buffer_free(&pattern);
+    return status;
+}
+
 /* The caller frees the pattern, also after a failure. */
 static tk_status read_string_rules(const tk_schema_reader *reader, const tk_facets *facets, string_rules *rules)
 {
@@ -71,8 +87,7 @@ static tk_status read_string_rules(const tk_schema_reader *reader, const tk_face
     for (size_t i = 0; i < facets->count; i++) {
         const json_t *pattern = tk_facet_get(facets, i, "pattern");
         const char *format = json_string_value(tk_facet_get(facets, i, "format"));
-        const char *of_format = format ? tk_format_pattern(format) : NULL;
-        if (of_format) TK_TRY(add_pattern(reader, rules, of_format, strlen(of_format), "\"format\""));
+        if (format) TK_TRY(add_format(reader, rules, facets, format));
         if (pattern)
             TK_TRY(add_pattern(reader, rules, json_string_value(pattern), json_string_length(pattern), "\"pattern\""));
     }
