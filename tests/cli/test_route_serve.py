@@ -15,6 +15,12 @@ BACKEND = "X-Troika-Backend"
 ERROR = {"error": {"message": "out of cheese", "type": "server_error"}}
 
 
+def as_sent(seen):
+    """A relayed body, without the defaults that were added to ASK."""
+    added = {"top_k", "top_p", "min_p", "repeat_last_n", "repeat_penalty", "presence_penalty", "frequency_penalty"}
+    return {key: value for key, value in seen.body.items() if key not in added | {"seed"}}
+
+
 class RoutingTest(ServerTest):
     def mock(self, *script):
         upstream = MockUpstream(*script)
@@ -78,7 +84,22 @@ class Relaying(RoutingTest):
         text = "".join(map(chr, range(130))) + "é中😀"
         body = ASK | {"messages": [{"role": "user", "content": text}], "z": {text: [], "a": {}, "": [[-1, 0.1, 1e30]]}}
         self.served_by(server, body | {"y": [None, True, 2**62]})
-        self.assertEqual(json.dumps(upstream.requests[0].body), json.dumps(body | {"y": [None, True, 2**62]}))
+        self.assertEqual(json.dumps(as_sent(upstream.requests[0])), json.dumps(body | {"y": [None, True, 2**62]}))
+
+    def test_what_a_client_leaves_out_is_this_servers_to_say(self):
+        flags = ["--temp", 1.5, "--top-k", 7, "--seed", 3, "-n", 12]
+        local, server = self.serve(*flags), self.serve(*flags, "--upstream", f"m={self.serve().url}", "--no-local")
+        for more in [{}, {"temperature": None}, {"top_k": 2, "max_completion_tokens": 5}]:
+            body = {"messages": HELLO} | more
+            self.assertEqual(server.json(CHAT, body)["choices"], local.json(CHAT, body)["choices"], more)
+        plain = {"prompt": "Once"}
+        self.assertEqual(server.json("/completion", plain)["content"], local.json("/completion", plain)["content"])
+
+    def test_the_templates_variables_reach_the_upstream(self):
+        upstream = self.mock()
+        server = self.serve("--upstream", f"m={upstream.url}", "--no-local", "--chat-template-kwargs", '{"a":1,"b":1}')
+        self.served_by(server, ASK | {"chat_template_kwargs": {"b": 2}})
+        self.assertEqual(upstream.requests[0].body["chat_template_kwargs"], {"a": 1, "b": 2})
 
     def test_only_the_upstreams_own_key_and_model_reach_it(self):
         plain, keyed = self.mock(), self.mock()
@@ -92,8 +113,8 @@ class Relaying(RoutingTest):
             body = ASK | {"model": "other", "troika_backend": name, "troika_min_tier": 0}
             self.assertEqual(self.served_by(server, body, headers), name)
         self.assertNotIn("client-secret", repr(plain.requests + keyed.requests))
-        self.assertEqual([seen.body for seen in plain.requests], [ASK | {"model": "other"}])
-        self.assertEqual([seen.body for seen in keyed.requests], [ASK | {"model": "qwen3:1.7b"}])
+        self.assertEqual([as_sent(seen) for seen in plain.requests], [ASK | {"model": "other"}])
+        self.assertEqual([as_sent(seen) for seen in keyed.requests], [ASK | {"model": "qwen3:1.7b"}])
         self.assertNotIn("Authorization", plain.requests[0].headers)
         self.assertEqual(keyed.requests[0].headers["Authorization"], "Bearer board-secret")
         self.assertEqual(server.request("/route").status, 401)

@@ -79,6 +79,33 @@ static json_t *translate(const tk_outgoing *out, const char **path)
                                   : with_prompt(body, request);
 }
 
+/* What this server would use for the settings that a client can leave out. */
+static json_t *own_settings(const tk_backend_request *request)
+{
+    const tk_reply_request *reply = &request->reply;
+    json_t *settings = with_generation(json_object(), &reply->generation);
+    if (!reply->generation.n_stops) json_object_del(settings, "stop");
+    if (!reply->generation.n_biases) json_object_del(settings, "logit_bias");
+    if (given(json_object_get(request->body, "n_predict")) ||
+        given(json_object_get(request->body, "max_completion_tokens")))
+        json_object_del(settings, "max_tokens");
+    return reply->chat.messages ? with_reasoning(settings, &reply->chat) : settings;
+}
+
+/* The client's own body, completed so that the upstream's defaults never replace the model's or the user's. */
+static json_t *relay(const tk_backend_request *request)
+{
+    json_t *settings = own_settings(request), *body = settings ? tk_value_copy(request->body) : NULL, *value;
+    const char *key;
+    json_object_foreach (settings, key, value) {
+        /* The template's variables already have the client's laid over ours. */
+        if (!given(json_object_get(body, key)) || !strcmp(key, "chat_template_kwargs"))
+            body = tk_wire_add(body, json_pack("{s:O}", key, value));
+    }
+    json_decref(settings);
+    return body;
+}
+
 static tk_status finish_body(const tk_outgoing *out, json_t **body, tk_error *err)
 {
     if (*out->spec->model) *body = tk_wire_add(*body, json_pack("{s:s}", "model", out->spec->model));
@@ -101,7 +128,7 @@ static tk_status write_llama(const tk_outgoing *out, const char **path, json_t *
     static const char *const windows[] = {"repeat_last_n", "dry_penalty_last_n"};
     const tk_backend_request *request = out->request;
     *path = request->path;
-    *body = out->is_relayed ? tk_value_copy(request->body) : translate(out, path);
+    *body = out->is_relayed ? relay(request) : translate(out, path);
     for (size_t i = 0; i < TK_COUNT(windows); i++)
         if (json_number_value(json_object_get(*body, windows[i])) < 0)
             *body = tk_wire_add(*body, json_pack("{s:i}", windows[i], TK_WHOLE_PENALTY_WINDOW));
