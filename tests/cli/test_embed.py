@@ -70,6 +70,16 @@ class Command(EmbeddingTest):
         (folder / "3_Dense/config.json").write_text('{"out_features": 12}')
         self.near(self.embed(folder, "a"), [[math.tanh(value) for value in plain]], 1e-6)
 
+    def test_a_gguf_that_lost_its_dense_layers_says_so(self):
+        whole, words = EMBEDDERS / "gemma.gguf", "lacks EmbeddingGemma's dense layers"
+        self.assertNotIn(words, self.succeeds("embed", whole, "a").stderr)
+        data = whole.read_bytes()  # the two are its last tensors, and each has 54 bytes of the header
+        start, count = data.index(b"dense_2.weight") - 8, struct.unpack_from("<Q", data, 8)[0]
+        end = start + 2 * 54
+        header = data[:8] + struct.pack("<Q", count - 2) + data[16:start] + bytes(-start % 32)
+        (self.folder / "cut.gguf").write_bytes(header + data[end + -end % 32 :])
+        self.assertIn(words, self.succeeds("embed", self.folder / "cut.gguf", "a").stderr)
+
     def test_the_wrong_kind_of_model_is_refused(self):
         self.fails("generates text, and is not an embedding model", "embed", LLAMA, "a")
         self.fails("is a reranker", "embed", EMBEDDERS / "bert-reranker", "a")

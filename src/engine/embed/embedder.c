@@ -48,6 +48,17 @@ static int32_t choose_closer(const tk_embedder *embedder, const tk_gguf *gguf)
     return stated < 0 && embedder->model->attends_both_ways ? tk_tokenizer_eos(tokenizer) : stated;
 }
 
+/* llama.cpp's converter leaves them out by default, and llama.cpp runs such a file, so people have indexes made by it.
+ */
+static void warn_of_lost_layers(const tk_embedder *embedder)
+{
+    if (strcmp(embedder->model->architecture, "gemma-embedding") != 0 || embedder->model->pooler->n_dense) return;
+    tk_log_line(&embedder->engine->log,
+                "warning: this GGUF lacks EmbeddingGemma's dense layers, so its vectors cannot be compared with the "
+                "whole model's; for those, use the Hugging Face folder, or convert it with "
+                "--sentence-transformers-dense-modules");
+}
+
 tk_status tk_embedder_create(const tk_model_file *model_file, tk_engine *engine, const tk_tokenizer *tokenizer,
                              tk_embedder **out, tk_error *err)
 {
@@ -66,6 +77,7 @@ tk_status tk_embedder_create(const tk_model_file *model_file, tk_engine *engine,
     embedder->info = (tk_embedder_info){reranks, reranks ? 1 : model->pooler->width,
                                         model->attends_both_ways ? TK_MIN(context, info->micro_batch) : context};
     const tk_gguf *gguf = tk_model_file_gguf(model_file);
+    warn_of_lost_layers(embedder);
     embedder->closer = choose_closer(embedder, gguf);
     const tk_status status = reranks && !model->attends_both_ways ? read_rerank_prompt(embedder, gguf, err) : TK_OK;
     if (status == TK_OK)
