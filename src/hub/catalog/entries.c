@@ -81,11 +81,19 @@ tk_status tk_stored_model_at(const char *name, const char *path, tk_stored_model
     return own(&(tk_stored_model){.name = (char *)name, .path = (char *)path}, &file, out, err);
 }
 
+/* A folder may hold two models whose names differ only in case. */
+static bool hides(const tk_stored_model *earlier, const tk_stored_model *model)
+{
+    if (earlier->origin == TK_ORIGIN_FOLDER && model->origin == TK_ORIGIN_FOLDER)
+        return !strcmp(earlier->name, model->name);
+    return tk_names_match(earlier->name, model->name);
+}
+
 tk_status tk_catalog_add(const tk_catalog_search *search, const tk_stored_model *model, tk_error *err)
 {
     tk_catalog *found = search->found;
     for (size_t i = 0; i < found->count; i++)
-        if (tk_names_match(found->items[i].name, model->name)) return TK_OK;
+        if (hides(&found->items[i], model)) return TK_OK;
     struct stat file;
     json_t *text = json_string(model->name); /* which checks the UTF-8 */
     const bool is_usable = text && stat(model->path, &file) == 0;

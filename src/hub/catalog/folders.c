@@ -140,16 +140,36 @@ static tk_status add_entry(const tk_catalog_search *search, const char *folder, 
     return tk_catalog_add_folder(search, path, (tk_stored_model){.name = name, .origin = TK_ORIGIN_FOLDER}, err);
 }
 
+/* Of names that differ only in case, the one spelt as it was asked for goes first, and then the first in order. */
+static bool goes_before(const char *name, const char *other, const char *wanted)
+{
+    const bool is_spelt = !strncmp(wanted, name, strlen(name)), other_is_spelt = !strncmp(wanted, other, strlen(other));
+    return is_spelt != other_is_spelt ? is_spelt : strcmp(name, other) < 0;
+}
+
+static void keep_best_spelling(const tk_catalog_search *search, size_t first)
+{
+    tk_catalog *found = search->found;
+    while (search->wanted && found->count > first + 1) {
+        tk_stored_model *best = &found->items[first], *last = &found->items[--found->count];
+        const bool is_better = goes_before(last->name, best->name, search->wanted);
+        tk_stored_model_free(is_better ? best : last);
+        if (is_better) *best = *last;
+    }
+}
+
 /* NAME.gguf goes before a folder NAME, whatever the order of the entries. */
 tk_status tk_search_models_dir(const tk_catalog_search *search, const char *path, tk_error *err)
 {
     DIR *folder = opendir(path);
     if (!folder) return TK_OK;
     tk_status status = TK_OK;
+    const size_t first = search->found->count;
     for (int pass = 0; pass < 2; pass++, rewinddir(folder))
         for (struct dirent *entry; status == TK_OK && (entry = readdir(folder));)
             status = add_entry(search, path, entry->d_name, pass == 0, err);
     closedir(folder);
+    keep_best_spelling(search, first);
     return status;
 }
 
