@@ -17,6 +17,8 @@
 #include "cli/options/serve_options.h"
 #include "cli/options/template.h"
 #include "cli/terminal/output.h"
+#include "model/model.h"
+#include "model/pooler.h"
 #include "server/routes.h"
 #include "server/values.h"
 
@@ -63,10 +65,26 @@ static bool is_main(const server *self, const tk_served_model *model)
     return model == tk_service_main_model(self->site.service);
 }
 
+/* Another pooling would give other vectors than those that the user's index has. */
+static tk_status check_pooling(const char *asked, const tk_served_model *model, tk_error *err)
+{
+    static const char *const words[] = {
+        [TK_POOLER_MEAN] = "mean", [TK_POOLER_FIRST] = "cls", [TK_POOLER_LAST] = "last"};
+    const tk_pooler *pooler = tk_engine_model(model->engine)->pooler;
+    if (!asked || !pooler) return TK_OK;
+    const char *own = pooler->reranks ? "rank" : words[pooler->rows];
+    if (!strcmp(asked, own)) return TK_OK;
+    return tk_fail(err, TK_UNSUPPORTED,
+                   "%s pools by %s, and troika cannot change that: leave out --pooling %s, and embed again what was "
+                   "embedded with it",
+                   model->stored.name, own, asked);
+}
+
 static tk_status announce_model(void *context, const tk_served_model *model, tk_error *err)
 {
     const server *self = context;
     const tk_serve_settings *settings = self->settings;
+    TK_TRY(check_pooling(settings->pooling, model, err));
     const char *trace_path = is_main(self, model) ? settings->planning.trace_path : NULL;
     /* An empty trace now, so that a path that cannot be written fails before the work and not after it. */
     if (trace_path) TK_TRY(tk_engine_write_trace(model->engine, trace_path, err));

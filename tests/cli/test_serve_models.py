@@ -10,6 +10,7 @@ from datetime import datetime
 
 from harness import LLAMA, MODELS
 from mock_registry import write_model
+from mock_upstream import MockUpstream
 from serving import CHAT, ENDLESS, HELLO, LONG_CONTEXT, wait_for
 from serving_models import ModelsTest, loaded
 from soak_models import soak_models
@@ -36,6 +37,13 @@ class Offering(ModelsTest):
         self.assertEqual(loaded(server), ["llama", "qwen3", "a folder"])
         self.assertEqual(server.json("/props?model=mistral-split")["model_alias"], "mistral-split")
         self.assertIn('troika_requests_completed_total{model="qwen3"} 3\n', server.request("/metrics").text)
+
+    def test_names_that_differ_only_in_case_are_two_models(self):
+        shutil.copy(MODELS / "qwen3.gguf", self.models / "Llama.gguf")
+        server = self.serve_all("llama")
+        self.assertEqual({model["id"] for model in server.json("/v1/models")["data"]}, {"llama", "Llama"})
+        for name, family in {"llama": "llama", "Llama": "qwen3", "llama:latest": "llama", "LLAMA": "qwen3"}.items():
+            self.assertEqual(server.json("/api/show", {"model": name})["details"]["family"], family, name)
 
     def test_an_unknown_name_is_not_found_and_is_never_a_path(self):
         outside = shutil.copy(LLAMA, self.folder / "outside.gguf")
@@ -315,6 +323,26 @@ class LlamaServerFlags(ModelsTest):
         for name in [word.partition("=")[0] for word in words if word[0] == "-" and word != "-1"]:
             self.assertIn(f"note: llama-server's {name} is ignored: ", server.log())
         self.assertIn("no cache of type q4_0, so it is q8_0", server.log())
+
+    def test_a_micro_batch_past_the_limit_is_cut(self):
+        self.assertIn("at most 8192 tokens, not 16384", self.serve("-ub", 16384).log())
+
+    def test_offline_downloads_nothing(self):
+        del self.environment["HF_HUB_OFFLINE"]
+        hub = MockUpstream()
+        self.addCleanup(hub.stop)
+        self.environment["HF_ENDPOINT"] = hub.url
+        self.fails("HF_HUB_OFFLINE", "serve", "-hf", "some/model", "--port", 0, "--offline")
+
+    def test_only_a_models_own_pooling_is_taken(self):
+        for name, own, other in [
+            ("qwen3.gguf", "last", "mean"),
+            ("gemma.gguf", "mean", "none"),
+            ("bert-reranker", "rank", "cls"),
+        ]:
+            model = MODELS.parent / "embedders" / name
+            self.serve("--embeddings", "--pooling", own, model=model).stop()
+            self.fails(f"pools by {own}", "serve", model, "--port", 0, "--pooling", other)
 
     def test_the_old_flash_attention_flag_leaves_the_model_alone(self):
         server = self.serve("-fa", LLAMA, model="--no-mmap")

@@ -79,9 +79,9 @@ const tk_llama_option tk_llama_options[] = {
     {"--ssl-*", .instead = "there is no TLS, so put a proxy in front"},
     {"--lora*, --control-vector*", .instead = "there are no adapters, so merge them into the model first"},
     {"--mmproj-url, -mmu", .instead = "`troika pull` fetches a model's image tower with it"},
-    {.instead = "a model's own files say whether it embeds or reranks, and how it pools",
-     .tuning_flags = "--embedding, --embeddings, --rerank, --reranking",
-     .tuning_options = "--pooling"},
+    {.instead = "a model's own files say whether it embeds or reranks",
+     .tuning_flags = "--embedding, --embeddings, --rerank, --reranking"},
+    {"--pooling", .instead = "a model's own files say how it pools"},
     {0},
 };
 

@@ -1,5 +1,6 @@
 #include "cli/options/planning.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,6 +11,19 @@
 #include "engine/draft/pair.h"
 #include "engine/internal.h"
 #include "runtime/calibration/store.h"
+
+/* llama.cpp takes any size, and a smaller one changes no answer. */
+static tk_status parse_micro_batches(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    tk_int_list *sizes = field;
+    TK_TRY(tk_option_int_list(option, text, sizes, err));
+    for (int *size = sizes->values; size < sizes->values + sizes->count; size++) {
+        if (*size <= TK_MAX_MICRO_BATCH) continue;
+        tk_output_note("note: a micro-batch has at most %d tokens, not %d", TK_MAX_MICRO_BATCH, *size);
+        *size = TK_MAX_MICRO_BATCH;
+    }
+    return TK_OK;
+}
 
 #define FIELD(name) offsetof(tk_planning, name)
 
@@ -31,8 +45,8 @@ const tk_option tk_planning_options[] = {
      "slow emulated time by this (default: so that the host keeps up)", 1e-3, 1e6},
     {"--simulate", "CHIP", tk_option_text, FIELD(engine.simulate),
      .help = "time a chip on a virtual clock, with no arithmetic"},
-    {"--micro-batch, -ub, --ubatch-size", "SIZES", tk_option_int_list, FIELD(micro_batches),
-     "tokens in each micro-batch: one size, or a list whose last repeats", 1, TK_MAX_MICRO_BATCH},
+    {"--micro-batch, -ub, --ubatch-size", "SIZES", parse_micro_batches, FIELD(micro_batches),
+     "tokens in each micro-batch, cut to 8192: one size, or a list whose last repeats", 1, INT_MAX},
     {"--trace", "FILE", tk_option_text, FIELD(trace_path), .help = "write a Chrome trace of every task"},
     {0},
 };

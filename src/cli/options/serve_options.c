@@ -1,6 +1,7 @@
 #include "cli/options/serve_options.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -70,6 +71,14 @@ static tk_status parse_reasoning(const tk_option *option, const char *text, void
     return tk_fail(err, TK_INVALID, "\"%s\" is not on, off or auto", text);
 }
 
+static tk_status parse_pooling(const tk_option *option, const char *text, void *field, tk_error *err)
+{
+    static const char *const words[] = {"none", "mean", "cls", "last", "rank"};
+    for (size_t i = 0; i < TK_COUNT(words); i++)
+        if (!strcmp(text, words[i])) return tk_option_text(option, text, field, err);
+    return tk_fail(err, TK_INVALID, "\"%s\" is not none, mean, cls, last or rank", text);
+}
+
 #define FIELD(name) offsetof(tk_serve_settings, name)
 
 static const tk_option model_options[] = {
@@ -90,6 +99,9 @@ static const tk_option model_options[] = {
                       "tokens of context for each request (default: the most that the model and memory allow)"),
     {"--no-prefill-assistant", NULL, tk_option_flag, FIELD(no_prefill),
      .help = "in OpenAI's chat, take a last assistant message as finished"},
+    {"--pooling", "WORD", parse_pooling, FIELD(pooling),
+     .help = "mean, cls, last or rank: refuse an embedding model that pools otherwise"},
+    {"--offline", NULL, tk_option_flag, FIELD(offline), .help = "download no models, as with HF_HUB_OFFLINE=1"},
     {"--jinja, --metrics", NULL, tk_option_flag, FIELD(always_on),
      .help = "accepted from llama-server; both are always on"},
     {0},
@@ -243,6 +255,7 @@ tk_status tk_serve_prepare(void *data, tk_error *err)
 {
     tk_serve_settings *settings = data;
     const bool has_model = settings->common.model != NULL;
+    if (settings->offline && setenv("HF_HUB_OFFLINE", "1", 1) != 0) return tk_fail_memory(err, "starting the server");
     if (!*settings->keys) TK_TRY(read_variable("TROIKA_API_KEY", parse_list, settings->keys, err));
     if (settings->alias && (!*settings->alias || !tk_is_utf8(settings->alias, strlen(settings->alias))))
         return tk_fail(err, TK_INVALID, "--alias must be a name in UTF-8");

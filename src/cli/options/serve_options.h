@@ -17,13 +17,14 @@ typedef struct {
     tk_routing_settings routing;
     const char *host, *alias, *template_file;
     const char *variables, *reasoning, *effort; /* see tk_serve_variables() */
+    const char *pooling;                        /* what an embedding model must pool by; or NULL */
     int port, reasoning_budget, drain_s, cache_mib;
     float ping_interval_s;
     const char *models_dir;
     int max_loaded;
     double keep_alive_s; /* NAN until it is known */
     tk_address address;  /* from `host`, `port` and OLLAMA_HOST */
-    bool always_on, no_prefill;
+    bool always_on, no_prefill, offline;
     char keys[TK_LIST_BYTES + 1], hosts[TK_LIST_BYTES + 1], origins[TK_LIST_BYTES + 1];
     tk_vision_options vision;
     const char *media_path;
