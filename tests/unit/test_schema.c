@@ -162,9 +162,11 @@ static void random_walks_never_get_stuck(void **state)
     tk_error err;
     tk_random random = {1};
     for (size_t i = 0; i < TK_COUNT(CASES); i++) {
-        const int n_walks = strstr(CASES[i].schema, "multipleOf") ? 2 : 20; /* some take long to compile */
+        const char *schema = CASES[i].schema;
+        const bool is_slow = strstr(schema, "multipleOf") || strstr(schema, "network") || strstr(schema, "p{");
+        const int n_walks = is_slow ? 2 : 20;
         for (int n = 0; n < n_walks; n++) {
-            assert_ok(prepare(CASES[i].schema, &err));
+            assert_ok(prepare(schema, &err));
             if (!walk(&random)) continue;
             json_t *value = json_loadb(rig.events.data + strlen("C:"), rig.events.size - strlen("C:"),
                                        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
