@@ -138,6 +138,11 @@ class Sampling(RunTest):
         self.assertNotEqual(first["tokens"], second["tokens"])
         self.assertEqual(self.sample("--seed", first["seed"])["tokens"], first["tokens"])
 
+    def test_a_seed_gives_the_reply_that_the_first_release_gave(self):
+        self.environment["TROIKA_KERNELS"] = "ref"
+        reply = self.json("run", LLAMA, "--raw", "ABC", "-n", 12, "--ignore-eos", "--seed", 1)
+        self.assertEqual(reply["tokens"], [156, 221, 106, 242, 8, 29, 155, 261, 11, 142, 182, 106])
+
     def test_each_filter_at_its_tightest_is_greedy(self):
         greedy = self.sample("--temp", 0)["tokens"]
         for option in [["--top-k", 1], ["--top-p", 0], ["--min-p", 1]]:
