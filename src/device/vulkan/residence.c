@@ -5,7 +5,7 @@
 
 enum {
     MOST_WORKGROUPS = 65535, /* along one axis, on every driver */
-    LONGEST_DELTA_KEY = 256, /* a quarter of which is in each thread's registers */
+    LONGEST_DELTA_KEY = 256, /* an eighth of which is in each thread's registers */
 };
 
 #define UPLOAD_BYTES (32 * TK_MIB)

@@ -6,6 +6,7 @@
 enum {
     MOST_STREAMED_ROWS = 8,
     SHORTEST_TILE = 16,
+    TALLEST_INTEGER_TILE = 32, /* its threads hold a group's codes as well as their sums */
     HALVES_RECORD_BYTES = 2 * TK_GROUP,
 };
 
@@ -53,6 +54,7 @@ static tk_vk_variant variant_for(const tk_vk_runner *r, const tk_work *work, tk_
     const bool is_intricate = tk_type_has_codebook(type) && tk_layout_of(type).sub_block < TK_GROUP;
     const bool may_be_tall = has_matrices && !work->by_expert && !is_intricate;
     variant.rows = TK_MIN(power_of_two_from(m), may_be_tall ? adapter->tall_rows : adapter->tile_rows);
+    if (variant.shader == TK_VK_GEMM_INTEGER) variant.rows = TK_MIN(variant.rows, TALLEST_INTEGER_TILE);
     while (variant.rows > SHORTEST_TILE && !work->by_expert &&
            TK_CEIL_DIV(m, variant.rows) * TK_CEIL_DIV(tk_range_size(work->n), tile_columns(variant)) <
                r->options.least_workgroups)

@@ -88,7 +88,8 @@ static tk_vk_grid grid_for(const tk_recurrent_shape *shape, tk_vk_shader shader,
         return (tk_vk_grid){TK_CEIL_DIV(shape->n_value_heads * shape->value_dim, TK_VK_THREADS),
                             TK_CEIL_DIV(n_tokens, TK_VK_CONVOLVED_TOKENS), 1};
     if (shader == TK_VK_DELTA_INPUTS) return (tk_vk_grid){2 * shape->n_key_heads + shape->n_value_heads, n_tokens, 1};
-    return (tk_vk_grid){TK_CEIL_DIV(shape->value_dim, TK_DELTA_COLUMNS), shape->n_value_heads, 1};
+    const int n_threads = TK_ROUND_UP(shape->value_dim, TK_DELTA_COLUMNS) * TK_VK_STATE_TEAM;
+    return (tk_vk_grid){n_threads / TK_VK_THREADS, shape->n_value_heads, 1};
 }
 
 static void dispatch_spans(tk_vk_runner *r, const tk_op *op, tk_vk_variant variant, tk_vk_address blocks)
@@ -117,7 +118,9 @@ void tk_vk_recur(tk_vk_runner *r, const tk_work *work)
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_SLOT(TK_SLOT_DECAY) | TK_VK_SLOT(TK_SLOT_STRENGTH),
                        TK_VK_CONVOLVED);
     dispatch_spans(r, op, (tk_vk_variant){.shader = TK_VK_DELTA_INPUTS}, blocks);
-    const tk_vk_shader shader = r->gpu->adapter.abilities & TK_VK_SUBGROUPS ? TK_VK_DELTA_SUBGROUPS : TK_VK_DELTA;
+    const tk_vk_adapter *adapter = &r->gpu->adapter;
+    const bool holds_team = adapter->abilities & TK_VK_SUBGROUPS && adapter->subgroup_size >= TK_VK_STATE_TEAM;
+    const tk_vk_shader shader = holds_team ? TK_VK_DELTA_SUBGROUPS : TK_VK_DELTA;
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in) | TK_VK_CONVOLVED, TK_VK_SLOT(op->out));
     dispatch_spans(r, op, (tk_vk_variant){shader, .head_dim = r->model->recurrent.key_dim}, blocks);
 }

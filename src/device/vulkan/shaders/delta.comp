@@ -1,12 +1,12 @@
 #version 450
 // The gated delta rule (tk_delta), on what delta_inputs.comp has made. The state's columns are independent. A workgroup
-// takes one panel of a head, and four threads keep each column in registers while the tokens pass.
+// takes half a panel of a head, and a team of threads keeps each column in registers while the tokens pass.
 #include "common.glsl"
 #include "recurrent.glsl"
 
 layout(constant_id = TK_VK_HEAD_DIM) const uint KEY_DIM = 128;
 
-const uint COLUMNS = TK_VK_STATE_COLUMNS, TEAM = THREADS / COLUMNS, OWN_QUADS = (KEY_DIM / 4 + TEAM - 1) / TEAM;
+const uint COLUMNS = TK_VK_STATE_COLUMNS, TEAM = TK_VK_STATE_TEAM, OWN_QUADS = (KEY_DIM / 4 + TEAM - 1) / TEAM;
 
 uint lane, head, key_head;
 
@@ -17,7 +17,7 @@ float team_sum(float value)
     return value;
 }
 #else
-shared float parts[COLUMNS][TEAM];
+shared float parts[THREADS / TEAM][TEAM];
 
 float team_sum(float value)
 {
@@ -25,7 +25,9 @@ float team_sum(float value)
     barrier();
     parts[column][lane] = value;
     barrier();
-    return parts[column][0] + parts[column][1] + parts[column][2] + parts[column][3];
+    float sum = 0;
+    [[unroll]] for (uint i = 0; i < TEAM; i++) sum += parts[column][i];
+    return sum;
 }
 #endif
 
@@ -51,8 +53,8 @@ void main()
     lane = thread_index() % TEAM;
     head = gl_WorkGroupID.y;
     key_head = p.is_tiled != 0 ? head % p.n_key_heads : head / (p.n_value_heads / p.n_key_heads);
-    uint column = gl_WorkGroupID.x * COLUMNS + thread_index() / TEAM;
-    uint own_bytes = 4 * ((gl_WorkGroupID.x * KEY_DIM + 4 * lane) * COLUMNS + column % COLUMNS);
+    uint column = (gl_WorkGroupID.x * THREADS + thread_index()) / TEAM;
+    uint own_bytes = 4 * ((column / COLUMNS * KEY_DIM + 4 * lane) * COLUMNS + column % COLUMNS);
     tk_vk_address before = state_before(head), after = state_after(head);
 
     vec4 state[OWN_QUADS];

@@ -40,10 +40,8 @@ void main()
         [[unroll]] for (uint j = 0; j < 8; j++) codes[j] = tile_codes[j][quad];
         GroupScales scales = GroupScales(tile_scales[0][quad], tile_scales[HALVES_DIFFER ? 1 : 0][quad]);
         // The test also keeps a compiler from loading every record at once, which would take all the registers.
-        [[unroll]] for (uint pair = 0; pair < OWN_ROWS; pair += 2)
-            if (4 * pair < n_rows)
-                [[unroll]] for (uint i = 0; i < 2; i++)
-                    sums[pair + i] = add_products(sums[pair + i], codes, scales, tile_records[4 * (pair + i) + row]);
+        [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
+            if (4 * i < n_rows) sums[i] = add_products(sums[i], codes, scales, tile_records[4 * i + row]);
         barrier();
     }
     // The sums move up in their registers, so that finish() is compiled once.

@@ -21,18 +21,14 @@ vec4 sums[ROWS];
 #ifdef INTEGER
 #include "integer.glsl"
 
-const uint PAIR = ROWS == 1 ? 1 : 2;
-
 void add_group(Group at, uint group)
 {
     uvec4 codes[8];
     [[unroll]] for (uint j = 0; j < 4; j++) codes_of(at, j, codes[j], codes[4 + j]);
     GroupScales scales = group_scales(at);
     // The test keeps a compiler from loading every row's record at once, which would take all the registers.
-    [[unroll]] for (uint pair = 0; pair < ROWS; pair += PAIR)
-        if (pair == 0 || pair < n_rows)
-            [[unroll]] for (uint i = 0; i < PAIR; i++)
-                sums[pair + i] = add_products(sums[pair + i], codes, scales, record_at(rows_at[pair + i], group));
+    [[unroll]] for (uint row = 0; row < ROWS; row++)
+        if (row == 0 || row < n_rows) sums[row] = add_products(sums[row], codes, scales, record_at(rows_at[row], group));
 }
 #else
 vec4 add_product(vec4 sum, mat4 weights, vec4 inputs)

@@ -19,6 +19,7 @@ typedef struct tk_vk_span tk_vk_span;
 #define TK_VK_MOST_EXPERTS 1024
 #define TK_VK_MOST_CHOSEN 64
 #define TK_VK_STATE_COLUMNS 32    /* in a panel of a recurrent state */
+#define TK_VK_STATE_TEAM 8        /* the threads that share one of its columns */
 #define TK_VK_CONVOLVED_TOKENS 16 /* by one thread; at least the taps */
 
 /* The ways that weights.glsl reads a matrix. */
