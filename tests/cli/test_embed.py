@@ -6,12 +6,11 @@ import math
 import random
 import shutil
 import struct
-import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import LLAMA, MODELS, TROIKA
 from serving import HELLO, ServerTest
-from test_vulkan import BUILT, DRIVER
+from test_vulkan import BOTH, PATIENCE_S, VulkanTest, tasks_in
 from xdna_support import KERNEL, with_stand_in
 
 EMBEDDERS = MODELS.parent / "embedders"
@@ -137,11 +136,17 @@ class Devices(EmbeddingTest):
         self.environment = with_stand_in(self.environment) | {"TROIKA_XDNA_KERNEL": KERNEL}
         self.check("npu", "--devices", "cpu,npu", "--policy", "only:npu")
 
-    @unittest.skipUnless(DRIVER and (BUILT / "vulkan_probe").exists(), "it needs lavapipe and a build with the GPU")
-    def test_a_software_gpu(self):
-        self.environment |= {"VK_ICD_FILENAMES": DRIVER, "GALLIVM_PERF": "nopt", "LP_NUM_THREADS": "1"}
-        self.environment["MESA_SHADER_CACHE_DIR"] = TROIKA.parent / "mesa-cache"
-        self.check("gpu", "--devices", "cpu,gpu", "--policy", "only:gpu")
+
+class SoftwareGpu(EmbeddingTest, VulkanTest):
+    def test_several_texts_at_once(self):
+        self.probe("profile")
+        trace = self.folder / "trace.json"
+        found = self.json("embed", BERT, *TEXTS, *BOTH, "--policy", "only:gpu", "--trace", trace, timeout=PATIENCE_S)
+        self.near(found["embeddings"], VECTORS)
+        tasks = tasks_in(trace)
+        self.assertEqual({task["args"]["device"] for task in tasks}, {"gpu"})
+        rows = [task["args"]["split"]["m"] for task in tasks if task["name"] == "ffn_up"]
+        self.assertGreater(max(end - begin for begin, end in rows), LIMIT)
 
 
 class Routes(EmbeddingTest):
