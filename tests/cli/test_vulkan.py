@@ -168,6 +168,18 @@ class Architectures(VulkanTest):
                 for ours, theirs in zip(found["logprobs"], wanted["logprobs"], strict=True):
                     self.assertAlmostEqual(ours, theirs, delta=0.01)
 
+    def test_draft_heads(self):
+        """Guessing pays only where memory limits a pass. A tiny model's flat logits leave most tokens to the seed."""
+        self.probe("slow-memory")
+        heads = MODELS.with_name("heads")
+        sampling = ("--temp", 1, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--seed", 5, "--ignore-eos")
+        for model in [heads / "qwen35.gguf"], [MODELS / "gemma4.gguf", "-md", heads / "mtp-gemma4.gguf"]:
+            with self.subTest(model[0].name):
+                asked = ("run", *model, "--raw", "ABC", "-n", 12, *sampling)
+                found = self.json(*asked, *BOTH, "--policy", "only:gpu", timeout=PATIENCE_S)
+                self.assertEqual(found["tokens"], self.json(*asked, "--devices", "cpu")["tokens"])
+                self.assertGreater(found["right_guesses"], 0)
+
     def test_a_q8_0_cache(self):
         self.validate()
         self.runs_alone(LLAMA, "q8_0", 0.02)

@@ -8,13 +8,14 @@
 
 enum { DRAFT_CONTEXT = 4096 }; /* it reads only the latest part of a longer text */
 
-/* A head reads what the model has just left in the host's memory, so it runs on the CPU. So does a draft model within a
- * budget, where a second GPU context is not worth its memory. No draft is worth an NPU's copy of its weights. */
+/* An assistant reads the model's KV pages, which a second GPU context cannot see, and within a budget that context is
+ * not worth its memory. An MTP layer's passes are so short that it leaves the CPU only when told to. No draft is worth
+ * an NPU's copy of its weights. */
 static bool may_use_gpu(const tk_draft_file *draft, const tk_engine_options *options)
 {
     const char *policy = options->policy ? options->policy : "auto";
-    return draft->role == TK_ROLE_WHOLE && !options->memory_bytes &&
-           (!strcasecmp(policy, "auto") || !strcasecmp(policy, "only:gpu"));
+    if (draft->role == TK_ROLE_ASSISTANT || options->memory_bytes) return false;
+    return !strcasecmp(policy, "only:gpu") || (draft->role == TK_ROLE_WHOLE && !strcasecmp(policy, "auto"));
 }
 
 /* The result borrows `machine`, which is the model's and becomes the draft's. */

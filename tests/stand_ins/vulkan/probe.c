@@ -1,19 +1,21 @@
 /* Reaches the parts of the GPU's code that no command exposes.
  *
- *   vulkan_probe check MOST_ROWS SUBJECT...  compares shaders with the reference kernels, and prints each subject's
- *                                            error. One is a weight type, `all` of them, experts:TYPE, GROUPxHEAD_DIM
- *                                            or GROUPxHEAD_DIM:q8_0 for a layer, or recurrent:KEY_DIMxVALUE_DIM
- *   vulkan_probe compile MOST_ROWS SUBJECT...  the same with ever fewer abilities, on a driver that computes nothing;
- *                                            prints the shaders compiled
- *   vulkan_probe parts MOST_ROWS SUBJECT...    the same as `check`, with so little in a submission that operations are
- * cut vulkan_probe deep ROWS DEPTH             submits one attention of Llama3-8B's shape vulkan_probe alone MODEL
- * CACHE_TYPE      runs a prompt and then a token under only:gpu, with the stand-in loader; prints the difference from
- * the CPU, the CPU's tasks and the token's submissions vulkan_probe budget HEAPS_BYTES FOLDER   prints the budget,
- * given a device's folder in sysfs vulkan_probe plans MODEL ROUNDS          runs random plans on the CPU and the GPU,
- * and prints the logits' largest relative difference from the CPU's vulkan_probe profile [DEVICES]           stores a
- * profile of `--devices cpu,gpu -t 1`, or those, all alike vulkan_probe resize FILE BYTES           gives a stored file
- * a body of that size, and a header that agrees vulkan_probe knows OUTPUTS               prints whether the GPU has
- * shaders for a matmul that wide */
+ *   check MOST_ROWS SUBJECT...    compares shaders with the reference kernels, and prints each subject's error. One is
+ *                                 a weight type, `all` of them, experts:TYPE, GROUPxHEAD_DIM or GROUPxHEAD_DIM:q8_0 for
+ *                                 a layer, or recurrent:KEY_DIMxVALUE_DIM
+ *   compile MOST_ROWS SUBJECT...  the same with ever fewer abilities, on a driver that computes nothing; prints the
+ *                                 shaders compiled
+ *   parts MOST_ROWS SUBJECT...    the same as `check`, with so little in a submission that operations are cut
+ *   deep ROWS DEPTH               submits one attention of Llama3-8B's shape
+ *   alone MODEL CACHE_TYPE        runs a prompt and then a token under only:gpu, with the stand-in loader; prints the
+ *                                 difference from the CPU, the CPU's tasks and the token's submissions
+ *   budget HEAPS_BYTES FOLDER     prints the budget, given a device's folder in sysfs
+ *   plans MODEL ROUNDS            runs random plans on the CPU and the GPU, and prints the logits' largest relative
+ *                                 difference from the CPU's
+ *   profile [DEVICES]             stores a profile of `--devices cpu,gpu -t 1`, or those, all alike
+ *   slow-memory                   stores one in which reading the weights takes most of a pass's time
+ *   resize FILE BYTES             gives a stored file a body of that size, and a header that agrees
+ *   knows OUTPUTS                 prints whether the GPU has shaders for a matmul that wide */
 #include <ctype.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -304,14 +306,14 @@ static tk_status tell_budget(int heaps_bytes, const char *folder)
 }
 
 /* A software driver is too slow to calibrate in a test, and would then be given no work. */
-static tk_status store_profile(const char *devices, tk_error *err)
+static tk_status store_profile(const char *devices, double gb_per_s, tk_error *err)
 {
     tk_machine machine = {0};
     TK_TRY(tk_engine_describe_machine(&(tk_engine_options){.threads = 1, .devices = devices}, &machine, err));
     tk_profile profile = machine.profile;
     for (tk_device_profile *device = profile.devices; device < profile.devices + profile.n_devices; device++) {
         for (int type = 0; type < TK_TYPE_COUNT; type++) device->rates[type] = (tk_matmul_rate){0.02, 0};
-        device->gb_per_s = 1;
+        device->gb_per_s = gb_per_s;
         device->attention_gmac_per_s = device->row_gvalues_per_s = 0.02;
         device->submit_us = device->op_us = 1;
     }
@@ -351,8 +353,9 @@ int main(int argc, char **argv)
     if (argc == 4 && strcmp(argv[1], "alone") == 0) status = run_alone(argv[2], argv[3], &err);
     if (argc == 4 && strcmp(argv[1], "budget") == 0) status = tell_budget(number(argv[2]), argv[3]);
     if (argc == 4 && strcmp(argv[1], "plans") == 0) status = run_plans(argv[2], number(argv[3]), &err);
-    if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile("cpu,gpu", &err);
-    if (argc == 3 && strcmp(argv[1], "profile") == 0) status = store_profile(argv[2], &err);
+    if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile("cpu,gpu", 1, &err);
+    if (argc == 2 && strcmp(argv[1], "slow-memory") == 0) status = store_profile("cpu,gpu", 0.002, &err);
+    if (argc == 3 && strcmp(argv[1], "profile") == 0) status = store_profile(argv[2], 1, &err);
     if (argc == 4 && strcmp(argv[1], "resize") == 0) status = resize(argv[2], number(argv[3]));
     if (argc == 3 && strcmp(argv[1], "knows") == 0) status = tell_if_known(number(argv[2]));
     if (status != TK_OK) say(NULL, err.message);
