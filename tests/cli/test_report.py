@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import LLAMA, TROIKA, CommandTest
+from harness import LLAMA, MODELS, TROIKA, CommandTest
 
 SECTIONS = ["Speed by policy", "Timeline", "Roofline", "Crossover by M", "Split sweeps", "Routing map", "Ablation"]
 SHAPE = {
@@ -44,6 +44,9 @@ class Report(CommandTest):
         opening = html.unescape(page[: page.index("<h2>")])
         self.assertTrue(all(line["text"] in opening for line in printed["verdict"]), opening)
         self.check_bounds(printed)
+        auto = next(entry for entry in printed["policies"] if entry["policy"] == "auto")
+        ratios = [auto["run"][phase] / auto["predicted"][phase] for phase in ("prefill", "decode") if "run" in auto]
+        self.assertEqual("far from its prediction" in opening, any(max(ratio, 1 / ratio) > 1.5 for ratio in ratios))
         self.assertNotRegex(page, r"\b(src|href)=|url\(|\b(nan|inf)\b|\(null\)")
         pictures = re.findall(r"<svg.*?</svg>", page, re.DOTALL)
         self.assertEqual(len(pictures), 3 + len(printed["sweeps"]) if is_shared else 1)
@@ -87,6 +90,13 @@ class Report(CommandTest):
         self.assertEqual((data["routing"][0][-1]["best"], data["routing"][-1][0]["best"]), ("npu", "cpu"))
         ablation = {entry["search"]: entry["prefill"] for entry in data["ablation"]}
         self.assertLess(ablation["without overlap"], 0.9 * ablation["everything"])
+
+    def test_it_advises_tuning_where_that_gains(self):
+        shape = MODELS.parent / "shapes/smolvlm-256m"
+        data = self.json("report", shape, "--simulate", "rk3588", "--quant", "q8_0", "--budget", 3)
+        gain = data["ablation"][0]["prefill"] / data["policies"][-1]["predicted"]["prefill"] - 1
+        advice = f"'troika tune' may make a prompt of this length {gain:.0%} faster (simulated)."
+        self.assertIn(advice, [line["text"] for line in data["verdict"]])
 
     def test_the_timeline_shows_what_the_trace_holds(self):
         chip = [self.shape(), "--simulate", "ryzen-ai-370-paper", "--quant", "q4_0", "-p", 1024]

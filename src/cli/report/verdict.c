@@ -6,6 +6,8 @@
 #include "cli/report/report.h"
 
 #define NOTABLE_GAIN 1.15 /* a policy runs once, so a smaller difference may be noise */
+#define TUNING_GAIN 1.1   /* both speeds are simulated, so there is no noise */
+#define FAR_OFF 1.5
 
 enum { MOST_FINDINGS = 3 };
 
@@ -97,6 +99,30 @@ static void advise_policy(const json_t *report, const char *phase, const char *t
             title, tk_json_text_at(best, "policy"), 100 * (most / usual - 1));
 }
 
+static void advise_tuning(const json_t *report, json_t **lines)
+{
+    const double usual = tk_json_number_at(json_object_get(find_policy(report, "auto"), "predicted"), "prefill");
+    const double tuned = tk_json_number_at(json_array_get(json_object_get(report, "ablation"), 0), "prefill");
+    if (usual && tuned > TUNING_GAIN * usual)
+        say(lines, "advice", NULL, "'troika tune' may make a prompt of this length %.0f%% faster (simulated).",
+            100 * (tuned / usual - 1));
+}
+
+static bool is_mispredicted(const json_t *policy, const char *phase)
+{
+    const double ran = tk_json_number_at(json_object_get(policy, "run"), phase);
+    const double predicted = tk_json_number_at(json_object_get(policy, "predicted"), phase);
+    return ran && (ran > FAR_OFF * predicted || predicted > FAR_OFF * ran);
+}
+
+static void doubt_speed(const json_t *report, json_t **lines)
+{
+    const json_t *chosen = find_policy(report, "auto");
+    if (is_mispredicted(chosen, "prefill") || is_mispredicted(chosen, "decode"))
+        say(lines, "advice", NULL,
+            "The model's speed is far from its prediction. If the machine was busy, run this again when it is idle.");
+}
+
 static void advise_type(const json_t *report, json_t **lines)
 {
     const json_t *roofline = json_object_get(json_object_get(report, "roofline"), "decode");
@@ -117,6 +143,8 @@ json_t *tk_report_verdict(const json_t *report)
     judge_speed(report, &lines);
     list_problems(report, &lines);
     list_findings(report, "advice", &lines);
+    doubt_speed(report, &lines);
+    advise_tuning(report, &lines);
     advise_policy(report, "prefill", "a prompt", &lines);
     advise_policy(report, "decode", "a reply", &lines);
     advise_type(report, &lines);
