@@ -154,6 +154,22 @@ def test_markdown_is_drawn_and_code_is_highlighted(page, upstream, browser):
     assert browser.get_log("browser") == []
 
 
+def test_arithmetic_keeps_its_stars(page, upstream):
+    sums = ["2*3*4 = 24", "x**2 + y**2", "a*b + c*d"]
+    upstream.script = saying("\n\n".join([*sums, "**A**pple, *b* and 这是**重点**内容", "End"]))
+    page.ask("A")
+    page.shows(".answer > p", "End")
+    assert (page.texts(".answer > p")[:3], page.texts(".answer :is(em, strong)")) == (sums, ["A", "b", "重点"])
+
+
+def test_a_paragraph_runs_in_the_direction_of_its_script(page, upstream):
+    upstream.script = saying("**שלום** עולם!\n\n**Hello** world!")
+    page.ask("A")
+    page.shows(".answer > p", "Hello world!")
+    middle = page.one(".answer").rect["x"] + page.one(".answer").rect["width"] / 2
+    assert [word.rect["x"] > middle for word in page.all(".answer strong")] == [True, False]
+
+
 def test_a_models_text_makes_no_markup_and_loads_nothing(page, upstream, browser):
     texts = [MARKUP, "<script>document.title='broken'</script>", "<style>*{display:none}</style>", "<a id=x>y</a>"]
     links = ["[a](javascript:print())", "[b](JaVa&#x53;cript:print())", "[c](data:text/html,x)", "[d](/api/ps)"]
@@ -243,6 +259,20 @@ def test_a_model_that_sees_is_sent_images(browser, serve, tmp_path):
     assert (page.one("#attach").is_displayed(), "broken.png is not an image" in page.text("#notice")) == (True, True)
     assert page.prompt_tokens("A") > without
     assert (len(page.all(".question img")), page.all("#attached img"), page.text(".error")) == (1, [], "")
+
+
+def test_a_chat_with_images_is_not_sent_to_a_model_that_takes_none(browser, serve, tmp_path):
+    shutil.copytree(VISION / "gemma3", tmp_path / "models/sees")
+    shutil.copy(MODELS / "llama.gguf", tmp_path / "models")
+    page = Page(browser, serve(f"--models-dir={tmp_path / 'models'}", "-n", 4, "--temp", 0))
+    Select(page.one("#model")).select_by_value("sees")
+    page.one("#files").send_keys(str(VISION / "wide.png"))
+    wait_for(lambda: page.all("#attached img"), "the image")
+    page.ask("A")
+    Select(page.one("#model")).select_by_value("llama")
+    page.one("#input").send_keys("B", Keys.ENTER)
+    assert page.text("#notice").startswith("This chat has images, and llama takes none.")
+    assert (page.one("#input").get_property("value"), len(page.all("article"))) == ("B", 1)
 
 
 def test_it_fits_a_phone(page, upstream, browser):

@@ -137,7 +137,17 @@ async function ask(question, images, replaced) {
   drawControls();
 }
 
+// The model may have been changed since a picture was sent or attached.
+function refusesImages(images) {
+  const model = currentModel();
+  const hasImages = images.length || current.turns.some(turn => turn.content && turn.images.length);
+  if (!hasImages || !model || model.meta.vision) return false;
+  complain(new Error(`This chat has images, and ${model.id} takes none. Choose another model, or start a new chat.`));
+  return true;
+}
+
 function askAgain(question) {
+  if (refusesImages(current.turns.at(-1).images)) return;
   const turn = current.turns.pop();
   lastView.article.remove();
   ask(question, turn.images, turn);
@@ -171,7 +181,7 @@ async function showModels() {
 
 $("compose").onsubmit = event => {
   event.preventDefault();
-  if (runs.has(current.id) || !($("input").value.trim() || attached.length)) return;
+  if (runs.has(current.id) || !($("input").value.trim() || attached.length) || refusesImages(attached)) return;
   ask($("input").value, attached.splice(0));
   $("input").value = "";
   fitInput();

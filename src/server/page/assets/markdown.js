@@ -6,6 +6,7 @@ import {copyOnClick, element} from "./dom.js";
 
 const INLINE = new Set(["em", "strong", "del", "code", "a", "img", "input"]);
 const PLAIN = new Set("p h1 h2 h3 h4 h5 h6 blockquote ul li hr br em strong del code thead tbody tr".split(" "));
+const STARS = new Map([["em", "*"], ["strong", "**"]]);
 const PAUSE_MS = 80; // between the renderings of a growing reply
 const LONGEST_HIGHLIGHTED = 50000;
 
@@ -32,6 +33,11 @@ function link(href, ...children) {
   return Object.assign(element("a", "", ...children), {href, title: href, target: "_blank", rel: "noreferrer"});
 }
 
+// Markdown takes the stars of 2*3*4 and x**2+y**2 for emphasis, and would show 234. Only stars can do so inside a word.
+function isArithmetic({previousSibling: before, nextSibling: after}) {
+  return /[a-z\d)\]]$/i.test(before?.data ?? "") && /^[a-z\d(]/i.test(after?.data ?? "");
+}
+
 function rebuild(source) {
   if (source.nodeType === Node.TEXT_NODE) {
     // Line ends are kept, since models write verse and addresses so; but not those that md4c puts after a block.
@@ -41,6 +47,7 @@ function rebuild(source) {
   const tag = source.localName, attribute = name => source.getAttribute(name) ?? "";
   if (tag === "pre") return codeBlock(source);
   const children = [...source.childNodes].map(rebuild), make = () => element(tag, "", ...children);
+  if (STARS.has(tag) && isArithmetic(source)) return element("span", "", STARS.get(tag), ...children, STARS.get(tag));
   switch (tag) {
   case "a": return link(attribute("href"), ...children);
   case "img": return link(attribute("src"), attribute("alt") || "image"); // loading it would tell its host of the chat
