@@ -147,7 +147,7 @@ class Report(CommandTest):
     def use_rknn(self):
         stand_in = Path(os.environ.get("TROIKA_PROBES", TROIKA.parent / "tests")).resolve() / "stand_ins/rknn/2.3"
         self.environment |= {"LD_LIBRARY_PATH": stand_in, "TROIKA_NPU_LOCK": self.folder / "lock"}
-        self.environment["TROIKA_RKNN_DOMAIN_MIB"] = "32"  # or a check fills 3 GiB of the stand-in
+        self.environment["TROIKA_RKNN_DOMAIN_MIB"] = "128"  # or a check fills 3 GiB of the stand-in
 
     def test_a_message_stays_text(self):
         self.use_rknn()

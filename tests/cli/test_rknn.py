@@ -153,6 +153,12 @@ class Placing(RknnTest):
         self.assertEqual((done.returncode, states.pop("rknn/dynamic-shapes")), (1, "problem"))
         self.assertEqual((states.pop("rknn/full-domain"), set(states.values())), ("absent", {"ok"}))
 
+    def test_calibration_says_when_its_matrices_do_not_fit(self):
+        self.environment["TROIKA_RKNN_DOMAIN_MIB"] = "32"
+        done = self.troika("calibrate", LLAMA, *NPU[:4], "--budget", 0.1)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("the npu has no room for calibration's matrices", done.stderr)
+
     def test_requests_are_routed_to_it_also_on_arm64(self):
         local = (*NPU[:2], *NPU[4:], "--local", "only:cpu", "--local", "only:npu")
         observed, router = self.folder / "obs.csv", self.folder / "router.json"

@@ -274,8 +274,22 @@ static void execute(tk_rig *rig, race *h, double least_s)
     pthread_mutex_destroy(&h->mutex);
 }
 
+/* A device has no copy of a matrix that it declined. */
+static tk_status check_taken(tk_rig *rig, const tk_trial *trial, tk_error *err)
+{
+    for (const tk_work *work = trial->work; work < trial->work + trial->n_work; work++) {
+        const int device = work->kind == TK_WORK_COMPUTE ? trial->device : work->accelerator;
+        if (!(rig->binding->declined[work->op] >> device & 1)) continue;
+        rig->failed_device = device;
+        return tk_fail(err, TK_NO_MEMORY, "the %s has no room for calibration's matrices",
+                       rig->machine->profile.devices[device].name);
+    }
+    return TK_OK;
+}
+
 tk_status tk_rig_run(tk_rig *rig, tk_trial *const *trials, int n_trials, double least_s, tk_error *err)
 {
+    for (int i = 0; i < n_trials; i++) TK_TRY(check_taken(rig, trials[i], err));
     tk_runtime *runtime = rig->binding->runtime;
     tk_runtime_turn turn;
     TK_TRY(tk_runtime_begin_turn(runtime, &turn, NULL, err));
