@@ -17,7 +17,7 @@ RECURSIVE_GROUPS = {
 
 def objects(build: Path, source: Path) -> dict[str, Path]:
     """The object file of each source file that the build has compiled, by its path under `source`."""
-    found = {}
+    found: dict[str, Path] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = entry["command"].split()
         file, output = Path(entry["file"]), Path(entry["directory"], words[words.index("-o") + 1])
@@ -49,7 +49,7 @@ def calls(files: dict[str, Path]) -> dict[str, dict[str, str]]:
 
 
 def circles(graph: dict[str, dict[str, str]]) -> list[str]:
-    found = []
+    found: list[str] = []
     while True:
         try:
             TopologicalSorter(graph).prepare()

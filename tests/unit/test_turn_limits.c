@@ -71,7 +71,7 @@ static void one_more_than_the_limit_is_refused(void **state)
         {{FORMAT "{`enum`: [", "@,", "null", "", "]}}"}, 9999, TK_LIMIT, "limit is 10000"},
         {{FORMAT "{`pattern`: `^", "a", "$", "", "`}}"}, 16382, TK_LIMIT, "16384 bytes"},
         {{FORMAT "{`pattern`: `", "(", "a", ")", "`}}"}, 64, TK_LIMIT, "64 deep"},
-        {{FORMAT "{`pattern`: `[", "a", "", "", "]`}}"}, 512, TK_LIMIT, "512 ranges"},
+        {{FORMAT "{`pattern`: `[", "a", "", "", "]`}}"}, 4096, TK_LIMIT, "4096 ranges"},
         {{FORMAT "{`pattern`: `^(?<", "n", ">){1001}", "", "$`}}"}, 989, TK_LIMIT, "1000000 bytes"},
     };
     rig_open(&rig, RIG_HERMES);
