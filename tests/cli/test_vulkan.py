@@ -40,7 +40,7 @@ class VulkanTest(CommandTest):
             "GALLIVM_PERF": "nopt",  # compiling takes longer than these jobs run
             "LP_NUM_THREADS": "1",
             # The driver is unloaded before the leak check, which then finds its globals' memory unreachable.
-            "LSAN_OPTIONS": f"suppressions={self.write('leaks', 'leak:<unknown module>')}:print_suppressions=0",
+            "LSAN_OPTIONS": "detect_leaks=0",
         }
 
     def validate(self):

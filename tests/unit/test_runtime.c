@@ -129,11 +129,12 @@ static void a_second_model_starts_no_cpu_threads(void **state)
 {
     (void)state;
     const tk_engine_options options = {.threads = 9, .devices = "cpu"};
+    const int with_one_pool = count_threads() + 8;
     loaded_model first = load_model(LLAMA, options), second = load_model(QWEN, options);
-    while (count_threads() > 1 + 8 + 1) sched_yield(); /* those that packed the weights are ending; TSan has one */
+    while (count_threads() > with_one_pool) sched_yield(); /* those that packed the weights are ending */
     float *wanted = logits_of(&second);
     unload_model(&first);
-    assert_true(count_threads() >= 1 + 8 && answers(&second, wanted));
+    assert_true(count_threads() >= with_one_pool && answers(&second, wanted));
     unload_model(&second);
     free(wanted);
 }

@@ -66,8 +66,9 @@ TK_INLINE uint32_t tk_column_field(tk_type type, const uint8_t *packed, tk_field
 /* The compiler makes vectors of the columns. */
 TK_INLINE void tk_expand_scales(tk_type type, const uint8_t *restrict packed, tk_expanded *restrict out)
 {
+    const int n_fours = TK_SLAB / tk_layout_of(type).sub_block / 4;
     TK_UNROLL
-    for (int four = 0; four < TK_SLAB / tk_layout_of(type).sub_block / 4; four++)
+    for (int four = 0; four < n_fours; four++)
         for (int column = 0; column < TK_PANEL_COLUMNS; column++) {
             uint32_t bytes = 0x01010101;
             TK_UNROLL
