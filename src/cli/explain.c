@@ -8,7 +8,7 @@
 #include "cli/options/study.h"
 #include "cli/terminal/output.h"
 #include "engine/internal.h"
-#include "engine/vision/encode.h"
+#include "engine/vision/overlap.h"
 
 enum { MOST_REPLY_TOKENS = 1 << 16 };
 
@@ -33,7 +33,8 @@ typedef struct {
     tk_model_file *model_file;
     tk_vision *vision;
     tk_pictures pictures;
-    tk_tokens image_tokens;
+    tk_tokens image_tokens; /* the prompt's, and then the image's */
+    tk_tile_overlap overlap;
 } explainer;
 
 #define FIELD(name) offsetof(explain_settings, name)
@@ -42,8 +43,7 @@ static const tk_option options[] = {
     {"-p, --n-prompt", "N", tk_option_int, FIELD(n_prompt), "tokens in the prompt; 0 skips", 0, TK_MAX_STUDIED_TOKENS},
     {"-n, --n-gen", "N", tk_option_int, FIELD(n_reply), "tokens in the reply that follows it; 0 skips", 0,
      MOST_REPLY_TOKENS},
-    {"--image", "FILE", tk_option_text, FIELD(image),
-     .help = "an image that comes with the prompt, and adds its tokens"},
+    {"--image", "FILE", tk_option_text, FIELD(image), .help = "an image that follows the prompt, and adds its tokens"},
     {0},
 };
 
@@ -163,21 +163,42 @@ static tk_status explain_passes(explainer *e, const char *name, int n_passes, in
     return status;
 }
 
-/* The tower's tokens are the image's patches. */
+/* As the scheduler does. The part of the prompt that is read meanwhile is added to `overlaps`. */
+static tk_status encode_tiles(explainer *e, tk_tile_pass tiles, json_t **overlaps, tk_error *err)
+{
+    const tk_runner *runner = &e->study.runner;
+    const tk_tile_overlap *overlap = &e->overlap;
+    const tk_range rows = {tk_sequence_length(runner->sequence), (int)e->image_tokens.count};
+    TK_TRY(tk_tile_overlap_plan(&e->overlap, runner->engine, &e->pictures, tiles, rows, err));
+    TK_TRY(tk_tile_overlap_encode_before(overlap, runner->engine, &e->pictures, err));
+    if (!overlap->n_rows) return TK_OK;
+    tk_json_put(overlaps, NULL,
+                json_pack("{s:i, s:i, s:i, s:s, s:f}", "first_tile", overlap->beside.first, "tiles",
+                          overlap->beside.count, "tokens", overlap->n_rows, "plan", overlap->text_plan.name, "saved_ms",
+                          1e3 * overlap->saved_s));
+    const tk_input input = {runner->sequence, e->tokens, .n_tokens = overlap->n_rows};
+    bool is_encoded;
+    TK_TRY(tk_tile_overlap_run(overlap, runner->engine, &e->pictures, &(tk_pass){&input, .n_inputs = 1}, &is_encoded,
+                               err));
+    return is_encoded ? TK_OK : tk_engine_encode(runner->engine, &e->pictures, &overlap->beside, err);
+}
+
+/* The tower's tokens are the image's patches. Its time includes the text that is read meanwhile. */
 static tk_status explain_image(explainer *e, tk_error *err)
 {
     tk_engine *engine = e->study.runner.engine;
     TK_TRY(tk_engine_ready_tower(engine, e->vision, NULL, err));
     const int n_tiles = (int)e->pictures.n_tiles, n_first = TK_MIN(n_tiles, tk_engine_tiles_in_pass(engine));
-    const int each = e->pictures.tiles->end, block = engine->tower->model->rows_in_output;
+    const int each = e->pictures.tiles->end - e->pictures.tiles->begin, block = engine->tower->model->rows_in_output;
     const tk_pass_shape shape = tk_tower_pass_shape(engine->tower->model, n_first, each * block);
     json_t *pass = json_pack("{s:s, s:i, s:i, s:i}", "pass", "image tower", "tokens", n_tiles * each * block, "depth",
                              0, "tiles", n_tiles);
     tk_status status = describe_plan(e, &engine->tower->placer, shape, &pass, err);
     const double start_s = tk_runtime_now_s(tk_engine_runtime(engine));
+    json_t *overlaps = json_array();
     for (int first = 0; status == TK_OK && first < n_tiles; first += n_first)
-        status = tk_engine_encode(engine, &e->pictures,
-                                  &(tk_tile_pass){first, .count = TK_MIN(n_tiles - first, n_first)}, err);
+        status = encode_tiles(e, (tk_tile_pass){first, .count = TK_MIN(n_tiles - first, n_first)}, &overlaps, err);
+    tk_json_put(&pass, "overlaps", overlaps);
     const double seconds = tk_runtime_now_s(tk_engine_runtime(engine)) - start_s;
     e->choosing_s += engine->tower->planning_s;
     tk_json_put(&pass, "ms", json_real(1e3 * seconds));
@@ -221,6 +242,12 @@ static void print_pass(tk_buffer *out, const json_t *devices, const json_t *pass
     json_array_foreach (json_object_get(pass, "micro_batches"), i, item)
         tk_buffer_printf(out, " %.0f", json_number_value(item));
     tk_buffer_append_text(out, "\n");
+    json_array_foreach (json_object_get(pass, "overlaps"), i, item)
+        tk_buffer_printf(out, "  beside tiles %.0f to %.0f: prefill of %.0f tokens, which saves %.1f ms; plan: %s\n",
+                         tk_json_number_at(item, "first_tile") + 1,
+                         tk_json_number_at(item, "first_tile") + tk_json_number_at(item, "tiles"),
+                         tk_json_number_at(item, "tokens"), tk_json_number_at(item, "saved_ms"),
+                         tk_json_text_at(item, "plan"));
     json_array_foreach (json_object_get(pass, "candidates"), i, item) {
         if (!i) tk_buffer_printf(out, "\n  %-64s %12s\n", "candidate", "ms a pass");
         tk_buffer_printf(out, "  %-64s %12.2f\n", tk_json_text_at(item, "plan"), tk_json_number_at(item, "ms"));
@@ -261,13 +288,13 @@ static tk_status explain(explainer *e, const explain_settings *settings, tk_erro
     const tk_engine *engine = e->study.runner.engine;
     const tk_profile *profile = &engine->machine.profile;
     e->planner = &engine->placer.planner;
-    const int n_prompt = settings->n_prompt + (int)e->image_tokens.count;
+    const int n_prompt = TK_MAX(settings->n_prompt, (int)e->image_tokens.count);
     e->tokens = tk_calloc((size_t)n_prompt + 1, sizeof *e->tokens);
     e->logits = tk_calloc((size_t)engine->model->n_vocab, sizeof *e->logits);
     e->passes = json_array();
     if (!e->tokens || !e->logits) return tk_fail_memory(err, "planning");
     if (settings->image) TK_TRY(explain_image(e, err));
-    TK_TRY(explain_passes(e, "prefill", 1, n_prompt, err));
+    TK_TRY(explain_passes(e, "prefill", 1, n_prompt - tk_sequence_length(e->study.runner.sequence), err));
     TK_TRY(explain_passes(e, "decode", settings->n_reply, 1, err));
 
     const double planning_s = e->choosing_s + engine->planning_s;
@@ -302,6 +329,7 @@ static tk_status read_image(explainer *e, const explain_settings *settings, tk_e
     tk_status status = tk_file_read(settings->image, TK_IMAGE_MAX_BYTES, &file, err);
     if (status == TK_OK) status = tk_pictures_add(&e->pictures, &file, err);
     tk_buffer_free(&file);
+    e->image_tokens.count = (size_t)settings->n_prompt; /* whose ids nothing reads */
     for (int i = 0; status == TK_OK && i < e->pictures.items->layout.n_tiles; i++)
         status = tk_pictures_place(&e->pictures, (tk_tile_source){0, i}, &e->image_tokens, err);
     return status;
@@ -314,7 +342,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_status status = settings->image ? read_image(&e, settings, err) : TK_OK;
     tk_planning planning = settings->planning;
     planning.vision = e.vision;
-    const int n_tokens = settings->n_prompt + (int)e.image_tokens.count + settings->n_reply;
+    const int n_tokens = TK_MAX(settings->n_prompt, (int)e.image_tokens.count) + settings->n_reply;
     if (status == TK_OK) status = tk_study_open(&e.study, settings->common.model, &planning, n_tokens, err);
     if (status == TK_OK) status = explain(&e, settings, err);
     json_decref(e.passes);
@@ -323,6 +351,7 @@ static tk_status execute(const void *data, tk_error *err)
     tk_simulator_free(&e.simulator);
     status = tk_study_close(&e.study, status, err);
     tk_free(e.image_tokens.ids);
+    tk_tile_overlap_free(&e.overlap);
     tk_pictures_free(&e.pictures);
     tk_vision_destroy(e.vision);
     tk_model_file_destroy(e.model_file);

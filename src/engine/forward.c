@@ -76,6 +76,7 @@ typedef struct {
     double multiply_adds[TK_MAX_DEVICES];
     bool is_exact;
     int failed_device;
+    tk_guest guest; /* for the first graph of the first attempt */
 } attempt;
 
 static tk_status slide_windows(tk_pass_cursor from, const tk_pass_cursor *to, tk_error *err)
@@ -117,8 +118,11 @@ static tk_status run_graph(tk_engine *engine, const tk_pass *pass, const tk_plan
     engine->planning_s += (double)(tk_now_ns() - planning_ns) * 1e-9;
 
     const double origin_s = tk_runtime_now_s(engine->binding.runtime);
-    const tk_status status =
-        tk_binding_run(&engine->binding, graph, engine->is_tracing, pass->cancel, &at->failed_device, err);
+    const tk_guest guest = at->guest;
+    at->guest = (tk_guest){0};
+    const tk_run_options options = {engine->is_tracing, pass->cancel, guest.engine ? &guest.engine->binding : NULL,
+                                    guest.run, guest.context};
+    const tk_status status = tk_binding_run(&engine->binding, graph, &options, &at->failed_device, err);
     if (status == TK_OK) tk_placer_observe(&engine->placer, graph, tk_runtime_now_s(engine->binding.runtime));
     if (engine->is_tracing) tk_trace_add(&(engine->owner ? engine->owner : engine)->trace, graph, origin_s);
     for (int i = 0; i < graph->n_tasks; i++)
@@ -176,7 +180,7 @@ static tk_status run_until_done(tk_engine *engine, const tk_pass *pass, tk_pass_
 {
     const tk_plan *plan = pass->plan;
     for (bool is_again = false;; is_again = true) {
-        *at = (attempt){start, .is_exact = true, .failed_device = -1};
+        *at = (attempt){start, .is_exact = true, .failed_device = -1, .guest = is_again ? (tk_guest){0} : pass->guest};
         tk_status status = begin_attempt(engine, pass, is_again, err);
         for (; status == TK_OK && tk_cursor_has_tokens(&at->cursor); plan = NULL)
             status = run_graph(engine, pass, plan, at, err);

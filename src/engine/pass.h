@@ -62,6 +62,14 @@ static inline int tk_input_hidden_rows(const tk_input *input)
 /* What an input's wanted hidden rows are reduced to. For the last token's, want only that one. */
 typedef enum { TK_POOL_NONE, TK_POOL_MEAN, TK_POOL_FIRST } tk_pooling;
 
+/* Work for another engine on the same runtime and machine, whose passes then share the devices with this one's. `run`
+ * is called at most once, on the caller's thread, when the pass has started. It must leave that pass's engine alone. */
+typedef struct {
+    tk_engine *engine;
+    void (*run)(void *context);
+    void *context;
+} tk_guest;
+
 typedef struct {
     const tk_input *inputs;
     int n_inputs;
@@ -76,6 +84,7 @@ typedef struct {
     tk_pooling pooling;
 
     tk_logit_blocks wanted_logits; /* the others may be left as they were */
+    tk_guest guest;                /* or zero */
 } tk_pass;
 
 /* Fails with TK_CONTEXT_FULL, TK_CANCELLED, or TK_LIMIT for too long an input that attends both ways, among others. */

@@ -16,7 +16,8 @@ static tk_status run(tk_engine *engine, const tk_micro_batch *batch, const tk_pa
     tk_graph *graph = &engine->graph;
     TK_TRY(tk_graph_build(graph, &engine->placer.planner.costs, &engine->pass.whole, batch, err));
     const double origin_s = tk_runtime_now_s(engine->binding.runtime);
-    TK_TRY(tk_binding_run(&engine->binding, graph, engine->is_tracing, pass->cancel, failed, err));
+    TK_TRY(tk_binding_run(&engine->binding, graph, &(tk_run_options){engine->is_tracing, .cancel = pass->cancel},
+                          failed, err));
     if (engine->is_tracing) tk_trace_add(&engine->trace, graph, origin_s);
     for (int i = 0; pass->multiply_adds && i < graph->n_tasks; i++)
         pass->multiply_adds[graph->tasks[i].device] += tk_work_multiply_adds(&graph->tasks[i].work);

@@ -3,11 +3,16 @@
  *
  * Of the ready tasks, one that is about to feed an accelerator goes first, and otherwise the one with the longest
  * remaining path. A device gets with it the tasks that can follow without waiting, as one run. Groups of cores that
- * are alike take over each other's micro-batches, so one that is slowed by another program does less. */
+ * are alike take over each other's micro-batches, so one that is slowed by another program does less.
+ *
+ * While one graph runs, a second may be started as its guest. The guest gets a device only when the first has
+ * nothing for it. */
 #ifndef TK_DISPATCH_H
 #define TK_DISPATCH_H
 
 #include "plan/graph.h"
+
+enum { TK_MAX_GRAPHS = 2 };
 
 /* The tasks of a run, linked through next_in_run, and their work side by side. Start from {0}. */
 typedef struct {

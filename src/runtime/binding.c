@@ -1,4 +1,5 @@
 /* One model on the runtime's devices: starting them for it, loading its weights, and running its graphs. */
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -150,27 +151,44 @@ static tk_status check_devices(const tk_binding *binding, const tk_graph *graph,
     return TK_OK;
 }
 
-tk_status tk_binding_execute(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel,
-                             int *failed, tk_error *err)
+tk_status tk_binding_start_executor(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed,
+                                    tk_error *err)
 {
     TK_TRY(check_devices(binding, graph, failed, err));
     const tk_execution how = {binding->devices, binding->machine->profile.n_devices, binding->runtime->machine.stretch,
-                              fine_times, cancel};
-    const tk_status status = tk_executor_run(binding->runtime->executor, graph, &how, failed, err);
-    /* What a real CPU can meet is a file that cannot be read, which no other device would mend. */
-    if (*failed >= 0 && !binding->devices[*failed]->methods->abandon) *failed = -1;
-    if (*failed >= 0) lose_device(binding, *failed, err);
+                              options->fine_times, options->cancel};
+    return tk_executor_start(binding->runtime->executor, graph, &how, err);
+}
+
+tk_status tk_binding_finish_executor(tk_binding *binding, int *failed, tk_error *err)
+{
+    const tk_status status = tk_executor_finish(binding->runtime->executor, failed, err);
+    if (*failed >= 0 && check_not_lost(binding, *failed, &(tk_error){0}) == TK_OK) lose_device(binding, *failed, err);
     return status;
 }
 
-tk_status tk_binding_run(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel, int *failed,
+static tk_status run_in_turn(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed,
+                             tk_error *err)
+{
+    TK_TRY(binding->runtime->methods->start(binding, graph, options, failed, err));
+    if (options->guest) {
+        assert(!binding->is_guest && options->guest->runtime == binding->runtime);
+        options->guest->is_guest = true;
+        options->meanwhile(options->context);
+        options->guest->is_guest = false;
+    }
+    return binding->runtime->methods->finish(binding, failed, err);
+}
+
+tk_status tk_binding_run(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed,
                          tk_error *err)
 {
     *failed = -1;
     tk_runtime_turn turn;
-    TK_TRY(tk_runtime_begin_turn(binding->runtime, &turn, cancel, err));
-    const tk_status status = binding->runtime->methods->run(binding, graph, fine_times, cancel, failed, err);
-    tk_runtime_end_turn(binding->runtime, &turn);
+    const bool takes_turn = !binding->is_guest;
+    if (takes_turn) TK_TRY(tk_runtime_begin_turn(binding->runtime, &turn, options->cancel, err));
+    const tk_status status = run_in_turn(binding, graph, options, failed, err);
+    if (takes_turn) tk_runtime_end_turn(binding->runtime, &turn);
     tk_account_settle(&binding->account);
     return status;
 }

@@ -49,7 +49,8 @@ static double joules(tk_runtime *runtime)
 const tk_runtime_methods tk_emulated_runtime = {
     .size_bytes = sizeof(emulated_runtime),
     .load = tk_binding_load_weights,
-    .run = tk_binding_execute,
+    .start = tk_binding_start_executor,
+    .finish = tk_binding_finish_executor,
     .now_s = now_s,
     .open = open_chip,
     .close = close_chip,

@@ -19,8 +19,13 @@ typedef struct {
     const atomic_bool *cancel;
 } tk_execution;
 
-/* One graph at a time. After a failure nothing more is submitted. On return every device is idle or abandoned. *failed
- * is the device that failed or hung, or -1. */
-tk_status tk_executor_run(tk_executor *executor, tk_graph *graph, const tk_execution *how, int *failed, tk_error *err);
+/* Starts a graph, which goes on by itself. While it does, guests may be started and finished, one at a time. A graph
+ * that has started must be finished. One thread calls both. */
+tk_status tk_executor_start(tk_executor *executor, tk_graph *graph, const tk_execution *how, tk_error *err);
+
+/* Waits for the graph that started last. After its failure nothing more of it is submitted, and the other graph fails
+ * only if it wants the device that is lost. On return each of its devices is idle or abandoned. *failed is the device
+ * that is lost, or -1. */
+tk_status tk_executor_finish(tk_executor *executor, int *failed, tk_error *err);
 
 #endif

@@ -12,8 +12,9 @@
 typedef struct {
     size_t size_bytes;
     tk_status (*load)(tk_binding *binding, const tk_setup *setup, const tk_progress *progress, tk_error *err);
-    tk_status (*run)(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel, int *failed,
-                     tk_error *err);
+    /* Within a turn, and as the executor's. */
+    tk_status (*start)(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed, tk_error *err);
+    tk_status (*finish)(tk_binding *binding, int *failed, tk_error *err);
     double (*now_s)(tk_runtime *runtime);
 
     /* The rest may be NULL. */
@@ -59,10 +60,11 @@ void tk_runtime_end_turn(tk_runtime *runtime, tk_runtime_turn *turn);
 /* Takes the result of a step in starting a device. An accelerator's failure disables it and becomes TK_OK. */
 tk_status tk_binding_disable_if_failed(tk_binding *binding, int device, tk_status status, tk_error *err);
 
-/* The `load` and `run` of the implementations whose devices really compute. */
+/* The `load`, `start` and `finish` of the implementations whose devices really compute. */
 tk_status tk_binding_load_weights(tk_binding *binding, const tk_setup *setup, const tk_progress *progress,
                                   tk_error *err);
-tk_status tk_binding_execute(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel,
-                             int *failed, tk_error *err);
+tk_status tk_binding_start_executor(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed,
+                                    tk_error *err);
+tk_status tk_binding_finish_executor(tk_binding *binding, int *failed, tk_error *err);
 
 #endif

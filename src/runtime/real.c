@@ -102,7 +102,8 @@ static double now_s(tk_runtime *runtime)
 const tk_runtime_methods tk_real_runtime = {
     .size_bytes = sizeof(real_runtime),
     .load = tk_binding_load_weights,
-    .run = tk_binding_execute,
+    .start = tk_binding_start_executor,
+    .finish = tk_binding_finish_executor,
     .now_s = now_s,
     .start_device = start_device,
     .leave_device = leave_device,

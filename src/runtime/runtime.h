@@ -6,8 +6,9 @@
  * and unbinding gives all of it back.
  *
  * One thread uses a binding at a time, and different bindings may be used from different threads. Their graphs take
- * turns, in order of arrival. A device that fails in a graph has failed for every model. One that cannot start for a
- * model, or has no room for it, is left out for that model alone.
+ * turns, in order of arrival, but a thread that has two bindings may run one as the other's guest, in the same turn.
+ * A device that fails in a graph has failed for every model. One that cannot start for a model, or has no room for it,
+ * is left out for that model alone.
  *
  * There are three implementations: real.c, emulated.c (real arithmetic, paced to a chip's profile) and simulated.c (a
  * virtual clock, and no arithmetic). Each opening of the last two makes a new chip. */
@@ -46,6 +47,7 @@ typedef struct {
     uint8_t *declined;                  /* once loaded, as in tk_costs */
     unsigned failed;                    /* a bit for each device that did not start */
     tk_error failures[TK_MAX_DEVICES];
+    bool is_guest; /* for now */
 } tk_binding;
 
 /* Starts the machine's devices for a model. The binding holds the runtime, borrows the machine, and is to be unbound
@@ -61,9 +63,20 @@ tk_host_size tk_binding_memory_needed(const tk_binding *binding, const tk_setup 
 size_t tk_binding_grant(tk_binding *binding, const tk_setup *setup, size_t spare_bytes);
 tk_status tk_binding_load(tk_binding *binding, const tk_setup *setup, const tk_progress *progress, tk_error *err);
 
-/* Waits for its turn and runs the graph, whose tasks then have their times; with `fine_times`, each its own. If
- * *failed is not -1, that device is lost, and the caller plans again without it. */
-tk_status tk_binding_run(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel, int *failed,
+typedef struct {
+    bool fine_times; /* each task is to have its own times, and not a share of its run's */
+    const atomic_bool *cancel;
+
+    /* With a guest, `meanwhile` is called once the graph has started. The guest's graphs that it runs share the devices
+     * with this one. Both bindings number their devices alike. */
+    tk_binding *guest;
+    void (*meanwhile)(void *context);
+    void *context;
+} tk_run_options;
+
+/* Waits for its turn and runs the graph, whose tasks then have their times. If *failed is not -1, that device is lost,
+ * and the caller plans again without it. */
+tk_status tk_binding_run(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed,
                          tk_error *err);
 
 #endif

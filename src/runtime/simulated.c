@@ -34,13 +34,13 @@ static tk_status load(tk_binding *binding, const tk_setup *setup, const tk_progr
 {
     (void)progress;
     const tk_machine *machine = binding->machine;
-    const tk_driver_start start = {.is_named = machine->are_named};
+    const tk_driver_start named = {.is_named = machine->are_named};
     bool *taken = tk_calloc((size_t)setup->model->n_ops, sizeof *taken);
     if (!taken) return tk_fail_memory(err, "loading the model");
     tk_status status = TK_OK;
     for (int d = 0; status == TK_OK && d < TK_MAX_DEVICES; d++) {
         if (!machine->drivers[d]) continue;
-        status = tk_binding_disable_if_failed(binding, d, machine->drivers[d]->foresee(&start, setup, taken, err), err);
+        status = tk_binding_disable_if_failed(binding, d, machine->drivers[d]->foresee(&named, setup, taken, err), err);
         for (int op = 0; op < setup->model->n_ops; op++) binding->declined[op] |= (unsigned)!taken[op] << d;
     }
     const tk_costs costs = {&machine->profile, setup->model, setup->types, binding->declined};
@@ -49,14 +49,21 @@ static tk_status load(tk_binding *binding, const tk_setup *setup, const tk_progr
     return status;
 }
 
-static tk_status run(tk_binding *binding, tk_graph *graph, bool fine_times, const atomic_bool *cancel, int *failed,
-                     tk_error *err)
+static tk_status start(tk_binding *binding, tk_graph *graph, const tk_run_options *options, int *failed, tk_error *err)
 {
-    (void)fine_times;
     simulated_runtime *self = (simulated_runtime *)binding->runtime;
     *failed = -1;
-    if (cancel && atomic_load(cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
-    return tk_simulate(&self->simulator, graph, &self->chip, err);
+    if (options->cancel && atomic_load(options->cancel)) return tk_fail(err, TK_CANCELLED, "cancelled");
+    return tk_simulator_start(&self->simulator, graph, &self->chip, err);
+}
+
+static tk_status finish(tk_binding *binding, int *failed, tk_error *err)
+{
+    (void)err;
+    simulated_runtime *self = (simulated_runtime *)binding->runtime;
+    *failed = -1;
+    tk_simulator_finish(&self->simulator, &self->chip);
+    return TK_OK;
 }
 
 static double now_s(tk_runtime *runtime)
@@ -72,7 +79,8 @@ static double joules(tk_runtime *runtime)
 const tk_runtime_methods tk_simulated_runtime = {
     .size_bytes = sizeof(simulated_runtime),
     .load = load,
-    .run = run,
+    .start = start,
+    .finish = finish,
     .now_s = now_s,
     .open = open_chip,
     .close = close_chip,

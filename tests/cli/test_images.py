@@ -20,6 +20,17 @@ def check(test, family, reply):
         test.assertAlmostEqual(ours, theirs, delta=TOLERANCE)
 
 
+def passes_in(trace):
+    """When each micro-batch of the tower, and each of the text, began and ended, by its number."""
+    spans = {True: {}, False: {}}
+    for task in json.loads(trace.read_text())["traceEvents"]:
+        if task["ph"] == "X":
+            own, number = spans[task["name"].startswith("tower ")], task["args"]["micro_batch"]
+            begin, end = own.get(number, (task["ts"], 0))
+            own[number] = min(begin, task["ts"]), max(end, task["ts"] + task["dur"])
+    return spans[True], spans[False]
+
+
 class Answers(CommandTest):
     def test_every_family_matches_transformers_in_every_container(self):
         for family in GOLDEN["replies"]:
@@ -48,6 +59,40 @@ class Answers(CommandTest):
         tower = [task for task in tasks if task["name"].startswith("tower ")]
         self.assertTrue(0 < len(tower) < len(tasks))
         self.assertEqual(len({task["args"]["micro_batch"] for task in tower}), 7 + 7)
+        # Passes are numbered as they end, so this text lies within a pass of the tower.
+        tiles, text = passes_in(trace)
+        self.assertTrue(any(number > min(text) and begin <= text[min(text)][0] for number, (begin, _) in tiles.items()))
+
+    def test_text_beside_tiles_matches_for_every_family_and_when_a_device_fails(self):
+        chip = ["--emulate", "ryzen-ai-370", "--stretch", 1, "--policy", "overlap"]
+        for family in GOLDEN["replies"]:
+            with self.subTest(family=family):
+                check(self, family, self.json("run", *containers(family)[0], *ASKED, *chip))
+        for job in 1, 20, 40, 60:
+            with self.subTest(job=job):
+                self.environment["TROIKA_EMULATE_FAULT"] = f"gpu:error:{job}"
+                done = self.succeeds("run", SMOLVLM, *ASKED, *chip, "--json")
+                self.assertIn("the gpu failed, and is no longer used", done.stderr)
+                check(self, "smolvlm", json.loads(done.stdout))
+
+    def test_text_is_read_beside_tiles_where_that_is_sooner(self):
+        trace = self.folder / "trace.json"
+        asked = ["explain", SHAPE, "--image", WIDE, "-n", 0, "--quant", "q8_0", "--simulate", "ryzen-ai-370"]
+        for n_prompt, expected in (40, (9, 4, 40 + 9 * 64)), (1500, (0, 13, 1500)):
+            tower, rest = self.json(*asked, "-p", n_prompt, "--trace", trace)["passes"]
+            (overlap,) = tower["overlaps"]
+            self.assertEqual((overlap["first_tile"], overlap["tiles"], overlap["tokens"]), expected)
+            self.assertEqual((rest["depth"], rest["tokens"]), (overlap["tokens"], 64 * overlap["tiles"]))
+            self.assertGreater(overlap["saved_ms"], 0.01 * tower["ms"])
+            tiles, text = passes_in(trace)
+            begin, end = text[min(text)]
+            self.assertGreater(min(end, tiles[max(tiles)][1]) - begin, (end - begin) / 2)
+        self.assertRegex(self.succeeds(*asked, "-p", 40).stdout, "beside tiles 10 to 13: prefill of 616 tokens")
+
+        tower, _ = self.json(*asked, "--devices", "cpu", "--trace", trace)["passes"]
+        tiles, text = passes_in(trace)
+        self.assertEqual(tower["overlaps"], [])
+        self.assertLess(max(tiles), min(text))
 
     def test_explain_plans_the_tower_and_keeps_two_devices_at_work(self):
         trace = self.folder / "trace.json"

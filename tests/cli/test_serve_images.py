@@ -62,6 +62,21 @@ class Replies(ServerTest):
                 self.assertEqual([*map(logprobs, together)], [logprobs(alone[name]) for name in names])
                 server.stop()
 
+    def test_text_that_is_read_beside_tiles_gives_the_same_replies(self):
+        replies = GOLDEN["replies"]["smolvlm"]
+        chip = ["--emulate", "ryzen-ai-370", "--stretch", 1, "--policy", "overlap"]
+        server = self.serve(*chip, model=SMOLVLM)
+
+        def ask(name):
+            reply = server.json(CHAT, golden_chat(name) | {"cache_prompt": False})
+            for ours, theirs in zip(logprobs(reply), replies[name]["logprobs"], strict=True):
+                self.assertAlmostEqual(ours, theirs, delta=TOLERANCE)
+            return tiles(reply)
+
+        self.assertEqual(ask("two"), 7 + 7)
+        with ThreadPoolExecutor(2) as pool:
+            self.assertEqual(list(pool.map(ask, ["two"] * 3)), [7 + 7] * 3)
+
     def test_the_cache_knows_an_image_by_its_pixels(self):
         for family in ("smolvlm", "qwen35", "gemma4-large"):
             with self.subTest(family=family):

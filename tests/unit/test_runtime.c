@@ -159,6 +159,79 @@ static void a_device_that_fails_for_one_model_is_dropped_for_all(void **state)
     free(wanted);
 }
 
+/* One model's pass over the tokens of logits_of(). */
+typedef struct {
+    loaded_model model;
+    atomic_bool cancel;
+    tk_guest guest;
+    float *logits;
+    tk_status status;
+    int n_runs, length;
+} sharer;
+
+static void run_sharer(void *context)
+{
+    sharer *self = context;
+    tk_error err;
+    tk_sequence *sequence;
+    assert_ok(tk_sequence_create(self->model.engine, &sequence, &err));
+    int32_t *tokens = random_tokens(N_TOKENS, TINY_ORDINARY, 3);
+    const tk_input input = {sequence, tokens, N_TOKENS, .n_outputs = N_TOKENS};
+    const tk_pass pass = {&input, 1, self->logits, .cancel = &self->cancel, .guest = self->guest};
+    self->status = tk_engine_forward(self->model.engine, &pass, &err);
+    self->length = tk_sequence_length(sequence);
+    self->n_runs++;
+    tk_sequence_destroy(sequence);
+    free(tokens);
+}
+
+/* Runs Qwen as Llama's guest. Each must end as it would alone with `alone`, unless it is the one that is `cancelled`.
+ */
+static int share_devices(const char *fault, tk_engine_options alone, int cancelled)
+{
+    const char *const paths[] = {LLAMA, QWEN};
+    sharer both[2] = {0};
+    float *wanted[2];
+    int n_losses = 0;
+    for (int i = 0; i < 2; i++) wanted[i] = logits_alone(paths[i], alone);
+    for (int i = 0; i < 2; i++) {
+        both[i].model = load_model(paths[i], on_npu(&n_losses));
+        both[i].logits = calloc((size_t)N_TOKENS * both[i].model.engine->model->n_vocab, sizeof(float));
+        both[i].cancel = i == cancelled;
+    }
+    both[0].guest = (tk_guest){both[1].model.engine, run_sharer, &both[1]};
+    restart(fault);
+    run_sharer(&both[0]);
+    assert_int_equal(restart("").breaches, 0);
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(both[i].n_runs, 1);
+        assert_int_equal(both[i].status, i == cancelled ? TK_CANCELLED : TK_OK);
+        assert_int_equal(both[i].length, i == cancelled ? 0 : N_TOKENS);
+        if (i != cancelled)
+            assert_memory_equal(both[i].logits, wanted[i],
+                                sizeof(float) * N_TOKENS * both[i].model.engine->model->n_vocab);
+        unload_model(&both[i].model);
+        free(both[i].logits);
+        free(wanted[i]);
+    }
+    return n_losses;
+}
+
+static void a_guest_shares_the_devices_and_either_may_be_cancelled(void **state)
+{
+    (void)state;
+    for (int cancelled = -1; cancelled < 2; cancelled++)
+        assert_int_equal(share_devices("", on_npu(&(int){0}), cancelled), 0);
+}
+
+static void a_host_and_its_guest_both_go_on_without_a_failed_device(void **state)
+{
+    (void)state;
+    const tk_engine_options on_cpu = {.threads = 1, .devices = "cpu"};
+    assert_int_equal(share_devices("matmul_run:error:1", on_cpu, -1), 2);
+    assert_int_equal(share_devices("matmul_run:error:5", on_cpu, -1), 2);
+}
+
 static tk_status grow(const loaded_model *model, tk_sequence *sequence, int n_tokens, tk_error *err)
 {
     int32_t *tokens = random_tokens(n_tokens, TINY_ORDINARY, 1);
@@ -243,6 +316,8 @@ int main(void)
         cmocka_unit_test(threads_load_run_and_unload_on_one_npu),
         cmocka_unit_test(unloading_frees_the_npu_buffers_and_the_last_frees_the_lock),
         cmocka_unit_test(a_device_that_fails_for_one_model_is_dropped_for_all),
+        cmocka_unit_test(a_guest_shares_the_devices_and_either_may_be_cancelled),
+        cmocka_unit_test(a_host_and_its_guest_both_go_on_without_a_failed_device),
         cmocka_unit_test(models_share_one_budget),
         cmocka_unit_test(a_lowered_limit_on_address_space_evicts_prefixes),
     };

@@ -131,6 +131,7 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     tk_drafting_free(&scheduler->drafting);
     tk_free(scheduler->hidden);
     tk_tile_cache_free(&scheduler->tiles);
+    tk_tile_overlap_free(&scheduler->overlap);
     tk_checker_free(&scheduler->checker);
     tk_free(scheduler->logits);
     pthread_cond_destroy(&scheduler->changed);

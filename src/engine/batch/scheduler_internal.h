@@ -9,6 +9,7 @@
 #include "engine/cache/tile_cache.h"
 #include "engine/draft/checker.h"
 #include "engine/draft/drafting.h"
+#include "engine/vision/overlap.h"
 
 typedef STAILQ_HEAD(tk_jobs, tk_job) tk_jobs;
 
@@ -29,6 +30,7 @@ struct tk_scheduler {
     /* The scheduler's thread's. */
     tk_prefix_cache *cache;
     tk_tile_cache tiles;
+    tk_tile_overlap overlap; /* of this step, if it has rows */
     tk_jobs queue;
     tk_job *running[TK_MAX_STREAMS]; /* oldest first */
     int n_running;
@@ -108,6 +110,9 @@ void tk_scheduler_publish(tk_scheduler *scheduler, tk_job *job, bool all);
 /* Readies the image tiles that the job's rows of this step reach, and changes how many rows it has to suit them. Unless
  * the scheduler is solo, that takes at most one pass of the tower, so that others' replies go on between them. */
 tk_status tk_scheduler_encode(tk_scheduler *scheduler, tk_job *job, tk_error *err);
+
+/* If that has given `overlap` rows, the job is the only one, and its pass is run by this. */
+tk_status tk_scheduler_forward_beside_tiles(tk_scheduler *scheduler, tk_job *job, const tk_pass *pass, tk_error *err);
 
 /* Has the disk tier keep the latest prefixes. The scheduler's thread has ended. */
 void tk_scheduler_store_prefixes(tk_scheduler *scheduler);

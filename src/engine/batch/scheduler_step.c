@@ -225,6 +225,7 @@ static void share_out(const tk_scheduler *scheduler)
 
 static void encode_images(tk_scheduler *scheduler)
 {
+    scheduler->overlap.n_rows = 0;
     for (int i = scheduler->n_running - 1; i >= 0; i--) {
         tk_job *job = scheduler->running[i];
         tk_error err;
@@ -291,7 +292,8 @@ static void count_pass(tk_scheduler *scheduler, const tk_batch *done, int64_t to
     counts->prompt_tokens += (uint64_t)done->n_prefill_rows;
     counts->prompt_seconds += row_ns * done->n_prefill_rows / 1e9;
     counts->generation_seconds += row_ns * (done->n_rows - done->n_prefill_rows) / 1e9;
-    if (done->n_prefill_rows >= MIN_CHUNK) /* fewer rows mostly time the reading of the weights */
+    /* Fewer rows mostly time the reading of the weights, and a pass beside the tower times that too. */
+    if (done->n_prefill_rows >= MIN_CHUNK && !scheduler->overlap.n_rows)
         scheduler->prefill_ns = scheduler->prefill_ns > 0 ? (scheduler->prefill_ns + row_ns) / 2 : row_ns;
 }
 
@@ -382,7 +384,9 @@ static void run_pass(tk_scheduler *scheduler)
         .plan = plan,
         .hidden = hidden,
     };
-    if (status == TK_OK) status = tk_engine_forward(scheduler->engine, &pass, &err);
+    if (status == TK_OK)
+        status = scheduler->overlap.n_rows ? tk_scheduler_forward_beside_tiles(scheduler, work.jobs[0], &pass, &err)
+                                           : tk_engine_forward(scheduler->engine, &pass, &err);
     if (status == TK_OK && work.may_guess) tk_scheduler_time_guesses(scheduler, &work);
     if (status == TK_OK && hidden) tk_scheduler_pass_on_hidden(scheduler, &work);
     if (status == TK_OK) count_pass(scheduler, &work, tk_now_ns() - start_ns);

@@ -118,7 +118,8 @@ static tk_status run(tk_engine *tower, tk_pictures *pictures, const tk_tile_pass
     }
     TK_TRY(tk_engine_forward(tower,
                              &(tk_pass){work->inputs, pass->count, .multiply_adds = pass->multiply_adds,
-                                        .cancel = pass->cancel, .hidden = work->rows},
+                                        .cancel = pass->cancel, .plan = pass->plan, .hidden = work->rows,
+                                        .guest = pass->guest},
                              err));
     for (int i = 0; i < pass->count; i++) {
         tk_tile_drop_rows(&tiles[i]);

@@ -16,7 +16,9 @@ int tk_engine_tiles_in_pass(const tk_engine *engine);
 typedef struct {
     int first, count; /* of the pictures' tiles: all of one picture, and no more than that */
     const atomic_bool *cancel;
-    double *multiply_adds; /* as in tk_pass */
+    double *multiply_adds; /* this and the rest are as in tk_pass */
+    const tk_plan *plan;
+    tk_guest guest;
 } tk_tile_pass;
 
 /* Gives those tiles their rows, in one pass of a tower that is ready. */
