@@ -9,8 +9,8 @@
 const uint ROW_QUADS = ROWS / 4, SLICES = 8 / ROW_QUADS, DIM_STEPS = (DIM + 63) / 64, DIMS_AT_ONCE = 4;
 
 shared vec4 queries[ROW_QUADS * DIM];
-shared vec4 exchange[8][4][16]; // four vectors from each thread
-shared vec4 largest_of[ROW_QUADS][16];
+shared vec4 exchange[SLICES == 1 ? 8 : 4][4][16]; // four vectors from each thread
+shared vec4 largest_of[ROW_QUADS][16], totals_of[ROW_QUADS][16]; // of each lane's tokens
 
 uint lane, team, row_quad, slice;
 
@@ -48,14 +48,18 @@ mat4 add_product(mat4 sum, vec4 a, vec4 b)
     return sum;
 }
 
-// Only the first slice gets the sum. It is up to the caller that nobody still reads the exchange.
+// Only the first slice gets the sum. The last four teams add to the first four first, which halves the shared memory and
+// so lets more workgroups run at once. It is up to the caller that nobody still reads the exchange.
 mat4 sum_slices(mat4 part)
 {
     if (SLICES == 1) return part;
-    [[unroll]] for (uint i = 0; i < 4; i++) exchange[team][i][lane] = part[i];
+    if (team >= 4) [[unroll]] for (uint i = 0; i < 4; i++) exchange[team - 4][i][lane] = part[i];
     barrier();
-    for (uint other = ROW_QUADS; slice == 0 && other < 8; other += ROW_QUADS)
-        [[unroll]] for (uint i = 0; i < 4; i++) part[i] += exchange[team + other][i][lane];
+    if (team < 4) [[unroll]] for (uint i = 0; i < 4; i++) exchange[team][i][lane] = part[i] += exchange[team][i][lane];
+    if (SLICES > 2) barrier();
+    if (slice == 0)
+        for (uint other = ROW_QUADS; other < 4; other += ROW_QUADS)
+            [[unroll]] for (uint i = 0; i < 4; i++) part[i] += exchange[team + other][i][lane];
     return part;
 }
 
@@ -73,17 +77,22 @@ mat4 score(tk_vk_address head, uint position, uvec4 begins, uvec4 ends)
     return scores;
 }
 
-// Leaves the page's weights in the exchange, and returns the rows' largest scores so far.
-vec4 weigh(mat4 scores, vec4 largest)
+// Leaves the page's weights in the exchange, and returns what is kept of the sums so far.
+vec4 weigh(mat4 scores, inout vec4 largest)
 {
     if (slice == 0) largest_of[row_quad][lane] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
     barrier();
+    vec4 before = largest;
     for (uint i = 0; i < 16; i++) largest = max(largest, largest_of[row_quad][i]);
-    if (slice == 0)
+    vec4 kept = exp(before - largest);
+    if (slice == 0) {
+        vec4 totals = totals_of[row_quad][lane] * kept;
         [[unroll]] for (uint i = 0; i < 4; i++)
-            exchange[team][i][lane] = mix(exp(scores[i] - largest), vec4(0), equal(scores[i], vec4(NOTHING)));
+            totals += exchange[team][i][lane] = mix(exp(scores[i] - largest), vec4(0), equal(scores[i], vec4(NOTHING)));
+        totals_of[row_quad][lane] = totals;
+    }
     barrier();
-    return largest;
+    return kept;
 }
 
 void main()
@@ -97,25 +106,22 @@ void main()
         begins[r] = visible_to(rows[r]).x;
         ends[r] = visible_to(rows[r]).y;
     }
+    if (slice == 0) totals_of[row_quad][lane] = vec4(0);
     load_queries(rows);
 
     uint end = end_position();
-    vec4 largest = vec4(NOTHING), totals = vec4(0);
+    vec4 largest = vec4(NOTHING);
     mat4 sums[DIM_STEPS]; // by dimension, then by row
     [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) sums[i] = mat4(0);
 
     for (uint position = first_position(); position < end; position += PAGE_TOKENS) {
         tk_vk_address head = head_in_page(position);
-        vec4 before = largest;
-        largest = weigh(score(head, position, begins, ends), largest);
-        vec4 kept = exp(before - largest);
-        totals *= kept;
+        vec4 kept = weigh(score(head, position, begins, ends), largest);
         [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) sums[i] = matrixCompMult(sums[i], mat4(kept, kept, kept, kept));
 
         uint first = max(begins.x, position) - position, last = clamp(ends.w, position, position + PAGE_TOKENS);
         for (uint token = first + slice; position + token < last; token += SLICES) {
             vec4 weights = exchange[row_quad][token % 4][token / 4];
-            totals += weights;
             [[unroll]] for (uint i = 0; i < DIM_STEPS; i++) {
                 uint quad = DIM % 64 == 0 ? 16 * i + lane : min(16 * i + lane, DIM / 4 - 1);
                 sums[i] = add_product(sums[i], weights, values_at(head, token, quad));
@@ -124,7 +130,8 @@ void main()
         barrier();
     }
 
-    totals = sum_slices(mat4(totals, vec4(0), vec4(0), vec4(0)))[0];
+    vec4 totals = vec4(0);
+    [[dont_unroll]] for (uint i = 0; i < 16; i++) totals += totals_of[row_quad][i];
     // The sums move up in their registers, so that finish() is compiled once.
     [[dont_unroll]] for (uint step = 0; step < DIM_STEPS; step++) {
         barrier();
