@@ -143,9 +143,8 @@ class Shaders(VulkanTest):
 class Architectures(VulkanTest):
     def test_every_one_runs_alone(self):
         models = [*MODELS.glob("*.gguf"), *MODELS.with_name("embedders").glob("*.gguf")]
-        models = [
-            model for model in models if not any(word in model.name for word in ("-ollama", "-split", "reranker"))
-        ]
+        unneeded = ("-ollama", "-split", "bert-reranker")  # twins of others, and a file that troika refuses
+        models = [model for model in models if not any(word in model.name for word in unneeded)]
         self.assertGreaterEqual(len(models), 25)
         for model in sorted(models):
             with self.subTest(model.name):
@@ -179,6 +178,17 @@ class Architectures(VulkanTest):
                 found = self.json(*asked, *BOTH, "--policy", "only:gpu", timeout=PATIENCE_S)
                 self.assertEqual(found["tokens"], self.json(*asked, "--devices", "cpu")["tokens"])
                 self.assertGreater(found["right_guesses"], 0)
+
+    def test_draft_heads_leave_nothing_to_the_cpu(self):
+        heads = MODELS.with_name("heads")
+        mtp = MODELS / "qwen35moe.gguf", heads / "mtp-qwen35moe.gguf"
+        assistant = MODELS / "gemma4.gguf", heads / "mtp-gemma4.gguf"
+        for pair, without, memory_bytes in (mtp, "", 2**26), (assistant, "", 2**26), (assistant, "sharing", 0):
+            with self.subTest(pair[1].name, without=without):
+                self.environment["TROIKA_VULKAN_WITHOUT"] = without
+                error, on_cpu = self.probe("head", *pair, memory_bytes).stdout.split()
+                self.assertEqual(on_cpu, "0")
+                self.assertTrue(0 < float(error) < 3e-3, error)
 
     def test_a_q8_0_cache(self):
         self.validate()

@@ -93,7 +93,7 @@ void tk_cpu_combine(const tk_cpu *cpu, const tk_op *op, float *out, const float 
 static void normalize(const operands *o)
 {
     const tk_op *op = o->op;
-    const bool has_gains_for_each = op->vector_floats > op->norm_width; /* only in draft heads, which stay here */
+    const bool has_gains_for_each = op->vector_floats > op->norm_width; /* only in an MTP layer */
     for (int at = 0; at < op->out_width; at += op->norm_width)
         o->cpu->kernels->rms_norm(o->out + at, o->in + at, op->vector + (has_gains_for_each ? at : 0), op->norm_width,
                                   o->cpu->model->norm_epsilon);

@@ -1,7 +1,10 @@
 /* Gives the GPU a job's KV pages: the host's own where they are shared, and otherwise copies.
  *
  * The host's page is always the true one. A copy holds the resident layers, and knows for each how many of its tokens
- * are current. What the GPU writes goes to both, and what others have written is sent when it is first needed. */
+ * are current. What the GPU writes goes to both, and what others have written is sent when it is first needed.
+ *
+ * An assistant reads another model's pages, which its own GPU context cannot share. Its layers read only two of that
+ * model's, a full one and one with a window, so its copies hold just those. */
 #include <string.h>
 
 #include "base/memory.h"
@@ -24,7 +27,10 @@ typedef struct {
 struct tk_vk_pages {
     tk_vk_runner *runner;
     size_t copy_bytes, allowance_bytes;
-    bool is_writer[TK_MAX_LAYERS]; /* such a layer reads its own keys, even in pages that it shares with another */
+    struct {
+        size_t offset;
+        int writer; /* the layer whose count of current tokens holds for this one */
+    } in_copy[TK_MAX_LAYERS];
     tk_vk_arena local, spilled;
     page_copy **copies; /* by the page's address */
     size_t n_copies, copy_capacity;
@@ -73,16 +79,33 @@ static size_t layer_bytes(const tk_layer *layer)
     return layer->n_kv_heads * layer->head_bytes;
 }
 
+/* A layer that writes keys reads its own, even in pages that it shares with another. */
+static void lay_out_copies(tk_vk_pages *p)
+{
+    const tk_model *model = p->runner->model;
+    bool writes[TK_MAX_LAYERS] = {0};
+    for (const tk_op *op = model->ops; op < model->ops + p->runner->n_resident; op++) {
+        if (!tk_op_traits_of(op)->uses_kv) continue;
+        const tk_layer *layer = &model->layers[op->layer];
+        writes[op->layer] |= op->kind == TK_OP_KV_WRITE;
+        int writer = writes[op->layer] ? op->layer : layer->source;
+        size_t offset = layer->offset;
+        if (model->role == TK_ROLE_ASSISTANT) {
+            for (writer = 0; !model->layers[writer].window != !layer->window;) writer++;
+            offset = writer == op->layer ? p->copy_bytes : p->in_copy[writer].offset;
+        }
+        p->in_copy[op->layer].offset = offset;
+        p->in_copy[op->layer].writer = writer;
+        p->copy_bytes = TK_MAX(p->copy_bytes, offset + layer_bytes(layer));
+    }
+}
+
 tk_status tk_vk_pages_create(tk_vk_runner *runner, size_t allowance_bytes, tk_vk_pages **out, tk_error *err)
 {
     tk_vk_pages *p = *out = tk_calloc(1, sizeof *p);
     if (!p) return tk_fail_memory(err, "preparing the GPU");
     p->runner = runner;
-    for (const tk_op *op = runner->model->ops; op < runner->model->ops + runner->n_resident; op++) {
-        const tk_layer *layer = &runner->model->layers[op->layer];
-        p->is_writer[op->layer] |= op->kind == TK_OP_KV_WRITE;
-        if (tk_op_traits_of(op)->uses_kv) p->copy_bytes = TK_MAX(p->copy_bytes, layer->offset + layer_bytes(layer));
-    }
+    lay_out_copies(p);
     p->allowance_bytes = allowance_bytes;
     p->local = (tk_vk_arena){runner->gpu, TK_VK_LOCAL, .least_bytes = 4 * p->copy_bytes};
     p->spilled = (tk_vk_arena){runner->gpu, TK_VK_STAGING, .least_bytes = 4 * p->copy_bytes};
@@ -163,6 +186,13 @@ static const uint8_t *page_of(const tk_vk_pages *p, const tk_span *span, size_t 
     return span->pages[index % rows_in(span) * p->runner->model->kv.n_parts + index / rows_in(span)];
 }
 
+static bool reads_part(const tk_model *model, size_t part)
+{
+    for (int i = 0; i < model->n_layers; i++)
+        if ((size_t)model->layers[i].part == part) return true;
+    return false;
+}
+
 static tk_status list_pages(tk_vk_pages *p, tk_error *err)
 {
     tk_vk_runner *r = p->runner;
@@ -188,7 +218,7 @@ static tk_status list_pages(tk_vk_pages *p, tk_error *err)
             const uint8_t *memory = page_of(p, &batch->spans[i], page);
             p->addresses[at] = memory ? tk_vk_sharing_find(r->options.sharing, memory).address : 0;
             p->listed[at] = NULL;
-            if (!memory || p->addresses[at]) continue;
+            if (!memory || p->addresses[at] || !reads_part(r->model, page / rows_in(&batch->spans[i]))) continue;
             p->listed[at] = find_copy(p, memory);
             if (!p->listed[at]) TK_TRY(add_copy(p, memory, &p->listed[at], err));
             p->addresses[at] = p->listed[at]->place.address;
@@ -231,8 +261,8 @@ tk_vk_span tk_vk_pages_open(tk_vk_pages *p, const tk_layer *layer, tk_vk_tokens 
     if (!p->table && tk_vk_stream_is_sound(stream)) tk_vk_stream_note(stream, list_pages(p, &err), &err);
     if (!tk_vk_stream_is_sound(stream)) return (tk_vk_span){0};
 
-    const size_t offset = layer->offset;
-    const int own = (int)(layer - p->runner->model->layers), writer = p->is_writer[own] ? own : layer->source;
+    const size_t offset = p->in_copy[layer - p->runner->model->layers].offset;
+    const int writer = p->in_copy[layer - p->runner->model->layers].writer;
     bool is_sending = false;
     for (int position = page_start(needed.begin); position < needed.end; position += TK_PAGE_TOKENS) {
         page_copy *copy = copy_at(p, tokens.span, layer, position);
@@ -240,7 +270,7 @@ tk_vk_span tk_vk_pages_open(tk_vk_pages *p, const tk_layer *layer, tk_vk_tokens 
         if (!copy || copy->n_current[writer] >= n_needed) continue;
         if (!is_sending) tk_vk_stream_order(stream, 0, TK_VK_PAGES);
         is_sending = true;
-        tk_vk_stream_upload(stream, tk_vk_after(copy->place, offset), copy->page + offset, layer_bytes(layer));
+        tk_vk_stream_upload(stream, tk_vk_after(copy->place, offset), copy->page + layer->offset, layer_bytes(layer));
         copy->n_current[writer] = (uint8_t)n_needed;
     }
     return (tk_vk_span){p->table + list_start(p, tokens.span, layer) * sizeof *p->addresses, (uint32_t)(offset / 8),

@@ -41,7 +41,7 @@ bool tk_vk_knows(const tk_setup *setup, const tk_op *op)
     case TK_OP_SELECT:
     case TK_OP_ROUTE:
     case TK_OP_CONVOLVE: return true;
-    case TK_OP_NORM: return op->norm_width % 4 == 0 && op->vector_floats <= op->norm_width;
+    case TK_OP_NORM: return op->norm_width % 4 == 0;
     case TK_OP_MATMUL:
     case TK_OP_EXPERT_MATMUL: return knows_matrices(setup, op);
     case TK_OP_KV_WRITE:
@@ -70,21 +70,28 @@ static size_t weight_bytes(const tk_setup *setup, const tk_op *op)
     return tk_op_matrices(setup->model, op) * TK_ROUND_UP(each_bytes, 128);
 }
 
-static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, const tk_op *op)
+static size_t room_for_pages(const tk_model *model, const tk_op *op)
 {
-    const tk_model *model = setup->model;
-    if (op->kind != TK_OP_KV_WRITE || !tk_vk_knows(setup, op) || adapter->abilities & TK_VK_SHARES_ALL) return 0;
     const tk_layer *layer = &model->layers[op->layer];
     return (size_t)TK_CEIL_DIV(TK_MIN(TK_VK_RESERVED_CONTEXT, model->trained_context), TK_PAGE_TOKENS) *
            layer->n_kv_heads * layer->head_bytes;
 }
 
+static size_t state_bytes(const tk_vk_adapter *adapter, const tk_setup *setup, const tk_op *op)
+{
+    if (op->kind != TK_OP_KV_WRITE || !tk_vk_knows(setup, op) || adapter->abilities & TK_VK_SHARES_ALL) return 0;
+    return room_for_pages(setup->model, op);
+}
+
 size_t tk_vk_copies_bytes(const tk_vk_adapter *adapter, const tk_setup *setup)
 {
+    const tk_model *model = setup->model;
     size_t size_bytes = 0;
-    for (const tk_op *op = setup->model->ops; op < setup->model->ops + setup->model->n_ops; op++)
-        size_bytes += (adapter->abilities & TK_VK_SHARES_CONSTANTS ? 0 : weight_bytes(setup, op)) +
-                      state_bytes(adapter, setup, op);
+    for (const tk_op *op = model->ops; op < model->ops + model->n_ops; op++) {
+        size_bytes += state_bytes(adapter, setup, op);
+        if (!(adapter->abilities & TK_VK_SHARES_CONSTANTS)) size_bytes += weight_bytes(setup, op);
+        if (model->role == TK_ROLE_ASSISTANT && op->kind == TK_OP_ATTENTION) size_bytes += room_for_pages(model, op);
+    }
     return size_bytes;
 }
 

@@ -8,14 +8,13 @@
 
 enum { DRAFT_CONTEXT = 4096 }; /* it reads only the latest part of a longer text */
 
-/* An assistant reads the model's KV pages, which a second GPU context cannot see, and within a budget that context is
- * not worth its memory. An MTP layer's passes are so short that it leaves the CPU only when told to. No draft is worth
- * an NPU's copy of its weights. */
+/* A head's passes are so short that it leaves the CPU only when told to. Within a budget, so does a draft model, since
+ * a second GPU context takes memory. No draft is worth an NPU's copy of its weights. */
 static bool may_use_gpu(const tk_draft_file *draft, const tk_engine_options *options)
 {
     const char *policy = options->policy ? options->policy : "auto";
-    if (draft->role == TK_ROLE_ASSISTANT || options->memory_bytes) return false;
-    return !strcasecmp(policy, "only:gpu") || (draft->role == TK_ROLE_WHOLE && !strcasecmp(policy, "auto"));
+    return !strcasecmp(policy, "only:gpu") ||
+           (draft->role == TK_ROLE_WHOLE && !options->memory_bytes && !strcasecmp(policy, "auto"));
 }
 
 /* The result borrows `machine`, which is the model's and becomes the draft's. */
@@ -46,8 +45,8 @@ static tk_status load_draft(const tk_draft_file *draft, const tk_engine_options 
     if (options.memory_bytes) {
         size_t size_bytes;
         TK_TRY(tk_engine_measure(draft->file, &options, &size_bytes, err));
-        options.memory_bytes =
-            TK_MIN(options.memory_bytes, size_bytes + size_bytes / 16 + 2 * TK_MIB); /* for scratch */
+        const size_t scratch_bytes = size_bytes / 16 + (may_use_gpu(draft, shared) ? 32 : 2) * TK_MIB;
+        options.memory_bytes = TK_MIN(options.memory_bytes, size_bytes + scratch_bytes);
     }
     return tk_engine_create(draft->file, &options, out, err);
 }
@@ -63,7 +62,10 @@ static tk_status load_both(const tk_model_file *model_file, const tk_draft_file 
     if (options.memory_bytes) options.memory_bytes = TK_MAX(options.memory_bytes - draft_bytes, 1);
     status = tk_engine_create(model_file, &options, out, err);
     if (status == TK_OK) {
-        if (draft_file->role == TK_ROLE_ASSISTANT) tk_assistant_attach(draft->model, (*out)->model);
+        if (draft_file->role == TK_ROLE_ASSISTANT) {
+            tk_assistant_attach(draft->model, (*out)->model);
+            if (draft->binding.host) tk_kv_pool_set_reader((*out)->kv, draft->binding.host->setup.mapper);
+        }
         (*out)->draft = draft;
         (*out)->draft_file = draft_file->opened;
         return TK_OK;

@@ -29,7 +29,7 @@ struct tk_kv_pool {
     /* A stack, with room for every mapped page. Its top `n_resident` have their memory, and are in the quota. */
     uint8_t **free_pages;
     size_t n_resident, free_capacity;
-    tk_mapper *mapper;
+    tk_mapper *mapper, *reader;
     tk_quota *quota;
 };
 
@@ -78,9 +78,15 @@ void tk_kv_pool_set_quota(tk_kv_pool *pool, tk_quota *quota)
     pool->quota = quota;
 }
 
+void tk_kv_pool_set_reader(tk_kv_pool *pool, tk_mapper *reader)
+{
+    pool->reader = reader;
+}
+
 void tk_kv_outdate(const tk_kv_pool *pool, const uint8_t *page, int first_token)
 {
     if (pool->mapper) pool->mapper->outdate(pool->mapper, page, first_token);
+    if (pool->reader) pool->reader->outdate(pool->reader, page, first_token);
 }
 
 tk_kv_usage tk_kv_pool_usage(const tk_kv_pool *pool)

@@ -18,6 +18,9 @@ void tk_kv_pool_destroy(tk_kv_pool *pool);
 void tk_kv_pool_set_mapper(tk_kv_pool *pool, tk_mapper *mapper);
 void tk_kv_pool_set_quota(tk_kv_pool *pool, tk_quota *quota);
 
+/* The mapper of another model that reads these pages, and so must hear of changes. It outlasts the last of those. */
+void tk_kv_pool_set_reader(tk_kv_pool *pool, tk_mapper *reader);
+
 typedef struct {
     size_t page_bytes, max_pages, used_pages;
     size_t idle_pages; /* free, but still in memory */

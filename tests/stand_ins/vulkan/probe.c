@@ -9,6 +9,8 @@
  *   deep ROWS DEPTH               submits one attention of Llama3-8B's shape
  *   alone MODEL CACHE_TYPE        runs a prompt and then a token under only:gpu, with the stand-in loader; prints the
  *                                 difference from the CPU, the CPU's tasks and the token's submissions
+ *   head MODEL DRAFT BYTES        asks an MTP layer or assistant for rows under only:gpu and that --memory, as the text
+ *                                 is rewritten; prints the difference from the CPU, and the CPU's tasks
  *   budget HEAPS_BYTES FOLDER     prints the budget, given a device's folder in sysfs
  *   plans MODEL ROUNDS            runs random plans on the CPU and the GPU, and prints the logits' largest relative
  *                                 difference from the CPU's
@@ -26,7 +28,10 @@
 #include <xxhash.h>
 
 #include "device/vulkan/check/check.h"
+#include "engine/draft/pair.h"
 #include "engine/internal.h"
+#include "engine/sequence.h"
+#include "engine/side_pass.h"
 #include "file/store/file.h"
 #include "runtime/calibration/store.h"
 #include "support/random_model.h"
@@ -263,6 +268,13 @@ static float *append(tk_engine *engine, tk_sequence *sequence, int count, size_t
     return outputs;
 }
 
+static int count_cpu_tasks(const tk_engine *engine)
+{
+    int count = 0;
+    for (int task = 0; task < engine->graph.n_tasks; task++) count += engine->graph.tasks[task].device == 0;
+    return count;
+}
+
 static tk_status run_alone(const char *path, const char *cache_type, tk_error *err)
 {
     static const int counts[] = {30, 1};
@@ -286,8 +298,7 @@ static tk_status run_alone(const char *path, const char *cache_type, tk_error *e
         float *wanted = append(models[0].engine, sequences[0], counts[i], &n_floats);
         float *found = append(models[1].engine, sequences[1], counts[i], &n_floats);
         worst = fmax(worst, relative_difference(found, wanted, n_floats));
-        const tk_graph *graph = &models[1].engine->graph;
-        for (int task = 0; task < graph->n_tasks; task++) n_on_cpu += graph->tasks[task].device == 0;
+        n_on_cpu += count_cpu_tasks(models[1].engine);
         free(wanted);
         free(found);
     }
@@ -296,6 +307,71 @@ static tk_status run_alone(const char *path, const char *cache_type, tk_error *e
         tk_sequence_destroy(sequences[i]);
         unload_model(&models[i]);
     }
+    return TK_OK;
+}
+
+/* Returns the head's hidden row, which the caller frees. */
+static float *ask_head(tk_engine *head, const tk_sequence *text)
+{
+    const int width = head->model->width;
+    float *inputs = calloc(2 * (size_t)width, sizeof(float)), *hidden = calloc((size_t)width, sizeof(float));
+    for (int i = 0; i < 2 * width; i++) inputs[i] = sinf((float)(i + text->length));
+    const int32_t token = 0, position = text->length;
+    tk_error err;
+    if (head->model->role == TK_ROLE_ASSISTANT) {
+        const tk_span span = {text->kv.pages,        &token,         .depth = position - 1,
+                              .length = 1,           .n_outputs = 1, .embeddings = inputs,
+                              .positions = &position};
+        assert_ok(tk_engine_query(head, &span, &(tk_pass){.hidden = hidden}, &(int){0}, &err));
+    } else {
+        tk_input input = {NULL, &token, 1, .n_outputs = 1, .embeddings = inputs};
+        assert_ok(tk_sequence_create(head, &input.sequence, &err));
+        assert_ok(tk_engine_forward(head, &(tk_pass){&input, 1, .hidden = hidden}, &err));
+        tk_sequence_destroy(input.sequence);
+    }
+    free(inputs);
+    return hidden;
+}
+
+/* The text grows, loses its end, and starts again in pages that it has used before. */
+static tk_status run_head(const char *path, const char *draft_path, int memory_bytes, tk_error *err)
+{
+    static const struct {
+        int kept, added;
+    } steps[] = {{0, 70}, {70, 3}, {66, 5}, {0, 40}};
+    tk_engine_options options = {.threads = 1, .context = CONTEXT, .devices = "cpu", .log = {say}};
+    options.micro_batches = &(int){MICRO_BATCH};
+    options.n_micro_batches = 1;
+    tk_model_file *file;
+    tk_engine *engines[2];
+    tk_sequence *texts[2];
+    TK_TRY(tk_model_file_open(path, &file, err));
+    TK_TRY(tk_engine_create_with_draft(file, draft_path, &options, &engines[0], err));
+    options.devices = "cpu,gpu";
+    options.policy = "only:gpu";
+    options.memory_bytes = (size_t)memory_bytes;
+    TK_TRY(tk_engine_create_with_draft(file, draft_path, &options, &engines[1], err));
+    for (int i = 0; i < 2; i++) TK_TRY(tk_sequence_create(engines[i], &texts[i], err));
+
+    double worst = 0;
+    int n_on_cpu = 0;
+    for (size_t step = 0; step < TK_COUNT(steps); step++) {
+        float *rows[2];
+        for (int i = 0; i < 2; i++) {
+            tk_sequence_truncate(texts[i], tk_model_can_rewind(engines[i]->model) ? steps[step].kept : 0);
+            free(append(engines[i], texts[i], steps[step].added, &(size_t){0}));
+            rows[i] = ask_head(engines[i]->draft, texts[i]);
+        }
+        worst = fmax(worst, relative_difference(rows[1], rows[0], (size_t)engines[0]->model->width));
+        n_on_cpu += count_cpu_tasks(engines[1]->draft);
+        for (int i = 0; i < 2; i++) free(rows[i]);
+    }
+    printf("%g %d\n", worst, n_on_cpu);
+    for (int i = 0; i < 2; i++) {
+        tk_sequence_destroy(texts[i]);
+        tk_engine_destroy(engines[i]);
+    }
+    tk_model_file_destroy(file);
     return TK_OK;
 }
 
@@ -351,6 +427,7 @@ int main(int argc, char **argv)
         status = check(argv[1], number(argv[2]), argv + 3, &err);
     if (argc == 4 && strcmp(argv[1], "deep") == 0) status = attend_deep(number(argv[2]), number(argv[3]), &err);
     if (argc == 4 && strcmp(argv[1], "alone") == 0) status = run_alone(argv[2], argv[3], &err);
+    if (argc == 5 && strcmp(argv[1], "head") == 0) status = run_head(argv[2], argv[3], number(argv[4]), &err);
     if (argc == 4 && strcmp(argv[1], "budget") == 0) status = tell_budget(number(argv[2]), argv[3]);
     if (argc == 4 && strcmp(argv[1], "plans") == 0) status = run_plans(argv[2], number(argv[3]), &err);
     if (argc == 2 && strcmp(argv[1], "profile") == 0) status = store_profile("cpu,gpu", 1, &err);

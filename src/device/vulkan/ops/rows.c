@@ -151,6 +151,7 @@ static void norm(tk_vk_runner *r, const tk_op *op, const tk_work *work)
     rows.vector = r->operands[work->op].vector;
     rows.biases = op->kind == TK_OP_NORM ? 0 : rows.vector + width * sizeof(float);
     rows.width = (uint32_t)width / 4;
+    rows.vector_stride = op->kind == TK_OP_NORM && op->vector_floats > width ? rows.width : 0;
     rows.epsilon = r->model->norm_epsilon;
     const tk_vk_shader shader = r->gpu->adapter.abilities & TK_VK_SUBGROUPS ? TK_VK_NORM_SUBGROUPS : TK_VK_NORM;
     tk_vk_stream_order(r->stream, TK_VK_SLOT(op->in), TK_VK_SLOT(op->out));

@@ -1,5 +1,6 @@
 #version 450
-// RMS norm, or with biases LayerNorm. A workgroup takes one run of `width` within a row.
+// RMS norm, or with biases LayerNorm. A workgroup takes one run of `width` within a row. The runs share their
+// gains, unless `vector_stride` sets them apart.
 #include "common.glsl"
 #include "sum.glsl"
 
@@ -24,7 +25,7 @@ void main()
     }
     float gain = inversesqrt(workgroup_sum(squares) / float(4 * p.width) + p.epsilon);
     for (uint i = thread_index(); i < p.width; i += THREADS) {
-        vec4 result = (inputs_at(i) - mean) * gain * Inputs(p.vector).at[i];
+        vec4 result = (inputs_at(i) - mean) * gain * Inputs(p.vector).at[gl_WorkGroupID.x * p.vector_stride + i];
         if (p.biases != NOWHERE) result += Inputs(p.biases).at[i];
         Outputs(p.outputs).at[gl_WorkGroupID.y * p.output_stride + gl_WorkGroupID.x * p.width + i] = result;
     }
