@@ -48,7 +48,8 @@ typedef struct {
 
 static double pass_cost(const setting *with, int n_rows)
 {
-    return 1 + with->row_cost * TK_ROUND_UP(n_rows - 1, TK_MAX(with->tile, 1));
+    const int extra_rows = TK_ROUND_UP(n_rows - 1, TK_MAX(with->tile, 1));
+    return 1 + with->row_cost * extra_rows;
 }
 
 /* Decodes text[PROMPT..], and returns the time for each token. */
