@@ -1,12 +1,13 @@
 /* What a draft model would gain on other chips: guess_gain MODEL DRAFT REPLIES CHIP[,POLICY]...
  *
  * REPLIES has a line for each greedy reply of the model: the prompt's length, the whole text's, and its tokens. The
- * draft really guesses at each token, once. Then the real drafter replays those guesses on each simulated chip. */
+ * draft really guesses at each token, once. Then the real drafter replays those guesses on each simulated chip.
+ * Matrices of floats are taken as Q8_0. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/draft/checker.h"
+#include "engine/draft/ahead.h"
 #include "engine/draft/draft_model.h"
 #include "engine/draft/pair.h"
 #include "engine/internal.h"
@@ -56,8 +57,8 @@ static void record_guesses(const char *draft_path)
     tk_drafting drafting;
     tk_sampler *greedy;
     CHECK(tk_model_file_open(draft_path, &file, &err));
-    CHECK(tk_engine_create_with_draft(file, draft_path, &(tk_engine_options){.threads = 1, .devices = "cpu"}, &engine,
-                                      &err));
+    CHECK(tk_engine_create_with_draft(
+        file, draft_path, &(tk_engine_options){.threads = 1, .quant = "q8_0", .devices = "cpu"}, &engine, &err));
     CHECK(tk_drafting_init(&drafting, engine, NULL, &err));
     CHECK(tk_sampler_create(&(tk_sampler_options){.repeat_penalty = 1}, engine->model->n_vocab, &greedy, &err));
     int n_right[TK_GUESS_GRADES] = {0}, n_made[TK_GUESS_GRADES] = {0};
@@ -119,7 +120,8 @@ static bool guess(tk_guess_source *source, const tk_guess_context *context, tk_g
     replay *self = (replay *)source;
     const int n_rows = rows_missing(self, context);
     const int64_t start_ns = tk_engine_now_ns(self->drafting->engine);
-    run_pass(self->sequence, context->tokens, context->n_tokens, 1, (tk_pass){0});
+    run_pass(self->sequence, context->tokens, context->n_tokens, 1,
+             (tk_pass){.plan = n_rows == 1 ? self->drafting->guest_plan : NULL});
     tk_drafting_time(self->drafting, n_rows, start_ns);
     *out = self->of->guesses[context->n_tokens];
     return true;
@@ -132,12 +134,16 @@ static void destroy(tk_guess_source *source)
 
 typedef struct {
     double seconds, drafting_s, multiply_adds[TK_MAX_DEVICES];
-    int n_tokens, n_passes, n_guesses;
+    int n_tokens, n_passes, n_guesses, n_ahead;
 } totals;
 
-/* As the scheduler decodes. Without `drafting`, nothing is guessed. */
-static void decode(const reply *r, tk_checker *checker, tk_drafting *drafting, totals *sum)
+typedef enum { PLAIN, IN_TURNS, AHEAD, N_WAYS } way;
+
+/* As the scheduler decodes. */
+static void decode(const reply *r, tk_ahead *ahead, way how, totals *sum)
 {
+    tk_checker *checker = ahead->checker;
+    tk_drafting *drafting = how == PLAIN ? NULL : ahead->drafting;
     static const tk_guess_methods methods = {{TK_DRAFTING_ODDS}, cost_s, guess, destroy};
     int32_t tokens[MOST_TOKENS];
     memcpy(tokens, r->tokens, sizeof tokens);
@@ -155,10 +161,12 @@ static void decode(const reply *r, tk_checker *checker, tk_drafting *drafting, t
         const tk_guess_budget budget = tk_checker_budget(checker, 1, 1, drafting ? r->length - known - 1 : 0);
         const int n = tk_drafter_guess(drafter, known, &budget);
         const double drafting_s = (double)(tk_engine_now_ns(checker->engine) - start_ns) * 1e-9;
-        const tk_pass pass = {.multiply_adds = sum->multiply_adds, .plan = n ? tk_checker_plan(checker, 1 + n) : NULL};
+        const tk_guest guest = tk_ahead_guest(ahead, how == AHEAD ? drafter : NULL, 1 + n);
+        const tk_pass pass = {
+            .multiply_adds = sum->multiply_adds, .plan = n ? tk_checker_plan(checker, 1 + n) : NULL, .guest = guest};
         const double pass_s = run_pass(sequence, tokens, known + n, 1 + n, pass);
         const int n_right = tk_common_tokens(tokens + known, r->tokens + known, n);
-        tk_checker_observe(checker, 1 + n, pass_s, drafting_s + pass_s);
+        tk_checker_observe(checker, 1 + n, pass_s - tk_ahead_delay_s(ahead), drafting_s + pass_s);
         tk_checker_count_tokens(checker, n_right + 1);
         tk_sequence_truncate(sequence, known + n_right);
         known += n_right + 1;
@@ -167,6 +175,7 @@ static void decode(const reply *r, tk_checker *checker, tk_drafting *drafting, t
         sum->drafting_s += drafting_s;
         sum->n_tokens += n_right + 1;
         sum->n_guesses += n;
+        sum->n_ahead += ahead->n_guesses;
         sum->n_passes++;
     }
     tk_drafter_destroy(drafter);
@@ -179,23 +188,28 @@ static void simulate(const tk_model_file *file, const char *draft_path, char *ch
     if (policy) *policy++ = '\0';
     tk_machine machine;
     CHECK(tk_engine_describe_machine(&(tk_engine_options){.simulate = chip, .policy = policy}, &machine, &err));
-    totals sums[2] = {0};
-    for (int guesses = 0; guesses < 2; guesses++) {
+    totals sums[N_WAYS] = {0};
+    for (way how = 0; how < N_WAYS; how++) {
         tk_checker checker = {0};
         tk_drafting drafting;
-        const tk_engine_options options = {.context = MOST_TOKENS, .policy = policy, .machine = &machine};
+        const tk_engine_options options = {
+            .context = MOST_TOKENS, .quant = "q8_0", .policy = policy, .machine = &machine};
         CHECK(tk_engine_create_with_draft(file, draft_path, &options, &checker.engine, &err));
         CHECK(tk_drafting_init(&drafting, checker.engine, NULL, &err));
         checker.engine->speculates = true;
-        for (int i = 0; i < n_replies; i++) decode(&replies[i], &checker, guesses ? &drafting : NULL, &sums[guesses]);
+        tk_ahead ahead = {&checker, .drafting = &drafting};
+        for (int i = 0; i < n_replies; i++) decode(&replies[i], &ahead, how, &sums[how]);
+        tk_ahead_free(&ahead);
         tk_drafting_free(&drafting);
         tk_checker_free(&checker);
         tk_engine_destroy(checker.engine);
     }
-    const totals *with = &sums[1];
-    printf("| %s | %s | %.1f | %.1f | %.2f | %.1f | %.0f%% |", chip, policy ? policy : "auto",
-           sums[0].n_tokens / sums[0].seconds, with->n_tokens / with->seconds, sums[0].seconds / with->seconds,
-           (double)with->n_guesses / with->n_passes, 100 * with->drafting_s / with->seconds);
+    const totals *with = &sums[AHEAD];
+    printf("| %s | %s | %.1f | %.1f | %.3f | %.3f | %.1f | %.1f | %.0f%% |", chip, policy ? policy : "auto",
+           sums[PLAIN].n_tokens / sums[PLAIN].seconds, with->n_tokens / with->seconds,
+           sums[PLAIN].seconds / with->seconds, sums[PLAIN].seconds / sums[IN_TURNS].seconds,
+           (double)with->n_guesses / with->n_passes, (double)with->n_ahead / with->n_passes,
+           100 * with->drafting_s / with->seconds);
     double all = 0;
     for (int d = 0; d < TK_MAX_DEVICES; d++) all += with->multiply_adds[d];
     for (int d = 0; d < machine.profile.n_devices; d++)
@@ -211,9 +225,9 @@ int main(int argc, char **argv)
     CHECK(tk_model_file_open(argv[1], &file, &err));
     read_replies(argv[3]);
     record_guesses(argv[2]);
-    printf("| Chip | Policy | Plain, tokens/s | Drafted | Gain (simulated) | Guesses a pass | Time in the draft | "
-           "Checked on |\n"
-           "|---|---|---|---|---|---|---|---|\n");
+    printf("| Chip | Policy | Plain, tokens/s | Drafted | Gain (simulated) | Taking turns | Guesses a pass | "
+           "Made during it | Time in the draft | Checked on |\n"
+           "|---|---|---|---|---|---|---|---|---|---|\n");
     for (int i = 4; i < argc; i++) simulate(file, argv[2], argv[i]);
     tk_model_file_destroy(file);
     return 0;

@@ -44,6 +44,7 @@ typedef struct {
     int tile;        /* if not 0, the rows after the first are paid for so many at a time */
     bool replays;
     helper helper; /* used if it has a cost */
+    double delay;  /* if not 0, it may guess during a check, which each such guess holds up by this much */
 } setting;
 
 static double pass_cost(const setting *with, int n_rows)
@@ -74,6 +75,11 @@ static double decode_with(const int32_t *text, setting with)
         assert_in_range(n_guesses, 0, budget.most);
         assert_memory_equal(tokens, text, known * sizeof *text);
         total += budget.pass_s[n_guesses];
+        for (int most = with.delay ? (int)(1 / with.helper.cost) : 0;
+             tk_drafter_gains_ahead(drafter, most, with.helper.cost, with.delay); most--) {
+            assert_true(tk_drafter_guess_ahead(drafter));
+            total += with.delay - with.helper.cost;
+        }
         int n_right = 0;
         while (n_right < n_guesses && tokens[known + n_right] == text[known + n_right]) n_right++;
         n_own = with.replays && n_right < n_guesses ? n_own + n_right + 1 : 1;
@@ -148,6 +154,22 @@ static void a_draft_that_does_not_pay_is_given_up(void **state)
     assert_true(with_helper(text, 0.05, 1, 1) < 1.001);
 }
 
+static void guesses_made_during_a_check_are_used_where_they_pay(void **state)
+{
+    (void)state;
+    const int32_t *text = text_of(1000, 1);
+    setting with = {0.05, .helper = {.agreement = 0.95, .cost = 0.1}};
+    const double in_turns = decode_with(text, with);
+    with.delay = 0.001;
+    assert_true(decode_with(text, with) < 0.9 * in_turns);
+    with.delay = 0.1;
+    assert_true(decode_with(text, with) == in_turns);
+    for (int percent = 1; percent < 10; percent++) {
+        with.delay = percent / 100.0;
+        assert_true(decode_with(text, with) < 1.02 * in_turns);
+    }
+}
+
 static void a_passage_is_copied_without_asking_the_draft(void **state)
 {
     (void)state;
@@ -187,6 +209,7 @@ int main(void)
         cmocka_unit_test(guessing_stops_where_it_does_not_pay),
         cmocka_unit_test(a_draft_gains_what_its_agreement_allows),
         cmocka_unit_test(a_draft_that_does_not_pay_is_given_up),
+        cmocka_unit_test(guesses_made_during_a_check_are_used_where_they_pay),
         cmocka_unit_test(a_passage_is_copied_without_asking_the_draft),
         cmocka_unit_test(replaying_is_paid_for),
         cmocka_unit_test(prices_follow_the_passes),

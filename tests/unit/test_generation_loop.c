@@ -1,11 +1,15 @@
-/* What the scheduler does for a solo caller, for a prompt that is scored, and for a mask that is late. */
+/* What the scheduler does for a solo caller, for a prompt that is scored, for a mask that is late, and for a draft that
+ * has a device to itself. */
 #include "support/test.h"
 
 #include <math.h>
 
 #include "base/random.h"
 #include "base/util.h"
+#include "engine/batch/scheduler_internal.h"
+#include "engine/draft/pair.h"
 #include "engine/sample/logits.h"
+#include "runtime/machine.h"
 #include "support/served.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")
@@ -138,12 +142,59 @@ static void others_are_answered_while_a_mask_is_late(void **state)
     stop_serving(&server);
 }
 
+/* The model is on the GPU and its draft on the CPU. By the profile, neither slows the other, so guessing on always
+ * pays. */
+static loaded_model load_apart(const char *path, const char *draft_path)
+{
+    tk_engine_options options = {.threads = 1, .context = 256, .emulate = "ryzen-ai-370", .stretch = 1};
+    tk_machine machine;
+    assert_ok(tk_engine_describe_machine(&options, &machine, &err));
+    machine.profile.shared_gb_per_s = machine.profile.cap_watts = 0;
+    machine.profile.devices[1].op_us = 100;
+    options.machine = &machine;
+    loaded_model model;
+    assert_ok(tk_model_file_open(path, &model.model_file, &err));
+    assert_ok(tk_engine_create_with_draft(model.model_file, draft_path, &options, &model.engine, &err));
+    assert_ok(tk_engine_set_policy(model.engine, "only:gpu", &err));
+    return model;
+}
+
+static void a_draft_guesses_on_during_checks_and_changes_no_token(void **state)
+{
+    (void)state;
+    enum { SHORT_PROMPT = 20, LONG_REPLY = 60 };
+    atomic_bool cancel = false;
+    const char *const recurrent = FIXTURE("models/qwen35.gguf");
+    const char *const pairs[][2] = {{LLAMA, LLAMA}, {LLAMA, recurrent}, {recurrent, recurrent}};
+    draw_prompt(5);
+    for (size_t i = 0; i < TK_COUNT(pairs); i++) {
+        const loaded_model model = load_apart(pairs[i][0], pairs[i][1]);
+        const answer wanted = answer_alone(&model, prompt, SHORT_PROMPT, LONG_REPLY);
+        served solo = serve(model, (tk_scheduler_options){.is_solo = true, .cancel = &cancel});
+        const tk_tokens start = {.ids = prompt, .count = SHORT_PROMPT};
+        const tk_job_request request = request_for(&start, LONG_REPLY);
+        tk_job *job = submit(&solo, &request);
+        int n_tokens = 0, n_ahead = 0;
+        for (tk_job_event event = {0}; n_tokens < LONG_REPLY; n_ahead += solo.scheduler->ahead.n_guesses) {
+            tk_job_wait(job, 60000, &event);
+            assert_true(event.kind != TK_JOB_ERROR && event.kind != TK_JOB_TIMEOUT);
+            if (event.kind != TK_JOB_TOKEN) continue;
+            assert_int_equal(event.chosen.token, wanted.tokens[n_tokens]);
+            assert_true(event.chosen.logprob == wanted.logprobs[n_tokens++]);
+        }
+        assert_true(n_ahead > 0);
+        tk_job_release(job);
+        stop_serving(&solo);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_solo_caller_keeps_only_its_latest_prompt),
         cmocka_unit_test(a_prompt_is_scored_whatever_is_cached_or_runs_beside_it),
         cmocka_unit_test(others_are_answered_while_a_mask_is_late),
+        cmocka_unit_test(a_draft_guesses_on_during_checks_and_changes_no_token),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

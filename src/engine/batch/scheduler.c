@@ -103,6 +103,8 @@ tk_status tk_scheduler_create(tk_engine *engine, const tk_tokenizer *tokenizer, 
                                 .is_solo = options->is_solo,
                                 .cancel = options->is_solo ? options->cancel : &scheduler->abandon_pass};
     scheduler->checker.engine = engine;
+    scheduler->ahead.checker = &scheduler->checker;
+    scheduler->ahead.drafting = &scheduler->drafting;
     pthread_mutex_init(&scheduler->mutex, NULL);
     tk_condition_init(&scheduler->changed);
     STAILQ_INIT(&scheduler->queue);
@@ -132,6 +134,7 @@ void tk_scheduler_destroy(tk_scheduler *scheduler)
     tk_free(scheduler->hidden);
     tk_tile_cache_free(&scheduler->tiles);
     tk_tile_overlap_free(&scheduler->overlap);
+    tk_ahead_free(&scheduler->ahead);
     tk_checker_free(&scheduler->checker);
     tk_free(scheduler->logits);
     pthread_cond_destroy(&scheduler->changed);

@@ -85,6 +85,7 @@ const tk_plan *tk_scheduler_guess(tk_scheduler *scheduler, tk_batch *work)
     const bool has_pages = has_pages_for_guesses(scheduler, work);
     for (int i = 0; i < work->count; i++) add_guesses(scheduler, work, i, has_pages);
     const int n_rows = work->n_rows + work->n_guesses;
+    work->guest = tk_ahead_guest(&scheduler->ahead, work->count == 1 ? work->jobs[0]->drafter : NULL, n_rows);
     const tk_plan *plan = n_rows > work->count ? tk_checker_plan(&scheduler->checker, n_rows) : NULL;
     work->checking_ns = tk_engine_now_ns(scheduler->engine);
     return plan;
@@ -123,7 +124,7 @@ void tk_scheduler_pass_on_hidden(tk_scheduler *scheduler, const tk_batch *work)
 
 void tk_scheduler_time_guesses(tk_scheduler *scheduler, tk_batch *work)
 {
-    const double pass_s = seconds_since(scheduler, work->checking_ns);
+    const double pass_s = seconds_since(scheduler, work->checking_ns) - tk_ahead_delay_s(&scheduler->ahead);
     work->step_s = seconds_since(scheduler, work->guessing_ns);
     work->plain_s = tk_checker_observe(&scheduler->checker, work->n_rows + work->n_guesses, pass_s, work->step_s);
 }

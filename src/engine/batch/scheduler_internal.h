@@ -7,8 +7,7 @@
 #include "engine/batch/scheduler_job.h"
 #include "engine/cache/prefix_disk.h"
 #include "engine/cache/tile_cache.h"
-#include "engine/draft/checker.h"
-#include "engine/draft/drafting.h"
+#include "engine/draft/ahead.h"
 #include "engine/vision/overlap.h"
 
 typedef STAILQ_HEAD(tk_jobs, tk_job) tk_jobs;
@@ -42,6 +41,7 @@ struct tk_scheduler {
     int n_logit_rows;
     tk_checker checker;
     tk_drafting drafting;
+    tk_ahead ahead;
     float *hidden; /* the rows of a pass, for a head */
     size_t hidden_capacity;
     int64_t memory_check_ns; /* when the next is due */
@@ -131,6 +131,7 @@ typedef struct {
 
     bool may_guess; /* the rest is set only if so */
     int n_guesses;
+    tk_guest guest;                   /* the draft, if it goes on guessing during the pass */
     int64_t guessing_ns, checking_ns; /* when each began, by the engine's clock */
     double step_s, plain_s;           /* what both took together, and what a pass without guesses would have */
 } tk_batch;

@@ -383,6 +383,7 @@ static void run_pass(tk_scheduler *scheduler)
         .cancel = scheduler->cancel,
         .plan = plan,
         .hidden = hidden,
+        .guest = work.guest,
     };
     if (status == TK_OK)
         status = scheduler->overlap.n_rows ? tk_scheduler_forward_beside_tiles(scheduler, work.jobs[0], &pass, &err)

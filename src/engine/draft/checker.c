@@ -35,19 +35,24 @@ const tk_plan *tk_checker_plan(tk_checker *checker, int n_rows)
     return is_widened ? &checker->plan : NULL;
 }
 
-/* 0 if the pass cannot be planned. Passes come in runs, so the second of two is timed. */
-static double predict_s(tk_checker *checker, int n_rows)
+bool tk_checker_pass(tk_checker *checker, int n_rows, tk_planned_pass *out)
 {
     tk_placer *placer = &checker->engine->placer;
     const tk_pass_shape shape = {n_rows, n_rows, .depth = checker->depth};
-    const tk_plan *plan = tk_checker_plan(checker, n_rows);
-    tk_error unused;
-    if (!plan && tk_placer_plan(placer, shape, &plan, &unused) != TK_OK) return 0;
-    tk_chip chip = tk_chip_rested(placer->planner.costs.profile);
+    *out = (tk_planned_pass){&placer->planner.costs, tk_checker_plan(checker, n_rows), shape};
+    return out->plan || tk_placer_plan(placer, shape, &out->plan, &(tk_error){0}) == TK_OK;
+}
+
+/* 0 if the pass cannot be planned. Passes come in runs, so the second of two is timed. */
+static double predict_s(tk_checker *checker, int n_rows)
+{
+    tk_planned_pass pass;
+    if (!tk_checker_pass(checker, n_rows, &pass)) return 0;
+    tk_chip chip = tk_chip_rested(pass.costs->profile);
     double start_s = 0;
     for (int i = 0; i < (checker->devices == 1 ? 1 : 2); i++) {
         start_s = chip.now_s;
-        if (tk_simulate_plan(&checker->simulator, &placer->planner.costs, plan, shape, &chip, &unused) != TK_OK)
+        if (tk_simulate_plan(&checker->simulator, pass.costs, pass.plan, pass.shape, &chip, &(tk_error){0}) != TK_OK)
             return 0;
     }
     return chip.now_s - start_s;

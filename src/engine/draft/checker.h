@@ -8,6 +8,7 @@
 #include "engine/draft/prices.h"
 #include "engine/placement/placer.h"
 #include "engine/sequence.h"
+#include "plan/sim/sharing.h"
 
 /* Start from {0}, with the engine. */
 typedef struct {
@@ -42,6 +43,9 @@ tk_guess_budget tk_checker_budget(tk_checker *checker, int n_rows, int n_replaye
 
 /* NULL leaves it to the planner. The plan borrows from the engine until its next pass. */
 const tk_plan *tk_checker_plan(tk_checker *checker, int n_rows);
+
+/* That pass with its plan, which lasts until the engine next plans. False if it cannot be planned. */
+bool tk_checker_pass(tk_checker *checker, int n_rows, tk_planned_pass *out);
 
 /* Learns from a step: `step_s` is its pass and its guessing. Returns what a step without guesses would have taken. */
 double tk_checker_observe(tk_checker *checker, int n_rows, double pass_s, double step_s);

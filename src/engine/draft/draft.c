@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/util.h"
@@ -10,6 +11,9 @@
 /* A reply is expected to go on for this many times the tokens that it has had. So one of a word or two does not wait
  * for a draft to read a long prompt. */
 enum { LIKELY_GROWTH = 4 };
+
+/* Guesses that are checked, one at the token that the check adds, and those for the next step. */
+enum { LONGEST_CHAIN = 2 * TK_MAX_DRAFT + 1 };
 
 #define PRIOR_WEIGHT 4.0 /* as so many guesses seen */
 #define PRIOR_ODDS 0.7   /* of a source that takes time, before it has graded its guess */
@@ -26,8 +30,8 @@ typedef struct {
 typedef struct {
     tk_guess_source *source;
     tally by_grade[TK_GUESS_GRADES], overall;
-    tk_guess made[TK_MAX_DRAFT]; /* at each place of the last step */
-    bool has_made[TK_MAX_DRAFT];
+    tk_guess made[LONGEST_CHAIN]; /* at each place of the chain */
+    bool has_made[LONGEST_CHAIN];
 } record;
 
 struct tk_drafter {
@@ -35,8 +39,10 @@ struct tk_drafter {
     int capacity, n_at_start, n_known;
     record records[TK_MAX_GUESS_SOURCES];
     int n_sources;
-    int32_t chain[TK_MAX_DRAFT]; /* the last step's guesses, checked or not */
-    int n_chained;
+    int32_t chain[LONGEST_CHAIN]; /* the last step's guesses, checked or not */
+    double odds[LONGEST_CHAIN];   /* of each, if those before it are right */
+    int n_chained, n_checked;
+    bool is_ahead; /* the chain grew during its check */
 };
 
 tk_drafter *tk_drafter_create(int32_t *tokens, int n_known, int capacity)
@@ -80,6 +86,18 @@ static bool is_free(const record *r)
     return !r->source->methods->cost_s;
 }
 
+/* The chain's first guesses have come true. */
+static void shorten_chain(tk_drafter *drafter, int n_settled)
+{
+    const size_t n_left = (size_t)(drafter->n_chained -= n_settled);
+    memmove(drafter->chain, drafter->chain + n_settled, n_left * sizeof *drafter->chain);
+    memmove(drafter->odds, drafter->odds + n_settled, n_left * sizeof *drafter->odds);
+    for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) {
+        memmove(r->made, r->made + n_settled, n_left * sizeof *r->made);
+        memmove(r->has_made, r->has_made + n_settled, n_left * sizeof *r->has_made);
+    }
+}
+
 /* A free source is asked about every token. Another is judged by the guesses that it made after right ones. */
 static void learn(tk_drafter *drafter, int n_known)
 {
@@ -99,8 +117,12 @@ static void learn(tk_drafter *drafter, int n_known)
         }
         is_on_chain = is_on_chain && drafter->chain[i] == token;
     }
+    if (is_on_chain && drafter->is_ahead)
+        shorten_chain(drafter, n_known - drafter->n_known);
+    else
+        drafter->n_chained = 0;
     drafter->n_known = n_known;
-    drafter->n_chained = 0;
+    drafter->is_ahead = false;
 }
 
 /* ---- Guessing */
@@ -170,6 +192,15 @@ static double guess_next(tk_drafter *drafter, run guesses, double saved_s, const
     return odds;
 }
 
+/* Takes the guess that ask() has left, unless it has no odds. */
+static bool add_to_chain(tk_drafter *drafter, double odds)
+{
+    if (odds <= 0) return false;
+    drafter->tokens[drafter->n_known + drafter->n_chained] = drafter->chain[drafter->n_chained];
+    drafter->odds[drafter->n_chained++] = odds;
+    return true;
+}
+
 int tk_drafter_guess(tk_drafter *drafter, int n_known, const tk_guess_budget *budget)
 {
     assert(budget->most <= TK_MAX_DRAFT && n_known + budget->most <= drafter->capacity);
@@ -178,13 +209,49 @@ int tk_drafter_guess(tk_drafter *drafter, int n_known, const tk_guess_budget *bu
     double saved_s = 0;
     int best = 0;
     while (guesses.length < budget->most) {
-        const double odds = guess_next(drafter, guesses, saved_s, budget);
-        if (odds <= 0) break;
-        drafter->tokens[n_known + guesses.length] = drafter->chain[drafter->n_chained++];
-        guesses = extend(guesses, odds);
+        const int i = guesses.length;
+        if (i == drafter->n_chained && !add_to_chain(drafter, guess_next(drafter, guesses, saved_s, budget))) break;
+        guesses = extend(guesses, drafter->odds[i]);
         if (saving_s(guesses, budget) <= saved_s) continue;
         saved_s = saving_s(guesses, budget);
         best = guesses.length;
     }
-    return best;
+    return drafter->n_checked = best;
+}
+
+/* ---- Guessing during the check */
+
+/* The source that takes time, if it made the chain's last guess and so has only one token to read; or NULL. */
+static const record *caught_up(const tk_drafter *drafter)
+{
+    for (const record *r = drafter->records; drafter->n_chained && r < drafter->records + drafter->n_sources; r++)
+        if (!is_free(r) && r->has_made[drafter->n_chained - 1]) return r;
+    return NULL;
+}
+
+/* A guess saves its cost in the next step if all before it are right. The check itself gives the token after those that
+ * it checks, so a guess at that one saves nothing. */
+bool tk_drafter_gains_ahead(const tk_drafter *drafter, int most, double cost_s, double delay_s)
+{
+    const record *r = caught_up(drafter);
+    if (!r) return false;
+    double all_right = 1, gain_s = 0;
+    for (int i = 0; i < drafter->n_chained; i++) all_right *= drafter->odds[i];
+    const int end = TK_MIN(TK_MIN(drafter->n_checked + 1 + TK_MAX_DRAFT, drafter->n_chained + most),
+                           drafter->capacity - drafter->n_known - 1);
+    for (int i = drafter->n_chained; i < end && gain_s <= 0; i++) {
+        gain_s += (i > drafter->n_checked ? CAUTION * all_right * cost_s : 0) - delay_s;
+        all_right *= estimate(r->overall, PRIOR_ODDS);
+    }
+    return gain_s > 0;
+}
+
+bool tk_drafter_guess_ahead(tk_drafter *drafter)
+{
+    const tk_guess_context context = {drafter->tokens, drafter->n_known, drafter->n_known + drafter->n_chained,
+                                      .n_to_come = 1};
+    double odds = 0;
+    for (record *r = drafter->records; r < drafter->records + drafter->n_sources; r++) ask(drafter, r, &context, &odds);
+    drafter->is_ahead = true;
+    return add_to_chain(drafter, odds);
 }

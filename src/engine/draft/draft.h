@@ -34,4 +34,12 @@ typedef struct {
  * be checked. */
 int tk_drafter_guess(tk_drafter *drafter, int n_known, const tk_guess_budget *budget);
 
+/* While those are being checked, the chain may grow. The next step starts with the further guesses if all before them
+ * were right. This says whether up to `most` more should pay, when each holds up the check by `delay_s`, and would
+ * otherwise take `cost_s`. */
+bool tk_drafter_gains_ahead(const tk_drafter *drafter, int most, double cost_s, double delay_s);
+
+/* If so, this makes one. False if no source has any. */
+bool tk_drafter_guess_ahead(tk_drafter *drafter);
+
 #endif

@@ -79,7 +79,11 @@ static tk_status read_on(draft *self, const tk_guess_context *context, int n_row
     int32_t tokens[MOST_ROWS];
     for (int i = 0; i < n_rows; i++) tokens[i] = token_at(self, context, self->sequence->length + i);
     const tk_input input = {self->sequence, tokens, n_rows, .n_outputs = wants_logits};
-    const tk_pass pass = {&input, 1, drafting->logits, .cancel = drafting->cancel,
+    const tk_pass pass = {&input,
+                          1,
+                          drafting->logits,
+                          .cancel = drafting->cancel,
+                          .plan = n_rows == 1 ? drafting->guest_plan : NULL,
                           .wanted_logits = tk_shortlist_update(self->shortlist, context->tokens, context->n_known)};
     const int64_t start_ns = tk_engine_now_ns(drafting->engine);
     TK_TRY(tk_engine_forward(drafting->engine, &pass, &(tk_error){0}));

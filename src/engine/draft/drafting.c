@@ -51,6 +51,7 @@ static void update_mean(double *mean, double value)
 
 void tk_drafting_time(tk_drafting *drafting, int n_rows, int64_t start_ns)
 {
+    if (drafting->guest_plan) return; /* which has waited for devices */
     const double seconds = (double)(tk_engine_now_ns(drafting->engine) - start_ns) * 1e-9;
     if (n_rows >= LONG_PASS) update_mean(&drafting->row_s, seconds / n_rows);
     if (n_rows <= SHORT_PASS || drafting->pass_s == 0)

@@ -15,6 +15,7 @@ typedef struct {
     tk_engine *engine;         /* the draft's; NULL if there is none */
     tk_engine *target;         /* the one that it guesses for */
     const atomic_bool *cancel; /* as in a pass */
+    const tk_plan *guest_plan; /* for one token, while the draft runs beside a check (ahead.h); otherwise NULL */
     float *logits;             /* room for either vocabulary */
     float *inputs;             /* a head's: TK_DRAFT_ROWS rows, and one of scratch */
 
