@@ -6,6 +6,7 @@
 Without models, it makes a dense, an expert and a recurrent one of published shapes, which take 11 GB. Each is run with
 no context and at a depth of 8,192. Without a peer, give the GPU's datasheet limits instead. Each round runs every
 program once, and a ratio is the median of the rounds' own. The status is 1 if a check or a goal is missed.
+Resident memory leaves out what the GPU's driver allocates, which on a Radeon includes the weights.
 """
 
 import argparse
@@ -76,11 +77,19 @@ def make_models(folder: Path) -> list[Path]:
     return models
 
 
-def check_peer(command: str, model: Path) -> None:
-    """One that was built without Vulkan ignores -ngl, and would be timed on the CPU."""
+def name_peers_gpu(command: str, model: Path) -> str:
+    """One that was built without Vulkan ignores -ngl, and one that also has ROCm or CUDA prefers those."""
     [row] = json.loads(run(*shlex.split(command), "-m", model, "-p", 1, "-n", 0, "-r", 1, "-o", "json").output)
-    if "Vulkan" not in row["backends"] or not row["gpu_info"]:
-        sys.exit(f"{command} does not use a GPU through Vulkan: its back ends are {row['backends']}")
+    if set(row["backends"].split(",")) - {"BLAS"} != {"Vulkan"}:
+        sys.exit(f"{command} has the back ends {row['backends']}: want Vulkan alone")
+    if not row["gpu_info"]:
+        sys.exit(f"{command} finds no GPU")
+    return str(row["gpu_info"])
+
+
+def name_own_gpu(build: Path) -> str:
+    findings = json.loads(run(build / "troika", "doctor", *DEVICES, "--json").output)["findings"]
+    return "; ".join(one["detail"] for one in findings if one["topic"] == "gpu")
 
 
 def compare_speeds(model: Path, args: argparse.Namespace) -> list[Program]:
@@ -98,15 +107,17 @@ def compare_speeds(model: Path, args: argparse.Namespace) -> list[Program]:
                 take_turn(rivals[(round_index + turn) % len(rivals)], model, argparse.Namespace(**vars(args), d=depth))
 
     run_rounds(programs, 0)
-    for test in gpu.rates:
+    shallow_tests = list(gpu.rates)
+    for test in shallow_tests:
         better = max(cpu, gpu, key=lambda program: program.median(test))
         judge(f"{test}: auto over {better.name}", ratio(auto, better, test), least=0.98)
     if args.unified:
-        judge("peak memory: auto over only:cpu", auto.peak_bytes / cpu.peak_bytes, most=1.25)
+        judge("peak resident memory: auto over only:cpu", auto.peak_bytes / cpu.peak_bytes, most=1.25)
     if args.depth:
         run_rounds([gpu, *peers], args.depth)  # the CPU would take minutes to get there
     for peer in peers:
-        for test in gpu.rates:
+        # Its time for filling the context includes saving a copy of it, which would flatter troika.
+        for test in (test for test in gpu.rates if " @ " in test or test in shallow_tests):
             judge(f"{test}: only:gpu over llama.cpp", ratio(gpu, peer, test), least=GOALS[test[:2]])
     return programs
 
@@ -114,7 +125,7 @@ def compare_speeds(model: Path, args: argparse.Namespace) -> list[Program]:
 def print_speeds(model: Path, programs: list[Program], args: argparse.Namespace) -> None:
     tests = list(dict.fromkeys(test for program in programs for test in program.rates))
     print()
-    print_row("tokens/s, measured", *tests, "peak MiB")
+    print_row("tokens/s, measured", *tests, "peak resident MiB")
     print_row(*["---"] * (len(tests) + 2))
     for program in programs:
         rates = (f"{program.median(test):.2f}" if test in program.rates else "" for test in tests)
@@ -157,14 +168,16 @@ def main() -> int:
     parser.add_argument("-n", default="128", help="the reply's length")
     parser.add_argument("-d", "--depth", type=int, default=8192, help="of the second comparison; 0 for none")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.set_defaults(r=1, start=False)
+    parser.add_argument("-r", type=int, default=3, help="repetitions in each turn")
+    parser.set_defaults(start=False)
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(args.rounds, args.r) < 1:
+        parser.error("--rounds and -r must be at least 1")
 
     models = args.models or make_models(args.build / "shape-models")
+    print("troika's GPU:", name_own_gpu(args.build))
     if args.peer:
-        check_peer(args.peer, models[-1])
+        print("llama.cpp's:", name_peers_gpu(args.peer, models[-1]))
     with tempfile.TemporaryDirectory() as scratch:
         print_heading("answers")
         check_answers(args, Path(scratch))
