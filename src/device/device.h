@@ -40,11 +40,11 @@ typedef struct {
     size_t (*memory_needed)(const tk_device *device, const tk_setup *setup);
     /* Called once. The host outlives the device. */
     tk_status (*prepare)(tk_device *device, const tk_host *host, tk_error *err);
-    /* Never blocks. A device holds one submission at a time. */
+    /* Never blocks. A device holds one submission at a time. NULL for one without a thread of its own. */
     void (*submit)(tk_device *device, tk_submission *submission);
-    /* For a device without a thread of its own: does the submission that it holds, if any, on the caller's. A sole CPU
-     * works so, since handing each token to another thread and back would cost two wake-ups. */
-    void (*work)(tk_device *device);
+    /* For a CPU, instead of submit(): does the work on the caller's thread, and does not call `done`. Handing each
+     * token to another thread and back would cost two wake-ups. */
+    tk_status (*run)(tk_device *device, const tk_submission *submission, tk_error *err);
     /* For a device that can hang: gives up on its submission. Once this returns, the device neither calls `done` nor
      * touches memory that is not its own (but see may_still_write), and its own is not reused. */
     void (*abandon)(tk_device *device);

@@ -248,8 +248,7 @@ static void measure_paths(tk_graph *graph, const tk_chain *chain)
 
 static void find_pool(tk_graph *graph)
 {
-    unsigned used = 0;
-    for (int i = 0; graph->plan->in_flight > 1 && i < graph->n_tasks; i++) used |= 1U << graph->tasks[i].device;
+    const unsigned used = graph->devices;
     const bool pools =
         graph->plan->in_flight > __builtin_popcount(used) && tk_devices_are_alike(graph->costs->profile, used);
     graph->pool = pools ? used : 0;
@@ -273,6 +272,8 @@ tk_status tk_graph_build(tk_graph *graph, const tk_costs *costs, const tk_plan *
     memset(graph->recent, 0, sizeof graph->recent);
     for (int i = 0; i < plan->n_micro_batches; i++) TK_TRY(add_chain(graph, &batches[i], err));
     for (int i = graph->n_chains - 1; i >= 0; i--) measure_paths(graph, &graph->chains[i]);
+    graph->devices = 0;
+    for (int i = 0; i < graph->n_tasks; i++) graph->devices |= 1U << graph->tasks[i].device;
     find_pool(graph);
     return TK_OK;
 }

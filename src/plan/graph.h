@@ -45,6 +45,7 @@ typedef struct {
     int n_tasks;
     tk_chain chains[TK_PLAN_MICRO_BATCHES];
     int n_chains;
+    unsigned devices; /* a bit for each that has a task */
 
     /* The dispatch rule's. */
     int first_open_chain;

@@ -141,10 +141,8 @@ tk_status tk_binding_load(tk_binding *binding, const tk_setup *setup, const tk_p
 static tk_status check_devices(const tk_binding *binding, const tk_graph *graph, int *failed, tk_error *err)
 {
     if (!binding->runtime->n_lost) return TK_OK; /* it changes only within a turn */
-    unsigned used = 0;
-    for (int i = 0; i < graph->n_tasks; i++) used |= 1U << graph->tasks[i].device;
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
-        if (!(used >> d & 1) || check_not_lost(binding, d, err) == TK_OK) continue;
+        if (!(graph->devices >> d & 1) || check_not_lost(binding, d, err) == TK_OK) continue;
         *failed = d;
         return TK_IO;
     }
@@ -155,8 +153,12 @@ tk_status tk_binding_start_executor(tk_binding *binding, tk_graph *graph, const 
                                     tk_error *err)
 {
     TK_TRY(check_devices(binding, graph, failed, err));
-    const tk_execution how = {binding->devices, binding->machine->profile.n_devices, binding->runtime->machine.stretch,
-                              options->fine_times, options->cancel};
+    const tk_execution how = {binding->devices,
+                              binding->machine->profile.n_devices,
+                              binding->runtime->machine.stretch,
+                              options->fine_times,
+                              options->cancel,
+                              .is_shared = options->guest || binding->is_guest};
     return tk_executor_start(binding->runtime->executor, graph, &how, err);
 }
 

@@ -98,6 +98,13 @@ static void fail(const device_state *owner, tk_status status, const tk_error *er
 
 static void finish_run(tk_submission *submission);
 
+static bool runs_on_caller(const device_state *owner)
+{
+    const tk_device_methods *methods = owner->device->methods;
+    const unsigned devices = owner->of->graph->devices;
+    return !methods->submit || (methods->run && !owner->of->how.is_shared && !(devices & (devices - 1)));
+}
+
 static void submit(device_state *owner, double now_s)
 {
     running_graph *each = owner->of;
@@ -113,7 +120,7 @@ static void submit(device_state *owner, double now_s)
     submission->done = finish_run;
     submission->context = owner;
     each->n_busy++;
-    owner->device->methods->submit(owner->device, submission);
+    if (!runs_on_caller(owner)) owner->device->methods->submit(owner->device, submission);
 }
 
 static void start_runs_of(running_graph *each)
@@ -205,11 +212,11 @@ static void drop_hung_devices(tk_executor *executor)
     }
 }
 
-static tk_device *find_threadless(tk_executor *executor)
+static device_state *find_callers_run(tk_executor *executor)
 {
     for (int d = 0; d < TK_MAX_DEVICES; d++) {
-        const device_state *busy = held_by(executor, d);
-        if (busy && busy->device->methods->work) return busy->device;
+        device_state *busy = held_by(executor, d);
+        if (busy && runs_on_caller(busy)) return busy;
     }
     return NULL;
 }
@@ -217,10 +224,11 @@ static tk_device *find_threadless(tk_executor *executor)
 static void watch(tk_executor *executor, const running_graph *awaited)
 {
     while (!has_ended(awaited)) {
-        tk_device *threadless = find_threadless(executor);
-        if (threadless) {
+        device_state *own = find_callers_run(executor);
+        if (own) {
             pthread_mutex_unlock(&executor->mutex);
-            threadless->methods->work(threadless);
+            own->submission.status = own->device->methods->run(own->device, &own->submission, &own->submission.error);
+            finish_run(&own->submission);
             pthread_mutex_lock(&executor->mutex);
             continue;
         }

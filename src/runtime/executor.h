@@ -1,5 +1,6 @@
 /* Runs a task graph on devices. Whichever thread finishes a run hands out the next ones, so no work waits for another
- * thread to wake; the caller only watches for bubbles that end and devices that hang. */
+ * thread to wake; the caller only watches for bubbles that end and devices that hang. But a graph that needs nothing
+ * but one CPU runs on the caller's thread, so that idle accelerators cost it nothing. */
 #ifndef TK_EXECUTOR_H
 #define TK_EXECUTOR_H
 
@@ -17,10 +18,11 @@ typedef struct {
     double stretch;  /* how many real seconds one of the graph's lasts */
     bool fine_times; /* ask the devices when each task ran; otherwise a run's time is shared among its tasks */
     const atomic_bool *cancel;
+    bool is_shared; /* it is a guest, or may have one */
 } tk_execution;
 
-/* Starts a graph, which goes on by itself. While it does, guests may be started and finished, one at a time. A graph
- * that has started must be finished. One thread calls both. */
+/* Starts a graph. If it `is_shared`, guests may then be started and finished, one at a time. A graph that has
+ * started must be finished. One thread calls both. */
 tk_status tk_executor_start(tk_executor *executor, tk_graph *graph, const tk_execution *how, tk_error *err);
 
 /* Waits for the graph that started last. After its failure nothing more of it is submitted, and the other graph fails

@@ -18,19 +18,11 @@ enum { REPLY_TOKENS = 128, TIMED_PROMPTS = 20, VOCABULARY = 256 };
     } while (0)
 
 static tk_error err;
-static tk_submission *held;
 
-static void hold(tk_device *device, tk_submission *submission)
+static tk_status skip(tk_device *device, const tk_submission *submission, tk_error *unused)
 {
-    (void)device;
-    held = submission;
-}
-
-static void skip(tk_device *device)
-{
-    (void)device;
-    held->status = TK_OK;
-    held->done(held);
+    (void)device, (void)submission, (void)unused;
+    return TK_OK;
 }
 
 static double processor_ms(void)
@@ -97,8 +89,7 @@ int main(int argc, char **argv)
     CHECK(tk_tokenizer_create(model_file, &tokenizer, &err));
     CHECK(tk_engine_create(model_file, &options, &engine, &err));
     tk_device_methods idle = *engine->binding.devices[0]->methods;
-    idle.submit = hold;
-    idle.work = skip;
+    idle.run = skip;
     engine->binding.devices[0]->methods = &idle;
     measure(engine, tokenizer, argv[2], n_tokens, n_stored);
     tk_engine_destroy(engine);

@@ -159,6 +159,35 @@ static void a_device_that_fails_for_one_model_is_dropped_for_all(void **state)
     free(wanted);
 }
 
+static const tk_device_methods *cpu_methods;
+static atomic_int n_handed_over;
+
+static void hand_over(tk_device *device, tk_submission *submission)
+{
+    n_handed_over++;
+    cpu_methods->submit(device, submission);
+}
+
+static void a_pass_that_leaves_the_npu_idle_wakes_no_thread_for_the_cpu(void **state)
+{
+    (void)state;
+    tk_error err;
+    float *wanted = logits_alone(LLAMA, (tk_engine_options){.threads = 1, .devices = "cpu"});
+    loaded_model model = load_model(LLAMA, on_npu(&(int){0}));
+    tk_device *cpu = model.engine->binding.devices[0];
+    tk_device_methods counting = *(cpu_methods = cpu->methods);
+    counting.submit = hand_over;
+    cpu->methods = &counting;
+    free(logits_of(&model));
+    assert_true(atomic_exchange(&n_handed_over, 0) > 0);
+
+    assert_ok(tk_engine_set_policy(model.engine, "gate:1000", &err));
+    assert_true(answers(&model, wanted));
+    assert_int_equal(n_handed_over, 0);
+    unload_model(&model);
+    free(wanted);
+}
+
 /* One model's pass over the tokens of logits_of(). */
 typedef struct {
     loaded_model model;
@@ -316,6 +345,7 @@ int main(void)
         cmocka_unit_test(threads_load_run_and_unload_on_one_npu),
         cmocka_unit_test(unloading_frees_the_npu_buffers_and_the_last_frees_the_lock),
         cmocka_unit_test(a_device_that_fails_for_one_model_is_dropped_for_all),
+        cmocka_unit_test(a_pass_that_leaves_the_npu_idle_wakes_no_thread_for_the_cpu),
         cmocka_unit_test(a_guest_shares_the_devices_and_either_may_be_cancelled),
         cmocka_unit_test(a_host_and_its_guest_both_go_on_without_a_failed_device),
         cmocka_unit_test(models_share_one_budget),

@@ -116,23 +116,16 @@ static tk_status run(tk_device *device, const tk_submission *submission, tk_erro
 
 static void submit(tk_device *device, tk_submission *submission)
 {
-    tk_cpu *cpu = (tk_cpu *)device;
-    if (cpu->thread)
-        tk_device_thread_submit(cpu->thread, submission);
-    else
-        cpu->submission = submission;
+    tk_device_thread_submit(((tk_cpu *)device)->thread, submission);
 }
 
-static void work(tk_device *device)
+static tk_status run_on_caller(tk_device *device, const tk_submission *submission, tk_error *err)
 {
     tk_cpu *cpu = (tk_cpu *)device;
-    tk_submission *submission = cpu->submission;
-    if (!submission) return;
-    cpu->submission = NULL;
     tk_pool_enter(cpu->pool);
-    submission->status = run(device, submission, &submission->error);
-    submission->done(submission);
+    const tk_status status = run(device, submission, err);
     tk_pool_leave(cpu->pool);
+    return status;
 }
 
 static void destroy(tk_device *device)
@@ -147,8 +140,8 @@ static void destroy(tk_device *device)
 tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *kernels, bool own_thread,
                         tk_device **out, tk_error *err)
 {
-    static const tk_device_methods borrowing = {memory_needed, prepare, submit, work, .destroy = destroy};
-    static const tk_device_methods threaded = {memory_needed, prepare, submit, .destroy = destroy};
+    static const tk_device_methods borrowing = {memory_needed, prepare, .run = run_on_caller, .destroy = destroy};
+    static const tk_device_methods threaded = {memory_needed, prepare, submit, run_on_caller, .destroy = destroy};
     *out = NULL;
     tk_cpu *cpu = tk_calloc(1, sizeof *cpu);
     if (!cpu) return tk_fail_memory(err, "creating the CPU device");

@@ -8,8 +8,8 @@
 /* The fastest kernels that the CPU can run, or the table that the variable TROIKA_KERNELS names. */
 tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err);
 
-/* `pool` is one of these cores that it shares with others, or NULL for one of its own. Without `own_thread`, the caller
- * of its `work` method is one of the threads. */
+/* `pool` is one of these cores that it shares with others, or NULL for one of its own. Without `own_thread`, it has a
+ * `run` method but no `submit`. */
 tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *kernels, bool own_thread,
                         tk_device **out, tk_error *err);
 

@@ -45,7 +45,6 @@ typedef struct {
         float *floats;
     } experts;
 
-    tk_submission *submission;
     const tk_micro_batch *batch;
     tk_cpu_input quantized; /* what `records` holds; {0} for nothing */
     tk_first_failure failure;

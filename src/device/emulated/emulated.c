@@ -107,11 +107,6 @@ static void submit(tk_device *device, tk_submission *submission)
     tk_device_thread_submit(self->thread, submission);
 }
 
-static void ignore(tk_submission *submission)
-{
-    (void)submission;
-}
-
 /* Under the mutex. Another device's start or end changes this one's speed, so the end is looked up again after each. */
 static void wait_for_chip(emulated *self, const tk_submission *submission, bool has_failed, bool hangs)
 {
@@ -136,11 +131,8 @@ static void wait_for_chip(emulated *self, const tk_submission *submission, bool 
 
 static tk_status compute(tk_device *arithmetic, const tk_submission *submission, tk_error *err)
 {
-    tk_submission inner = {submission->work, submission->n_work, submission->cancel, .done = ignore};
-    arithmetic->methods->submit(arithmetic, &inner);
-    arithmetic->methods->work(arithmetic);
-    if (inner.status != TK_OK) *err = inner.error;
-    return inner.status;
+    const tk_submission untimed = {submission->work, submission->n_work, .cancel = submission->cancel};
+    return arithmetic->methods->run(arithmetic, &untimed, err);
 }
 
 static tk_status run(tk_device *device, const tk_submission *submission, tk_error *err)

@@ -207,6 +207,13 @@ static tk_device *device_of(const runner *r)
     return r->race->binding->devices[r->trial->device];
 }
 
+/* A device without a thread is left to wait_for_all(). */
+static void submit(runner *r)
+{
+    tk_device *device = device_of(r);
+    if (device->methods->submit) device->methods->submit(device, &r->submission);
+}
+
 static void fail(runner *r, tk_status status, const char *why)
 {
     race *h = r->race;
@@ -224,7 +231,7 @@ static void submit_next(tk_submission *submission)
     pthread_mutex_lock(&h->mutex);
     if (submission->status != TK_OK) fail(r, submission->status, submission->error.message);
     if (advance(r, tk_runtime_now_s(h->binding->runtime)))
-        device_of(r)->methods->submit(device_of(r), submission);
+        submit(r);
     else
         pthread_cond_signal(&h->stopped);
     pthread_mutex_unlock(&h->mutex);
@@ -244,12 +251,15 @@ static void wait_for_all(tk_rig *rig, race *h, bool reads_power, int most_polls)
     int polls_left = most_polls;
     for (runner *r; (r = longest_running(h));) {
         tk_device *device = device_of(r);
-        if (!device->methods->work && tk_condition_wait_until(&h->stopped, &h->mutex, tk_now_ns() + POLL_NS)) continue;
+        if (device->methods->submit && tk_condition_wait_until(&h->stopped, &h->mutex, tk_now_ns() + POLL_NS)) continue;
         const bool hangs = device->methods->abandon && r == longest_running(h) && polls_left-- < 0;
         if (hangs) fail(r, TK_IO, "it did not finish a job in time");
         pthread_mutex_unlock(&h->mutex);
         if (hangs) device->methods->abandon(device);
-        if (device->methods->work) device->methods->work(device);
+        if (!device->methods->submit) {
+            r->submission.status = device->methods->run(device, &r->submission, &r->submission.error);
+            submit_next(&r->submission);
+        }
         if (reads_power) tk_rig_joules(rig);
         pthread_mutex_lock(&h->mutex);
         if (hangs) r->is_running = false;
@@ -265,7 +275,7 @@ static void execute(tk_rig *rig, race *h, double least_s)
     pthread_mutex_lock(&h->mutex);
     for (runner *r = h->runners; r < h->runners + h->n_runners; r++) {
         expected_s += tk_trial_cost(r->trial, rig, &h->machine->profile).seconds;
-        device_of(r)->methods->submit(device_of(r), &r->submission);
+        submit(r);
     }
     const double patience_s = GRACE_S + (least_s + PATIENCE * expected_s) * h->machine->stretch;
     wait_for_all(rig, h, least_s > 0, (int)fmin(patience_s * 1e9 / POLL_NS, INT_MAX));

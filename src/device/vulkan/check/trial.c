@@ -192,16 +192,11 @@ static void free_side(const trial *t, side *s)
     tk_host_destroy(s->host);
 }
 
-static void note_nothing(tk_submission *submission)
-{
-    (void)submission;
-}
-
 static tk_submission submission_for(trial *t, const side *s)
 {
     for (int i = 0; i < t->n_work; i++) t->work[i].batch = &s->batch;
     for (int i = 0; !t->n_work && i < t->model.n_ops; i++) t->work[i] = tk_whole_work(&t->model, &s->batch, i);
-    return (tk_submission){t->work, t->n_work ? t->n_work : t->model.n_ops, .done = note_nothing};
+    return (tk_submission){t->work, .n_work = t->n_work ? t->n_work : t->model.n_ops};
 }
 
 static tk_status run_on_cpu(trial *t, side *s, tk_error *err)
@@ -209,12 +204,9 @@ static tk_status run_on_cpu(trial *t, side *s, tk_error *err)
     tk_device *cpu;
     TK_TRY(fill_side(t, s, NULL, err));
     TK_TRY(tk_cpu_create(&one_core, NULL, t->options->kernels, false, &cpu, err));
-    const tk_status status = cpu->methods->prepare(cpu, s->host, err);
-    tk_submission submission = submission_for(t, s);
-    if (status == TK_OK) {
-        cpu->methods->submit(cpu, &submission);
-        cpu->methods->work(cpu);
-    }
+    tk_status status = cpu->methods->prepare(cpu, s->host, err);
+    const tk_submission submission = submission_for(t, s);
+    if (status == TK_OK) status = cpu->methods->run(cpu, &submission, err);
     cpu->methods->destroy(cpu);
     return status;
 }
