@@ -156,18 +156,20 @@ def test_markdown_is_drawn_and_code_is_highlighted(page, upstream, browser):
 
 def test_arithmetic_keeps_its_stars(page, upstream):
     sums = ["2*3*4 = 24", "x**2 + y**2", "a*b + c*d"]
-    upstream.script = saying("\n\n".join([*sums, "**A**pple, *b* and 这是**重点**内容", "End"]))
+    upstream.script = saying("\n\n".join([*sums, "**H**yper**T**ext, *b* and 这是**重点**内容", "End"]))
     page.ask("A")
     page.shows(".answer > p", "End")
-    assert (page.texts(".answer > p")[:3], page.texts(".answer :is(em, strong)")) == (sums, ["A", "b", "重点"])
+    assert (page.texts(".answer > p")[:3], page.texts(".answer :is(em, strong)")) == (sums, ["H", "T", "b", "重点"])
 
 
 def test_a_paragraph_runs_in_the_direction_of_its_script(page, upstream):
-    upstream.script = saying("**שלום** עולם!\n\n**Hello** world!")
+    upstream.script = saying("**שלום** עולם!\n\n- אחד\n\n1. One\n\n> שניים\n\n**Hello** world!")
     page.ask("A")
     page.shows(".answer > p", "Hello world!")
     middle = page.one(".answer").rect["x"] + page.one(".answer").rect["width"] / 2
     assert [word.rect["x"] > middle for word in page.all(".answer strong")] == [True, False]
+    blocks = page.all(".answer :is(ul, ol, blockquote)")
+    assert [block.value_of_css_property("direction") for block in blocks] == ["rtl", "ltr", "rtl"]
 
 
 def test_a_models_text_makes_no_markup_and_loads_nothing(page, upstream, browser):
@@ -202,7 +204,7 @@ def test_chats_and_their_settings_are_saved(page, upstream, browser):
     page.ask("Third")
     body = upstream.requests[-1].body
     assert [message["content"] for message in body["messages"]] == ["Be brief.", "First", "from mock", "Third"]
-    assert (body["temperature"], body["top_k"], "seed" in body) == (0.25, 7, False)
+    assert (body["temperature"], body["top_k"], body["min_p"]) == (0.25, 7, pytest.approx(0.05))  # the default
 
     browser.execute_script("document.querySelector('.current .delete').focus()")
     page.one(".current .delete").click()

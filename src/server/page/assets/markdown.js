@@ -5,7 +5,7 @@ import {parseMarkdown} from "./api.js";
 import {copyOnClick, element} from "./dom.js";
 
 const INLINE = new Set(["em", "strong", "del", "code", "a", "img", "input"]);
-const PLAIN = new Set("p h1 h2 h3 h4 h5 h6 blockquote ul li hr br em strong del code thead tbody tr".split(" "));
+const PLAIN = new Set("p h1 h2 h3 h4 h5 h6 li hr br em strong del code thead tbody tr".split(" "));
 const STARS = new Map([["em", "*"], ["strong", "**"]]);
 const PAUSE_MS = 80; // between the renderings of a growing reply
 const LONGEST_HIGHLIGHTED = 50000;
@@ -34,7 +34,8 @@ function link(href, ...children) {
 }
 
 // Markdown takes the stars of 2*3*4 and x**2+y**2 for emphasis, and would show 234. Only stars can do so inside a word.
-function isArithmetic({previousSibling: before, nextSibling: after}) {
+function isArithmetic({previousSibling: before, nextSibling: after, localName, textContent}) {
+  if (localName === "strong" && /^[a-z]+$/i.test(textContent)) return false; // as in **H**yper**T**ext
   return /[a-z\d)\]]$/i.test(before?.data ?? "") && /^[a-z\d(]/i.test(after?.data ?? "");
 }
 
@@ -52,7 +53,8 @@ function rebuild(source) {
   case "a": return link(attribute("href"), ...children);
   case "img": return link(attribute("src"), attribute("alt") || "image"); // loading it would tell its host of the chat
   case "input": return source.checked ? "☑ " : "☐ ";
-  case "ol": return Object.assign(make(), {start: source.start});
+  case "ol": return Object.assign(make(), {start: source.start, dir: "auto"});
+  case "ul": case "blockquote": return Object.assign(make(), {dir: "auto"}); // the marks go where its script starts
   case "table": return element("div", "table", make());
   case "th": case "td": return Object.assign(make(), /^(center|right)$/.test(source.align) && {align: source.align});
   default: return PLAIN.has(tag) ? make() : element("span", "", ...children);
