@@ -35,6 +35,7 @@ int main(int argc, char **argv)
 
     if (status == TROIKA_OK) {
         puts("");
+        fflush(stdout);
         fprintf(stderr, "%d tokens in %.0f ms, the first after %.0f ms\n", reply.n_tokens, reply.total_ms,
                 reply.first_token_ms);
     } else {

@@ -100,7 +100,7 @@ static void draw_summary(tk_buffer *out, const json_t *report)
     tk_buffer_printf(
         out,
         "<p>A %s model of %s weights in %.0f layers, with a prompt of %.0f tokens and a reply of "
-        "%.0f, by troika %s. Each part says how its figures were obtained. Simulated ones come from the profile ",
+        "%.0f. Made by troika %s. Each part says how its figures were obtained. Simulated ones come from the profile ",
         tk_json_text_at(model, "architecture"), tk_json_text_at(model, "size"), tk_json_number_at(model, "layers"),
         tk_json_number_at(report, "prompt_tokens"), tk_json_number_at(report, "reply_tokens"),
         tk_json_text_at(report, "troika"));
@@ -261,7 +261,8 @@ static void draw_roofline(tk_buffer *out, const json_t *report)
     section(out, "Roofline", "simulated");
     tk_buffer_append_text(out,
                           "<p>The most that the devices can do, by how much arithmetic an operation has for each byte. "
-                          "A dot is an operation, split without loss.</p>\n");
+                          "A dot is one of the model's operations at its best speed. GMAC/s is billions of "
+                          "multiply-adds a second.</p>\n");
     size_t i;
     json_t *series = json_array();
     json_array_foreach (devices, i, device)
