@@ -1,4 +1,4 @@
-# The kernels need only the C library.
+# The kernels need only the C library, with its threads.
 add_library(troika_kernels STATIC attention.c block.c codebook/codebook.c kernels.c q8_page.c ref/ref.c)
 target_include_directories(troika_kernels PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(troika_kernels PRIVATE ${TROIKA_WARNINGS})
@@ -22,7 +22,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_variant(avx2/avx_vnni.c ${avx2} -mavxvnni -mtune=alderlake)
   add_variant(avx512/avx512.c ${avx512} -mtune=skylake-avx512)
   add_variant(avx512/avx512_vnni.c ${avx512} -mavx512vnni -mtune=icelake-server)
+  add_variant(avx512/bf16.c ${avx512} -mavx512bf16 -mtune=icelake-server)
   add_variant(avx512/expand_vbmi.c ${avx512} -mavx512vbmi -mgfni -mprefer-vector-width=512 -mtune=icelake-server)
+  find_package(Threads REQUIRED)
+  target_link_libraries(troika_kernels PRIVATE Threads::Threads)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # These two passes of GCC reorder a tile until it spills or copies registers. The cores reorder by themselves.
   set(neon -mtune=cortex-a76)

@@ -3,8 +3,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <pthread.h>
 
 #include "base/util.h"
+#include "kernel/avx512/bf16.h"
 
 extern const tk_kernels tk_kernels_avx2, tk_kernels_avx_vnni, tk_kernels_avx512, tk_kernels_avx512_vnni;
 
@@ -15,18 +17,34 @@ static bool has_avx_vnni(void)
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
 }
 
+static tk_kernels avx512_bf16;
+
+static void make_avx512_bf16(void)
+{
+    avx512_bf16 = tk_kernels_avx512_vnni;
+    tk_use_bf16_instructions(&avx512_bf16);
+}
+
 const tk_kernels *tk_kernels_available(int index)
 {
     /* Every CPU with AVX2 and FMA also converts half floats. */
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (bf16) pthread_once(&once, make_avx512_bf16);
+    /* Intel's cores run the BF16 instructions at a fraction of the rate of VNNI's 16-bit ones. */
+    const bool is_bf16_fastest = __builtin_cpu_is("amd");
     const tk_kernels *const tables[] = {
         &tk_kernels_ref,
         avx2 ? &tk_kernels_avx2 : NULL,
         avx512 ? &tk_kernels_avx512 : NULL,
         avx2 && has_avx_vnni() ? &tk_kernels_avx_vnni : NULL,
-        avx512 && __builtin_cpu_supports("avx512vnni") ? &tk_kernels_avx512_vnni : NULL,
+        bf16 && !is_bf16_fastest ? &avx512_bf16 : NULL,
+        vnni ? &tk_kernels_avx512_vnni : NULL,
+        bf16 && is_bf16_fastest ? &avx512_bf16 : NULL,
     };
     for (size_t i = 0; i < TK_COUNT(tables); i++)
         if (tables[i] && index-- == 0) return tables[i];

@@ -28,8 +28,8 @@ enum {
  * lets x86's byte multiply take 8-bit weights without saturating, in three instructions where moving signs takes four.
  * With 7-bit weights, it lets two products share a 16-bit sum.
  *
- * The last four are those of the VNNI tables. There, scaling competes with the products for the multipliers, so these
- * formats need less of it. */
+ * The formats from TK_INPUT_SHIFTED on are those of the VNNI tables. There, scaling competes with the products for the
+ * multipliers, so these formats need less of it. */
 typedef enum {
     TK_INPUT_FLOAT,
     TK_INPUT_PER_GROUP,
@@ -40,13 +40,14 @@ typedef enum {
     TK_INPUT_BOUNDED, /* as TK_INPUT_PER_SLAB, and the magnitudes of each 16 codes sum to at most TK_BOUNDED_SUM */
     TK_INPUT_TIGHT,   /* the same, with TK_TIGHT_SUM */
     TK_INPUT_WIDE,    /* 16-bit codes, whose magnitudes in a record sum to at most TK_WIDE_SUM */
+    TK_INPUT_BF16,    /* rounded to BF16, for the BF16 instructions */
     TK_INPUT_FORMAT_COUNT,
 } tk_input_format;
 
 enum {
     TK_BOUNDED_SUM = 1023,       /* times a weight of up to 32, it fits 16 bits */
     TK_TIGHT_SUM = 762,          /* the same for IQ2's weights, of up to 43 */
-    TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE */
+    TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE or TK_INPUT_BF16 */
     TK_WIDE_WEIGHT_BITS = 13,    /* float weights become integers of up to 2 to this power */
     TK_WIDE_SUM = (1 << 18) - 1, /* times such a weight, it fits 32 bits */
 };
@@ -57,6 +58,7 @@ typedef struct {
     union {
         _Alignas(64) int8_t codes[TK_SLAB]; /* within +-127 */
         int16_t wide_codes[TK_WIDE_SLAB];   /* their scale is slab.scale; zeros fill the last pair */
+        uint16_t bf16[TK_WIDE_SLAB];        /* zeros fill the last pair */
     };
     union {
         struct {
@@ -117,7 +119,7 @@ TK_INLINE tk_input_format tk_input_format_of(tk_type type)
 
 TK_INLINE int tk_record_inputs(tk_input_format format)
 {
-    return format == TK_INPUT_WIDE ? TK_WIDE_SLAB : TK_SLAB;
+    return format == TK_INPUT_WIDE || format == TK_INPUT_BF16 ? TK_WIDE_SLAB : TK_SLAB;
 }
 
 /* How many records hold one token's k inputs. */

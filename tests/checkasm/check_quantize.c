@@ -29,6 +29,7 @@ double input_of(tk_input_format format, const tk_record *records, size_t stride,
 {
     const int depth = tk_record_inputs(format);
     const tk_record *record = records + i / depth * stride;
+    if (format == TK_INPUT_BF16) return tk_bf16_to_float(record->bf16[i % depth]);
     return code_of(format, record, i % depth) * step_of(format, record, i % depth);
 }
 
@@ -122,4 +123,31 @@ bool check_quantize(check *c, int format)
     c->variant->quantize[format](in, k, found, stride);
     const double scale = has_reference && !per_slab ? found->group.scales[0] : step_of(format, found, 0);
     return isnan(scale) || fail(c, "a NaN leaves the scale at %g", scale);
+}
+
+/* To the nearest, with ties to even. */
+static double round_to_bf16(float value)
+{
+    int exponent;
+    const double fraction = frexp(value, &exponent);
+    return ldexp(nearbyint(fraction * 256) / 256, exponent);
+}
+
+bool check_quantize_bf16(check *c, int format)
+{
+    const int k = c->timing ? 8192 : tk_random_int(&c->random, 1, 1024);
+    const size_t stride = (size_t)tk_random_int(&c->random, 1, 3);
+    snprintf(c->shape, sizeof c->shape, "k %d", k);
+    float *in = random_floats(c, (size_t)k, ldexpf(1, c->timing ? 0 : tk_random_int(&c->random, -50, 126)));
+    in[tk_random_int(&c->random, 0, k - 1)] = 0x1.01p0F; /* a tie */
+    tk_record *found = allocate_records(format, k, stride);
+    memset(found, 0xff, tk_record_count(format, k) * stride * sizeof *found);
+    TIMED (c, k, "G values/s") c->variant->quantize[format](in, k, found, stride);
+    for (int i = 0; i < k + k % 2; i++) {
+        const double value = input_of(format, found, stride, i), wanted = i < k ? round_to_bf16(in[i]) : 0;
+        if (value != wanted) return fail(c, "input %d is %.9g, not %.9g", i, value, wanted);
+    }
+    in[0] = NAN;
+    c->variant->quantize[format](in, k, found, stride);
+    return isnan(input_of(format, found, stride, 0)) || fail(c, "a NaN is rounded away");
 }

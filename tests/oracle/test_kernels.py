@@ -1,4 +1,4 @@
-"""What the VNNI tables' lower precision costs on a real model, deep in a context."""
+"""What the VNNI and BF16 tables' lower precision costs on a real model, deep in a context."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from pydoc_data.topics import topics
 import numpy as np
 import pytest
 from harness import TROIKA
-from huggingface_hub import snapshot_download
 
 PROBES = Path(os.environ.get("TROIKA_PROBES", Path(TROIKA).parent / "tests"))
 DEPTH, SCORED = 4096, 256
@@ -33,12 +32,14 @@ def read_tokens(model):
     return json.loads(done.stdout)[: DEPTH + SCORED]
 
 
-def test_16_bit_products_add_little_divergence():
-    if "vnni" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this CPU has no VNNI")
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
-    tokens = read_tokens(folder)
-    added = divergence(log_probabilities(folder, tokens, "avx2"), log_probabilities(folder, tokens, ""))
+@pytest.mark.parametrize(
+    ("flag", "kernels", "limit"),
+    [("avx_vnni", "avx-vnni", 1e-4), ("avx512_vnni", "avx512-vnni", 1e-4), ("avx512_bf16", "avx512-bf16", 1e-3)],
+)
+def test_16_bit_products_add_little_divergence(real_model, flag, kernels, limit):
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this CPU has no {flag}")
+    tokens = read_tokens(real_model)
+    added = divergence(log_probabilities(real_model, tokens, "avx2"), log_probabilities(real_model, tokens, kernels))
     print(f"mean KL divergence from float products {added:.1e}")
-    assert 0 < added < 1e-4
+    assert 0 < added < limit

@@ -25,7 +25,7 @@ tk_status tk_cpu_choose_kernels(const tk_kernels **out, tk_error *err)
 static double core_gmac_per_s(const tk_kernels *kernels)
 {
     if (strncmp(kernels->name, "avx512", 6) == 0) return 80;
-    if (strcmp(kernels->name, "avx2") == 0) return 50;
+    if (strncmp(kernels->name, "avx", 3) == 0) return 50;
     return kernels == &tk_kernels_ref ? 0.5 : 35;
 }
 

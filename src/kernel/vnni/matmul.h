@@ -67,14 +67,6 @@ TK_INLINE tile direct_tile(tk_type type, const tk_matmul *job, int column, int s
     };
 }
 
-/* Past the job's last panel, it goes on into the weights that come next. */
-TK_INLINE const uint8_t *slab_at(tk_type type, const tk_matmul *job, int panel, int slab)
-{
-    const bool is_own = panel < job->n_panels;
-    const size_t offset = (size_t)(is_own ? panel : panel - job->n_panels) * job->panel_bytes;
-    return beyond(is_own ? job->weights : job->next, offset + (size_t)slab * slab_bytes(type));
-}
-
 /* The tiles that follow one another on one vector of columns. Each takes its part of the prefetches. */
 TK_INLINE void multiply_direct_rows(tile t, int m)
 {
@@ -105,8 +97,7 @@ TK_INLINE void multiply_direct_rows(tile t, int m)
 TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
 {
     const int n_slabs = (int)tk_record_count(format_of(type), job->k);
-    const int lead = TK_CEIL_DIV(PREFETCH_TRIES * PREFETCH_GAP_BYTES,
-                                 (int)TK_MIN((size_t)slab_bytes(type), tk_panel_bytes(type, job->k)));
+    const int lead = slabs_ahead(type, job->k);
     const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
     const int step = TK_MIN(TK_CEIL_DIV(slab_bytes(type), n_tiles * 8 * prefetches_in_eighth(type)), LINE_BYTES);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;

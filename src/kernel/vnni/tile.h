@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "kernel/kernels.h"
 #include "kernel/simd/decode.h"
+#include "kernel/vnni/slab.h"
 
 enum {
     STRIP_VECTORS = 2,
@@ -62,25 +63,6 @@ TK_INLINE int vectors_in(tile t)
         else                                     \
             PIN(total);                          \
     } while (0)
-
-TK_INLINE tk_input_format format_of(tk_type type)
-{
-    const tk_block_layout layout = tk_layout_of(type);
-    if (tk_type_is_float(type)) return type == TK_F32 ? TK_INPUT_FLOAT : TK_INPUT_WIDE;
-    if (tk_type_has_codebook(type))
-        return layout.sub_block == TK_GROUP ? TK_INPUT_SHIFTED : type == TK_IQ1_M ? TK_INPUT_BOUNDED : TK_INPUT_TIGHT;
-    return layout.sub_block && layout.largest_code < 64 ? TK_INPUT_BOUNDED : TK_INPUT_SHIFTED;
-}
-
-TK_INLINE int slab_bytes(tk_type type)
-{
-    return (int)tk_panel_bytes(type, tk_record_inputs(format_of(type)));
-}
-
-/* Zen 4 seems to drop prefetches while memory is busy, so each line is asked for several times as it comes nearer. Into
- * the second-level cache, one try reads at 70% of the speed of plain reading, two at 85% and three at 93%. Into the
- * first-level cache, Q6_K reads at 40%. */
-enum { PREFETCH_TRIES = 3, PREFETCH_GAP_BYTES = 2560 };
 
 /* A direct tile prefetches later weights, this many times in each eighth of its products. */
 TK_INLINE int prefetches_in_eighth(tk_type type)
