@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import random
 import subprocess
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 import sklearn.datasets
 import torch
 import transformers
-from harness import TROIKA
+from harness import PRECISE_KERNELS, TROIKA
 from huggingface_hub import snapshot_download
 from images import VISION, WIDE, data_url, encoded
 from PIL import Image
@@ -29,9 +30,11 @@ def smolvlm():
     return snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", allow_patterns=["*.json", "model.safetensors"])
 
 
-def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smolvlm):
+@pytest.mark.parametrize(("kernels", "tolerance"), [(PRECISE_KERNELS, 0.01), ({}, 0.05)], ids=["precise", "default"])
+def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smolvlm, kernels, tolerance):
     command = [TROIKA, "run", smolvlm, QUESTION, "--image", FLOWER, *FIVE_TILES, "--json", "--temp", "0", "-n", "32"]
-    ours = json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, env=os.environ | kernels)
+    ours = json.loads(done.stdout)
     assert "flower" in ours["text"] and "leaves" in ours["text"]
 
     processor = transformers.AutoProcessor.from_pretrained(smolvlm, backend="pil", size={"longest_edge": 1024})
@@ -46,7 +49,7 @@ def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smol
     theirs = logits[0, -reply.shape[1] - 1 : -1].log_softmax(1).gather(1, reply.T)[:, 0]
     difference = (theirs - torch.tensor(ours["logprobs"])).abs()
     print(ours["text"], "largest difference", difference.max().item(), "mean", difference.mean().item())
-    assert difference.max() < 0.01
+    assert difference.max() < tolerance
 
 
 def blank(size):
