@@ -127,7 +127,7 @@ def random_schema(rng, depth):
 
 
 @pytest.mark.parametrize("as_arguments", [None, "json", "tags"])
-@pytest.mark.parametrize(("vocabulary", "count"), [(None, 1500), ("qwen2", 8), ("llama-spm", 30)])
+@pytest.mark.parametrize(("vocabulary", "count"), [(None, 1500), ("qwen2", 24), ("llama-spm", 30)])
 def test_random_walks_are_valid(vocabulary, count, as_arguments):
     model = llama_cpp_file(f"models/ggml-vocab-{vocabulary}.gguf") if vocabulary else TINY_MODEL
     rng = random.Random(count)

@@ -278,11 +278,12 @@ static void describes_tools_where_the_template_cannot(void **state)
     (void)state;
     tk_error err;
     rig_open(&rig, RIG_PLAIN);
-    expect_prompt(
-        ROUND_TRIP,
-        "(user:Hi)(assistant:<tool_call>\n{`name`: `add`, `arguments`: {`b`:1}}\n</tool_call>"
-        "<tool_call>\n{`name`: `add`, `arguments`: {}}\n</tool_call>)(user:The tool returned:\ntwo\n\n"
-        "The tool returned:\none\n\nUse this result to answer me, or call another tool if you need more.)(assistant:");
+    expect_prompt(ROUND_TRIP,
+                  "(user:Hi)(assistant:<tool_call>\n{`name`: `add`, `arguments`: {`b`:1}}\n</tool_call>"
+                  "<tool_call>\n{`name`: `add`, `arguments`: {}}\n</tool_call>)(user:The tool returned:\ntwo\n\n"
+                  "The tool returned:\none\n\nUse this result to answer me.)(assistant:");
+    assert_ok(rig_prepare(&rig, TOOLS ", " ROUND_TRIP, &err));
+    assert_non_null(strstr(rig_prompt(&rig), "answer me, or call another tool if you need more.)(assistant:"));
     assert_false(rig_accepts(&rig, REQUIRED, HERMES_NOW "\n" HERMES_NOW)); /* the newline leads small models to loop */
     static const char WITH_SYSTEM[] =
         TOOLS ", `messages`: [{`role`: `system`, `content`: `Rules.`}, {`role`: `user`, `content`: `Hi`}]";

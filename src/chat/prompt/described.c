@@ -12,7 +12,9 @@ static const char HOW_TO_CALL[] =
 /* Results are set off in plain words. Given them between tags, SmolLM2-1.7B wrote the tags back instead of an answer in
  * 5 of 5 chats; with these two lines it answered all 5. */
 static const char BEFORE_RESULT[] = "The tool returned:\n";
-static const char AFTER_RESULTS[] = "\n\nUse this result to answer me, or call another tool if you need more.";
+static const char AFTER_RESULTS[] = "\n\nUse this result to answer me";
+/* Where no tool is on offer, this would lead a small model to write a call as its answer. */
+static const char OR_CALL_AGAIN[] = ", or call another tool if you need more";
 
 bool tk_describe_tools(json_t *messages, const json_t *tools)
 {
@@ -48,7 +50,7 @@ static bool shares_turn(const json_t *message, const json_t *next)
     return tk_message_is(message, "user") && tk_message_is(next, "tool");
 }
 
-bool tk_spell_out_results(const json_t *messages, const tk_habits *habits, json_t *out)
+bool tk_spell_out_results(const json_t *messages, const tk_habits *habits, bool offers_tools, json_t *out)
 {
     for (size_t at = 0; at < json_array_size(messages);) {
         json_t *message = json_array_get(messages, at++);
@@ -61,7 +63,8 @@ bool tk_spell_out_results(const json_t *messages, const tk_habits *habits, json_
         append_user_side(&text, message);
         while (shares_turn(message, json_array_get(messages, at)))
             append_user_side(&text, message = json_array_get(messages, at++));
-        if (habits->describes_calls && tk_message_is(message, "tool")) tk_buffer_append_text(&text, AFTER_RESULTS);
+        if (habits->describes_calls && tk_message_is(message, "tool"))
+            tk_buffer_printf(&text, "%s%s.", AFTER_RESULTS, offers_tools ? OR_CALL_AGAIN : "");
         if (!tk_set_text(json_array_get(out, json_array_size(out) - 1), "content", &text)) return false;
     }
     return true;

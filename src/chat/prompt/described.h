@@ -10,7 +10,7 @@
 bool tk_describe_tools(json_t *messages, const json_t *tools);
 
 /* Fills `out` with the messages, in which results have become the user's text. */
-bool tk_spell_out_results(const json_t *messages, const tk_habits *habits, json_t *out);
+bool tk_spell_out_results(const json_t *messages, const tk_habits *habits, bool offers_tools, json_t *out);
 
 /* Makes calls the end of the assistant's text, and notes their markers in `markup` (see tk_chat). */
 bool tk_spell_out_calls(json_t *messages, const tk_dialect_rules *rules, json_t *markup);

@@ -157,7 +157,8 @@ static bool reshape(json_t **messages, json_t **spare, const json_t *tools, cons
 {
     if (!place_instructions(*messages, habits->one_system, *spare) || !take(messages, spare)) return false;
     if (habits->one_call_per_turn && !(split_calls(*messages, *spare) && take(messages, spare))) return false;
-    if (!habits->writes_results && !(tk_spell_out_results(*messages, habits, *spare) && take(messages, spare)))
+    if (!habits->writes_results &&
+        !(tk_spell_out_results(*messages, habits, tools != NULL, *spare) && take(messages, spare)))
         return false;
     if (tools && habits->describes_calls && !tk_describe_tools(*messages, habits->lists_tools ? NULL : tools))
         return false;
