@@ -74,6 +74,7 @@ static __attribute__((noinline, unused)) simde__m512 dot_bf16_512(simde__m512 su
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtps_epi32
+#undef _mm512_stream_ps
 #undef _mm256_fmadd_ps
 #undef _mm512_fmadd_ps
 #undef _mm512_madd_epi16
@@ -85,6 +86,7 @@ static __attribute__((noinline, unused)) simde__m512 dot_bf16_512(simde__m512 su
 #define _mm512_cvtepu16_epi32 widen_512
 #define _mm512_cvtepi8_epi32 widen_bytes_512
 #define _mm512_cvtps_epi32 round_512
+#define _mm512_stream_ps simde_mm512_store_ps
 #define _mm256_fmadd_ps fused_256
 #define _mm512_fmadd_ps fused_512
 
