@@ -65,14 +65,13 @@ TK_INLINE void add_to_output(tile t, int row, int panel, vf sum)
     vf_store(out, t.is_first ? sum : vf_load(out) + sum);
 }
 
-TK_INLINE void multiply_direct_tile(tile t, int rows, const uint8_t *slab, const uint8_t *ahead)
+TK_INLINE void multiply_direct_tile(tile t, int rows, bool once, const uint8_t *slab, const uint8_t *ahead)
 {
     vf sums[DIRECT_ROWS];
     UNROLL
     for (int r = 0; r < rows; r++) sums[r] = vf_splat(0);
     for (int pair = 0; 2 * pair < t.k; pair++) {
-        UNROLL
-        for (int try = 0; try < PREFETCH_TRIES; try++) prefetch(ahead, pair * VECTOR_BYTES - try * PREFETCH_GAP_BYTES);
+        prefetch_line(beyond(ahead, (size_t)pair * VECTOR_BYTES), once);
         const vu weights = load_pair(slab, pair, t.k);
         UNROLL
         for (int r = 0; r < rows; r++) sums[r] = add_pair(sums[r], weights, t.records + r, pair);
@@ -81,14 +80,14 @@ TK_INLINE void multiply_direct_tile(tile t, int rows, const uint8_t *slab, const
     for (int r = 0; r < rows; r++) add_to_output(t, r, 0, sums[r]);
 }
 
-TK_INLINE void multiply_directly(const tk_matmul *job, int rows)
+TK_INLINE void multiply_directly(const tk_matmul *job, int rows, bool once)
 {
     const int n_slabs = TK_CEIL_DIV(job->k, TK_WIDE_SLAB);
     const int lead = slabs_ahead(TK_BF16, job->k);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
-            multiply_direct_tile(tile_at(job, panel, slab), rows, slab_at(TK_BF16, job, panel, slab),
+            multiply_direct_tile(tile_at(job, panel, slab), rows, once, slab_at(TK_BF16, job, panel, slab),
                                  slab_at(TK_BF16, job, panel_ahead, slab_ahead));
             if (++slab_ahead < n_slabs) continue;
             slab_ahead = 0;
@@ -170,10 +169,14 @@ TK_INLINE void multiply_strip(const tk_matmul *job, int panel, int slab)
 
 static void matmul_bf16(const tk_matmul *job)
 {
+    if (prefetches_once(TK_BF16, job->m)) {
+        multiply_directly(job, 1, true);
+        return;
+    }
     /* Unrolled, this has a copy for each number of rows, whose sums stay in registers. */
     UNROLL
     for (int rows = 1; rows <= DIRECT_ROWS; rows++)
-        if (job->m == rows) multiply_directly(job, rows);
+        if (job->m == rows) multiply_directly(job, rows, false);
     if (job->m <= DIRECT_ROWS) return;
     for (int slab = 0; slab * TK_WIDE_SLAB < job->k; slab++)
         for (int panel = 0; panel < job->n_panels; panel += STRIP_PANELS) multiply_strip(job, panel, slab);

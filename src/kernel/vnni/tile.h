@@ -23,7 +23,7 @@ typedef struct {
     vf scales[TK_SLAB_GROUPS][STRIP_VECTORS], minimums[TK_SLAB_GROUPS][STRIP_VECTORS];
 } strip;
 
-/* `type`, `direct`, `rows` and `blends` must be constants once inlined for the sums to stay in registers. */
+/* `type`, `rows` and the flags must be constants once inlined for the sums to stay in registers. */
 typedef struct {
     tk_type type;
     bool direct; /* it reads `slab`, and not `strip` */
@@ -39,6 +39,7 @@ typedef struct {
     const tk_shares *shares; /* for that */
     const uint8_t **ahead;   /* the next address to prefetch */
     size_t ahead_step;
+    bool prefetches_once;
 } tile;
 
 TK_INLINE int vectors_in(tile t)
@@ -77,8 +78,7 @@ TK_INLINE void prefetch_weights(tile t, int step)
     const int n = t.direct ? prefetches_in_eighth(t.type) : 0;
     UNROLL
     for (int i = step * n / 8; i < (step + 1) * n / 8; i++) {
-        UNROLL
-        for (int try = 0; try < PREFETCH_TRIES; try++) prefetch(*t.ahead, -try * PREFETCH_GAP_BYTES);
+        prefetch_line(*t.ahead, t.prefetches_once);
         *t.ahead = beyond(*t.ahead, t.ahead_step);
         FORGET(*t.ahead); /* or all the addresses are computed first, and kept on the stack */
     }
