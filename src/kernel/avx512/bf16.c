@@ -80,10 +80,11 @@ TK_INLINE void multiply_direct_tile(tile t, int rows, bool once, const uint8_t *
     for (int r = 0; r < rows; r++) add_to_output(t, r, 0, sums[r]);
 }
 
-TK_INLINE void multiply_directly(const tk_matmul *job, int rows, bool once)
+TK_INLINE void multiply_directly(const tk_matmul *job, int rows)
 {
     const int n_slabs = TK_CEIL_DIV(job->k, TK_WIDE_SLAB);
     const int lead = slabs_ahead(TK_BF16, job->k);
+    const bool once = prefetches_once(TK_BF16);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
@@ -169,14 +170,10 @@ TK_INLINE void multiply_strip(const tk_matmul *job, int panel, int slab)
 
 static void matmul_bf16(const tk_matmul *job)
 {
-    if (prefetches_once(TK_BF16, job->m)) {
-        multiply_directly(job, 1, true);
-        return;
-    }
     /* Unrolled, this has a copy for each number of rows, whose sums stay in registers. */
     UNROLL
     for (int rows = 1; rows <= DIRECT_ROWS; rows++)
-        if (job->m == rows) multiply_directly(job, rows, false);
+        if (job->m == rows) multiply_directly(job, rows);
     if (job->m <= DIRECT_ROWS) return;
     for (int slab = 0; slab * TK_WIDE_SLAB < job->k; slab++)
         for (int panel = 0; panel < job->n_panels; panel += STRIP_PANELS) multiply_strip(job, panel, slab);

@@ -94,12 +94,13 @@ TK_INLINE void multiply_direct_rows(tile t, int m)
     }
 }
 
-TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job, int m, bool once)
+TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
 {
     const int n_slabs = (int)tk_record_count(format_of(type), job->k);
     const int lead = slabs_ahead(type, job->k);
-    const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(m, rows_in_direct_tile(type));
+    const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
     const int step = TK_MIN(TK_CEIL_DIV(slab_bytes(type), n_tiles * 8 * prefetches_in_eighth(type)), LINE_BYTES);
+    const bool once = prefetches_once(type);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
@@ -111,7 +112,7 @@ TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job, int m, bool
                 t.ahead = &ahead;
                 t.ahead_step = (size_t)step;
                 t.prefetches_once = once;
-                multiply_direct_rows(t, m);
+                multiply_direct_rows(t, job->m);
             }
             if (++slab_ahead < n_slabs) continue;
             slab_ahead = 0;
@@ -195,10 +196,8 @@ TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, 
 
 TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
 {
-    if (prefetches_once(type, job->m))
-        multiply_directly(type, job, 1, true);
-    else if (job->m <= FEW_ROWS)
-        multiply_directly(type, job, job->m, false);
+    if (job->m <= FEW_ROWS)
+        multiply_directly(type, job);
     else
         multiply_strips(type, job, false, NULL);
 }

@@ -28,9 +28,9 @@ enum { PREFETCH_TRIES = 3, PREFETCH_GAP_BYTES = 2560 };
 
 /* On Zen 5, asking once, into the first-level cache, makes replies 5 to 18% faster. That is not so for the types with a
  * bound, which take longer to unpack. Those with a codebook have not been timed. */
-TK_INLINE bool prefetches_once(tk_type type, int m)
+TK_INLINE bool prefetches_once(tk_type type)
 {
-    return m == 1 && !tk_input_bound(format_of(type)) && !tk_type_has_codebook(type) && !__builtin_cpu_is("amdfam19h");
+    return !tk_input_bound(format_of(type)) && !tk_type_has_codebook(type) && !__builtin_cpu_is("amdfam19h");
 }
 
 TK_INLINE void prefetch_line(const uint8_t *line, bool once)

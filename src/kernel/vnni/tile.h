@@ -23,7 +23,7 @@ typedef struct {
     vf scales[TK_SLAB_GROUPS][STRIP_VECTORS], minimums[TK_SLAB_GROUPS][STRIP_VECTORS];
 } strip;
 
-/* `type`, `rows` and the flags must be constants once inlined for the sums to stay in registers. */
+/* `type`, `direct`, `rows` and `blends` must be constants once inlined for the sums to stay in registers. */
 typedef struct {
     tk_type type;
     bool direct; /* it reads `slab`, and not `strip` */
