@@ -129,7 +129,7 @@ bool check_quantize(check *c, int format)
 static double round_to_bf16(float value)
 {
     int exponent;
-    const double fraction = frexp(value, &exponent);
+    const double fraction = frexpf(value, &exponent);
     return ldexp(nearbyint(fraction * 256) / 256, exponent);
 }
 
