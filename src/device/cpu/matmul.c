@@ -188,7 +188,7 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     while (count < n_whole && job.n_targets < MAX_TARGETS && shares_input(cpu, op + count, op))
         count += add_target(&job, work + count, n_whole - count);
     /* Float weights take twice as long to unpack, which taller and narrower tiles do half as often. */
-    const int most_rows = tk_record_inputs(tk_cpu_input_format(cpu, op)) == TK_WIDE_SLAB ? 2 * TILE_ROWS : TILE_ROWS;
+    const int most_rows = tk_cpu_input_format(cpu, op) == TK_INPUT_WIDE ? 2 * TILE_ROWS : TILE_ROWS;
     const int n_blocks = TK_CEIL_DIV(tk_range_size(job.rows), most_rows), n_units = n_blocks * job.units_in_block;
     job.block_rows = TK_CEIL_DIV(tk_range_size(job.rows), n_blocks);
     const int n_wanted = op->out == TK_SLOT_LOGITS && n_whole && n_blocks == 1 ? cpu->batch->wanted_logits.count : 0;
