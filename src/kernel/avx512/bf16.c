@@ -118,7 +118,6 @@ TK_INLINE void add_strip_pair(tile t, int rows, const strip *weights, int pair, 
 
 TK_INLINE void multiply_strip_tile(tile t, int first_row, int rows, const strip *weights)
 {
-    enum { STEP = 8 };
     t.records += first_row;
     t.out += first_row * t.out_stride;
     vf sums[STRIP_ROWS][STRIP_PANELS];
@@ -129,13 +128,10 @@ TK_INLINE void multiply_strip_tile(tile t, int first_row, int rows, const strip 
         prefetch_near(t.out + r * t.out_stride, p * VECTOR_BYTES);
     }
     int pair = 0;
-    for (; 2 * (pair + STEP) <= t.k; pair += STEP) {
-        /* The next tile's records. Two steps share a line of each row. */
+    for (; 2 * (pair + STEP_PAIRS) <= t.k; pair += STEP_PAIRS) {
+        prefetch_next_pairs(t.records, rows, pair);
         UNROLL
-        for (int r = 0; r < rows / 2; r++)
-            prefetch_near(t.records, (rows + 2 * r + pair / STEP % 2) * (int)sizeof(tk_record) + 4 * pair);
-        UNROLL
-        for (int i = 0; i < STEP; i++) add_strip_pair(t, rows, weights, pair + i, sums);
+        for (int i = 0; i < STEP_PAIRS; i++) add_strip_pair(t, rows, weights, pair + i, sums);
     }
     for (; 2 * pair < t.k; pair++) add_strip_pair(t, rows, weights, pair, sums);
     UNROLL

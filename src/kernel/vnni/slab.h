@@ -43,6 +43,16 @@ TK_INLINE void prefetch_line(const uint8_t *line, bool once)
     for (int try = 0; try < PREFETCH_TRIES; try++) prefetch(line, -try * PREFETCH_GAP_BYTES);
 }
 
+enum { STEP_PAIRS = 8 }; /* of 16-bit inputs, which is half a cache line */
+
+/* For each step of a tile of 16-bit inputs: the next tile's, as far as they are used. Two steps share a line. */
+TK_INLINE void prefetch_next_pairs(const tk_record *records, int rows, int pair)
+{
+    UNROLL
+    for (int r = 0; r < rows / 2; r++)
+        prefetch_near(records, (rows + 2 * r + pair / STEP_PAIRS % 2) * (int)sizeof(tk_record) + 4 * pair);
+}
+
 TK_INLINE int slabs_ahead(tk_type type, int k)
 {
     return TK_CEIL_DIV(PREFETCH_TRIES * PREFETCH_GAP_BYTES,

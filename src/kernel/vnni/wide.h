@@ -73,24 +73,19 @@ TK_INLINE void add_wide_pair(tile t, vf gain, int pair, bool is_pair, vi totals[
 
 TK_INLINE void multiply_wide(tile t)
 {
-    enum { STEP = STRIP_DEPTH / 8 };
     const wide_unit unit = t.direct ? find_unit(t) : (wide_unit){{0}, {0}};
     vi totals[MOST_ROWS][STRIP_VECTORS];
     EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
     EACH_ROW(r) if (!t.direct) prefetch_near(&t.records[r].slab.scale, 0);
-    for (int pair = 0; pair + STEP <= t.k / 2; pair += STEP) {
-        /* The next tile's codes, as far as they are used. Two steps share a line of each row. */
+    for (int pair = 0; pair + STEP_PAIRS <= t.k / 2; pair += STEP_PAIRS) {
+        if (!t.direct) prefetch_next_pairs(t.records, t.rows, pair);
         UNROLL
-        for (int r = 0; r < t.rows / 2; r++)
-            if (!t.direct)
-                prefetch_near(t.records, (t.rows + 2 * r + pair / STEP % 2) * (int)sizeof(tk_record) + 4 * pair);
-        UNROLL
-        for (int i = 0; i < STEP; i++) {
+        for (int i = 0; i < STEP_PAIRS; i++) {
             prefetch_weights(t, i);
             add_wide_pair(t, unit.gain, pair + i, true, totals);
         }
     }
-    for (int pair = t.k / 2 / STEP * STEP; 2 * pair < t.k; pair++)
+    for (int pair = t.k / 2 / STEP_PAIRS * STEP_PAIRS; 2 * pair < t.k; pair++)
         add_wide_pair(t, unit.gain, pair, 2 * pair + 1 < t.k, totals);
     EACH_ROW(r)
     EACH_VECTOR(v)
