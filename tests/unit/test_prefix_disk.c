@@ -1,4 +1,4 @@
-/* The prefix cache's disk tier: restarts, limits, faults and fingerprints. Most tests state the time to compute a
+/* The prefix cache's disk tier: restarts, limits and faults. Most tests state the time to compute a
  * token, so that no result depends on this machine's speed. */
 #include "support/test.h"
 
@@ -15,6 +15,7 @@
 #include "engine/cache/prefix_disk.h"
 #include "engine/cache/prefix_fingerprint.h"
 #include "engine/internal.h"
+#include "support/model_copy.h"
 #include "support/served.h"
 
 #define LLAMA FIXTURE("models/llama.gguf")
@@ -474,106 +475,6 @@ static void inexact_pages_are_marked_and_give_way_to_exact_ones(void **state)
     tk_prefix_disk_destroy(disk);
 }
 
-static uint64_t fingerprint_of(const char *path, tk_engine_options options)
-{
-    loaded_model loaded = load_model(path, options);
-    uint64_t fingerprint;
-    assert_ok(tk_prefix_fingerprint(loaded.engine, &fingerprint, &err));
-    unload_model(&loaded);
-    return fingerprint;
-}
-
-/* A copy of a fixture's files, given as a pattern, in a folder of that name. */
-static void copy_model(const char *pattern, const char *name)
-{
-    glob_t files;
-    assert_int_equal(glob(pattern, 0, NULL, &files), 0);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        char path[PATH_MAX];
-        tk_buffer bytes = {0};
-        assert_ok(tk_file_read(files.gl_pathv[i], 4 * TK_MIB, &bytes, &err));
-        snprintf(path, sizeof path, "%s%s", name, strrchr(files.gl_pathv[i], '/'));
-        scratch_write(path, bytes.data, bytes.size);
-        tk_buffer_free(&bytes);
-    }
-    globfree(&files);
-}
-
-/* Changes a bit of the tensor in place, five eighths of the way through, and keeps the file's time. */
-static void flip_bit(const tk_tensor *tensor)
-{
-    const int fd = open(tensor->path, O_RDWR);
-    const off_t offset = (off_t)(tensor->offset + tensor->size_bytes * 5 / 8 / 4 * 4);
-    struct stat before;
-    uint8_t byte;
-    assert_int_equal(fstat(fd, &before), 0);
-    assert_int_equal(pread(fd, &byte, 1, offset), 1);
-    byte ^= 16;
-    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
-    assert_int_equal(futimens(fd, (struct timespec[]){before.st_atim, before.st_mtim}), 0);
-    close(fd);
-}
-
-static void the_fingerprint_changes_with_whatever_changes_the_bits(void **state)
-{
-    (void)state;
-    const char *phi = FIXTURE("models/phi3.gguf"); /* LongRoPE changes past 96 tokens */
-    const uint64_t usual = fingerprint_of(phi, (tk_engine_options){.threads = 1, .context = 200});
-    assert_int_equal(usual, fingerprint_of(phi, (tk_engine_options){.threads = 2, .context = 400}));
-    assert_int_not_equal(usual, fingerprint_of(phi, (tk_engine_options){.threads = 1, .context = 96}));
-    assert_int_not_equal(usual, fingerprint_of(phi, (tk_engine_options){.threads = 1, .quant = "q8_0"}));
-    if (tk_kernels_available(1) && !getenv("TROIKA_KERNELS")) {
-        setenv("TROIKA_KERNELS", tk_kernels_ref.name, 1);
-        assert_int_not_equal(usual, fingerprint_of(phi, (tk_engine_options){.threads = 1}));
-        unsetenv("TROIKA_KERNELS");
-    }
-
-    copy_model(LLAMA, "norm");
-    loaded_model copy = load_model(scratch_path("norm/llama.gguf"), (tk_engine_options){.threads = 1});
-    flip_bit(tk_model_file_find(copy.model_file, "blk.0.ffn_norm.weight"));
-    unload_model(&copy);
-    assert_int_not_equal(fingerprint_of(scratch_path("norm/llama.gguf"), (tk_engine_options){.threads = 1}),
-                         fingerprint_of(LLAMA, (tk_engine_options){.threads = 1}));
-}
-
-static void the_fingerprint_follows_every_matrix_and_not_the_file(void **state)
-{
-    (void)state;
-    static const struct {
-        const char *files, *original, *copy;
-    } models[] = {
-        {LLAMA, LLAMA, "a/llama.gguf"},
-        {FIXTURE("models/mistral-split-*"), FIXTURE("models/mistral.gguf"), "b/mistral-split-00001-of-00003.gguf"},
-        {FIXTURE("models/qwen3moe.gguf"), FIXTURE("models/qwen3moe.gguf"), "c/qwen3moe.gguf"},
-        {FIXTURE("models/phi3/*"), FIXTURE("models/phi3"), "d"},
-        {FIXTURE("models/qwen2-awq128/*"), FIXTURE("models/qwen2-awq128"), "e"},
-    };
-    const tk_engine_options options = {.threads = 1, .devices = "cpu"};
-    int n_left_in_file = 0;
-    for (size_t i = 0; i < TK_COUNT(models); i++) {
-        char path[PATH_MAX];
-        copy_model(models[i].files, (char[]){models[i].copy[0], '\0'});
-        snprintf(path, sizeof path, "%s", scratch_path(models[i].copy));
-        const uint64_t original = fingerprint_of(models[i].original, options);
-        assert_int_equal(fingerprint_of(path, (tk_engine_options){.threads = 2}), original);
-
-        loaded_model copy = load_model(path, options);
-        const tk_model *parts = copy.engine->model;
-        for (const tk_matrix *matrix = parts->matrices; matrix < parts->matrices + parts->n_matrices; matrix++) {
-            n_left_in_file += !copy.engine->binding.host->digests[matrix - parts->matrices];
-            if (matrix > parts->matrices && matrix->tensor == matrix[-1].tensor) continue;
-            const tk_tensor *tensors[] = {matrix->tensor, matrix->awq_zeros, matrix->awq_scales};
-            for (size_t t = 0; t < TK_COUNT(tensors) && tensors[t]; t++) {
-                flip_bit(tensors[t]);
-                assert_int_not_equal(fingerprint_of(path, options), original);
-                flip_bit(tensors[t]);
-            }
-        }
-        unload_model(&copy);
-    }
-    assert_true(n_left_in_file > 0);
-}
-
 static void nothing_is_stored_once_an_embedding_that_stays_in_the_file_may_have_changed(void **state)
 {
     (void)state;
@@ -696,8 +597,6 @@ int main(void)
         TEST(a_damaged_file_is_reported_ignored_and_written_again),
         TEST(two_servers_share_a_folder_that_may_be_deleted_under_them),
         TEST(inexact_pages_are_marked_and_give_way_to_exact_ones),
-        TEST(the_fingerprint_changes_with_whatever_changes_the_bits),
-        TEST(the_fingerprint_follows_every_matrix_and_not_the_file),
         TEST(nothing_is_stored_once_an_embedding_that_stays_in_the_file_may_have_changed),
         TEST(pages_of_version_1_are_removed_and_those_of_other_models_stay),
         TEST(a_full_folder_is_not_listed_for_each_batch),
