@@ -67,10 +67,31 @@ static void a_stored_profile_gives_speeds_and_the_devices_say_what_they_take(voi
     assert_false(npu->is_estimate);
 }
 
+static bool finds_profile(const char *stored_with, const char *loaded_with)
+{
+    tk_machine machine = {0};
+    tk_error err;
+    assert_ok(tk_engine_describe_machine(&(tk_engine_options){.simulate = "rk3588-paper"}, &machine, &err));
+    setenv("TROIKA_HOME", scratch_path(loaded_with), 1);
+    machine.kernels = &(tk_kernels){.name = stored_with};
+    tk_calibration_ensure(&machine, (tk_log){0}, (tk_progress){0}, (tk_progress){0});
+    machine.kernels = &(tk_kernels){.name = loaded_with};
+    return tk_calibration_load(&machine, &(tk_log){0});
+}
+
+static void a_profile_outlasts_a_new_table_of_like_speed(void **state)
+{
+    (void)state;
+    assert_true(finds_profile("avx512-vnni", "avx512-bf16"));
+    assert_true(finds_profile("avx2", "avx-vnni"));
+    assert_false(finds_profile("ref", "neon"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_first_run_with_an_accelerator_calibrates),
+        cmocka_unit_test(a_profile_outlasts_a_new_table_of_like_speed),
         cmocka_unit_test(a_stored_profile_gives_speeds_and_the_devices_say_what_they_take)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

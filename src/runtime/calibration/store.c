@@ -32,10 +32,17 @@ static uint64_t cpu_model_hash(void)
     return hash;
 }
 
+/* Tables of nearly the same speed share a profile, so that one stays in use when a CPU gains such a table. */
+static const char *speed_class(const tk_kernels *kernels)
+{
+    if (strcmp(kernels->name, "avx512-bf16") == 0) return "avx512-vnni";
+    return strcmp(kernels->name, "avx-vnni") == 0 ? "avx2" : kernels->name;
+}
+
 /* The converter does not count, so that a profile from before it was used still serves. */
 static uint64_t fingerprint(const tk_machine *machine)
 {
-    uint64_t hash = mix(cpu_model_hash(), machine->kernels->name);
+    uint64_t hash = mix(cpu_model_hash(), speed_class(machine->kernels));
     for (int d = 0; d < tk_profile_count_computing(&machine->profile); d++) {
         char device[64];
         snprintf(device, sizeof device, "%s %d", machine->profile.devices[d].name, machine->cores[d].threads);
