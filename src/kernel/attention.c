@@ -212,9 +212,10 @@ void tk_attention_prepare(const tk_attention *job)
         job->kernels->blend(scaled, query, job->scale * (float)M_LOG2E, query, 0, job->head_dim);
         job->kernels->to_f16(half_query(job, row), scaled, job->head_dim);
     }
+    const tk_input_format format = job->kernels->input_format(TK_F16);
     for (int row = 0; has_integers(job) && row < job->n_rows; row++)
-        job->kernels->quantize[TK_INPUT_WIDE](job->queries + row * job->head_dim, job->head_dim,
-                                              query_records(job) + row, (size_t)job->n_rows);
+        job->kernels->quantize[format](job->queries + row * job->head_dim, job->head_dim, query_records(job) + row,
+                                       (size_t)job->n_rows);
 }
 
 /* `product` has the rows, and gets the page's keys or values as its weights. With `shares`, it is blended. */

@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "base/util.h"
-#include "kernel/avx512/bf16.h"
+#include "kernel/avx512/zen.h"
 
 extern const tk_kernels tk_kernels_avx2, tk_kernels_avx_vnni, tk_kernels_avx512, tk_kernels_avx512_vnni;
 
@@ -17,12 +17,11 @@ static bool has_avx_vnni(void)
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
 }
 
-static tk_kernels avx512_bf16;
+static tk_kernels avx512_zen;
 
-static void make_avx512_bf16(void)
+static void make_avx512_zen(void)
 {
-    avx512_bf16 = tk_kernels_avx512_vnni;
-    tk_use_bf16_instructions(&avx512_bf16);
+    avx512_zen = tk_zen_kernels();
 }
 
 const tk_kernels *tk_kernels_available(int index)
@@ -32,19 +31,18 @@ const tk_kernels *tk_kernels_available(int index)
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-    const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (bf16) pthread_once(&once, make_avx512_bf16);
-    /* Intel's cores run the BF16 instructions at a fraction of the rate of VNNI's 16-bit ones. */
-    const bool is_bf16_fastest = __builtin_cpu_is("amd");
+    if (vnni) pthread_once(&once, make_avx512_zen);
+    /* Intel's cores add on the same two ports that multiply, so Winograd's additions would only slow them. */
+    const bool is_zen = __builtin_cpu_is("amd");
     const tk_kernels *const tables[] = {
         &tk_kernels_ref,
         avx2 ? &tk_kernels_avx2 : NULL,
         avx512 ? &tk_kernels_avx512 : NULL,
         avx2 && has_avx_vnni() ? &tk_kernels_avx_vnni : NULL,
-        bf16 && !is_bf16_fastest ? &avx512_bf16 : NULL,
+        vnni && !is_zen ? &avx512_zen : NULL,
         vnni ? &tk_kernels_avx512_vnni : NULL,
-        bf16 && is_bf16_fastest ? &avx512_bf16 : NULL,
+        vnni && is_zen ? &avx512_zen : NULL,
     };
     for (size_t i = 0; i < TK_COUNT(tables); i++)
         if (tables[i] && index-- == 0) return tables[i];

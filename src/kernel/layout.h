@@ -40,16 +40,22 @@ typedef enum {
     TK_INPUT_BOUNDED, /* as TK_INPUT_PER_SLAB, and the magnitudes of each 16 codes sum to at most TK_BOUNDED_SUM */
     TK_INPUT_TIGHT,   /* the same, with TK_TIGHT_SUM */
     TK_INPUT_WIDE,    /* 16-bit codes, whose magnitudes in a record sum to at most TK_WIDE_SUM */
-    TK_INPUT_BF16,    /* rounded to BF16, for the BF16 instructions */
+    /* SHIFTED, BOUNDED and WIDE for Winograd's products (avx512/winograd.h). The codes that take part leave room for a
+     * weight to be added, and the record has their `terms`. */
+    TK_INPUT_ROOMY_SHIFTED,
+    TK_INPUT_ROOMY_BOUNDED,
+    TK_INPUT_ROOMY_WIDE,
     TK_INPUT_FORMAT_COUNT,
 } tk_input_format;
 
 enum {
     TK_BOUNDED_SUM = 1023,       /* times a weight of up to 32, it fits 16 bits */
     TK_TIGHT_SUM = 762,          /* the same for IQ2's weights, of up to 43 */
-    TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE or TK_INPUT_BF16 */
+    TK_WIDE_SLAB = 128,          /* inputs in one record of TK_INPUT_WIDE */
     TK_WIDE_WEIGHT_BITS = 13,    /* float weights become integers of up to 2 to this power */
     TK_WIDE_SUM = (1 << 18) - 1, /* times such a weight, it fits 32 bits */
+    TK_ROOMY_BYTE = 120,         /* plus a 4-bit weight, it takes 256 values */
+    TK_ROOMY_WORD = INT16_MAX - (1 << TK_WIDE_WEIGHT_BITS),
 };
 
 /* One token's activations over one slab. A matrix of them is slab-major: all tokens' first slab, then their second.
@@ -58,7 +64,6 @@ typedef struct {
     union {
         _Alignas(64) int8_t codes[TK_SLAB]; /* within +-127 */
         int16_t wide_codes[TK_WIDE_SLAB];   /* their scale is slab.scale; zeros fill the last pair */
-        uint16_t bf16[TK_WIDE_SLAB];        /* zeros fill the last pair */
     };
     union {
         struct {
@@ -66,7 +71,11 @@ typedef struct {
             int32_t negated_sums[TK_SLAB_GROUPS];
         } group;
         struct {
-            int16_t sums_of_16[16], sums_of_32[8];
+            union {
+                int16_t sums_of_16[16];
+                int32_t terms[TK_SLAB_GROUPS]; /* TK_INPUT_ROOMY_WIDE has only one */
+            };
+            int16_t sums_of_32[8];
             float scale;
         } slab;
         struct {
@@ -74,6 +83,7 @@ typedef struct {
              * added to these bits is thereby converted, and multiplied by that power. */
             uint32_t starts[TK_SLAB_GROUPS];
             float scale;
+            uint8_t terms[TK_SLAB_GROUPS + 1][3]; /* as the fractions of floats; the last lets each be read as a word */
         } shifted;
     };
 } tk_record;
@@ -117,9 +127,19 @@ TK_INLINE tk_input_format tk_input_format_of(tk_type type)
     return layout.sub_block ? TK_INPUT_PER_SLAB : TK_INPUT_PER_GROUP;
 }
 
+TK_INLINE tk_input_format tk_input_without_room(tk_input_format format)
+{
+    switch (format) {
+    case TK_INPUT_ROOMY_SHIFTED: return TK_INPUT_SHIFTED;
+    case TK_INPUT_ROOMY_BOUNDED: return TK_INPUT_BOUNDED;
+    case TK_INPUT_ROOMY_WIDE: return TK_INPUT_WIDE;
+    default: return format;
+    }
+}
+
 TK_INLINE int tk_record_inputs(tk_input_format format)
 {
-    return format == TK_INPUT_WIDE || format == TK_INPUT_BF16 ? TK_WIDE_SLAB : TK_SLAB;
+    return tk_input_without_room(format) == TK_INPUT_WIDE ? TK_WIDE_SLAB : TK_SLAB;
 }
 
 /* How many records hold one token's k inputs. */
@@ -136,7 +156,9 @@ TK_INLINE bool tk_input_is_per_slab(tk_input_format format)
 /* The most that the magnitudes of 16 codes sum to, or 0 in a format without that bound. */
 TK_INLINE int tk_input_bound(tk_input_format format)
 {
-    return format == TK_INPUT_BOUNDED ? TK_BOUNDED_SUM : format == TK_INPUT_TIGHT ? TK_TIGHT_SUM : 0;
+    return tk_input_without_room(format) == TK_INPUT_BOUNDED ? TK_BOUNDED_SUM
+           : format == TK_INPUT_TIGHT                        ? TK_TIGHT_SUM
+                                                             : 0;
 }
 
 TK_INLINE bool tk_input_is_paired(tk_input_format format)

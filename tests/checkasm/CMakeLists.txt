@@ -6,8 +6,11 @@ add_test(NAME checkasm COMMAND checkasm)
 function(add_stand_in name source how)
   add_library(stand_in_${name} OBJECT ${PROJECT_SOURCE_DIR}/src/kernel/${source})
   target_include_directories(stand_in_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_compile_definitions(stand_in_${name} PRIVATE TK_ROLLED tk_kernels_${name}=${how}_${name}
-                                                      tk_use_bf16_instructions=${how}_use_bf16_instructions)
+  target_compile_definitions(stand_in_${name} PRIVATE TK_ROLLED tk_kernels_${name}=${how}_${name})
+  if(name STREQUAL avx512_zen)
+    target_compile_definitions(stand_in_${name} PRIVATE tk_zen_kernels=emulated_zen_kernels
+                                                        tk_kernels_avx512_vnni=emulated_avx512_vnni)
+  endif()
   target_compile_options(stand_in_${name} PRIVATE -O1 -fno-sanitize=all ${ARGN})
   set_target_properties(stand_in_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(checkasm PRIVATE stand_in_${name})
@@ -17,7 +20,7 @@ option(TROIKA_EMULATE_ALL "Check every x86 variant through SIMDe, also those tha
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_CROSSCOMPILING)
   file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
   foreach(variant "avx2;avx2/avx2.c;avx2" "avx_vnni;avx2/avx_vnni.c;avx_vnni" "avx512;avx512/avx512.c;avx512bw"
-                  "avx512_vnni;avx512/avx512_vnni.c;avx512_vnni" "avx512_bf16;avx512/bf16.c;avx512_bf16")
+                  "avx512_vnni;avx512/avx512_vnni.c;avx512_vnni" "avx512_zen;avx512/zen.c;avx512_vnni")
     list(POP_FRONT variant name source flag)
     if(NOT TROIKA_EMULATE_ALL AND cpu_flags MATCHES " ${flag}( |$)")
       continue()

@@ -91,29 +91,6 @@ static bool is_near_product(const check *c, tk_type type, const tk_matmul *job)
     return true;
 }
 
-/* The BF16 instructions round after each product, and take the second of a pair first. */
-static void multiply_bf16(const tk_matmul *job)
-{
-    for (int i = 0; i < job->m * job->n_panels * TK_PANEL_COLUMNS; i++) {
-        const int row = i % job->m, column = i / job->m;
-        const uint8_t *panel = job->weights + column / TK_PANEL_COLUMNS * job->panel_bytes;
-        const uint16_t *weights = (const uint16_t *)panel + column % TK_PANEL_COLUMNS;
-        float total = 0;
-        for (int first = 0; first < job->k; first += TK_WIDE_SLAB) {
-            float sum = 0;
-            for (int step = first; step < first + TK_WIDE_SLAB; step++) {
-                const int input = step ^ 1;
-                if (input >= job->k) continue;
-                const double value =
-                    input_of(TK_INPUT_BF16, (const tk_record *)job->inputs + row, job->input_stride, input);
-                sum = fmaf(tk_bf16_to_float(weights[input * TK_PANEL_COLUMNS]), (float)value, sum);
-            }
-            total += sum;
-        }
-        job->out[row * job->out_stride + column] = total;
-    }
-}
-
 static void multiply_singly(const check *c, tk_type type, tk_matmul job)
 {
     const tk_record *end = (const tk_record *)job.inputs + job.m;
@@ -154,11 +131,10 @@ static bool check_shape(check *c, tk_type type, int m, int k, int n_panels)
     const size_t n_out = m * job.out_stride;
     float *found = random_floats(c, n_out, 1),
           *wanted = memcpy(allocate(n_out * sizeof(float)), found, n_out * sizeof(float));
-    const bool has_reference = format != TK_INPUT_SHIFTED && format != TK_INPUT_WIDE;
+    const tk_input_format plain = tk_input_without_room(format);
+    const bool has_reference = plain != TK_INPUT_SHIFTED && plain != TK_INPUT_WIDE;
     job.out = wanted;
-    if (format == TK_INPUT_BF16)
-        multiply_bf16(&job);
-    else if (has_reference)
+    if (has_reference)
         tk_kernels_ref.matmul[type](&job);
     else
         multiply_singly(c, type, job);
@@ -175,7 +151,7 @@ bool check_matmul(check *c, int type)
         return check_shape(c, type, 1, 2048, 8) && check_shape(c, type, 4, 2048, 8) &&
                check_shape(c, type, 256, 2048, 8);
     const int block = tk_type_describe(type).block_inputs;
-    const int m = tk_random_int(&c->random, 0, 3) ? tk_random_int(&c->random, 2, 27) : 1;
+    const int m = tk_random_int(&c->random, 0, 3) ? tk_random_int(&c->random, 2, 33) : 1;
     const int k = block * tk_random_int(&c->random, 1, (tk_type_is_float(type) ? 300 : 768) / block);
     const int n_panels = c->variant->input_format(type) == TK_INPUT_FLOAT ? tk_random_int(&c->random, 1, 9)
                                                                           : 2 * tk_random_int(&c->random, 1, 3);

@@ -36,7 +36,6 @@ bool lap(const check *c, stopwatch *watch, double work, const char *unit);
 #define TIMED(c, work, unit) for (stopwatch watch = {0}; lap(c, &watch, work, unit);)
 
 bool check_quantize(check *c, int format);
-bool check_quantize_bf16(check *c, int format);
 bool check_matmul(check *c, int type);
 bool check_combine(check *c, int which);
 bool check_rms_norm(check *c, int unused);

@@ -15,10 +15,10 @@
 
 enum { CASES = 24, MAX_ALLOCATIONS = 64, TIMING_NS = 200000000 };
 
-/* Stand-ins are present only for the variants that the building machine lacks, and all of these only on x86. */
+/* Present only for the variants that the building machine lacks. */
 __attribute__((weak)) extern const tk_kernels emulated_avx2, emulated_avx_vnni, emulated_avx512, emulated_avx512_vnni,
-    recoded_avx_vnni, tk_kernels_avx512_vnni;
-__attribute__((weak)) void emulated_use_bf16_instructions(tk_kernels *table);
+    recoded_avx_vnni;
+__attribute__((weak)) tk_kernels emulated_zen_kernels(void);
 
 static const struct {
     const char *name;
@@ -32,7 +32,9 @@ static const struct {
               {"quantize_bounded", check_quantize, TK_INPUT_BOUNDED},
               {"quantize_tight", check_quantize, TK_INPUT_TIGHT},
               {"quantize_wide", check_quantize, TK_INPUT_WIDE},
-              {"quantize_bf16", check_quantize_bf16, TK_INPUT_BF16},
+              {"quantize_roomy_shifted", check_quantize, TK_INPUT_ROOMY_SHIFTED},
+              {"quantize_roomy_bounded", check_quantize, TK_INPUT_ROOMY_BOUNDED},
+              {"quantize_roomy_wide", check_quantize, TK_INPUT_ROOMY_WIDE},
               {"add", check_combine, COMBINE_ADD},
               {"blend", check_combine, COMBINE_BLEND},
               {"swiglu", check_combine, COMBINE_SWIGLU},
@@ -136,8 +138,7 @@ static void check_variant(const tk_kernels *variant, const char *how)
     for (size_t i = 0; i < TK_COUNT(checks); i++) {
         snprintf(running, sizeof running, "%s/%s", variant->name, checks[i].name);
         if (!strstr(running, options.filter)) continue;
-        const bool quantizes = checks[i].run == check_quantize || checks[i].run == check_quantize_bf16;
-        if (quantizes && !variant->quantize[checks[i].argument]) continue;
+        if (checks[i].run == check_quantize && !variant->quantize[checks[i].argument]) continue;
         if (checks[i].run == check_attention_of_large_numbers && !variant->attend_in_halves) continue;
         check c = {.variant = variant, .random = {options.seed * 1000 + i}, .timing = options.timing};
         bool passed = true;
@@ -169,9 +170,8 @@ int main(int argc, char **argv)
     const tk_kernels *const emulated[] = {&emulated_avx2, &emulated_avx_vnni, &emulated_avx512, &emulated_avx512_vnni};
     for (size_t i = 0; i < TK_COUNT(emulated) && !options.timing; i++)
         if (emulated[i]) check_variant(emulated[i], "through SIMDe");
-    if (emulated_use_bf16_instructions && !options.timing) {
-        tk_kernels table = &emulated_avx512_vnni ? emulated_avx512_vnni : tk_kernels_avx512_vnni;
-        emulated_use_bf16_instructions(&table);
+    if (emulated_zen_kernels && !options.timing) {
+        const tk_kernels table = emulated_zen_kernels();
         check_variant(&table, "through SIMDe");
     }
     if (&recoded_avx_vnni && !options.timing) check_variant(&recoded_avx_vnni, "on this CPU, in AVX-512's encoding");

@@ -21,9 +21,6 @@ MODELS = ROOT / "tests/fixtures/models"
 LLAMA = MODELS / "llama.gguf"
 PATIENCE_S = 60  # ends a hang; no test relies on speed
 CAP_MIB, CAP_S = 1024, 20  # what refusing an input may cost, in resident memory and processor time
-# For the environment of a tight comparison: the BF16 instructions round the activations of BF16 weights to 8 bits.
-HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-PRECISE_KERNELS = {"TROIKA_KERNELS": "avx512-vnni"} if HAS_BF16 and "TROIKA_KERNELS" not in os.environ else {}
 
 BOS, TURN_START, TURN_END = 272, 273, 274  # <|endoftext|>, <|im_start|> and <|im_end|> in every tiny model
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]

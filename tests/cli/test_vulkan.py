@@ -12,7 +12,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from harness import LLAMA, MODELS, PRECISE_KERNELS, ROOT, TROIKA, CommandTest, capped
+from harness import LLAMA, MODELS, ROOT, TROIKA, CommandTest, capped
 from images import VISION, WIDE
 
 BUILT = TROIKA.parent / "tests/stand_ins/vulkan"
@@ -73,7 +73,6 @@ class VulkanTest(CommandTest):
     def runs_alone(self, model, cache_type="f16", tolerance=3e-3):
         """With the CPU's answers, no task left to the CPU, and one submission for a token."""
         self.stand_in()
-        self.environment |= PRECISE_KERNELS
         error, on_cpu, submissions = self.probe("alone", model, cache_type).stdout.split()
         self.assertEqual((on_cpu, submissions), ("0", "1"))
         self.assertTrue(0 < float(error) < tolerance, error)

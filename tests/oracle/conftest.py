@@ -23,8 +23,8 @@ def real_server(tmp_path_factory, real_model):
 def serve(tmp_path):
     servers = []
 
-    def start(model, *options, environment=None):
-        servers.append(Server(tmp_path, model, *options, environment={"HOME": tmp_path} | (environment or {})))
+    def start(model, *options):
+        servers.append(Server(tmp_path, model, *options, environment={"HOME": tmp_path}))
         return servers[-1]
 
     yield start

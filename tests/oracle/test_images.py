@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import os
 import random
 import subprocess
 from pathlib import Path
@@ -15,7 +14,7 @@ import pytest
 import sklearn.datasets
 import torch
 import transformers
-from harness import PRECISE_KERNELS, TROIKA
+from harness import TROIKA
 from huggingface_hub import snapshot_download
 from images import VISION, WIDE, data_url, encoded
 from PIL import Image
@@ -30,11 +29,9 @@ def smolvlm():
     return snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", allow_patterns=["*.json", "model.safetensors"])
 
 
-@pytest.mark.parametrize(("kernels", "tolerance"), [(PRECISE_KERNELS, 0.01), ({}, 0.05)], ids=["precise", "default"])
-def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smolvlm, kernels, tolerance):
+def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smolvlm):
     command = [TROIKA, "run", smolvlm, QUESTION, "--image", FLOWER, *FIVE_TILES, "--json", "--temp", "0", "-n", "32"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, env=os.environ | kernels)
-    ours = json.loads(done.stdout)
+    ours = json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout)
     assert "flower" in ours["text"] and "leaves" in ours["text"]
 
     processor = transformers.AutoProcessor.from_pretrained(smolvlm, backend="pil", size={"longest_edge": 1024})
@@ -49,7 +46,7 @@ def test_smolvlm_describes_a_photograph_with_transformers_log_probabilities(smol
     theirs = logits[0, -reply.shape[1] - 1 : -1].log_softmax(1).gather(1, reply.T)[:, 0]
     difference = (theirs - torch.tensor(ours["logprobs"])).abs()
     print(ours["text"], "largest difference", difference.max().item(), "mean", difference.mean().item())
-    assert difference.max() < tolerance
+    assert difference.max() < 0.01
 
 
 def blank(size):

@@ -1,4 +1,4 @@
-"""What the VNNI and BF16 tables' lower precision costs on a real model, deep in a context."""
+"""What the VNNI tables' lower precision costs on a real model, deep in a context."""
 
 import json
 import os
@@ -33,13 +33,12 @@ def read_tokens(model):
 
 
 @pytest.mark.parametrize(
-    ("flag", "kernels", "limit"),
-    [("avx_vnni", "avx-vnni", 1e-4), ("avx512_vnni", "avx512-vnni", 1e-4), ("avx512_bf16", "avx512-bf16", 1e-3)],
+    ("flag", "kernels"), [("avx_vnni", "avx-vnni"), ("avx512_vnni", "avx512-vnni"), ("avx512_vnni", "avx512-zen")]
 )
-def test_16_bit_products_add_little_divergence(real_model, flag, kernels, limit):
+def test_16_bit_products_add_little_divergence(real_model, flag, kernels):
     if flag not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"this CPU has no {flag}")
     tokens = read_tokens(real_model)
     added = divergence(log_probabilities(real_model, tokens, "avx2"), log_probabilities(real_model, tokens, kernels))
     print(f"mean KL divergence from float products {added:.1e}")
-    assert 0 < added < limit
+    assert 0 < added < 1e-4

@@ -5,7 +5,6 @@ import json
 import lm_eval
 import pytest
 import torch
-from harness import PRECISE_KERNELS
 from lm_eval.models.openai_completions import LocalCompletionsAPI
 from lm_eval.tasks import TaskManager
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -19,8 +18,7 @@ QUESTIONS = [
     {"text": "The square root of 1,369 is", "choices": ["13", "37", "100"], "answer": 1},
     {"text": "<|im_start|>user\nHello there.", "choices": ["Bye", "How are you?", "Q"], "answer": 1},
 ]
-# Of a continuation's log-probability. transformers has 32 bits where troika's KV cache has 16, and BF16 activations 8.
-TOLERANCES = [pytest.param(PRECISE_KERNELS, 0.05, id="precise"), pytest.param({}, 0.25, id="default")]
+TOLERANCE = 0.05  # of a continuation's log-probability: troika's KV cache has 16 bits, and transformers' 32
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +37,7 @@ def reference(real_model):
     return score
 
 
-@pytest.mark.parametrize(("kernels", "tolerance"), TOLERANCES)
-def test_scores_match_transformers(serve, tmp_path, real_model, reference, kernels, tolerance):
+def test_scores_match_transformers(serve, tmp_path, real_model, reference):
     (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, QUESTIONS)))
     data = {"data_files": {"test": str(tmp_path / "task.jsonl")}, "cache_dir": str(tmp_path / "data")}
     common = {"dataset_path": "json", "dataset_kwargs": data, "test_split": "test", "doc_to_text": "text"}
@@ -54,7 +51,7 @@ def test_scores_match_transformers(serve, tmp_path, real_model, reference, kerne
         common | choose | {"task": "choose", "metric_list": [{"metric": "acc"}]},
         common | write | {"task": "write", "metric_list": [{"metric": "exact_match"}]},
     ]
-    server = serve(real_model, "-c", 2048, environment=kernels)
+    server = serve(real_model, "-c", 2048)
     client = LocalCompletionsAPI(base_url=f"{server.url}/v1/completions", model=real_model, batch_size=4, max_retries=1)
     report = lm_eval.simple_evaluate(
         client, tasks=tasks, task_manager=TaskManager(include_defaults=False), bootstrap_iters=0
@@ -67,6 +64,6 @@ def test_scores_match_transformers(serve, tmp_path, real_model, reference, kerne
         worst = max(worst, *(abs(a[0] - b[0]) for a, b in zip(sample["filtered_resps"], wanted, strict=True)))
         right += wanted.index(max(wanted)) == question["answer"]
     print(f"accuracy {right}/{len(QUESTIONS)}; the largest difference in log-probability is {worst:.4f}")
-    assert worst < tolerance
+    assert worst < TOLERANCE
     assert report["results"]["choose"]["acc,none"] == pytest.approx(right / len(QUESTIONS))
     assert [sample["filtered_resps"] for sample in report["samples"]["write"][:2]] == [[" Paris"], [" four, five"]]

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from harness import HAS_BF16, PRECISE_KERNELS
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
@@ -47,9 +46,9 @@ for folder in folders:
 CONVERTIBLE = [name for name, spec in model_specs.SPECS.items() if spec.gguf and not spec.converted]
 
 
-def troika(path, tokens, context=0, kernels=PRECISE_KERNELS):
+def troika(path, tokens, context=0):
     command = [PROBES / "logits", path, str(context), *map(str, tokens)]
-    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | kernels).stdout
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
 
 
@@ -109,17 +108,6 @@ def test_real_model(real):
     assert (found.argmax(-1) == expected.argmax(-1)).all()
 
 
-@pytest.mark.skipif(not HAS_BF16, reason="this CPU has no BF16 instructions")
-def test_bf16_instructions_are_nearer_than_transformers_in_bf16(real):
-    folder, tokens = real
-    found = troika(folder, tokens, kernels={"TROIKA_KERNELS": "avx512-bf16"})
-    expected = models.logits(models.load(folder), tokens)
-    with torch.no_grad():
-        rounded = models.load(folder, dtype=torch.bfloat16)(torch.tensor([tokens])).logits[0].float().numpy()
-    assert_close(found, expected, np.abs(rounded - expected).max())
-    assert divergence(found, expected) < min(1e-3, divergence(rounded, expected))
-
-
 def test_real_model_converted(real, tmp_path):
     folder, tokens = real
     converted = tmp_path / "model.gguf"
@@ -150,13 +138,18 @@ def steps(inputs, kind):
     def sums(values, size):
         return values.unflatten(-1, (-1, size)).sum(-1).repeat_interleave(size, -1)
 
-    kernels = os.environ.get("TROIKA_KERNELS", Path("/proc/cpuinfo").read_text())
-    if "vnni" not in kernels and kernels != "avx512-bf16":
+    cpu = Path("/proc/cpuinfo").read_text()
+    kernels = os.environ.get("TROIKA_KERNELS", "avx512-zen" if "avx512_vnni" in cpu and "AuthenticAMD" in cpu else cpu)
+    if kernels == "avx512-zen" and kind in ("Q4_0", "Q4_1", "Q4_K"):
+        reach = torch.where(torch.arange(inputs.shape[-1]) % 32 < 16, inputs * (127 / 120), inputs)
+    else:
+        reach = inputs
+    if "vnni" not in kernels and kernels != "avx512-zen":
         is_paired = kind in ("Q8_0", "IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS")
         return largest(inputs, size).maximum(largest(sums(inputs, 2), size) * is_paired)
     if bound := 762 if kind in ("IQ2_XS", "IQ2_S") else 1023 if kind.endswith("_K") or kind == "IQ1_M" else 0:
-        return largest(inputs, 256).maximum(largest(sums(inputs.abs(), 16), 256) * 127 / (bound - 8))
-    return largest(inputs, 256) / 2 ** (largest(inputs, 256) / largest(inputs, 32)).log2().floor().clamp(max=24)
+        return largest(reach, 256).maximum(largest(sums(inputs.abs(), 16), 256) * 127 / (bound - 8))
+    return largest(reach, 256) / 2 ** (largest(reach, 256) / largest(reach, 32)).log2().floor().clamp(max=24)
 
 
 def round_inputs(module, kind):

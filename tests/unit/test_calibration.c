@@ -82,7 +82,7 @@ static bool finds_profile(const char *stored_with, const char *loaded_with)
 static void a_profile_outlasts_a_new_table_of_like_speed(void **state)
 {
     (void)state;
-    assert_true(finds_profile("avx512-vnni", "avx512-bf16"));
+    assert_true(finds_profile("avx512-vnni", "avx512-zen"));
     assert_true(finds_profile("avx2", "avx-vnni"));
     assert_false(finds_profile("ref", "neon"));
 }

@@ -1,7 +1,6 @@
 /* Every tiny model, as a folder and as a GGUF, against transformers' logits (see tests/generate/models.py). */
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -12,7 +11,7 @@
 
 #define FLOAT_TOLERANCE 1e-3     /* the F16 KV cache and 16-bit integer products take up to 6e-4 of it */
 #define HALF_TOLERANCE 2e-3      /* where attention is in half precision, which takes up to 1.7e-3 */
-#define QUANTIZED_TOLERANCE 2e-2 /* activations are rounded to 8 bits, or to BF16 */
+#define QUANTIZED_TOLERANCE 2e-2 /* activations are rounded to 8 bits */
 
 typedef struct {
     const char *model, *golden;
@@ -33,16 +32,9 @@ static bool is_a_tie(const fixture *test, int position)
     return strcmp(test->golden, "qwen35moe") == 0 && position == 24;
 }
 
-static bool rounds_to_bf16(const tk_engine *engine)
+static void matches_transformers(void **state)
 {
-    for (int i = 0; i < engine->model->n_matrices; i++)
-        if (engine->machine.kernels->input_format(engine->types[i]) == TK_INPUT_BF16) return true;
-    return false;
-}
-
-/* Returns whether it had to allow for activations that were rounded to BF16. */
-static bool compare(const fixture *test)
-{
+    const fixture *test = *state;
     tk_error err;
     char path[1024];
     snprintf(path, sizeof path, FIXTURE("models/%s.logits"), test->golden);
@@ -66,9 +58,7 @@ static bool compare(const fixture *test)
     assert_non_null(logits);
     assert_ok(tk_engine_forward(engine, &(tk_pass){.inputs = &input, .n_inputs = 1, .logits = logits}, &err));
 
-    const bool is_rounded = rounds_to_bf16(engine);
-    const double tolerance = fmax(is_rounded ? QUANTIZED_TOLERANCE : test->tolerance,
-                                  engine->machine.kernels->attend_in_halves ? HALF_TOLERANCE : 0);
+    const double tolerance = fmax(test->tolerance, engine->machine.kernels->attend_in_halves ? HALF_TOLERANCE : 0);
     double worst = 0;
     for (int i = 0; i < expected->n_positions * n_vocab; i++) {
         const int position = positions[i / n_vocab], token = i % n_vocab;
@@ -85,16 +75,6 @@ static bool compare(const fixture *test)
     tk_engine_destroy(engine);
     tk_model_file_destroy(model_file);
     tk_buffer_free(&file);
-    return is_rounded;
-}
-
-/* Rounding to BF16 could hide a small fault, so such a model is checked without it too. */
-static void matches_transformers(void **state)
-{
-    if (!compare(*state)) return;
-    setenv("TROIKA_KERNELS", "avx512-vnni", 1);
-    assert_false(compare(*state));
-    setenv("TROIKA_KERNELS", "avx512-bf16", 1);
 }
 
 int main(void)

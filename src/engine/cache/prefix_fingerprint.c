@@ -13,7 +13,7 @@ const tk_arithmetic_version tk_arithmetic_versions[] = {
     {"avx-vnni", {0xdf6cd249b9cb622a, 0x78f2391bdc95408b, 0x58c1565223479e16}},
     {"avx512", {0x9cac01df1daddfe2, 0x9b8cd7ea38c344be, 0x4c784a62265c7373}},
     {"avx512-vnni", {0x8d91d87c2356e825, 0x78f2391bdc95408b, 0xc8cfbf4eef3d9e8e}},
-    {"avx512-bf16", {0xd6c5d10b77f1eda9, 0x78f2391bdc95408b, 0xc8cfbf4eef3d9e8e}},
+    {"avx512-zen", {0xac01f9dc7c01abd8, 0xdd6d44f043d964f0, 0xb5323c949d331a67}},
     {"neon", {0xa4b02f38020b938c, 0x9b8cd7ea38c344be, 0xb26b3426e0292e28}},
     {"neon-dotprod", {0xa3d0eb5c93ebfa95, 0x9b8cd7ea38c344be, 0xab6ce3fb14eddb8e}},
     {"neon-i8mm", {0xa3d0eb5c93ebfa95, 0x9b8cd7ea38c344be, 0xab6ce3fb14eddb8e}},

@@ -2,7 +2,8 @@
 #ifndef TK_VNNI_ATTENTION_H
 #define TK_VNNI_ATTENTION_H
 
-#include "kernel/simd/rowwise.h"
+#include "kernel/simd/exp.h"
+#include "kernel/simd/matmul_float.h"
 #include "kernel/vnni/matmul.h"
 #include "kernel/vnni/q8_page.h"
 #include "kernel/vnni/quantize.h"
@@ -48,7 +49,7 @@ TK_INLINE void weigh_some_rows(tk_page_row *rows, int n_rows, float scale, tk_so
         work[r] = (vi)sum;
     }
     reduce_runs(FLOAT_SUM, work, LANES, LANES);
-    const vf unit = vf_max(vf_splat(1), (vf)work[0] * WIDE_SUM_SHARE) * (1.0F / INT16_MAX);
+    const vf unit = vf_max(vf_splat(1), (vf)work[0] * WIDE_SUM_SHARE) * (1.0F / LARGEST_WORD);
     vf_store(sums, (vf)work[0]);
     vf_store(units, unit);
     vf_store(gains, 1 / unit);
@@ -60,7 +61,12 @@ TK_INLINE void weigh_some_rows(tk_page_row *rows, int n_rows, float scale, tk_so
                            vi_round(vf_load(rows[r].scores + i + LANES) * gains[r]));
         rows[r].weights.slab.scale = units[r];
         softmaxes[r] = (tk_softmax){tops[r] * scale, sums[r]};
+        if (IS_ROOMY) work[r] = wide_terms(&rows[r].weights, TK_PAGE_TOKENS);
     }
+    if (!IS_ROOMY) return;
+    reduce_runs(INTEGER_SUM, work, LANES, LANES);
+    const vi terms = (vi) - (vu)work[0];
+    for (int r = 0; r < n_rows; r++) rows[r].weights.slab.terms[0] = terms[r];
 }
 
 static void weigh_rows(tk_page_row *rows, int n_rows, float scale, tk_softmax *softmaxes)

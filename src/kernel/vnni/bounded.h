@@ -23,11 +23,6 @@ TK_INLINE int pairs_of_minimums(tk_type type)
     return tk_layout_of(type).has_minimum ? TK_SLAB / 2 / tk_layout_of(type).sub_block : 0;
 }
 
-TK_INLINE vu bounded_codes(tile t, int quad, int v)
-{
-    return t.direct ? decode_codes(t.slab, quad / QUADS, quad % QUADS) : t.strip->codes[quad][v];
-}
-
 TK_INLINE vi run_scales(tile t, int pair, int v)
 {
     if (!t.direct) return t.strip->multipliers[pair][v];
@@ -44,7 +39,7 @@ TK_INLINE void unpack_bounded(tile t, strip *restrict to, int v)
 {
     UNROLL
     for (int group = 0; group < TK_SLAB_GROUPS; group++) UNROLL
-    for (int quad = group * QUADS; quad < (group + 1) * QUADS; quad++) to->codes[quad][v] = bounded_codes(t, quad, 0);
+    for (int quad = 0; quad < QUADS; quad++) to->codes[group * QUADS + quad][v] = decode_codes(t.slab, group, quad);
     UNROLL
     for (int pair = 0; pair < pairs_of_runs(t.type); pair++) to->multipliers[pair][v] = run_scales(t, pair, 0);
     UNROLL
@@ -53,7 +48,21 @@ TK_INLINE void unpack_bounded(tile t, strip *restrict to, int v)
     if (tk_layout_of(t.type).has_minimum) to->minimums[0][v] = decode_minimum(t.slab, 0);
 }
 
-TK_INLINE void add_pair_of_runs(tile t, int pair, vi totals[MOST_ROWS][STRIP_VECTORS])
+/* Q4_K's second run stays in the high halves of its bytes: shifting its sum is less work. */
+TK_INLINE int run_shift(tile t, int run)
+{
+    return t.direct && t.type == TK_Q4_K ? 4 * run : 0;
+}
+
+TK_INLINE vu run_codes(tile t, int pair, int run, int i, int v)
+{
+    const int n_quads = quads_in_run(t.type), in_pair = run * n_quads + i;
+    if (!t.direct) return t.strip->codes[2 * n_quads * pair + in_pair][v];
+    if (t.type == TK_Q4_K) return byte_field(word(t.slab, 16 + 32 * pair + 4 * i), 4 * run, run_shift(t, run), 4);
+    return decode_codes(t.slab, pair, in_pair);
+}
+
+TK_INLINE void add_pair_of_runs(tile t, int pair, const vi *scales, vi totals[MOST_ROWS][STRIP_VECTORS])
 {
     const int n_quads = quads_in_run(t.type), zero = tk_layout_of(t.type).zero;
     vi parts[2][MOST_ROWS][STRIP_VECTORS];
@@ -66,7 +75,7 @@ TK_INLINE void add_pair_of_runs(tile t, int pair, vi totals[MOST_ROWS][STRIP_VEC
         vu codes[STRIP_VECTORS];
         EACH_VECTOR(v)
         {
-            codes[v] = bounded_codes(t, quad, v);
+            codes[v] = run_codes(t, pair, run, i, v);
             PIN(codes[v]);
         }
         EACH_ROW(r) EACH_VECTOR(v)
@@ -78,39 +87,62 @@ TK_INLINE void add_pair_of_runs(tile t, int pair, vi totals[MOST_ROWS][STRIP_VEC
     }
     EACH_ROW(r) EACH_VECTOR(v)
     {
-        vw both = (vw)join_halves(parts[0][r][v], parts[1][r][v]);
+        vw both = (vw)join_halves(parts[0][r][v], parts[1][r][v] >> run_shift(t, 1));
         if (zero) both -= (vw)vi_splat_from(t.records[r].slab.sums_of_16 + 2 * pair) * (uint16_t)zero;
-        totals[r][v] = dot_words(totals[r][v], (vi)both, run_scales(t, pair, v));
+        totals[r][v] = dot_words(totals[r][v], (vi)both, t.direct ? scales[pair] : run_scales(t, pair, v));
         PIN_TOTAL(totals[r][v]);
     }
 }
 
-TK_INLINE void multiply_bounded(tile t)
+TK_INLINE void finish_bounded(tile t, vi totals[MOST_ROWS][STRIP_VECTORS])
 {
     const tk_block_layout layout = tk_layout_of(t.type);
-    vi totals[MOST_ROWS][STRIP_VECTORS];
-    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
-    if (t.direct && !tk_type_has_codebook(t.type)) {
-        UNROLL
-        for (int pair = 0; pair < pairs_of_runs(t.type); pair++) add_pair_of_runs(t, pair, totals);
-    } else {
-        for (int pair = 0; pair < pairs_of_runs(t.type); pair++) add_pair_of_runs(t, pair, totals);
-    }
+    vf values[MOST_ROWS][STRIP_VECTORS];
+    vi weighted[MOST_ROWS][STRIP_VECTORS];
+    UNROLL
+    for (int pair = 0; pair < pairs_of_minimums(t.type); pair++) EACH_ROW(r) EACH_VECTOR(v)
+        {
+            const int16_t *sums = layout.sub_block == 16 ? t.records[r].slab.sums_of_16 : t.records[r].slab.sums_of_32;
+            const vi minimums = sub_minimums(t, pair, v), both = vi_splat_from(sums + 2 * pair);
+            weighted[r][v] = pair ? dot_words(weighted[r][v], minimums, both) : dot_halves(minimums, both);
+            PIN(weighted[r][v]);
+        }
     EACH_ROW(r) EACH_VECTOR(v)
     {
-        const int16_t *sums = layout.sub_block == 16 ? t.records[r].slab.sums_of_16 : t.records[r].slab.sums_of_32;
         const vf scale = t.direct ? decode_scale(t.slab, 0) : t.strip->scales[0][v];
-        vf value = scale * vf_from(totals[r][v]);
-        if (layout.has_minimum) {
-            vi weighted = vi_splat(0);
-            UNROLL
-            for (int pair = 0; pair < pairs_of_minimums(t.type); pair++)
-                weighted = dot_words(weighted, sub_minimums(t, pair, v), vi_splat_from(sums + 2 * pair));
-            const vf minimum = t.direct ? decode_minimum(t.slab, 0) : t.strip->minimums[0][v];
-            value = vf_fma(scale, vf_from(totals[r][v]), -(minimum * vf_from(weighted)));
-        }
-        add_to_output(t, r, v, value, vf_splat(t.records[r].slab.scale));
+        values[r][v] = scale * vf_from(totals[r][v]);
+        if (!layout.has_minimum) continue;
+        const vf minimum = t.direct ? decode_minimum(t.slab, 0) : t.strip->minimums[0][v];
+        values[r][v] = vf_fma(scale, vf_from(totals[r][v]), -(minimum * vf_from(weighted[r][v])));
     }
+    EACH_ROW(r)
+    {
+        const vf scale = vf_splat(t.records[r].slab.scale);
+        add_to_next_row(&t, values[r], (vf[]){scale, scale});
+    }
+}
+
+/* A direct tile's loop is unrolled only until its shifts are constants. Unrolled whole, each load would step by a slab,
+ * and Zen 5 then reads memory a tenth more slowly, whatever is prefetched. */
+TK_INLINE int pairs_in_turn(tile t)
+{
+    return !t.direct || t.type == TK_Q4_K || tk_type_has_codebook(t.type) ? 1 : 4;
+}
+
+TK_INLINE void multiply_bounded(tile t)
+{
+    vi totals[MOST_ROWS][STRIP_VECTORS];
+    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
+    vi scales[8];
+    UNROLL
+    for (int pair = 0; pair < pairs_of_runs(t.type); pair++)
+        if (t.direct) scales[pair] = run_scales(t, pair, 0);
+    const int n_pairs = pairs_in_turn(t);
+    for (int turn = 0; turn < pairs_of_runs(t.type) / n_pairs; turn++) {
+        UNROLL
+        for (int i = 0; i < n_pairs; i++) add_pair_of_runs(t, turn * n_pairs | i, scales, totals);
+    }
+    finish_bounded(t, totals);
 }
 
 #endif

@@ -6,8 +6,16 @@
 #define TK_VNNI_MATMUL_H
 
 #include "kernel/vnni/bounded.h"
+#include "kernel/vnni/roomy.h"
 #include "kernel/vnni/shifted.h"
 #include "kernel/vnni/wide.h"
+
+#ifdef WINOGRAD
+#include "kernel/avx512/winograd.h"
+#else
+#define couple_strip(t, weights) (void)0
+#define multiply_roomy(t) (void)0
+#endif
 
 enum { FEW_ROWS = 16 }; /* up to which unpacking does not pay, as measured on Zen 4 with the weights in main memory */
 
@@ -23,7 +31,7 @@ TK_INLINE int rows_in_strip_tile(tk_type type)
 {
     switch (format_of(type)) {
     case TK_INPUT_BOUNDED:
-    case TK_INPUT_TIGHT: return VECTOR_REGISTERS == 32 ? 4 : 3;
+    case TK_INPUT_TIGHT: return IS_ROOMY ? 6 : VECTOR_REGISTERS == 32 ? 4 : 3;
     case TK_INPUT_WIDE: return VECTOR_REGISTERS == 32 ? 8 : 6;
     default: return 6;
     }
@@ -41,7 +49,9 @@ TK_INLINE void multiply(tile t, int rows, int first_row)
     if (t.blends) t.shares += first_row;
     t.so_far += first_row * t.so_far_stride;
     t.out += first_row * t.out_stride;
-    if (format_of(t.type) == TK_INPUT_SHIFTED)
+    if (IS_ROOMY && !t.direct)
+        multiply_roomy(t);
+    else if (format_of(t.type) == TK_INPUT_SHIFTED)
         multiply_shifted(t);
     else if (tk_input_bound(format_of(t.type)))
         multiply_bounded(t);
@@ -94,13 +104,12 @@ TK_INLINE void multiply_direct_rows(tile t, int m)
     }
 }
 
-TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
+TK_INLINE void multiply_panels(tk_type type, const tk_matmul *job, int m, bool once)
 {
     const int n_slabs = (int)tk_record_count(format_of(type), job->k);
-    const int lead = slabs_ahead(type, job->k);
-    const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(job->m, rows_in_direct_tile(type));
+    const int lead = slabs_ahead(type, job->k, once);
+    const int n_tiles = PANEL_VECTORS * TK_CEIL_DIV(m, rows_in_direct_tile(type));
     const int step = TK_MIN(TK_CEIL_DIV(slab_bytes(type), n_tiles * 8 * prefetches_in_eighth(type)), LINE_BYTES);
-    const bool once = prefetches_once(type);
     int panel_ahead = lead / n_slabs, slab_ahead = lead % n_slabs;
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
@@ -112,12 +121,23 @@ TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
                 t.ahead = &ahead;
                 t.ahead_step = (size_t)step;
                 t.prefetches_once = once;
-                multiply_direct_rows(t, job->m);
+                multiply_direct_rows(t, m);
             }
             if (++slab_ahead < n_slabs) continue;
             slab_ahead = 0;
             panel_ahead++;
         }
+}
+
+/* One row has loops of its own, with nothing left to decide in them. */
+TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
+{
+    const tk_matmul copy = *job; /* which the stores to the output cannot change */
+    const bool once = prefetches_once(type);
+    if (!IS_ROLLED && job->m == 1 && once)
+        multiply_panels(type, &copy, 1, true);
+    else
+        multiply_panels(type, &copy, job->m, once);
 }
 
 TK_INLINE void unpack(tile t, strip *to, int v)
@@ -158,10 +178,13 @@ TK_INLINE void pass_strip(tile t, int m, const uint8_t *const ahead[], int ahead
     for (int fetched = 0; row + rows <= m; row += rows) {
         for (const int end = TK_MIN(fetched + step, ahead_bytes); fetched < end; fetched += LINE_BYTES)
             for (int v = 0; v < STRIP_VECTORS; v++) prefetch(ahead[v], fetched);
+        const float *out = t.out + row * t.out_stride;
         UNROLL
-        for (int r = 0; r < rows; r++) UNROLL
-        for (int at = 0; at < STRIP_COLUMNS * (int)sizeof(float); at += LINE_BYTES)
-            prefetch_near(t.out + (row + r) * t.out_stride, at);
+        for (int r = 0; r < rows; r++, out += t.out_stride) {
+            FORGET(out);
+            UNROLL
+            for (int at = 0; at < STRIP_COLUMNS * (int)sizeof(float); at += LINE_BYTES) prefetch_near(out, at);
+        }
         FORGET(t.strip); /* or the compiler copies what every tile reads of it to the stack */
         multiply(t, rows, row);
     }
@@ -190,6 +213,7 @@ TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, 
                                   (size_t)(vector % PANEL_VECTORS) * vector_bytes);
             }
             const tile t = strip_tile(type, job, column, slab, &weights);
+            couple_strip(t, &weights);
             pass_strip(blends ? blending(t, shares) : t, job->m, ahead, vector_bytes);
         }
 }

@@ -95,6 +95,7 @@ static void q8_product(const tk_matmul *job, const uint16_t *scales, bool of_val
                 if (!of_values) unpack_keys(from[v], scales + first / TK_GROUP * TK_PAGE_TOKENS + at, t.k, &weights, v);
             }
             if (of_values) unpack_values(from, scales + column / TK_GROUP * TK_PAGE_TOKENS, &weights);
+            couple_strip(t, &weights);
             if (shares)
                 pass_strip(blending(t, shares), job->m, NULL, 0);
             else

@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "base/util.h"
+#include "kernel/vnni/roomy.h"
 
 enum { SLAB_VECTORS = TK_SLAB / LANES, GROUP_VECTORS = TK_GROUP / LANES };
 
@@ -13,6 +14,14 @@ typedef enum { LARGEST, INTEGER_SUM, FLOAT_LARGEST, FLOAT_SUM } reduction;
 TK_INLINE vi magnitude(vf x)
 {
     return (vi)x & INT32_MAX;
+}
+
+/* What a vector of a slab asks of the scale, if the largest code is to be 127. */
+TK_INLINE vi reach(const float *in, int v)
+{
+    const bool is_coupled = IS_ROOMY && v * LANES % TK_GROUP < 8 * couples_in_step(TK_INPUT_SHIFTED);
+    const vf values = vf_load(in + v * LANES);
+    return magnitude(is_coupled ? values * (127.0F / TK_ROOMY_BYTE) : values);
 }
 
 TK_INLINE vi reduce_two(reduction how, vi a, vi b)
@@ -52,12 +61,24 @@ TK_INLINE void round_slab(const float *in, const float *gains, int gain_step, tk
     }
 }
 
+/* Each group's, in the first lanes. */
+TK_INLINE vi group_terms(const tk_record *record)
+{
+    enum { VECTORS = TK_SLAB / VECTOR_BYTES };
+    vi terms[VECTORS];
+    UNROLL
+    for (int v = 0; v < VECTORS; v++)
+        terms[v] = add_row_terms(TK_INPUT_SHIFTED, vi_splat(0), record->codes + v * VECTOR_BYTES);
+    reduce_runs(INTEGER_SUM, terms, VECTORS, STEP_WORDS);
+    return terms[0];
+}
+
 TK_INLINE void make_shifted_record(const float *in, tk_record *record)
 {
     enum { LARGEST_SHIFT = 24, ONE = 0x3f800000, START = 0x4b400000 /* 1.5 * 2^23 */ };
     vi work[SLAB_VECTORS];
     UNROLL
-    for (int v = 0; v < SLAB_VECTORS; v++) work[v] = magnitude(vf_load(in + v * LANES));
+    for (int v = 0; v < SLAB_VECTORS; v++) work[v] = reach(in, v);
     reduce_runs(LARGEST, work, SLAB_VECTORS, TK_GROUP);
     const int32_t top = vi_largest(work[0]);
     const float largest = tk_float_from_bits((uint32_t)top);
@@ -74,6 +95,11 @@ TK_INLINE void make_shifted_record(const float *in, tk_record *record)
     const vu starts = (vu)(START - shifts) - 128 * (vu)work[0];
     memcpy(record->shifted.starts, &starts, sizeof record->shifted.starts);
     record->shifted.scale = largest / 127;
+    if (!IS_ROOMY) return;
+    const vu zeros = starts + (vu)(group_terms(record) + 8 * work[0]); /* 8 is the middle of the weights' codes */
+    UNROLL
+    for (int group = 0; group < TK_SLAB_GROUPS; group++)
+        memcpy(record->shifted.terms[group], &(uint32_t){zeros[group]}, sizeof(uint32_t));
 }
 
 /* The bound sets the scale only where the magnitudes of 16 inputs average half of the slab's largest, or with the tight
@@ -84,7 +110,7 @@ TK_INLINE void make_bounded_record(const float *in, int bound, tk_record *record
     UNROLL
     for (int v = 0; v < SLAB_VECTORS; v++) {
         work[v] = magnitude(vf_load(in + v * LANES));
-        top = vi_max(top, work[v]);
+        top = vi_max(top, reach(in, v));
     }
     reduce_runs(FLOAT_SUM, work, SLAB_VECTORS, 16);
     /* Rounding adds up to a half to each of the 16. */
@@ -99,10 +125,24 @@ TK_INLINE void make_bounded_record(const float *in, int bound, tk_record *record
     store_as_words(sums, dot_halves((vi)vu_load(sums), vi_splat(0x00010001)), work[0]);
     memcpy(record->slab.sums_of_32, sums, sizeof record->slab.sums_of_32);
     record->slab.scale = largest / 127;
+    if (!IS_ROOMY) return;
+    const vi terms = -group_terms(record);
+    memcpy(record->slab.terms, &terms, sizeof record->slab.terms);
 }
 
+enum { LARGEST_WORD = IS_ROOMY ? TK_ROOMY_WORD : INT16_MAX };
+
 /* Rounding adds up to a half to each magnitude. The margin is twice that, which covers the error of their sum too. */
-#define WIDE_SUM_SHARE ((float)INT16_MAX / (float)(TK_WIDE_SUM - TK_WIDE_SLAB))
+#define WIDE_SUM_SHARE ((float)LARGEST_WORD / (float)(TK_WIDE_SUM - TK_WIDE_SLAB))
+
+/* Those of the first n codes, yet to be summed across the lanes. */
+TK_INLINE vi wide_terms(const tk_record *record, int n)
+{
+    vi terms = vi_splat(0);
+    UNROLL
+    for (int i = 0; i < n; i += 2 * LANES) terms = add_row_terms(TK_INPUT_WIDE, terms, record->wide_codes + i);
+    return terms;
+}
 
 TK_INLINE void make_wide_record(const float *in, tk_record *record)
 {
@@ -115,12 +155,13 @@ TK_INLINE void make_wide_record(const float *in, tk_record *record)
     }
     top = vi_max(top, magnitude(vf_splat(vf_sum(sum) * WIDE_SUM_SHARE)));
     const float largest = tk_float_from_bits((uint32_t)vi_largest(top));
-    const float gain = largest > 1e-30F ? INT16_MAX / largest : 0;
+    const float gain = largest > 1e-30F ? LARGEST_WORD / largest : 0;
     UNROLL
     for (int i = 0; i < TK_WIDE_SLAB; i += 2 * LANES)
         store_as_words(record->wide_codes + i, vi_round(vf_load(in + i) * gain),
                        vi_round(vf_load(in + i + LANES) * gain));
-    record->slab.scale = largest / INT16_MAX;
+    record->slab.scale = largest / LARGEST_WORD;
+    if (IS_ROOMY) record->slab.terms[0] = (int32_t) - (uint32_t)vi_sum(wide_terms(record, TK_WIDE_SLAB));
 }
 
 TK_INLINE void quantize(tk_input_format format, const float *in, int k, tk_record *records, size_t stride)

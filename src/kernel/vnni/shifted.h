@@ -51,6 +51,28 @@ TK_INLINE void unpack_shifted(tile t, strip *restrict to, int v)
     }
 }
 
+TK_INLINE vf zero_of(vi start)
+{
+    return (vf)((start & 0x7f800000) | 0x00400000);
+}
+
+TK_INLINE void add_group(tile t, int group, int v, vf products, vi start, vf *total)
+{
+    *total = vf_fma(products, shifted_scale(t, group, v), *total);
+    if (tk_layout_of(t.type).has_minimum)
+        *total = vf_fma(zero_of(start) - (vf)start, shifted_middle(t, group, v), *total);
+    PIN_TOTAL(*total);
+}
+
+TK_INLINE void finish_shifted(tile t, vf totals[MOST_ROWS][STRIP_VECTORS], float unit)
+{
+    EACH_ROW(r)
+    {
+        const vf scale = vf_splat(t.records[r].shifted.scale * unit);
+        add_to_next_row(&t, totals[r], (vf[]){scale, scale});
+    }
+}
+
 TK_INLINE void multiply_shifted(tile t)
 {
     vf totals[MOST_ROWS][STRIP_VECTORS];
@@ -80,19 +102,10 @@ TK_INLINE void multiply_shifted(tile t)
         {
             vi start = vi_splat_from(&records[r].shifted.starts[group]);
             PIN(start);
-            const vf zero = (vf)((start & 0x7f800000) | 0x00400000);
-            EACH_VECTOR(v)
-            {
-                totals[r][v] = vf_fma((vf)parts[r][v] - zero, shifted_scale(t, group, v), totals[r][v]);
-                if (tk_layout_of(t.type).has_minimum)
-                    totals[r][v] = vf_fma(zero - (vf)start, shifted_middle(t, group, v), totals[r][v]);
-                PIN_TOTAL(totals[r][v]);
-            }
+            EACH_VECTOR(v) add_group(t, group, v, (vf)parts[r][v] - zero_of(start), start, &totals[r][v]);
         }
     }
-    EACH_ROW(r)
-    EACH_VECTOR(v)
-    add_to_output(t, r, v, totals[r][v], vf_splat(t.records[r].shifted.scale * (1.0F / (float)code_gain(t.type))));
+    finish_shifted(t, totals, 1.0F / (float)code_gain(t.type));
 }
 
 #endif

@@ -26,17 +26,17 @@ TK_INLINE int slab_bytes(tk_type type)
  * first-level cache, Q6_K reads at 40%. */
 enum { PREFETCH_TRIES = 3, PREFETCH_GAP_BYTES = 2560 };
 
-/* On Zen 5, asking once, into the first-level cache, makes replies 5 to 18% faster. That is not so for the types with a
- * bound, which take longer to unpack. Those with a codebook have not been timed. */
+/* On Zen 5, asking once, into the first-level cache, makes replies 5 to 18% faster. The types with a codebook have
+ * not been timed. */
 TK_INLINE bool prefetches_once(tk_type type)
 {
-    return !tk_input_bound(format_of(type)) && !tk_type_has_codebook(type) && !__builtin_cpu_is("amdfam19h");
+    return !tk_type_has_codebook(type) && !__builtin_cpu_is("amdfam19h");
 }
 
 TK_INLINE void prefetch_line(const uint8_t *line, bool once)
 {
     if (once) {
-        prefetch_near(line, 0);
+        prefetch_near(line, -PREFETCH_GAP_BYTES);
         return;
     }
     UNROLL
@@ -53,9 +53,11 @@ TK_INLINE void prefetch_next_pairs(const tk_record *records, int rows, int pair)
         prefetch_near(records, (rows + 2 * r + pair / STEP_PAIRS % 2) * (int)sizeof(tk_record) + 4 * pair);
 }
 
-TK_INLINE int slabs_ahead(tk_type type, int k)
+TK_INLINE int slabs_ahead(tk_type type, int k, bool once)
 {
-    return TK_CEIL_DIV(PREFETCH_TRIES * PREFETCH_GAP_BYTES,
+    /* A slab of floats is read through for its largest weights before its products, and their prefetches, begin. */
+    const int more_bytes = once && tk_type_is_float(type) ? slab_bytes(type) : 0;
+    return TK_CEIL_DIV(PREFETCH_TRIES * PREFETCH_GAP_BYTES + more_bytes,
                        (int)TK_MIN((size_t)slab_bytes(type), tk_panel_bytes(type, k)));
 }
 

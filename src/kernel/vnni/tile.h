@@ -21,6 +21,7 @@ typedef struct {
     vu codes[STRIP_DEPTH][STRIP_VECTORS];
     vi multipliers[8][STRIP_VECTORS], sum_weights[8][STRIP_VECTORS];
     vf scales[TK_SLAB_GROUPS][STRIP_VECTORS], minimums[TK_SLAB_GROUPS][STRIP_VECTORS];
+    vu terms[TK_SLAB_GROUPS][STRIP_VECTORS]; /* winograd.h's, negated */
 } strip;
 
 /* `type`, `direct`, `rows` and `blends` must be constants once inlined for the sums to stay in registers. */
@@ -99,13 +100,23 @@ TK_INLINE vi add_products(tile t, vi total, vu codes, const int8_t *inputs)
     return t.direct ? dot_bytes_at(total, codes, inputs) : dot_bytes(total, codes, vi_splat_from(inputs));
 }
 
-TK_INLINE void add_to_output(tile t, int r, int v, vf value, vf scale)
+/* Adds values times scales to the tile's next row of the output. */
+TK_INLINE void add_to_next_row(tile *t, const vf values[STRIP_VECTORS], const vf scales[STRIP_VECTORS])
 {
-    float *out = t.out + r * t.out_stride + v * LANES;
-    if (t.blends)
-        vf_store(out, vf_fma(vf_load(out), vf_splat(t.shares[r].kept), value * scale * t.shares[r].added));
-    else
-        vf_store(out, vf_fma(value, scale, vf_load(t.so_far + r * t.so_far_stride + v * LANES)));
+    /* Otherwise the compiler keeps each row's addresses on the stack. */
+    FORGET(t->out);
+    FORGET(t->so_far);
+    UNROLL
+    for (int v = 0; v < vectors_in(*t); v++) {
+        float *out = t->out + v * LANES;
+        if (t->blends)
+            vf_store(out, vf_fma(vf_load(out), vf_splat(t->shares->kept), values[v] * scales[v] * t->shares->added));
+        else
+            vf_store(out, vf_fma(values[v], scales[v], vf_load(t->so_far + v * LANES)));
+    }
+    t->out += t->out_stride;
+    t->so_far += t->so_far_stride;
+    if (t->blends) t->shares++;
 }
 
 #endif

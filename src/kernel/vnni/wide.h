@@ -56,7 +56,7 @@ TK_INLINE void unpack_wide(tile t, strip *restrict to, int v)
     to->scales[0][v] = unit.scale;
 }
 
-TK_INLINE void add_wide_pair(tile t, vf gain, int pair, bool is_pair, vi totals[MOST_ROWS][STRIP_VECTORS])
+TK_INLINE void add_wide_pair(tile t, vf gain, int pair, bool is_pair, vi totals[][STRIP_VECTORS])
 {
     vi codes[STRIP_VECTORS];
     EACH_VECTOR(v)
@@ -71,26 +71,45 @@ TK_INLINE void add_wide_pair(tile t, vf gain, int pair, bool is_pair, vi totals[
     }
 }
 
+TK_INLINE void finish_wide(tile t, vi totals[MOST_ROWS][STRIP_VECTORS], const vf *column_scales)
+{
+    vf units[STRIP_VECTORS];
+    EACH_VECTOR(v) units[v] = column_scales[v];
+    EACH_ROW(r)
+    {
+        vf values[STRIP_VECTORS], scales[STRIP_VECTORS];
+        EACH_VECTOR(v)
+        {
+            values[v] = vf_from(totals[r][v]);
+            scales[v] = units[v] * t.records[r].slab.scale;
+        }
+        add_to_next_row(&t, values, scales);
+    }
+}
+
 TK_INLINE void multiply_wide(tile t)
 {
     const wide_unit unit = t.direct ? find_unit(t) : (wide_unit){{0}, {0}};
     vi totals[MOST_ROWS][STRIP_VECTORS];
-    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
+    /* A single sum would wait for each product before it. */
+    const int n_chains = t.direct && t.rows <= 2 ? 4 / t.rows : 1;
+    UNROLL
+    for (int r = 0; r < n_chains * t.rows; r++) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
     EACH_ROW(r) if (!t.direct) prefetch_near(&t.records[r].slab.scale, 0);
     for (int pair = 0; pair + STEP_PAIRS <= t.k / 2; pair += STEP_PAIRS) {
         if (!t.direct) prefetch_next_pairs(t.records, t.rows, pair);
         UNROLL
         for (int i = 0; i < STEP_PAIRS; i++) {
             prefetch_weights(t, i);
-            add_wide_pair(t, unit.gain, pair + i, true, totals);
+            add_wide_pair(t, unit.gain, pair + i, true, totals + i % n_chains * t.rows);
         }
     }
+    UNROLL
+    for (int chain = 1; chain < n_chains; chain++) EACH_ROW(r)
+    totals[r][0] = (vi)((vu)totals[r][0] + (vu)totals[chain * t.rows + r][0]);
     for (int pair = t.k / 2 / STEP_PAIRS * STEP_PAIRS; 2 * pair < t.k; pair++)
         add_wide_pair(t, unit.gain, pair, 2 * pair + 1 < t.k, totals);
-    EACH_ROW(r)
-    EACH_VECTOR(v)
-    add_to_output(t, r, v, vf_from(totals[r][v]),
-                  (t.direct ? unit.scale : t.strip->scales[0][v]) * t.records[r].slab.scale);
+    finish_wide(t, totals, t.direct ? &unit.scale : t.strip->scales[0]);
 }
 
 #endif

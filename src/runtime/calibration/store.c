@@ -35,7 +35,7 @@ static uint64_t cpu_model_hash(void)
 /* Tables of nearly the same speed share a profile, so that one stays in use when a CPU gains such a table. */
 static const char *speed_class(const tk_kernels *kernels)
 {
-    if (strcmp(kernels->name, "avx512-bf16") == 0) return "avx512-vnni";
+    if (strcmp(kernels->name, "avx512-zen") == 0) return "avx512-vnni";
     return strcmp(kernels->name, "avx-vnni") == 0 ? "avx2" : kernels->name;
 }
 

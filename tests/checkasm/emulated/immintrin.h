@@ -42,32 +42,6 @@ LANE_BY_LANE(widen_bytes_512, simde__m512i, int32_t, simde__m128i, int8_t, 16, +
 FUSED(fused_256, simde__m256, 8)
 FUSED(fused_512, simde__m512, 16)
 
-/* The BF16 instructions, as Intel's manual defines them for normal numbers and NaNs. */
-static __attribute__((noinline, unused)) simde__m512i to_bf16_512(simde__m512 high, simde__m512 low)
-{
-    uint16_t out[32];
-    for (int i = 0; i < 32; i++) {
-        const float value = i < 16 ? low[i] : high[i - 16];
-        const uint32_t bits = tk_float_bits(value);
-        out[i] = (uint16_t)((isnan(value) ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-    }
-    return simde_mm512_loadu_si512(out);
-}
-
-static __attribute__((noinline, unused)) simde__m512 dot_bf16_512(simde__m512 sum, simde__m512i a, simde__m512i b)
-{
-    uint16_t x[32], y[32];
-    memcpy(x, &a, sizeof x);
-    memcpy(y, &b, sizeof y);
-    for (int i = 31; i >= 0; i--) sum[i / 2] = fmaf(tk_bf16_to_float(x[i]), tk_bf16_to_float(y[i]), sum[i / 2]);
-    return sum;
-}
-
-#undef _mm512_dpbf16_ps
-#define __m512bh simde__m512i
-#define _mm512_cvtne2ps_pbh to_bf16_512
-#define _mm512_dpbf16_ps dot_bf16_512
-
 #undef _mm256_cvtph_ps
 #undef _mm512_cvtph_ps
 #undef _mm256_cvtps_ph
