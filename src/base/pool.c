@@ -70,6 +70,7 @@ static int units_in(uint64_t run)
  * the others' speed finishes a quarter of what is left in time. */
 static void work_on_runs(tk_pool *pool, int thread)
 {
+    int n_done = 0; /* told at the end, since the caller keeps reading that cache line */
     for (int i = 0; i < pool->cores.threads; i++) {
         _Atomic uint64_t *shared = &pool->workers[(thread + i) % pool->cores.threads].run;
         for (uint64_t run = atomic_load(shared); units_in(run);) {
@@ -78,10 +79,11 @@ static void work_on_runs(tk_pool *pool, int thread)
             if (!atomic_compare_exchange_weak(shared, &run, rest)) continue;
             const int first = (int)(i ? (uint32_t)rest : run >> 32);
             pool->work(pool->context, first, first + count, thread);
-            atomic_fetch_add(&pool->finished_units, count);
+            n_done += count;
             run = atomic_load(shared);
         }
     }
+    if (n_done) atomic_fetch_add(&pool->finished_units, n_done);
 }
 
 static bool has_run(worker *self)

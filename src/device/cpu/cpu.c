@@ -2,6 +2,7 @@
 #include "device/cpu/cpu.h"
 
 #include <assert.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -148,6 +149,7 @@ tk_status tk_cpu_create(const tk_cores *cores, tk_pool *pool, const tk_kernels *
     cpu->device.methods = own_thread ? &threaded : &borrowing;
     cpu->kernels = kernels;
     cpu->n_threads = cores->threads;
+    cpu->has_large_cache = sysconf(_SC_LEVEL2_CACHE_SIZE) >= (long)TK_MIB;
     cpu->pool = tk_pool_retain(pool);
     tk_status status = pool ? TK_OK : tk_pool_create(cores, &cpu->pool, err);
     if (status == TK_OK && own_thread) status = tk_device_thread_create(&cpu->device, run, cores, &cpu->thread, err);

@@ -27,6 +27,7 @@ typedef struct {
     const tk_kernels *kernels;
     tk_pool *pool;
     int n_threads;
+    bool has_large_cache;     /* a second-level one of 1 MiB or more */
     tk_device_thread *thread; /* NULL without a thread of its own */
     tk_device *const *served; /* NULL where accelerators are emulated, and read and write the host's own form */
     const tk_host *host;

@@ -7,10 +7,12 @@
 
 enum {
     MAX_TARGETS = 4,
-    /* A tile's sums and one slab of its activations fit a 512 KiB second-level cache together. */
+    /* A tile's sums and one slab of its activations fit a 512 KiB second-level cache together. With a cache of twice
+     * the size, a tile is twice as tall, and unpacks its weights half as often. */
     TILE_ROWS = 256,
     TILE_COLUMNS = 128,
     TILE_FLOATS = TILE_ROWS * TILE_COLUMNS,
+    LARGEST_TILE_FLOATS = 2 * TILE_FLOATS,
 };
 
 /* What a range of columns produces: a matmul's result, or `combine` of it and either a second matmul or a slot. */
@@ -40,7 +42,7 @@ typedef struct {
 
 size_t tk_cpu_matmul_scratch_bytes(void)
 {
-    return 2 * TILE_FLOATS * sizeof(float);
+    return 2 * LARGEST_TILE_FLOATS * sizeof(float);
 }
 
 static const tk_packed *weights_of(const matmul_job *job, const tk_op *op)
@@ -55,7 +57,8 @@ static tile tile_at(const matmul_job *job, int unit, int end)
     const target *to = job->targets;
     int within = unit % job->units_in_block;
     while (within >= to->n_units) within -= to++->n_units;
-    const int fitting = TILE_FLOATS / TK_COLUMN_STEP / TK_MAX(job->block_rows, TILE_ROWS / 4);
+    const int floats = job->cpu->has_large_cache ? LARGEST_TILE_FLOATS : TILE_FLOATS;
+    const int fitting = floats / TK_COLUMN_STEP / TK_MAX(job->block_rows, TILE_ROWS / 4);
     const int n_units = TK_MIN(TK_MIN(end - unit, to->n_units - within), fitting);
     const int n_rows = TK_MIN(job->block_rows, tk_range_size(job->rows) - first_row);
     return (tile){to, first_row, n_rows, to->columns.begin + within * TK_COLUMN_STEP, n_units};
@@ -103,7 +106,7 @@ static void run_tile(const matmul_job *job, const tile *t, float *scratch)
     const tk_cpu *cpu = job->cpu;
     const target *to = t->target;
     const int stride = t->n_units * TK_COLUMN_STEP, n = columns_in(t);
-    float *first = scratch, *second = scratch + TILE_FLOATS;
+    float *first = scratch, *second = scratch + t->n_rows * stride;
     const uint8_t *following = panel_at(job, to->matmul, t->first_column + stride);
     multiply(job, t, to->matmul, to->second ? panel_at(job, to->second, t->first_column) : following, first);
     if (to->second) multiply(job, t, to->second, following, second);
@@ -188,7 +191,8 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     while (count < n_whole && job.n_targets < MAX_TARGETS && shares_input(cpu, op + count, op))
         count += add_target(&job, work + count, n_whole - count);
     /* Float weights take twice as long to unpack, which taller and narrower tiles do half as often. */
-    const int most_rows = tk_cpu_input_format(cpu, op) == TK_INPUT_WIDE ? 2 * TILE_ROWS : TILE_ROWS;
+    const bool is_wide = tk_input_without_room(tk_cpu_input_format(cpu, op)) == TK_INPUT_WIDE;
+    const int most_rows = is_wide || cpu->has_large_cache ? 2 * TILE_ROWS : TILE_ROWS;
     const int n_blocks = TK_CEIL_DIV(tk_range_size(job.rows), most_rows), n_units = n_blocks * job.units_in_block;
     job.block_rows = TK_CEIL_DIV(tk_range_size(job.rows), n_blocks);
     const int n_wanted = op->out == TK_SLOT_LOGITS && n_whole && n_blocks == 1 ? cpu->batch->wanted_logits.count : 0;
