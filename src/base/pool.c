@@ -66,15 +66,15 @@ static int units_in(uint64_t run)
     return (int)(uint32_t)run - (int)(run >> 32);
 }
 
-/* A thread goes through its own run from the front, and then takes from the back of the others'. A core at a third of
- * the others' speed finishes a quarter of what is left in time. */
+/* A thread goes through its own run from the front, and then takes from the back of the others'. A core at half the
+ * others' speed, which is the slowest that is used, finishes half of its own run in time, and a third of another's. */
 static void work_on_runs(tk_pool *pool, int thread)
 {
     int n_done = 0; /* told at the end, since the caller keeps reading that cache line */
     for (int i = 0; i < pool->cores.threads; i++) {
         _Atomic uint64_t *shared = &pool->workers[(thread + i) % pool->cores.threads].run;
         for (uint64_t run = atomic_load(shared); units_in(run);) {
-            const int count = TK_MAX(1, units_in(run) / 4);
+            const int count = TK_MAX(1, units_in(run) / (i ? 3 : 2));
             const uint64_t rest = i ? run - (uint64_t)count : run + ((uint64_t)count << 32);
             if (!atomic_compare_exchange_weak(shared, &run, rest)) continue;
             const int first = (int)(i ? (uint32_t)rest : run >> 32);

@@ -114,6 +114,7 @@ TK_INLINE void multiply_panels(tk_type type, const tk_matmul *job, int m, bool o
     for (int panel = 0; panel < job->n_panels; panel++)
         for (int slab = 0; slab < n_slabs; slab++) {
             const uint8_t *ahead = slab_at(type, job, panel_ahead, slab_ahead);
+            if (once) touch_pages(type, ahead);
             tk_expanded room;
             for (int v = 0; v < PANEL_VECTORS; v++) {
                 tile t = direct_tile(type, job, panel * TK_PANEL_COLUMNS + v * LANES, slab);
