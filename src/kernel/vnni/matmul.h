@@ -37,9 +37,12 @@ TK_INLINE int rows_in_strip_tile(tk_type type)
     }
 }
 
+/* Each number of rows is compiled apart, so only the types that most files have get the taller tiles. */
 TK_INLINE int rows_in_direct_tile(tk_type type)
 {
-    return format_of(type) == TK_INPUT_WIDE ? 8 : 4;
+    if (format_of(type) == TK_INPUT_WIDE) return 8;
+    if (VECTOR_REGISTERS == 16) return 4;
+    return type == TK_Q4_0 || type == TK_Q8_0 || type == TK_Q4_K ? 8 : type == TK_Q6_K ? 6 : 4;
 }
 
 TK_INLINE void multiply(tile t, int rows, int first_row)
@@ -81,23 +84,24 @@ TK_INLINE tile direct_tile(tk_type type, const tk_matmul *job, int column, int s
 TK_INLINE void multiply_direct_rows(tile t, int m)
 {
     const int most = rows_in_direct_tile(t.type);
-    for (int row = 0; row < m; row += most) {
+    for (int row = 0, rows; row < m; row += rows) {
         const int left = m - row;
+        rows = left <= most ? left : TK_MIN(most, (left + 1) / 2); /* the last two tiles share what is left */
         if (IS_ROLLED)
-            multiply(t, TK_MIN(left, most), row);
-        else if (left == 1)
+            multiply(t, rows, row);
+        else if (rows == 1)
             multiply(t, 1, row);
-        else if (left == 2)
+        else if (rows == 2)
             multiply(t, 2, row);
-        else if (left == 3)
+        else if (rows == 3)
             multiply(t, 3, row);
-        else if (left == 4 || most == 4)
+        else if (rows == 4 || most == 4)
             multiply(t, 4, row);
-        else if (left == 5)
+        else if (rows == 5)
             multiply(t, 5, row);
-        else if (left == 6)
+        else if (rows == 6 || most == 6)
             multiply(t, 6, row);
-        else if (left == 7)
+        else if (rows == 7)
             multiply(t, 7, row);
         else
             multiply(t, 8, row);

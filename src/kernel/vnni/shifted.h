@@ -97,7 +97,7 @@ TK_INLINE void multiply_shifted(tile t)
             }
         }
         const tk_record *records = t.records;
-        FORGET(records); /* or the starts are kept in registers all through the products */
+        if (!t.direct) FORGET(records); /* or the starts take registers all through the products */
         EACH_ROW(r)
         {
             vi start = vi_splat_from(&records[r].shifted.starts[group]);
