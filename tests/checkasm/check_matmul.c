@@ -151,7 +151,7 @@ bool check_matmul(check *c, int type)
         return check_shape(c, type, 1, 2048, 8) && check_shape(c, type, 4, 2048, 8) &&
                check_shape(c, type, 256, 2048, 8);
     const int block = tk_type_describe(type).block_inputs;
-    const int m = tk_random_int(&c->random, 0, 3) ? tk_random_int(&c->random, 2, 33) : 1;
+    const int m = tk_random_int(&c->random, 0, 3) ? tk_random_int(&c->random, 2, 50) : 1;
     const int k = block * tk_random_int(&c->random, 1, (tk_type_is_float(type) ? 300 : 768) / block);
     const int n_panels = c->variant->input_format(type) == TK_INPUT_FLOAT ? tk_random_int(&c->random, 1, 9)
                                                                           : 2 * tk_random_int(&c->random, 1, 3);

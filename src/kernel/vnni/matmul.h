@@ -17,8 +17,6 @@
 #define multiply_roomy(t) (void)0
 #endif
 
-enum { FEW_ROWS = 16 }; /* up to which unpacking does not pay, as measured on Zen 4 with the weights in main memory */
-
 /* A build that only checks results takes one tile for any number of rows, which compiles several times faster. */
 #ifdef TK_ROLLED
 enum { IS_ROLLED = true };
@@ -43,6 +41,13 @@ TK_INLINE int rows_in_direct_tile(tk_type type)
     if (format_of(type) == TK_INPUT_WIDE) return 8;
     if (VECTOR_REGISTERS == 16) return 4;
     return type == TK_Q4_0 || type == TK_Q8_0 || type == TK_Q4_K ? 8 : type == TK_Q6_K ? 6 : 4;
+}
+
+/* The rows up to which unpacking does not pay, as measured on Zen 4 and 5 with the weights in main memory. */
+TK_INLINE int most_direct_rows(tk_type type)
+{
+    if (VECTOR_REGISTERS == 16 || rows_in_direct_tile(type) == 4) return 16;
+    return type == TK_Q8_0 ? 32 : 23;
 }
 
 TK_INLINE void multiply(tile t, int rows, int first_row)
@@ -225,7 +230,7 @@ TK_INLINE void multiply_strips(tk_type type, const tk_matmul *job, bool blends, 
 
 TK_INLINE void matmul_quantized(tk_type type, const tk_matmul *job)
 {
-    if (job->m <= FEW_ROWS)
+    if (job->m <= most_direct_rows(type))
         multiply_directly(type, job);
     else
         multiply_strips(type, job, false, NULL);

@@ -61,18 +61,6 @@ TK_INLINE void round_slab(const float *in, const float *gains, int gain_step, tk
     }
 }
 
-/* Each group's, in the first lanes. */
-TK_INLINE vi group_terms(const tk_record *record)
-{
-    enum { VECTORS = TK_SLAB / VECTOR_BYTES };
-    vi terms[VECTORS];
-    UNROLL
-    for (int v = 0; v < VECTORS; v++)
-        terms[v] = add_row_terms(TK_INPUT_SHIFTED, vi_splat(0), record->codes + v * VECTOR_BYTES);
-    reduce_runs(INTEGER_SUM, terms, VECTORS, STEP_WORDS);
-    return terms[0];
-}
-
 TK_INLINE void make_shifted_record(const float *in, tk_record *record)
 {
     enum { LARGEST_SHIFT = 24, ONE = 0x3f800000, START = 0x4b400000 /* 1.5 * 2^23 */ };
@@ -95,11 +83,6 @@ TK_INLINE void make_shifted_record(const float *in, tk_record *record)
     const vu starts = (vu)(START - shifts) - 128 * (vu)work[0];
     memcpy(record->shifted.starts, &starts, sizeof record->shifted.starts);
     record->shifted.scale = largest / 127;
-    if (!IS_ROOMY) return;
-    const vu zeros = starts + (vu)(group_terms(record) + 8 * work[0]); /* 8 is the middle of the weights' codes */
-    UNROLL
-    for (int group = 0; group < TK_SLAB_GROUPS; group++)
-        memcpy(record->shifted.terms[group], &(uint32_t){zeros[group]}, sizeof(uint32_t));
 }
 
 /* The bound sets the scale only where the magnitudes of 16 inputs average half of the slab's largest, or with the tight
@@ -125,24 +108,12 @@ TK_INLINE void make_bounded_record(const float *in, int bound, tk_record *record
     store_as_words(sums, dot_halves((vi)vu_load(sums), vi_splat(0x00010001)), work[0]);
     memcpy(record->slab.sums_of_32, sums, sizeof record->slab.sums_of_32);
     record->slab.scale = largest / 127;
-    if (!IS_ROOMY) return;
-    const vi terms = -group_terms(record);
-    memcpy(record->slab.terms, &terms, sizeof record->slab.terms);
 }
 
 enum { LARGEST_WORD = IS_ROOMY ? TK_ROOMY_WORD : INT16_MAX };
 
 /* Rounding adds up to a half to each magnitude. The margin is twice that, which covers the error of their sum too. */
 #define WIDE_SUM_SHARE ((float)LARGEST_WORD / (float)(TK_WIDE_SUM - TK_WIDE_SLAB))
-
-/* Those of the first n codes, yet to be summed across the lanes. */
-TK_INLINE vi wide_terms(const tk_record *record, int n)
-{
-    vi terms = vi_splat(0);
-    UNROLL
-    for (int i = 0; i < n; i += 2 * LANES) terms = add_row_terms(TK_INPUT_WIDE, terms, record->wide_codes + i);
-    return terms;
-}
 
 TK_INLINE void make_wide_record(const float *in, tk_record *record)
 {
@@ -161,7 +132,44 @@ TK_INLINE void make_wide_record(const float *in, tk_record *record)
         store_as_words(record->wide_codes + i, vi_round(vf_load(in + i) * gain),
                        vi_round(vf_load(in + i + LANES) * gain));
     record->slab.scale = largest / LARGEST_WORD;
-    if (IS_ROOMY) record->slab.terms[0] = (int32_t) - (uint32_t)vi_sum(wide_terms(record, TK_WIDE_SLAB));
+}
+
+/* Each group's terms, in the first lanes. */
+TK_INLINE vi group_terms(const tk_record *record)
+{
+    enum { VECTORS = TK_SLAB / VECTOR_BYTES };
+    vi terms[VECTORS];
+    UNROLL
+    for (int v = 0; v < VECTORS; v++)
+        terms[v] = add_row_terms(TK_INPUT_SHIFTED, vi_splat(0), record->codes + v * VECTOR_BYTES);
+    reduce_runs(INTEGER_SUM, terms, VECTORS, STEP_WORDS);
+    return terms[0];
+}
+
+/* The terms of the first n codes, yet to be summed across the lanes. */
+TK_INLINE vi wide_terms(const tk_record *record, int n)
+{
+    vi terms = vi_splat(0);
+    UNROLL
+    for (int i = 0; i < n; i += 2 * LANES) terms = add_row_terms(TK_INPUT_WIDE, terms, record->wide_codes + i);
+    return terms;
+}
+
+TK_INLINE void add_terms(tk_input_format format, tk_record *record)
+{
+    if (format == TK_INPUT_WIDE) {
+        record->slab.terms[0] = (int32_t)(0 - (uint32_t)vi_sum(wide_terms(record, TK_WIDE_SLAB)));
+    } else if (format == TK_INPUT_BOUNDED) {
+        const vi terms = -group_terms(record);
+        memcpy(record->slab.terms, &terms, sizeof record->slab.terms);
+    } else {
+        /* A start has 128 times the group's sum taken off. Winograd's tiles keep their weights 16 times smaller. */
+        const vi starts = pick_lanes(record->shifted.starts, vi_lane_numbers() % TK_SLAB_GROUPS);
+        const vi zeros = starts + group_terms(record) + ((0x400000 - (starts & 0x7fffff)) >> 4);
+        UNROLL
+        for (int group = 0; group < TK_SLAB_GROUPS; group++)
+            memcpy(record->shifted.terms[group], &(int32_t){zeros[group]}, sizeof(int32_t));
+    }
 }
 
 TK_INLINE void quantize(tk_input_format format, const float *in, int k, tk_record *records, size_t stride)
@@ -181,7 +189,10 @@ TK_INLINE void quantize(tk_input_format format, const float *in, int k, tk_recor
             make_bounded_record(slab, tk_input_bound(format), record);
         else
             make_wide_record(slab, record);
+        /* One record behind, since a load of what was just stored in smaller pieces would stall. */
+        if (IS_ROOMY && first) add_terms(format, record - stride);
     }
+    if (IS_ROOMY) add_terms(format, records + (k - 1) / depth * stride);
 }
 
 #endif
