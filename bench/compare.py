@@ -5,7 +5,8 @@
         --peer 'OpenVINO=bench/openvino_bench.py'
 
 Machines drift, so each round runs every program once, starting with a different one, and the ratio is the median of
-the rounds' own ratios. Peers with the same name are one peer's settings: its best median counts.
+the rounds' own ratios. So is the share of the machine's ceiling. Peers with the same name are one peer's settings: its
+best median counts.
 
 Two figures compare troika with itself. With 1 among the prompt lengths, each prompt of up to 16 tokens is also given
 as a multiple of one token's time. With a depth, each test is also given as a share of its speed with no context.
@@ -189,7 +190,8 @@ def report(
         fastest = max((peer for peer in best if peer.median(test)), key=lambda peer: peer.median(test), default=None)
         ratios = [a / b for a, b in zip(ours, fastest.rates[test], strict=True)] if fastest else []
         is_start = test.startswith("start")
-        share = "" if is_start or not limits else f"{troika.median(test) / troika.ceiling(model, test, medians):.0%}"
+        shares = [] if is_start else [a / troika.ceiling(model, test, b) for a, b in zip(ours, limits, strict=False)]
+        share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
         speeds = {program.name: program.median(test) for program in (troika, *best)}
         cells = ("" if not it else f"{1 / it:.2f} s" if is_start else f"{it:.2f}" for it in speeds.values())
         print_row(label, test, *cells, spread(ratios) if ratios else "", share)
