@@ -28,6 +28,10 @@ def resident_bytes(server):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024
 
 
+def wait_for_threads(server, most):
+    wait_for(lambda: len(os.listdir(f"/proc/{server.process.pid}/task")) <= most, "the connection's thread to end")
+
+
 class Memory(ServerTest):
     def setUp(self):
         super().setUp()
@@ -84,8 +88,10 @@ class Memory(ServerTest):
             if mapped > 1 << 40:
                 self.skipTest("a sanitizer cannot run under a limit on address space")
             resource.prlimit(server.process.pid, resource.RLIMIT_AS, (mapped + left, resource.RLIM_INFINITY))
+            threads = int(re.search(r"Threads:\s*(\d+)", status)[1])
             for seed in range(60):
                 self.assertEqual(len(ask(server, seed)["tokens"]), 2)
+                wait_for_threads(server, threads)  # On a busy machine they linger, and their stacks would fill `left`.
             self.assertGreater(server.metric("evicted_tokens_total"), 0)
 
     def test_two_servers_stay_within_the_machine_and_leave_room(self):

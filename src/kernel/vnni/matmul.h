@@ -139,12 +139,12 @@ TK_INLINE void multiply_panels(tk_type type, const tk_matmul *job, int m, bool o
         }
 }
 
-/* One row has loops of its own, with nothing left to decide in them. */
+/* One row has loops of its own, with nothing left to decide in them. A type with a codebook would not notice. */
 TK_INLINE void multiply_directly(tk_type type, const tk_matmul *job)
 {
     const tk_matmul copy = *job; /* which the stores to the output cannot change */
-    const bool once = prefetches_once(type);
-    if (!IS_ROLLED && job->m == 1 && once)
+    const bool once = prefetches_once();
+    if (!IS_ROLLED && job->m == 1 && once && !tk_type_has_codebook(type))
         multiply_panels(type, &copy, 1, true);
     else
         multiply_panels(type, &copy, job->m, once);

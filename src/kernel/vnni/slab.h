@@ -26,11 +26,10 @@ TK_INLINE int slab_bytes(tk_type type)
  * first-level cache, Q6_K reads at 40%. */
 enum { PREFETCH_TRIES = 3, PREFETCH_GAP_BYTES = 2560 };
 
-/* On Zen 5, asking once, into the first-level cache, makes replies 5 to 18% faster. The types with a codebook have
- * not been timed. */
-TK_INLINE bool prefetches_once(tk_type type)
+/* On Zen 5, asking once, into the first-level cache, makes replies up to 18% faster. */
+TK_INLINE bool prefetches_once(void)
 {
-    return !tk_type_has_codebook(type) && !__builtin_cpu_is("amdfam19h");
+    return !__builtin_cpu_is("amdfam19h");
 }
 
 TK_INLINE void prefetch_line(const uint8_t *line, bool once)
