@@ -66,8 +66,8 @@ static int units_in(uint64_t run)
     return (int)(uint32_t)run - (int)(run >> 32);
 }
 
-/* A thread goes through its own run from the front, and then takes from the back of the others'. A core at half the
- * others' speed, which is the slowest that is used, finishes half of its own run in time, and a third of another's. */
+/* A thread goes through its own run from the front, and then takes from the back of the others'. Cores differ little
+ * in reading, and one at half the others' speed finishes half of its own run in time, and a third of another's. */
 static void work_on_runs(tk_pool *pool, int thread)
 {
     int n_done = 0; /* told at the end, since the caller keeps reading that cache line */

@@ -41,7 +41,7 @@ typedef struct {
     float kept, added;
 } tk_shares;
 
-/* Attention over whole pages, in a table whose F16 matmul takes TK_INPUT_WIDE. */
+/* Attention over whole pages, in a table whose F16 matmul takes TK_INPUT_WIDE or its roomy form. */
 typedef struct {
     /* As page_weights, for many rows and into records. `scale` is positive. */
     void (*weigh_rows)(tk_page_row *rows, int n_rows, float scale, tk_softmax *softmaxes);

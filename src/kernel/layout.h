@@ -73,7 +73,7 @@ typedef struct {
         struct {
             union {
                 int16_t sums_of_16[16];
-                int32_t terms[TK_SLAB_GROUPS]; /* TK_INPUT_ROOMY_WIDE has only one */
+                int32_t terms[TK_SLAB_GROUPS]; /* roomy; Q4_K needs no sums of 16, and TK_INPUT_ROOMY_WIDE one term */
             };
             int16_t sums_of_32[8];
             float scale;
@@ -83,7 +83,9 @@ typedef struct {
              * added to these bits is thereby converted, and multiplied by that power. */
             uint32_t starts[TK_SLAB_GROUPS];
             float scale;
-            uint8_t terms[TK_SLAB_GROUPS + 1][3]; /* as the fractions of floats; the last lets each be read as a word */
+            /* Roomy: the low bytes of the float to subtract from each group's sum. Its top byte is the start's. The
+             * spare entry lets each be read as a word. */
+            uint8_t terms[TK_SLAB_GROUPS + 1][3];
         } shifted;
     };
 } tk_record;

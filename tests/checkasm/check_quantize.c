@@ -127,8 +127,8 @@ bool check_quantize(check *c, int format)
         return false;
 
     /* Damage must not be quantised away. */
-    in[tk_random_int(&c->random, 0, step - 1)] = NAN;
+    in[tk_random_int(&c->random, 0, step - 1)] = has_reference || c->extreme ? NAN : INFINITY;
     c->variant->quantize[format](in, k, found, stride);
     const double scale = has_reference && !per_slab ? found->group.scales[0] : step_of(format, found, 0);
-    return isnan(scale) || fail(c, "a NaN leaves the scale at %g", scale);
+    return isnan(scale) || fail(c, "damage leaves the scale at %g", scale);
 }

@@ -190,7 +190,7 @@ int tk_cpu_matmul_step(tk_cpu *cpu, const tk_work *work, int n_whole)
     int count = add_target(&job, work, n_whole);
     while (count < n_whole && job.n_targets < MAX_TARGETS && shares_input(cpu, op + count, op))
         count += add_target(&job, work + count, n_whole - count);
-    /* Float weights take twice as long to unpack, which taller and narrower tiles do half as often. */
+    /* Float weights take twice as long to unpack, so their tiles are tall even where they must then be narrow. */
     const bool is_wide = tk_input_without_room(tk_cpu_input_format(cpu, op)) == TK_INPUT_WIDE;
     const int most_rows = is_wide || cpu->has_large_cache ? 2 * TILE_ROWS : TILE_ROWS;
     const int n_blocks = TK_CEIL_DIV(tk_range_size(job.rows), most_rows), n_units = n_blocks * job.units_in_block;

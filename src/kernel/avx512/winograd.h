@@ -17,34 +17,65 @@ TK_INLINE int steps_in(tile t)
     return TK_CEIL_DIV(t.k, format_of(t.type) == TK_INPUT_WIDE ? 2 * STEP_WORDS : TK_GROUP);
 }
 
-/* Makes a plain strip's vector of columns ready: it gives the weights their offsets, and finds the columns' terms. */
-TK_INLINE void couple_weights(tile t, strip *to, int v)
+/* Gives a step's coupled weights their offsets. Returns their term, negated. */
+TK_INLINE vu couple_step(tk_input_format format, strip *to, int step, int v)
 {
-    const tk_input_format format = format_of(t.type);
-    const bool is_wide = format == TK_INPUT_WIDE;
     const int n_couples = couples_in_step(format);
-    for (int word = (t.k + 1) / 2; is_wide && word < steps_in(t) * STEP_WORDS; word++) to->codes[word][v] = (vu){0};
-    vi terms[STEP_WORDS / 2] = {{0}};
-    for (int step = 0; step < steps_in(t); step++) {
-        vu(*codes)[STRIP_VECTORS] = to->codes + step * STEP_WORDS;
-        if (format == TK_INPUT_SHIFTED) { /* from the top of their bytes */
-            UNROLL
-            for (int i = 0; i < STEP_WORDS; i++) codes[i][v] /= (uint32_t)code_gain(t.type);
-            if (tk_layout_of(t.type).has_minimum) to->minimums[step][v] /= (float)code_gain(t.type);
-        }
-        /* The rows' terms have the product of the offsets too. */
-        if (!is_wide) terms[0] = vi_splat(-4 * n_couples * FIRST_OFFSET * SECOND_OFFSET);
-        UNROLL
-        for (int i = 0; i < n_couples; i++) {
-            const vi for_first = with_offset(format, (vi)codes[2 * i + 1][v], FIRST_OFFSET);
-            const vi for_second = with_offset(format, (vi)codes[2 * i][v], SECOND_OFFSET);
-            codes[2 * i + 1][v] = (vu)for_first;
-            codes[2 * i][v] = (vu)for_second;
-            terms[is_wide ? i : 0] = dot_codes(format, terms[is_wide ? i : 0], for_first, for_second);
-        }
-        if (!is_wide) to->terms[step][v] = -(vu)terms[0];
+    /* The product of the offsets is in the row's term too, and must be taken off only once. */
+    vi term = vi_splat(format == TK_INPUT_WIDE ? 0 : -4 * n_couples * FIRST_OFFSET * SECOND_OFFSET);
+    UNROLL
+    for (int i = 0; i < n_couples; i++) {
+        vu(*couple)[STRIP_VECTORS] = to->codes + step * STEP_WORDS + 2 * i;
+        const vi for_first = with_offset(format, (vi)couple[1][v], FIRST_OFFSET);
+        const vi for_second = with_offset(format, (vi)couple[0][v], SECOND_OFFSET);
+        couple[1][v] = (vu)for_first;
+        couple[0][v] = (vu)for_second;
+        term = dot_codes(format, term, for_first, for_second);
     }
-    if (is_wide) to->terms[0][v] = -((vu)terms[0] + (vu)terms[1] + (vu)terms[2]);
+    return -(vu)term;
+}
+
+/* The codes come down from the top of their bytes. */
+TK_INLINE void couple_shifted(tile t, strip *to, int v)
+{
+    for (int group = 0; group < steps_in(t); group++) {
+        UNROLL
+        for (int i = 0; i < QUADS; i++) to->codes[group * QUADS + i][v] /= (uint32_t)code_gain(t.type);
+        if (tk_layout_of(t.type).has_minimum) to->minimums[group][v] /= (float)code_gain(t.type);
+        to->terms[group][v] = couple_step(TK_INPUT_SHIFTED, to, group, v);
+    }
+}
+
+/* Each group gets a vector of multipliers to itself, in place of half of a pair's. */
+TK_INLINE void couple_bounded(strip *to, int v)
+{
+    UNROLL
+    for (int group = TK_SLAB_GROUPS - 1; group >= 0; group--) {
+        to->multipliers[group][v] = (vi)((vu)to->multipliers[group / 2][v] >> group % 2 * 16 & 0xffff);
+        to->terms[group][v] = couple_step(TK_INPUT_BOUNDED, to, group, v);
+    }
+}
+
+/* Zeros fill the last step, as they do in the records. */
+TK_INLINE void couple_wide(tile t, strip *to, int v)
+{
+    for (int word = (t.k + 1) / 2; word < steps_in(t) * STEP_WORDS; word++) to->codes[word][v] = (vu){0};
+    vu terms = {0};
+    for (int step = 0; step < steps_in(t); step++) terms += couple_step(TK_INPUT_WIDE, to, step, v);
+    to->terms[0][v] = terms;
+}
+
+/* Makes a plain strip ready for the tiles below. */
+TK_INLINE void couple_strip(tile t, strip *weights)
+{
+    for (int v = 0; v < STRIP_VECTORS; v++) {
+        if (format_of(t.type) == TK_INPUT_SHIFTED)
+            couple_shifted(t, weights, v);
+        else if (format_of(t.type) == TK_INPUT_BOUNDED)
+            couple_bounded(weights, v);
+        else
+            couple_wide(t, weights, v);
+    }
 }
 
 TK_INLINE void add_word(tile t, int word, vi sums[MOST_ROWS][STRIP_VECTORS])
@@ -102,12 +133,13 @@ TK_INLINE void add_step(tile t, int step, vi sums[MOST_ROWS][STRIP_VECTORS])
     }
 }
 
-TK_INLINE vi less_terms(tile t, const void *of_row, int step, int v)
+/* A row's word plus the columns' negated terms. */
+TK_INLINE vi first_sum(tile t, const void *of_row, int step, int v)
 {
     return (vi)((vu)vi_splat_from(of_row) + t.strip->terms[step][v]);
 }
 
-/* Three in each lane. A mask in a vector register would spill one of the tile's. */
+/* Each lane's top byte from `word`, and the rest from `bytes`. A mask in a vector register would spill a sum. */
 TK_INLINE vf with_low_bytes(vi word, vi bytes)
 {
     return (vf)_mm512_mask_blend_epi8(0x7777777777777777, (__m512i)word, (__m512i)bytes);
@@ -121,7 +153,7 @@ TK_INLINE void multiply_roomy_shifted(tile t)
     for (int group = 0; group < steps_in(t); group++) {
         vi parts[MOST_ROWS][STRIP_VECTORS];
         prefetch_records(t, group);
-        EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = less_terms(t, &t.records[r].shifted.starts[group], group, v);
+        EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = first_sum(t, &t.records[r].shifted.starts[group], group, v);
         add_step(t, group, parts);
         const tk_record *records = t.records;
         FORGET(records);
@@ -143,7 +175,7 @@ TK_INLINE void multiply_roomy_bounded(tile t)
     for (int group = 0; group < TK_SLAB_GROUPS; group++) {
         vi parts[MOST_ROWS][STRIP_VECTORS];
         prefetch_records(t, group);
-        EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = less_terms(t, &t.records[r].slab.terms[group], group, v);
+        EACH_ROW(r) EACH_VECTOR(v) parts[r][v] = first_sum(t, &t.records[r].slab.terms[group], group, v);
         add_step(t, group, parts);
         EACH_ROW(r) EACH_VECTOR(v)
         {
@@ -154,31 +186,16 @@ TK_INLINE void multiply_roomy_bounded(tile t)
     finish_bounded(t, totals);
 }
 
-TK_INLINE void split_multipliers(strip *to, int v)
-{
-    UNROLL
-    for (int group = TK_SLAB_GROUPS - 1; group >= 0; group--)
-        to->multipliers[group][v] = (vi)((vu)to->multipliers[group / 2][v] >> group % 2 * 16 & 0xffff);
-}
-
 TK_INLINE void multiply_roomy_wide(tile t)
 {
     vi totals[MOST_ROWS][STRIP_VECTORS];
-    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = less_terms(t, t.records[r].slab.terms, 0, v);
+    EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = first_sum(t, t.records[r].slab.terms, 0, v);
     EACH_ROW(r) prefetch_near(t.records[r].slab.terms, t.rows * (int)sizeof(tk_record));
     for (int step = 0; step < steps_in(t); step++) {
         prefetch_next_pairs(t.records, t.rows, step * STEP_PAIRS);
         add_step(t, step, totals);
     }
     finish_wide(t, totals, t.strip->scales[0]);
-}
-
-TK_INLINE void couple_strip(tile t, strip *weights)
-{
-    for (int v = 0; v < STRIP_VECTORS; v++) {
-        couple_weights(t, weights, v);
-        if (format_of(t.type) == TK_INPUT_BOUNDED) split_multipliers(weights, v);
-    }
 }
 
 TK_INLINE void multiply_roomy(tile t)

@@ -34,7 +34,7 @@ static tk_input_format input_format(tk_type type)
 #define X(TYPE, name, FORMAT)                              \
     static void matmul_##name##_zen(const tk_matmul *job)  \
     {                                                      \
-        if (job->m <= most_direct_rows(TK_##TYPE))                            \
+        if (job->m <= most_direct_rows(TK_##TYPE))         \
             tk_kernels_avx512_vnni.matmul[TK_##TYPE](job); \
         else                                               \
             multiply_strips(TK_##TYPE, job, false, NULL);  \

@@ -16,6 +16,12 @@ TK_INLINE vi magnitude(vf x)
     return (vi)x & INT32_MAX;
 }
 
+/* An infinite input has no code, so it makes the scale a NaN. */
+TK_INLINE float scale_of(float largest, int largest_code)
+{
+    return largest / (float)largest_code + largest * 0;
+}
+
 /* What a vector of a slab asks of the scale, if the largest code is to be 127. */
 TK_INLINE vi reach(const float *in, int v)
 {
@@ -82,7 +88,7 @@ TK_INLINE void make_shifted_record(const float *in, tk_record *record)
     reduce_runs(INTEGER_SUM, work, SLAB_VECTORS, TK_GROUP);
     const vu starts = (vu)(START - shifts) - 128 * (vu)work[0];
     memcpy(record->shifted.starts, &starts, sizeof record->shifted.starts);
-    record->shifted.scale = largest / 127;
+    record->shifted.scale = scale_of(largest, 127);
 }
 
 /* The bound sets the scale only where the magnitudes of 16 inputs average half of the slab's largest, or with the tight
@@ -107,7 +113,7 @@ TK_INLINE void make_bounded_record(const float *in, int bound, tk_record *record
     memcpy(record->slab.sums_of_16, sums, sizeof record->slab.sums_of_16);
     store_as_words(sums, dot_halves((vi)vu_load(sums), vi_splat(0x00010001)), work[0]);
     memcpy(record->slab.sums_of_32, sums, sizeof record->slab.sums_of_32);
-    record->slab.scale = largest / 127;
+    record->slab.scale = scale_of(largest, 127);
 }
 
 enum { LARGEST_WORD = IS_ROOMY ? TK_ROOMY_WORD : INT16_MAX };
@@ -131,7 +137,7 @@ TK_INLINE void make_wide_record(const float *in, tk_record *record)
     for (int i = 0; i < TK_WIDE_SLAB; i += 2 * LANES)
         store_as_words(record->wide_codes + i, vi_round(vf_load(in + i) * gain),
                        vi_round(vf_load(in + i + LANES) * gain));
-    record->slab.scale = largest / LARGEST_WORD;
+    record->slab.scale = scale_of(largest, LARGEST_WORD);
 }
 
 /* Each group's terms, in the first lanes. */
@@ -163,7 +169,8 @@ TK_INLINE void add_terms(tk_input_format format, tk_record *record)
         const vi terms = -group_terms(record);
         memcpy(record->slab.terms, &terms, sizeof record->slab.terms);
     } else {
-        /* A start has 128 times the group's sum taken off. Winograd's tiles keep their weights 16 times smaller. */
+        /* Winograd's tiles must take off 8 times the group's sum, since 8 is the zero of 4-bit weights. The start
+         * holds 128 times that sum, negated. */
         const vi starts = pick_lanes(record->shifted.starts, vi_lane_numbers() % TK_SLAB_GROUPS);
         const vi zeros = starts + group_terms(record) + ((0x400000 - (starts & 0x7fffff)) >> 4);
         UNROLL

@@ -1,4 +1,4 @@
-/* What the roomy formats and Winograd's tiles (winograd.h) agree on. */
+/* What the roomy formats and Winograd's tiles (avx512/winograd.h) agree on. */
 #ifndef TK_VNNI_ROOMY_H
 #define TK_VNNI_ROOMY_H
 
@@ -11,7 +11,7 @@ enum { IS_ROOMY = true };
 enum { IS_ROOMY = false };
 #endif
 
-enum { STEP_WORDS = 8 }; /* of codes, which is a group of bytes */
+enum { STEP_WORDS = 8 }; /* 32-bit words of codes: a group of 8-bit inputs, or 16 wide ones */
 
 /* The first words of a step go in this many couples, and the rest are multiplied as usual. On Zen 5 that fills the
  * pipes that multiply and those that add about equally. */

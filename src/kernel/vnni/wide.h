@@ -1,8 +1,7 @@
 /* F16 and BF16 weights times TK_INPUT_WIDE, in 16-bit integers.
  *
- * Their products run at twice the rate of float ones, as those of the BF16 instructions do, but keep about as many bits
- * as F16 has. Each column's weights in a slab are rounded to multiples of one power of two, which leaves the largest of
- * them TK_WIDE_WEIGHT_BITS bits. */
+ * Their products run at twice the rate of float ones, and keep about as many bits as F16 has. Each column's weights in
+ * a slab are rounded to multiples of one power of two, which leaves the largest of them TK_WIDE_WEIGHT_BITS bits. */
 #ifndef TK_VNNI_WIDE_H
 #define TK_VNNI_WIDE_H
 
