@@ -43,7 +43,7 @@ TK_INLINE int rows_in_direct_tile(tk_type type)
     return type == TK_Q4_0 || type == TK_Q8_0 || type == TK_Q4_K ? 8 : type == TK_Q6_K ? 6 : 4;
 }
 
-/* The rows up to which unpacking does not pay, as measured on Zen 4 and 5 with the weights in main memory. */
+/* The rows up to which unpacking does not pay, with the weights in main memory: 16 on Zen 4, the rest on Zen 5. */
 TK_INLINE int most_direct_rows(tk_type type)
 {
     if (VECTOR_REGISTERS == 16 || rows_in_direct_tile(type) == 4) return 16;

@@ -32,7 +32,7 @@ static uint64_t cpu_model_hash(void)
     return hash;
 }
 
-/* Tables of nearly the same speed share a profile, so that one stays in use when a CPU gains such a table. */
+/* A table shares the profile of the one that its CPUs took before, so that stored profiles stay in use. */
 static const char *speed_class(const tk_kernels *kernels)
 {
     if (strcmp(kernels->name, "avx512-zen") == 0) return "avx512-vnni";
