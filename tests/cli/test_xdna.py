@@ -187,7 +187,8 @@ class Calibrated(XdnaTest):
             )
             works = done.returncode == 0 and json.loads(done.stdout)["share"]["prefill"].get("npu", 0) > 0
             if not works and "npu" in done.stderr:
-                self.assertRegex(done.stderr, f"limit of {limit} open files.*needs 2 ")
+                # Another thread may hold the last descriptor just when the kernel's file is opened.
+                self.assertRegex(done.stderr, f"limit of {limit} open files.*needs 2 |xclbin: Too many open files")
             outcomes.add("works" if works else "named" if "npu" in done.stderr else "no model")
         self.assertLessEqual({"works", "named"}, outcomes)
 

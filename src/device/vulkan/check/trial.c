@@ -69,10 +69,11 @@ static void fill_weights(const trial *t, const tk_packed *weights, tk_random *ra
 }
 
 /* Whole numbers whose every group holds a 127 beside a 0, times a power of two for each slab. Every way of quantising
- * them is exact, so that a difference is a fault and not a rounding. */
+ * them is exact, so that a difference is a fault and not a rounding. The roomy formats allow a 127 only in a group's
+ * second half. */
 static float exact_input(int row, int column, tk_random *random)
 {
-    const int code = column % TK_GROUP == 6 ? 127 : column % TK_GROUP == 7 ? 0 : tk_random_int(random, -63, 63);
+    const int code = column % TK_GROUP == 22 ? 127 : column % TK_GROUP == 23 ? 0 : tk_random_int(random, -63, 63);
     return ldexpf((float)code, -5 - (row + column / TK_SLAB) % 3);
 }
 
