@@ -146,15 +146,15 @@ class Troika(Program):
     def first_token_s(self, options: list[object]) -> float:
         return run(self.command[0], "run", *options, "--raw", "a", "-n", 1).seconds
 
-    def ceiling(self, model: Path, test: str, limits: dict[str, Any]) -> float:
-        """Tokens a second, if the machine read and multiplied at its limits and did nothing else."""
+    def ceilings(self, model: Path, test: str, limits: list[dict[str, Any]]) -> list[float]:
+        """Tokens a second in each round, if the machine read and multiplied at its limits and did nothing else."""
         length, depth = map(int, [*re.findall(r"\d+", test), 0][:2])
         rows, depth = (length, depth) if test.startswith("pp") else (1, depth + length // 2)
         operations = json.loads(run(self.command[0], "roofline", model, "-p", rows, "-d", depth, "--json").output)
         products = [op for op in operations["operations"] if op["multiply_adds"]]
-        multiplying_s = sum(op["multiply_adds"] for op in products) / limits["gmac_per_s"] / 1e9
-        size = sum(op["multiply_adds"] / op["multiply_adds_per_byte"] for op in products)
-        return float(rows / max(multiplying_s, size / limits["read_gb_per_s"] / 1e9))
+        gmacs = sum(op["multiply_adds"] for op in products) / 1e9
+        gigabytes = sum(op["multiply_adds"] / op["multiply_adds_per_byte"] for op in products) / 1e9
+        return [rows / max(gmacs / each["gmac_per_s"], gigabytes / each["read_gb_per_s"]) for each in limits]
 
 
 def print_row(*cells: object) -> None:
@@ -190,7 +190,8 @@ def report(
         fastest = max((peer for peer in best if peer.median(test)), key=lambda peer: peer.median(test), default=None)
         ratios = [a / b for a, b in zip(ours, fastest.rates[test], strict=True)] if fastest else []
         is_start = test.startswith("start")
-        shares = [] if is_start else [a / troika.ceiling(model, test, b) for a, b in zip(ours, limits, strict=False)]
+        ceilings = troika.ceilings(model, test, limits) if limits and not is_start else []
+        shares = [a / b for a, b in zip(ours, ceilings, strict=False)]
         share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
         speeds = {program.name: program.median(test) for program in (troika, *best)}
         cells = ("" if not it else f"{1 / it:.2f} s" if is_start else f"{it:.2f}" for it in speeds.values())
