@@ -192,7 +192,7 @@ TK_INLINE void multiply_roomy_wide(tile t)
     EACH_ROW(r) EACH_VECTOR(v) totals[r][v] = first_sum(t, t.records[r].slab.terms, 0, v);
     EACH_ROW(r) prefetch_near(t.records[r].slab.terms, t.rows * (int)sizeof(tk_record));
     for (int step = 0; step < steps_in(t); step++) {
-        prefetch_next_pairs(t.records, t.rows, step * STEP_PAIRS);
+        prefetch_next_pairs(t.records, t.rows, step * STEP_WORDS);
         add_step(t, step, totals);
     }
     finish_wide(t, totals, t.strip->scales[0]);

@@ -3,7 +3,6 @@
 #define TK_VNNI_ATTENTION_H
 
 #include "kernel/simd/exp.h"
-#include "kernel/simd/matmul_float.h"
 #include "kernel/vnni/matmul.h"
 #include "kernel/vnni/q8_page.h"
 #include "kernel/vnni/quantize.h"

@@ -2,7 +2,7 @@
 #ifndef TK_VNNI_ROOMY_H
 #define TK_VNNI_ROOMY_H
 
-#include "kernel/simd/vector.h"
+#include "kernel/vnni/slab.h"
 
 /* A file defines WINOGRAD to get those formats and tiles in place of the plain ones. */
 #ifdef WINOGRAD
@@ -10,8 +10,6 @@ enum { IS_ROOMY = true };
 #else
 enum { IS_ROOMY = false };
 #endif
-
-enum { STEP_WORDS = 8 }; /* 32-bit words of codes: a group of 8-bit inputs, or 16 wide ones */
 
 /* The first words of a step go in this many couples, and the rest are multiplied as usual. On Zen 5 that fills the
  * pipes that multiply and those that add about equally. */

@@ -50,14 +50,14 @@ TK_INLINE void touch_pages(tk_type type, const uint8_t *slab)
     for (int at = 0; at < slab_bytes(type); at += PAGE_BYTES) prefetch(slab, 3 * PAGE_BYTES + at);
 }
 
-enum { STEP_PAIRS = 8 }; /* of 16-bit inputs, which is half a cache line */
+enum { STEP_WORDS = 8 }; /* 32-bit words of codes, or half a cache line: 32 inputs of 8 bits, or 16 of 16 */
 
 /* For each step of a tile of 16-bit inputs: the next tile's, as far as they are used. Two steps share a line. */
 TK_INLINE void prefetch_next_pairs(const tk_record *records, int rows, int pair)
 {
     UNROLL
     for (int r = 0; r < rows / 2; r++)
-        prefetch_near(records, (rows + 2 * r + pair / STEP_PAIRS % 2) * (int)sizeof(tk_record) + 4 * pair);
+        prefetch_near(records, (rows + 2 * r + pair / STEP_WORDS % 2) * (int)sizeof(tk_record) + 4 * pair);
 }
 
 TK_INLINE int slabs_ahead(tk_type type, int k, bool once)

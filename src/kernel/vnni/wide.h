@@ -95,10 +95,10 @@ TK_INLINE void multiply_wide(tile t)
     UNROLL
     for (int r = 0; r < n_chains * t.rows; r++) EACH_VECTOR(v) totals[r][v] = vi_splat(0);
     EACH_ROW(r) if (!t.direct) prefetch_near(&t.records[r].slab.scale, 0);
-    for (int pair = 0; pair + STEP_PAIRS <= t.k / 2; pair += STEP_PAIRS) {
+    for (int pair = 0; pair + STEP_WORDS <= t.k / 2; pair += STEP_WORDS) {
         if (!t.direct) prefetch_next_pairs(t.records, t.rows, pair);
         UNROLL
-        for (int i = 0; i < STEP_PAIRS; i++) {
+        for (int i = 0; i < STEP_WORDS; i++) {
             prefetch_weights(t, i);
             add_wide_pair(t, unit.gain, pair + i, true, totals + i % n_chains * t.rows);
         }
@@ -106,7 +106,7 @@ TK_INLINE void multiply_wide(tile t)
     UNROLL
     for (int chain = 1; chain < n_chains; chain++) EACH_ROW(r)
     totals[r][0] = (vi)((vu)totals[r][0] + (vu)totals[chain * t.rows + r][0]);
-    for (int pair = t.k / 2 / STEP_PAIRS * STEP_PAIRS; 2 * pair < t.k; pair++)
+    for (int pair = t.k / 2 / STEP_WORDS * STEP_WORDS; 2 * pair < t.k; pair++)
         add_wide_pair(t, unit.gain, pair, 2 * pair + 1 < t.k, totals);
     finish_wide(t, totals, t.direct ? &unit.scale : t.strip->scales[0]);
 }
